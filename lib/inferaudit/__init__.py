@@ -1,0 +1,28 @@
+"""Checks what LLM experiments leave on disk, and says what to do next."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# A constant, because source shipped to a Ray cluster has no distribution metadata.
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from inferaudit.errors import InputError as InputError
+    from inferaudit.errors import RunFailed as RunFailed
+    from inferaudit.regime.audit import audit_regime as audit_regime
+    from inferaudit.runtime.execution import Execution as Execution
+
+# Imported on first use, so that `--help` stays quick.
+_EXPORTS = {
+    "Execution": "runtime.execution",
+    "InputError": "errors",
+    "RunFailed": "errors",
+    "audit_regime": "regime.audit",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'inferaudit' has no attribute {name!r}")
+    return getattr(import_module(f"inferaudit.{_EXPORTS[name]}"), name)

@@ -1,0 +1,1 @@
+"""Storage, shards, decoding and executors. Nothing here knows a job."""

@@ -1,0 +1,83 @@
+"""Whole JSON documents: manifests, results and sidecars."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from inferaudit.errors import DamagedFile
+from inferaudit.models import M, explain
+from inferaudit.runtime import storage
+from inferaudit.runtime.storage import File
+
+MAX_DOCUMENT_BYTES = 2**30
+_CONTENT = re.compile(r"\S")
+
+
+@dataclass(frozen=True)
+class Document:
+    path: str
+    text: str
+    value: Any
+    line: int = 1
+    """Where it starts, in a file that holds several."""
+
+    def line_of(self, keys: Sequence[str | int]) -> int:
+        """The line of a nested key, or of the nearest parent that is there."""
+        at = 0
+        for key in keys:
+            if isinstance(key, str):
+                at = max(at, self.text.find(json.dumps(key), at))
+        return self.line + self.text.count("\n", 0, at)
+
+    def validate(self, model: type[M]) -> M:
+        try:
+            return model.model_validate(self.value)
+        except ValidationError as error:
+            raise DamagedFile(self.path, explain(error), self.line_of(error.errors()[0]["loc"])) from None
+
+
+def read_text(file: File, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:
+    too_large = DamagedFile(file.path, f"the document is over the limit of {max_bytes:,} bytes")
+    if file.size > max_bytes:
+        raise too_large
+    content = bytearray()
+    for block in storage.content_blocks(file):
+        content += block
+        if len(content) > max_bytes:
+            raise too_large
+    storage.require_unchanged(file)
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DamagedFile(file.path, "not UTF-8 text", content.count(b"\n", 0, error.start) + 1) from None
+
+
+def parse_documents(path: str, text: str) -> Iterator[Document]:
+    """The JSON values in a text, one after another: benchmark clients append results to one file."""
+    decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
+    while match := _CONTENT.search(text, end):
+        line += text.count("\n", start, match.start())
+        start = match.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise DamagedFile(path, f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
+        except (RecursionError, ValueError):
+            raise DamagedFile(path, "not usable JSON: nested too deeply, or a number too long", line) from None
+        yield Document(path, text[start:end], value, line)
+    if not end:
+        raise DamagedFile(path, "the file is empty", 1)
+
+
+def read_document(file: File) -> Document:
+    documents = parse_documents(file.path, read_text(file))
+    first = next(documents)
+    if extra := next(documents, None):
+        raise DamagedFile(file.path, "more follows the end of the JSON document", extra.line)
+    return first

@@ -1,0 +1,150 @@
+"""The one JSONL decoder: bytes and a schema in, Arrow out."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import json as arrow_json
+from pydantic_core import SchemaValidator, ValidationError, core_schema
+
+from inferaudit.models import explain
+from inferaudit.runtime.shards import MAX_LINE_BYTES
+from inferaudit.runtime.uniform import decode_uniform
+
+# A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
+_PIECE_LINES = 256
+Offsets = NDArray[np.int64]
+
+# glibc hands large buffers back to the kernel until it has seen a larger one freed, and faulting the pages in again
+# for every block costs a third of the decoding time. This allocation is never touched, so it takes no memory.
+np.empty(30 * 2**20, np.uint8)
+
+
+@dataclass(frozen=True, slots=True)
+class BadLine:
+    line: int
+    code: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Decoded:
+    table: pa.Table
+    """The schema's columns and `line`. A key that is absent is null; keys outside the schema are dropped."""
+    bad: list[BadLine]
+    lines: int
+    """Blank ones too."""
+
+
+def decode(block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int = MAX_LINE_BYTES) -> Decoded:
+    """Every line that is not blank becomes a row or a bad line. Types are never coerced."""
+    data = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    if block and not block.endswith(b"\n"):
+        ends = np.append(ends, len(block))
+    starts = np.append(0, ends + 1)[:-1]
+    numbers = np.arange(first_line, first_line + len(ends))
+
+    if (ends - starts <= max_line).all() and (table := decode_uniform(block, ends, schema)) is not None:
+        return Decoded(_numbered(table, numbers), [], len(ends))
+    if (table := _in_bulk(block, starts, ends, numbers, schema, max_line)) is not None:
+        return Decoded(table, [], len(ends))
+    tables, bad = [], []
+    for at in range(0, len(ends), _PIECE_LINES):
+        piece = starts[at : at + _PIECE_LINES], ends[at : at + _PIECE_LINES], numbers[at : at + _PIECE_LINES]
+        if (table := _in_bulk(block, *piece, schema, max_line)) is None:
+            table, rejected = _line_by_line(block, *piece, schema, max_line)
+            bad += rejected
+        tables.append(table)
+    return Decoded(pa.concat_tables(tables), bad, len(ends))
+
+
+def _in_bulk(
+    block: bytes, starts: Offsets, ends: Offsets, numbers: Offsets, schema: pa.Schema, max_line: int
+) -> pa.Table | None:
+    """pyarrow's reader; None when any line needs a closer look."""
+    data = np.frombuffer(block, np.uint8)
+    last = ends - 1 - (data[ends - 1] == ord("\r"))
+    filled = last >= starts
+    # pyarrow ignores line breaks. If each line opens and closes an object, then no record spans two lines,
+    # and as many rows as lines means one record on each.
+    braced = (data[starts[filled]] == ord("{")) & (data[last[filled]] == ord("}"))
+    if not braced.all() or (ends - starts > max_line).any():
+        return None
+    if not filled.any():
+        return _numbered(schema.empty_table(), [])
+    piece = pa.py_buffer(block)[int(starts[0]) : int(ends[-1])]
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(piece),
+            arrow_json.ReadOptions(use_threads=False, block_size=piece.size + 1),
+            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return _numbered(table, numbers[filled]) if table.num_rows == len(braced) else None
+
+
+def _line_by_line(
+    block: bytes, starts: Offsets, ends: Offsets, numbers: Offsets, schema: pa.Schema, max_line: int
+) -> tuple[pa.Table, list[BadLine]]:
+    """Names the bad lines, and accepts the NaN and Infinity that Python writes."""
+    validator = _validator(schema)
+    rows, kept, bad = [], [], []
+    for start, end, number in zip(starts.tolist(), ends.tolist(), numbers.tolist(), strict=True):
+        if end - start > max_line:
+            bad.append(BadLine(number, "line_too_long", f"the line is over the limit of {max_line:,} bytes"))
+            continue
+        try:
+            if text := block[start:end].decode("utf-8-sig").strip():
+                rows.append(validator.validate_python(json.loads(text), strict=True))
+                kept.append(number)
+        except ValidationError as error:
+            bad.append(BadLine(number, "wrong_type", explain(error)))
+        except (ValueError, RecursionError) as error:
+            if end == len(block):
+                bad.append(BadLine(number, "cut_line", "the file ends in the middle of a line"))
+            else:
+                bad.append(BadLine(number, "malformed_line", _malformed(error)))
+    return _numbered(pa.Table.from_pylist(rows, schema), kept), bad
+
+
+def _malformed(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON: {error.msg} (column {error.colno})"
+    if isinstance(error, UnicodeDecodeError):
+        return "not UTF-8 text"
+    return "not usable JSON: nested too deeply, or a number too long"
+
+
+def _numbered(table: pa.Table, numbers: Offsets | list[int]) -> pa.Table:
+    return table.append_column("line", pa.array(numbers, pa.int64()))
+
+
+@cache
+def _validator(schema: pa.Schema) -> SchemaValidator:
+    return SchemaValidator(_rule(pa.struct(schema)))
+
+
+def _rule(kind: pa.DataType) -> Any:
+    """What pyarrow's reader accepts for a type, as a pydantic rule."""
+    if pa.types.is_struct(kind):
+        return core_schema.typed_dict_schema(
+            {f.name: core_schema.typed_dict_field(core_schema.nullable_schema(_rule(f.type))) for f in kind},
+            total=False,
+        )
+    if pa.types.is_list(kind):
+        return core_schema.list_schema(core_schema.nullable_schema(_rule(kind.value_type)))
+    if pa.types.is_integer(kind):
+        bounds = np.iinfo(str(kind))
+        return core_schema.int_schema(ge=int(bounds.min), le=int(bounds.max))
+    if pa.types.is_floating(kind):
+        return core_schema.float_schema()
+    # The length constraint makes pydantic refuse a lone surrogate, which Arrow cannot hold.
+    return core_schema.bool_schema() if pa.types.is_boolean(kind) else core_schema.str_schema(min_length=0)

@@ -1,0 +1,41 @@
+"""Progress on standard error: a bar on a terminal, and an occasional plain line in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+LOG_INTERVAL_S = 10.0
+
+
+@contextmanager
+def track(stage: str, total_bytes: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with the bytes that were just finished."""
+    if not shown:
+        yield lambda _: None
+    elif sys.stderr.isatty():
+        from rich import progress as bars
+        from rich.console import Console
+
+        columns = bars.TextColumn(stage), bars.BarColumn(), bars.TaskProgressColumn(), bars.TransferSpeedColumn()
+        with bars.Progress(*columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(stage, total=total_bytes)
+            yield lambda size: bar.advance(task, size)
+    else:
+        yield _log_lines(stage, total_bytes)
+
+
+def _log_lines(stage: str, total_bytes: int) -> Callable[[int], None]:
+    started = logged = time.monotonic()
+    done = 0
+
+    def advance(size: int) -> None:
+        nonlocal done, logged
+        done += size
+        now = time.monotonic()
+        if done and now - logged >= LOG_INTERVAL_S:
+            logged, rate = now, done / (now - started)
+            left = (total_bytes - done) / rate
+            print(f"{stage}: {done / total_bytes:.0%}, {rate / 1e6:.0f} MB/s, {left:.0f} s left", file=sys.stderr)
+
+    return advance

@@ -1,0 +1,81 @@
+"""Starting or joining the Ray cluster that the user named, and no other."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import inferaudit
+from inferaudit.errors import InputError, RunFailed
+from inferaudit.runtime.execution import inside_ray_job, local_cores
+from inferaudit.runtime.loopback import environment, private_settings
+
+# Summaries are small, and Ray spills to disk what does not fit.
+_LOCAL_OBJECT_STORE_BYTES = 512 * 2**20
+
+
+@contextmanager
+def ray_session(address: str | None, workers: int | None) -> Iterator[dict[str, str | None]]:
+    """Yields the variables that workers must set. With no address, this is a Ray job's own cluster."""
+    if address == "local":
+        with _private_cluster(workers or local_cores()):
+            yield {"HOME": os.environ.get("HOME")}  # they started with the private one, which has no AWS profile
+        return
+    if address and address.startswith(("http://", "https://", "ray://")):
+        raise InputError(f"--ray takes the head's HOST:PORT (usually port 6379). For {address}, use `ray job submit`.")
+    with environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}):
+        # A job has shipped the source already, and Ray refuses to be told twice.
+        shipped = None if inside_ray_job() else {"py_modules": [os.path.dirname(inferaudit.__file__)]}
+        with _connected(address or os.environ["RAY_ADDRESS"], runtime_env=shipped):
+            yield {}
+
+
+@contextmanager
+def _private_cluster(cores: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Ray's sockets live here, and a socket's path holds only about 100 bytes.
+        parent = None if len(tempfile.gettempdir()) < 20 else "/tmp"
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ia", dir=parent, ignore_cleanup_errors=True))
+        private = private_settings(folder)
+        home = {"HOME": private.pop("HOME"), "PYTHONUSERBASE": site.getuserbase()}
+        stack.enter_context(environment(private))
+        from ray._private import ray_constants
+
+        # Ray reads these two on import, which a caller may have done before us.
+        stack.enter_context(
+            patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
+        )
+        with environment(home):
+            options = {"num_cpus": cores, "num_gpus": 0, "object_store_memory": _LOCAL_OBJECT_STORE_BYTES}
+            stack.enter_context(_connected("local", include_dashboard=False, **options))
+        yield
+
+
+@contextmanager
+def _connected(address: str, **options: Any) -> Iterator[None]:
+    import ray
+
+    if ray.is_initialized():
+        if address not in ("auto", ray.get_runtime_context().gcs_address):
+            raise InputError('This process is already connected to Ray. Pass ray="auto" to use that connection.')
+        yield
+        return
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        except Exception as error:  # Ray has no one class for a refused token, a wrong version or no answer
+            raise RunFailed(f"Could not start or reach Ray at {address}: {error}") from None
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler exits without our clean-up
+        yield
+    finally:
+        ray.shutdown()

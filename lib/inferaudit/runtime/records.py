@@ -1,0 +1,122 @@
+"""A shard's JSONL records as polars frames, with an account of every line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+import pyarrow as pa
+
+from inferaudit.errors import DamagedFile
+from inferaudit.findings import EXAMPLES_PER_FILE, Findings
+from inferaudit.runtime import storage
+from inferaudit.runtime.jsonl import decode
+from inferaudit.runtime.shards import MAX_LINE_BYTES, Shard, line_blocks
+
+# Input per frame: enough to spread the fixed cost of a polars query, little enough to bound memory.
+_FRAME_BYTES = 32 * 2**20
+
+
+@dataclass
+class Tally:
+    """Line numbers are the shard's own until `merge` makes them absolute."""
+
+    path: str
+    lines: int = 0
+    read: int = 0
+    rejected: int = 0
+    findings: Findings = field(default_factory=Findings)
+    cut_line: int | None = None
+    """A broken last line with no newline. It is rejected, but whether it is damage is for the job to say."""
+
+    @property
+    def accepted(self) -> int:
+        return self.read - self.rejected
+
+    def merge(self, later: Tally) -> None:
+        self.findings.merge(later.findings, self.lines)
+        if later.cut_line:
+            self.cut_line = self.lines + later.cut_line
+        self.lines += later.lines
+        self.read += later.read
+        self.rejected += later.rejected
+
+    def damage(self) -> Findings:
+        """The findings, with a cut last line among them."""
+        findings = Findings()
+        findings.merge(self.findings)
+        if self.cut_line:
+            findings.error("cut_line", "the file ends in the middle of a line", self.path, self.cut_line)
+        return findings
+
+
+def total(path: str, tallies: Iterable[Tally]) -> Tally:
+    merged = Tally(path)
+    for tally in tallies:
+        merged.merge(tally)
+    return merged
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    broken: pl.Expr
+    message: pl.Expr | str
+
+
+def frames(shard: Shard, schema: pa.Schema, tally: Tally, max_line: int = MAX_LINE_BYTES) -> Iterator[pl.DataFrame]:
+    """The records that decode, with their `line`. The others go to the tally."""
+    tables, size = [], 0
+    try:
+        for block in line_blocks(shard, max_line):
+            decoded = decode(block, schema, tally.lines + 1, max_line)
+            tally.lines += decoded.lines
+            tally.read += decoded.table.num_rows + len(decoded.bad)
+            tally.rejected += len(decoded.bad)
+            for bad in decoded.bad:
+                if bad.code == "cut_line":
+                    tally.cut_line = bad.line
+                else:
+                    tally.findings.error(bad.code, bad.reason, tally.path, bad.line)
+            tables.append(decoded.table)
+            size += len(block)
+            if size > _FRAME_BYTES:
+                yield pl.DataFrame(pa.concat_tables(tables))
+                tables, size = [], 0
+    except DamagedFile as damage:
+        tally.findings.error("unreadable_file", damage.reason, tally.path, tally.lines + 1)
+    storage.require_unchanged(shard.file)
+    if tables:
+        yield pl.DataFrame(pa.concat_tables(tables))
+
+
+def flag(frame: pl.DataFrame, rules: Sequence[Rule], tally: Tally) -> pl.Series:
+    """Record a finding for each row that breaks a rule, and return which rows did."""
+    broken = frame.lazy().select(rule.broken.fill_null(False).alias(str(n)) for n, rule in enumerate(rules)).collect()
+    for rule, mask in zip(rules, broken, strict=True):
+        if count := int(mask.sum()):
+            message = pl.lit(rule.message) if isinstance(rule.message, str) else rule.message
+            examples = frame.filter(mask).head(EXAMPLES_PER_FILE).select("line", message.alias("message"))
+            for line, text in examples.rows():
+                tally.findings.error(rule.code, text, tally.path, line)
+            tally.findings.totals["error", rule.code] += count - examples.height
+    return broken.select(pl.any_horizontal(pl.all())).to_series()
+
+
+def accept(frame: pl.DataFrame, rules: Sequence[Rule], tally: Tally) -> pl.DataFrame:
+    """The rows that break no rule. The others are rejected, with findings."""
+    broken = flag(frame, rules, tally)
+    tally.rejected += int(broken.sum())
+    return frame.filter(~broken) if broken.any() else frame
+
+
+def names_where(tests: dict[str, pl.Expr]) -> pl.Expr:
+    """For a message: the names of the tests that hold in a row."""
+    named = (pl.when(test).then(pl.lit(name)) for name, test in tests.items())
+    return pl.concat_str(named, separator=", ", ignore_nulls=True)
+
+
+def required(columns: Iterable[str]) -> Rule:
+    absent = {name: pl.col(name).is_null() for name in columns}
+    return Rule("missing_field", pl.any_horizontal(absent.values()), pl.format("missing {}", names_where(absent)))

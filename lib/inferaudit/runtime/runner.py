@@ -1,0 +1,106 @@
+"""Runs a job's stages on the chosen executor, and returns results in the order of the plan."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from inferaudit.errors import InputError, RunFailed
+from inferaudit.runtime import checkpoints, storage
+from inferaudit.runtime.execution import Execution, inside_ray_job
+from inferaudit.runtime.progress import track
+from inferaudit.runtime.tasks import Held, Input, Keyed, Outcome, S, Task
+from inferaudit.runtime.threads import thread_executor
+from inferaudit.runtime.worker import Call, Executor
+
+# What opening a file costs, in bytes of decoding. It keeps a batch of tiny files from growing without bound.
+_TASK_OVERHEAD_BYTES = 64 * 2**10
+
+
+@dataclass
+class Runner:
+    execution: Execution
+    executor: Executor
+    checkpoint_folder: str | None = None
+    saved: set[str] = field(default_factory=set)
+    computed: int = 0
+    reused: int = 0
+
+    @property
+    def shard_size(self) -> int:
+        return self.execution.shard_size
+
+    def map(self, stage: str, tasks: Sequence[Task[S]]) -> list[S]:
+        return [outcome.value for _, outcome in self._run(stage, tasks)]
+
+    def map_keyed(self, stage: str, tasks: Sequence[Task[Keyed[S]]]) -> list[Held[S]]:
+        """A first stage. Group the inputs by key and pass them to `keyed_task` for the second."""
+        return [
+            Held(outcome.value, {key: Input(f"{name}/{key!r}", part) for key, part in outcome.parts.items()})
+            for name, outcome in self._run(stage, tasks)
+        ]
+
+    def _run(self, stage: str, tasks: Sequence[Task[Any]]) -> list[tuple[str, Outcome]]:
+        folder = self.checkpoint_folder
+        names = [checkpoints.name_of(task) if folder else "" for task in tasks]
+        calls = [
+            Call(task, f"{folder}/{name}" if folder and task.reusable else None, name in self.saved)
+            for task, name in zip(tasks, names, strict=True)
+        ]
+        batches = _batched(calls, self.shard_size, self.executor.workers)
+        finished: dict[int, list[Outcome]] = {}
+        with track(stage, sum(task.size for task in tasks), self.execution.progress) as advance:
+            for index, outcomes in self.executor.run(batches):
+                finished[index] = outcomes
+                advance(sum(call.task.size for call in batches[index]))
+        # Merge against the plan: a missing shard fails the run, and never makes it smaller.
+        lost = [
+            c.task.label for n, batch in enumerate(batches) if len(finished.get(n, ())) != len(batch) for c in batch
+        ]
+        if lost:
+            raise RunFailed(f"No result came back for {len(lost)} shards: {', '.join(lost[:10])}")
+        ordered = [outcome for index in range(len(batches)) for outcome in finished[index]]
+        reused = sum(outcome.reused for outcome in ordered)
+        self.reused, self.computed = self.reused + reused, self.computed + len(ordered) - reused
+        return list(zip(names, ordered, strict=True))
+
+
+def _batched(calls: Sequence[Call], shard_size: int, workers: int) -> list[list[Call]]:
+    """Pack small tasks up to a shard's worth, but leave every worker something to do."""
+    costs = [call.task.size + _TASK_OVERHEAD_BYTES for call in calls]
+    capacity = min(shard_size, sum(costs) // (4 * workers))
+    batches: list[list[Call]] = []
+    room = 0
+    for call, cost in zip(calls, costs, strict=True):
+        if cost > room:
+            batches.append([])
+            room = capacity
+        batches[-1].append(call)
+        room -= cost
+    return batches
+
+
+@contextmanager
+def start(execution: Execution | None) -> Iterator[Runner]:
+    execution = execution or Execution()
+    folder, saved = None, set()
+    if execution.work_dir is not None:
+        if storage.find(work_dir := os.fspath(execution.work_dir)):
+            raise InputError(f"--work-dir {work_dir} is a file. Name a folder.")
+        folder = f"{storage.absolute(work_dir).rstrip('/')}/shards"
+        saved = {file.name for file in storage.list_files(folder, recursive=False)}
+    with ExitStack() as stack:
+        executor: Executor
+        if execution.ray or inside_ray_job():
+            from inferaudit.runtime.ray_session import ray_session
+
+            variables = stack.enter_context(ray_session(execution.ray, execution.workers))
+            from inferaudit.runtime.ray_executor import RayExecutor  # Ray must not be imported before its settings
+
+            executor = RayExecutor(execution.workers, variables)
+        else:
+            executor = stack.enter_context(thread_executor(execution.workers))
+        yield Runner(execution, executor, folder, saved)

@@ -1,0 +1,72 @@
+"""Cutting line files into shards, and reading a shard's lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.storage import File
+
+MAX_LINE_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """The lines that start within a range of bytes. Planning one needs no reading."""
+
+    file: File
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def label(self) -> str:
+        return self.file.path if self.size == self.file.size else f"{self.file.path} bytes {self.start}:{self.stop}"
+
+
+def cut(file: File, shard_size: int) -> list[Shard]:
+    """Equal shards of at most `shard_size` bytes. A compressed file cannot be entered midway, so it is one."""
+    count = 1 if file.codec else max(1, -(-file.size // shard_size))
+    return [Shard(file, file.size * index // count, file.size * (index + 1) // count) for index in range(count)]
+
+
+def line_blocks(shard: Shard, max_line: int = MAX_LINE_BYTES) -> Iterator[bytes]:
+    """Blocks of whole lines. Only the last line of the file can lack its newline."""
+    file = shard.file
+    if file.codec:
+        yield from _whole_lines(storage.content_blocks(file), max_line)
+        return
+    start = _line_start(file, shard.start, shard.stop)
+    if start < shard.stop:
+        yield from _whole_lines(storage.stored_blocks(file, start, _line_start(file, shard.stop, file.size)), max_line)
+
+
+def _line_start(file: File, at: int, limit: int) -> int:
+    """The first offset from `at` on where a line starts, or `limit`."""
+    if at == 0 or at >= limit:
+        return at
+    at, probe = at - 1, 2**14
+    while at < limit:
+        cancel.check()
+        newline = storage.read_range(file.uri, at, min(limit, at + probe)).find(b"\n")
+        if newline >= 0:
+            return at + newline + 1
+        at, probe = at + probe, min(2 * probe, storage.BLOCK_BYTES)
+    return limit
+
+
+def _whole_lines(blocks: Iterable[bytes], max_line: int) -> Iterator[bytes]:
+    partial = b""
+    for block in blocks:
+        end = block.rfind(b"\n") + 1
+        if end:
+            yield b"".join((partial, memoryview(block)[:end]))
+            partial = block[end:]
+        elif len(partial) <= max_line:  # beyond that, keep only enough for the reader to see that it is too long
+            partial += block
+    if partial:
+        yield partial

@@ -1,0 +1,162 @@
+"""All file access, through pyarrow.fs."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow import fs
+
+from inferaudit.errors import DamagedFile, InputError, RunFailed
+from inferaudit.runtime import cancel
+
+BLOCK_BYTES = 4 * 2**20
+CODECS = {".gz": "gzip", ".zst": "zstd"}
+_LOCAL = fs.LocalFileSystem()
+_WRONG_PATH = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP}
+_WRONG_PATH |= {errno.ENAMETOOLONG, errno.EROFS}
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """An input as the plan saw it."""
+
+    path: str
+    """As the user spelt it, for reports."""
+    uri: str
+    """Absolute, for workers."""
+    size: int
+    version: str
+    """Changes whenever the content does."""
+
+    @property
+    def codec(self) -> str | None:
+        return CODECS.get(os.path.splitext(self.path)[1].lower())
+
+    @property
+    def name(self) -> str:
+        """The base name without a compression suffix."""
+        name = os.path.basename(self.path)
+        return os.path.splitext(name)[0] if self.codec else name
+
+
+def absolute(path: str) -> str:
+    if "://" in path:
+        raise InputError(f"{path}: only local paths are supported")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _locate(path: str) -> tuple[fs.FileSystem, str]:
+    return _LOCAL, absolute(path)
+
+
+@contextmanager
+def _access(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
+    """Sort I/O errors into the user's to mend and the infrastructure's."""
+    try:
+        yield _locate(path)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise (InputError if error.errno in _WRONG_PATH else RunFailed)(f"{path}: {reason}") from None
+
+
+def _file(path: str, info: fs.FileInfo) -> File:
+    # The change time catches an edit whose modification time was put back, as `cp -p` and `rsync -t` do.
+    return File(path, info.path, info.size, f"{info.mtime_ns}/{os.stat(info.path).st_ctime_ns}")
+
+
+def find(path: str) -> File | None:
+    with _access(path) as (system, inner):
+        info = system.get_file_info(inner)
+        return _file(path, info) if info.is_file else None
+
+
+def is_folder(path: str) -> bool:
+    with _access(path) as (system, inner):
+        return bool(system.get_file_info(inner).type == fs.FileType.Directory)
+
+
+def list_files(folder: str, recursive: bool = True) -> list[File]:
+    """The files under a folder, by path; none if there is no such folder."""
+    with _access(folder) as (system, inner):
+        infos = system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True))
+        files = [_file(os.path.join(folder, i.path[len(inner) :].lstrip("/")), i) for i in infos if i.is_file]
+    return sorted(files, key=lambda file: file.path)
+
+
+def unchanged(file: File) -> bool:
+    now = find(file.uri)
+    return now is not None and (now.size, now.version) == (file.size, file.version)
+
+
+def require_unchanged(file: File) -> None:
+    if not unchanged(file):
+        raise RunFailed(f"{file.path} changed while it was being read. Run again once nothing writes to it.")
+
+
+def read_range(uri: str, start: int, stop: int) -> bytes:
+    with _access(uri) as (system, inner), system.open_input_file(inner) as source:
+        return bytes(source.read_at(stop - start, start))
+
+
+def stored_blocks(file: File, start: int, stop: int) -> Iterator[bytes]:
+    """A range of the bytes as they are stored."""
+    for at in range(start, stop, BLOCK_BYTES):
+        cancel.check()
+        yield read_range(file.uri, at, min(stop, at + BLOCK_BYTES))
+
+
+def content_blocks(file: File) -> Iterator[bytes]:
+    """The whole content, decompressed."""
+    if not file.codec:
+        yield from stored_blocks(file, 0, file.size)
+        return
+    with _access(file.uri) as (system, inner), system.open_input_stream(inner, compression=file.codec) as source:
+        try:
+            while block := source.read(BLOCK_BYTES):
+                cancel.check()
+                yield block
+        except OSError as error:
+            if error.errno:
+                raise
+            raise DamagedFile(file.path, f"the {file.codec} data is cut or corrupt ({error})") from None
+
+
+def head(file: File, size: int) -> bytes:
+    """The start of the content, for telling formats apart."""
+    if not file.codec:
+        return read_range(file.uri, 0, min(size, file.size))
+    return next(content_blocks(file), b"")[:size]
+
+
+def sha256(file: File) -> str:
+    digest = hashlib.sha256()
+    for block in stored_blocks(file, 0, file.size):
+        digest.update(block)
+    require_unchanged(file)
+    return digest.hexdigest()
+
+
+def write(path: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
+    """Write a file that appears whole or not at all, making its folder if need be."""
+    with _access(path) as (system, inner):
+        inner = os.path.realpath(inner)  # write through a link, not over it
+        folder = os.path.dirname(inner)
+        if os.path.exists(inner) and not os.path.isfile(inner):
+            raise InputError(f"{path} is not a regular file. Name a file to write.")
+        system.create_dir(folder)
+        partial = f"{folder}/.{uuid.uuid4().hex}.partial"
+        try:
+            with system.open_output_stream(partial, compression=None) as sink:
+                for chunk in chunks:
+                    sink.write(chunk)
+            system.move(partial, inner)
+        finally:
+            with suppress(OSError):
+                system.delete_file(partial)
