@@ -1,0 +1,3 @@
+from inferaudit.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Readers for what benchmark clients write."""

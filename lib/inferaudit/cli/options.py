@@ -1,0 +1,58 @@
+"""Flags that several commands share."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from inferaudit.errors import InputError
+from inferaudit.runtime.execution import Execution
+
+Output = Annotated[str | None, typer.Option("--output", metavar="FILE", help="Write the JSON report here.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the JSON report instead of tables.")]
+Ray = Annotated[
+    str | None,
+    typer.Option("--ray", metavar="local|ADDRESS", help="Run on a private Ray cluster, or on the one at HOST:PORT."),
+]
+Workers = Annotated[int | None, typer.Option("--workers", metavar="N", help="Tasks at a time. Default: every core.")]
+ShardSize = Annotated[str, typer.Option("--shard-size", metavar="SIZE", help="Input per task.")]
+WorkDir = Annotated[
+    str | None, typer.Option("--work-dir", metavar="DIR", help="Keep finished shards here, and reuse them next time.")
+]
+Slo = Annotated[
+    list[str] | None,
+    typer.Option("--slo", metavar="NAME=MS", help="A limit on ttft, tpot or e2el for good requests. Repeatable."),
+]
+SHARD_SIZE = "32MiB"
+
+
+def execution(ray: str | None, workers: int | None, shard_size: str, work_dir: str | None) -> Execution:
+    return Execution(ray, workers, byte_size("--shard-size", shard_size), work_dir, progress=True)
+
+
+def byte_size(flag: str, text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    try:
+        if re.fullmatch(r"\s*[\d.]+\s*[a-zA-Z]*\s*", text):
+            return int(TypeAdapter(ByteSize).validate_python(text.strip()))
+    except ValidationError:
+        pass
+    raise InputError(f"{flag} takes a size such as 32MiB, not {text!r}")
+
+
+def slo_limits(texts: list[str] | None) -> dict[str, float]:
+    """Milliseconds by name. vLLM's own spelling, `ttft:500`, works too."""
+    limits = {}
+    for item in (item for text in texts or () for item in re.split(r"[,\s]+(?=[a-zA-Z]\w*\s*[=:])", text.strip())):
+        if not (match := re.fullmatch(r"(\w+)\s*[=:]\s*(\d+\.?\d*|\.\d+)\s*(ms|s)?", item.lower())):
+            raise InputError(f"--slo takes a name and milliseconds, such as ttft=500, not {item!r}")
+        limits[match[1]] = float(match[2]) * (1000 if match[3] == "s" else 1)
+    return limits
+
+
+def numbers(flag: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(item) for item in re.split(r"[,;\s]+", text.strip(",; "))]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers separated by commas, not {text!r}") from None

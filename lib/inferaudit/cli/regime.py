@@ -1,0 +1,60 @@
+"""`inferaudit regime`: its flags."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import inferaudit
+from inferaudit.cli import options
+
+
+def regime(
+    run_root: Annotated[str, Option(metavar="DIR", help="The sweep's folder.")],
+    manifest: Annotated[
+        str | None, Option(metavar="FILE", help="A pilot's manifest. Default: DIR/manifest.json, if it is there.")
+    ] = None,
+    slo: options.Slo = None,
+    min_margin: Annotated[float | None, Option(help="Gate: the share of goodput that is a win (0.10).")] = None,
+    min_exclusive_fraction: Annotated[
+        float | None, Option(help="Gate: the share of steps that the winner must bind alone (0.10).")
+    ] = None,
+    min_exclusive_ratio: Annotated[float | None, Option(help="Gate: that share over the loser's (5).")] = None,
+    material_kv_usage: Annotated[float | None, Option(help="Gate: the KV use that blurs the cause (0.90).")] = None,
+    phases: Annotated[
+        str | None, Option(metavar="F,F", help="Gate: the prefixes of a run that must agree (0.25,0.5,0.75,1).")
+    ] = None,
+    output: options.Output = None,
+    as_json: options.Json = False,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
+    shard_size: options.ShardSize = options.SHARD_SIZE,
+    work_dir: options.WorkDir = None,
+) -> None:
+    """Audit a sweep: which limit is worth raising?
+
+    Predicts from step telemetry whether max_num_seqs or max_num_batched_tokens holds a server back, and checks that
+    against the goodput that raising each one gave.
+
+    \b
+    Example:
+      inferaudit regime --run-root sweep --slo ttft=500 --slo tpot=100
+    """
+    from inferaudit.cli.output import check_destination, deliver
+    from inferaudit.cli.regime_view import show
+
+    check_destination("--output", output)
+    gates = {
+        "minimum_relative_winner_margin": min_margin,
+        "minimum_exclusive_fraction": min_exclusive_fraction,
+        "minimum_exclusive_ratio": min_exclusive_ratio,
+        "material_kv_usage": material_kv_usage,
+        "phase_fractions": options.numbers("--phases", phases),
+    }
+    execution = options.execution(ray, workers, shard_size, work_dir)
+    report = inferaudit.audit_regime(run_root, manifest, slo=options.slo_limits(slo), gates=gates, execution=execution)
+    inputs = [report.manifest, *(run.result_path for run in report.runs), *(s.stream for s in report.streams)]
+    deliver(report, output, as_json, inputs)
+    if not as_json:
+        show(report)
+    raise typer.Exit(1 if report.decision == "STOP_DATA_INVALID" else 0)

@@ -1,0 +1,31 @@
+"""What either layout hands to the judge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from inferaudit.findings import Findings
+from inferaudit.regime.report import Action, Run, Stream
+
+
+@dataclass(frozen=True)
+class Design:
+    """One regime: its configs, and the repetitions that all three have."""
+
+    source: str
+    actions: dict[Action, str]
+    repetitions: list[int]
+    expected_winner: Action | None = None
+    """A pilot states it beforehand. In a stock sweep it is whichever action wins every time."""
+
+
+@dataclass
+class Evidence:
+    runs: list[Run] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
+    designs: dict[str, Design] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+    all_runs_present: bool = True
+    all_streams_sound: bool = True
+    invariants: dict[str, bool] = field(default_factory=dict)
+    """Checks of the whole sweep that only this layout has."""

@@ -1,0 +1,113 @@
+"""The documents of a pilot sweep: its manifest, results and sidecars."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, NonNegativeFloat
+
+from inferaudit.errors import DamagedFile
+from inferaudit.models import Foreign
+from inferaudit.regime.gates import Gates
+from inferaudit.regime.report import Action
+from inferaudit.runtime.documents import Document
+
+Limit = Annotated[int, Field(gt=0, lt=2**31)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+
+class ManifestGates(Gates):
+    model_config = ConfigDict(extra="ignore", strict=True)
+
+
+class Engine(Foreign):
+    duration_s: float = Field(gt=0, lt=1e9)
+    tp: int | None = None
+
+
+class Config(Foreign):
+    id: str = Field(min_length=1)
+    mns: Limit
+    mbbt: Limit
+
+
+class Selection(Foreign):
+    selected_count: Count
+    request_id_order_sha256: str
+    arrival_order_sha256: str
+    input_length_order_sha256: str
+
+
+class PlannedRepetition(Foreign):
+    selection: Selection
+
+
+class Actions(Foreign):
+    mns: str
+    mbbt: str
+
+
+class PlannedRegime(Foreign):
+    source: str
+    actions: Actions
+    expected_winner: Action | None = None
+
+
+class Manifest(Foreign):
+    schema_name: Literal["action-aware-constraint-pilot-manifest-v0", "action-aware-constraint-pilot-manifest-v1"] = (
+        Field(alias="schema")
+    )
+    engine: Engine
+    configs: list[Config] = Field(min_length=1)
+    repetitions: dict[Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,8})$")], PlannedRepetition] = Field(min_length=1)
+    regimes: dict[str, PlannedRegime] = Field(min_length=1)
+    gates: ManifestGates = ManifestGates()
+
+
+def read_manifest(document: Document) -> Manifest:
+    manifest = document.validate(Manifest)
+    ids = [config.id for config in manifest.configs]
+    if repeated := [name for name in ids if ids.count(name) > 1]:
+        raise DamagedFile(document.path, f"two configs have the id {repeated[0]!r}", document.line_of(["configs"]))
+    for name, regime in manifest.regimes.items():
+        for config_id in (regime.source, regime.actions.mns, regime.actions.mbbt):
+            if config_id not in ids:
+                reason = f"regime {name!r} names {config_id!r}, which is not among the configs"
+                raise DamagedFile(document.path, reason, document.line_of(["regimes", name, config_id]))
+    return manifest
+
+
+class Interval(Foreign):
+    start_mono_ns: Count
+    elapsed_s: NonNegativeFloat
+
+
+class ResultSelection(Foreign):
+    count: int | None = None
+    request_id_order_sha256: str | None = None
+    arrival_order_sha256: str | None = None
+    raw_length_order_sha256: str | None = None
+
+
+class PilotResult(Foreign):
+    """Keys that only an invariant reads may hold anything: then that invariant fails, and the rest is still checked."""
+
+    interval: Interval
+    slo_pass_count: Count
+    pass_rate: float
+    feasible: bool
+    selection: ResultSelection = ResultSelection()
+    observed_count: Any = None
+    schema_name: Any = Field(None, alias="schema")
+    config_id: Any = None
+    mns: Any = None
+    mbbt: Any = None
+    tp: int | None = None
+    early_stopped: Any = None
+    slo_early_stop_disabled: Any = None
+
+
+class Sidecar(Foreign):
+    final: bool | None = None
+    dropped_records: int | None = None
+    written_records: int | None = None

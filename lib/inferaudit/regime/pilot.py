@@ -1,0 +1,229 @@
+"""A pilot sweep: runs and streams checked against their manifest."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from itertools import pairwise
+from typing import Any
+
+from inferaudit.findings import Findings
+from inferaudit.regime.evidence import Design, Evidence
+from inferaudit.regime.gates import Gates
+from inferaudit.regime.latencies import Latencies, read_latencies
+from inferaudit.regime.manifest import Config, Manifest
+from inferaudit.regime.pilot_files import PlannedRun, Session, find_sessions
+from inferaudit.regime.report import Outcome, Run, Stream
+from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
+from inferaudit.regime.window import Telemetry, window_task
+from inferaudit.runtime.documents import Document
+from inferaudit.runtime.runner import Runner
+from inferaudit.steps.records import Limits
+
+MAX_GAP_S = 1.0
+_GAPS = {
+    "start_gap_s": "between the start of {run} and this, its first step",
+    "end_gap_s": "between this, the last step of {run}, and the end of its window",
+    "max_uncovered_gap_s": "before this step of {run}",
+}
+
+
+def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gates: Gates) -> Evidence:
+    evidence = Evidence()
+    findings = evidence.findings
+    evidence.designs = _designs(manifest, source, findings)
+    sessions = find_sessions(runner, root, manifest, findings)
+
+    def window(run: PlannedRun) -> Window:
+        return Window(run.result.interval.start_mono_ns, manifest.engine.duration_s)
+
+    recorded = {
+        s.config.id: StreamPlan(
+            s.stream, Limits(s.config.mns, s.config.mbbt), tuple(dict.fromkeys(map(window, s.runs)))
+        )
+        for s in sessions
+        if s.stream
+    }
+    scanned = dict(zip(recorded, scan_streams(runner, list(recorded.values())), strict=True))
+    runs = [(session, run) for session in sessions for run in session.runs]
+    latencies = read_latencies(runner, [run.requests for _, run in runs if run.requests])
+    tasks = [
+        window_task(run.document.path, [scanned[s.config.id]] if s.stream else [], window(run), gates, False)
+        for s, run in runs
+    ]
+    stated = Counter(run.result.tp for _, run in runs if run.result.tp is not None)
+    tp = manifest.engine.tp or max(stated, key=lambda value: stated[value], default=None)
+    for (session, run), telemetry in zip(runs, runner.map("Summarising runs", tasks), strict=True):
+        requests = latencies[run.requests] if run.requests else None
+        invariants = _result_invariants(run, session.config, manifest, tp, requests, findings)
+        invariants |= _telemetry_invariants(run, session, telemetry, findings)
+        evidence.runs.append(_report_run(run, session, manifest, invariants, requests, telemetry))
+    for session in sessions:
+        _check_windows_apart(session, manifest, findings)
+    evidence.streams = [_report_stream(scanned[s.config.id], s, findings) for s in sessions if s.stream]
+
+    planned = len(manifest.configs), len(manifest.repetitions)
+    evidence.all_runs_present = len(runs) == planned[0] * planned[1]
+    evidence.all_streams_sound = len(scanned) == planned[0] and not any(
+        stream.scan.tally.damage().error_codes() for stream in scanned.values()
+    )
+    if planned == (5, 3):
+        evidence.invariants |= {"fifteen_runs": len(runs) == 15, "five_streams": len(scanned) == 5}
+    rates = {run.result.pass_rate for _, run in runs}
+    evidence.invariants["per_config_results_not_all_identical"] = len(rates) != 1
+    if len(rates) == 1:
+        message = f"every run has the pass rate {rates.pop():g}, so the sweep shows nothing: change the load or the SLO"
+        findings.error("per_config_results_not_all_identical", message, root)
+    return evidence
+
+
+def _designs(manifest: Manifest, source: Document, findings: Findings) -> dict[str, Design]:
+    configs = {config.id: config for config in manifest.configs}
+    designs = {}
+    for name, regime in manifest.regimes.items():
+        base, mns, mbbt = configs[regime.source], configs[regime.actions.mns], configs[regime.actions.mbbt]
+        if not (mns.mns > base.mns == mbbt.mns and mbbt.mbbt > base.mbbt == mns.mbbt):
+            message = f"in regime {name}, each action should raise its own limit and leave the other as it is"
+            findings.warn("action_not_isolated", message, source.path, source.line_of(["regimes", name]))
+        expected = regime.expected_winner or ("mns" if name == "A" else "mbbt")
+        repetitions = sorted(map(int, manifest.repetitions))
+        designs[name] = Design(base.id, {"mns": mns.id, "mbbt": mbbt.id}, repetitions, expected)
+    return designs
+
+
+def _expect(document: Document, findings: Findings, checks: dict[str, tuple[str, Any, Any]]) -> dict[str, bool]:
+    """Each invariant holds when a key has the wanted value, with the wanted type."""
+    held = {}
+    for invariant, (key, found, wanted) in checks.items():
+        held[invariant] = found is not None and type(found) is type(wanted) and found == wanted
+        if not held[invariant]:
+            shown = "missing" if found is None else json.dumps(found)[:80]
+            message = f"{key} is {shown}" + ("" if wanted is None else f", but should be {json.dumps(wanted)}")
+            findings.error(invariant, message, document.path, document.line_of(key.split(".")))
+    return held
+
+
+def _result_invariants(
+    run: PlannedRun, config: Config, manifest: Manifest, tp: int | None, requests: Latencies | None, findings: Findings
+) -> dict[str, bool]:
+    result, document = run.result, run.document
+    planned, used = manifest.repetitions[str(run.number)].selection, result.selection
+    checks = {
+        "result_schema": ("schema", result.schema_name, "action-aware-pilot-result-v0"),
+        "config_id": ("config_id", result.config_id, config.id),
+        "mns": ("mns", result.mns, config.mns),
+        "mbbt": ("mbbt", result.mbbt, config.mbbt),
+        "tp": ("tp", result.tp, tp),
+        "uncensored": ("early_stopped", result.early_stopped, False),
+        "slo_early_stop_disabled": ("slo_early_stop_disabled", result.slo_early_stop_disabled, True),
+        "selection_count": ("selection.count", used.count, planned.selected_count),
+        "request_accounting": ("observed_count", result.observed_count, planned.selected_count),
+    }
+    for invariant, key, wanted in (
+        ("request_hash", "request_id_order_sha256", planned.request_id_order_sha256),
+        ("arrival_hash", "arrival_order_sha256", planned.arrival_order_sha256),
+        ("length_hash", "raw_length_order_sha256", planned.input_length_order_sha256),
+    ):
+        checks[invariant] = f"selection.{key}", getattr(used, key), wanted
+    held = _expect(document, findings, checks)
+
+    if not 0 <= result.pass_rate <= 1:
+        message = f"pass_rate is {result.pass_rate}, outside 0 to 1"
+        findings.error("ratio_out_of_range", message, document.path, document.line_of(["pass_rate"]))
+    if result.slo_pass_count > planned.selected_count:
+        message = f"slo_pass_count is {result.slo_pass_count}, of only {planned.selected_count} requests"
+        findings.error("ratio_out_of_range", message, document.path, document.line_of(["slo_pass_count"]))
+    if requests:
+        tally = requests.tally
+        findings.merge(tally.damage())
+        if tally.read != result.observed_count:
+            message = f"the file has {tally.read} requests, but the result's observed_count is {result.observed_count}"
+            findings.error("request_count", message, tally.path, max(1, tally.lines))
+    held["request_accounting"] &= requests is not None and requests.tally.accepted == result.observed_count
+    return held
+
+
+def _telemetry_invariants(
+    run: PlannedRun, session: Session, telemetry: Telemetry | None, findings: Findings
+) -> dict[str, bool]:
+    if telemetry is None:
+        if session.stream:
+            line = run.document.line_of(["interval", "start_mono_ns"])
+            findings.error("empty_window", f"{session.stream.path} has no step in this window", run.document.path, line)
+        return {"telemetry_coverage": False, "mechanism_summary": False}
+    findings.merge(telemetry.findings)
+    wide = {name: gap for name in _GAPS if (gap := getattr(telemetry.coverage, name)) > MAX_GAP_S}
+    for name, gap in wide.items():
+        where = _GAPS[name].format(run=f"repetition {run.number}")
+        findings.error("telemetry_coverage", f"nothing was recorded for {gap:.2f} s {where}", *telemetry.places[name])
+    return {"telemetry_coverage": not wide, "mechanism_summary": all(telemetry.mechanism.sanity.invariants.values())}
+
+
+def _check_windows_apart(session: Session, manifest: Manifest, findings: Findings) -> None:
+    """Repetitions that share steps are not independent, and one of the results is probably a copy."""
+    ordered = sorted(session.runs, key=lambda run: run.result.interval.start_mono_ns)
+    for earlier, later in pairwise(ordered):
+        stop_ns = Window(earlier.result.interval.start_mono_ns, manifest.engine.duration_s).stop_ns()
+        if later.result.interval.start_mono_ns < stop_ns:
+            line = later.document.line_of(["interval", "start_mono_ns"])
+            findings.warn("windows_overlap", f"the window overlaps rep{earlier.number}'s", later.document.path, line)
+
+
+def _report_run(
+    run: PlannedRun,
+    session: Session,
+    manifest: Manifest,
+    invariants: dict[str, bool],
+    requests: Latencies | None,
+    telemetry: Telemetry | None,
+) -> Run:
+    result = run.result
+    outcome = Outcome(
+        slo_goodput_req_s=result.slo_pass_count / manifest.engine.duration_s,
+        slo_pass_count=result.slo_pass_count,
+        pass_rate=result.pass_rate,
+        feasible=result.feasible,
+        elapsed_s=result.interval.elapsed_s,
+        ttft_ms=requests.ttft_ms if requests else None,
+        tpot_ms=requests.tpot_ms if requests else None,
+    )
+    return Run(
+        config_id=session.config.id,
+        repetition=run.number,
+        mns=session.config.mns,
+        mbbt=session.config.mbbt,
+        result_path=run.document.path,
+        result_sha256=run.sha256,
+        streams=[session.stream.path] if session.stream else [],
+        selection=result.selection.model_dump(),
+        invariants=invariants,
+        outcome=outcome,
+        **(telemetry.figures() if telemetry else {}),
+    )
+
+
+def _report_stream(stream: ScannedStream, session: Session, findings: Findings) -> Stream:
+    scan, footer, path = stream.scan, stream.scan.footer, stream.scan.tally.path
+    findings.merge(scan.tally.damage())
+    footer_last = footer is not None and scan.footers == 1 and footer.line == scan.last_record_line
+    if footer is None:
+        findings.error("one_footer_last", "the stream has no footer, so its end was lost", path, scan.tally.lines or 1)
+    elif not footer_last:
+        findings.error("one_footer_last", "more records follow this footer", path, footer.line)
+    held = dict.fromkeys(("sidecar_final", "zero_drops", "written_matches_records"), False)
+    if session.sidecar:
+        document, sidecar = session.sidecar
+        checks = {
+            "sidecar_final": ("final", sidecar.final, True),
+            "zero_drops": ("dropped_records", sidecar.dropped_records, 0),
+            "written_matches_records": ("written_records", sidecar.written_records, scan.steps),
+        }
+        held = _expect(document, findings, checks)
+    for invariant, key, wanted in (
+        ("zero_drops", "dropped_records", 0),
+        ("written_matches_records", "written_records", scan.steps),
+    ):
+        if footer and (found := getattr(footer, key)) not in (None, wanted):
+            findings.error(invariant, f"{key} is {found}, but should be {wanted}", path, footer.line)
+            held[invariant] = False
+    return stream.report(session.config.id, {"one_footer_last": footer_last, **held, **stream.order_invariants()})

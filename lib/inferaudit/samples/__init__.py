@@ -1,0 +1,1 @@
+"""Generators of simulated inputs, for the demo, the tests and the benchmarks."""

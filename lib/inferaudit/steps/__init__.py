@@ -1,0 +1,1 @@
+"""Scheduler step records, as `regime` and `diagnose` read them."""

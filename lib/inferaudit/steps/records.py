@@ -1,0 +1,126 @@
+"""The step record, its header, and what it means for a step to hit a limit."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+import pyarrow as pa
+from pydantic import Field, NonNegativeInt
+
+from inferaudit.models import Foreign
+from inferaudit.runtime.documents import Document
+from inferaudit.runtime.records import Rule, names_where
+
+_INT = pa.int64()
+CHUNKS = ("first", "middle", "final", "unsplit", "tokens")
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("step_index", "submit_mono_ns", "complete_mono_ns", "preemptions"), _INT),
+        **dict.fromkeys(("prefill_tokens", "decode_tokens", "prefill_requests", "decode_requests"), _INT),
+        "model_executed": pa.bool_(),
+        "queues": pa.struct(dict.fromkeys(("running", "waiting", "deferred"), _INT)),
+        "chunked_prefill": pa.struct(dict.fromkeys(CHUNKS, _INT)),
+        "prefix": pa.struct({"local": pa.struct({"queries": _INT, "hits": _INT})}),
+        "kv": pa.struct({"usage": pa.float64(), "alloc_failed": pa.bool_()}),
+        # A pilot stream's footer.
+        "record_type": pa.string(),
+        "written_records": _INT,
+        "dropped_records": _INT,
+    }
+)
+COUNTERS = (
+    *("prefill_tokens", "decode_tokens", "prefill_requests", "preemptions"),
+    *("queues.running", "queues.waiting", "queues.deferred", "prefix.local.queries", "prefix.local.hits"),
+    *(f"chunked_prefill.{name}" for name in CHUNKS),
+)
+REQUIRED = ("submit_mono_ns", "complete_mono_ns", "model_executed", "kv.usage", *COUNTERS)
+# No step is this large, and sums of smaller counters cannot wrap.
+_MAX_COUNTER = 2**31 - 1
+
+SUBMIT, COMPLETE, KV_USAGE = pl.col("submit_mono_ns"), pl.col("complete_mono_ns"), pl.col("kv.usage")
+RUNNING = pl.col("queues.running")
+QUEUE = pl.col("queues.waiting") + pl.col("queues.deferred")
+TOKENS = pl.col("prefill_tokens") + pl.col("decode_tokens")
+
+
+@dataclass(frozen=True)
+class Limits:
+    mns: int
+    mbbt: int
+    speculative_slots: int = 0
+    """What each scheduled request costs of the token budget, beyond its tokens."""
+
+    def hits_mns(self) -> pl.Expr:
+        return RUNNING == self.mns
+
+    def hits_mbbt(self) -> pl.Expr:
+        if not self.speculative_slots:
+            return TOKENS == self.mbbt
+        requests = pl.col("prefill_requests") + pl.col("decode_requests").fill_null(0)
+        return TOKENS + self.speculative_slots * (requests + 1) >= self.mbbt
+
+    def rules(self) -> list[Rule]:
+        return [
+            Rule("step_above_limit", used > limit, pl.format(f"{{}} {what}, but {name} is {limit}", used))
+            for used, what, name, limit in (
+                (RUNNING, "requests are running", "MNS", self.mns),
+                (TOKENS, "tokens are scheduled", "MBBT", self.mbbt),
+            )
+        ]
+
+
+class Header(Foreign):
+    """The first line of a recorder stream."""
+
+    schema_name: Literal["inferaudit-steps-v1"] = Field(alias="schema")
+    engine: str = "vllm"
+    engine_version: str | None = None
+    dp_rank: NonNegativeInt = 0
+    mns: int = Field(gt=0, le=_MAX_COUNTER)
+    mbbt: int = Field(gt=0, le=_MAX_COUNTER)
+    effective_mns: int = Field(gt=0, le=_MAX_COUNTER)
+    effective_mbbt: int = Field(gt=0, le=_MAX_COUNTER)
+    async_scheduling: bool | None = None
+    chunked_prefill_enabled: bool | None = None
+    long_prefill_token_threshold: int | None = None
+    server_id: str | None = None
+    speculative_slots: int = Field(0, ge=0, le=_MAX_COUNTER)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.effective_mns, self.effective_mbbt, self.speculative_slots)
+
+
+def read_header(path: str, head: bytes) -> Header | None:
+    """The header, if the file starts with one. A header that cannot be used raises DamagedFile."""
+    for number, line in enumerate(head.decode("utf-8-sig", "replace").split("\n"), 1):
+        if line.strip():
+            try:
+                value = json.loads(line)
+            except (ValueError, RecursionError):
+                return None
+            is_header = isinstance(value, dict) and value.get("record_type") == "header"
+            return Document(path, line, value, number).validate(Header) if is_header else None
+    return None
+
+
+def flatten(frame: pl.DataFrame) -> pl.DataFrame:
+    """Nested keys become columns with dotted names, which is how messages name them."""
+    nested = frame.unnest("queues", "chunked_prefill", "prefix", "kv", separator=".")
+    return nested.unnest("prefix.local", separator=".")
+
+
+def value_rules() -> list[Rule]:
+    negative = {name: pl.col(name) < 0 for name in (*COUNTERS, "submit_mono_ns")}
+    huge = {name: pl.col(name) > _MAX_COUNTER for name in COUNTERS}
+    return [
+        Rule(
+            "negative_counter", pl.any_horizontal(negative.values()), pl.format("{} is negative", names_where(negative))
+        ),
+        Rule("counter_too_large", pl.any_horizontal(huge.values()), pl.format("{} is 2^31 or more", names_where(huge))),
+        Rule("negative_duration", COMPLETE < SUBMIT, "complete_mono_ns is before submit_mono_ns"),
+        Rule("ratio_out_of_range", ~KV_USAGE.is_between(0, 1), pl.format("kv.usage is {}, outside 0 to 1", KV_USAGE)),
+    ]
