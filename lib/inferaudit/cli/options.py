@@ -43,11 +43,13 @@ def byte_size(flag: str, text: str) -> int:
 
 def slo_limits(texts: list[str] | None) -> dict[str, float]:
     """Milliseconds by name. vLLM's own spelling, `ttft:500`, works too."""
-    limits = {}
+    limits: dict[str, float] = {}
     for item in (item for text in texts or () for item in re.split(r"[,\s]+(?=[a-zA-Z]\w*\s*[=:])", text.strip())):
         if not (match := re.fullmatch(r"(\w+)\s*[=:]\s*(\d+\.?\d*|\.\d+)\s*(ms|s)?", item.lower())):
             raise InputError(f"--slo takes a name and milliseconds, such as ttft=500, not {item!r}")
-        limits[match[1]] = float(match[2]) * (1000 if match[3] == "s" else 1)
+        limit = float(match[2]) * (1000 if match[3] == "s" else 1)
+        if limits.setdefault(match[1], limit) != limit:
+            raise InputError(f"--slo gives {match[1]} twice, with different limits")
     return limits
 
 

@@ -7,6 +7,7 @@ from typer import Option
 
 import inferaudit
 from inferaudit.cli import options
+from inferaudit.errors import InputError
 
 
 def regime(
@@ -44,13 +45,13 @@ def regime(
     from inferaudit.cli.regime_view import show
 
     check_destination("--output", output)
-    gates = {
-        "minimum_relative_winner_margin": min_margin,
-        "minimum_exclusive_fraction": min_exclusive_fraction,
-        "minimum_exclusive_ratio": min_exclusive_ratio,
-        "material_kv_usage": material_kv_usage,
-        "phase_fractions": options.numbers("--phases", phases),
-    }
+    gates = _gates(
+        minimum_relative_winner_margin=("--min-margin", min_margin),
+        minimum_exclusive_fraction=("--min-exclusive-fraction", min_exclusive_fraction),
+        minimum_exclusive_ratio=("--min-exclusive-ratio", min_exclusive_ratio),
+        material_kv_usage=("--material-kv-usage", material_kv_usage),
+        phase_fractions=("--phases", options.numbers("--phases", phases)),
+    )
     execution = options.execution(ray, workers, shard_size, work_dir)
     report = inferaudit.audit_regime(run_root, manifest, slo=options.slo_limits(slo), gates=gates, execution=execution)
     inputs = [report.manifest, *(run.result_path for run in report.runs), *(s.stream for s in report.streams)]
@@ -58,3 +59,16 @@ def regime(
     if not as_json:
         show(report)
     raise typer.Exit(1 if report.decision == "STOP_DATA_INVALID" else 0)
+
+
+def _gates(**flags: tuple[str, object]) -> dict[str, object]:
+    """Checked one by one, so that a message names the flag that was typed and not the report's key."""
+    from inferaudit.models import settings
+    from inferaudit.regime.gates import Gates
+
+    for gate, (flag, value) in flags.items():
+        try:
+            settings(Gates, **{gate: value})
+        except InputError as error:
+            raise InputError(f"{flag} {str(error).partition(' ')[2]}") from None
+    return {gate: value for gate, (_, value) in flags.items()}

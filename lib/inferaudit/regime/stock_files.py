@@ -125,6 +125,8 @@ def _client_run(
         raise DamagedFile(path, "the result lacks requests, a duration or total_input_tokens", document.line)
 
     if slo:
+        if (slo.tpot_ms or slo.e2e_ms) and not (result.latencies or result.itls):
+            raise InputError(f"{path} has neither latencies nor itls, so --slo can limit only ttft")
         good = requests.filter(slo.is_met()).height
         goodput = good / result.duration
     elif result.request_goodput is not None:

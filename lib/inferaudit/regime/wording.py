@@ -41,6 +41,7 @@ def caveats(report: RegimeReport) -> Iterator[str]:
         yield f"To complete the design, add: {', '.join(audit.missing_configs)}."
     if audit.misleading_regimes:
         names = ", ".join(audit.misleading_regimes)
-        yield f"A limit binds, but raising it gained nothing, in {audit.misleading_count} of the regimes: {names}."
+        gain = f"gained nothing (under {report.gates.minimum_relative_winner_margin:.0%})"
+        yield f"A limit binds, but raising it {gain}, in {audit.misleading_count} of the regimes: {names}."
     if any(len(regime.repetitions) == 1 for regime in audit.regimes.values()):
         yield "With a single repetition, chance can decide a winner."
