@@ -46,7 +46,9 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     }
     scanned = dict(zip(recorded, scan_streams(runner, list(recorded.values())), strict=True))
     runs = [(session, run) for session in sessions for run in session.runs]
-    latencies = read_latencies(runner, [run.requests for _, run in runs if run.requests])
+    latencies = read_latencies(runner, [file for session in sessions for file in session.requests.values()])
+    for read in latencies.values():
+        findings.merge(read.tally.damage())
     tasks = [
         window_task(run.document.path, [scanned[s.config.id]] if s.stream else [], window(run), gates, False)
         for s, run in runs
@@ -54,7 +56,7 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     stated = Counter(run.result.tp for _, run in runs if run.result.tp is not None)
     tp = manifest.engine.tp or max(stated, key=lambda value: stated[value], default=None)
     for (session, run), telemetry in zip(runs, runner.map("Summarising runs", tasks), strict=True):
-        requests = latencies[run.requests] if run.requests else None
+        requests = latencies[file] if (file := session.requests.get(run.number)) else None
         invariants = _result_invariants(run, session.config, manifest, tp, requests, findings)
         invariants |= _telemetry_invariants(run, session, telemetry, findings)
         evidence.runs.append(_report_run(run, session, manifest, invariants, requests, telemetry))
@@ -133,12 +135,9 @@ def _result_invariants(
     if result.slo_pass_count > planned.selected_count:
         message = f"slo_pass_count is {result.slo_pass_count}, of only {planned.selected_count} requests"
         findings.error("ratio_out_of_range", message, document.path, document.line_of(["slo_pass_count"]))
-    if requests:
-        tally = requests.tally
-        findings.merge(tally.damage())
-        if tally.read != result.observed_count:
-            message = f"the file has {tally.read} requests, but the result's observed_count is {result.observed_count}"
-            findings.error("request_count", message, tally.path, max(1, tally.lines))
+    if requests and (tally := requests.tally).read != result.observed_count:
+        message = f"the file has {tally.read} requests, but the result's observed_count is {result.observed_count}"
+        findings.error("request_count", message, tally.path, max(1, tally.lines))
     held["request_accounting"] &= requests is not None and requests.tally.accepted == result.observed_count
     return held
 
@@ -207,7 +206,8 @@ def _report_stream(stream: ScannedStream, session: Session, findings: Findings) 
     findings.merge(scan.tally.damage())
     footer_last = footer is not None and scan.footers == 1 and footer.line == scan.last_record_line
     if footer is None:
-        findings.error("one_footer_last", "the stream has no footer, so its end was lost", path, scan.tally.lines or 1)
+        message = 'no line has the record_type "footer", so the end of the stream may be lost'
+        findings.error("one_footer_last", message, path, scan.tally.lines or 1)
     elif not footer_last:
         findings.error("one_footer_last", "more records follow this footer", path, footer.line)
     held = dict.fromkeys(("sidecar_final", "zero_drops", "written_matches_records"), False)

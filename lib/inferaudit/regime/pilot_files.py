@@ -22,7 +22,6 @@ class PlannedRun:
     document: Document
     sha256: str
     result: PilotResult
-    requests: File | None
 
 
 @dataclass
@@ -31,6 +30,8 @@ class Session:
     stream: File | None = None
     sidecar: tuple[Document, Sidecar] | None = None
     runs: list[PlannedRun] = field(default_factory=list)
+    requests: dict[int, File] = field(default_factory=dict)
+    """By repetition, whether or not its result could be read."""
 
 
 @dataclass(frozen=True)
@@ -66,20 +67,20 @@ def find_sessions(runner: Runner, root: str, manifest: Manifest, findings: Findi
         return found[0] if len(found) == 1 else None
 
     sessions = [Session(config) for config in manifest.configs]
-    wanted: list[tuple[File | None, Session, int | None, File | None]] = []
+    wanted: list[tuple[File | None, Session, int | None]] = []
     for session in sessions:
         folder = os.path.join(top, session.config.id)
         session.stream = only(os.path.join(folder, "opprof"), "*.jsonl", "stream")
-        wanted.append((only(os.path.join(folder, "opprof"), "*.jsonl.footer.json", "sidecar"), session, None, None))
+        wanted.append((only(os.path.join(folder, "opprof"), "*.jsonl.footer.json", "sidecar"), session, None))
         for number in sorted(map(int, manifest.repetitions)):
             own = os.path.join(folder, f"rep{number}")
-            wanted.append(
-                (only(own, "result.json", "result"), session, number, only(own, "requests.jsonl", "requests"))
-            )
+            wanted.append((only(own, "result.json", "result"), session, number))
+            if requests := only(own, "requests.jsonl", "requests"):
+                session.requests[number] = requests
 
     tasks = [Task(file.path, read_small_file, (file,), file.size) for file, *_ in wanted if file]
     loaded = iter(runner.map("Reading results", tasks))
-    for found, session, repetition, requests in wanted:
+    for found, session, repetition in wanted:
         if found is None:
             continue
         try:
@@ -89,7 +90,7 @@ def find_sessions(runner: Runner, root: str, manifest: Manifest, findings: Findi
             if repetition is None:
                 session.sidecar = document, document.validate(Sidecar)
             else:
-                session.runs.append(PlannedRun(repetition, document, sha256, document.validate(PilotResult), requests))
+                session.runs.append(PlannedRun(repetition, document, sha256, document.validate(PilotResult)))
         except DamagedFile as damage:
             findings.error("unreadable_file", damage.reason, damage.path, damage.line)
     return sessions

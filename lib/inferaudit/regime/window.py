@@ -15,7 +15,7 @@ from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
 from inferaudit.regime.scan import Origin, ScannedStream, Window
 from inferaudit.runtime.tasks import Task, keyed_task
-from inferaudit.stats import distribution
+from inferaudit.stats import Distribution, distribution
 from inferaudit.steps.records import CHUNKS, Limits
 
 Place = tuple[str, int]
@@ -105,6 +105,11 @@ def summarise_window(
     return Telemetry(binding, phases, _coverage(steps, window), mechanism, state, places, findings)
 
 
+def _sum(values: pl.Series) -> float:
+    """The last digits of a float sum in polars vary with its chunks and threads, and so with how the job was run."""
+    return float(values.drop_nulls().to_numpy().sum())
+
+
 def _binding(steps: pl.LazyFrame, limits: Limits) -> Binding | None:
     queued, mns, mbbt = pl.col("queue") > 0, pl.col("hits_mns"), pl.col("hits_mbbt")
     causes = {
@@ -121,13 +126,14 @@ def _binding(steps: pl.LazyFrame, limits: Limits) -> Binding | None:
         running_utilization_max=pl.col("running").max() / limits.mns,
         token_utilization_mean=pl.col("tokens").mean() / limits.mbbt,
         token_utilization_max=pl.col("tokens").max() / limits.mbbt,
-        kv_usage_mean=pl.col("kv_usage").mean(),
         kv_usage_max=pl.col("kv_usage").max(),
         preemptions=pl.col("preemptions").cast(pl.Int64).sum(),
     )
     row = summary.collect().row(0, named=True)
     if not row["records"]:
         return None
+    kv_usage = steps.select("kv_usage").drop_nulls().collect().to_series()
+    row["kv_usage_mean"] = _sum(kv_usage) / len(kv_usage) if len(kv_usage) else None
     return Binding(**row, **{f"{name}_fraction": row[f"{name}_count"] / row["records"] for name in causes})
 
 
@@ -141,12 +147,17 @@ def _coverage(steps: pl.DataFrame, window: Window) -> Coverage:
     return Coverage(**{name: gap / 1e9 for name, gap in gaps_ns.row(0, named=True).items()})
 
 
+def _in_ms(ns: pl.Series) -> Distribution | None:
+    # polars divides a long chunk by a reciprocal and a short one exactly, so equal durations could come out distinct.
+    return distribution(pl.Series(ns.to_numpy() / 1e6))
+
+
 def _mechanism(steps: pl.DataFrame, sums: dict[str, int], overlapping: bool) -> Mechanism:
     overlap = (-pl.col("uncovered")).fill_null(0).clip(lower_bound=0)
     executed = (
         steps.lazy()
         .filter("executed")
-        .select("prefill_tokens", ms=(COMPLETE - SUBMIT) / 1e6, cost_ms=(COMPLETE - SUBMIT - overlap) / 1e6)
+        .select("prefill_tokens", ns=COMPLETE - SUBMIT, cost_ns=COMPLETE - SUBMIT - overlap)
         .collect()
     )
     prefill = executed.filter(pl.col("prefill_tokens") > 0)
@@ -161,10 +172,10 @@ def _mechanism(steps: pl.DataFrame, sums: dict[str, int], overlapping: bool) -> 
         executed_steps=executed.height,
         prefill_steps=prefill.height,
         decode_only_steps=decode_only.height,
-        step_duration_ms=distribution(executed["ms"]),
-        prefill_step_duration_ms=distribution(prefill["ms"]),
-        decode_only_step_duration_ms=distribution(decode_only["ms"]),
-        step_cost_ms=distribution(executed["cost_ms"]) if overlapping else None,
+        step_duration_ms=_in_ms(executed["ns"]),
+        prefill_step_duration_ms=_in_ms(prefill["ns"]),
+        decode_only_step_duration_ms=_in_ms(decode_only["ns"]),
+        step_cost_ms=_in_ms(executed["cost_ns"]) if overlapping else None,
         prefill=Prefill(
             requests=sums["prefill_requests"],
             tokens=sums["prefill_tokens"],
@@ -179,8 +190,8 @@ def _mechanism(steps: pl.DataFrame, sums: dict[str, int], overlapping: bool) -> 
 
 def _state(steps: pl.DataFrame, sums: dict[str, int], window: Window, ranks: int) -> State:
     """Each step's reading holds until the next. Requests add up over ranks; KV use is their mean."""
-    share = pl.col("held_for") / (window.duration_s * 1e9)
-    running, waiting, kv_usage = steps.select((pl.col("running", "queue", "kv_usage") * share).sum()).row(0)
+    weighted = steps.select(pl.col("running", "queue", "kv_usage") * pl.col("held_for").cast(pl.Float64))
+    running, waiting, kv_usage = (_sum(column) / (window.duration_s * 1e9) for column in weighted)
     return State(
         steps_per_s=steps.height / window.duration_s,
         prefill_tokens_per_s=sums["prefill_tokens"] / window.duration_s,
