@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 
 MAX_DOCUMENT_BYTES = 2**30
-_CONTENT = re.compile(r"\S")
+_CONTENT, _ITEM = re.compile(r"\S"), re.compile(r"[^\s,]")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,16 @@ class Document:
         for key in keys:
             if isinstance(key, str):
                 at = max(at, self.text.find(json.dumps(key), at))
+            elif (opening := self.text.find("[", at)) >= 0:
+                at = opening + 1
+                with suppress(ValueError):
+                    for _ in range(key):
+                        at = json.JSONDecoder().raw_decode(self.text, self._item_start(at))[1]
+                at = self._item_start(at)
         return self.line + self.text.count("\n", 0, at)
+
+    def _item_start(self, at: int) -> int:
+        return match.start() if (match := _ITEM.search(self.text, at)) else at
 
     def validate(self, model: type[M]) -> M:
         try:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 from pydantic_core import SchemaValidator, ValidationError, core_schema
@@ -20,6 +21,8 @@ from inferaudit.runtime.uniform import decode_uniform
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256
 Offsets = NDArray[np.int64]
+# Under a key outside the schema, pyarrow takes any bare word that starts with "n" for null.
+_NULLS_ARE_SPELT_RIGHT = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
 
 # glibc hands large buffers back to the kernel until it has seen a larger one freed, and faulting the pages in again
 # for every block costs a third of the decoding time. This allocation is never touched, so it takes no memory.
@@ -88,7 +91,10 @@ def _in_bulk(
         )
     except pa.ArrowInvalid:
         return None
-    return _numbered(table, numbers[filled]) if table.num_rows == len(braced) else None
+    text = pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.py_buffer(np.array([0, piece.size])), piece])
+    if table.num_rows != len(braced) or not pc.match_substring_regex(text, _NULLS_ARE_SPELT_RIGHT)[0].as_py():
+        return None
+    return _numbered(table, numbers[filled])
 
 
 def _line_by_line(
@@ -108,7 +114,9 @@ def _line_by_line(
         except ValidationError as error:
             bad.append(BadLine(number, "wrong_type", explain(error)))
         except (ValueError, RecursionError) as error:
-            if end == len(block):
+            if b"}\r{" in block[start:end]:
+                bad.append(BadLine(number, "malformed_line", "lines end in CR alone: save the file with LF or CRLF"))
+            elif end == len(block):
                 bad.append(BadLine(number, "cut_line", "the file ends in the middle of a line"))
             else:
                 bad.append(BadLine(number, "malformed_line", _malformed(error)))

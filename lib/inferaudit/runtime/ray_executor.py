@@ -47,8 +47,7 @@ def _run_batch(work: tuple[Any, Sequence[Call]]) -> Iterator[Any]:
     _, batch = work
     results = [execute(call) for call in batch]
     yield [(outcome, {key: table.nbytes for key, table in tables.items()}) for outcome, tables in results]
-    for _, tables in results:
-        yield from tables.values()
+    yield from (table for _, tables in results for table in tables.values())  # Ray calls `send`: a generator has it
 
 
 class RayExecutor:

@@ -61,6 +61,8 @@ def _access(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
     """Sort I/O errors into the user's to mend and the infrastructure's."""
     try:
         yield _locate(path)
+    except UnicodeError:
+        raise InputError(f"{path}: a file name here is not UTF-8. Rename it.") from None
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise (InputError if error.errno in _WRONG_PATH else RunFailed)(f"{path}: {reason}") from None

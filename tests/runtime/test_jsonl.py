@@ -1,0 +1,91 @@
+import json
+import random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from inferaudit.runtime.jsonl import _line_by_line, decode
+from inferaudit.runtime.uniform import decode_uniform
+
+SCHEMA = pa.schema(
+    {
+        "n": pa.int64(),
+        "x": pa.float64(),
+        "ok": pa.bool_(),
+        "name": pa.string(),
+        "inner": pa.struct({"a": pa.int64()}),
+        "ids": pa.list_(pa.int64()),
+    }
+)
+
+
+def record(rng):
+    return {
+        "n": rng.choice([0, -7, 2**62 + 1, rng.randrange(1000)]),
+        "unused": rng.choice([1, "text", None, 2.5]),
+        "x": rng.choice([0, 1e-7, rng.random()]),
+        "ok": rng.random() < 0.5,
+        "name": rng.choice(["a", "", "bc", None]),
+        "inner": {"b": 1, "a": rng.randrange(99)},
+        "ids": [rng.randrange(99) for _ in range(3)],
+    }
+
+
+def newlines(block):
+    return np.flatnonzero(np.frombuffer(block, np.uint8) == 10)
+
+
+def test_uniform_lines_take_the_fast_path_and_keep_large_integers():
+    rng = random.Random(0)
+    rows = [record(rng) for _ in range(100)]
+    block = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    assert decode_uniform(block, newlines(block), SCHEMA) == pa.Table.from_pylist(rows, SCHEMA)
+
+
+def test_the_fast_paths_agree_with_the_json_module_on_damaged_blocks():
+    rng = random.Random(1)
+    inserts = [b"", b" ", b",", b'"', b"{", b"}", b"[", b"]", b":", b"0", b"-", b".", b"e", b"\n", b"\r", b"\\", b"+"]
+    inserts += [b"null", b"true", b"\x00", b"9" * 20]
+    damaged = 0
+    for _ in range(1500):
+        separators = rng.choice([(",", ":"), (", ", ": ")])
+        block = "".join(json.dumps(record(rng), separators=separators) + "\n" for _ in range(70)).encode()
+        at = rng.randrange(len(block) - 2 if rng.random() < 0.9 else 80)
+        block = block[:at] + rng.choice(inserts) + block[at + rng.randrange(2) :]
+        ends = newlines(block)
+        starts, numbers = np.append(0, ends + 1)[:-1], np.arange(1, len(ends) + 1)
+        table, bad = _line_by_line(block, starts, ends, numbers, SCHEMA, 2**20)
+        decoded = decode(block, SCHEMA)
+        assert (decoded.table.to_pylist(), decoded.bad) == (table.to_pylist(), bad), block[max(0, at - 40) : at + 40]
+        damaged += bool(bad)
+    assert 500 < damaged < 1400
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        (b'{"n": 1.5}\n', "wrong_type"),
+        (b'{"n": "1"}\n', "wrong_type"),
+        (b'{"n": true}\n', "wrong_type"),
+        (b'{"n": 9223372036854775808}\n', "wrong_type"),
+        (b'{"name": 3}\n', "wrong_type"),
+        (b"[1]\n", "wrong_type"),
+        (b'{"n": 1}{"n": 2}\n', "malformed_line"),
+        (b'{"name": "\xff"}\n', "malformed_line"),
+        (b'{"z": ' + b"[" * 20_000 + b"}\n", "malformed_line"),
+        (b'{"name": "' + b"a" * 50_000 + b'"}\n', "line_too_long"),
+        (b'{"n": 1', "cut_line"),
+    ],
+    ids=range(11),
+)
+def test_a_bad_line_is_named_and_its_neighbours_are_kept(line, code):
+    decoded = decode(b'{"n": 1}\n{"n": 2}\n' + line, SCHEMA, first_line=10, max_line=40_000)
+    assert [(bad.line, bad.code) for bad in decoded.bad] == [(12, code)]
+    assert decoded.table["n"].to_pylist() == [1, 2]
+
+
+def test_bom_crlf_blank_lines_and_nan_are_accepted():
+    decoded = decode(b'\xef\xbb\xbf{"n": 1}\r\n\r\n  \n{"n": 2, "other": NaN}', SCHEMA)
+    assert decoded.table.select(["n", "line"]).to_pydict() == {"n": [1, 2], "line": [1, 4]}
+    assert (decoded.bad, decoded.lines) == ([], 4)
