@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint check bench lock
+.PHONY: install demo test lint check bench cluster lock
 
 install: $(INSTALLED)
 
@@ -30,6 +30,10 @@ check: lint test
 # `make bench ONLY=regime` runs one benchmark. Inputs are generated once and kept in build/bench.
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.bench $(ONLY)
+
+# Several Ray nodes on this machine, on loopback, until Ctrl-C.
+cluster: $(INSTALLED)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python cluster/local.py
 
 # Needs uv. The lock holds names and versions only, so it installs from any index.
 lock:
