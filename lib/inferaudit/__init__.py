@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from inferaudit.diagnose.audit import diagnose_queues as diagnose_queues
+    from inferaudit.diagnose.plan import plan_sweep as plan_sweep
     from inferaudit.errors import InputError as InputError
     from inferaudit.errors import RunFailed as RunFailed
     from inferaudit.regime.audit import audit_regime as audit_regime
@@ -18,6 +20,8 @@ _EXPORTS = {
     "InputError": "errors",
     "RunFailed": "errors",
     "audit_regime": "regime.audit",
+    "diagnose_queues": "diagnose.audit",
+    "plan_sweep": "diagnose.plan",
 }
 __all__ = list(_EXPORTS)
 

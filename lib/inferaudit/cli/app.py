@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import regime
+from inferaudit.cli import diagnose, regime
 from inferaudit.cli.text import printable
 from inferaudit.errors import InputError, RunFailed
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(regime.regime)
+app.command()(diagnose.diagnose)
 
 
 def _print_version(wanted: bool) -> None:

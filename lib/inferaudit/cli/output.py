@@ -27,8 +27,8 @@ def deliver(report: BaseModel, output: str | None, as_json: bool, inputs: Iterab
         return
     text = report.model_dump_json(indent=2)
     if output is not None:
-        target = os.path.realpath(storage.absolute(output))
-        if any(path and os.path.realpath(storage.absolute(path)) == target for path in inputs):
+        target = storage.identity(output)
+        if any(path and storage.identity(path) == target for path in inputs):
             raise InputError(f"--output {output} is one of the inputs. Name another file.")
         storage.write(output, [text.encode(), b"\n"])
     if as_json:

@@ -52,6 +52,11 @@ def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def identity(path: str) -> str:
+    """The same for every spelling of a path, and for every link to it."""
+    return os.path.realpath(absolute(path))
+
+
 def _locate(path: str) -> tuple[fs.FileSystem, str]:
     return _LOCAL, absolute(path)
 
@@ -90,6 +95,13 @@ def list_files(folder: str, recursive: bool = True) -> list[File]:
         infos = system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True))
         files = [_file(os.path.join(folder, i.path[len(inner) :].lstrip("/")), i) for i in infos if i.is_file]
     return sorted(files, key=lambda file: file.path)
+
+
+def list_folders(folder: str) -> list[str]:
+    """The names of the folders directly under one."""
+    with _access(folder) as (system, inner):
+        infos = system.get_file_info(fs.FileSelector(inner, allow_not_found=True))
+    return [info.base_name for info in infos if info.type == fs.FileType.Directory]
 
 
 def unchanged(file: File) -> bool:

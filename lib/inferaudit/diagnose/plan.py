@@ -1,0 +1,83 @@
+"""From a diagnosis to a sweep that `inferaudit regime` can judge: binding does not prove that raising a limit pays."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from statistics import fmean
+
+from inferaudit.diagnose.advice import RECORDER_FLAG, raised_mbbt, raised_mns
+from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
+from inferaudit.errors import InputError
+from inferaudit.runtime import storage
+
+_LOAD = "--dataset-name random --random-input-len 600 --random-output-len 100 --request-rate 10 --num-prompts 300"
+
+
+def plan_sweep(
+    report: DiagnoseReport, folder: str | os.PathLike[str], serve_cmd: str | None = None, bench_cmd: str | None = None
+) -> SweepPlan:
+    """Write `serve-params.json` for the vLLM engine that queued most, and return the commands to run."""
+    folder = os.fspath(folder)
+    engines = [engine for engine in report.engines if engine.engine == "vllm"]
+    if not engines:
+        raise InputError("--plan-sweep writes a vLLM sweep, and the input has no vLLM engine")
+    if "://" in folder:
+        raise InputError(f"--plan-sweep {folder}: vLLM reads and writes local folders only")
+    engine = max(engines, key=lambda engine: engine.queued_fraction or 0)
+    if engine.mns is None or engine.mbbt is None:
+        raise InputError(f"{engine.path} does not state both limits. To plan a sweep, give --mns and --mbbt.")
+    configs = [
+        {"max_num_seqs": mns, "max_num_batched_tokens": mbbt} for mns, mbbt in design(engine, engine.mns, engine.mbbt)
+    ]
+
+    model = shlex.quote(engine.model or "MODEL")
+    serve, bench = serve_cmd or f"vllm serve {model}", bench_cmd or f"vllm bench serve --model {model} {_LOAD}"
+    serve += "" if "--scheduler-cls" in serve else f" {RECORDER_FLAG}"
+    bench += "" if "--save-detailed" in bench else " --save-detailed"
+    root = storage.absolute(folder)  # the commands then work from any folder
+    params = os.path.join(root, "serve-params.json")
+    storage.write(params, [json.dumps(configs, indent=2).encode(), b"\n"])
+    sweep = ["--serve-cmd", serve, "--bench-cmd", bench, "--serve-params", params, "--num-runs", "3"]
+    sweep += ["--output-dir", root, "--experiment-name", "results"]
+    slo = [] if "--goodput" in bench else ["--slo", "ttft=500", "--slo", "tpot=100"]
+    return SweepPlan(
+        engine=engine.name,
+        serve_params=params,
+        configs=configs,
+        command=f"INFERAUDIT_STEPS_DIR={shlex.quote(f'{root}/steps')} vllm bench sweep serve {shlex.join(sweep)}",
+        audit_command=shlex.join(["inferaudit", "regime", "--run-root", root, *slo]),
+    )
+
+
+def design(engine: Engine, mns: int, mbbt: int) -> list[tuple[int, int]]:
+    """Two sources, each short of one limit, that share a roomy config as the action that should win.
+
+    A limit that did not bind is made to, by cutting it to what the engine used while it could not keep up.
+    """
+    share = 0.5 if engine.verdict == "none" else 1.0  # an engine that kept up must get less than it used
+    if engine.verdict in ("mns", "both"):
+        low_mns, high_mns = mns, raised_mns(engine, mns)
+    else:
+        busy = [p.running for p in engine.timeline if p.cause] or [p.running for p in engine.timeline]
+        high_mns = max(mns, 2)
+        low_mns = max(1, min(high_mns // 2, round(share * fmean(busy or [mns / 4]))))
+    if engine.verdict in ("mbbt", "both"):
+        low_mbbt, high_mbbt = mbbt, raised_mbbt(mbbt)
+    else:
+        used = share * engine.mean_step_tokens if engine.mean_step_tokens else mbbt / 8
+        low_mbbt, high_mbbt = min(mbbt // 2, 16 * round(used / 16)), mbbt
+    # vLLM refuses an MNS above MBBT.
+    low_mbbt = max(low_mbbt, high_mns + 1)
+    high_mbbt = max(high_mbbt, 2 * low_mbbt)
+    return sorted(
+        {
+            (mns, max(mns, mbbt)),
+            (low_mns, high_mbbt),
+            (low_mns, 2 * high_mbbt),
+            (high_mns, high_mbbt),
+            (high_mns, low_mbbt),
+            (min(2 * high_mns, low_mbbt), low_mbbt),
+        }
+    )
