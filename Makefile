@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+VLLM_BIN := .venv-vllm/bin
+VLLM_INSTALLED := .venv-vllm/.installed
 
-.PHONY: install demo test lint check bench cluster lock
+.PHONY: install install-vllm demo test test-vllm lint check bench cluster lock
 
 install: $(INSTALLED)
 
@@ -12,6 +14,15 @@ $(INSTALLED): pyproject.toml requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
+# vLLM has an environment of its own (2 GB), which holds this package without its dependencies, as a server's would.
+install-vllm: $(VLLM_INSTALLED)
+
+$(VLLM_INSTALLED): tests/recorder/requirements.txt tests/recorder/requirements-no-deps.txt
+	test -x $(VLLM_BIN)/pip || $(PYTHON) -m venv .venv-vllm
+	$(VLLM_BIN)/pip install --quiet --no-compile -r tests/recorder/requirements.txt
+	$(VLLM_BIN)/pip install --quiet --no-compile --no-deps -r tests/recorder/requirements-no-deps.txt --editable .
+	touch $@
+
 demo: $(INSTALLED)
 	@echo "Auditing a simulated sweep"
 	$(BIN)/python -m inferaudit.samples.sweep build/demo/sweep
@@ -19,6 +30,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+# The recorder inside real vLLM, without a GPU. `make test-vllm QUICK=1` leaves out the real server.
+test-vllm: $(INSTALLED) $(VLLM_INSTALLED)
+	$(VLLM_BIN)/pytest tests/recorder $(if $(QUICK),-m "not server")
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

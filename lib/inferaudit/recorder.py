@@ -1,0 +1,251 @@
+"""Records every scheduler step of a stock vLLM server.
+
+    INFERAUDIT_STEPS_DIR=out/steps vllm serve MODEL --scheduler-cls inferaudit.recorder.Scheduler
+
+This file runs inside the serving environment, so it imports only the standard library and vLLM. Copied alone onto
+PYTHONPATH, it is `--scheduler-cls recorder.Scheduler`. It records no prompt, token id or request id.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic_ns
+from typing import Any
+
+import vllm
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
+
+# Under vLLM's logger, so that messages reach the server's log in its format.
+log = logging.getLogger("vllm.inferaudit")
+
+FLUSH_SECONDS = 0.5
+# About 40 MB of lines. A disk this far behind has hung.
+MAX_BACKLOG = 100_000
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Scheduler(StockScheduler):
+    """vLLM's own scheduler, observed. Whatever goes wrong in the recording ends the recording and nothing else."""
+
+    def __new__(cls, vllm_config: Any, *args: Any, **kwargs: Any) -> Scheduler:
+        # Given a custom class, vLLM no longer chooses between its two schedulers.
+        return object.__new__(_Async if cls is Scheduler and vllm_config.scheduler_config.async_scheduling else cls)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._recording = _Recording(self)
+        self._recording.attempt(self._recording.start)
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        recording = self._recording
+        recording.attempt(recording.begin_step)
+        output = super().schedule(*args, **kwargs)
+        recording.attempt(recording.submit, output)
+        return output
+
+    def update_from_output(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Any:
+        self._recording.attempt(self._recording.complete, scheduler_output)
+        return super().update_from_output(scheduler_output, *args, **kwargs)
+
+    def shutdown(self) -> None:
+        self._recording.attempt(self._recording.close)
+        super().shutdown()
+
+
+class _Async(Scheduler, AsyncScheduler):
+    pass
+
+
+class _Recording:
+    """One engine's stream. A thread of its own writes the lines, so a slow disk delays no step."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self.scheduler = scheduler
+        self.active = True
+        self.step_index = 0
+        self.alloc_failed = False
+        self.prefix_before = (0, 0)
+        self.in_flight: deque[tuple[Any, dict[str, Any]]] = deque()
+        self.backlog: deque[str] = deque()
+        self.flush_now = threading.Event()
+        self.warning = threading.Lock()
+
+    def attempt(self, action: Callable[..., None], *args: Any) -> None:
+        if self.active:
+            try:
+                action(*args)
+            except Exception as error:
+                self.stop(error)
+
+    def stop(self, error: Exception) -> None:
+        self.active = False
+        self.flush_now.set()
+        if self.warning.acquire(blocking=False):  # never released: both threads may fail, and one warns
+            log.warning("inferaudit is not recording steps; serving goes on. %s: %s", type(error).__name__, error)
+
+    def start(self) -> None:
+        if not (folder := os.environ.get("INFERAUDIT_STEPS_DIR")):
+            raise LookupError("set INFERAUDIT_STEPS_DIR to the folder for the step streams")
+        header = _header(self.scheduler)
+        self.watch_allocations()
+        # Process ids repeat across containers, so they cannot keep the files of a shared folder apart.
+        name = f"steps-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}-dp{header['dp_rank']}.jsonl"
+        path = Path(folder).expanduser().absolute() / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        self.backlog.append(_encode(header) + "\n")
+        self.flush_now.set()
+        self.writer = threading.Thread(target=self.write, args=(descriptor,), name="inferaudit-recorder", daemon=True)
+        self.writer.start()
+        log.info("inferaudit records steps in %s", path)
+
+    def watch_allocations(self) -> None:
+        """A refused KV allocation leaves no other trace."""
+        manager = self.scheduler.kv_cache_manager
+        allocate = manager.allocate_slots
+
+        def allocate_slots(*args: Any, **kwargs: Any) -> Any:
+            blocks = allocate(*args, **kwargs)
+            if blocks is None:
+                self.alloc_failed = True
+            return blocks
+
+        manager.allocate_slots = allocate_slots
+
+    def begin_step(self) -> None:
+        self.alloc_failed = False
+        if (stats := self.scheduler.kv_cache_manager.prefix_cache_stats) is not None:
+            self.prefix_before = stats.queries, stats.hits
+
+    def submit(self, output: Any) -> None:
+        record = {
+            "step_index": self.step_index,
+            "submit_mono_ns": monotonic_ns(),
+            "model_executed": output.total_num_scheduled_tokens > 0,
+            "queues": _queues(self.scheduler),
+            **_work(self.scheduler.requests, output),
+            "kv": {"usage": round(self.scheduler.kv_cache_manager.usage, 5), "alloc_failed": self.alloc_failed},
+            "preemptions": len(output.preempted_req_ids or ()),
+            "prefix": {"local": _prefix_lookups(self.scheduler, output, self.prefix_before)},
+        }
+        self.in_flight.append((output, record))
+        self.step_index += 1
+
+    def complete(self, output: Any) -> None:
+        submitted, record = self.in_flight.popleft()
+        if submitted is not output:
+            raise RuntimeError("vLLM completed its steps out of order")
+        if len(self.backlog) >= MAX_BACKLOG:
+            raise TimeoutError(f"the disk is {MAX_BACKLOG} steps behind")
+        record["complete_mono_ns"] = monotonic_ns()
+        self.backlog.append(_encode(record) + "\n")
+        # vLLM takes one empty step after its last request, to tell the workers. No step follows, but SIGKILL may.
+        if not record["model_executed"] and not any(record["queues"].values()):
+            self.flush_now.set()
+
+    def write(self, descriptor: int) -> None:
+        try:
+            with open(descriptor, "w", encoding="ascii") as file:
+                while self.active or self.backlog:
+                    self.flush_now.wait(FLUSH_SECONDS if self.active else 0)
+                    self.flush_now.clear()
+                    file.write("".join([self.backlog.popleft() for _ in range(len(self.backlog))]))
+                    file.flush()
+        except Exception as error:
+            self.stop(error)
+
+    def close(self) -> None:
+        self.active = False
+        self.flush_now.set()
+        self.writer.join(timeout=2)
+
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def _header(scheduler: Any) -> dict[str, Any]:
+    config = scheduler.vllm_config
+    limits, parallel = config.scheduler_config, config.parallel_config
+    # Older versions take the drafting slots out of the budget beforehand, where they must not count twice.
+    whole_budget = scheduler.max_num_scheduled_tokens == limits.max_num_batched_tokens
+    draft_slots = getattr(config.speculative_config, "max_num_new_slots_for_drafting", 0)
+    return {
+        "record_type": "header",
+        "schema": "inferaudit-steps-v1",
+        "engine": "vllm",
+        "engine_version": vllm.__version__,
+        # The engines of a dense model all have data_parallel_rank 0.
+        "dp_rank": getattr(parallel, "data_parallel_index", parallel.data_parallel_rank),
+        "mns": limits.max_num_seqs,
+        "mbbt": limits.max_num_batched_tokens,
+        "effective_mns": getattr(scheduler, "max_num_active_reqs", limits.max_num_seqs),
+        "effective_mbbt": scheduler.max_num_scheduled_tokens,
+        "async_scheduling": bool(limits.async_scheduling),
+        "chunked_prefill_enabled": limits.enable_chunked_prefill,
+        "long_prefill_token_threshold": limits.long_prefill_token_threshold,
+        "speculative_slots": draft_slots if whole_budget else 0,
+        "model": config.model_config.model,  # what `vllm serve` loads; the served name may be an alias
+        "served_model_name": config.model_config.served_model_name,
+        "server_id": config.instance_id,
+        "boot_id": _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else None,
+        "wall_ns": time.time_ns(),
+        "mono_ns": monotonic_ns(),
+    }
+
+
+def _queues(scheduler: Any) -> dict[str, int]:
+    running, queued = scheduler.get_request_counts()
+    deferred = len(scheduler.deferred_waiting if hasattr(scheduler, "deferred_waiting") else scheduler.skipped_waiting)
+    # vLLM counts a paused streaming request as deferred, but it holds a slot and waits only for its client.
+    paused = scheduler.num_waiting_for_streaming_input
+    return {"running": running + paused, "waiting": queued - deferred, "deferred": max(deferred - paused, 0)}
+
+
+def _work(requests: dict[str, Any], output: Any) -> dict[str, Any]:
+    """The step's tokens, split into prefill and decode. Recomputation after a preemption is prefill."""
+    admitted = {new.req_id for new in output.scheduled_new_reqs}
+    admitted.update(getattr(output.scheduled_cached_reqs, "resumed_req_ids", ()))  # later versions list them as new
+    chunks = {"first": 0, "middle": 0, "final": 0, "unsplit": 0}
+    prefill_tokens = 0
+    for request_id, tokens in output.num_scheduled_tokens.items():
+        request = requests[request_id]
+        if request_id in admitted:
+            chunks["first" if request.is_prefill_chunk else "unsplit"] += 1
+        elif request.is_prefill_chunk:
+            chunks["middle"] += 1
+        elif (
+            done := request.num_computed_tokens - tokens
+        ) < request.num_prompt_tokens or done < request.num_tokens - 1:
+            chunks["final"] += 1
+        else:
+            continue
+        prefill_tokens += tokens
+    prefill_requests = sum(chunks.values())
+    return {
+        "prefill_tokens": prefill_tokens,
+        "decode_tokens": output.total_num_scheduled_tokens - prefill_tokens,
+        "prefill_requests": prefill_requests,
+        "decode_requests": len(output.num_scheduled_tokens) - prefill_requests,
+        "chunked_prefill": {**chunks, "tokens": prefill_tokens},
+    }
+
+
+def _prefix_lookups(scheduler: Any, output: Any, before: tuple[int, int]) -> dict[str, int]:
+    manager = scheduler.kv_cache_manager
+    if (stats := manager.prefix_cache_stats) is not None:
+        return {"queries": stats.queries - before[0], "hits": stats.hits - before[1]}
+    # With --disable-log-stats vLLM does not count. A new request's hits are the tokens that it starts with.
+    queries = hits = 0
+    for new in output.scheduled_new_reqs if manager.enable_caching else ():
+        if not (request := scheduler.requests[new.req_id]).num_preemptions:
+            queries += request.num_tokens
+            hits += new.num_computed_tokens
+    return {"queries": queries, "hits": hits}

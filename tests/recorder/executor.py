@@ -1,0 +1,81 @@
+"""Stands in for the model, so that the rest of vLLM runs without a GPU. Counts are real; times are made up."""
+
+import os
+import time
+from concurrent.futures import Future
+
+import torch
+from vllm.v1.executor.abstract import Executor
+from vllm.v1.kv_cache_interface import FullAttentionSpec
+from vllm.v1.outputs import ModelRunnerOutput
+
+TOKEN = 262  # " the" to GPT-2
+
+
+class Step(Future):
+    """Its result comes when the clock reaches the step's end."""
+
+    def __init__(self, output, wait):
+        super().__init__()
+        self.set_result(output)
+        self.wait = wait
+
+    def result(self, timeout=None):
+        self.wait()
+        return super().result()
+
+
+class StandIn(Executor):
+    clock = time
+
+    def _init_executor(self):
+        # vLLM's CPU platform turns async scheduling off, whatever the flag says.
+        self.scheduler_config.async_scheduling = os.environ.get("STAND_IN_ASYNC", "1") == "1"
+        self.lengths = {}
+        self.busy_until = 0.0
+
+    @classmethod
+    def supports_async_scheduling(cls):
+        return True
+
+    def check_health(self):
+        pass
+
+    def collective_rpc(self, method, *args, **kwargs):
+        layer = FullAttentionSpec(
+            block_size=self.cache_config.block_size, num_kv_heads=1, head_size=64, dtype=torch.float16
+        )
+        answers = {
+            "get_kv_cache_spec": [{"layer": layer}],
+            "determine_available_memory": [2**26],  # 262,144 tokens
+            "get_supported_tasks": [("generate",)],
+            "get_supported_kv_cache_layouts": [["LBNHC"]],
+            "compile_or_warm_up_model": [],
+        }
+        return answers.get(method, [None])
+
+    def execute_model(self, scheduler_output, non_block=False):
+        scheduled, cached = scheduler_output.num_scheduled_tokens, scheduler_output.scheduled_cached_reqs
+        for request_id in scheduler_output.finished_req_ids:
+            self.lengths.pop(request_id, None)
+        computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
+        for new in scheduler_output.scheduled_new_reqs:
+            self.lengths.setdefault(new.req_id, len(new.prompt_token_ids))
+            computed[new.req_id] = new.num_computed_tokens
+        sampled = []
+        for request_id, tokens in scheduled.items():
+            caught_up = computed[request_id] + tokens >= self.lengths[request_id]
+            self.lengths[request_id] += caught_up
+            sampled.append([TOKEN] if caught_up else [])
+        output = ModelRunnerOutput(
+            req_ids=list(scheduled),
+            req_id_to_index={request_id: index for index, request_id in enumerate(scheduled)},
+            sampled_token_ids=sampled,
+        )
+        milliseconds = 20 + 0.03 * sum(scheduled.values()) + 0.05 * len(scheduled) if scheduled else 0
+        end = self.busy_until = max(self.busy_until, self.clock.monotonic()) + milliseconds / 1000
+        self.step = Step(output, lambda: self.clock.sleep(max(0, end - self.clock.monotonic())))
+        return self.sample_tokens(None, non_block)
+
+    def sample_tokens(self, grammar_output, non_block=False):
+        return self.step if non_block else self.step.result()
