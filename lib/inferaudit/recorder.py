@@ -73,6 +73,7 @@ class _Recording:
         self.step_index = 0
         self.alloc_failed = False
         self.prefix_before = (0, 0)
+        self.half_prefilled: set[str] = set()
         self.in_flight: deque[tuple[Any, dict[str, Any]]] = deque()
         self.backlog: deque[str] = deque()
         self.flush_now = threading.Event()
@@ -131,7 +132,7 @@ class _Recording:
             "submit_mono_ns": monotonic_ns(),
             "model_executed": output.total_num_scheduled_tokens > 0,
             "queues": _queues(self.scheduler),
-            **_work(self.scheduler.requests, output),
+            **_work(self.scheduler.requests, output, self.half_prefilled),
             "kv": {"usage": round(self.scheduler.kv_cache_manager.usage, 5), "alloc_failed": self.alloc_failed},
             "preemptions": len(output.preempted_req_ids or ()),
             "prefix": {"local": _prefix_lookups(self.scheduler, output, self.prefix_before)},
@@ -209,14 +210,19 @@ def _queues(scheduler: Any) -> dict[str, int]:
     return {"running": running + paused, "waiting": queued - deferred, "deferred": max(deferred - paused, 0)}
 
 
-def _work(requests: dict[str, Any], output: Any) -> dict[str, Any]:
-    """The step's tokens, split into prefill and decode. Recomputation after a preemption is prefill."""
+def _work(requests: dict[str, Any], output: Any, half_prefilled: set[str]) -> dict[str, Any]:
+    """The step's tokens as prefill (recomputation too) and decode. Updates `half_prefilled` for the next step."""
     admitted = {new.req_id for new in output.scheduled_new_reqs}
     admitted.update(getattr(output.scheduled_cached_reqs, "resumed_req_ids", ()))  # later versions list them as new
     chunks = {"first": 0, "middle": 0, "final": 0, "unsplit": 0}
     prefill_tokens = 0
+    prefilling = admitted | half_prefilled
     for request_id, tokens in output.num_scheduled_tokens.items():
+        if tokens == 1 and request_id not in prefilling:
+            continue  # the usual decode, told without the cost of reading its request
         request = requests[request_id]
+        if request.is_prefill_chunk:
+            half_prefilled.add(request_id)
         if request_id in admitted:
             chunks["first" if request.is_prefill_chunk else "unsplit"] += 1
         elif request.is_prefill_chunk:
@@ -228,6 +234,7 @@ def _work(requests: dict[str, Any], output: Any) -> dict[str, Any]:
         else:
             continue
         prefill_tokens += tokens
+    half_prefilled -= {key for key in half_prefilled if key not in requests or not requests[key].is_prefill_chunk}
     prefill_requests = sum(chunks.values())
     return {
         "prefill_tokens": prefill_tokens,
