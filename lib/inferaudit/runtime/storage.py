@@ -34,6 +34,8 @@ class File:
     size: int
     version: str
     """Changes whenever the content does."""
+    growing: bool = False
+    """Whether a writer may append to it meanwhile. It is read up to `size`."""
 
     @property
     def codec(self) -> str | None:
@@ -106,7 +108,9 @@ def list_folders(folder: str) -> list[str]:
 
 def unchanged(file: File) -> bool:
     now = find(file.uri)
-    return now is not None and (now.size, now.version) == (file.size, file.version)
+    if now is None:
+        return False
+    return (now.size, now.version) == (file.size, file.version) or (file.growing and now.size > file.size)
 
 
 def require_unchanged(file: File) -> None:

@@ -87,6 +87,10 @@ class Header(Foreign):
     chunked_prefill_enabled: bool | None = None
     long_prefill_token_threshold: int | None = None
     server_id: str | None = None
+    model: str | None = None
+    wall_ns: int | None = Field(None, ge=0, lt=2**63)
+    mono_ns: int | None = Field(None, ge=0, lt=2**63)
+    """Read together with `wall_ns`."""
     speculative_slots: int = Field(0, ge=0, le=_MAX_COUNTER)
 
     @property

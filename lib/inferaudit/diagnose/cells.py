@@ -1,0 +1,110 @@
+"""What every source is reduced to: cells, each the observations of one second that passed the same tests.
+
+A cell holds only counts, integer sums and peaks, so it makes no difference if a shard boundary splits it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+KV_FULL, KV_ROOMY = 0.85, 0.60
+PPM = 10**6
+
+# Kinds of observation.
+STEP, ITERATION, SAMPLE, BATCH = range(4)
+# The tests, as bits.
+QUEUED, ONLY_DEFERRED, AT_MNS, NEAR_MNS, AT_MBBT, ABOVE_LIMIT = (1 << bit for bit in range(6))
+KV_FAILED, KV_HIGH, KV_LOW, KV_UNSEEN, NO_PREFILL, NO_TOKENS = (1 << bit for bit in range(6, 12))
+
+
+@dataclass
+class Setup:
+    """What the input and the flags say about an engine."""
+
+    engine: Literal["vllm", "sglang"] = "vllm"
+    model: str | None = None
+    mns: int | None = None
+    mbbt: int | None = None
+    mns_flag: str = "--max-num-seqs"
+    mbbt_flag: str = "--max-num-batched-tokens"
+    decode_interval: int = 40
+    mbbt_hint: int | None = None
+    caveats: list[str] = field(default_factory=list)
+    other_causes: list[str] = field(default_factory=list)
+    """Settings that can hold a queue under both limits. They rule out elimination."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One engine's cells, in the order of the file."""
+
+    line: Array
+    kind: Array
+    tests: Array
+    first: Array
+    last: Array
+    """Seconds on the source's own clock; NaN without one."""
+    weight: Array
+    waiting: Array
+    running: Array
+    kv: Array
+    """Peaks. KV use is in parts per million."""
+    waiting_sum: Array
+    running_sum: Array
+    kv_sum: Array
+
+    @classmethod
+    def of(cls, table: pa.Table) -> Cells:
+        return cls(*(table[column.name].to_numpy() for column in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.line)
+
+    def __getitem__(self, rows: Array | slice) -> Cells:
+        return Cells(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def passed(self, test: int) -> Array:
+        return np.asarray(self.tests & test != 0)
+
+
+def pack(tests: dict[int, pl.Expr]) -> pl.Expr:
+    """The given tests, and those on the columns `waiting`, `deferred` and `kv` that all sources share."""
+    waiting, kv = pl.col("waiting"), pl.col("kv")
+    shared = {
+        QUEUED: waiting > 0,
+        ONLY_DEFERRED: (waiting > 0) & (pl.col("deferred") >= waiting),
+        KV_HIGH: kv >= KV_FULL,
+        KV_LOW: kv < KV_ROOMY,
+        KV_UNSEEN: kv.is_null(),
+    }
+    bits = (test.fill_null(False).cast(pl.Int16) * bit for bit, test in (shared | tests).items())
+    return pl.sum_horizontal(bits).cast(pl.Int16).alias("tests")
+
+
+def reduce(rows: pl.LazyFrame, keys: Sequence[str | pl.Expr]) -> pl.DataFrame:
+    """Rows have `line`, `kind`, `tests`, `time`, `weight`, `waiting`, `running` and `kv`."""
+    measures = ("waiting", "running", "kv")
+    whole = rows.with_columns(pl.col("kv").clip(0, 1).mul(PPM).round()).with_columns(
+        pl.col(*measures).fill_null(0).clip(0, 2**31 - 1).cast(pl.Int32)
+    )
+    weighed = whole.with_columns((pl.col(*measures).cast(pl.Int64) * pl.col("weight")).name.suffix("_sum"))
+    return (
+        weighed.group_by(*keys, "kind", "tests")
+        .agg(
+            pl.col("line").min(),
+            pl.col("time").min().alias("first"),
+            pl.col("time").max().alias("last"),
+            pl.col(*measures).max(),
+            pl.col("weight", *(f"{name}_sum" for name in measures)).sum(),
+        )
+        .sort("line")
+        .collect(engine="in-memory")
+    )

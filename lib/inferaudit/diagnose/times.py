@@ -1,0 +1,121 @@
+"""--since and --until, and the clocks that they are held against."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Literal
+
+import numpy as np
+
+from inferaudit.diagnose.cells import Array
+from inferaudit.diagnose.log_lines import NO_YEAR
+from inferaudit.errors import InputError
+
+_DAY = 86_400
+_UNITS = {"d": _DAY, "h": 3600, "m": 60, "s": 1, "": 1}
+_PART = r"(\d{1,12}(?:\.\d+)?) ?(?:(d)(?:ays?)?|(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?|$) ?"
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S%p", "%I:%M%p", "%I%p")
+_DATES = ("%Y-%m-%d", "%Y %m-%d", "%Y %b %d", "%Y %d %b", "%Y %B %d", "%Y %d %B")
+_LEAP_DAY = datetime(NO_YEAR, 2, 29, tzinfo=UTC).timestamp()
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A time on the clock, with as much of a date as the user gave."""
+
+    time: datetime
+    given: Literal["year", "day", "time"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A number is seconds from an engine's first record."""
+
+    since: Moment | float | None = None
+    until: Moment | float | None = None
+
+
+@dataclass(frozen=True)
+class Clock:
+    origin: float | None
+    """What to add to a cell's time to get Unix seconds. None when the input has no wall clock."""
+    zone: tzinfo | None = None
+    """None is this machine's. A log's times are taken as written, which UTC stands for."""
+    has_year: bool = True
+
+    def label(self, time: float) -> str | None:
+        if self.origin is None or not 0 <= self.origin + time < 2**37:
+            return None
+        pattern = "%Y-%m-%d %H:%M:%S" if self.has_year else "%m-%d %H:%M:%S"
+        return datetime.fromtimestamp(self.origin + time, self.zone).strftime(pattern)
+
+    def place(self, moment: Moment, first: float, last: float) -> float:
+        """The moment as a cell's time. What it leaves out is filled in to fall within the input, or nearest to it."""
+        assert self.origin is not None
+        origin, zone = self.origin, self.zone or moment.time.tzinfo
+        start, time = datetime.fromtimestamp(origin + first, zone), moment.time.replace(tzinfo=zone)
+        options = [time]
+        if moment.given == "time":
+            today = datetime.combine(start.date(), time.timetz())
+            options = [today, today + timedelta(days=1)]
+        elif moment.given == "day" or not self.has_year:
+            for year in (start.year, start.year + 1):
+                with suppress(ValueError):  # 29 February
+                    options.append(time.replace(year=year))
+        return min((option.timestamp() - origin for option in options), key=lambda t: (max(first - t, t - last, 0), t))
+
+
+def window_of(since: str | None, until: str | None) -> Window:
+    window = Window(_parse("--since", since), _parse("--until", until))
+    if isinstance(window.since, float) and isinstance(window.until, float) and window.since > window.until:
+        raise InputError(f"--since {since} is after --until {until}")
+    return window
+
+
+def _parse(flag: str, text: str | None) -> Moment | float | None:
+    if text is None:
+        return None
+    plain = " ".join(str(text).lower().split()).strip("[]").removeprefix("+")
+    if re.fullmatch(f"(?:{_PART})+", plain):
+        return float(sum(float(size) * _UNITS["".join(unit)] for size, *unit in re.findall(_PART, plain)))
+    plain = re.sub(r"(?<=\d)[t_](?=\d)|, ", " ", plain.replace("/", "-"))
+    plain = re.sub(r"(?<=\.\d{6})\d+| (?=[ap]m|z$|[+-]\d\d:?\d\d$)", "", plain.replace("utc", "z")).upper()
+    for clock in (*_CLOCKS, *(f"{clock}%z" for clock in _CLOCKS), ""):
+        with suppress(ValueError):
+            if clock:
+                return Moment(datetime.strptime(plain, clock), "time")
+        for date in _DATES:
+            dated = date == _DATES[0]
+            with suppress(ValueError):
+                time = datetime.strptime(plain if dated else f"{NO_YEAR} {plain}", f"{date} {clock}".strip())
+                if not clock and flag == "--until":
+                    time += timedelta(days=1, seconds=-1)
+                if 1970 < time.year < 3000:
+                    return Moment(time, "year" if dated else "day")
+    raise InputError(
+        f"{flag} {text!r} is not a time. Write 17:08:30, '12-25 17:08', 2026-12-25T17:08:30, "
+        "or a time from the first record such as 90s or 1h30m."
+    )
+
+
+def log_clock(stamps: Array) -> tuple[Clock, Array]:
+    """A line without a time takes the one before it, and a log without years may run into the next."""
+    known = ~np.isnan(stamps)
+    if not known.any():
+        return Clock(None), stamps
+    stamps = stamps[np.maximum.accumulate(np.where(known, np.arange(len(stamps)), known.argmax()))]
+    has_year = abs(stamps[0] - _LEAP_DAY) > 366 * _DAY
+    if not has_year:
+        stamps = stamps + 366 * _DAY * np.cumsum(np.diff(stamps, prepend=stamps[0]) < -183 * _DAY)
+    return Clock(0.0, UTC, bool(has_year)), stamps
+
+
+def elapsed(times: Array) -> Array:
+    """Whole seconds from the first record. It never runs backwards, though a clock may."""
+    seconds = np.floor(times)
+    rises = np.diff(seconds, prepend=seconds[:1])
+    no_leap_day = (seconds - rises < _LEAP_DAY) & (seconds >= _LEAP_DAY + _DAY)
+    return np.cumsum(np.maximum(rises - _DAY * no_leap_day, 0))
