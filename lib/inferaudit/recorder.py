@@ -8,6 +8,7 @@ PYTHONPATH, it is `--scheduler-cls recorder.Scheduler`. It records no prompt, to
 
 from __future__ import annotations
 
+import inspect
 import json
 import logging
 import os
@@ -112,9 +113,22 @@ class _Recording:
         """A refused KV allocation leaves no other trace."""
         manager = self.scheduler.kv_cache_manager
         allocate = manager.allocate_slots
+        # This runs for every request on every step. Naming the usual arguments spares packing them, and is safe only
+        # while they are vLLM's own.
+        parameters = inspect.signature(allocate).parameters
+        lookahead = parameters["num_lookahead_tokens"].default
+        if list(parameters)[:2] != ["request", "num_new_tokens"]:
+            raise TypeError("allocate_slots has other arguments than it had")
 
-        def allocate_slots(*args: Any, **kwargs: Any) -> Any:
-            blocks = allocate(*args, **kwargs)
+        def allocate_slots(
+            request: Any, num_new_tokens: int, *args: Any, num_lookahead_tokens: int = lookahead, **kwargs: Any
+        ) -> Any:
+            if args or kwargs:
+                if num_lookahead_tokens != lookahead:
+                    kwargs["num_lookahead_tokens"] = num_lookahead_tokens
+                blocks = allocate(request, num_new_tokens, *args, **kwargs)
+            else:
+                blocks = allocate(request, num_new_tokens, num_lookahead_tokens=num_lookahead_tokens)
             if blocks is None:
                 self.alloc_failed = True
             return blocks
