@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 
 import numpy as np
@@ -36,7 +36,7 @@ class Judged:
 
 def judge_stream(tables: list[pa.Table], path: str, stream: Stream, setup: Setup, window: Window) -> Judged:
     judged, name = Judged(), f"rank {stream.header.dp_rank if stream.header else 0}"
-    cells = Cells.of(pa.concat_tables(tables)) if tables else Cells(*(np.zeros(0, np.int64),) * 11)
+    cells = Cells.of(pa.concat_tables(tables)) if tables else Cells(*(np.zeros(0, np.int64) for _ in fields(Cells)))
     cells = replace(cells, first=cells.first / 1e6, last=cells.last / 1e6)
     cells = cells[np.argsort(cells.first, kind="stable")]
     clock = Clock(stream.wall_origin)
@@ -85,7 +85,7 @@ class _Bounds:
     def hold(self, cells: Cells, second: Array) -> Array:
         # A log's stamp is a moment, so --until includes it. A stream's second starts there, so it does not.
         slack, time = 1e-6 * (cells.kind == c.STEP), np.floor(cells.first)
-        early = (time < self.times[0] - (cells.kind == c.STEP)) | (second < self.seconds[0])
+        early = (time + (cells.kind == c.STEP) - slack < self.times[0]) | (second < self.seconds[0])
         return np.asarray(~(early | (time + slack > self.times[1]) | (second + slack > self.seconds[1])))
 
 
@@ -117,7 +117,7 @@ def _judge(
     total, history = int(weights.sum()), history_of(seen, causes, setup, clock)
     kv = seen.cells.kv[queued & ~seen.cells.passed(c.KV_UNSEEN)]
     engine = Engine(
-        **dict(zip(("source", "evidence"), _SOURCES[kind], strict=True)),  # type: ignore[arg-type]
+        **dict(zip(("source", "evidence"), _SOURCES[kind], strict=True)),
         path=path,
         name=name,
         engine=setup.engine,
