@@ -1,0 +1,181 @@
+"""What one file says of the arrays in it: .npy and safetensors headers, and the sidecars of hidden dumps."""
+
+from __future__ import annotations
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from tokenize import TokenError
+from typing import Annotated, Any, Literal
+
+from numpy.lib import format as npy
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from inferaudit.bank.pieces import ITEM_BYTES, MAX_ROW_BYTES, Dtype, Piece
+from inferaudit.errors import DamagedFile
+from inferaudit.findings import Findings
+from inferaudit.models import explain
+from inferaudit.runtime import storage
+from inferaudit.runtime.documents import read_document
+from inferaudit.runtime.storage import File
+
+SIDECAR = ".meta.json"
+MAX_NPY_HEADER_BYTES = 2**14
+MAX_SAFETENSORS_HEADER_BYTES = 2**24
+MAX_ARRAY_BYTES = 2**62
+_DTYPES: dict[str, Dtype] = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_Count = Annotated[int, Field(strict=True, ge=0)]
+
+
+@dataclass
+class Contents:
+    file: File
+    pieces: dict[str, Piece] = field(default_factory=dict)
+    """By tensor name. The one array of any other format has the name ""."""
+    findings: Findings = field(default_factory=Findings)
+    refusal: str | None = None
+    """Why an undamaged file cannot be scanned, and the remedy."""
+    no_floats: bool = False
+    """Whether that is because it holds something else, such as labels."""
+
+    def damaged(self, reason: str) -> Contents:
+        self.pieces.clear()
+        self.findings.error("damaged_header", reason, self.file.path)
+        return self
+
+    def refused(self, reason: str, no_floats: bool = False) -> Contents:
+        self.pieces.clear()
+        self.refusal, self.no_floats = reason, no_floats
+        return self
+
+    def add(self, name: str, offset: int, shape: Sequence[int], dtype: Dtype, big_endian: bool = False) -> None:
+        rows, width = shape[0] if shape else 1, math.prod(shape[1:])
+        row_bytes, array = width * ITEM_BYTES[dtype], f"tensor {name!r}" if name else "the array"
+        if rows and not width:
+            self.refused(f"the rows of {array} hold no values. Check the shape that it was saved with.")
+        elif row_bytes > MAX_ROW_BYTES:
+            self.refused(f"a row of {array} is over the limit of {MAX_ROW_BYTES:,} bytes. Save it with shorter rows.")
+        elif offset + rows * row_bytes > MAX_ARRAY_BYTES:
+            self.refused(f"{array} is said to be over the limit of 2^62 bytes. Check what wrote its shape.")
+        elif not self.refusal:
+            self.pieces[name] = Piece(self.file, offset, rows, max(1, width), dtype, big_endian)
+
+    def expect_size(self, size: int, exact: bool = False) -> Contents:
+        path, found = self.file.path, self.file.size
+        if self.refusal:
+            return self
+        if found < size:
+            self.findings.error("cut_file", f"the file has {found:,} of the {size:,} bytes that its shape needs", path)
+        elif found > size and exact:
+            self.findings.error("size_mismatch", f"the file has {found:,} bytes, but its shape needs {size:,}", path)
+        elif found > size:
+            self.findings.warn("trailing_bytes", f"{found - size:,} bytes follow the data, and are not scanned", path)
+        return self
+
+
+def _compressed(file: File) -> Contents:
+    return Contents(file).refused("a compressed file cannot be read by row ranges. Decompress it first.")
+
+
+def is_npy(file: File) -> bool:
+    return storage.read_range(file.uri, 0, min(file.size, len(npy.MAGIC_PREFIX))) == npy.MAGIC_PREFIX
+
+
+def read_npy(file: File) -> Contents:
+    if file.codec:
+        return _compressed(file)
+    contents = Contents(file)
+    head = io.BytesIO(storage.read_range(file.uri, 0, min(file.size, MAX_NPY_HEADER_BYTES)))
+    try:
+        if (version := npy.read_magic(head)) not in {(1, 0), (2, 0), (3, 0)}:
+            return contents.damaged(f"unknown .npy version {version[0]}.{version[1]}")
+        # Version 3 differs from 2 only in the encoding of field names, which an array of floats does not have.
+        read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+        with warnings.catch_warnings(action="ignore"):
+            shape, fortran_order, dtype = read(head, max_header_size=MAX_NPY_HEADER_BYTES)
+    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError, MemoryError) as error:
+        return contents.damaged(f"the .npy header is cut, damaged or too long ({str(error)[:120]})")
+    if min(shape, default=0) < 0:
+        return contents.damaged("the .npy header has a negative shape")
+    if dtype.kind != "f" or (known := _DTYPES.get(f"f{dtype.itemsize * 8}")) is None:
+        held = "pickled objects" if dtype.hasobject else "structured records" if dtype.names else f"{dtype.name} values"
+        return contents.refused(f"it holds {held}. Save the features as float16, float32 or float64.", no_floats=True)
+    if fortran_order and 0 not in shape and sum(length > 1 for length in shape) > 1:
+        return contents.refused("the array is in Fortran order. Save numpy.ascontiguousarray(array) instead.")
+    contents.add("", head.tell(), shape, known, dtype.str.startswith(">"))
+    return contents.expect_size(head.tell() + math.prod(shape) * dtype.itemsize)
+
+
+class _Tensor(BaseModel):
+    dtype: str
+    shape: Annotated[list[_Count], Field(max_length=64)]
+    data_offsets: tuple[_Count, _Count]
+
+
+_HEADER, _TENSORS = TypeAdapter(dict[str, Any]), TypeAdapter(dict[str, _Tensor])
+
+
+def read_safetensors(file: File) -> Contents:
+    if file.codec:
+        return _compressed(file)
+    contents = Contents(file)
+    start = 8 + int.from_bytes(storage.read_range(file.uri, 0, min(file.size, 8)), "little")
+    if start > file.size:
+        return contents.damaged("the safetensors header is cut or damaged: it would end after the file does")
+    if start > MAX_SAFETENSORS_HEADER_BYTES:
+        return contents.damaged(f"the safetensors header is over the limit of {MAX_SAFETENSORS_HEADER_BYTES:,} bytes")
+    try:
+        header = _HEADER.validate_json(storage.read_range(file.uri, 8, start))
+        header.pop("__metadata__", None)
+        tensors = _TENSORS.validate_python(header)
+    except ValidationError as error:
+        return contents.damaged(f"the safetensors header is damaged ({explain(error)[:120]})")
+    end = 0
+    for name, tensor in sorted(tensors.items(), key=lambda item: item[1].data_offsets):
+        first, last = tensor.data_offsets
+        if first != end or last < first:
+            return contents.damaged(f"tensor {name!r} does not start where the one before it ends")
+        end = last
+        if dtype := _DTYPES.get(tensor.dtype.lower()):
+            if last - first != math.prod(tensor.shape) * ITEM_BYTES[dtype]:
+                return contents.damaged(f"the shape of tensor {name!r} disagrees with its offsets")
+            contents.add(name, start + first, tensor.shape, dtype)
+        elif not tensor.dtype.startswith(("I", "U", "BOOL")):
+            contents.refused(f"tensor {name!r} is {tensor.dtype[:20]!r}. Save the features as F16, BF16, F32 or F64.")
+    if not contents.pieces and not contents.refusal:
+        contents.refused("it holds no float tensor. Save the features as F16, BF16, F32 or F64.", no_floats=True)
+    return contents.expect_size(start + end)
+
+
+class _Sidecar(BaseModel):
+    n_tokens: _Count
+    n_embd: _Count
+    dtype: Literal["f16", "bf16", "f32", "f64"] = "f32"
+    """The writer stated none while it wrote float32."""
+    bg: list[Any] | None = None
+
+
+def read_hidden_dump(file: File) -> Contents:
+    if file.codec:
+        return _compressed(file)
+    contents = Contents(file)
+    if not (sidecar := storage.find(file.path + SIDECAR)):
+        message = f"there is no {file.name}{SIDECAR}, so the dump was not finished and its shape is unknown"
+        contents.findings.error("missing_sidecar", message, file.path)
+        return contents
+    try:
+        document = read_document(sidecar)
+        meta = document.validate(_Sidecar)
+    except DamagedFile as error:
+        contents.findings.error("damaged_sidecar", error.reason, error.path, error.line)
+        return contents
+    dtype = _DTYPES[meta.dtype]
+    contents.add("", 0, (meta.n_tokens, meta.n_embd), dtype)
+    if contents.refusal:
+        return contents
+    if meta.bg is not None and len(meta.bg) != meta.n_tokens + 1:
+        message = f"bg has {len(meta.bg):,} entries, but n_tokens + 1 is {meta.n_tokens + 1:,}"
+        contents.findings.error("damaged_sidecar", message, sidecar.path, document.line_of(["bg"]))
+    return contents.expect_size(meta.n_tokens * meta.n_embd * ITEM_BYTES[dtype], exact=True)

@@ -1,0 +1,212 @@
+"""From the paths that a user names, to banks: which files belong together, and whether any is missing."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from inferaudit.bank import headers
+from inferaudit.bank.headers import SIDECAR, Contents
+from inferaudit.bank.pieces import Bank
+from inferaudit.errors import InputError
+from inferaudit.findings import Findings
+from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.inputs import Match, Paths, expand, names
+from inferaudit.runtime.storage import File
+
+_DUMP = ".hiddens"
+_LOOKED_FOR = f".npy or .safetensors files of floats, and hidden dumps (*{_DUMP}, or a named file with PATH{SIDECAR})"
+# The digits of a type (f16, bf16, int8) and the N of "-of-N" are no shard numbers.
+_DIGITS = re.compile(r"(?<![a-z])(?:b?f|fp|b?float|u?int|[iu])(?:8|16|32|64)(?!\d)|[-_]of[-_]\d+|(\d+)", re.IGNORECASE)
+_TOTAL = re.compile(r"\*[-_]of[-_](\d+)", re.IGNORECASE)
+_LOOKS_NUMBERED = re.compile(r"(?:^|[-_.]|shard|part|chunk)\*(?:[-_]of[-_]\d+|\.\w+$)", re.IGNORECASE)
+
+
+@dataclass
+class _Series:
+    """The files of one folder whose names differ only in a number, or a file on its own."""
+
+    pattern: str
+    matches: list[Match]
+    numbers: list[int] = field(default_factory=list)
+    """Ascending, one for each file. Empty for a file on its own."""
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.matches[0].file.path) or "."
+
+
+def npy_bank(file: File) -> Bank:
+    """The bank in one .npy file. Whatever is wrong with it is a finding."""
+    return _assemble(file.path, [headers.read_npy(file)], Findings())[0]
+
+
+def find_banks(paths: Paths) -> list[Bank]:
+    arrays, dumps = _classify(expand(paths))
+    skipped = Findings()
+    read = [(series, contents) for series in _series(arrays) if (contents := _read(series, skipped))]
+    in_folder = Counter(series.folder for series, _ in read)
+    in_folder.update(os.path.dirname(dump.name) or "." for dump in dumps)
+    banks = []
+    for series, contents in read:
+        if not series.numbers:
+            name = contents[0].file.path
+        else:
+            name = os.path.join(series.folder, series.pattern) if in_folder[series.folder] > 1 else series.folder
+        banks += _assemble(name, contents, _check_numbers(series))
+    if not (banks := banks + dumps):
+        example = "".join(f" {finding.path} was {finding.message}" for finding in skipped.listed()[:1])
+        raise InputError(f"{', '.join(names(paths))}: no feature bank found. Looked for {_LOOKED_FOR}.{example}")
+    banks[0].findings.merge(skipped)
+    return banks
+
+
+def _suffix(file: File) -> str:
+    return os.path.splitext(file.name)[1].lower()
+
+
+def _classify(matches: list[Match]) -> tuple[list[Match], list[Bank]]:
+    """The files that have a header, and the hidden dumps."""
+    arrays = []
+    dumps: dict[str, str] = {}
+    for match in matches:
+        file, suffix = match.file, _suffix(match.file)
+        if not match.named and file.name.startswith("._"):  # what macOS leaves beside each file that it copies
+            continue
+        if file.path.endswith(SIDECAR if match.named else _DUMP + SIDECAR):
+            path = file.path.removesuffix(SIDECAR)
+            dumps.setdefault(storage.identity(path), path)
+        elif suffix == ".safetensors" or (suffix == ".npy" and not match.named):
+            arrays.append(match)
+        elif suffix == _DUMP or (match.named and storage.find(file.path + SIDECAR) and not headers.is_npy(file)):
+            dumps.setdefault(storage.identity(file.path), file.path)
+        elif match.named and (suffix == ".npy" or headers.is_npy(file)):
+            arrays.append(match)
+        elif suffix == ".npz" and match.named:
+            raise InputError(f"{file.path}: an .npz archive cannot be read by row ranges. Unzip it first.")
+        elif match.named:
+            raise InputError(f"{file.path}: not a feature bank. Looked for {_LOOKED_FOR}.")
+    return arrays, [_dump_bank(path) for path in dumps.values()]
+
+
+def _dump_bank(path: str) -> Bank:
+    cancel.check()
+    if not (file := storage.find(path)):
+        bank = Bank(path)
+        bank.findings.error("missing_dump", f"the sidecar has no {os.path.basename(path)} beside it", path + SIDECAR)
+        return bank
+    contents = headers.read_hidden_dump(file)
+    if contents.refusal:
+        raise InputError(f"{path}: {contents.refusal}")
+    return _assemble(path, [contents], Findings())[0]
+
+
+def _series(matches: list[Match]) -> Iterator[_Series]:
+    alike: defaultdict[tuple[str, str], list[tuple[Match, list[re.Match[str]]]]] = defaultdict(list)
+    for match in matches:
+        name = match.file.name
+        skeleton = _DIGITS.sub(lambda digits: "/" if digits[1] else digits[0], name)
+        numbers = [digits for digits in _DIGITS.finditer(name) if digits[1]]
+        alike[os.path.dirname(match.file.uri), skeleton].append((match, numbers))
+    for files in alike.values():
+        if not (places := range(len(files[0][1]))):
+            yield from (_Series(match.file.name, [match]) for match, _ in files)
+            continue
+        # The last number that varies counts the shards; any before it (a layer, a rank) tells banks apart.
+        place = max(places, key=lambda at: (len({numbers[at][0] for _, numbers in files}) > 1, at))
+        by_pattern: dict[str, _Series] = {}
+        for match, numbers in sorted(files, key=lambda file: [int(digits[0]) for digits in file[1]]):
+            number = numbers[place]
+            pattern = f"{number.string[: number.start()]}*{number.string[number.end() :]}"
+            series = by_pattern.setdefault(pattern, _Series(pattern, []))
+            series.matches.append(match)
+            series.numbers.append(int(number[0]))
+        for series in by_pattern.values():
+            if len(series.matches) == 1 and (series.matches[0].named or not _LOOKS_NUMBERED.search(series.pattern)):
+                series.numbers.clear()
+            yield series
+
+
+def _read(series: _Series, skipped: Findings) -> list[Contents]:
+    """The headers of a series; none if it is unrelated."""
+    contents = []
+    for match in series.matches:
+        cancel.check()
+        read = headers.read_safetensors if _suffix(match.file) == ".safetensors" else headers.read_npy
+        contents.append(read(match.file))
+    if all(one.no_floats for one in contents) and not any(match.named for match in series.matches):
+        for one in contents:
+            skipped.warn("skipped_file", f"skipped: {one.refusal}", one.file.path)
+        return []
+    if all(one.refusal for one in contents):
+        raise InputError(f"{contents[0].file.path}: {contents[0].refusal}")
+    return contents
+
+
+def _check_numbers(series: _Series) -> Findings:
+    findings = Findings()
+    if not series.numbers:
+        return findings
+    where = os.path.join(series.folder, series.pattern)
+    total = int(stated[1]) if (stated := _TOTAL.search(series.pattern)) else None
+
+    def missing(start: int, stop: int) -> None:
+        if start < stop:
+            which = f"shard {start} is" if stop == start + 1 else f"shards {start} to {stop - 1} are"
+            hint = ". If the file is no shard, name it on its own." if len(series.numbers) == 1 else ""
+            findings.error("missing_shard", f"{which} missing{hint}", where)
+
+    first = min(series.numbers[0], 1)
+    # With a stated total, a lost shard 0 shows as a missing last shard.
+    if series.numbers[0] == 1 and total is None:
+        findings.warn("shards_start_at_1", "the shards start at 1: if there was a shard 0, it is missing", where)
+    expected = first
+    for number, match in zip(series.numbers, series.matches, strict=True):
+        if number < expected:
+            findings.error("repeated_shard", f"another file is also shard {number}", match.file.path)
+        elif total is not None and number >= first + total:
+            findings.error("extra_shard", f"shard {number} is beyond the {total} that the names state", match.file.path)
+        missing(expected, number if total is None else min(number, first + total))
+        expected = number + 1
+    if total is not None:
+        missing(expected, first + total)
+    return findings
+
+
+def _assemble(name: str, shards: list[Contents], findings: Findings) -> list[Bank]:
+    """One bank for each tensor name. What is wrong with a file counts against every bank of its series."""
+    for shard in shards:
+        findings.merge(shard.findings)
+        if shard.refusal:
+            findings.error("unsupported_array", shard.refusal, shard.file.path)
+    tensors = Counter(tensor for shard in shards for tensor in shard.pieces)
+    # A checkpoint is split by tensor, not by row, so that each name is in one file only.
+    split_by_row = max(tensors.values(), default=0) > 1
+    banks = []
+    for tensor in sorted(tensors) or [""]:
+        bank = Bank(f"{name}:{tensor}" if len(tensors) > 1 else name)
+        bank.findings.merge(findings)
+        for shard in shards:
+            if tensor in shard.pieces:
+                bank.pieces.append(shard.pieces[tensor])
+            elif shard.pieces and split_by_row:
+                bank.findings.error("missing_tensor", f"this shard has no float tensor {tensor!r}", shard.file.path)
+        # An empty shard may have any width and type.
+        bank.pieces = [piece for piece in bank.pieces if piece.rows] or bank.pieces[:1]
+        _check_alike(bank)
+        banks.append(bank)
+    return banks
+
+
+def _check_alike(bank: Bank) -> None:
+    for piece in bank.pieces[1:]:
+        first = bank.pieces[0]
+        if (piece.width, piece.dtype) != (first.width, first.dtype):
+            message = (
+                f"rows of {piece.width:,} {piece.dtype} values, "
+                f"but {first.file.name} has rows of {first.width:,} {first.dtype} values"
+            )
+            bank.findings.error("unequal_shards", message, piece.file.path)
