@@ -11,12 +11,12 @@ from tokenize import TokenError
 from typing import Annotated, Any, Literal
 
 from numpy.lib import format as npy
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from inferaudit.bank.pieces import ITEM_BYTES, MAX_ROW_BYTES, Dtype, Piece
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.models import explain
+from inferaudit.models import Foreign, explain
 from inferaudit.runtime import storage
 from inferaudit.runtime.documents import read_document
 from inferaudit.runtime.storage import File
@@ -26,7 +26,7 @@ MAX_NPY_HEADER_BYTES = 2**14
 MAX_SAFETENSORS_HEADER_BYTES = 2**24
 MAX_ARRAY_BYTES = 2**62
 _DTYPES: dict[str, Dtype] = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
-_Count = Annotated[int, Field(strict=True, ge=0)]
+_Count = Annotated[int, Field(ge=0)]
 
 
 @dataclass
@@ -108,10 +108,10 @@ def read_npy(file: File) -> Contents:
     return contents.expect_size(head.tell() + math.prod(shape) * dtype.itemsize)
 
 
-class _Tensor(BaseModel):
+class _Tensor(Foreign):
     dtype: str
     shape: Annotated[list[_Count], Field(max_length=64)]
-    data_offsets: tuple[_Count, _Count]
+    data_offsets: Annotated[list[_Count], Field(min_length=2, max_length=2)]
 
 
 _HEADER, _TENSORS = TypeAdapter(dict[str, Any]), TypeAdapter(dict[str, _Tensor])
@@ -149,7 +149,7 @@ def read_safetensors(file: File) -> Contents:
     return contents.expect_size(start + end)
 
 
-class _Sidecar(BaseModel):
+class _Sidecar(Foreign):
     n_tokens: _Count
     n_embd: _Count
     dtype: Literal["f16", "bf16", "f32", "f64"] = "f32"
