@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 VLLM_BIN := .venv-vllm/bin
 VLLM_INSTALLED := .venv-vllm/.installed
 
-.PHONY: install install-vllm demo test test-vllm lint check bench cluster lock
+.PHONY: install install-vllm install-s3 demo test test-vllm lint check bench cluster lock
 
 install: $(INSTALLED)
 
@@ -22,6 +22,12 @@ $(VLLM_INSTALLED): tests/recorder/requirements.txt tests/recorder/requirements-n
 	$(VLLM_BIN)/pip install --quiet --no-compile -r tests/recorder/requirements.txt
 	$(VLLM_BIN)/pip install --quiet --no-compile --no-deps -r tests/recorder/requirements-no-deps.txt --editable .
 	touch $@
+
+# MinIO, for the tests of s3:// paths. Needs micromamba.
+install-s3: build/s3/bin/minio
+
+build/s3/bin/minio:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/build/s3" --override-channels --channel conda-forge minio-server
 
 demo: $(INSTALLED)
 	@echo "Auditing a simulated sweep"

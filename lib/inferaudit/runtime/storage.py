@@ -1,4 +1,4 @@
-"""All file access, through pyarrow.fs."""
+"""All file access, through pyarrow.fs. Every path may be local or s3://."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from inferaudit.errors import DamagedFile, InputError, RunFailed
-from inferaudit.runtime import cancel
+from inferaudit.runtime import cancel, s3
 
 BLOCK_BYTES = 4 * 2**20
 CODECS = {".gz": "gzip", ".zst": "zstd"}
@@ -49,25 +49,23 @@ class File:
 
 
 def absolute(path: str) -> str:
+    if s3.is_uri(path):
+        return s3.normalise(path)
     if "://" in path:
-        raise InputError(f"{path}: only local paths are supported")
+        raise InputError(f"{path}: only local paths and s3:// are supported. Copy the data to one of them.")
     return os.path.abspath(os.path.expanduser(path))
 
 
 def identity(path: str) -> str:
     """The same for every spelling of a path, and for every link to it."""
-    return os.path.realpath(absolute(path))
-
-
-def _locate(path: str) -> tuple[fs.FileSystem, str]:
-    return _LOCAL, absolute(path)
+    return absolute(path) if s3.is_uri(path) else os.path.realpath(absolute(path))
 
 
 @contextmanager
 def _access(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
-    """Sort I/O errors into the user's to mend and the infrastructure's."""
+    """Sort local I/O errors into the user's to mend and the infrastructure's."""
     try:
-        yield _locate(path)
+        yield _LOCAL, absolute(path)
     except UnicodeError:
         raise InputError(f"{path}: a file name here is not UTF-8. Rename it.") from None
     except OSError as error:
@@ -81,29 +79,53 @@ def _file(path: str, info: fs.FileInfo) -> File:
 
 
 def find(path: str) -> File | None:
+    if s3.is_uri(path):
+        found = s3.stat(absolute(path))
+        return File(path, absolute(path), *found) if found else None
     with _access(path) as (system, inner):
         info = system.get_file_info(inner)
         return _file(path, info) if info.is_file else None
 
 
 def is_folder(path: str) -> bool:
+    if s3.is_uri(path):
+        return s3.is_folder(absolute(path))
     with _access(path) as (system, inner):
         return bool(system.get_file_info(inner).type == fs.FileType.Directory)
 
 
+def _entries(folder: str, recursive: bool) -> list[fs.FileInfo]:
+    if s3.is_uri(folder):
+        return s3.entries(absolute(folder), recursive)
+    with _access(folder) as (system, inner):
+        return list(system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True)))
+
+
 def list_files(folder: str, recursive: bool = True) -> list[File]:
     """The files under a folder, by path; none if there is no such folder."""
-    with _access(folder) as (system, inner):
-        infos = system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True))
-        files = [_file(os.path.join(folder, i.path[len(inner) :].lstrip("/")), i) for i in infos if i.is_file]
-    return sorted(files, key=lambda file: file.path)
+    with _access(folder) as (_, root):
+        prefix = len(root.removeprefix("s3://"))
+        infos = sorted((info for info in _entries(folder, recursive) if info.is_file), key=lambda info: info.path)
+        paths = [os.path.join(folder, info.path[prefix:].lstrip("/")) for info in infos]
+        if not s3.is_uri(folder):
+            return [_file(path, info) for path, info in zip(paths, infos, strict=True)]
+    files, uris = [], [f"s3://{info.path}" for info in infos]
+    for path, uri, found in zip(paths, uris, s3.stat_all(uris), strict=True):
+        if found is None:
+            raise RunFailed(f"{path} vanished while its folder was being listed. Run again once nothing writes there.")
+        files.append(File(path, uri, *found))
+    return files
+
+
+def list_names(folder: str) -> list[str]:
+    """The names of the files directly under a folder. On S3 this spares `list_files`' request for each."""
+    with _access(folder):
+        return sorted(info.base_name for info in _entries(folder, recursive=False) if info.is_file)
 
 
 def list_folders(folder: str) -> list[str]:
     """The names of the folders directly under one."""
-    with _access(folder) as (system, inner):
-        infos = system.get_file_info(fs.FileSelector(inner, allow_not_found=True))
-    return [info.base_name for info in infos if info.type == fs.FileType.Directory]
+    return [info.base_name for info in _entries(folder, recursive=False) if info.type == fs.FileType.Directory]
 
 
 def unchanged(file: File) -> bool:
@@ -119,6 +141,8 @@ def require_unchanged(file: File) -> None:
 
 
 def read_range(uri: str, start: int, stop: int) -> bytes:
+    if s3.is_uri(uri):
+        return s3.read_range(absolute(uri), start, stop)
     with _access(uri) as (system, inner), system.open_input_file(inner) as source:
         return bytes(source.read_at(stop - start, start))
 
@@ -130,12 +154,20 @@ def stored_blocks(file: File, start: int, stop: int) -> Iterator[bytes]:
         yield read_range(file.uri, at, min(stop, at + BLOCK_BYTES))
 
 
+def _decompressed(file: File) -> pa.NativeFile:
+    if not s3.is_uri(file.uri):
+        return _LOCAL.open_input_stream(file.uri, compression=file.codec)
+    # The decompressor asks for little at a time, and each range is a request.
+    stored = pa.BufferedInputStream(pa.PythonFile(s3.Reader(file.uri, file.size), mode="r"), BLOCK_BYTES)
+    return pa.CompressedInputStream(stored, file.codec)
+
+
 def content_blocks(file: File) -> Iterator[bytes]:
     """The whole content, decompressed."""
     if not file.codec:
         yield from stored_blocks(file, 0, file.size)
         return
-    with _access(file.uri) as (system, inner), system.open_input_stream(inner, compression=file.codec) as source:
+    with _access(file.uri), _decompressed(file) as source:
         try:
             while block := source.read(BLOCK_BYTES):
                 cancel.check()
@@ -143,6 +175,8 @@ def content_blocks(file: File) -> Iterator[bytes]:
         except OSError as error:
             if error.errno:
                 raise
+            if s3.is_uri(file.uri):
+                require_unchanged(file)  # ranges of two versions do not decompress
             raise DamagedFile(file.path, f"the {file.codec} data is cut or corrupt ({error})") from None
 
 
@@ -163,6 +197,9 @@ def sha256(file: File) -> str:
 
 def write(path: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
     """Write a file that appears whole or not at all, making its folder if need be."""
+    if s3.is_uri(path):
+        s3.write(absolute(path), chunks)
+        return
     with _access(path) as (system, inner):
         inner = os.path.realpath(inner)  # write through a link, not over it
         folder = os.path.dirname(inner)
