@@ -15,7 +15,7 @@ def engine(**changes):
     fields = {"path": "server.log", "name": "engine 0", "engine": "vllm", "source": "recorder", "evidence": "exact"}
     fields |= {"mns": 8, "mbbt": 2048, "mns_flag": "--max-num-seqs", "mbbt_flag": "--max-num-batched-tokens"}
     fields |= {"verdict": "mns", "observations": 100, "queued_fraction": 0.9, "causes": {}, "notes": []}
-    fields |= {"peak_waiting": 50, "peak_running": 8, "peak_kv_usage": 0.01, "mean_step_tokens": 140}
+    fields |= {"peak_waiting": 50, "peak_running": 8, "peak_kv_usage": 0.01}
     return Engine(**fields | {"episodes": [], "episode_count": 0, "worst_episode": None, "timeline": []} | changes)
 
 

@@ -54,7 +54,7 @@ def plan_sweep(
 def design(engine: Engine, mns: int, mbbt: int) -> list[tuple[int, int]]:
     """Two sources, each short of one limit, that share a roomy config as the action that should win.
 
-    A limit that did not bind is made to, by cutting it to what the engine used while it could not keep up.
+    A limit that did not bind is made to: MNS is cut to the batch that the engine ran, and MBBT to an eighth.
     """
     share = 0.5 if engine.verdict == "none" else 1.0  # an engine that kept up must get less than it used
     if engine.verdict in ("mns", "both"):
@@ -66,8 +66,7 @@ def design(engine: Engine, mns: int, mbbt: int) -> list[tuple[int, int]]:
     if engine.verdict in ("mbbt", "both"):
         low_mbbt, high_mbbt = mbbt, raised_mbbt(mbbt)
     else:
-        used = share * engine.mean_step_tokens if engine.mean_step_tokens else mbbt / 8
-        low_mbbt, high_mbbt = min(mbbt // 2, 16 * round(used / 16)), mbbt
+        low_mbbt, high_mbbt = mbbt // 8, mbbt
     # vLLM refuses an MNS above MBBT.
     low_mbbt = max(low_mbbt, high_mns + 1)
     high_mbbt = max(high_mbbt, 2 * low_mbbt)

@@ -74,8 +74,6 @@ class Engine(Model):
     peak_running: int | None
     peak_kv_usage: float | None
     """Over queued observations."""
-    mean_step_tokens: float | None = None
-    """Over queued steps, or over all steps when none was queued. Null for sampled evidence. It sizes a sweep."""
     stalled: bool = False
     notes: list[str]
     """What qualifies the verdict: hints about limits, suspicions, settings that mislead."""
