@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from inferaudit.bank.audit import verify_bank as verify_bank
     from inferaudit.diagnose.audit import diagnose_queues as diagnose_queues
     from inferaudit.diagnose.plan import plan_sweep as plan_sweep
     from inferaudit.errors import InputError as InputError
@@ -22,6 +23,7 @@ _EXPORTS = {
     "audit_regime": "regime.audit",
     "diagnose_queues": "diagnose.audit",
     "plan_sweep": "diagnose.plan",
+    "verify_bank": "bank.audit",
 }
 __all__ = list(_EXPORTS)
 

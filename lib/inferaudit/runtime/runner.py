@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,12 @@ class Runner:
     def map(self, stage: str, tasks: Sequence[Task[S]]) -> list[S]:
         return [outcome.value for _, outcome in self._run(stage, tasks)]
 
+    @contextmanager
+    def stream(self, stage: str, tasks: Sequence[Task[S]]) -> Iterator[Iterator[S]]:
+        """As `map`, for a driver that merges results as they come instead of holding them all."""
+        with closing(self._run(stage, tasks)) as results:
+            yield (outcome.value for _, outcome in results)
+
     def map_keyed(self, stage: str, tasks: Sequence[Task[Keyed[S]]]) -> list[Held[S]]:
         """A first stage. Group the inputs by key and pass them to `keyed_task` for the second."""
         return [
@@ -43,7 +49,7 @@ class Runner:
             for name, outcome in self._run(stage, tasks)
         ]
 
-    def _run(self, stage: str, tasks: Sequence[Task[Any]]) -> list[tuple[str, Outcome]]:
+    def _run(self, stage: str, tasks: Sequence[Task[Any]]) -> Generator[tuple[str, Outcome], None, None]:
         folder = self.checkpoint_folder
         names = [checkpoints.name_of(task) if folder else "" for task in tasks]
         calls = [
@@ -52,20 +58,21 @@ class Runner:
         ]
         batches = _batched(calls, self.shard_size, self.executor.workers)
         finished: dict[int, list[Outcome]] = {}
+        due, named = 0, iter(names)
         with track(stage, sum(task.size for task in tasks), self.execution.progress) as advance:
             for index, outcomes in self.executor.run(batches):
-                finished[index] = outcomes
+                if len(outcomes) == len(batches[index]):
+                    finished[index] = outcomes
                 advance(sum(call.task.size for call in batches[index]))
+                while due in finished:
+                    for outcome in finished.pop(due):
+                        self.reused += outcome.reused
+                        self.computed += not outcome.reused
+                        yield next(named), outcome
+                    due += 1
         # Merge against the plan: a missing shard fails the run, and never makes it smaller.
-        lost = [
-            c.task.label for n, batch in enumerate(batches) if len(finished.get(n, ())) != len(batch) for c in batch
-        ]
-        if lost:
+        if lost := [call.task.label for n in range(due, len(batches)) if n not in finished for call in batches[n]]:
             raise RunFailed(f"No result came back for {len(lost)} shards: {', '.join(lost[:10])}")
-        ordered = [outcome for index in range(len(batches)) for outcome in finished[index]]
-        reused = sum(outcome.reused for outcome in ordered)
-        self.reused, self.computed = self.reused + reused, self.computed + len(ordered) - reused
-        return list(zip(names, ordered, strict=True))
 
 
 def _batched(calls: Sequence[Call], shard_size: int, workers: int) -> list[list[Call]]:
@@ -91,7 +98,7 @@ def start(execution: Execution | None) -> Iterator[Runner]:
         if storage.find(work_dir := os.fspath(execution.work_dir)):
             raise InputError(f"--work-dir {work_dir} is a file. Name a folder.")
         folder = f"{storage.absolute(work_dir).rstrip('/')}/shards"
-        saved = {file.name for file in storage.list_files(folder, recursive=False)}
+        saved = set(storage.list_names(folder))
     with ExitStack() as stack:
         executor: Executor
         if execution.ray or inside_ray_job():

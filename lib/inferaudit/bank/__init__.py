@@ -1,0 +1,1 @@
+"""Whether a feature bank is complete, and which ranges to repair."""

@@ -1,0 +1,58 @@
+"""A cache folder's manifest: what it promises, and the certificate that a trainer looks for."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from inferaudit.bank.pieces import Bank
+from inferaudit.errors import DamagedFile
+from inferaudit.runtime import storage
+from inferaudit.runtime.documents import Document, read_document
+from inferaudit.runtime.storage import File
+
+_CERTIFICATE = ("completeness_verified_by", "completeness_scan_seconds")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    file: File
+    document: Document
+
+
+def read_manifest(file: File) -> Manifest:
+    document = read_document(file)
+    if not isinstance(document.value, dict):
+        raise DamagedFile(file.path, "the manifest should be a JSON object", document.line)
+    return Manifest(file, document)
+
+
+def check_shape(manifest: Manifest, bank: Bank) -> None:
+    if not bank.pieces:
+        return
+    document, piece = manifest.document, bank.pieces[0]
+    for key, actual, noun in (("text_count", piece.rows, "rows"), ("hidden_size", piece.width, "values a row")):
+        stated = document.value.get(key)
+        if stated is not None and (stated != actual or isinstance(stated, bool)):
+            shown = f"{stated:,}" if type(stated) is int else "not a whole number"
+            message = f"{key} is {shown}, but the bank has {actual:,} {noun}"
+            bank.findings.error("shape_mismatch", message, document.path, document.line_of([key]))
+
+
+def certify(manifest: Manifest, rows: int, seconds: float) -> None:
+    proof = dict(zip(_CERTIFICATE, ("full_bank_zero_row_scan", seconds), strict=True))
+    _write(manifest, manifest.document.value | {"complete": True, "encoded_rows": rows} | proof)
+
+
+def withdraw(manifest: Manifest) -> bool:
+    """Whether the manifest had let the bank pass. A trainer refuses only on `complete: false`."""
+    before = manifest.document.value
+    after = {key: value for key, value in before.items() if key not in _CERTIFICATE} | {"complete": False}
+    if after != before or before["complete"] is not False:
+        _write(manifest, after)
+    return before.get("complete") is not False
+
+
+def _write(manifest: Manifest, value: dict[str, object]) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    storage.write(manifest.file.uri, [text.encode(errors="backslashreplace")])

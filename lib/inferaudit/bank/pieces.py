@@ -1,0 +1,43 @@
+"""A bank, whatever its layout: arrays of rows in files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from inferaudit.findings import Findings
+from inferaudit.runtime.storage import File
+
+Dtype = Literal["float16", "bfloat16", "float32", "float64"]
+ITEM_BYTES: dict[Dtype, int] = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+MAX_ROW_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A row-major array in one file. The file may be shorter than `rows` needs."""
+
+    file: File
+    offset: int
+    rows: int
+    width: int
+    """Values in a row, at least 1."""
+    dtype: Dtype
+    big_endian: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * ITEM_BYTES[self.dtype]
+
+    @property
+    def present_rows(self) -> int:
+        return min(self.rows, max(0, self.file.size - self.offset) // self.row_bytes)
+
+
+@dataclass
+class Bank:
+    name: str
+    pieces: list[Piece] = field(default_factory=list)
+    """In the order of their global row numbers."""
+    findings: Findings = field(default_factory=Findings)
+    """What is wrong with the layout. Any error keeps the bank from being complete."""

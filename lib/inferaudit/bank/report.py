@@ -1,0 +1,63 @@
+"""The bank report. Scripts read the first keys, so their names are fixed."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from inferaudit.findings import Finding
+from inferaudit.models import Model
+
+
+class RowRange(Model):
+    """Half-open."""
+
+    start: int = Field(alias="from")
+    stop: int = Field(alias="to")
+    rows: int
+
+
+class RankRange(RowRange):
+    token_length: int
+    """Of its first row."""
+
+
+class BankResult(Model):
+    bank: str
+    rows: int
+    zero_rows: int
+    complete: bool
+    missing_ranges_length_sorted: list[RankRange] = []
+    fill_command_hint: str | None = Field(None, exclude_if=lambda hint: hint is None)
+    fill_commands: list[str] = []
+    """They cover every row to repair, even when the list of ranges is capped."""
+    nonfinite_rows: int
+    torn_rows: int | None
+    off_norm_rows: int | None
+    """These two are null when their test was not run."""
+    absent_rows: int
+    """Promised by a header, but past the end of the file."""
+    repair_rows: int
+    """Rows with any of those faults, each counted once."""
+    missing_ranges: list[RowRange] = []
+    missing_range_count: int
+    length_sorted_range_count: int | None = None
+    width: int | None = None
+    dtype: str | None = None
+    files: int
+    damage_by_row: list[float] = []
+    damage_by_rank: list[float] = []
+    """The share of rows to repair in equal bins, in file order and in encoding order."""
+
+
+class BankReport(BankResult):
+    """For one bank, its result. For several, their totals, with each result in `banks`."""
+
+    schema_name: Literal["inferaudit-bank-v1"] = Field("inferaudit-bank-v1", alias="schema")
+    scan_seconds: float
+    manifest_updated: bool = False
+    certificate_withdrawn: bool = False
+    findings: list[Finding]
+    finding_counts: dict[str, int]
+    banks: list[BankResult] = []

@@ -1,0 +1,78 @@
+import json
+import sys
+
+import numpy as np
+
+from tests.bench.measure import HERE, OURS, generated, in_turn, once
+
+WIDTH, ROWS = 2560, 2_100_000
+SPARSE_ROWS, WRITTEN, STRETCH = 2 * 10**12 // (2 * WIDTH), 200, 1000
+HALF_ROWS = 100_000_000
+
+
+def create(folder, rows, width):
+    """An empty bank with its lengths, and where its rows start."""
+    rng = np.random.default_rng(0)
+    with (folder / "lengths.i32").open("wb") as lengths:
+        for at in range(0, rows, 10**7):
+            rng.integers(1, 257, min(10**7, rows - at), np.int32).tofile(lengths)
+    file = (folder / "features.f16.npy").open("wb")
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f2", "fortran_order": False, "shape": (rows, width)})
+    file.truncate(file.tell() + 2 * rows * width)
+    return file
+
+
+def unit_rows(rows, width):
+    values = np.random.default_rng(1).normal(size=(rows, width))
+    return (values / np.linalg.norm(values, axis=1, keepdims=True)).astype("<f2")
+
+
+def dense(folder):
+    block = unit_rows(STRETCH, WIDTH).tobytes()
+    with create(folder, ROWS, WIDTH) as file:
+        file.writelines(block for _ in range(ROWS // STRETCH))
+
+
+def written_starts():
+    return sorted((np.random.default_rng(2).choice(SPARSE_ROWS // 10**4 - 1, WRITTEN, False) * 10**4 + 7).tolist())
+
+
+def sparse(folder):
+    block = unit_rows(STRETCH, WIDTH).tobytes()
+    with create(folder, SPARSE_ROWS, WIDTH) as file:
+        offset = file.tell()
+        for start in written_starts():
+            file.seek(offset + 2 * WIDTH * start)
+            file.write(block)
+
+
+def every_other(folder):
+    block = unit_rows(100_000, 8)
+    block[1::2] = 0
+    with create(folder, HALF_ROWS, 8) as file:
+        file.writelines(block.tobytes() for _ in range(HALF_ROWS // len(block)))
+
+
+def damaged(name, write):
+    folder = generated(name, write)
+    cost = once([*OURS, "bank", "--cache-dir", folder, "--report", folder / "report.json"], exit_code=1)
+    return cost, json.loads((folder / "report.json").read_text())
+
+
+def run():
+    folder = generated("bank", dense)
+    peers = ([sys.executable, HERE / "peer_bank.py", mode, folder / "features.f16.npy"] for mode in ("any", "read"))
+    ours, loop, read = in_turn([*OURS, "bank", "--cache-dir", folder], *peers)
+    print(f"bank, {ROWS:,} x {WIDTH} float16: {ours}")
+    print(f"  NumPy .any loop: {loop.seconds:.2f} s; we are {loop.seconds / ours.seconds:.1f} times as fast")
+    print(f"  bare read: {read.seconds:.2f} s; we reach {read.seconds / ours.seconds:.0%} of its speed")
+
+    cost, report = damaged("bank-sparse", sparse)
+    starts = written_starts()
+    gaps = list(zip([0, *(start + STRETCH for start in starts)], [*starts, SPARSE_ROWS], strict=True))
+    assert [(span["from"], span["to"]) for span in report["missing_ranges"]] == gaps
+    print(f"bank, sparse 2 TB ({SPARSE_ROWS:,} rows), its {len(gaps)} gaps found exactly: {cost}")
+
+    cost, report = damaged("bank-every-other", every_other)
+    assert report["zero_rows"] == report["missing_range_count"] == HALF_ROWS // 2
+    print(f"bank, every other row of {HALF_ROWS:,} missing, {len(report['missing_ranges']):,} ranges listed: {cost}")
