@@ -57,7 +57,7 @@ def observe(cells: Cells, second: Array) -> Observed:
         kv=np.where(blind, kv, cells.kv),
         kv_sum=np.where(blind, kv * cells.weight, cells.kv_sum),
     )
-    return Observed(carried, second, sample, stalled)[source >= 0]
+    return Observed(carried, second, sample, stalled)[int((source < 0).sum()) :]
 
 
 def classify(seen: Observed, setup: Setup) -> Array:

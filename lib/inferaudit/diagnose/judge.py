@@ -48,8 +48,9 @@ def judge_stream(tables: list[pa.Table], path: str, stream: Stream, setup: Setup
 
 def judge_log(tables: list[pa.Table], path: str, name: str, setups: dict[int, Setup], window: Window) -> Judged:
     """`setups` is by the line at which the server started."""
-    judged, table = Judged(), pa.concat_tables(tables)
-    cells, boot = Cells.of(table), table["boot"].to_numpy()
+    judged, boot = Judged(), pa.concat_tables(tables)["boot"].to_numpy()
+    cells = Cells.of(pa.concat_tables(tables))
+    tables.clear()  # they are copied, and judging needs the room
     clock, stamps = log_clock(cells.first)
     cells, bounds = replace(cells, first=stamps, last=stamps), _Bounds.of(window, clock, stamps)
     edges = [*np.flatnonzero(np.diff(boot, prepend=-1)), len(cells)]

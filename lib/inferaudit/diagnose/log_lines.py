@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from inferaudit.runtime import storage
 from inferaudit.runtime.shards import Shard, line_blocks
@@ -13,6 +16,7 @@ from inferaudit.runtime.shards import Shard, line_blocks
 NO_YEAR = 2000
 TEXT, PREFIX = pl.col("text"), pl.col("prefix")
 _COLOUR = r"(?:\x1b|\\u001b|\^\[|#033)\[[0-9;]*[mK]"
+_COLOUR_STARTS = b"\x1b\\^#"
 # Only shapes that name a worker count, or a line number or a request id would make an engine of every line.
 _WORKER = (
     r"^\s*[A-Za-z][\w.-]*\s+\|"  # docker compose
@@ -23,19 +27,32 @@ _WORKER = (
 _LEVEL = r"(?i)\[(?:info|debug|warn|warning|error|stdout|stderr)\]"
 _TIME = r"(?:\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
 # A server that logs requests also logs whatever a prompt quotes.
-QUOTED = PREFIX.str.contains(r"Receive|prompt[:=]")
+_QUOTED = PREFIX.str.contains(r"Receive|prompt[:=]")
 
 
-def line_frames(shard: Shard, first_line: int) -> Iterator[pl.DataFrame]:
-    """`line` and `text`, without colour codes."""
+def line_frames(shard: Shard, first_line: int, wanted: str = "") -> Iterator[tuple[int, pl.DataFrame]]:
+    """For each block, how many lines it has, and the `line` and `text` of those that match, without colour codes."""
     for block in line_blocks(shard):
-        text = pl.Series("text", [block.decode("utf-8", "replace")]).str.split("\n").explode(empty_as_null=False)
-        if block.endswith(b"\n"):
-            text = text.head(-1)
-        frame = text.str.replace_all(_COLOUR, "").to_frame()
-        yield frame.with_columns(line=pl.int_range(first_line, first_line + len(text), dtype=pl.Int64))
-        first_line += len(text)
+        if not block.isascii():
+            block = block.decode("utf-8", "replace").encode()
+        newlines = np.frombuffer(block, np.uint8)[:-1] == ord("\n")
+        count, whole = int(np.count_nonzero(newlines)) + 1, _pieces(block, np.array([len(block)]))
+        # One search of the whole block usually saves one for each line.
+        if wanted and not whole.str.contains(wanted).item():
+            yield count, pl.DataFrame()
+        else:
+            text = _pieces(block, np.append(np.flatnonzero(newlines) + 1, len(block)))
+            if any(byte in block for byte in _COLOUR_STARTS) and whole.str.contains(_COLOUR).item():
+                text = text.str.replace_all(_COLOUR, "")
+            frame = pl.DataFrame({"text": text, "line": np.arange(first_line, first_line + count)})
+            yield count, frame.filter(TEXT.str.contains(wanted)) if wanted else frame
+        first_line += count
     storage.require_unchanged(shard.file)
+
+
+def _pieces(block: bytes, ends: NDArray[np.int64]) -> pl.Series:
+    """Strings that share the block's memory."""
+    return pl.Series(pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(np.append(0, ends)), pa.py_buffer(block)))
 
 
 def with_origin(rows: pl.DataFrame) -> pl.DataFrame:
@@ -44,14 +61,18 @@ def with_origin(rows: pl.DataFrame) -> pl.DataFrame:
     stamp = PREFIX.str.extract_all(_TIME).list.last()  # the engine's own, after any wrapper's
     dated = pl.when(stamp.str.len_bytes() > 14).then(stamp).otherwise(f"{NO_YEAR}-" + stamp)
     time = dated.str.replace_many(["/", "T"], ["-", " "]).str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
+    opens = rows["prefix"].ne_missing(rows["prefix"].shift())
+    run = opens.cum_sum() - 1
     origins = (
-        rows.lazy()
-        .select(PREFIX.unique())
+        rows.select(PREFIX.filter(opens))
+        .lazy()
         .with_columns(
+            quoted=_QUOTED,
             worker=tags.list.eval(pl.element().str.strip_chars("[]|: \t")).list.join(" ").str.head(200),
             rank=PREFIX.str.extract(r"(?:Engine |EngineCore_|[ _]DP)(\d{1,6})\b").cast(pl.Int32).fill_null(0),
             engines=PREFIX.str.extract(r"\b(\d{1,6}) Engines Aggregated").cast(pl.Int32),
             time=time.dt.epoch("s").cast(pl.Float64),
         )
     )
-    return rows.lazy().join(origins, on="prefix", how="left", maintain_order="left").collect(engine="in-memory")
+    found = origins.collect(engine="in-memory").drop("prefix")[run.to_numpy()]
+    return rows.hstack(found).filter(~pl.col("quoted"))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import starmap
 
 import numpy as np
 import polars as pl
 
 from inferaudit.diagnose import cells
 from inferaudit.diagnose.cells import BATCH, ITERATION, SAMPLE
-from inferaudit.diagnose.log_lines import QUOTED, TEXT, line_frames, with_origin
+from inferaudit.diagnose.log_lines import TEXT, line_frames, with_origin
 from inferaudit.diagnose.startup import Boot, setup_of
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import records
@@ -26,6 +28,7 @@ Lane = tuple[str, int, bool]
 """Worker, rank, and whether it is SGLang."""
 _LANE = ("worker", "rank", "sglang")
 _BODY = pl.col("body")
+_RARE_LINES, _BLOCKS_AT_A_TIME = 2000, 2
 _COLUMNS = {
     "kind": pl.Int8,
     **dict.fromkeys(("running", "waiting", "deferred", "tokens"), pl.Int32),
@@ -35,107 +38,120 @@ _COLUMNS = {
 
 
 def _count(key: str, unit: str = "") -> pl.Expr:
-    return _BODY.str.extract(rf"{key}: (\d+){unit}").cast(pl.Int32, strict=False)
+    return _BODY.str.extract(rf"{key}: ([0-9]+){unit}").cast(pl.Int32, strict=False)
 
 
 def _decimal(pattern: str) -> pl.Expr:
-    return _BODY.str.extract(pattern.format(r"(\d+(?:\.\d+)?)")).cast(pl.Float64, strict=False)
+    return _BODY.str.extract(pattern.format(r"([0-9]+(?:\.[0-9]+)?)")).cast(pl.Float64, strict=False)
 
 
-def _iteration() -> dict[str, pl.Expr]:
-    # Most of a large log is these lines, and splitting at spaces is several times faster than a pattern.
-    words = _BODY.str.splitn(" ", 13).struct
-    a, b, c, d = (words[index].cast(pl.Int32, strict=False) for index in (1, 4, 7, 10))
-    rest = words[12]
-    percent = rest.str.splitn("usage: ", 2).struct[1].str.splitn("%", 2).struct[0]
-    return {
-        "kind": pl.lit(ITERATION),
-        "running": a + c,
-        "tokens": b + d,
-        "kv": percent.cast(pl.Float64, strict=False).fill_nan(None) / 100,
-        "no_tokens": (b + d == 0) | rest.str.contains("(dummy)", literal=True),
-        "readable": (a + b + c + d).is_not_null(),
-    }
+def _iterations(lines: pl.LazyFrame) -> pl.LazyFrame:
+    counts = _BODY.str.extract_groups(
+        r"^[0-9]+\): (?<a>[0-9]+) context requests, (?<b>[0-9]+) context tokens, "
+        r"(?<c>[0-9]+) generation requests, (?<d>[0-9]+) g"
+    )
+    a, b, c, d = (pl.col(name).cast(pl.Int32, strict=False) for name in "abcd")
+    return (
+        lines.with_columns(counts=counts)
+        .unnest("counts")
+        .with_columns(kind=ITERATION, running=a + c, tokens=b + d, kv=_decimal("usage: {}%") / 100)
+        .with_columns(
+            no_tokens=(pl.col("tokens") == 0) | _BODY.str.contains("(dummy)", literal=True),
+            readable=_has("running", "tokens"),
+        )
+    )
 
 
-def _periodic() -> dict[str, pl.Expr]:
-    running, waiting = _count("Running", " req"), _count("(?:Waiting|Pending)", " req")
-    prompt, swapped = _decimal("^{}"), _count("Swapped").fill_null(0)
-    return {
-        "kind": pl.lit(SAMPLE),
-        "running": running,
-        "waiting": waiting + swapped,
-        "deferred": _count("Deferred"),
-        "kv": _decimal("KV cache usage: {}%") / 100,
-        "kv_failed": (_count("Preemptions") > 0) | (swapped > 0),
-        "no_prefill": prompt == 0,
-        "no_tokens": (prompt == 0) & (_decimal("generation throughput: {}") == 0),
-        "readable": running.is_not_null() & waiting.is_not_null(),
-    }
+def _samples(lines: pl.LazyFrame) -> pl.LazyFrame:
+    swapped = _count("Swapped").fill_null(0)
+    return lines.with_columns(
+        kind=SAMPLE,
+        running=_count("Running", " req"),
+        waiting=_count("(?:Waiting|Pending)", " req") + swapped,
+        deferred=_count("Deferred"),
+        kv=_decimal("KV cache usage: {}%") / 100,
+        kv_failed=(_count("Preemptions") > 0) | (swapped > 0),
+        no_prefill=_decimal("^{}") == 0,
+    ).with_columns(
+        no_tokens=pl.col("no_prefill") & (_decimal("generation throughput: {}") == 0),
+        readable=_has("running", "waiting"),
+    )
 
 
-def _batch(prefill: bool) -> dict[str, pl.Expr]:
-    running, waiting = _count("#running-req"), _count("#queue-req")
-    if prefill:
-        running += _count("#new-seq")
-    return {
-        "kind": pl.lit(BATCH),
-        "running": running,
-        "waiting": waiting,
-        **({"tokens": _count("#new-token")} if prefill else {"decode": pl.lit(True)}),
-        "kv": pl.max_horizontal(_decimal("token usage: {}"), _decimal("(?:mamba|swa token) usage: {}")),
-        "readable": running.is_not_null() & waiting.is_not_null(),
-    }
+def _batches(lines: pl.LazyFrame, **columns: pl.Expr | bool) -> pl.LazyFrame:
+    kv = pl.max_horizontal(_decimal("token usage: {}"), _decimal("(?:mamba|swa token) usage: {}"))
+    batches = lines.with_columns(kind=BATCH, waiting=_count("#queue-req"), kv=kv, **columns)
+    return batches.with_columns(readable=_has("running", "waiting"))
 
 
-def _retraction() -> dict[str, pl.Expr]:
-    waiting = _count("#retracted_reqs")
-    return {"kind": pl.lit(BATCH), "waiting": waiting, "kv_failed": pl.lit(True), "readable": waiting.is_not_null()}
+def _prefills(lines: pl.LazyFrame) -> pl.LazyFrame:
+    return _batches(lines, running=_count("#running-req") + _count("#new-seq"), tokens=_count("#new-token"))
 
 
-def _messages() -> dict[str, list[pl.Expr]]:
-    """For the words that start each message, the columns that the rest of it gives."""
-    readers = {
-        "Iteration(": _iteration(),
-        "Avg prompt throughput: ": _periodic(),
-        "Prefill batch": _batch(prefill=True),
-        "Decode batch": _batch(prefill=False),
-        "Retract requests": _retraction(),
-    }
-    return {
-        marker: [read.get(name, pl.lit(None)).cast(dtype).alias(name) for name, dtype in _COLUMNS.items()]
-        for marker, read in readers.items()
-    }
+def _decodes(lines: pl.LazyFrame) -> pl.LazyFrame:
+    return _batches(lines, running=_count("#running-req"), decode=True)
+
+
+def _retractions(lines: pl.LazyFrame) -> pl.LazyFrame:
+    retractions = lines.with_columns(kind=BATCH, waiting=_count("#retracted_reqs"), kv_failed=True)
+    return retractions.with_columns(readable=_has("waiting"))
+
+
+def _has(*columns: str) -> pl.Expr:
+    return pl.all_horizontal(pl.col(columns).is_not_null())
+
+
+# The words that start each message, and what reads the rest of it.
+_MESSAGES = {
+    "Iteration(": _iterations,
+    "Avg prompt throughput: ": _samples,
+    "Prefill batch": _prefills,
+    "Decode batch": _decodes,
+    "Retract requests": _retractions,
+}
 
 
 def scan_log(shard: Shard, first_line: int, boots: list[Boot], mns: int | None, mbbt: int | None) -> Keyed[Tally]:
     """Cells by lane. `boot` is the line at which a cell's server started, or 0. Line numbers are the file's."""
-    tally, messages = Tally(shard.file.path), _messages()
+    tally = Tally(shard.file.path)
     found: dict[Lane, list[pl.DataFrame]] = defaultdict(list)
     with suppress(DamagedFile):  # the first pass reported it
-        for frame in line_frames(shard, first_line):
-            rows = _rows(frame, messages, tally)
-            if rows.is_empty():
-                continue
-            lanes = with_origin(rows).drop("prefix").with_columns(sglang=pl.col("kind") == BATCH)
+        for parts in _marked_lines(shard, first_line):
+            lanes = _usable(parts, tally).with_columns(sglang=pl.col("kind") == BATCH)
             for (worker, rank, sglang), own in lanes.partition_by(_LANE, as_dict=True, include_key=False).items():
                 lives = [boot for boot in boots if boot.worker == worker]
                 found[worker, rank, sglang].append(_cells(_with_limits(own, lives, rank, sglang, mns, mbbt)))
     return Keyed(tally, {lane: pl.concat(parts, rechunk=True).to_arrow() for lane, parts in found.items()})
 
 
-def _rows(frame: pl.DataFrame, messages: dict[str, list[pl.Expr]], tally: Tally) -> pl.DataFrame:
-    parts = []
-    for marker, columns in messages.items():
-        marked = TEXT.str.contains(marker, literal=True).alias("marked")
-        if (mask := frame.select(marked).to_series()).any():
-            halves = TEXT.str.splitn(marker, 2).struct.rename_fields(["prefix", "body"])
-            own = frame.filter(mask).lazy().select("line", halves).unnest("text")
-            parts.append(own.select("line", "prefix", *columns).collect(engine="in-memory"))
-            frame = frame.filter(~mask)
-    if not parts:
-        return pl.DataFrame()
-    rows = pl.concat(parts).sort("line").filter(~QUOTED)
+def _marked_lines(shard: Shard, first_line: int) -> Iterator[list[pl.DataFrame]]:
+    """The messages of a few blocks at a time, as columns. A rare kind waits, since each query has a fixed cost."""
+    parts: list[pl.DataFrame] = []
+    waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
+    for number, (_, frame) in enumerate(line_frames(shard, first_line), 1):
+        for marker in _MESSAGES:
+            if (mask := frame["text"].str.contains(marker, literal=True)).any():
+                halves = TEXT.str.splitn(marker, 2).struct.rename_fields(["prefix", "body"])
+                lines, frame = frame.filter(mask).select("line", halves).unnest("text"), frame.filter(~mask)
+                if lines.height < _RARE_LINES:
+                    waiting[marker].append(lines)
+                else:
+                    parts.append(_read(marker, [lines]))
+        if number % _BLOCKS_AT_A_TIME == 0 and (parts or waiting):
+            yield [*parts, *starmap(_read, waiting.items())]
+            parts, waiting = [], defaultdict(list)
+    if parts or waiting:
+        yield [*parts, *starmap(_read, waiting.items())]
+
+
+def _read(marker: str, lines: list[pl.DataFrame]) -> pl.DataFrame:
+    rows = _MESSAGES[marker](pl.concat(lines).lazy()).collect(engine="in-memory")
+    columns = ((pl.col(n) if n in rows else pl.lit(None)).cast(dtype).alias(n) for n, dtype in _COLUMNS.items())
+    return rows.select("line", "prefix", *columns)
+
+
+def _usable(parts: list[pl.DataFrame], tally: Tally) -> pl.DataFrame:
+    rows = with_origin(pl.concat(parts)).drop("prefix").sort("line")
     tally.read += rows.height
     if not rows["readable"].all():
         message = "a scheduler line lacks its counts, and was left out"

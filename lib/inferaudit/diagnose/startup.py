@@ -8,7 +8,7 @@ from typing import Any
 
 from inferaudit.diagnose import caveats
 from inferaudit.diagnose.cells import Setup
-from inferaudit.diagnose.log_lines import QUOTED, TEXT, line_frames, with_origin
+from inferaudit.diagnose.log_lines import TEXT, line_frames, with_origin
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime.shards import Shard
 
@@ -63,11 +63,11 @@ class Boot:
 def survey(shard: Shard) -> Survey:
     found = Survey()
     try:
-        for frame in line_frames(shard, 1):
-            found.lines += frame.height
-            if (marked := frame.filter(TEXT.str.contains(_MARKER))).is_empty():
+        for count, marked in line_frames(shard, 1, _MARKER):
+            found.lines += count
+            if marked.is_empty():
                 continue
-            marked = marked.with_columns(prefix=TEXT.str.replace(f"(?:{_MARKER}).*", "")).filter(~QUOTED)
+            marked = marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{_MARKER}).*", ""))
             for line, text, prefix, worker, rank in with_origin(marked)[
                 "line", "text", "prefix", "worker", "rank"
             ].rows():
