@@ -1,0 +1,66 @@
+"""The audit of runs that look better than they were."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from inferaudit.benchmarks.run import Parsed
+from inferaudit.stats import percentiles
+
+MAX_FAILURE_RATE, MAX_DISAGREEMENT, MAX_CLIENT_WAIT = 0.01, 0.005, 0.10
+_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
+_PERCENTILES = [f"{latency}_p{rank}_ms" for latency in _COLUMNS for rank in (50, 95, 99)]
+
+
+def reconcile(parsed: Parsed, requests: pl.DataFrame) -> None:
+    """Hold the producer's summary, in `parsed.run`, against its measured requests, and take the figures from those.
+
+    The frame has `success`, `output_tokens`, `ttft_ns`, `tpot_ns` and `latency_ns`.
+    """
+    run, successes = parsed.run, requests.filter("success")
+    counts = {"requests": requests.height, "completed": successes.height, "failed": requests.height - successes.height}
+    figures = {
+        f"{latency}_{rank}_ms": value / 1e6
+        for latency, column in _COLUMNS.items()
+        for rank, value in percentiles(successes[column]) or ()
+    }
+    differences = [
+        f"{name} is {stated:,} in the summary and {count:,} in the requests"
+        for name, count in counts.items()
+        if (stated := getattr(run, name)) is not None and stated != count
+    ]
+    if empty := int((successes["output_tokens"] == 0).sum()):
+        parsed.warnings["empty_completions"] = f"{empty:,} requests count as completed, but gave no tokens"
+    else:  # with empty completions, the producer's percentiles hold zeros that ours leave out
+        differences += [
+            f"{name} is {stated:.6g} in the summary and {value:.6g} in the requests"
+            for name, value in figures.items()
+            if not name.startswith("tpot") and (stated := getattr(run, name)) is not None
+            if abs(stated - value) > MAX_DISAGREEMENT * value
+        ]
+    if differences:
+        parsed.warnings["summary_mismatch"] = "; ".join(differences[:3])
+    if requests.height >= (run.requests or run.completed or 0):  # fewer are only a sample of the run
+        parsed.run = run.model_copy(update=counts | figures)
+
+
+def check_client_queueing(parsed: Parsed, mean_wait_ms: float, mean_latency_ms: float) -> None:
+    """For a run whose request rate was finite."""
+    if mean_latency_ms and mean_wait_ms > MAX_CLIENT_WAIT * mean_latency_ms:
+        parsed.warnings["client_queueing"] = (
+            f"requests waited {mean_wait_ms:,.0f} ms for a client slot on average, "
+            f"which the latencies (mean {mean_latency_ms:,.0f} ms) omit"
+        )
+
+
+def check_failures(parsed: Parsed) -> None:
+    run = parsed.run
+    if run.completed == 0:
+        parsed.warnings["all_failed"] = "no request completed, so the run has no latencies"
+        parsed.run = run.model_copy(update=dict.fromkeys(_PERCENTILES))
+        parsed.measurements = [m for m in parsed.measurements if m.unit not in ("ms", "us", "ns") or m.value]
+    elif run.failed and run.requests and run.failed > MAX_FAILURE_RATE * run.requests:
+        parsed.warnings["high_failure_rate"] = (
+            f"{run.failed:,} of {run.requests:,} requests failed ({run.failed / run.requests:.1%}); "
+            "the latencies cover only the others"
+        )

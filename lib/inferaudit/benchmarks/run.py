@@ -1,0 +1,88 @@
+"""A run, in terms that mean the same whichever tool measured it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import polars as pl
+from pydantic import Field, NonNegativeFloat
+
+from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.models import Model
+from inferaudit.stats import Percentiles
+
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class TraceFigures(Model):
+    request_count: int
+    prefix_hash_count: int | None = None
+    max_input_length: int | None = None
+    max_output_length: int | None = None
+    timestamp_span_ms: float | None = None
+    input_length: Percentiles | None = None
+    output_length: Percentiles | None = None
+    arrival_rate: Percentiles | None = None
+    """Requests in each whole second of the span."""
+    prefix_reuse: float | None = None
+
+
+class Correlation(Model):
+    matched: int = 0
+    missing_session: int = 0
+    turn_out_of_range: int = 0
+    no_id: int = 0
+
+
+class Run(Model):
+    """Unknown is null. Token counts and latencies cover successes; percentiles are linear."""
+
+    format: str
+    model: str | None = None
+    parameters: dict[str, Parameter] = {}
+    requests: Count | None = None
+    completed: Count | None = None
+    failed: Count | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    duration_s: NonNegativeFloat | None = None
+    request_throughput: NonNegativeFloat | None = None
+    output_throughput: NonNegativeFloat | None = None
+    goodput: NonNegativeFloat | None = None
+    ttft_p50_ms: NonNegativeFloat | None = None
+    ttft_p95_ms: NonNegativeFloat | None = None
+    ttft_p99_ms: NonNegativeFloat | None = None
+    tpot_p50_ms: NonNegativeFloat | None = None
+    tpot_p95_ms: NonNegativeFloat | None = None
+    tpot_p99_ms: NonNegativeFloat | None = None
+    e2e_p50_ms: NonNegativeFloat | None = None
+    e2e_p95_ms: NonNegativeFloat | None = None
+    e2e_p99_ms: NonNegativeFloat | None = None
+    trace: TraceFigures | None = None
+    correlation: Correlation | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    name: str
+    value: float
+    unit: str
+    aggregation: str
+    """Such as sum, rate, mean or percentile."""
+    stat: str | None = None
+    percentile: float | None = None
+    time_scale: float | None = None
+
+
+@dataclass
+class Parsed:
+    """What a reader makes of one run."""
+
+    run: Run
+    measurements: list[Measurement] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """Messages by code."""
+    requests: pl.DataFrame | None = None
+    """Some of the columns of the store's `requests` table, without ids. None once they are written."""
+    line: int | None = None

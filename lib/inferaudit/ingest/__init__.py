@@ -1,0 +1,1 @@
+"""From traces and benchmark results to the evidence store."""

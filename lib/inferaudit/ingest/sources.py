@@ -1,0 +1,83 @@
+"""What the readers are given, and what they give back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import polars as pl
+from pydantic import PositiveInt
+
+from inferaudit.benchmarks.run import Parsed
+from inferaudit.findings import Findings
+from inferaudit.models import Model
+from inferaudit.runtime.storage import File
+from inferaudit.store.write import Draft
+
+
+class Limits(Model):
+    max_line_bytes: PositiveInt = 16 * 2**20
+    max_document_bytes: PositiveInt = 2**30
+    max_nesting: PositiveInt = 64
+    max_session_id_length: PositiveInt = 256
+    max_turns: PositiveInt = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A file whose start looks like something that we read."""
+
+    file: File
+    named: bool
+    kind: str
+    """A trace's format, `aiperf`, `aiperf_summary`, `aiperf_inputs`, or `document`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One artifact to read."""
+
+    file: File
+    named: bool
+    kind: str
+    summary: File | None = None
+    inputs: File | None = None
+    """What lies beside an AIPerf export."""
+    artifact_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The same for every task of an ingest. Tasks that write to it must not be `reusable`."""
+
+    draft: Draft
+    name: str | None
+    limits: Limits
+
+    def run_id(self, source: Source, index: int = 0) -> str:
+        return f"{f'{self.name}/' if self.name else ''}{source.artifact_id[:16]}-{index}"
+
+    def identify(self, source: Source, requests: pl.DataFrame, index: int = 0) -> pl.DataFrame:
+        """Adds the ids. The column `row` must be unique in the run, and the same at any shard size."""
+        run_id = self.run_id(source, index)
+        return requests.with_columns(
+            request_id=pl.concat_str(pl.lit(f"{run_id}/"), "row"),
+            run_id=pl.lit(run_id),
+            artifact_id=pl.lit(source.artifact_id),
+            evidence_level=pl.lit("observed"),
+        )
+
+    def write_requests(self, source: Source, requests: pl.DataFrame) -> str:
+        """For a file that is one run, a frame at a time. The frame is not empty."""
+        part = f"{source.artifact_id[:16]}-{requests['row'][0]:012}"
+        return self.draft.write("requests", part, self.identify(source, requests))
+
+
+@dataclass
+class Reading:
+    """The outcome for one source. Any error among the findings rejects it whole."""
+
+    runs: list[Parsed] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+    request_files: list[str] = field(default_factory=list)
+    skipped: str | None = None
+    """Why, when the file turns out to hold no run."""

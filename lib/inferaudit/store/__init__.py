@@ -1,0 +1,1 @@
+"""The evidence store: Parquet tables behind atomic commits. `ingest` writes it and `compare` reads it."""
