@@ -71,8 +71,10 @@ def runs_of(bad: NDArray[np.bool_], lengths: NDArray[np.int32] | None = None) ->
 
 
 def merge(earlier: Runs, later: Runs) -> Runs:
-    values = np.union1d(earlier.groups[:, LENGTH], later.groups[:, LENGTH])
-    left, right = _spread(earlier.groups, values), _spread(later.groups, values)
+    left, right, values = earlier.groups, later.groups, earlier.groups[:, LENGTH]
+    if not np.array_equal(values, right[:, LENGTH]):
+        values = np.union1d(values, right[:, LENGTH])
+        left, right = _spread(left, values), _spread(right, values)
     groups = left + right
     groups[:, LENGTH] = values
     groups[:, RUNS] -= _closes_bad(left) & (right[:, OPENS_BAD] > 0)

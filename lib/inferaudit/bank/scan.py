@@ -20,8 +20,9 @@ from inferaudit.errors import RunFailed
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File
 
-# A local block stays in the CPU's cache between the read and the tests. A remote one must be worth a request.
-_LOCAL_BLOCK_BYTES, _REMOTE_BLOCK_BYTES = 2**20, 16 * 2**20
+# A local block stays in the CPU's last cache between the read and the tests; with smaller ones, threads queue for the
+# GIL. A remote one must be worth a request.
+_LOCAL_BLOCK_BYTES, _REMOTE_BLOCK_BYTES = 4 * 2**20, 16 * 2**20
 _ROWS_AT_ONCE = 2**19
 _KINDS = {"zero": ZERO, "nonfinite": NONFINITE, "torn": TORN, "off_norm": OFF_NORM, "absent": ABSENT}
 _scratch = threading.local()
