@@ -1,0 +1,224 @@
+"""Request traces: shards write their rows, and later stages join what they counted."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.findings import Findings
+from inferaudit.ingest import trace_csv, trace_figures, trace_jsonl
+from inferaudit.ingest.lines import numbered_shards
+from inferaudit.ingest.sources import Reading, Source, Target
+from inferaudit.ingest.trace_csv import Layout
+from inferaudit.runtime.records import Tally, total
+from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.tasks import Held, Input, Keyed, Task, keyed_task
+
+FORMATS = (*trace_jsonl.UNIT_NS, *trace_csv.COLUMNS)
+# Azure gives dates, and BurstGPT counts from midnight.
+_START_AT_ZERO = ("mooncake", "bailian", "vidur")
+# The block ids of this much of a file are counted at a time.
+_BUCKET_BYTES, _MAX_BUCKETS = 32 * 2**20, 1024
+_FIRST_LINES_BYTES = 2**12
+_HISTOGRAMS = "histograms"
+
+
+def sniff(head: bytes) -> str | None:
+    return trace_jsonl.sniff(head) or trace_csv.sniff(head)
+
+
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """The timestamps of some consecutive lines."""
+
+    first_line: int
+    first: int
+    last: int
+    least: int
+    greatest: int
+    falls: int
+    first_fall: int | None
+
+    def then(self, later: _Stretch) -> _Stretch:
+        fell = later.first < self.last
+        return _Stretch(
+            self.first_line,
+            self.first,
+            later.last,
+            min(self.least, later.least),
+            max(self.greatest, later.greatest),
+            self.falls + fell + later.falls,
+            self.first_fall or (later.first_line if fell else later.first_fall),
+        )
+
+
+@dataclass
+class _Scanned:
+    tally: Tally
+    files: list[str] = field(default_factory=list)
+    stretches: list[_Stretch] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    """How many rows have each column, and the number of block `ids`."""
+
+
+def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]:
+    readings = [Reading() for _ in sources]
+    layouts: dict[int, Layout | None] = {
+        n: None for n, source in enumerate(sources) if source.kind in trace_jsonl.UNIT_NS
+    }
+    surveys = {
+        n: Task(source.file.path, trace_csv.survey, (source.file, source.kind, target.limits.max_line_bytes))
+        for n, source in enumerate(sources)
+        if n not in layouts
+    }
+    for n, surveyed in zip(surveys, runner.map("Reading headers", list(surveys.values())), strict=True):
+        if isinstance(surveyed, Findings):
+            readings[n].findings = surveyed
+        else:
+            layouts[n] = surveyed
+
+    plans = dict(zip(layouts, numbered_shards(runner, [sources[n].file for n in layouts]), strict=True))
+    starts = {
+        n: Task(sources[n].file.path, _origin_ns, (sources[n], layouts[n], target.limits.max_line_bytes))
+        for n in layouts
+    }
+    origins = dict(zip(starts, runner.map("Reading first requests", list(starts.values())), strict=True))
+    scans = [
+        Task(
+            shard.label, _scan, (sources[n], layouts[n], shard, before, origins[n], target), shard.size, reusable=False
+        )
+        for n, plan in plans.items()
+        for shard, before in plan
+    ]
+    results = iter(runner.map_keyed("Reading traces", scans))
+    sound: dict[int, list[Held[_Scanned]]] = {}
+    for n, plan in plans.items():
+        shards = [next(results) for _ in plan]
+        readings[n] = _review(sources[n], [shard.summary for shard in shards])
+        if not readings[n].findings.error_codes():
+            sound[n] = shards
+
+    parts = {n: _by_key(shards) for n, shards in sound.items()}
+    buckets = [(n, inputs) for n in sound for key, inputs in parts[n].items() if key != _HISTOGRAMS]
+    counting = [keyed_task(sources[n].file.path, trace_figures.distinct_ids, inputs) for n, inputs in buckets]
+    distinct: Counter[int] = Counter()
+    for (n, _), count in zip(buckets, runner.map("Counting blocks", counting), strict=True):
+        distinct[n] += count
+
+    summing = [
+        keyed_task(sources[n].file.path, trace_figures.figures, parts[n][_HISTOGRAMS], _totals(shards, distinct[n]))
+        for n, shards in sound.items()
+    ]
+    for n, trace in zip(sound, runner.map("Summarising traces", summing), strict=True):
+        readings[n].runs.append(Parsed(Run(format=sources[n].kind, requests=trace.request_count, trace=trace)))
+    return readings
+
+
+def _requests(
+    kind: str, layout: Layout | None, shard: Shard, before: int, tally: Tally, max_line: int
+) -> Iterator[pl.DataFrame]:
+    if layout:
+        return trace_csv.requests(shard, layout, before, tally, max_line)
+    return trace_jsonl.requests(shard, kind, tally, max_line)
+
+
+def _origin_ns(source: Source, layout: Layout | None, max_line: int) -> int:
+    """When the first request comes, so that every shard counts the same seconds."""
+    file = source.file
+    for stop in (min(_FIRST_LINES_BYTES, file.size), file.size):
+        tally = Tally(file.path)
+        for frame in _requests(source.kind, layout, Shard(file, 0, stop), 0, tally, max_line):
+            if frame.height or tally.rejected:
+                return next(iter(frame["scheduled_ns"]), None) or 0
+    return 0
+
+
+def _scan(
+    source: Source, layout: Layout | None, shard: Shard, before: int, origin_ns: int, target: Target
+) -> Keyed[_Scanned]:
+    scanned = _Scanned(Tally(source.file.path))
+    frames = _requests(source.kind, layout, shard, before, scanned.tally, target.limits.max_line_bytes)
+    first_row = layout.header_line + 1 if layout else 1
+    histograms, bitmaps = [], []
+    for frame in frames:
+        if frame.is_empty() or scanned.tally.rejected:  # a file with one bad line is rejected whole
+            continue
+        rows = frame.with_columns(row=pl.col("line") + before).with_columns(source_request_id=pl.col("row") - first_row)
+        if "hash_ids" in rows.columns:
+            rows = rows.with_columns(prefix_hash_count=pl.col("hash_ids").list.len())
+            if len(ids := rows.drop_in_place("hash_ids").explode(empty_as_null=False, keep_nulls=False)):
+                bitmaps.append(trace_figures.bitmap(ids.to_numpy()))
+                scanned.counts["ids"] += len(ids)
+        scanned.counts.update({column.name: column.count() for column in rows})
+        scanned.files.append(target.write_requests(source, rows))
+        scanned.stretches += _stretches(rows)
+        histograms.append(trace_figures.histograms(rows, origin_ns))
+    content_bytes = source.file.size * (4 if source.file.codec else 1)
+    tables: dict[Any, pa.Table] = trace_figures.split(bitmaps, min(1 + content_bytes // _BUCKET_BYTES, _MAX_BUCKETS))
+    if histograms:
+        tables[_HISTOGRAMS] = pl.concat(histograms).to_arrow()
+    return Keyed(scanned, tables)
+
+
+def _stretches(rows: pl.DataFrame) -> list[_Stretch]:
+    lines, times = (column.to_numpy() for column in rows.select("row", "scheduled_ns").drop_nulls())
+    if not len(times):
+        return []
+    falls = lines[1:][times[1:] < times[:-1]]
+    first_line, first, last, least, greatest = map(int, (lines[0], times[0], times[-1], times.min(), times.max()))
+    return [_Stretch(first_line, first, last, least, greatest, len(falls), int(falls[0]) if len(falls) else None)]
+
+
+def _clock(shards: list[_Scanned]) -> _Stretch | None:
+    stretches = [stretch for shard in shards for stretch in shard.stretches]
+    return reduce(_Stretch.then, stretches) if stretches else None
+
+
+def _counts(shards: list[_Scanned]) -> Counter[str]:
+    return sum((shard.counts for shard in shards), Counter[str]())
+
+
+def _review(source: Source, shards: list[_Scanned]) -> Reading:
+    path, counts = source.file.path, _counts(shards)
+    findings = total(path, (shard.tally for shard in shards)).damage()
+    if not counts["row"] and not findings.error_codes():
+        findings.error("empty_file", "the trace has no requests", path)
+    if findings.error_codes():
+        return Reading(findings=findings)
+    if clock := _clock(shards):
+        if clock.first and source.kind in _START_AT_ZERO:
+            message = f"the first request comes at {clock.first / 10**6:,.12g} ms, not at 0"
+            findings.warn("first_timestamp_not_zero", message, path, clock.first_line)
+        if clock.falls:
+            message = f"the timestamp is earlier than the one before it (on {clock.falls:,} of {counts['row']:,} lines)"
+            findings.warn("timestamp_falls", message, path, clock.first_fall)
+    for side in ("input", "output"):
+        if 0 < (known := counts[f"{side}_tokens"]) < counts["row"]:
+            message = f"the {side} length figures cover only the {known:,} of {counts['row']:,} requests that give one"
+            findings.warn("partial_lengths", message, path)
+    return Reading(findings=findings, request_files=[file for shard in shards for file in shard.files])
+
+
+def _by_key(shards: list[Held[_Scanned]]) -> dict[Any, list[Input]]:
+    grouped = defaultdict(list)
+    for shard in shards:
+        for key, held in shard.inputs.items():
+            grouped[key].append(held)
+    return grouped
+
+
+def _totals(shards: list[Held[_Scanned]], distinct_ids: int) -> trace_figures.Totals:
+    scanned = [shard.summary for shard in shards]
+    clock, counts = _clock(scanned), _counts(scanned)
+    span_ns = clock.greatest - clock.least if clock else None
+    return trace_figures.Totals(
+        counts["row"], span_ns, counts["ids"] if counts["prefix_hash_count"] else None, distinct_ids
+    )
