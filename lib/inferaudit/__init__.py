@@ -8,12 +8,15 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from inferaudit.bank.audit import verify_bank as verify_bank
+    from inferaudit.compare.audit import compare_runs as compare_runs
     from inferaudit.diagnose.audit import diagnose_queues as diagnose_queues
     from inferaudit.diagnose.plan import plan_sweep as plan_sweep
     from inferaudit.errors import InputError as InputError
     from inferaudit.errors import RunFailed as RunFailed
+    from inferaudit.ingest.audit import ingest_files as ingest_files
     from inferaudit.regime.audit import audit_regime as audit_regime
     from inferaudit.runtime.execution import Execution as Execution
+    from inferaudit.store.read import read_store as read_store
 
 # Imported on first use, so that `--help` stays quick.
 _EXPORTS = {
@@ -24,6 +27,9 @@ _EXPORTS = {
     "diagnose_queues": "diagnose.audit",
     "plan_sweep": "diagnose.plan",
     "verify_bank": "bank.audit",
+    "ingest_files": "ingest.audit",
+    "read_store": "store.read",
+    "compare_runs": "compare.audit",
 }
 __all__ = list(_EXPORTS)
 

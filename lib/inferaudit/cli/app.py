@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import bank, diagnose, regime
+from inferaudit.cli import bank, diagnose, ingest, regime
 from inferaudit.cli.text import printable
 from inferaudit.errors import InputError, RunFailed
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(regime.regime)
 app.command()(diagnose.diagnose)
 app.command()(bank.bank)
+app.command()(ingest.ingest)
 
 
 def _print_version(wanted: bool) -> None:

@@ -12,13 +12,13 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.execution import inside_ray_job
 
 
-def check_destination(flag: str, path: str | None) -> None:
+def check_destination(flag: str, path: str | None, folder: bool = False) -> None:
     """Refuse before the work starts, not after it."""
     if path is None:
         return
     if inside_ray_job() and "://" not in path and not os.path.isabs(path):
         raise InputError(f"{flag} {path} would land in Ray's cache of the job's files. Give an absolute path.")
-    if storage.is_folder(path):
+    if not folder and storage.is_folder(path):
         raise InputError(f"{flag} {path} is a folder. Name a file.")
 
 

@@ -42,6 +42,14 @@ class Document:
                 at = self._item_start(at)
         return self.line + self.text.count("\n", 0, at)
 
+    def items(self) -> Iterator[Document]:
+        """Of an array, each as a document of its own."""
+        decoder, line, start, end = json.JSONDecoder(), self.line, 0, 1
+        for value in self.value:
+            line += self.text.count("\n", start, start := self._item_start(end))
+            end = decoder.raw_decode(self.text, start)[1]
+            yield Document(self.path, self.text[start:end], value, line)
+
     def _item_start(self, at: int) -> int:
         return match.start() if (match := _ITEM.search(self.text, at)) else at
 
@@ -50,6 +58,18 @@ class Document:
             return model.model_validate(self.value)
         except ValidationError as error:
             raise DamagedFile(self.path, explain(error), self.line_of(error.errors()[0]["loc"])) from None
+
+
+def nested_beyond(value: Any, depth: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(depth):
+        groups = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [
+            v for group in groups if {dict, list} & set(map(type, group)) for v in group if type(v) in (dict, list)
+        ]
+        if not level:
+            break
+    return bool(level)
 
 
 def read_text(file: File, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:
@@ -79,7 +99,7 @@ def parse_documents(path: str, text: str) -> Iterator[Document]:
         except json.JSONDecodeError as error:
             raise DamagedFile(path, f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
         except (RecursionError, ValueError):
-            raise DamagedFile(path, "not usable JSON: nested too deeply, or a number too long", line) from None
+            raise DamagedFile(path, "not usable JSON: far past the nesting limit, or a number too long", line) from None
         yield Document(path, text[start:end], value, line)
     if not end:
         raise DamagedFile(path, "the file is empty", 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -21,6 +22,7 @@ from inferaudit.runtime.uniform import decode_uniform
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256
 Offsets = NDArray[np.int64]
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 # Under a key outside the schema, pyarrow takes any bare word that starts with "n" for null.
 _NULLS_ARE_SPELT_RIGHT = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
 
@@ -45,7 +47,9 @@ class Decoded:
     """Blank ones too."""
 
 
-def decode(block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int = MAX_LINE_BYTES) -> Decoded:
+def decode(
+    block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
+) -> Decoded:
     """Every line that is not blank becomes a row or a bad line. Types are never coerced."""
     data = np.frombuffer(block, np.uint8)
     ends = np.flatnonzero(data == ord("\n"))
@@ -54,8 +58,17 @@ def decode(block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int =
     starts = np.append(0, ends + 1)[:-1]
     numbers = np.arange(first_line, first_line + len(ends))
 
-    if (ends - starts <= max_line).all() and (table := decode_uniform(block, ends, schema)) is not None:
+    table = decode_uniform(block, ends, schema) if (ends - starts <= max_line).all() else None
+    if table is not None and not _too_deep(block, starts[:1], ends[:1], max_nesting):  # one line stands for all
         return Decoded(_numbered(table, numbers), [], len(ends))
+    if deep := _too_deep(block, starts, ends, max_nesting):
+        reason = f"nested deeper than the limit of {max_nesting} (--max-nesting)"
+        rejected = [BadLine(first_line + index, "too_deep", reason) for index in deep]
+        lines = block.split(b"\n")
+        for index in deep:
+            lines[index] = b" "
+        rest = decode(b"\n".join(lines), schema, first_line, max_line)
+        return Decoded(rest.table, sorted(rest.bad + rejected, key=lambda bad: bad.line), len(ends))
     if (table := _in_bulk(block, starts, ends, numbers, schema, max_line)) is not None:
         return Decoded(table, [], len(ends))
     tables, bad = [], []
@@ -66,6 +79,26 @@ def decode(block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int =
             bad += rejected
         tables.append(table)
     return Decoded(pa.concat_tables(tables), bad, len(ends))
+
+
+def _too_deep(block: bytes, starts: Offsets, ends: Offsets, limit: int | None) -> list[int]:
+    """The indexes of the lines that nest beyond the limit. Only suspects are looked at with their strings left out."""
+    if limit is None or not len(ends):
+        return []
+    at, depth = _depths(block[: ends[-1]])
+    before = np.append(0, depth)[np.searchsorted(at, starts)]
+    if not len(at) or depth.max() - before.min() <= limit:
+        return []
+    line = np.searchsorted(ends, at)
+    suspects = np.unique(line[depth - before[line] > limit]).tolist()
+    return [n for n in suspects if _depths(_STRING.sub(b"", block[starts[n] : ends[n]]))[1].max(initial=0) > limit]
+
+
+def _depths(text: bytes) -> tuple[Offsets, NDArray[np.int32]]:
+    """Where the brackets are, and the depth after each."""
+    folded = np.frombuffer(text, np.uint8) | 32  # [ and ] become { and }
+    at = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
+    return at, np.cumsum(ord("|") - folded[at].view(np.int8), dtype=np.int32)
 
 
 def _in_bulk(

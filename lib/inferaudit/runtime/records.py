@@ -65,12 +65,14 @@ class Rule:
     message: pl.Expr | str
 
 
-def frames(shard: Shard, schema: pa.Schema, tally: Tally, max_line: int = MAX_LINE_BYTES) -> Iterator[pl.DataFrame]:
+def frames(
+    shard: Shard, schema: pa.Schema, tally: Tally, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
+) -> Iterator[pl.DataFrame]:
     """The records that decode, with their `line`. The others go to the tally."""
     tables, size = [], 0
     try:
         for block in line_blocks(shard, max_line):
-            decoded = decode(block, schema, tally.lines + 1, max_line)
+            decoded = decode(block, schema, tally.lines + 1, max_line, max_nesting)
             tally.lines += decoded.lines
             tally.read += decoded.table.num_rows + len(decoded.bad)
             tally.rejected += len(decoded.bad)

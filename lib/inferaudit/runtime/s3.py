@@ -249,3 +249,12 @@ def write(uri: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
 
     _retried(uri, request)
     _opened(_settings(), uri).clear()
+
+
+def delete(uri: str) -> None:
+    def request() -> None:
+        for info in [_system().get_file_info(_inner(uri)), *entries(uri, recursive=True)]:
+            if info.is_file:
+                _system().delete_file(info.path)
+
+    _retried(uri, request)

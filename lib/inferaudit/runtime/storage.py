@@ -215,3 +215,12 @@ def write(path: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
         finally:
             with suppress(OSError):
                 system.delete_file(partial)
+
+
+def delete(path: str) -> None:
+    """A file or a folder that this run wrote, if it is there."""
+    if s3.is_uri(path):
+        s3.delete(absolute(path))
+        return
+    with _access(path) as (system, inner), suppress(FileNotFoundError):
+        system.delete_dir(inner) if os.path.isdir(inner) else system.delete_file(inner)

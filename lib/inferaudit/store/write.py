@@ -51,6 +51,10 @@ def commit(draft: Draft, name: str | None, parser_version: int, listed: Iterable
     _put(f"{draft.root}/commits/{draft.commit_id}.parquet", rows.select(COMMIT.names()).cast(COMMIT))
 
 
+def discard(draft: Draft) -> None:
+    storage.delete(f"{draft.root}/data/{draft.commit_id}")
+
+
 def _put(path: str, rows: pl.DataFrame) -> None:
     buffer = io.BytesIO()
     rows.write_parquet(buffer, compression="snappy")

@@ -1,0 +1,8 @@
+"""`inferaudit ingest`, for `ray job submit`."""
+
+import sys
+
+from inferaudit.cli.app import main
+
+if __name__ == "__main__":
+    main(["ingest", *sys.argv[1:]])

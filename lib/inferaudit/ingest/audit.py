@@ -1,0 +1,187 @@
+"""An ingest from end to end: detect, hash, read, commit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from inferaudit.errors import InputError, RunFailed
+from inferaudit.findings import Findings
+from inferaudit.ingest import aiperf, results, traces
+from inferaudit.ingest.detect import HEAD_BYTES, UNKNOWN, detect, repeats
+from inferaudit.ingest.digests import artifact_ids
+from inferaudit.ingest.report import FileStatus, IngestReport, Status
+from inferaudit.ingest.rows import Accepted
+from inferaudit.ingest.sources import Candidate, Limits, Reading, Source, Target
+from inferaudit.models import settings
+from inferaudit.runtime import storage
+from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.inputs import Match, PathName, Paths, expand
+from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.storage import File
+from inferaudit.runtime.tasks import Task
+from inferaudit.store import write
+from inferaudit.store.read import snapshot
+
+# Raise it when a reader's output changes: files that an older one read are then read again.
+PARSER_VERSION = 1
+FORMATS = (*traces.FORMATS, "aiperf", *results.FORMATS)
+
+
+@dataclass
+class _Account:
+    """What became of each file."""
+
+    files: dict[str, FileStatus] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+    def mark(self, source: Source, status: Status, reason: str | None = None) -> None:
+        for file in filter(None, (source.file, source.summary, source.inputs)):
+            why = reason if file is source.file else f"it goes with {os.path.basename(source.file.path)}"
+            self.files[file.path] = FileStatus(
+                path=file.path, status=status, reason=why, artifact_id=source.artifact_id or None
+            )
+
+    def skip(self, path: str, reason: str) -> None:
+        self.files[path] = FileStatus(path=path, status="skipped", reason=reason)
+
+    def reject(self, path: str, code: str, reason: str) -> None:
+        self.files[path] = FileStatus(path=path, status="rejected", reason=reason)
+        self.findings.error(code, reason, path, 1)
+
+    def pass_over(self, file: File, named: bool, reason: str) -> None:
+        if named:
+            self.reject(file.path, "unknown_format", reason)
+        else:
+            self.skip(file.path, reason)
+
+
+def ingest_files(
+    paths: Paths,
+    store: PathName,
+    *,
+    run_id: str | None = None,
+    inputs: PathName | None = None,
+    format: str | None = None,
+    limits: Mapping[str, int | None] | None = None,
+    execution: Execution | None = None,
+) -> IngestReport:
+    """Add traces and benchmark results to a store, in one commit. `limits` overrides fields of `Limits`.
+
+    A damaged file is rejected while the others go in. Raises InputError or RunFailed, and then adds nothing.
+    """
+    wanted = format and format.lower().replace("-", "_")
+    if wanted is not None and wanted not in FORMATS:
+        raise InputError(f"--format takes {', '.join(FORMATS)}, not {format!r}")
+    if run_id is not None and not (0 < len(run_id) <= 200 and run_id.isprintable()):
+        raise InputError("--run-id takes 1 to 200 printable characters")
+    dataset = None if inputs is None else storage.find(os.fspath(inputs))
+    if inputs is not None and dataset is None:
+        raise InputError(f"--inputs {inputs}: no such file")
+    before = snapshot(store, must_exist=False)
+    target = Target(write.begin(before.root), run_id, settings(Limits, **(limits or {})))
+    known = {
+        artifact
+        for artifact, name, parser in before.current.select("artifact_id", "name", "parser_version").iter_rows()
+        if name == run_id and parser >= PARSER_VERSION
+    }
+    own = tuple(f"{before.root}/{folder}/" for folder in ("data", "commits"))
+    matches = [m for m in expand(paths) if not (m.file.uri.startswith(own) and m.file.uri.endswith(".parquet"))]
+
+    account = _Account()
+    accepted = Accepted(target, account.findings)
+    try:
+        with start(execution) as runner:
+            sources = _new(runner, _sources(runner, matches, wanted, dataset, account), known, account)
+            for source, reading in _read(runner, sources, target, wanted):
+                _settle(source, reading, account, accepted)
+        if all(file.status == "skipped" for file in account.files.values()):
+            raise InputError(f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}).")
+        accepted.finish()
+    except BaseException:
+        with suppress(InputError, RunFailed):
+            write.discard(target.draft)
+        raise
+    if accepted.listed:
+        write.commit(target.draft, run_id, PARSER_VERSION, accepted.listed)
+    else:
+        write.discard(target.draft)
+    return IngestReport(
+        store=os.fspath(store),
+        commit_id=target.draft.commit_id if accepted.listed else None,
+        files=sorted(account.files.values(), key=lambda file: file.path),
+        runs=sorted(accepted.runs, key=lambda run: run.path),
+        findings=account.findings.listed(),
+        finding_counts=account.findings.counts(),
+    )
+
+
+def _sources(
+    runner: Runner, matches: list[Match], wanted: str | None, dataset: File | None, account: _Account
+) -> list[Source]:
+    for path, reason in repeats(matches).items():
+        account.skip(path, reason)
+    matches = [match for match in matches if match.file.path not in account.files]
+    tasks = [Task(match.file.path, detect, (match.file,), min(match.file.size, HEAD_BYTES)) for match in matches]
+    sources, of_aiperf = [], []
+    for match, found in zip(matches, runner.map("Detecting formats", tasks), strict=True):
+        file, kind = match.file, found.kind
+        if wanted and not (kind or "").startswith(wanted):
+            forced = "document" if wanted in results.FORMATS else wanted
+            kind = forced if match.named or kind == forced else None
+        if found.damage:
+            account.reject(file.path, "damaged_file", found.damage)
+        elif kind is None:
+            account.pass_over(file, match.named, f"not in the format {wanted}" if wanted else UNKNOWN)
+        elif kind.startswith("aiperf"):
+            of_aiperf.append(Candidate(file, match.named, kind))
+        else:
+            sources.append(Source(file, match.named, kind))
+    exports, skipped = aiperf.group(of_aiperf, dataset)
+    for path, reason in skipped.items():
+        account.skip(path, reason)
+    return sources + exports
+
+
+def _new(runner: Runner, sources: list[Source], known: set[str], account: _Account) -> dict[str, list[Source]]:
+    """The sources of each artifact that the store lacks. Copies are read once."""
+    new: dict[str, list[Source]] = {}
+    for source, artifact in zip(sources, artifact_ids(runner, [source.file for source in sources]), strict=True):
+        source = replace(source, artifact_id=artifact)
+        if artifact in known:
+            account.mark(source, "unchanged")
+        else:
+            new.setdefault(artifact, []).append(source)
+    return new
+
+
+def _read(
+    runner: Runner, new: dict[str, list[Source]], target: Target, wanted: str | None
+) -> list[tuple[list[Source], Reading]]:
+    firsts = [copies[0] for copies in new.values()]
+    of_traces = [source for source in firsts if source.kind in traces.FORMATS]
+    of_aiperf = [source for source in firsts if source.kind.startswith("aiperf")]
+    documents = [source for source in firsts if source.kind in ("document", "sweep_failure")]
+    readings = traces.read(runner, of_traces, target) + aiperf.read(runner, of_aiperf, target)
+    readings += results.read(runner, documents, target, wanted)
+    return [(new[s.artifact_id], r) for s, r in zip(of_traces + of_aiperf + documents, readings, strict=True)]
+
+
+def _settle(copies: list[Source], reading: Reading, account: _Account, accepted: Accepted) -> None:
+    source = copies[0]
+    account.findings.merge(reading.findings)
+    if reading.findings.error_codes():
+        for copy in copies:
+            account.mark(copy, "rejected", reading.findings.listed()[0].message)
+        for file in reading.request_files:
+            storage.delete(f"{accepted.target.draft.root}/{file}")
+    elif reading.skipped:
+        for copy in copies:
+            account.pass_over(copy.file, copy.named, reading.skipped)
+    else:
+        accepted.add(source, reading)
+        for copy in copies[1:]:
+            account.mark(copy, "unchanged", f"the same bytes as {source.file.path}")
+        account.mark(source, "ingested")

@@ -1,0 +1,64 @@
+"""Telling what a file is from its start, and which files only repeat others."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferaudit.benchmarks import vllm
+from inferaudit.errors import DamagedFile
+from inferaudit.ingest import aiperf, traces
+from inferaudit.runtime import storage
+from inferaudit.runtime.inputs import Match
+from inferaudit.runtime.storage import File
+
+HEAD_BYTES = 2**20
+UNKNOWN = "not a trace or benchmark result that inferaudit reads"
+_RESULT_KEYS = re.compile(rb'"(completed|total_output_tokens_retokenized|benchmarks|load_summary)"\s*:')
+_DATA_SUFFIXES = (".json", ".jsonl", ".csv")
+
+
+@dataclass(frozen=True, slots=True)
+class Detected:
+    kind: str | None = None
+    damage: str | None = None
+
+
+def detect(file: File) -> Detected:
+    try:
+        head = storage.head(file, HEAD_BYTES)
+    except DamagedFile as damage:
+        return Detected(damage=damage.reason)
+    start, looks_like_data = head.removeprefix(b"\xef\xbb\xbf").lstrip(), file.name.lower().endswith(_DATA_SUFFIXES)
+    if start.startswith(b"version https://git-lfs") and looks_like_data:
+        return Detected(damage="a Git LFS pointer, not the data: run `git lfs pull`")
+    if not start and len(head) < HEAD_BYTES:
+        return Detected(damage="the file is empty" if looks_like_data else None)
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")) and looks_like_data:
+        return Detected(damage="the file is UTF-16: save it as UTF-8")
+    if vllm.is_failure_file(file.name):
+        return Detected("sweep_failure")
+    if kind := aiperf.sniff(head) or traces.sniff(head):
+        return Detected(kind)
+    # A small JSON file is parsed whatever it holds: it may be a result that was cut before any key that we know.
+    small_json = len(head) < HEAD_BYTES and file.name.lower().endswith((".json", ".jsonl"))
+    return Detected("document" if small_json or (start[:1] in b"{[" and _RESULT_KEYS.search(head)) else None)
+
+
+def repeats(matches: Sequence[Match]) -> dict[str, str]:
+    """By path, why a file is not a run of its own."""
+    places = {match.file.path: (os.path.dirname(match.file.uri), match.file.name.lower()) for match in matches}
+    sweeps = {folder for folder, name in places.values() if vllm.is_run_file(name)}
+    staged = {folder for folder, name in places.values() if re.fullmatch(r"stage_\d+_lifecycle_metrics\.json", name)}
+    reasons = {}
+    for path, (folder, name) in places.items():
+        if name == "summary_lifecycle_metrics.json" and folder in staged:
+            reasons[path] = "it repeats the stage files beside it"
+        elif name == "summary.json":
+            if folder in sweeps:
+                reasons[path] = "it repeats the runs beside it"
+        elif vllm.is_not_measured(name) and len(matches) > 1:
+            reasons[path] = "a warm-up or a repeat, not a measured run"
+    return reasons

@@ -1,0 +1,42 @@
+"""The ingest report."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from inferaudit.benchmarks.run import Run
+from inferaudit.findings import Finding
+from inferaudit.models import Model
+
+Status = Literal["ingested", "unchanged", "skipped", "rejected"]
+
+
+class FileStatus(Model):
+    path: str
+    status: Status
+    reason: str | None = None
+    artifact_id: str | None = None
+
+
+class IngestedRun(Run):
+    run_id: str
+    artifact_id: str
+    name: str | None
+    path: str
+    warnings: list[str]
+    """The codes of its findings."""
+    measurements: dict[str, float]
+
+
+class IngestReport(Model):
+    schema_name: Literal["inferaudit-ingest-v1"] = Field("inferaudit-ingest-v1", alias="schema")
+    store: str
+    commit_id: str | None
+    """Null when nothing was new."""
+    files: list[FileStatus]
+    runs: list[IngestedRun]
+    """Those that this ingest added."""
+    findings: list[Finding]
+    finding_counts: dict[str, int]
