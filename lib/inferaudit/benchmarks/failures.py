@@ -18,6 +18,8 @@ _BY_WORDS = {
     "unavailable": re.compile("unavailable"),
 }
 _PHRASES = {status.phrase.lower(): status.value for status in HTTPStatus if status >= 400}
+_PHRASES |= {"unprocessable content": 422, "content too large": 413}  # as newer servers spell them
+_QUOTED_STATUS = re.compile(r"(?:client|server) error \\?'(\d{3}) ")  # httpx
 
 
 def classify(text: str | None, code: int | None = None) -> tuple[str, int | None]:
@@ -26,7 +28,8 @@ def classify(text: str | None, code: int | None = None) -> tuple[str, int | None
     if words.startswith("traceback"):  # its source lines mention anything
         words = words.rpartition("\n")[2]
     if code is None or not 0 <= code <= 999:
-        code = _PHRASES.get(words.partition(":")[0])
+        quoted = _QUOTED_STATUS.search(words[:500])
+        code = int(quoted[1]) if quoted else _PHRASES.get(words.partition(":")[0])
     if code in _BY_CODE:
         return _BY_CODE[code], code
     if code is not None and 400 <= code < 600:

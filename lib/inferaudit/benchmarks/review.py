@@ -20,7 +20,7 @@ def reconcile(parsed: Parsed, requests: pl.DataFrame) -> None:
     run, successes = parsed.run, requests.filter("success")
     counts = {"requests": requests.height, "completed": successes.height, "failed": requests.height - successes.height}
     figures = {
-        f"{latency}_{rank}_ms": value / 1e6
+        f"{latency}_{rank}_ms": max(value, 0) / 1e6
         for latency, column in _COLUMNS.items()
         for rank, value in percentiles(successes[column]) or ()
     }
@@ -55,6 +55,10 @@ def check_client_queueing(parsed: Parsed, mean_wait_ms: float, mean_latency_ms: 
 
 def check_failures(parsed: Parsed) -> None:
     run = parsed.run
+    if run.completed and run.output_tokens == 0:
+        parsed.warnings.setdefault(
+            "empty_completions", f"{run.completed:,} requests count as completed, but gave no tokens"
+        )
     if run.completed == 0:
         parsed.warnings["all_failed"] = "no request completed, so the run has no latencies"
         parsed.run = run.model_copy(update=dict.fromkeys(_PERCENTILES))

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from statistics import fmean, quantiles
+from typing import Any, Self
 
-from pydantic import AliasChoices, Field, NonNegativeFloat
+from pydantic import AliasChoices, Field, NonNegativeFloat, field_validator, model_validator
 
+from inferaudit.benchmarks import figures, review
 from inferaudit.benchmarks.detailed import Count, Detailed
-from inferaudit.benchmarks.parameters import Parameter, normalise
+from inferaudit.benchmarks.figures import Figure, Latencies
+from inferaudit.benchmarks.parameters import Parameter, model_name, normalise
+from inferaudit.benchmarks.run import Measurement, Parsed, Run
+from inferaudit.runtime.documents import Document
 
 SETUP_KEYS = (
     *("endpoint_type", "backend", "label", "model_id", "tokenizer_id"),
@@ -21,8 +27,25 @@ _CLIENT_KEYS = re.compile(
     r"|total_\w*(tokens|throughput)|\w+_throughput|max_output_tokens_per_s|max_concurrent_requests"
     r"|(mean|median|std|p[\d.]+|percentiles)_\w+|(spec_decode|probe|diffusion)_\w+"
     r"|input_lens|output_lens|ttfts|itls|latencies|start_times|queue_times|generated_texts|errors"
-    r"|server_queue_times|server_ttfts"
+    r"|server_queue_times|server_ttfts|good_completed"
 )
+_TOTALS = {
+    **dict.fromkeys(("request_throughput", "request_goodput"), ("requests/s", "rate")),
+    **dict.fromkeys(("input_throughput", "output_throughput", "total_token_throughput"), ("tokens/s", "rate")),
+    **dict.fromkeys(("total_input_tokens", "total_output_tokens"), ("tokens", "sum")),
+    **dict.fromkeys(("completed_requests", "failed_requests", "total_requests"), ("requests", "count")),
+    "duration_seconds": ("s", "total"),
+    "spec_decode_acceptance_rate": ("percent", "ratio"),
+    "spec_decode_acceptance_length": ("tokens", "mean"),
+    "spec_decode_num_drafts": ("drafts", "count"),
+    **dict.fromkeys(("spec_decode_draft_tokens", "spec_decode_accepted_tokens"), ("tokens", "sum")),
+}
+_LATENCY_NAMES = {
+    "ttft": "time_to_first_token",
+    "tpot": "time_per_output_token",
+    "itl": "inter_token_latency",
+    "e2el": "end_to_end_latency",
+}
 
 
 class Result(Detailed):
@@ -33,6 +56,29 @@ class Result(Detailed):
         None, validation_alias=AliasChoices("request_goodput", "request_goodput:")
     )
     run_number: int | None = None
+
+
+class _Counted(Result):
+    num_prompts: Count | None = None
+    total_output_tokens: Count | None = None
+    spec_decode_per_position_acceptance_rates: list[Figure] | None = None
+
+    @field_validator("num_prompts", mode="before")
+    @classmethod
+    def _from_metadata(cls, value: Any) -> Any:
+        """`--metadata` replaces a key with text."""
+        if isinstance(value, str):
+            return int(value) if re.fullmatch(r"[0-9]{1,15}", value) else None
+        return value
+
+    @model_validator(mode="after")
+    def _completed_were_sent(self) -> Self:
+        if self.num_prompts is not None and self.completed > self.num_prompts:
+            raise ValueError(f"completed ({self.completed}) is more than num_prompts ({self.num_prompts})")
+        return self
+
+    def sent(self) -> int | None:
+        return self.num_prompts if self.failed is None else max(self.num_prompts or 0, self.completed + self.failed)
 
 
 def is_result(value: Any) -> bool:
@@ -59,3 +105,75 @@ def setup(value: dict[str, Any]) -> dict[str, Parameter]:
 def swept(value: dict[str, Any]) -> dict[str, Parameter]:
     added = normalise({key: item for key, item in value.items() if not _CLIENT_KEYS.fullmatch(key)})
     return {key: item for key, item in added.items() if key not in SETUP_KEYS}
+
+
+def read(document: Document) -> list[Parsed]:
+    value, result = document.value, document.validate(_Counted)
+    totals = stated_totals(document, value)
+    latencies = figures.sampled(figures.stated_latencies(document, value))
+    sent = result.sent()
+    settings = setup(value) | swept(value)
+    run = Run(
+        format="vllm",
+        model=model_name(value["model_id"]),
+        parameters={k: v for k, v in settings.items() if v is not None and k not in ("model_id", "tokenizer_id")},
+        requests=sent,
+        completed=result.completed,
+        failed=result.failed if result.failed is not None or sent is None else sent - result.completed,
+        input_tokens=result.total_input_tokens,
+        output_tokens=result.total_output_tokens,
+        duration_s=result.duration,
+        request_throughput=totals.get("request_throughput"),
+        output_throughput=totals.get("output_throughput"),
+        goodput=result.request_goodput,
+    ).model_copy(update=_e2e_percentiles(result) | figures.run_percentiles(latencies))
+    parsed = Parsed(run, measurements(run, totals, latencies), line=document.line)
+    parsed.measurements += [
+        Measurement(f"vllm.spec_decode_per_position_acceptance_rates.{position}", rate, "fraction", "ratio")
+        for position, rate in enumerate(result.spec_decode_per_position_acceptance_rates or ())
+    ]
+    result.add_requests(parsed)
+    rate = settings.get("request_rate")
+    if isinstance(rate, int | float) or settings.get("ramp_up_strategy"):
+        _check_client_queueing(parsed, result, latencies)
+    return [parsed]
+
+
+def stated_totals(document: Document, values: Mapping[str, Any]) -> dict[str, float]:
+    return figures.checked(document, {key: values[key] for key in _TOTALS if key in values})
+
+
+def measurements(run: Run, totals: Mapping[str, float], latencies: Latencies) -> list[Measurement]:
+    values = {
+        **totals,
+        "request_goodput": run.goodput,
+        "total_input_tokens": run.input_tokens,
+        "total_output_tokens": run.output_tokens,
+        "completed_requests": run.completed,
+        "failed_requests": run.failed,
+        "total_requests": run.requests,
+        "duration_seconds": run.duration_s,
+    }
+    return [
+        Measurement(f"vllm.{name}", float(value), *_TOTALS[name]) for name, value in values.items() if value is not None
+    ] + [
+        figures.statistic(f"vllm.{_LATENCY_NAMES.get(metric, metric)}.{stat}_ms", value, "ms", stat)
+        for (metric, stat), value in latencies.items()
+    ]
+
+
+def _e2e_percentiles(result: _Counted) -> dict[str, float]:
+    """`latencies` is saved even without details, but does not mark failures. It serves when there were none."""
+    latencies = result.latencies or []
+    if not 1 < len(latencies) == result.completed or not all(latencies):
+        return {}
+    cuts = quantiles(latencies, n=100, method="inclusive")
+    return {f"e2e_p{rank}_ms": cuts[rank - 1] * 1e3 for rank in (50, 95, 99)}
+
+
+def _check_client_queueing(parsed: Parsed, result: _Counted, stated: Latencies) -> None:
+    ended = [latency for latency in result.latencies or () if latency]
+    wait = stated.get(("client_queue_time", "mean"), fmean(result.queue_times) * 1e3 if result.queue_times else None)
+    latency = stated.get(("e2el", "mean"), fmean(ended) * 1e3 if ended else None)
+    if wait is not None and latency is not None:
+        review.check_client_queueing(parsed, wait, latency)

@@ -1,0 +1,76 @@
+"""The figures of a producer's summary: checking them, and the spelling that vLLM and SGLang share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, RootModel
+
+from inferaudit.benchmarks.run import Measurement
+from inferaudit.errors import DamagedFile
+from inferaudit.runtime.documents import Document
+
+Figure = Annotated[float, Field(ge=0, lt=1e18)]
+LATENCY_KEY = re.compile(
+    r"(?P<stat>mean|median|std|p-?\d{1,9}(\.\d{1,20})?)_"
+    r"(?P<metric>ttft|tpot|itl|e2el|e2e_latency|client_queue_time|e2el_including_client_queue)(?P<ms>_ms)?"
+)
+_RUN_LATENCIES = {"ttft": "ttft", "tpot": "tpot", "e2el": "e2e", "e2e_latency": "e2e"}
+_RUN_RANKS = {"median": "p50", "p50": "p50", "p95": "p95", "p99": "p99"}
+
+Latencies = dict[tuple[str, str], float]
+"""Milliseconds by metric and statistic, such as ("ttft", "p99.9")."""
+
+
+class _Figures(RootModel[dict[str, Figure | None]]):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+def checked(document: Document, values: Mapping[str, Any]) -> dict[str, float]:
+    """The values that are not null. Each must be a finite number that is not negative."""
+    figures = replace(document, value=values).validate(_Figures).root
+    return {key: value for key, value in figures.items() if value is not None}
+
+
+def stated_latencies(document: Document, values: Mapping[str, Any]) -> Latencies:
+    """Keys such as `p99_ttft_ms`. One fork leaves out `_ms`, and means seconds."""
+    matches = {key: match for key in values if (match := LATENCY_KEY.fullmatch(key))}
+    latencies = {}
+    for key, value in checked(document, {key: values[key] for key in matches}).items():
+        stat, metric, in_ms = matches[key].group("stat", "metric", "ms")
+        if stat.startswith("p"):
+            if not 0 <= float(stat[1:]) <= 100:
+                raise DamagedFile(document.path, f"the rank of {key} is not in 0 to 100", document.line_of([key]))
+            stat = f"p{float(stat[1:]):g}"
+        latencies[metric, stat] = value if in_ms else value * 1e3
+    return latencies
+
+
+def sampled(latencies: Latencies) -> Latencies:
+    """Clients write 0.0 for every statistic of a metric that had no samples."""
+    measured = {metric for (metric, _), value in latencies.items() if value}
+    return {key: value for key, value in latencies.items() if key[0] in measured}
+
+
+def run_percentiles(latencies: Latencies) -> dict[str, float]:
+    """Those that are columns of `runs`. Nothing takes 0 ms: that comes of requests that gave no token."""
+    return {
+        f"{_RUN_LATENCIES[metric]}_{_RUN_RANKS[stat]}_ms": value
+        for (metric, stat), value in latencies.items()
+        if value and metric in _RUN_LATENCIES and stat in _RUN_RANKS
+    }
+
+
+def statistic(name: str, value: float, unit: str, stat: str, percentile: str = "percentile") -> Measurement:
+    """`stat` is such as mean, median, std or p99.9; `percentile` names the producer's way of taking one."""
+    if stat.startswith("p"):
+        return Measurement(name, value, unit, percentile, "percentile", float(stat[1:]))
+    return Measurement(name, value, unit, stat, stat)
+
+
+def per_second(count: float | None, duration_s: float | None) -> float | None:
+    # Below a nanosecond there was no run to time.
+    return count / duration_s if count is not None and duration_s and duration_s >= 1e-9 else None

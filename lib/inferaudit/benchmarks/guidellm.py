@@ -1,0 +1,218 @@
+"""GuideLLM reports: one run for each load level.
+
+Its percentiles are nearest rank, and its "time per output token" includes the prefill. So a run's percentiles come from
+the request rows alone, and its TPOT from what GuideLLM calls inter-token latency.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+from pydantic import AliasChoices, AliasPath, Field
+
+from inferaudit.benchmarks import failures, figures, review
+from inferaudit.benchmarks.detailed import Count, Seconds, nanoseconds
+from inferaudit.benchmarks.figures import Figure
+from inferaudit.benchmarks.parameters import model_name, stated
+from inferaudit.benchmarks.run import Measurement, Parsed, Run
+from inferaudit.models import Foreign
+from inferaudit.runtime.documents import Document
+
+_RANKS = {"p001": "p0.1", "p01": "p1", "p05": "p5", "p999": "p99.9"} | {
+    f"p{n}": f"p{n}" for n in (10, 25, 50, 75, 90, 95, 99)
+}
+# The report's key, our name for it, and milliseconds per unit.
+_LATENCIES = (
+    ("request_latency", "request_latency", 1e3),
+    ("time_to_first_token_ms", "time_to_first_token", 1),
+    ("inter_token_latency_ms", "inter_token_latency", 1),
+    ("time_per_output_token_ms", "time_per_output_token", 1),
+)
+
+
+def _either(*paths: str) -> Any:
+    """A field that releases keep in different places."""
+    return Field(None, validation_alias=AliasChoices(*(AliasPath(*path.split(".")) for path in paths)))
+
+
+class _Statistics(Foreign):
+    mean: Figure | None = None
+    median: Figure | None = None
+    std_dev: Figure | None = None
+    total_sum: Figure | None = None
+    percentiles: Any = None
+
+
+class _Metrics(Foreign):
+    requests_per_second: _Statistics | None = _either("requests_per_second.successful")
+    output_tokens_per_second: _Statistics | None = _either("output_tokens_per_second.successful")
+    request_concurrency: _Statistics | None = _either("request_concurrency.successful")
+    prompt_token_count: _Statistics | None = _either("prompt_token_count.successful")
+    output_token_count: _Statistics | None = _either("output_token_count.successful")
+    request_latency: _Statistics | None = _either("request_latency.successful")
+    time_to_first_token_ms: _Statistics | None = _either("time_to_first_token_ms.successful")
+    inter_token_latency_ms: _Statistics | None = _either("inter_token_latency_ms.successful")
+    time_per_output_token_ms: _Statistics | None = _either("time_per_output_token_ms.successful")
+    request_goodput: Figure | None = _either(
+        "request_goodput.successful.mean", "request_goodput.mean", "request_goodput"
+    )
+    slo_attainment: Figure | None = None
+
+
+class _Totals(Foreign):
+    successful: Count
+    errored: Count
+    incomplete: Count = Field(0, lt=2**61)
+
+
+class _Request(Foreign):
+    prompt_tokens: Count | None = None
+    output_tokens: Count | None = None
+    request_latency: Seconds | None = None
+    time_to_first_token_ms: Seconds | None = None
+    inter_token_latency_ms: Seconds | None = None
+    cached_tokens: Count | None = None
+    due: Seconds | None = _either("info.timings.targeted_start", "scheduler_info.targeted_start_time")
+    started: Seconds | None = _either("request_start_time", "start_time")
+    error: Any = _either("info.error", "error")
+
+
+class _Requests(Foreign):
+    successful: list[_Request] | None = None
+    errored: list[_Request] | None = None
+    incomplete: list[_Request] | None = None
+
+
+class _Benchmark(Foreign):
+    metrics: _Metrics
+    totals: _Totals = Field(validation_alias=AliasChoices(AliasPath("metrics", "request_totals"), "request_totals"))
+    requests: _Requests | None = None
+    duration: Seconds | None = None
+    model: Any = _either("config.backend.model", "worker.backend_model")
+    strategy: dict[str, Any] | None = _either("config.strategy", "args.strategy")
+
+
+class _Report(Foreign):
+    benchmarks: list[_Benchmark]
+
+
+def is_result(value: Any) -> bool:
+    benchmarks = value.get("benchmarks") if isinstance(value, dict) else None
+    return isinstance(benchmarks, list) and any(
+        isinstance(item, dict) and isinstance(item.get("metrics"), dict) and "requests_per_second" in item["metrics"]
+        for item in benchmarks
+    )
+
+
+def read(document: Document) -> list[Parsed]:
+    return [_run(document, benchmark) for benchmark in document.validate(_Report).benchmarks]
+
+
+def _run(document: Document, benchmark: _Benchmark) -> Parsed:
+    metrics, totals, strategy = benchmark.metrics, benchmark.totals, benchmark.strategy or {}
+    run = Run(
+        format="guidellm",
+        model=model_name(benchmark.model),
+        parameters=stated(
+            {"strategy": strategy.get("type_"), "request_rate": strategy.get("rate")}
+            | {key: strategy.get(key) for key in ("streams", "max_concurrency")}
+        ),
+        requests=totals.successful + totals.errored,
+        completed=totals.successful,
+        failed=totals.errored,
+        input_tokens=_total(metrics.prompt_token_count) or None,  # 0 when the server reports none
+        output_tokens=_total(metrics.output_token_count),
+        duration_s=benchmark.duration,
+        request_throughput=_mean(metrics.requests_per_second),
+        output_throughput=_mean(metrics.output_tokens_per_second),
+        goodput=metrics.request_goodput,
+    )
+    parsed = Parsed(run, _measurements(document, run, benchmark), line=document.line)
+    rows = benchmark.requests
+    # GuideLLM may keep a mere sample of the rows, and figures from that would pass for those of the run.
+    if rows and rows.successful and len(rows.successful) >= totals.successful:
+        requests = _requests(rows)
+        if len(rows.errored or ()) >= totals.errored:
+            parsed.requests = requests
+            review.reconcile(parsed, requests.filter(~pl.col("cancelled")))
+    # Those still under way at the time limit were sent, but neither completed nor failed.
+    parsed.run.requests = (parsed.run.requests or 0) + totals.incomplete
+    return parsed
+
+
+def _mean(statistics: _Statistics | None) -> float | None:
+    return statistics.mean if statistics else None
+
+
+def _total(statistics: _Statistics | None) -> int | None:
+    return round(statistics.total_sum) if statistics and statistics.total_sum is not None else None
+
+
+def _measurements(document: Document, run: Run, benchmark: _Benchmark) -> list[Measurement]:
+    metrics = benchmark.metrics
+    measurements = [
+        Measurement(f"guidellm.{name}", float(value), unit, aggregation)
+        for name, value, unit, aggregation in (
+            ("successful_requests", run.completed, "requests", "count"),
+            ("errored_requests", run.failed, "requests", "count"),
+            ("incomplete_requests", benchmark.totals.incomplete, "requests", "count"),
+            ("duration_seconds", run.duration_s, "s", "total"),
+            ("requests_per_second", run.request_throughput, "requests/s", "rate"),
+            ("output_tokens_per_second", run.output_throughput, "tokens/s", "rate"),
+            ("request_concurrency", _mean(metrics.request_concurrency), "requests", "mean"),
+            ("request_goodput", run.goodput, "requests/s", "rate"),
+            ("slo_attainment", metrics.slo_attainment, "fraction", "ratio"),
+        )
+        if value is not None
+    ]
+    for key, name, to_ms in _LATENCIES:
+        statistics: _Statistics | None = getattr(metrics, key)
+        if statistics is None or not statistics.mean:  # a group without samples is filled with zeros
+            continue
+        ranks = statistics.percentiles if isinstance(statistics.percentiles, dict) else {}
+        ranks = figures.checked(document, {rank: ranks.get(rank) for rank in _RANKS})
+        stats = {"mean": statistics.mean, "median": statistics.median, "std": statistics.std_dev}
+        measurements += [
+            figures.statistic(f"guidellm.{name}.{stat}_ms", value * to_ms, "ms", stat, "nearest_rank_percentile")
+            for stat, value in (stats | {_RANKS[rank]: value for rank, value in ranks.items()}).items()
+            if value is not None
+        ]
+    return measurements
+
+
+def _requests(requests: _Requests) -> pl.DataFrame:
+    outcomes: list[tuple[_Request, tuple[str | None, int | None]]] = [
+        *((row, (None, None)) for row in requests.successful or ()),
+        *((row, failures.classify(str(row.error or ""))) for row in requests.errored or ()),
+        *((row, ("cancelled", None)) for row in requests.incomplete or ()),
+    ]
+    cut_off_from = len(outcomes) - len(requests.incomplete or ())
+    frame = pl.DataFrame(
+        [
+            (
+                *(row.prompt_tokens or None, row.output_tokens, row.cached_tokens, code, kind, row.due, row.started),
+                *(row.request_latency, row.time_to_first_token_ms, row.inter_token_latency_ms),
+            )
+            for row, (kind, code) in outcomes
+        ],
+        schema=dict.fromkeys(("input_tokens", "output_tokens", "cached", "error_code"), pl.Int64)
+        | {"error_type": pl.String}
+        | dict.fromkeys(("due", "started", "latency", "ttft", "tpot"), pl.Float64),
+        orient="row",
+    )
+    success, index = pl.col("error_type").is_null(), pl.int_range(pl.len())
+    answered = success & pl.col("output_tokens").ne_missing(0)
+    return frame.select(
+        *("input_tokens", "output_tokens", "error_type", "error_code"),
+        source_request_id=index.cast(pl.String),
+        scheduled_ns=nanoseconds(pl.col("due"), 1e9),
+        observed_started_ns=nanoseconds(pl.col("started"), 1e9),
+        ttft_ns=pl.when(answered).then(nanoseconds(pl.col("ttft"), 1e6)),
+        latency_ns=pl.when(answered).then(nanoseconds(pl.col("latency"), 1e9)),
+        tpot_ns=pl.when(answered & (pl.col("output_tokens") > 1)).then(nanoseconds(pl.col("tpot"), 1e6)),
+        success=success,
+        cancelled=index >= cut_off_from,
+        cache_hit=pl.col("cached") > 0,
+        phase=pl.lit("profiling"),
+    )
