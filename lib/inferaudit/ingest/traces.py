@@ -189,10 +189,11 @@ def _counts(shards: list[_Scanned]) -> Counter[str]:
 def _review(source: Source, shards: list[_Scanned]) -> Reading:
     path, counts = source.file.path, _counts(shards)
     findings = total(path, (shard.tally for shard in shards)).damage()
+    reading = Reading(findings=findings, request_files=[file for shard in shards for file in shard.files])
     if not counts["row"] and not findings.error_codes():
         findings.error("empty_file", "the trace has no requests", path)
     if findings.error_codes():
-        return Reading(findings=findings)
+        return reading
     if clock := _clock(shards):
         if clock.first and source.kind in _START_AT_ZERO:
             message = f"the first request comes at {clock.first / 10**6:,.12g} ms, not at 0"
@@ -204,7 +205,7 @@ def _review(source: Source, shards: list[_Scanned]) -> Reading:
         if 0 < (known := counts[f"{side}_tokens"]) < counts["row"]:
             message = f"the {side} length figures cover only the {known:,} of {counts['row']:,} requests that give one"
             findings.warn("partial_lengths", message, path)
-    return Reading(findings=findings, request_files=[file for shard in shards for file in shard.files])
+    return reading
 
 
 def _by_key(shards: list[Held[_Scanned]]) -> dict[Any, list[Input]]:
