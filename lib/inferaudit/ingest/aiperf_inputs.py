@@ -1,0 +1,185 @@
+"""AIPerf's `inputs.json`, streamed. It holds every prompt; we keep each session's id and its number of turns."""
+
+from __future__ import annotations
+
+import codecs
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import ijson
+import polars as pl
+
+from inferaudit.benchmarks.run import Correlation
+from inferaudit.errors import DamagedFile
+from inferaudit.ingest.sources import Limits
+from inferaudit.runtime import storage
+from inferaudit.runtime.storage import File
+
+# A chunk's events are held at once, and at worst there is one for each byte.
+_CHUNK_BYTES, _BATCH_SESSIONS = 2**18, 2**15
+_SESSIONS = pl.Schema({"session_id": pl.String, "turns": pl.Int64, "event": pl.Int64})
+# The text of these quotes the input, so it is never passed on.
+_PARSER_ERRORS = (ijson.JSONError, ValueError, ArithmeticError)
+_SHAPE = 'should be an object whose "data" is an array of sessions'
+
+
+@dataclass
+class _Fault(Exception):
+    reason: str
+    event: int | None = None
+    """Which of the parser's events shows it. None for the point where the parser stopped."""
+
+
+@dataclass
+class _Stream:
+    """The parser's events. It gives no positions, so the line of a fault is found by parsing up to it again."""
+
+    file: File
+    max_value_bytes: int
+    totals: list[int] = field(default_factory=list)
+    """The number of events up to the end of each chunk."""
+
+    def chunks(self) -> Iterator[bytes]:
+        for index, block in enumerate(storage.content_blocks(self.file)):
+            start = len(codecs.BOM_UTF8) if index == 0 and block.startswith(codecs.BOM_UTF8) else 0
+            yield from (block[at : at + _CHUNK_BYTES] for at in range(start, len(block), _CHUNK_BYTES))
+
+    def batches(self) -> Iterator[list[tuple[str, Any]]]:
+        events, total, buffered = ijson.sendable_list(), 0, 0
+        parser = ijson.basic_parse_coro(events)
+        try:
+            for chunk in self.chunks():
+                parser.send(chunk)
+                buffered = 0 if events else buffered + len(chunk)
+                if buffered > self.max_value_bytes:
+                    raise _Fault(f"a value is over the limit of {self.max_value_bytes:,} bytes (--max-line-bytes)")
+                self.totals.append(total := total + len(events))
+                yield events
+                events.clear()
+        except _PARSER_ERRORS:
+            yield events  # a fault among these comes first
+            raise _Fault("not valid JSON in UTF-8") from None
+        try:
+            parser.close()
+        except _PARSER_ERRORS:
+            raise _Fault("the file ends in the middle of its JSON" if total else "the file is empty") from None
+
+    def line_of(self, event: int | None) -> int:
+        wanted = len(self.totals) if event is None else bisect_left(self.totals, event)
+        events, total, line = ijson.sendable_list(), 0, 1
+        parser = ijson.basic_parse_coro(events)
+        with suppress(*_PARSER_ERRORS):
+            for _, (index, chunk) in zip(range(wanted + 1), enumerate(self.chunks()), strict=False):
+                for piece in chunk.splitlines(keepends=True) if index == wanted else [chunk]:
+                    parser.send(piece)
+                    total += len(events)
+                    events.clear()
+                    if event is not None and total >= event:
+                        return line
+                    line += piece.count(b"\n")
+        return line
+
+
+def read_sessions(file: File, limits: Limits) -> pl.DataFrame:
+    """`session_id` and `turns`."""
+    stream = _Stream(file, limits.max_line_bytes)
+    try:
+        sessions = pl.concat(_sessions(stream, limits))
+        storage.require_unchanged(file)
+        # A sort needs less memory than a hash table of the ids.
+        ordered = sessions.sort("session_id", maintain_order=True)
+        repeats = ordered.filter(pl.col("session_id") == pl.col("session_id").shift())
+        if not repeats.is_empty():
+            raise _Fault("session_id repeats that of an earlier session", repeats["event"].sort()[0])
+    except _Fault as fault:
+        raise DamagedFile(file.path, fault.reason, stream.line_of(fault.event)) from None
+    return sessions.drop("event")
+
+
+def _sessions(stream: _Stream, limits: Limits) -> Iterator[pl.DataFrame]:
+    """A value's depth says what it is: 1 a member of the document, 2 a session, 3 its member, 4 a payload."""
+    rows: list[tuple[str, int, int]] = []
+    depth = number = opened = named = 0
+    key = session_id = ""
+    turns: int | None = None
+    has_data = in_data = in_payloads = False
+    max_nesting = limits.max_nesting
+    for events in stream.batches():
+        for event, value in events:
+            number += 1
+            if event == "map_key":
+                key = value
+                continue
+            if event == "end_map" or event == "end_array":
+                depth -= 1
+                if depth == 2 and in_data:
+                    if not session_id:
+                        raise _Fault("a session has no session_id", opened)
+                    if turns is None:
+                        raise _Fault("a session has no payloads array", opened)
+                    rows.append((session_id, turns, named))
+                continue
+            if depth > 4:
+                pass
+            elif depth == 0:
+                if event != "start_map":
+                    raise _Fault(f"the document {_SHAPE}", number)
+            elif depth == 1:
+                if (in_data := key == "data") and event != "start_array":
+                    raise _Fault(f"the document {_SHAPE}", number)
+                has_data |= in_data
+            elif not in_data:
+                pass
+            elif depth == 2:
+                if event != "start_map":
+                    raise _Fault("a session should be a JSON object", number)
+                session_id, turns, opened = "", None, number
+            elif depth == 3:
+                if in_payloads := key == "payloads" and event == "start_array":
+                    turns = 0
+                elif key == "session_id":
+                    session_id, named = _session_id(value, number, limits), number
+            elif in_payloads and (turns := (turns or 0) + 1) > limits.max_turns:
+                raise _Fault(f"a session is over the limit of {limits.max_turns:,} turns (--max-turns)", number)
+            if event == "start_map" or event == "start_array":
+                depth += 1
+                if depth > max_nesting:
+                    raise _Fault(too_deep(limits), number)
+        if len(rows) >= _BATCH_SESSIONS:
+            yield pl.DataFrame(rows, _SESSIONS, orient="row")
+            rows = []
+    if not has_data:
+        raise _Fault(f"the document {_SHAPE}", 1)
+    yield pl.DataFrame(rows, _SESSIONS, orient="row")
+
+
+def _session_id(value: Any, event: int, limits: Limits) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise _Fault("session_id should be text that is not empty", event)
+    if len(value) > limits.max_session_id_length:
+        raise _Fault(session_id_too_long("session_id", limits), event)
+    return value
+
+
+def too_deep(limits: Limits) -> str:
+    return f"nested deeper than the limit of {limits.max_nesting} (--max-nesting)"
+
+
+def session_id_too_long(key: str, limits: Limits) -> str:
+    return f"{key} is over the limit of {limits.max_session_id_length:,} characters (--max-session-id-length)"
+
+
+def correlate(requests: pl.DataFrame, sessions: pl.DataFrame) -> Correlation:
+    """`requests` has `session_id` and `turn`."""
+    named = requests.select("session_id", "turn").drop_nulls()
+    known = named.join(sessions, on="session_id")
+    matched = int((known["turn"] < known["turns"]).sum())
+    return Correlation(
+        matched=matched,
+        missing_session=named.height - known.height,
+        turn_out_of_range=known.height - matched,
+        no_id=requests.height - named.height,
+    )
