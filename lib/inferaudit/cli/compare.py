@@ -1,0 +1,89 @@
+"""`inferaudit compare`: its flags."""
+
+import re
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import inferaudit
+from inferaudit.cli import options
+from inferaudit.errors import InputError
+
+
+def compare(
+    store: Annotated[str, Option(metavar="DIR", help="A store that `inferaudit ingest` filled.")],
+    by: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY", help="Group by a parameter, model, format, name or path. Repeatable. Default: what varies."
+        ),
+    ] = None,
+    slo: options.Slo = None,
+    baseline: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Compare the other groups with these runs. Repeatable.")
+    ] = None,
+    max_regression: Annotated[
+        str | None, Option(metavar="PERCENT", help="Exit 1 if a group is worse than its baseline by more, such as 5%.")
+    ] = None,
+    csv: Annotated[str | None, Option(metavar="FILE", help="Write the table of groups as CSV.")] = None,
+    output: options.Output = None,
+    as_json: options.Json = False,
+    ray: options.Ray = None,
+    workers: options.Workers = None,
+    shard_size: options.ShardSize = options.SHARD_SIZE,
+    work_dir: options.WorkDir = None,
+) -> None:
+    """Find the best configuration among stored runs, or gate on regressions.
+
+    \b
+    Example:
+      inferaudit compare --store evidence --slo ttft=500
+    """
+    from inferaudit.cli.output import check_destination, deliver
+    from inferaudit.runtime.storage import identity
+
+    check_destination("--output", output)
+    check_destination("--csv", csv)
+    if csv and output and identity(csv) == identity(output):
+        raise InputError("--csv and --output name the same file")
+    report = inferaudit.compare_runs(
+        store,
+        by=[key for text in by or () for key in text.split(",") if key.strip()],
+        slo=options.slo_limits(slo),
+        baseline=_baseline(baseline or []),
+        max_regression=None if max_regression is None else _fraction(max_regression),
+        execution=options.execution(ray, workers, shard_size, work_dir),
+    )
+    results = {path for group in report.groups for path in group.paths if path}
+    if csv is not None:
+        from inferaudit.compare.table import group_table
+        from inferaudit.csv_export import write_csv
+
+        if identity(csv) in map(identity, results):
+            raise InputError(f"--csv {csv} is one of the ingested files. Name another file.")
+        write_csv(csv, group_table(report))
+    deliver(report, output, as_json, results)
+    if not as_json:
+        from inferaudit.cli.compare_view import show
+
+        show(report)
+    raise typer.Exit(1 if report.passed is False else 0)
+
+
+def _baseline(texts: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not key or not value:
+            raise InputError(f"--baseline takes KEY=VALUE, such as name=before, not {text!r}")
+        if pairs.setdefault(key.lstrip("-").replace("-", "_").lower(), value) != value:
+            raise InputError(f"--baseline gives {key} twice, with different values")
+    return pairs
+
+
+def _fraction(text: str) -> float:
+    """A bare 0.5 could mean 0.5% or 50%, so the sign is required."""
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%|0", text.strip())):
+        raise InputError(f"--max-regression takes a percentage with its sign, such as 5%, not {text!r}")
+    return float(match[1] or 0) / 100

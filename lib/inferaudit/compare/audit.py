@@ -1,0 +1,90 @@
+"""Comparing the runs of a store."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.benchmarks.slo import slo_from
+from inferaudit.compare import gate, goodput, ranking
+from inferaudit.compare.groups import check_equal_work, summarise
+from inferaudit.compare.report import CompareReport
+from inferaudit.compare.runs import Stored, grouped, known_keys, normalise_keys, stored_runs, varying
+from inferaudit.errors import InputError
+from inferaudit.findings import Finding, Findings
+from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.runner import start
+from inferaudit.store.read import Snapshot, snapshot
+
+
+def compare_runs(
+    store: str | os.PathLike[str],
+    *,
+    by: Sequence[str] = (),
+    slo: Mapping[str, float] | None = None,
+    baseline: Mapping[str, Parameter] | None = None,
+    max_regression: float | None = None,
+    execution: Execution | None = None,
+) -> CompareReport:
+    """`slo` is milliseconds by latency, such as `{"ttft": 500}`. `max_regression` is a fraction: 0.05 is 5%."""
+    objectives = slo_from(slo)
+    if max_regression is not None and not baseline:
+        raise InputError("--max-regression needs a baseline, such as --baseline name=before")
+    if max_regression is not None and not 0 <= max_regression < math.inf:
+        raise InputError("--max-regression must be finite and not negative")
+    current = snapshot(store)
+    rows = current.table("runs")
+    if not (everything := stored_runs(rows.filter(pl.col("trace").is_null()))):
+        raise InputError(f"{os.fspath(store)} holds no benchmark runs. Traces are not compared.")
+
+    given = normalise_keys(baseline or {})
+    base = {key: gate.stored_value(key, given[key], everything) for key in known_keys("--baseline", given, everything)}
+    keys = known_keys("--by", [by] if isinstance(by, str) else by, everything) or varying(everything)
+    keys += [key for key in base if key not in keys]
+
+    findings = Findings()
+    repeats = grouped(everything, keys, findings)
+    runs = [run for members in repeats for run in members]
+    _carry_findings(current, runs, findings)
+    check_equal_work(runs, findings)
+    if objectives:
+        with start(execution) as runner:
+            goodput.recompute(current, runs, objectives, runner, findings)
+    groups = [summarise(members, keys, objectives, findings) for members in repeats]
+
+    axes = ranking.choose_axes(groups, objectives)
+    ranking.mark_front(groups, axes)
+    ranked, figure = ranking.rank(groups, axes, objectives)
+    if ranked:
+        ranked[0].best = True
+    comparisons = gate.against_baseline(groups, base, max_regression, bool(objectives), findings) if base else []
+    return CompareReport(
+        store=os.fspath(store),
+        by=keys,
+        slo=objectives,
+        runs=len(runs),
+        traces_left_out=rows.height - len(everything),
+        axes=axes,
+        best=ranked[0].label if ranked else None,
+        best_by=figure if ranked else None,
+        too_close_to_call=ranking.too_close(ranked, figure),
+        groups=groups,
+        baseline=base or None,
+        max_regression=max_regression,
+        comparisons=comparisons,
+        passed=None if max_regression is None else all(pair.verdict == "pass" for pair in comparisons),
+        findings=findings.listed(),
+        finding_counts=findings.counts(),
+    )
+
+
+def _carry_findings(store: Snapshot, runs: Sequence[Stored], findings: Findings) -> None:
+    """What `ingest` found in these runs, once for each, under however many names it is stored."""
+    commits = {run.run_id: run.commit_id for run in runs}
+    for row in store.table("findings").iter_rows(named=True):
+        if commits.get(row["run_id"]) == row["commit_id"]:
+            findings.add(Finding.model_validate({name: row[name] for name in Finding.model_fields}))

@@ -1,0 +1,104 @@
+"""The compare report."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.benchmarks.slo import Slo
+from inferaudit.findings import Finding
+from inferaudit.intervals import Interval
+from inferaudit.models import Model
+from inferaudit.store.tables import PERCENTILES
+
+RATES = ("request_throughput", "output_throughput", "goodput")
+FIGURES = (*RATES, *PERCENTILES)
+MIN_ATTAINMENT = 0.95
+Verdict = Literal["pass", "regressed", "unknown"]
+
+
+class Estimate(Model):
+    """Over a group's runs. For a percentile this is the mean of the runs' own, and not a pooled one."""
+
+    mean: float
+    interval: Interval | None
+    values: list[float]
+    """In the order of the group's `run_ids`."""
+
+
+class Group(Model):
+    label: str
+    key: dict[str, Parameter]
+    repeats: int
+    run_ids: list[str]
+    paths: list[str | None]
+    figures: dict[str, Estimate | None]
+    """By the names of the store's `runs` columns. Null unless every run has the figure."""
+    input_tokens_per_request: float | None
+    output_tokens_per_request: float | None
+    failure_rate: float | None
+    all_failed_runs: int
+    attainment: float | None
+    """The share of all the group's requests that were good under the given SLOs."""
+    meets_slo: bool | None
+    """Null without SLOs, or when the runs do not show it."""
+    pareto: bool = False
+    best: bool = False
+
+    def mean(self, figure: str | None) -> float | None:
+        estimate = self.figures[figure] if figure else None
+        return estimate.mean if estimate else None
+
+
+class Axes(Model):
+    """The figures that the Pareto front is drawn in."""
+
+    throughput: str
+    latency: str | None
+    latency_limit_ms: float | None
+
+
+class Change(Model):
+    figure: str
+    baseline: float | None
+    value: float | None
+    worse_by: float | None
+    """A fraction of the baseline, negative when better. Null when either is unknown, or from a baseline of 0."""
+    verdict: Verdict | None
+
+
+class Comparison(Model):
+    """A group against its baseline. Verdicts are null without a `max_regression`."""
+
+    group: str
+    baseline: str | None
+    changes: list[Change]
+    verdict: Verdict | None
+    unknown_because: str | None
+
+
+class CompareReport(Model):
+    schema_name: Literal["inferaudit-compare-v1"] = Field("inferaudit-compare-v1", alias="schema")
+    store: str
+    by: list[str]
+    slo: Slo | None
+    min_attainment: float = MIN_ATTAINMENT
+    percentiles: Literal["mean of the runs' percentiles"] = "mean of the runs' percentiles"
+    runs: int
+    traces_left_out: int
+    axes: Axes
+    best: str | None
+    """A group's label."""
+    best_by: str | None
+    too_close_to_call: list[str]
+    """Other eligible groups whose interval overlaps the best one's."""
+    groups: list[Group]
+    baseline: dict[str, Parameter] | None
+    max_regression: float | None
+    comparisons: list[Comparison]
+    passed: bool | None
+    """Null without a gate."""
+    findings: list[Finding]
+    finding_counts: dict[str, int]

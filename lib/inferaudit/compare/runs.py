@@ -1,0 +1,111 @@
+"""The store's runs, and which of them are repeats of one another."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from inferaudit.benchmarks.parameters import Parameter, normalise
+from inferaudit.benchmarks.run import Run
+from inferaudit.errors import InputError
+from inferaudit.findings import Findings
+
+_COLUMNS = ("model", "format", "name", "path")
+_FROM_JSON = {"parameters", "trace", "correlation"}
+
+
+@dataclass
+class Stored:
+    run_id: str
+    artifact_id: str
+    commit_id: str
+    path: str | None
+    settings: dict[str, Parameter]
+    """Whatever `--by` can name."""
+    run: Run
+    good: int | None = None
+    """Of `judged` requests, those that met the given SLOs."""
+    judged: int = 0
+
+
+def stored_runs(rows: pl.DataFrame) -> list[Stored]:
+    return [
+        Stored(
+            row["run_id"],
+            row["artifact_id"],
+            row["commit_id"],
+            row["path"],
+            {column: row[column] for column in _COLUMNS}
+            | {
+                f"parameters.{key}" if key in _COLUMNS else key: value
+                for key, value in json.loads(row["parameters"] or "{}").items()
+            },
+            Run.model_validate({name: row[name] for name in Run.model_fields.keys() - _FROM_JSON}),
+        )
+        for row in rows.sort("path", "run_id", "commit_id").iter_rows(named=True)
+    ]
+
+
+def normalise_keys(settings: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    return {_spelled(key): value for key, value in settings.items()}
+
+
+def _spelled(key: str) -> str:
+    return next(iter(normalise({key: None})))
+
+
+def known_keys(flag: str, given: Iterable[str], runs: Sequence[Stored]) -> list[str]:
+    keys, choices = list(dict.fromkeys(map(_spelled, given))), _keys(runs)
+    for key in keys:
+        if key not in choices:
+            raise InputError(f"{flag}: no run has {key!r}. Choose from {', '.join(choices)}.")
+    return keys
+
+
+def _keys(runs: Sequence[Stored]) -> list[str]:
+    return [*_COLUMNS, *sorted({key for run in runs for key in run.settings}.difference(_COLUMNS))]
+
+
+def varying(runs: Sequence[Stored]) -> list[str]:
+    return [key for key in _keys(runs) if key != "path" and len({_order(run.settings.get(key)) for run in runs}) > 1]
+
+
+def _order(value: Parameter) -> tuple[int, float, str]:
+    """Numbers by size, then text, then unset. True is not 1."""
+    if isinstance(value, bool | str):
+        return 1, 0, json.dumps(value)
+    return (2, 0, "") if value is None else (0, value, "")
+
+
+def identity(settings: Mapping[str, Parameter], keys: Iterable[str]) -> tuple[tuple[int, float, str], ...]:
+    return tuple(_order(settings.get(key)) for key in keys)
+
+
+def shown(value: Parameter) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def label(key: Mapping[str, Parameter]) -> str:
+    return ", ".join(f"{name}={shown(value)}" for name, value in key.items() if value is not None) or (
+        ", ".join(f"{name}=null" for name in key) or "all runs"
+    )
+
+
+def grouped(runs: Sequence[Stored], keys: Sequence[str], findings: Findings) -> list[list[Stored]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[identity(run.settings, keys)].append(run)
+    return [_each_once(members, findings) for _, members in sorted(groups.items())]
+
+
+def _each_once(members: Sequence[Stored], findings: Findings) -> list[Stored]:
+    """One file under two names was still measured once."""
+    latest = {run.artifact_id: run.commit_id for run in sorted(members, key=lambda run: run.commit_id)}
+    for run in members:
+        if run.commit_id != latest[run.artifact_id]:
+            findings.warn("duplicate_run", "this run is stored under several names, and counts once", run.path)
+    return [run for run in members if run.commit_id == latest[run.artifact_id]]
