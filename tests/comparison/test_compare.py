@@ -109,6 +109,8 @@ def test_unfair_comparisons_warn(add, tmp_path):
     add("a")
     add("b", 32, output_tokens=2000)
     assert compare_runs(tmp_path, by=["model"]).finding_counts == {"mixed_group": 1, "unequal_work": 1}
+    add("c", 32)
+    assert "the repeats of max_num_seqs=32 did unequal work" in compare_runs(tmp_path).findings[0].message
 
 
 @pytest.mark.parametrize(

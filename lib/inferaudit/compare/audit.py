@@ -50,11 +50,14 @@ def compare_runs(
     repeats = grouped(everything, keys, findings)
     runs = [run for members in repeats for run in members]
     _carry_findings(current, runs, findings)
-    check_equal_work(runs, findings)
+    check_equal_work(runs, "the runs", findings)
     if objectives:
         with start(execution) as runner:
             goodput.recompute(current, runs, objectives, runner, findings)
     groups = [summarise(members, keys, objectives, findings) for members in repeats]
+    if len(groups) > 1:  # results do not always record their workload, so "repeats" may be different tests
+        for group, members in zip(groups, repeats, strict=True):
+            check_equal_work(members, f"the repeats of {group.label}", findings)
 
     axes = ranking.choose_axes(groups, objectives)
     ranking.mark_front(groups, axes)

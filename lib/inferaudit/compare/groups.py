@@ -46,11 +46,11 @@ def _ratio(runs: Sequence[Stored], part: str, whole: str) -> float | None:
     return None if None in parts or None in wholes or not sum(wholes) else float(sum(parts) / sum(wholes))
 
 
-def check_equal_work(runs: Sequence[Stored], findings: Findings) -> None:
+def check_equal_work(runs: Sequence[Stored], who: str, findings: Findings) -> None:
     for side in ("input", "output"):
         work = [tokens for run in runs if (tokens := _ratio([run], f"{side}_tokens", "completed")) is not None]
         if work and max(work) > (1 + MAX_WORK_DIFFERENCE) * min(work):
             findings.warn(
                 "unequal_work",
-                f"the runs did unequal work: from {min(work):,.1f} to {max(work):,.1f} {side} tokens per request",
+                f"{who} did unequal work: from {min(work):,.1f} to {max(work):,.1f} {side} tokens per request",
             )

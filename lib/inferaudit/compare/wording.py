@@ -23,8 +23,12 @@ def estimate(value: Estimate | None) -> str | None:
     if value is None:
         return None
     digits = 0 if value.mean >= 100 else 1 if value.mean >= 10 else 2 if value.mean >= 0.1 or not value.mean else 4
-    margin = f" ±{value.interval.high - value.mean:,.{digits}f}" if value.interval else ""
-    return f"{value.mean:,.{digits}f}{margin}"
+    text = f"{value.mean:,.{digits}f}"
+    if value.interval is None:
+        return text
+    margin, step = value.interval.high - value.mean, 10.0**-digits
+    # A small spread must not read as none.
+    return f"{text} ±{max(margin, step) if margin > 1e-9 * value.mean else 0:,.{digits}f}"
 
 
 def objectives(report: CompareReport) -> str:
