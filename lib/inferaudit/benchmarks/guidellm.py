@@ -61,9 +61,9 @@ class _Metrics(Foreign):
 
 
 class _Totals(Foreign):
-    successful: Count
-    errored: Count
-    incomplete: Count = Field(0, lt=2**61)
+    successful: int = Field(ge=0, lt=2**60)
+    errored: int = Field(ge=0, lt=2**60)
+    incomplete: int = Field(0, ge=0, lt=2**60)
 
 
 class _Request(Foreign):
@@ -131,11 +131,9 @@ def _run(document: Document, benchmark: _Benchmark) -> Parsed:
     parsed = Parsed(run, _measurements(document, run, benchmark), line=document.line)
     rows = benchmark.requests
     # GuideLLM may keep a mere sample of the rows, and figures from that would pass for those of the run.
-    if rows and rows.successful and len(rows.successful) >= totals.successful:
-        requests = _requests(rows)
-        if len(rows.errored or ()) >= totals.errored:
-            parsed.requests = requests
-            review.reconcile(parsed, requests.filter(~pl.col("cancelled")))
+    if rows and len(rows.successful or ()) >= totals.successful and len(rows.errored or ()) >= totals.errored:
+        parsed.requests = _requests(rows)
+        review.reconcile(parsed, parsed.requests.filter(~pl.col("cancelled")))
     # Those still under way at the time limit were sent, but neither completed nor failed.
     parsed.run.requests = (parsed.run.requests or 0) + totals.incomplete
     return parsed
