@@ -20,12 +20,17 @@ Bitmap = tuple[NDArray[np.uint64], NDArray[np.uint64]]
 
 def bitmap(ids: NDArray[np.uint64]) -> Bitmap:
     """The numbers of the words that hold an id, and those words."""
-    ordered = np.sort(ids)
-    return _join_words(ordered >> np.uint64(6), np.uint64(1) << (ordered & np.uint64(63)))
+    # A request's ids mostly follow one another, so joining neighbours first leaves little to sort.
+    return _union([_join_neighbours(ids >> np.uint64(6), np.uint64(1) << (ids & np.uint64(63)))])
 
 
-def _join_words(words: NDArray[np.uint64], bits: NDArray[np.uint64]) -> Bitmap:
-    """`words` is sorted and not empty."""
+def _union(bitmaps: Sequence[Bitmap]) -> Bitmap:
+    words, bits = (np.concatenate(column) for column in zip(*bitmaps, strict=True))
+    order = np.argsort(words)
+    return _join_neighbours(words[order], bits[order])
+
+
+def _join_neighbours(words: NDArray[np.uint64], bits: NDArray[np.uint64]) -> Bitmap:
     starts = np.flatnonzero(np.append(True, words[1:] != words[:-1]))
     return words[starts], np.bitwise_or.reduceat(bits, starts)
 
@@ -42,9 +47,8 @@ def split(bitmaps: Sequence[Bitmap], buckets: int) -> dict[int, pa.Table]:
 
 
 def distinct_ids(tables: list[pa.Table]) -> int:
-    words, bits = (column.to_numpy() for column in pa.concat_tables(tables).columns)
-    order = np.argsort(words)
-    return int(np.bitwise_count(_join_words(words[order], bits[order])[1]).sum())
+    _, bits = _union([(table["word"].to_numpy(), table["bits"].to_numpy()) for table in tables])
+    return int(np.bitwise_count(bits).sum())
 
 
 def histograms(requests: pl.DataFrame, origin_ns: int) -> pl.DataFrame:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 from pydantic_core import from_json
 
+from inferaudit.ingest.sources import Limits
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.runtime.records import Rule, Tally, accept, frames
 from inferaudit.runtime.shards import Shard
@@ -29,6 +31,7 @@ _SCHEMA = pa.schema(
 )
 _TELLING_KEY = re.compile(rb'"(?:input_length|input_tokens|hash_ids|text_input|messages|payload|chat_id)"')
 _SNIFFED_LINES = 20
+_PIECE_BYTES = 4 * 2**20
 
 
 def sniff(head: bytes) -> str | None:
@@ -60,7 +63,7 @@ def _format_of(record: dict[str, Any]) -> str | None:
     return "mooncake" if request and numbered else None
 
 
-def requests(shard: Shard, kind: str, tally: Tally, max_line: int) -> Iterator[pl.DataFrame]:
+def requests(shard: Shard, kind: str, tally: Tally, limits: Limits) -> Iterator[pl.DataFrame]:
     """The sound lines, as `line`, `input_tokens`, `output_tokens`, `scheduled_ns` and `hash_ids`."""
     time = pl.coalesce("timestamp", "created_time")
     rules = [
@@ -74,7 +77,8 @@ def requests(shard: Shard, kind: str, tally: Tally, max_line: int) -> Iterator[p
         in_range("delay", pl.coalesce("delay", "delay_ms"), UNIT_NS["mooncake"]),
     ]
     holed = Rule("wrong_type", pl.col("hash_ids").list.contains(None), "hash_ids holds a null")
-    for frame in frames(shard, _SCHEMA, tally, max_line):
+    decoded = (frames(piece, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting) for piece in _pieces(shard))
+    for frame in chain.from_iterable(decoded):
         yield accept(frame, [*rules, holed], tally).select(
             "line",
             "hash_ids",
@@ -82,3 +86,12 @@ def requests(shard: Shard, kind: str, tally: Tally, max_line: int) -> Iterator[p
             output_tokens=pl.coalesce("output_length", "output_tokens"),
             scheduled_ns=nanoseconds(time, UNIT_NS[kind]),
         )
+
+
+def _pieces(shard: Shard) -> list[Shard]:
+    """Decoded ids take several times the room of other records, so less is decoded at a time."""
+    if shard.file.codec:
+        return [shard]
+    return [
+        Shard(shard.file, at, min(at + _PIECE_BYTES, shard.stop)) for at in range(shard.start, shard.stop, _PIECE_BYTES)
+    ]

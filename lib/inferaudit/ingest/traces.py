@@ -15,7 +15,7 @@ from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.findings import Findings
 from inferaudit.ingest import trace_csv, trace_figures, trace_jsonl
 from inferaudit.ingest.lines import numbered_shards
-from inferaudit.ingest.sources import Reading, Source, Target
+from inferaudit.ingest.sources import Limits, Reading, Source, Target
 from inferaudit.ingest.trace_csv import Layout
 from inferaudit.runtime.records import Tally, total
 from inferaudit.runtime.runner import Runner
@@ -27,7 +27,7 @@ FORMATS = (*trace_jsonl.UNIT_NS, *trace_csv.COLUMNS)
 _START_AT_ZERO = ("mooncake", "bailian", "vidur")
 # The block ids of this much of a file are counted at a time.
 _BUCKET_BYTES, _MAX_BUCKETS = 32 * 2**20, 1024
-_FIRST_LINES_BYTES = 2**12
+_FIRST_LINES_BYTES, _ROWS_PER_FILE = 2**12, 50_000
 _HISTOGRAMS = "histograms"
 
 
@@ -86,10 +86,7 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
             layouts[n] = surveyed
 
     plans = dict(zip(layouts, numbered_shards(runner, [sources[n].file for n in layouts]), strict=True))
-    starts = {
-        n: Task(sources[n].file.path, _origin_ns, (sources[n], layouts[n], target.limits.max_line_bytes))
-        for n in layouts
-    }
+    starts = {n: Task(sources[n].file.path, _origin_ns, (sources[n], layouts[n], target.limits)) for n in layouts}
     origins = dict(zip(starts, runner.map("Reading first requests", list(starts.values())), strict=True))
     scans = [
         Task(
@@ -123,19 +120,19 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
 
 
 def _requests(
-    kind: str, layout: Layout | None, shard: Shard, before: int, tally: Tally, max_line: int
+    kind: str, layout: Layout | None, shard: Shard, before: int, tally: Tally, limits: Limits
 ) -> Iterator[pl.DataFrame]:
     if layout:
-        return trace_csv.requests(shard, layout, before, tally, max_line)
-    return trace_jsonl.requests(shard, kind, tally, max_line)
+        return trace_csv.requests(shard, layout, before, tally, limits.max_line_bytes)
+    return trace_jsonl.requests(shard, kind, tally, limits)
 
 
-def _origin_ns(source: Source, layout: Layout | None, max_line: int) -> int:
+def _origin_ns(source: Source, layout: Layout | None, limits: Limits) -> int:
     """When the first request comes, so that every shard counts the same seconds."""
     file = source.file
     for stop in (min(_FIRST_LINES_BYTES, file.size), file.size):
         tally = Tally(file.path)
-        for frame in _requests(source.kind, layout, Shard(file, 0, stop), 0, tally, max_line):
+        for frame in _requests(source.kind, layout, Shard(file, 0, stop), 0, tally, limits):
             if frame.height or tally.rejected:
                 return next(iter(frame["scheduled_ns"]), None) or 0
     return 0
@@ -145,19 +142,16 @@ def _scan(
     source: Source, layout: Layout | None, shard: Shard, before: int, origin_ns: int, target: Target
 ) -> Keyed[_Scanned]:
     scanned = _Scanned(Tally(source.file.path))
-    frames = _requests(source.kind, layout, shard, before, scanned.tally, target.limits.max_line_bytes)
+    frames = _requests(source.kind, layout, shard, before, scanned.tally, target.limits)
     first_row = layout.header_line + 1 if layout else 1
-    histograms, bitmaps = [], []
-    for frame in frames:
-        if frame.is_empty() or scanned.tally.rejected:  # a file with one bad line is rejected whole
-            continue
+    histograms, bitmaps = [], list[trace_figures.Bitmap]()
+    # A file with one bad line is rejected whole, so after that only the errors matter.
+    sound = (frame for frame in frames if frame.height and not scanned.tally.rejected)
+    for frame in _gathered(_without_ids(frame, bitmaps) for frame in sound):
         rows = frame.with_columns(row=pl.col("line") + before).with_columns(source_request_id=pl.col("row") - first_row)
-        if "hash_ids" in rows.columns:
-            rows = rows.with_columns(prefix_hash_count=pl.col("hash_ids").list.len())
-            if len(ids := rows.drop_in_place("hash_ids").explode(empty_as_null=False, keep_nulls=False)):
-                bitmaps.append(trace_figures.bitmap(ids.to_numpy()))
-                scanned.counts["ids"] += len(ids)
         scanned.counts.update({column.name: column.count() for column in rows})
+        if not layout:
+            scanned.counts["ids"] += int(rows["prefix_hash_count"].sum())
         scanned.files.append(target.write_requests(source, rows))
         scanned.stretches += _stretches(rows)
         histograms.append(trace_figures.histograms(rows, origin_ns))
@@ -166,6 +160,26 @@ def _scan(
     if histograms:
         tables[_HISTOGRAMS] = pl.concat(histograms).to_arrow()
     return Keyed(scanned, tables)
+
+
+def _without_ids(frame: pl.DataFrame, bitmaps: list[trace_figures.Bitmap]) -> pl.DataFrame:
+    if "hash_ids" not in frame.columns:
+        return frame
+    if len(ids := frame["hash_ids"].explode(empty_as_null=False, keep_nulls=False)):
+        bitmaps.append(trace_figures.bitmap(ids.to_numpy()))
+    return frame.with_columns(prefix_hash_count=pl.col("hash_ids").list.len().cast(pl.Int64)).drop("hash_ids")
+
+
+def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Enough rows at a time to be worth a file."""
+    waiting = []
+    for frame in frames:
+        waiting.append(frame)
+        if sum(map(len, waiting)) >= _ROWS_PER_FILE:
+            yield pl.concat(waiting)
+            waiting = []
+    if waiting:
+        yield pl.concat(waiting)
 
 
 def _stretches(rows: pl.DataFrame) -> list[_Stretch]:
