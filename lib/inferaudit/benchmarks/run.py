@@ -24,7 +24,7 @@ class TraceFigures(Model):
     input_length: Percentiles | None = None
     output_length: Percentiles | None = None
     arrival_rate: Percentiles | None = None
-    """Requests in each whole second of the span."""
+    """Requests in each second from the first request, idle seconds too."""
     prefix_reuse: float | None = None
 
 
