@@ -187,6 +187,16 @@ def test_given_inputs_replace_those_beside(ingest, tmp_path):
     assert [file.path for file in report.files if file.status == "skipped"] == [str(folder / INPUTS)]
 
 
+def test_exports_share_given_inputs(ingest, tmp_path):
+    folders = [export(tmp_path / f"run{n}", [record(n), record(n + 1)]) for n in (0, 1)]
+    report = ingest(*folders, inputs=export(tmp_path / "other", [], sessions=[session("s1"), session("s2")]) / INPUTS)
+    assert [run.correlation.matched for run in report.runs] == [1, 2]
+
+
+def test_inputs_without_sessions_match_nothing(ingest, tmp_path):
+    assert ingest(export(tmp_path / "run", [record(0)], sessions=[])).runs[0].correlation.missing_session == 1
+
+
 @pytest.mark.parametrize(
     ("stated", "warnings", "requests"),
     [

@@ -6,7 +6,9 @@ import codecs
 import json
 import os
 import re
+from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 
@@ -24,8 +26,9 @@ from inferaudit.runtime import records, storage
 from inferaudit.runtime.documents import nested_beyond, parse_documents, read_text
 from inferaudit.runtime.runner import Runner
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Keyed, Task, keyed_task
+from inferaudit.runtime.tasks import Input, Keyed, Task, keyed_task
 
+_Parts = dict[int, list[Input]]  # by the index of their source
 _SNIFFED_LINES, _SNIFFED_BYTES = 10, 2**20
 _RECORD_START = re.compile(rb'\{\s*"metadata"\s*:\s*\{[^{}]*"(x_request_id|session_num|conversation_id)"')
 _INPUTS = re.compile(rb'"data"\s*:\s*\[\s*\{[^{}]*"(session_id|payloads)"\s*:')
@@ -108,48 +111,66 @@ def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source
 
 
 def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]:
-    # Exports may share an inputs.json, which is then read once.
-    datasets = {source.inputs.uri: source.inputs for source in sources if source.inputs}
-    tasks = [Task(file.path, _read_inputs, (file, target.limits), file.size) for file in datasets.values()]
-    sessions = dict(zip(datasets, runner.map_keyed("Reading AIPerf inputs", tasks), strict=True))
     readings = [Reading() for _ in sources]
-    for source, reading in zip(sources, readings, strict=True):
-        if source.inputs:
-            reading.findings.merge(sessions[source.inputs.uri].summary)
-
-    exports = [n for n, source in enumerate(sources) if source.kind == "aiperf" and not readings[n].findings.totals]
-    plans = dict(zip(exports, numbered_shards(runner, [sources[n].file for n in exports]), strict=True))
-    scans = [
-        Task(shard.label, aiperf_records.scan, (shard, before, sources[n], target), shard.size, reusable=False)
-        for n, plan in plans.items()
-        for shard, before in plan
-    ]
-    scanned = iter(runner.map_keyed("Reading AIPerf records", scans))
-
-    finishing = {}
-    for n, (source, reading) in enumerate(zip(sources, readings, strict=True)):
-        shards = list(islice(scanned, len(plans.get(n, ()))))
-        tally = records.total(source.file.path, (shard.summary.tally for shard in shards))
-        reading.findings.merge(tally.damage())
-        if shards and not tally.read and not reading.findings.totals:
-            reading.findings.error("empty_file", "the file is empty", source.file.path, 1)
-        if reading.findings.totals:
-            continue
-        reading.request_files = [file for shard in shards for file in shard.summary.request_files]
-        parts = [part for shard in shards for part in shard.inputs.values()]
-        parts += sessions[source.inputs.uri].inputs.values() if source.inputs else ()
-        finishing[n] = keyed_task(source.file.path, _finish, parts, source, target.limits)
+    parts = _scan_records(runner, sources, readings, target)
+    _add_sessions(runner, sources, readings, parts, target.limits)
+    finishing = {
+        n: keyed_task(source.file.path, _finish, parts.get(n, []), source, target.limits)
+        for n, source in enumerate(sources)
+        if not readings[n].findings.totals
+    }
     for n, outcome in zip(finishing, runner.map("Checking AIPerf runs", list(finishing.values())), strict=True):
         if isinstance(outcome, Findings):
-            readings[n] = Reading(findings=outcome)
+            readings[n].findings.merge(outcome)
         else:
             readings[n].runs.append(outcome)
     return readings
 
 
-def _read_inputs(file: File, limits: Limits) -> Keyed[Findings]:
+def _scan_records(runner: Runner, sources: list[Source], readings: list[Reading], target: Target) -> _Parts:
+    """The measured requests of each sound export."""
+    exports = [n for n, source in enumerate(sources) if source.kind == "aiperf"]
+    plans = dict(zip(exports, numbered_shards(runner, [sources[n].file for n in exports]), strict=True))
+    tasks = [
+        Task(shard.label, aiperf_records.scan, (shard, before, sources[n], target), shard.size, reusable=False)
+        for n, plan in plans.items()
+        for shard, before in plan
+    ]
+    scanned, parts = iter(runner.map_keyed("Reading AIPerf records", tasks)), {}
+    for n, plan in plans.items():
+        shards, reading = list(islice(scanned, len(plan))), readings[n]
+        tally = records.total(sources[n].file.path, (shard.summary.tally for shard in shards))
+        reading.findings = tally.damage()
+        reading.request_files = [file for shard in shards for file in shard.summary.request_files]
+        if not tally.read and not reading.findings.totals:
+            reading.findings.error("damaged_file", "the file is empty", tally.path, 1)
+        if not reading.findings.totals:
+            parts[n] = [part for shard in shards for part in shard.inputs.values()]
+    return parts
+
+
+def _add_sessions(
+    runner: Runner, sources: list[Source], readings: list[Reading], parts: _Parts, limits: Limits
+) -> None:
+    """Exports may share an inputs.json, which is then read once."""
+    users = defaultdict(list)
+    for n in parts:
+        if inputs := sources[n].inputs:
+            users[inputs].append(n)
+    tasks = [
+        replace(keyed_task(file.path, _read_inputs, [p for n in using for p in parts[n]], file, limits), size=file.size)
+        for file, using in users.items()
+    ]
+    for using, held in zip(users.values(), runner.map_keyed("Reading AIPerf inputs", tasks), strict=True):
+        for n in using:
+            readings[n].findings.merge(held.summary)
+            parts[n] += held.inputs.values()
+
+
+def _read_inputs(requests: list[pa.Table], file: File, limits: Limits) -> Keyed[Findings]:
+    sent = pl.concat(pl.DataFrame(table.select(["session_id"])) for table in requests).unique()
     try:
-        return Keyed(Findings(), {"sessions": aiperf_inputs.read_sessions(file, limits).to_arrow()})
+        return Keyed(Findings(), {"sessions": aiperf_inputs.read_sessions(file, limits, sent).to_arrow()})
     except DamagedFile as damage:
         return Keyed(_findings(damage), {})
 
@@ -162,9 +183,8 @@ def _finish(tables: list[pa.Table], source: Source, limits: Limits) -> Parsed | 
         stated = _read_summary(source.summary, limits) if source.summary else None
     except DamagedFile as damage:
         return _findings(damage)
-    frames = [pl.DataFrame(table) for table in tables]
-    sessions = frames.pop() if source.inputs else None
-    requests = pl.concat(frames)
+    sessions = pl.DataFrame(tables.pop()) if source.inputs else None
+    requests = pl.concat(pl.DataFrame(table) for table in tables)
     parsed = aiperf_records.summarise(requests, stated)
     if sessions is not None:
         parsed.run = parsed.run.model_copy(update={"correlation": aiperf_inputs.correlate(requests, sessions)})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ijson
+import numpy as np
 import polars as pl
 
 from inferaudit.benchmarks.run import Correlation
@@ -19,7 +21,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 
 # A chunk's events are held at once, and at worst there is one for each byte.
-_CHUNK_BYTES, _BATCH_SESSIONS = 2**18, 2**15
+_CHUNK_BYTES, _BATCH_SESSIONS = 2**17, 2**14
 _SESSIONS = pl.Schema({"session_id": pl.String, "turns": pl.Int64, "event": pl.Int64})
 # The text of these quotes the input, so it is never passed on.
 _PARSER_ERRORS = (ijson.JSONError, ValueError, ArithmeticError)
@@ -83,20 +85,30 @@ class _Stream:
         return line
 
 
-def read_sessions(file: File, limits: Limits) -> pl.DataFrame:
-    """`session_id` and `turns`."""
-    stream = _Stream(file, limits.max_line_bytes)
+def read_sessions(file: File, limits: Limits, sent: pl.DataFrame) -> pl.DataFrame:
+    """`session_id` and `turns` of the sessions in `sent`. The others are checked too, but cost only a hash each."""
+    stream, hashes, kept = _Stream(file, limits.max_line_bytes), array("Q"), []
     try:
-        sessions = pl.concat(_sessions(stream, limits))
-        storage.require_unchanged(file)
-        # A sort needs less memory than a hash table of the ids.
-        ordered = sessions.sort("session_id", maintain_order=True)
-        repeats = ordered.filter(pl.col("session_id") == pl.col("session_id").shift())
-        if not repeats.is_empty():
-            raise _Fault("session_id repeats that of an earlier session", repeats["event"].sort()[0])
+        for sessions in _sessions(stream, limits):
+            hashes.frombytes(sessions["session_id"].hash().to_numpy().tobytes())
+            kept.append(sent.join(sessions.drop("event"), on="session_id", how="inner"))
+        (ordered := np.frombuffer(hashes, np.uint64)).sort()
+        if len(suspects := ordered[1:][ordered[1:] == ordered[:-1]]):
+            stream = _Stream(file, limits.max_line_bytes)
+            _require_distinct(_sessions(stream, limits), pl.Series(suspects).unique())
     except _Fault as fault:
         raise DamagedFile(file.path, fault.reason, stream.line_of(fault.event)) from None
-    return sessions.drop("event")
+    storage.require_unchanged(file)
+    return pl.concat(kept)
+
+
+def _require_distinct(batches: Iterator[pl.DataFrame], suspects: pl.Series) -> None:
+    seen = set()
+    for sessions in batches:
+        for session_id, _, event in sessions.filter(pl.col("session_id").hash().is_in(suspects.implode())).rows():
+            if session_id in seen:
+                raise _Fault("session_id repeats that of an earlier session", event)
+            seen.add(session_id)
 
 
 def _sessions(stream: _Stream, limits: Limits) -> Iterator[pl.DataFrame]:
