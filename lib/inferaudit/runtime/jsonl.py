@@ -23,8 +23,8 @@ from inferaudit.runtime.uniform import decode_uniform
 _PIECE_LINES = 256
 Offsets = NDArray[np.int64]
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
-# Under a key outside the schema, pyarrow takes any bare word that starts with "n" for null.
-_NULLS_ARE_SPELT_RIGHT = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
+_BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
+_ONLY_NULL_OUTSIDE_STRINGS = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
 
 # glibc hands large buffers back to the kernel until it has seen a larger one freed, and faulting the pages in again
 # for every block costs a third of the decoding time. This allocation is never touched, so it takes no memory.
@@ -124,10 +124,21 @@ def _in_bulk(
         )
     except pa.ArrowInvalid:
         return None
+    return (
+        _numbered(table, numbers[filled]) if table.num_rows == len(braced) and _nulls_are_spelt_right(piece) else None
+    )
+
+
+def _nulls_are_spelt_right(piece: pa.Buffer) -> bool:
+    """Under a key outside the schema, pyarrow takes any bare word that starts with "n" for null."""
+    data = np.frombuffer(piece, np.uint8)
+    at = np.flatnonzero(data == ord("n"))
+    at = at[_BEFORE_VALUE[data[at - 1]]]
+    words = data.take(at[:, None] + np.arange(5), mode="clip")
+    if (words[:, :4] == np.frombuffer(b"null", np.uint8)).all() and _AFTER_VALUE[words[:, 4]].all():
+        return True
     text = pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.py_buffer(np.array([0, piece.size])), piece])
-    if table.num_rows != len(braced) or not pc.match_substring_regex(text, _NULLS_ARE_SPELT_RIGHT)[0].as_py():
-        return None
-    return _numbered(table, numbers[filled])
+    return bool(pc.match_substring_regex(text, _ONLY_NULL_OUTSIDE_STRINGS)[0].as_py())
 
 
 def _line_by_line(
