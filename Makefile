@@ -3,8 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 VLLM_BIN := .venv-vllm/bin
 VLLM_INSTALLED := .venv-vllm/.installed
+REPLAY_BIN := .venv-replay/bin
+REPLAY_INSTALLED := .venv-replay/.installed
 
-.PHONY: install install-vllm install-s3 demo test test-vllm lint check bench cluster lock
+.PHONY: install install-vllm install-replay install-s3 demo test test-vllm test-replay lint check bench cluster lock
 
 install: $(INSTALLED)
 
@@ -21,6 +23,16 @@ $(VLLM_INSTALLED): tests/recorder/requirements.txt tests/recorder/requirements-n
 	test -x $(VLLM_BIN)/pip || $(PYTHON) -m venv .venv-vllm
 	$(VLLM_BIN)/pip install --quiet --no-compile -r tests/recorder/requirements.txt
 	$(VLLM_BIN)/pip install --quiet --no-compile --no-deps -r tests/recorder/requirements-no-deps.txt --editable .
+	touch $@
+
+# The replay extra has an environment of its own, so that `make test` proves that nothing else needs torch.
+install-replay: $(REPLAY_INSTALLED)
+
+$(REPLAY_INSTALLED): requirements.lock tests/replay/requirements.txt
+	test -x $(REPLAY_BIN)/pip || $(PYTHON) -m venv .venv-replay
+	$(REPLAY_BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(REPLAY_BIN)/pip install --quiet --no-compile -r requirements.lock -r tests/replay/requirements.txt
+	$(REPLAY_BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
 # MinIO, for the tests of s3:// paths. Needs micromamba.
@@ -40,6 +52,10 @@ test: $(INSTALLED)
 # The recorder inside real vLLM, without a GPU. `make test-vllm QUICK=1` leaves out the real server.
 test-vllm: $(INSTALLED) $(VLLM_INSTALLED)
 	$(VLLM_BIN)/pytest tests/recorder $(if $(QUICK),-m "not server")
+
+# Replay on real models; downloads GPT-2 and DistilGPT-2. `make test-replay QUICK=1` leaves out the long cases.
+test-replay: $(REPLAY_INSTALLED)
+	$(REPLAY_BIN)/pytest tests/replay $(if $(QUICK),-m "not slow")
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

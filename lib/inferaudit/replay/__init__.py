@@ -1,0 +1,1 @@
+"""Teacher-forced replay of a corpus through a model and its drafter."""
