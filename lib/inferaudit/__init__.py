@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from inferaudit.acceptance.audit import measure_acceptance as measure_acceptance
     from inferaudit.bank.audit import verify_bank as verify_bank
     from inferaudit.compare.audit import compare_runs as compare_runs
     from inferaudit.diagnose.audit import diagnose_queues as diagnose_queues
@@ -30,6 +31,7 @@ _EXPORTS = {
     "ingest_files": "ingest.audit",
     "read_store": "store.read",
     "compare_runs": "compare.audit",
+    "measure_acceptance": "acceptance.audit",
 }
 __all__ = list(_EXPORTS)
 

@@ -5,21 +5,93 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from inferaudit.models import Model
+
+Sums = NDArray[Any]
+RESAMPLES, SEED = 2000, 0
+# More clusters are pooled into this many. Unions of independent clusters are independent too.
+MAX_CLUSTERS = 400
 
 
 class Interval(Model):
     low: float
     high: float
 
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+    def clipped(self, low: float, high: float) -> Interval:
+        return Interval(low=max(low, self.low), high=min(high, self.high))
+
+
+def _student(count: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(count - 1, 0.975))
+
 
 def t_interval(values: Sequence[float]) -> Interval | None:
     """Student's interval for the mean of independent values. One value has none."""
     if len(values) < 2:
         return None
-    from scipy.special import stdtrit
-
     mean = statistics.fmean(values)
-    margin = float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / math.sqrt(len(values))
+    margin = _student(len(values)) * statistics.stdev(values) / math.sqrt(len(values))
     return Interval(low=mean - margin, high=mean + margin)
+
+
+def cluster_intervals(numerators: Sums, denominators: Sums) -> list[Interval | None]:
+    """For each column, an interval for sum(numerators) / sum(denominators), resampling whole rows from a fixed seed.
+
+    A row is a cluster of correlated observations. The interval is Student's on the bootstrap's spread: the bootstrap's
+    own percentiles are too narrow when clusters are few. A ratio that rests on one cluster has none.
+    """
+    numerators, denominators = np.broadcast_arrays(numerators, denominators)
+    counts = np.count_nonzero(denominators, axis=0)
+    if len(numerators) < 2:
+        return [None] * len(counts)
+    if len(numerators) > MAX_CLUSTERS:
+        starts = np.arange(MAX_CLUSTERS) * len(numerators) // MAX_CLUSTERS
+        numerators, denominators = np.add.reduceat(numerators, starts), np.add.reduceat(denominators, starts)
+    weights = _resamples(len(numerators))
+    intervals: list[Interval | None] = []
+    for above, below, count in zip(numerators.T, denominators.T, counts.tolist(), strict=True):
+        if count < 2:
+            intervals.append(None)
+            continue
+        tops, bottoms = weights @ above, weights @ below
+        spread = np.std(tops[bottoms > 0] / bottoms[bottoms > 0]) * math.sqrt(count / (count - 1))
+        ratio, margin = above.sum() / below.sum(), _student(count) * spread
+        intervals.append(Interval(low=ratio - margin, high=ratio + margin))
+    return intervals
+
+
+@lru_cache(maxsize=8)
+def _resamples(clusters: int) -> Sums:
+    """How often each cluster is drawn in each resample."""
+    drawn = np.random.default_rng(SEED).integers(clusters, size=(RESAMPLES, clusters))
+    flat = drawn + clusters * np.arange(RESAMPLES)[:, None]
+    return np.bincount(flat.ravel(), minlength=flat.size).reshape(flat.shape).astype(float)
+
+
+def rate_interval(clustered: Interval | None, hits: float, trials: float) -> Interval | None:
+    """A share's interval, no narrower than Wilson's: resampling cannot vary a share that is 0 or 1 in every cluster."""
+    if clustered is None:
+        return None
+    z = 1.959963984540054
+    centre = (hits + z * z / 2) / (trials + z * z)
+    margin = z * math.sqrt(hits * (trials - hits) / trials + z * z / 4) / (trials + z * z)
+    return Interval(low=min(clustered.low, centre - margin), high=max(clustered.high, centre + margin)).clipped(0, 1)
+
+
+def mcnemar(wins: int, losses: int) -> float:
+    """The exact two-sided p-value for discordant pairs."""
+    from scipy.special import betainc
+
+    fewer, more = sorted((wins, losses))
+    return 1.0 if fewer == more else min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import bank, compare, diagnose, ingest, regime
+from inferaudit.cli import acceptance, bank, compare, diagnose, ingest, regime
 from inferaudit.cli.text import printable
 from inferaudit.errors import InputError, RunFailed
 
@@ -24,6 +24,7 @@ app.command()(diagnose.diagnose)
 app.command()(bank.bank)
 app.command()(ingest.ingest)
 app.command()(compare.compare)
+app.command()(acceptance.acceptance)
 
 
 def _print_version(wanted: bool) -> None:

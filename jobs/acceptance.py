@@ -1,0 +1,8 @@
+"""`inferaudit acceptance`, for `ray job submit`."""
+
+import sys
+
+from inferaudit.cli.app import main
+
+if __name__ == "__main__":
+    main(["acceptance", *sys.argv[1:]])

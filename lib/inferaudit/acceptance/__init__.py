@@ -1,0 +1,1 @@
+"""Draft-model acceptance by context depth, and the paired comparison of two arms."""

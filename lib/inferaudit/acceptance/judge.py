@@ -1,0 +1,124 @@
+"""From sums over blocks of positions to rates, differences and their intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from inferaudit.acceptance.report import Bucket, Difference, Verdict
+from inferaudit.acceptance.stretch import AGREEING, LOSSES, RUN_DELTA, WINS, Ints, Settings, Spacing
+from inferaudit.findings import Findings
+from inferaudit.intervals import Interval, cluster_intervals, mcnemar, rate_interval
+
+# With fewer, blocks of positions are resampled instead.
+MIN_DOCUMENTS = 8
+
+
+@dataclass(frozen=True)
+class Clusters:
+    span: dict[str, Any]
+    sums: Ints
+    """A row for each: its row count, then sums."""
+
+
+def clusters_of(blocks: list[tuple[int, bytes]], width: int, settings: Settings) -> Iterator[Clusters]:
+    """All rows, then each bucket that has any. `blocks` are by document, in order of position."""
+    rows = np.frombuffer(b"".join(sums for _, sums in blocks), np.int64).reshape(-1, width + 2)
+    documents = np.repeat([document for document, _ in blocks], [len(sums) // (8 * (width + 2)) for _, sums in blocks])
+    yield _clusters(documents, rows[:, 1:], settings.edges[0], None)
+    for bucket, (lo, hi) in enumerate(zip(settings.edges, [*settings.edges[1:], None], strict=True)):
+        if (own := rows[:, 0] == bucket).any():
+            yield _clusters(documents[own], rows[own, 1:], lo, hi)
+
+
+def _clusters(documents: Ints, sums: Ints, lo: int, hi: int | None) -> Clusters:
+    n = int(sums[:, 0].sum())
+    starts = np.flatnonzero(np.diff(documents, prepend=-1))
+    if not (by_document := len(starts) >= MIN_DOCUMENTS):
+        # Few and long blocks: they must outlast the correlation between neighbouring positions.
+        count = min(64, max(4, round(n**0.35)))
+        starts = np.flatnonzero(np.diff((np.cumsum(sums[:, 0]) - sums[:, 0]) * count // n, prepend=-1))
+    span = {"lo": lo, "hi": hi, "n": n, "resampled": "documents" if by_document else "blocks"}
+    return Clusters(span, np.add.reduceat(sums, starts))
+
+
+def bucket_of(clusters: Clusters, k: int, draft_cost: float | None) -> Bucket:
+    rows, hits, survivors = np.split(clusters.sums, [1, 1 + k], axis=1)
+
+    def rates(above: Ints, below: Ints) -> tuple[list[Any], list[Interval | None]]:
+        totals = list(zip(above.sum(0).tolist(), np.broadcast_to(below, above.shape).sum(0).tolist(), strict=True))
+        spreads = cluster_intervals(above, below)
+        return (
+            [top / bottom if bottom else None for top, bottom in totals],
+            [rate_interval(spread, *total) for spread, total in zip(spreads, totals, strict=True)],
+        )
+
+    slots, slots_intervals = rates(hits, rows)
+    survival, survival_intervals = rates(survivors, rows)
+    conditional, conditional_intervals = rates(survivors, np.hstack([rows, survivors[:, :-1]]))
+    (chain,), (spread,) = rates(survivors.sum(axis=1, keepdims=True), k * rows)
+    return Bucket(
+        **clusters.span,
+        slots=slots,
+        survival=survival,
+        conditional=conditional,
+        chain=chain,
+        tokens_per_round=1 + k * chain,
+        slots_intervals=slots_intervals,
+        survival_intervals=survival_intervals,
+        conditional_intervals=conditional_intervals,
+        chain_interval=spread,
+        tokens_per_round_interval=spread and Interval(low=1 + k * spread.low, high=1 + k * spread.high),
+        speedup=None
+        if draft_cost is None
+        else [(1 + sum(survival[:g])) / (1 + g * draft_cost) for g in range(1, k + 1)],
+    )
+
+
+def difference_of(clusters: Clusters, k: int, noise_floor: float | None) -> Difference:
+    sums, n = clusters.sums, clusters.span["n"]
+    deltas = np.column_stack([sums[:, WINS] - sums[:, LOSSES], sums[:, RUN_DELTA] / k])
+    slot0, chain = (deltas.sum(axis=0) / n).tolist()
+    slot0_spread, chain_spread = (spread and spread.clipped(-1, 1) for spread in cluster_intervals(deltas, sums[:, :1]))
+    wins, losses = int(sums[:, WINS].sum()), int(sums[:, LOSSES].sum())
+    p_value = mcnemar(wins, losses)
+
+    def verdict(delta: float, spread: Interval | None, significant: bool) -> Verdict:
+        if not (significant and spread and spread.excludes_zero()):
+            return "within_noise"
+        return "below_noise_floor" if noise_floor and abs(delta) <= noise_floor else "real"
+
+    return Difference(
+        **clusters.span,
+        slot0_delta=slot0,
+        chain_delta=chain,
+        slot0_delta_interval=slot0_spread,
+        chain_delta_interval=chain_spread,
+        slot0_wins=wins,
+        slot0_losses=losses,
+        slot0_p_value=p_value,
+        target_agreement=int(sums[:, AGREEING].sum()) / n,
+        # McNemar's test takes rows to be independent and the interval does not, so both must agree.
+        verdict=verdict(slot0, slot0_spread, p_value < 0.05),
+        chain_verdict=verdict(chain, chain_spread, n >= 6),  # no sign test can tell with fewer
+    )
+
+
+def check_stride(path: str, stretches: list[Spacing], findings: Findings) -> None:
+    """The stride is the least distance between positions. The first row lies one stride in."""
+    steps = [(step, *facts) for stretch in stretches for step, facts in stretch.steps.items()]
+    steps += [(b.first - a.last, 1, b.first_line) for a, b in pairwise(stretches)]
+    if not steps:
+        return
+    stride = min(step for step, _, _ in steps if step)
+    if stretches[0].first > stride:
+        steps.append((0, 1, stretches[0].first_line))
+    if gaps := [(line, count) for step, count, line in steps if step != stride]:
+        message = (
+            f"rows are missing before this one, at a stride of {stride} (gaps in the file: {sum(n for _, n in gaps):,})"
+        )
+        findings.warn("stride_gap", message, path, min(gaps)[0])

@@ -1,0 +1,98 @@
+"""The acceptance report. With L the leading hits of a round, each list is by slot j."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from inferaudit.findings import Finding
+from inferaudit.intervals import Interval
+from inferaudit.models import Model
+
+Verdict = Literal["real", "within_noise", "below_noise_floor"]
+
+
+class Span(Model):
+    lo: int
+    hi: int | None
+    n: int
+    resampled: Literal["blocks", "documents"]
+
+    @property
+    def label(self) -> str:
+        return f"{self.lo}-{self.hi or 'inf'}"
+
+
+class Bucket(Span):
+    slots: list[float]
+    """Marginal: P(hit j)."""
+    survival: list[float]
+    """vLLM's convention: P(L > j)."""
+    conditional: list[float | None]
+    """EAGLE's: P(L > j | L >= j)."""
+    chain: float
+    tokens_per_round: float
+    slots_intervals: list[Interval | None]
+    survival_intervals: list[Interval | None]
+    conditional_intervals: list[Interval | None]
+    chain_interval: Interval | None
+    tokens_per_round_interval: Interval | None
+    speedup: list[float] | None = None
+    """With a draft cost: for chains of 1 to K."""
+
+
+class Difference(Span):
+    """This arm minus the baseline, over paired rows."""
+
+    slot0_delta: float
+    chain_delta: float
+    slot0_delta_interval: Interval | None
+    chain_delta_interval: Interval | None
+    slot0_wins: int
+    slot0_losses: int
+    slot0_p_value: float
+    target_agreement: float
+    verdict: Verdict
+    chain_verdict: Verdict
+
+
+class Comparison(Model):
+    overall: Difference
+    buckets: list[Difference]
+    unpaired_rows: int
+    unpaired_baseline_rows: int
+
+
+class Gate(Model):
+    passed: bool
+    rows: int
+    positions_diff: int
+    targets_diff: int
+    slots_diff: int
+    slots_all: int
+    noise_floor: float | None
+
+
+class Dump(Model):
+    path: str
+    role: Literal["dump", "baseline", "gate"]
+    records_read: int
+    records_accepted: int
+    records_rejected: int
+
+
+class AcceptanceReport(Model):
+    """With any error in the dumps, there are no figures."""
+
+    schema_name: Literal["inferaudit-acceptance-v1"] = Field("inferaudit-acceptance-v1", alias="schema")
+    k: int
+    valid: bool
+    buckets: list[Bucket] = []
+    overall: Bucket | None = None
+    draft_cost: float | None = None
+    comparison: Comparison | None = None
+    gate: Gate | None = None
+    files: list[Dump]
+    findings: list[Finding]
+    finding_counts: dict[str, int]

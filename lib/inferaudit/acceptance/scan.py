@@ -1,0 +1,86 @@
+"""The first stage: a shard of a dump, checked row by row and cut down to what the second needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from inferaudit.errors import InputError
+from inferaudit.runtime import records, storage
+from inferaudit.runtime.jsonl import decode
+from inferaudit.runtime.records import Rule, Tally
+from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.storage import File
+from inferaudit.runtime.tasks import Keyed
+
+MAX_K = 62  # a row's hits are the bits of one integer
+# Rows are checked and paired a stretch of positions at a time, so that one huge dump is many tasks.
+STRETCH_BITS = 21
+_IDS = pa.list_(pa.int64())
+SCHEMA = pa.schema({"pos": pa.int64(), "drafts": _IDS, "targets": _IDS, "hits": pa.list_(pa.bool_())})
+_LISTS = ("drafts", "targets", "hits")
+
+
+@dataclass
+class Scanned:
+    tally: Tally
+    last_pos: int = -1
+
+
+def chain_length(files: list[File]) -> int:
+    """K is that of the first row. Every other row is held to it."""
+    for file in files:
+        decoded = decode(storage.head(file, 2**16), SCHEMA)
+        for row in decoded.table.to_pylist():
+            if k := len(row["drafts"] or ()):
+                if k > MAX_K:
+                    raise InputError(f"{file.path}:{row['line']}: K is {k}, over the limit of {MAX_K}")
+                return k
+    raise InputError(f'{files[0].path}:1: not a dump. Looked for lines with "pos", "drafts", "targets" and "hits".')
+
+
+def scan_dump(shard: Shard, k: int, with_ids: bool) -> Keyed[Scanned]:
+    """`with_ids` keeps every token id, which only the gate needs."""
+    scanned, tables = Scanned(Tally(shard.file.path)), defaultdict(list)
+    for frame in records.frames(shard, SCHEMA, scanned.tally):
+        if (rows := _sound_rows(frame, k, with_ids, scanned.tally)).height:
+            pos = rows["pos"].to_numpy()
+            scanned.last_pos = max(scanned.last_pos, int(pos.max()))
+            for (stretch,), part in rows.group_by(pl.col("pos") // 2**STRETCH_BITS, maintain_order=True):
+                tables[stretch].append(part.to_arrow())
+    return Keyed(scanned, {stretch: pa.concat_tables(parts) for stretch, parts in tables.items()})
+
+
+def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tally: Tally) -> pl.DataFrame:
+    sizes = [pl.col(name).list.len() for name in _LISTS]
+    shape = [
+        records.required(SCHEMA.names),
+        Rule("negative_position", pl.col("pos") < 0, "pos is negative"),
+        Rule(
+            "k_varies",
+            pl.any_horizontal(size != k for size in sizes),
+            pl.format(f"K is {k}, but this row has {{}} drafts, {{}} targets and {{}} hits", *sizes),
+        ),
+    ]
+    frame = records.accept(frame, shape, tally)
+    flat = [frame[name].explode() for name in _LISTS]
+    if any(column.has_nulls() for column in flat):
+        holed = pl.any_horizontal(pl.col(*_LISTS).list.contains(None))
+        frame = records.accept(frame, [Rule("wrong_type", holed, "a list holds null")], tally)
+        flat = [frame[name].explode() for name in _LISTS]
+    drafts, targets, hits = (column.to_numpy().reshape(-1, k) for column in flat)
+    bits = 1 << np.arange(k)
+    stated, actual = hits @ bits, (drafts == targets) @ bits
+    ids = {"drafts": drafts, "targets": targets} if with_ids else {}
+    rows = frame.select("pos", "line").with_columns(
+        pl.Series(name, values)
+        for name, values in {"hits": stated, "draft": drafts[:, 0], "target": targets[:, 0], **ids}.items()
+    )
+    if (stated != actual).any():
+        disagree = Rule("hits_disagree", pl.col("hits") != pl.col("actual"), "hits disagrees with drafts and targets")
+        rows = records.accept(rows.with_columns(pl.Series("actual", actual)), [disagree], tally).drop("actual")
+    return rows

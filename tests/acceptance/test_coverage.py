@@ -1,0 +1,40 @@
+"""A seeded simulation of the intervals, on positions that are correlated in passages."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from inferaudit.acceptance import judge
+from inferaudit.acceptance.stretch import Arm, Settings, summarise
+from inferaudit.samples.dumps import RATES, draw_hits, passages
+
+SETTINGS, TRIALS = Settings(4, (0,), 64), 400
+
+
+def table(hits):
+    index = np.arange(len(hits))
+    columns = {"pos": index, "line": index, "hits": hits @ (1 << np.arange(4)), "draft": index, "target": index}
+    return pl.DataFrame(columns).to_arrow()
+
+
+@pytest.mark.parametrize(("documents", "rows"), [(1, 127), (1, 4095), (8, 100)])
+def test_intervals_cover_the_truth_and_noise_is_rarely_called_real(documents, rows):
+    rng, covered, naive, real = np.random.default_rng(0), 0, 0, 0
+    for _ in range(TRIALS):
+        stretches = []
+        for _ in range(documents):
+            ease = passages(rng, rows)
+            # Each arm also has passages of its own in which it does better or worse.
+            tables = [table(draw_hits(rng, (ease + passages(rng, rows)) / 1.8)) for _ in range(2)]
+            stretches.append(summarise(tables, [Arm(role, "", (0,)) for role in ("dump", "baseline")], SETTINGS, None))
+        bucket = judge.bucket_of(
+            next(judge.clusters_of(list(enumerate(s.blocks for s in stretches)), 8, SETTINGS)), 4, None
+        )
+        pairs = next(judge.clusters_of(list(enumerate(s.pairs for s in stretches)), 4, SETTINGS))
+        covered += bucket.slots_intervals[0].low <= RATES[0] <= bucket.slots_intervals[0].high
+        naive += abs(bucket.slots[0] - RATES[0]) <= 1.96 * np.sqrt(RATES[0] * (1 - RATES[0]) / bucket.n)
+        real += judge.difference_of(pairs, 4, None).verdict == "real"
+    print(f"covered {covered / TRIALS:.1%}, binomial {naive / TRIALS:.1%}, called real {real / TRIALS:.1%}")
+    assert 0.925 <= covered / TRIALS <= 0.985
+    assert naive / TRIALS < 0.9  # the correlation matters
+    assert real / TRIALS <= 0.06
