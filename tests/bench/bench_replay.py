@@ -1,4 +1,4 @@
-"""Replay's tokens a second beside the naive version's: GPT-2 with DistilGPT-2, in float32 on the CPU."""
+"""Replay's tokens a second beside the naive version's: GPT-2 with DistilGPT-2, in float32 on one CPU thread."""
 
 import subprocess
 import time
@@ -7,7 +7,7 @@ from tests.bench.measure import HERE
 
 ROOT = HERE.parents[1]
 MODEL, DRAFT = "openai-community/gpt2", "distilbert/distilgpt2"
-TOKENS, K, STRIDE, CHUNK = 1024, 4, 16, 512
+TOKENS, K, STRIDE, CHUNK = 512, 4, 16, 512
 
 
 def run():
@@ -16,9 +16,12 @@ def run():
 
 
 def measure():
+    import torch
+
     from inferaudit.replay.engine import load
     from tests.replay import naive
 
+    torch.set_num_threads(1)
     engine = load(MODEL, DRAFT, dtype="float32", device="cpu", need_drafter=True)
     model, draft = naive.network(MODEL), naive.network(DRAFT)
     tokens = engine.tokenize((ROOT / "README.md").read_text() * 4)[:TOKENS]

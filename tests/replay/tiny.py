@@ -24,11 +24,15 @@ SHAPE = {
 }
 GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 16}
 EXPERTS = {"moe_intermediate_size": 16, "n_routed_experts": 4, "num_experts_per_tok": 2, "first_k_dense_replace": 1}
+EXPERTS |= {"num_experts": 4, "n_group": 1, "topk_group": 1, "num_mtp_layers": 1}
+LATENT = {"intermediate_size": 48, "num_key_value_heads": 2, "q_lora_rank": 16, "kv_lora_rank": 16}
+LATENT |= {"qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 16}
 MTP_SHAPES = {
     "glm4_moe": GROUPED | EXPERTS,
-    "deepseek_v3": EXPERTS
-    | {"intermediate_size": 48, "num_key_value_heads": 2, "n_group": 1, "topk_group": 1, "q_lora_rank": 16}
-    | {"kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 16},
+    "deepseek_v3": LATENT | EXPERTS,
+    "param2moe": GROUPED | EXPERTS,
+    "sarvam_mla": LATENT | EXPERTS,
+    "sarvam_moe": GROUPED | EXPERTS,
 }
 
 

@@ -1,6 +1,7 @@
 """Loading models through transformers, and refusing those that would give a wrong measurement."""
 
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -137,5 +138,5 @@ def _refusing(problem: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # torch, transformers, safetensors and the hub share no narrower class
-        reason = str(error).strip().partition("\n")[0][:300].rstrip(". ") or type(error).__name__
+        reason = textwrap.shorten(str(error), 300).rstrip(".") or type(error).__name__
         raise InputError(f"{problem}: {reason}. {remedy}") from error
