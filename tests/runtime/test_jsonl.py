@@ -20,11 +20,14 @@ SCHEMA = pa.schema(
 )
 
 
-def record(rng):
+def record(rng, least=-7):
     return {
-        "n": rng.choice([0, -7, 2**62 + 1, rng.randrange(1000)]),
+        "n": rng.choice([0, least, 2**63 - 1, rng.randrange(10 ** rng.randrange(19))]),
         "unused": rng.choice([1, "text", None, 2.5]),
         "x": rng.choice([0, 1e-7, rng.random()]),
+        "digit": rng.randrange(10),
+        "flag": rng.random() < 0.5,
+        "fixed": "same",
         "ok": rng.random() < 0.5,
         "name": rng.choice(["a", "", "bc", None]),
         "inner": {"b": 1, "a": rng.randrange(99)},
@@ -40,7 +43,7 @@ def test_uniform_lines_take_the_fast_path_and_keep_large_integers():
     rng = random.Random(0)
     rows = [record(rng) for _ in range(100)]
     block = "".join(json.dumps(row) + "\n" for row in rows).encode()
-    assert decode_uniform(block, newlines(block), SCHEMA) == pa.Table.from_pylist(rows, SCHEMA)
+    assert decode_uniform(block, SCHEMA, 2**20) == pa.Table.from_pylist(rows, SCHEMA)
 
 
 def test_the_fast_paths_agree_with_the_json_module_on_damaged_blocks():
@@ -50,7 +53,8 @@ def test_the_fast_paths_agree_with_the_json_module_on_damaged_blocks():
     damaged = 0
     for _ in range(1500):
         separators = rng.choice([(",", ":"), (", ", ": ")])
-        block = "".join(json.dumps(record(rng), separators=separators) + "\n" for _ in range(70)).encode()
+        least = rng.choice([-7, 1, 1])
+        block = "".join(json.dumps(record(rng, least), separators=separators) + "\n" for _ in range(80)).encode()
         at = rng.randrange(len(block) - 2 if rng.random() < 0.9 else 80)
         block = block[:at] + rng.choice(inserts) + block[at + rng.randrange(2) :]
         ends = newlines(block)

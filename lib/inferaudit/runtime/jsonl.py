@@ -51,6 +51,10 @@ def decode(
     block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
 ) -> Decoded:
     """Every line that is not blank becomes a row or a bad line. Types are never coerced."""
+    table = decode_uniform(block, schema, max_line)
+    # In a uniform block, one line stands for all.
+    if table is not None and not _too_deep(block, np.array([0]), np.array([block.find(b"\n")]), max_nesting):
+        return Decoded(_numbered(table, np.arange(first_line, first_line + len(table))), [], len(table))
     data = np.frombuffer(block, np.uint8)
     ends = np.flatnonzero(data == ord("\n"))
     if block and not block.endswith(b"\n"):
@@ -58,9 +62,6 @@ def decode(
     starts = np.append(0, ends + 1)[:-1]
     numbers = np.arange(first_line, first_line + len(ends))
 
-    table = decode_uniform(block, ends, schema) if (ends - starts <= max_line).all() else None
-    if table is not None and not _too_deep(block, starts[:1], ends[:1], max_nesting):  # one line stands for all
-        return Decoded(_numbered(table, numbers), [], len(ends))
     if deep := _too_deep(block, starts, ends, max_nesting):
         reason = f"nested deeper than the limit of {max_nesting} (--max-nesting)"
         rejected = [BadLine(first_line + index, "too_deep", reason) for index in deep]

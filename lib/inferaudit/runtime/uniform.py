@@ -17,19 +17,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+
+from inferaudit.runtime import scalars
+from inferaudit.runtime.scalars import INTEGER, NUMBER, STRING, Declined, Offsets
 
 # Below this many lines, or above this many values a line, the fixed cost per column outweighs the gain.
 _MIN_LINES, _MAX_SLOTS = 64, 200
 _KEY_OR_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*"\s*:|("(?:[^"\\]|\\.)*"|[-\w.+]+)')
-_INTEGER = r"-?(0|[1-9][0-9]{0,30})"
-_NUMBER = _INTEGER + r"(\.[0-9]+)?([eE][-+]?[0-9]+)?"
-_STRING = r'"[^"\\\x00-\x1f]*"'
-_NULL, _ABSENT = pa.array([b"null", None])
-
-
-class _Declined(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -41,16 +35,20 @@ class _Template:
     """The parsed line, with each value replaced by the number of its slot."""
 
 
-def decode_uniform(block: bytes, ends: NDArray[np.int64], schema: pa.Schema) -> pa.Table | None:
-    """`ends` are the offsets of the block's newlines. None when the block needs a general decoder."""
-    if len(ends) < _MIN_LINES or not block.endswith(b"\n"):
+def decode_uniform(block: bytes, schema: pa.Schema, max_line: int) -> pa.Table | None:
+    """None when the block needs a general decoder."""
+    first = block[: block.find(b"\n") + 1]
+    last = block[block.rfind(b"\n", 0, -1) + 1 :]
+    if not block.endswith(b"\n") or not 0 < _MIN_LINES * len(first) <= len(block):
+        return None
+    if first.count(b",") != last.count(b",") or first.count(b",") > 2 * _MAX_SLOTS:
         return None
     try:
-        template = _template(block[: ends[0] + 1])
-        slots = _Slots(template, _tokens(block, ends, template), len(ends))
+        template = _template(first)
+        slots = _Slots(block, template, max_line)
         columns = [slots.build(template.tree.get(field.name), field.type) for field in schema]
         slots.check_unused()
-    except (_Declined, ValueError, RecursionError):  # Arrow's refusals are ValueErrors
+    except (Declined, ValueError, RecursionError):  # Arrow's refusals are ValueErrors
         return None
     return pa.Table.from_arrays(columns, schema=schema)
 
@@ -65,76 +63,47 @@ def _template(line: bytes) -> _Template:
     tree = numbered(json.loads(line.decode()), slots)
     spans = [match.span() for match in _KEY_OR_VALUE.finditer(line) if match[1]]
     if not isinstance(tree, dict) or not 0 < len(spans) <= _MAX_SLOTS or next(slots) != len(spans):
-        raise _Declined  # the counts differ when a key is repeated
+        raise Declined  # the counts differ when a key is repeated
     return _Template(line, spans, tree)
 
 
-def _tokens(block: bytes, ends: NDArray[np.int64], template: _Template) -> pa.Array:
-    """The block, without a copy, as glue, value, glue, ..., value, glue for each line in turn."""
+def _locate(block: bytes, template: _Template, max_line: int) -> tuple[Offsets, Offsets]:
+    """Where each value stops, and its length, by slot and line. Everything between the values is the template's."""
     data = np.frombuffer(block, np.uint8)
     own = [at for at, byte in enumerate(template.line) if byte in b",\n"]
-    is_anchor = data == ord(",")
-    is_anchor[ends] = True
-    anchors, lines = np.flatnonzero(is_anchor), len(ends)
+    is_anchor = data == ord("\n")
+    lines = np.count_nonzero(is_anchor)
+    is_anchor |= data == ord(",")
+    anchors = np.flatnonzero(is_anchor)
     if len(anchors) != lines * len(own):
-        raise _Declined
-    # Each boundary lies a fixed distance from a comma or newline in the glue beside it.
-    starts, stops = np.array(template.spans).T
-    after = np.searchsorted(own, stops)
-    boundary = np.append(np.column_stack([stops[:-1], starts[1:]]), [stops[-1], len(template.line)])
-    anchor = np.repeat(after, 2)
-    by_line = anchors.astype(np.int32).reshape(lines, -1)
-    offsets = np.empty(1 + lines * (len(boundary) + 1), np.int32)
-    grid = offsets[1:].reshape(lines, -1)
-    grid[:, 1:] = by_line[:, anchor] + (boundary - np.array(own)[anchor]).astype(np.int32)
-    offsets[0] = 0
-    grid[:, 0] = offsets[: -1 : grid.shape[1]] + starts[0]
-    if (offsets[1:] <= offsets[:-1]).any() or offsets[-1] != len(block):
-        raise _Declined
-    tokens = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(block)])
-
-    glue = b"".join(template.line[a:b] for a, b in zip([0, *stops], [*starts, None], strict=True))
-    positions = np.arange(len(tokens), dtype=np.int32).reshape(lines, -1)[:, ::2].ravel()
-    found = _bytes(pc.take(tokens, positions, boundscheck=False))
-    if len(found) != lines * len(glue) or not (found.reshape(lines, -1) == np.frombuffer(glue, np.uint8)).all():
-        raise _Declined
-    return tokens
-
-
-def _bytes(texts: pa.Array) -> NDArray[np.uint8]:
-    return np.frombuffer(texts.buffers()[2], np.uint8, _offsets(texts)[-1])
-
-
-def _offsets(texts: pa.Array) -> NDArray[np.int32]:
-    return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1)
+        raise Declined
+    # Each value stops a fixed distance before a comma or newline, and the next starts a fixed distance after that.
+    starts, ends = np.array(template.spans).T
+    after = np.searchsorted(own, ends)
+    stops = anchors.reshape(lines, -1).T[after]
+    stops -= (np.array(own)[after] - ends)[:, None]
+    glue = np.append(starts[1:], len(template.line)) - ends
+    line_starts = np.append(0, stops[-1] + glue[-1])
+    lengths = np.empty(stops.shape, np.int64)
+    lengths[0] = stops[0] - line_starts[:-1] - starts[0]
+    np.subtract(stops[1:], stops[:-1], out=lengths[1:])
+    lengths[1:] -= glue[:-1, None]
+    if lengths.min() < 1 or line_starts[-1] != len(block) or np.diff(line_starts).max() - 1 > max_line:
+        raise Declined
+    for at, size in zip([line_starts[:-1], *stops], [starts[0], *glue], strict=True):
+        if not scalars.all_alike(scalars.windows(block, at, size)):
+            raise Declined
+    return stops, lengths
 
 
 class _Slots:
     """The values of a block, by slot. Each is checked against JSON's grammar, whether or not the schema wants it."""
 
-    def __init__(self, template: _Template, tokens: pa.Array, lines: int) -> None:
-        self.lines, self.unused = lines, set(range(len(template.spans)))
-        by_slot = np.arange(len(tokens), dtype=np.int32).reshape(lines, -1)[:, 1::2].T.ravel()
-        self.values = pc.take(tokens, by_slot, boundscheck=False)
-        # Most slots hold only digits, and need no more than a look at their lengths and at leading zeros.
-        data, offsets = _bytes(self.values), _offsets(self.values)
-        lengths = np.diff(offsets).reshape(-1, lines)
-        leading_zero = (data.take(offsets[:-1]).reshape(-1, lines) == ord("0")) & (lengths > 1)
-        digits = np.maximum.reduceat(data - ord("0"), offsets[:-1:lines]) <= 9
-        longest = lengths.max(axis=1)
-        self.plain_integers = digits & (longest <= 30) & ~leading_zero.any(axis=1)
-        self.one_length = longest == lengths.min(axis=1)
-
-    def texts(self, slot: int, grammar: str) -> pa.Array:
-        self.unused.discard(slot)
-        texts = self.values.slice(slot * self.lines, self.lines)
-        if self.plain_integers[slot] and grammar.startswith(_INTEGER):
-            return texts
-        distinct = pc.unique(texts) if self.one_length[slot] else texts  # often a constant, checked once
-        if not pc.all(pc.match_substring_regex(distinct.cast(pa.string()), rf"\A({grammar}|null)\z")).as_py():
-            raise _Declined
-        absent = pc.equal(texts, _NULL)
-        return pc.if_else(absent, _ABSENT, texts) if absent.true_count else texts
+    def __init__(self, block: bytes, template: _Template, max_line: int) -> None:
+        stops, lengths = _locate(block, template, max_line)
+        self.lines, self.places = stops.shape[1], [(block, *place) for place in zip(stops, lengths, strict=True)]
+        self.unused = set(range(len(template.spans)))
+        self.starts_with_digit = [template.line[start : start + 1].isdigit() for start, _ in template.spans]
 
     def build(self, node: Any, kind: pa.DataType) -> pa.Array:
         if node is None:
@@ -143,20 +112,39 @@ class _Slots:
             children = [self.build(node.get(field.name), field.type) for field in kind]
             return pa.StructArray.from_arrays(children, fields=list(kind))
         if isinstance(node, list) and node and pa.types.is_list(kind):
-            items = pa.concat_arrays([self.build(item, kind.value_type) for item in node])
-            by_row = items.take(np.arange(len(items)).reshape(len(node), -1).T.ravel())
-            return pa.ListArray.from_arrays(np.arange(0, len(items) + 1, len(node), dtype=np.int32), by_row)
+            items = _interleaved([self.build(item, kind.value_type) for item in node])
+            return pa.ListArray.from_arrays(np.arange(0, len(items) + 1, len(node), dtype=np.int32), items)
         if not isinstance(node, int):
-            raise _Declined
-        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            return self.texts(node, _INTEGER if pa.types.is_integer(kind) else _NUMBER).cast(kind)
+            raise Declined
+        self.unused.discard(node)
+        place = self.places[node]
+        if pa.types.is_integer(kind):
+            plain = scalars.naturals(*place)
+            return (scalars.texts(*place, INTEGER) if plain is None else pa.array(plain)).cast(kind)
+        if pa.types.is_floating(kind):
+            return scalars.texts(*place, NUMBER).cast(kind)
         if pa.types.is_boolean(kind):
-            return self.texts(node, "true|false").cast(kind)
+            truths = scalars.booleans(*place)
+            return scalars.texts(*place, "true|false").cast(kind) if truths is None else _packed(truths)
         if pa.types.is_string(kind):
-            return pc.binary_slice(self.texts(node, _STRING), 1, -1).cast(kind)
-        self.texts(node, "null")
+            return pc.binary_slice(scalars.texts(*place, STRING), 1, -1).cast(kind)
+        scalars.texts(*place, "null")
         return pa.nulls(self.lines, kind)
 
     def check_unused(self) -> None:
         for slot in sorted(self.unused):
-            self.texts(slot, f"{_NUMBER}|{_STRING}|true|false")
+            quick = scalars.naturals if self.starts_with_digit[slot] else scalars.booleans
+            if quick(*self.places[slot]) is None:
+                scalars.texts(*self.places[slot], f"{NUMBER}|{STRING}|true|false")
+
+
+def _packed(truths: Any) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(truths), [None, pa.py_buffer(np.packbits(truths, bitorder="little"))])
+
+
+def _interleaved(columns: list[pa.Array]) -> pa.Array:
+    if pa.types.is_primitive(kind := columns[0].type) and not any(column.null_count for column in columns):
+        items = np.column_stack([column.to_numpy(zero_copy_only=False) for column in columns]).ravel()
+        return _packed(items) if pa.types.is_boolean(kind) else pa.array(items)
+    items = pa.concat_arrays(columns)
+    return items.take(np.arange(len(items)).reshape(len(columns), -1).T.ravel())

@@ -1,0 +1,97 @@
+"""JSON scalars at known places in a block, checked and converted a column at a time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Offsets = NDArray[np.int64]
+Words = NDArray[np.uint64]
+INTEGER = r"-?(0|[1-9][0-9]{0,30})"
+NUMBER = INTEGER + r"(\.[0-9]+)?([eE][-+]?[0-9]+)?"
+STRING = r'"[^"\\\x00-\x1f]*"'
+_NULL, _ABSENT = pa.array([b"null", None])
+_EACH_BYTE = 0x0101_0101_0101_0101
+_MAX_DIGITS = 19
+# By length: the bytes of a word that a value fills, and the least number that has no leading zero.
+_FILLED = np.array([2**64 - 2 ** (64 - 8 * min(length, 8)) for length in range(_MAX_DIGITS + 1)], np.uint64)
+_LEAST = np.array([0, 0, *(10**power for power in range(1, _MAX_DIGITS))], np.uint64)
+
+
+class Declined(Exception):
+    """The block needs a general decoder."""
+
+
+def windows(block: bytes, starts: Offsets, size: int) -> NDArray[Any]:
+    """`size` bytes from each start."""
+    return np.ndarray(len(block) - size + 1, f"V{size}", block, strides=(1,))[starts]
+
+
+def _tails(block: bytes, stops: Offsets, lengths: Offsets, zero: int = 0) -> Words:
+    """Each value's last eight bytes as one word, with `zero` taken out of each byte, and nothing else in it."""
+    words: Words = windows(block, stops - 8, 8).view("<u8")
+    for early in range(np.searchsorted(stops, 8)):  # the block's first bytes have no eight before them
+        words[early] = int.from_bytes(block[: max(0, stops[early])].rjust(8, b"\0"), "little")
+    if zero:
+        words ^= np.uint64(zero * _EACH_BYTE)
+    words &= _FILLED.take(lengths, mode="clip")
+    return words
+
+
+def naturals(block: bytes, stops: Offsets, lengths: Offsets) -> NDArray[np.int64] | None:
+    """None unless every value is a plain whole number that fits. Eight digits are converted at once."""
+    longest = int(lengths.max())
+    if longest == 1:
+        digits = np.frombuffer(block, np.uint8).take(stops - 1) - np.uint8(ord("0"))
+        return digits.astype(np.int64) if digits.max() <= 9 else None
+    if longest > _MAX_DIGITS:
+        return None
+    total = None
+    for done in range(0, longest, 8):
+        words = _tails(block, stops - done, lengths - done, ord("0"))
+        if np.bitwise_or.reduce(words | (words + np.uint64(0x76 * _EACH_BYTE))) & np.uint64(0x80 * _EACH_BYTE):
+            return None  # some byte is above 9
+        for width, mask in ((1, 0x00FF_00FF_00FF_00FF), (2, 0x0000_FFFF_0000_FFFF), (4, 0)):  # join neighbours
+            words *= np.uint64(1 + (10**width << 8 * width))
+            words >>= np.uint64(8 * width)
+            if mask:
+                words &= np.uint64(mask)
+        total = words if total is None else total + words * np.uint64(10**done)
+    assert total is not None
+    if (total < _LEAST.take(lengths)).any() or (longest == _MAX_DIGITS and total.max() >= 2**63):
+        return None
+    return total.view(np.int64)
+
+
+def booleans(block: bytes, stops: Offsets, lengths: Offsets) -> NDArray[np.bool_] | None:
+    """None unless every value is true or false."""
+    if lengths.max() > 5:
+        return None
+    words = _tails(block, stops, lengths)
+    true, false = (words == int.from_bytes(word.rjust(8, b"\0"), "little") for word in (b"true", b"false"))
+    return np.asarray(true) if (false | (true & (lengths == 4))).all() else None
+
+
+def texts(block: bytes, stops: Offsets, lengths: Offsets, grammar: str) -> pa.Array:
+    """The values as written, with null as null. Raises Declined unless each follows the grammar."""
+    if (size := int(lengths[0])) == lengths.min() == lengths.max():
+        values = windows(block, stops - size, size)
+        found = pa.Array.from_buffers(pa.binary(size), len(stops), [None, pa.py_buffer(values)]).cast(pa.binary())
+        distinct = found[:1] if all_alike(values) else found  # often a constant, checked once
+    else:
+        offsets = np.column_stack([stops - lengths, stops]).astype(np.int32).ravel()
+        spans = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(block)])
+        distinct = found = pc.take(spans, np.arange(0, len(offsets), 2, dtype=np.int32), boundscheck=False)
+    if not pc.all(pc.match_substring_regex(distinct.cast(pa.string()), rf"\A({grammar}|null)\z")).as_py():
+        raise Declined
+    absent = pc.equal(found, _NULL)
+    return pc.if_else(absent, _ABSENT, found) if absent.true_count else found
+
+
+def all_alike(items: NDArray[Any]) -> bool:
+    data = items.view(np.uint8).data
+    return data[items.itemsize :].tobytes() == data[: -items.itemsize].tobytes()
