@@ -1,0 +1,199 @@
+"""`replay_corpus`: a teacher-forced pass over a file or a folder, and the acceptance that it shows."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+import inferaudit
+from inferaudit import models
+from inferaudit.acceptance.report import AcceptanceReport
+from inferaudit.bank.headers import SIDECAR
+from inferaudit.errors import InputError
+from inferaudit.findings import Findings
+from inferaudit.replay import folder, wording, worker
+from inferaudit.replay.report import Document, ReplayReport
+from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
+from inferaudit.replay.worker import Job
+from inferaudit.runtime import storage
+from inferaudit.runtime.actors import Pool, residents
+from inferaudit.runtime.execution import Execution, inside_ray_job
+from inferaudit.runtime.inputs import PathName
+
+if TYPE_CHECKING:
+    from inferaudit.replay.engine import Engine
+
+_Outcome = tuple[list[Document], AcceptanceReport | None]
+
+
+@dataclass
+class _Run:
+    corpus: str
+    settings: Settings
+    dump: str | None
+    hidden_dump: str | None
+    execution: Execution
+    log: Callable[[str], None]
+    findings: Findings = field(default_factory=Findings)
+
+    def engines(self, most: int, drafts: bool) -> AbstractContextManager[Pool[Engine]]:
+        gpu = (self.settings.device or "").startswith("cuda")
+        return residents(partial(worker.load_engine, self.settings, drafts), self.execution, most=most, gpu=gpu)
+
+    def for_workers(self, path: str | None) -> str | None:
+        """Ray's workers have another current folder."""
+        return storage.absolute(path) if path and (self.execution.ray or inside_ray_job()) else path
+
+
+def replay_corpus(
+    model: PathName,
+    corpus: PathName,
+    *,
+    draft: PathName | None = None,
+    k: int = 4,
+    stride: int = 16,
+    chunk: int = 512,
+    max_tokens: int | None = None,
+    dump: PathName | None = None,
+    hidden_dump: PathName | None = None,
+    gate: bool = False,
+    dtype: str | None = None,
+    device: str | None = None,
+    execution: Execution | None = None,
+    log: Callable[[str], None] = lambda _: None,
+) -> ReplayReport:
+    """Score a drafter against the model's own greedy picks on a corpus. `log` gets the log's lines as they come.
+
+    For a folder, `dump` and `hidden_dump` are folders too. `max_tokens=0` is the whole of each file.
+    """
+    execution, corpus = execution or Execution(), os.fspath(corpus)
+    if execution.ray in (None, "local") and not inside_ray_job():  # a cluster's driver needs no torch
+        worker.require_extra()
+    many = storage.is_folder(corpus)
+    try:
+        settings = Settings(
+            model=os.fspath(model),
+            draft=_name(draft),
+            k=k,
+            stride=stride,
+            chunk=chunk,
+            max_tokens=FOLDER_CAP if many and max_tokens is None else max_tokens or 0,
+            dtype=dtype,
+            device=device,
+            gate=gate,
+        )
+    except ValidationError as error:
+        raise InputError(models.explain(error)) from None
+    least = settings.first_row_tokens if dump or not many else MIN_TOKENS
+    if 0 < settings.max_tokens < least:
+        raise InputError(f"--max-tokens must be at least {least} here, or 0 for the whole corpus")
+    run = _Run(corpus, settings, _name(dump), _name(hidden_dump), execution, log)
+    documents, acceptance = _replay_folder(run) if many else _replay_file(run)
+    for finding in acceptance.findings if acceptance else ():
+        run.findings.add(finding if run.dump else finding.model_copy(update={"path": corpus, "line": None}))
+    return ReplayReport(
+        complete=not run.findings.error_codes(),
+        corpus=corpus,
+        folder=many,
+        settings=settings,
+        documents=documents,
+        acceptance=acceptance,
+        findings=run.findings.listed(),
+        finding_counts=run.findings.counts(),
+    )
+
+
+def _name(path: PathName | None) -> str | None:
+    return os.fspath(path) if path else None
+
+
+def _require_writable(folder: str) -> None:
+    """Outputs come last, which is too late to learn this."""
+    probe = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
+    try:
+        storage.write(probe, [])
+    except InputError as error:
+        raise InputError(f"Cannot write in {str(error).replace(probe, folder or '.')}") from None
+    storage.delete(probe)
+
+
+def _replay_file(run: _Run) -> _Outcome:
+    if not (file := storage.find(run.corpus)):
+        raise InputError(f"{run.corpus}: no such file or folder")
+    outputs = [path for path in (run.dump, run.hidden_dump, run.hidden_dump and run.hidden_dump + SIDECAR) if path]
+    taken = {storage.identity(path) for path in (run.corpus, run.settings.model, run.settings.draft) if path}
+    for path in outputs:
+        if storage.identity(path) in taken:
+            raise InputError(f"{path} is an input, or named for two outputs. Name another file.")
+        if path.endswith("/") or storage.is_folder(path):
+            raise InputError(f"{path} is a folder, but the corpus is one file. Name a file to write.")
+        if path.lower().endswith(tuple(storage.CODECS)):
+            raise InputError(f"{path}: dumps are written uncompressed. Leave that suffix out.")
+        taken.add(storage.identity(path))
+        _require_writable(os.path.dirname(path))
+    job = Job(file, run.settings, True, None, run.for_workers(run.hidden_dump), run.execution.progress)
+    with run.engines(1, drafts=True) as pool:
+        [(_, text)] = pool.map(worker.tokenize, [job])
+        if len(text.tokens) < (least := run.settings.first_row_tokens):
+            raise InputError(f"{job}: {len(text.tokens)} tokens are too few. The first scored position needs {least}.")
+        run.log(wording.corpus_line(f"{text.size} chars -> {len(text.tokens)} tokens", run.settings))
+        [(_, result)] = pool.map(worker.replay_text, [text])
+    document = result.document
+    run.findings.merge(result.findings)
+    for line in wording.pass_lines(document, run.settings):
+        run.log(line)
+    if document.status == "gate_failed":
+        return [document], None
+    with tempfile.TemporaryDirectory() as scratch:
+        path = run.dump or os.path.join(scratch, "replay.jsonl")
+        storage.write(path, [result.dump])
+        document.dump = run.dump
+        return [document], inferaudit.measure_acceptance([path])
+
+
+def _replay_folder(run: _Run) -> _Outcome:
+    dumps, hiddens = run.for_workers(run.dump), run.for_workers(run.hidden_dump)
+    places = {suffix: path for suffix, path in ((folder.DRAFTS, dumps), (folder.HIDDENS, hiddens)) if path}
+    if not places:
+        raise InputError(f"{run.corpus} is a folder. Say where its outputs go: --hidden-dump DIR or --dump DIR.")
+    if run.settings.draft and not dumps:
+        run.findings.warn("unused_draft", "--draft has no effect on a folder without --dump DIR")
+    members = folder.members(run.corpus)
+    for path in places.values():
+        if storage.find(path):
+            raise InputError(f"{path} is a file, but the corpus is a folder. Name a folder to write in.")
+        _require_writable(path)
+    jobs = [
+        Job(
+            file,
+            run.settings,
+            drafts=bool(dumps),
+            dump=dumps and os.path.join(dumps, stem + folder.DRAFTS),
+            hidden_dump=hiddens and os.path.join(hiddens, stem + folder.HIDDENS),
+            progress=run.execution.progress,
+        )
+        for file, stem in members
+    ]
+    finished = {job.file.path: document for job in jobs if (document := folder.reusable(job, run.findings))}
+    run.log(wording.corpus_line(f"{len(jobs)} files, {len(finished)} already finished", run.settings))
+    left = [job for job in jobs if job.file.path not in finished]
+    with run.engines(len(left), drafts=bool(dumps)) as pool:
+        for _, result in pool.map(worker.replay_member, left):
+            finished[result.document.path] = result.document
+            run.findings.merge(result.findings)
+            run.log(f"[{len(finished)}/{len(jobs)}] {wording.member_line(result.document, run.settings)}")
+    documents = [finished[job.file.path] for job in jobs]
+    for suffix, path in places.items():
+        folder.warn_of_strays(path, suffix, documents, run.findings)
+    if all(document.status == "skipped" for document in documents):
+        run.findings.warn("nothing_replayed", "every file is too short, so nothing was written", run.corpus)
+    written = [document.dump for document in documents if document.dump]
+    return documents, inferaudit.measure_acceptance(written) if written and not run.findings.error_codes() else None

@@ -1,0 +1,53 @@
+"""The report of `inferaudit replay`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from inferaudit.acceptance.report import AcceptanceReport
+from inferaudit.findings import Finding
+from inferaudit.models import Model
+from inferaudit.replay.settings import Settings
+
+
+class Gate(Model):
+    passed: bool
+    tokens: int
+    chunk: int
+    failure: str | None = None
+    slots_diff: int | None = None
+    """Drafts that differ between the two chunk sizes: the noise floor. Null if no drafts were compared."""
+    slots_all: int | None = None
+
+
+class Document(Model):
+    path: str
+    status: Literal["replayed", "reused", "skipped", "unreadable", "gate_failed"]
+    tokens: int | None = None
+    rows: int | None = None
+    hidden_size: int | None = None
+    seconds: float | None = None
+    """Of the pass and its draft chains, without loading and the gate."""
+    drafter: str | None = None
+    dump: str | None = None
+    hidden_dump: str | None = None
+    gate: Gate | None = None
+
+
+class ReplayReport(Model):
+    schema_name: Literal["inferaudit-replay-v1"] = Field("inferaudit-replay-v1", alias="schema")
+    complete: bool
+    corpus: str
+    folder: bool
+    settings: Settings
+    documents: list[Document]
+    acceptance: AcceptanceReport | None
+    """Null without drafts, and if any document is unreadable or failed the gate."""
+    findings: list[Finding]
+    finding_counts: dict[str, int]
+
+    @property
+    def gate_failed(self) -> bool:
+        return any(document.status == "gate_failed" for document in self.documents)

@@ -1,0 +1,44 @@
+"""What a replay is asked to do."""
+
+from __future__ import annotations
+
+import os
+
+from pydantic import Field, field_validator
+
+from inferaudit.models import Model
+from inferaudit.runtime import storage
+
+MIN_TOKENS = 8
+MIN_FOLDER_TOKENS = 64
+FOLDER_CAP = 65_536
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32"}
+
+
+class Settings(Model):
+    model: str = Field(min_length=1)
+    draft: str | None = None
+    k: int = Field(4, ge=1, le=64)
+    stride: int = Field(16, ge=1)
+    chunk: int = Field(512, ge=1)
+    max_tokens: int = Field(0, ge=0)
+    """0 is the whole corpus."""
+    dtype: str | None = None
+    device: str | None = None
+    gate: bool = False
+
+    @field_validator("model", "draft")
+    @classmethod
+    def _located(cls, name: str | None) -> str | None:
+        """Workers have another current folder, and a rerun may spell the path differently."""
+        return storage.identity(name) if name and os.path.exists(os.path.expanduser(name)) else name
+
+    @field_validator("dtype", "device")
+    @classmethod
+    def _spelt(cls, name: str | None) -> str | None:
+        return name and _DTYPES.get(name.lower(), name.lower())
+
+    @property
+    def first_row_tokens(self) -> int:
+        """The shortest corpus in which a position is scored."""
+        return max(MIN_TOKENS, self.stride + self.k)

@@ -1,0 +1,80 @@
+"""The `.meta.json` beside an output. It is written after the output, and says how that was made."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any, Literal
+
+from inferaudit.bank.headers import SIDECAR
+from inferaudit.errors import DamagedFile
+from inferaudit.models import Foreign
+from inferaudit.replay.report import Gate
+from inferaudit.replay.settings import Settings
+from inferaudit.runtime import storage
+from inferaudit.runtime.documents import read_document
+
+
+class Sidecar(Foreign):
+    n_tokens: int
+    made_with: dict[str, Any] | None = None
+    """Absent, like the two keys below, if another program wrote the file."""
+    text_sha256: str | None = None
+    gate: Gate | None = None
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """Of the finished output."""
+
+    @staticmethod
+    @abstractmethod
+    def recipe(settings: Settings) -> dict[str, Any]:
+        """The settings that two such outputs must share to belong together."""
+
+
+class HiddenSidecar(Sidecar):
+    n_embd: int
+    dtype: Literal["bf16", "f32"] = "f32"
+    bg: list[int]
+
+    @property
+    def size(self) -> int:
+        return self.n_tokens * self.n_embd * (2 if self.dtype == "bf16" else 4)
+
+    @staticmethod
+    def recipe(settings: Settings) -> dict[str, Any]:
+        return settings.model_dump(include={"model", "dtype", "max_tokens"})
+
+
+class DraftSidecar(Sidecar):
+    n_rows: int
+    n_bytes: int
+
+    @property
+    def size(self) -> int:
+        return self.n_bytes
+
+    @staticmethod
+    def recipe(settings: Settings) -> dict[str, Any]:
+        return settings.model_dump(exclude={"device", "gate"})
+
+
+def finished(path: str, kind: type[Sidecar]) -> Sidecar | None:
+    """The sidecar of an output whose size agrees with it."""
+    if not (output := storage.find(path)) or not (file := storage.find(path + SIDECAR)):
+        return None
+    try:
+        sidecar = read_document(file).validate(kind)
+    except DamagedFile:
+        return None
+    return sidecar if sidecar.size == output.size else None
+
+
+def withdraw(path: str) -> None:
+    """Before an output is replaced: its old sidecar might vouch for the new bytes."""
+    if storage.find(path + SIDECAR):
+        storage.delete(path + SIDECAR)
+
+
+def write(path: str, sidecar: Sidecar) -> None:
+    storage.write(path + SIDECAR, [sidecar.model_dump_json(exclude_none=True).encode(), b"\n"])

@@ -1,0 +1,46 @@
+"""The lines of the log. Scripts read them, so they keep the form of the engine's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inferaudit.replay.report import Document, Gate
+from inferaudit.replay.settings import Settings
+
+DONE = "DIR-EXTRACT-DONE"
+
+
+def corpus_line(amount: str, settings: Settings) -> str:
+    full = str(settings.dtype == "bfloat16").lower()
+    return f"corpus: {amount} | K={settings.k} stride={settings.stride} chunk={settings.chunk} full_prec={full}"
+
+
+def pass_lines(document: Document, settings: Settings) -> Iterator[str]:
+    if document.hidden_dump:
+        yield f"hdump: {document.tokens} x {document.hidden_size} bf16 -> {document.hidden_dump}"
+    if document.tokens and document.seconds:
+        rate = f"{document.tokens / document.seconds:.1f} corpus tok/s incl. chains"
+        yield f"replay: {document.rows} eval positions in {document.seconds:.1f}s ({rate})"
+    if document.gate:
+        yield _gate_line(document.gate, settings)
+
+
+def member_line(document: Document, settings: Settings) -> str:
+    size = f"{document.tokens} tokens" + ("" if document.rows is None else f", {document.rows} rows")
+    outcome = {
+        "replayed": f"{size} in {document.seconds or 0:.1f}s",
+        "skipped": f"skipped, too short ({size})",
+        "unreadable": "unreadable",
+        "gate_failed": "nothing written",
+    }[document.status]
+    return f"{document.path}: {outcome}" + (f" {_gate_line(document.gate, settings)}" if document.gate else "")
+
+
+def _gate_line(gate: Gate, settings: Settings) -> str:
+    chunks = f"(chunk={settings.chunk} vs {gate.chunk})"
+    if not gate.passed:
+        return f"[gate] FAIL: {gate.failure} {chunks}"
+    if gate.slots_diff is None or not gate.slots_all:
+        return f"[gate] PASS: bg exact {chunks}"
+    floor = f"{gate.slots_diff}/{gate.slots_all}={gate.slots_diff / gate.slots_all:.4f}"
+    return f"[gate] PASS: bg exact; draft slot noise floor {floor} {chunks}"
