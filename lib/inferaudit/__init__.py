@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from inferaudit.errors import RunFailed as RunFailed
     from inferaudit.ingest.audit import ingest_files as ingest_files
     from inferaudit.regime.audit import audit_regime as audit_regime
+    from inferaudit.replay.audit import replay_corpus as replay_corpus
     from inferaudit.runtime.execution import Execution as Execution
     from inferaudit.store.read import read_store as read_store
 
@@ -32,6 +33,7 @@ _EXPORTS = {
     "read_store": "store.read",
     "compare_runs": "compare.audit",
     "measure_acceptance": "acceptance.audit",
+    "replay_corpus": "replay.audit",
 }
 __all__ = list(_EXPORTS)
 

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import acceptance, bank, compare, diagnose, ingest, regime
+from inferaudit.cli import acceptance, bank, compare, diagnose, ingest, regime, replay
 from inferaudit.cli.text import printable
 from inferaudit.errors import InputError, RunFailed
 
@@ -25,6 +25,7 @@ app.command()(bank.bank)
 app.command()(ingest.ingest)
 app.command()(compare.compare)
 app.command()(acceptance.acceptance)
+app.command()(replay.replay)
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,7 +40,8 @@ def _root(
 ) -> None:
     """Check what LLM experiments leave on disk, and learn what to do next.
 
-    Exit codes: 0 answered, 1 the data failed the audit, 2 unusable request, 4 the run could not finish.
+    Exit codes: 0 answered, 1 the data failed the audit, 2 unusable request, 3 the chunk gate failed, 4 the run could
+    not finish.
     """
 
 
