@@ -27,7 +27,7 @@ def stalling(self, tokens, **options):
     for chunk in sound(self, tokens, **options):
         yield chunk
         if third:
-            print("stalled", flush=True)
+            print("stalled", file=sys.__stdout__, flush=True)
             signal.pause()
 
 Engine.replay = stalling

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from inferaudit.errors import InputError
 from inferaudit.runtime import records, storage
@@ -50,9 +52,22 @@ def scan_dump(shard: Shard, k: int, with_ids: bool) -> Keyed[Scanned]:
         if (rows := _sound_rows(frame, k, with_ids, scanned.tally)).height:
             pos = rows["pos"].to_numpy()
             scanned.last_pos = max(scanned.last_pos, int(pos.max()))
-            for (stretch,), part in rows.group_by(pl.col("pos") // 2**STRETCH_BITS, maintain_order=True):
-                tables[stretch].append(part.to_arrow())
-    return Keyed(scanned, {stretch: pa.concat_tables(parts) for stretch, parts in tables.items()})
+            for stretch, part in _by_stretch(rows, pos >> STRETCH_BITS):
+                tables[stretch].append(part)
+    return Keyed(scanned, {stretch: _narrowed(pl.concat(parts)) for stretch, parts in tables.items()})
+
+
+def _by_stretch(rows: pl.DataFrame, stretches: NDArray[np.int64]) -> list[tuple[int, pl.DataFrame]]:
+    if (np.diff(stretches) < 0).any():
+        order = np.argsort(stretches, kind="stable")
+        rows, stretches = rows[order], stretches[order]
+    edges = [*np.flatnonzero(np.diff(stretches, prepend=-1)).tolist(), len(rows)]
+    return [(int(stretches[start]), rows[start:stop]) for start, stop in pairwise(edges)]
+
+
+def _narrowed(rows: pl.DataFrame) -> pa.Table:
+    """It waits on disk for the second stage, and this more than halves it."""
+    return pl.DataFrame([column.shrink_dtype() if column.dtype == pl.Int64 else column for column in rows]).to_arrow()
 
 
 def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tally: Tally) -> pl.DataFrame:

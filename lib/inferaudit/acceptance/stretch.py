@@ -61,7 +61,7 @@ class Stretch:
 def summarise(tables: list[pa.Table], arms: list[Arm], settings: Settings, gate_until: int | None) -> Stretch:
     stretch, rows, parts = Stretch(), {}, iter(tables)
     for arm in arms:
-        own = pl.concat(pl.DataFrame(next(parts)).with_columns(pl.col("line") + lines) for lines in arm.line_offsets)
+        own = pl.concat(_widened(next(parts), lines) for lines in arm.line_offsets)
         rows[arm.role] = _checked(own.rechunk(), arm, stretch)
     if (dump := rows.get("dump")) is not None:
         hits = dump["hits"].to_numpy()
@@ -73,6 +73,13 @@ def summarise(tables: list[pa.Table], arms: list[Arm], settings: Settings, gate_
     if gate_until is not None:
         _gate(rows, arms, gate_until, stretch)
     return stretch
+
+
+def _widened(table: pa.Table, lines_before: int) -> pl.DataFrame:
+    rows = pl.DataFrame(
+        [column.cast(pl.Int64) if column.dtype.is_integer() else column for column in pl.DataFrame(table)]
+    )
+    return rows.with_columns(rows["line"] + lines_before)
 
 
 def _checked(rows: pl.DataFrame, arm: Arm, stretch: Stretch) -> pl.DataFrame:

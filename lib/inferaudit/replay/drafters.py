@@ -22,7 +22,7 @@ class Drafter(ABC):
 
     def follow(self, tokens: torch.Tensor, previous: Any, start: int, positions: list[int]) -> list[list[int]]:
         """Takes in the chunk at `start`, and gives a chain for each position. `previous[i]` is h[start + i - 1]."""
-        chains, done = [], 0
+        chains, done = list[list[int]](), 0
         for end in sorted({*(position - start + 1 for position in positions), len(tokens)}):
             hidden = None if previous is None else previous[done:end]
             token, hidden, self.cache = self.step(tokens[done:end], hidden, start + done, self.cache)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,28 +32,51 @@ def windows(block: bytes, starts: Offsets, size: int) -> NDArray[Any]:
     return np.ndarray(len(block) - size + 1, f"V{size}", block, strides=(1,))[starts]
 
 
-def _tails(block: bytes, stops: Offsets, lengths: Offsets, zero: int = 0) -> Words:
-    """Each value's last eight bytes as one word, with `zero` taken out of each byte, and nothing else in it."""
-    words: Words = windows(block, stops - 8, 8).view("<u8")
-    for early in range(np.searchsorted(stops, 8)):  # the block's first bytes have no eight before them
-        words[early] = int.from_bytes(block[: max(0, stops[early])].rjust(8, b"\0"), "little")
-    if zero:
-        words ^= np.uint64(zero * _EACH_BYTE)
-    words &= _FILLED.take(lengths, mode="clip")
-    return words
+@dataclass(frozen=True, slots=True)
+class Place:
+    """One value on each line."""
+
+    block: bytes
+    stops: Offsets
+    lengths: Offsets
+    tails: Words
+    """The eight bytes before each stop."""
 
 
-def naturals(block: bytes, stops: Offsets, lengths: Offsets) -> NDArray[np.int64] | None:
+def place(block: bytes, stops: Offsets, lengths: Offsets, glue: int) -> Place:
+    """Raises Declined unless the same `glue` bytes follow every value. A gather costs the same at any width."""
+    early = int(np.searchsorted(stops, 8))
+    found = windows(block, stops - 8, 8 + glue) if not early else _padded(block, stops, early, glue)
+    in_place = np.ndarray(len(found), "<u8", found, strides=(8 + glue,))
+    tails = in_place.copy()
+    in_place[:] = 0
+    if not all_alike(found):
+        raise Declined
+    return Place(block, stops, lengths, tails)
+
+
+def _padded(block: bytes, stops: Offsets, early: int, after: int) -> NDArray[Any]:
+    """The block's first values have no eight bytes before them."""
+    found = windows(block, np.maximum(stops - 8, 0), 8 + after)
+    found[:early] = windows(bytes(16) + block[: 8 + after], np.maximum(stops[:early] + 8, 0), 8 + after)
+    return found
+
+
+def naturals(values: Place) -> NDArray[np.int64] | None:
     """None unless every value is a plain whole number that fits. Eight digits are converted at once."""
-    longest = int(lengths.max())
+    lengths, longest = values.lengths, int(values.lengths.max())
     if longest == 1:
-        digits = np.frombuffer(block, np.uint8).take(stops - 1) - np.uint8(ord("0"))
-        return digits.astype(np.int64) if digits.max() <= 9 else None
+        digits = (values.tails >> np.uint64(56)) ^ np.uint64(ord("0"))
+        return digits.view(np.int64) if digits.max() <= 9 else None
     if longest > _MAX_DIGITS:
         return None
     total = None
     for done in range(0, longest, 8):
-        words = _tails(block, stops - done, lengths - done, ord("0"))
+        words = values.tails
+        if done:
+            words = _padded(values.block, stops := values.stops - done, int(np.searchsorted(stops, 8)), 0).view("<u8")
+        words = words ^ np.uint64(ord("0") * _EACH_BYTE)
+        words &= _FILLED.take(lengths - done if done else lengths, mode="clip")
         if np.bitwise_or.reduce(words | (words + np.uint64(0x76 * _EACH_BYTE))) & np.uint64(0x80 * _EACH_BYTE):
             return None  # some byte is above 9
         for width, mask in ((1, 0x00FF_00FF_00FF_00FF), (2, 0x0000_FFFF_0000_FFFF), (4, 0)):  # join neighbours
@@ -62,26 +86,27 @@ def naturals(block: bytes, stops: Offsets, lengths: Offsets) -> NDArray[np.int64
                 words &= np.uint64(mask)
         total = words if total is None else total + words * np.uint64(10**done)
     assert total is not None
-    if (total < _LEAST.take(lengths)).any() or (longest == _MAX_DIGITS and total.max() >= 2**63):
+    if (total < _LEAST.take(lengths, mode="clip")).any() or (longest == _MAX_DIGITS and total.max() >= 2**63):
         return None
     return total.view(np.int64)
 
 
-def booleans(block: bytes, stops: Offsets, lengths: Offsets) -> NDArray[np.bool_] | None:
+def booleans(values: Place) -> NDArray[np.bool_] | None:
     """None unless every value is true or false."""
-    if lengths.max() > 5:
+    if (lengths := values.lengths).max() > 5:
         return None
-    words = _tails(block, stops, lengths)
+    words = values.tails & _FILLED.take(lengths, mode="clip")
     true, false = (words == int.from_bytes(word.rjust(8, b"\0"), "little") for word in (b"true", b"false"))
     return np.asarray(true) if (false | (true & (lengths == 4))).all() else None
 
 
-def texts(block: bytes, stops: Offsets, lengths: Offsets, grammar: str) -> pa.Array:
+def texts(values: Place, grammar: str) -> pa.Array:
     """The values as written, with null as null. Raises Declined unless each follows the grammar."""
+    block, stops, lengths = values.block, values.stops, values.lengths
     if (size := int(lengths[0])) == lengths.min() == lengths.max():
-        values = windows(block, stops - size, size)
-        found = pa.Array.from_buffers(pa.binary(size), len(stops), [None, pa.py_buffer(values)]).cast(pa.binary())
-        distinct = found[:1] if all_alike(values) else found  # often a constant, checked once
+        fixed = windows(block, stops - size, size)
+        found = pa.Array.from_buffers(pa.binary(size), len(stops), [None, pa.py_buffer(fixed)]).cast(pa.binary())
+        distinct = found[:1] if all_alike(fixed) else found  # often a constant, checked once
     else:
         offsets = np.column_stack([stops - lengths, stops]).astype(np.int32).ravel()
         spans = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(block)])
@@ -93,5 +118,5 @@ def texts(block: bytes, stops: Offsets, lengths: Offsets, grammar: str) -> pa.Ar
 
 
 def all_alike(items: NDArray[Any]) -> bool:
-    data = items.view(np.uint8).data
-    return data[items.itemsize :].tobytes() == data[: -items.itemsize].tobytes()
+    data = items.view(np.uint8)
+    return bool((data[items.itemsize :] == data[: -items.itemsize]).all())

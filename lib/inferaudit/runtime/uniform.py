@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from inferaudit.runtime import scalars
-from inferaudit.runtime.scalars import INTEGER, NUMBER, STRING, Declined, Offsets
+from inferaudit.runtime.scalars import INTEGER, NUMBER, STRING, Declined, Place
 
 # Below this many lines, or above this many values a line, the fixed cost per column outweighs the gain.
 _MIN_LINES, _MAX_SLOTS = 64, 200
@@ -67,8 +67,8 @@ def _template(line: bytes) -> _Template:
     return _Template(line, spans, tree)
 
 
-def _locate(block: bytes, template: _Template, max_line: int) -> tuple[Offsets, Offsets]:
-    """Where each value stops, and its length, by slot and line. Everything between the values is the template's."""
+def _locate(block: bytes, template: _Template, max_line: int) -> list[Place]:
+    """Where each slot's values are. Everything between the values is the template's."""
     data = np.frombuffer(block, np.uint8)
     own = [at for at, byte in enumerate(template.line) if byte in b",\n"]
     is_anchor = data == ord("\n")
@@ -90,18 +90,17 @@ def _locate(block: bytes, template: _Template, max_line: int) -> tuple[Offsets, 
     lengths[1:] -= glue[:-1, None]
     if lengths.min() < 1 or line_starts[-1] != len(block) or np.diff(line_starts).max() - 1 > max_line:
         raise Declined
-    for at, size in zip([line_starts[:-1], *stops], [starts[0], *glue], strict=True):
-        if not scalars.all_alike(scalars.windows(block, at, size)):
-            raise Declined
-    return stops, lengths
+    if not scalars.all_alike(scalars.windows(block, line_starts[:-1], starts[0])):
+        raise Declined
+    return [scalars.place(block, *slot) for slot in zip(stops, lengths, glue.tolist(), strict=True)]
 
 
 class _Slots:
     """The values of a block, by slot. Each is checked against JSON's grammar, whether or not the schema wants it."""
 
     def __init__(self, block: bytes, template: _Template, max_line: int) -> None:
-        stops, lengths = _locate(block, template, max_line)
-        self.lines, self.places = stops.shape[1], [(block, *place) for place in zip(stops, lengths, strict=True)]
+        self.places = _locate(block, template, max_line)
+        self.lines = len(self.places[0].stops)
         self.unused = set(range(len(template.spans)))
         self.starts_with_digit = [template.line[start : start + 1].isdigit() for start, _ in template.spans]
 
@@ -119,23 +118,23 @@ class _Slots:
         self.unused.discard(node)
         place = self.places[node]
         if pa.types.is_integer(kind):
-            plain = scalars.naturals(*place)
-            return (scalars.texts(*place, INTEGER) if plain is None else pa.array(plain)).cast(kind)
+            plain = scalars.naturals(place)
+            return (scalars.texts(place, INTEGER) if plain is None else pa.array(plain)).cast(kind)
         if pa.types.is_floating(kind):
-            return scalars.texts(*place, NUMBER).cast(kind)
+            return scalars.texts(place, NUMBER).cast(kind)
         if pa.types.is_boolean(kind):
-            truths = scalars.booleans(*place)
-            return scalars.texts(*place, "true|false").cast(kind) if truths is None else _packed(truths)
+            truths = scalars.booleans(place)
+            return scalars.texts(place, "true|false").cast(kind) if truths is None else _packed(truths)
         if pa.types.is_string(kind):
-            return pc.binary_slice(scalars.texts(*place, STRING), 1, -1).cast(kind)
-        scalars.texts(*place, "null")
+            return pc.binary_slice(scalars.texts(place, STRING), 1, -1).cast(kind)
+        scalars.texts(place, "null")
         return pa.nulls(self.lines, kind)
 
     def check_unused(self) -> None:
         for slot in sorted(self.unused):
             quick = scalars.naturals if self.starts_with_digit[slot] else scalars.booleans
-            if quick(*self.places[slot]) is None:
-                scalars.texts(*self.places[slot], f"{NUMBER}|{STRING}|true|false")
+            if quick(self.places[slot]) is None:
+                scalars.texts(self.places[slot], f"{NUMBER}|{STRING}|true|false")
 
 
 def _packed(truths: Any) -> pa.Array:
