@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from inferaudit.replay.audit import replay_corpus as replay_corpus
     from inferaudit.runtime.execution import Execution as Execution
     from inferaudit.store.read import read_store as read_store
+    from inferaudit.trials.audit import rank_trials as rank_trials
 
 # Imported on first use, so that `--help` stays quick.
 _EXPORTS = {
@@ -34,6 +35,7 @@ _EXPORTS = {
     "compare_runs": "compare.audit",
     "measure_acceptance": "acceptance.audit",
     "replay_corpus": "replay.audit",
+    "rank_trials": "trials.audit",
 }
 __all__ = list(_EXPORTS)
 

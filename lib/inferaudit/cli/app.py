@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import acceptance, bank, compare, diagnose, ingest, regime, replay
+from inferaudit.cli import acceptance, bank, compare, diagnose, ingest, regime, replay, trials
 from inferaudit.cli.text import printable
 from inferaudit.errors import InputError, RunFailed
 
@@ -26,6 +26,7 @@ app.command()(ingest.ingest)
 app.command()(compare.compare)
 app.command()(acceptance.acceptance)
 app.command()(replay.replay)
+app.command()(trials.trials)
 
 
 def _print_version(wanted: bool) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from pydantic_core import SchemaValidator, ValidationError, core_schema, to_json
 
 from inferaudit.models import explain
 from inferaudit.runtime.shards import MAX_LINE_BYTES
@@ -22,6 +22,8 @@ from inferaudit.runtime.uniform import decode_uniform
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256
 Offsets = NDArray[np.int64]
+ANY = pa.string_view()
+"""A key whose type varies: a string as it is, any other value as JSON text. It cannot be mixed with `pa.string()`."""
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
 _ONLY_NULL_OUTSIDE_STRINGS = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
@@ -51,7 +53,7 @@ def decode(
     block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
 ) -> Decoded:
     """Every line that is not blank becomes a row or a bad line. Types are never coerced."""
-    table = decode_uniform(block, schema, max_line)
+    table = None if ANY in schema.types else decode_uniform(block, schema, max_line)
     # In a uniform block, one line stands for all.
     if table is not None and not _too_deep(block, np.array([0]), np.array([block.find(b"\n")]), max_nesting):
         return Decoded(_numbered(table, np.arange(first_line, first_line + len(table))), [], len(table))
@@ -105,7 +107,7 @@ def _depths(text: bytes) -> tuple[Offsets, NDArray[np.int32]]:
 def _in_bulk(
     block: bytes, starts: Offsets, ends: Offsets, numbers: Offsets, schema: pa.Schema, max_line: int
 ) -> pa.Table | None:
-    """pyarrow's reader; None when any line needs a closer look."""
+    """None when any line needs a closer look."""
     data = np.frombuffer(block, np.uint8)
     last = ends - 1 - (data[ends - 1] == ord("\r"))
     filled = last >= starts
@@ -117,6 +119,22 @@ def _in_bulk(
     if not filled.any():
         return _numbered(schema.empty_table(), [])
     piece = pa.py_buffer(block)[int(starts[0]) : int(ends[-1])]
+    table = _with_polars(piece, schema) if ANY in schema.types else _with_arrow(piece, schema)
+    return _numbered(table, numbers[filled]) if table is not None and table.num_rows == len(braced) else None
+
+
+def _with_polars(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
+    """Its reader gives any value as text, which pyarrow's cannot."""
+    import polars as pl
+
+    try:
+        frame = pl.read_ndjson(piece.to_pybytes(), schema=pl.Schema(schema))
+    except pl.exceptions.PolarsError:
+        return None
+    return frame.to_arrow(compat_level=pl.CompatLevel.newest())
+
+
+def _with_arrow(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
     try:
         table = arrow_json.read_json(
             pa.BufferReader(piece),
@@ -125,9 +143,7 @@ def _in_bulk(
         )
     except pa.ArrowInvalid:
         return None
-    return (
-        _numbered(table, numbers[filled]) if table.num_rows == len(braced) and _nulls_are_spelt_right(piece) else None
-    )
+    return table if _nulls_are_spelt_right(piece) else None
 
 
 def _nulls_are_spelt_right(piece: pa.Buffer) -> bool:
@@ -194,6 +210,8 @@ def _rule(kind: pa.DataType) -> Any:
         )
     if pa.types.is_list(kind):
         return core_schema.list_schema(core_schema.nullable_schema(_rule(kind.value_type)))
+    if kind == ANY:
+        return core_schema.no_info_before_validator_function(_as_text, core_schema.str_schema(min_length=0))
     if pa.types.is_integer(kind):
         bounds = np.iinfo(str(kind))
         return core_schema.int_schema(ge=int(bounds.min), le=int(bounds.max))
@@ -201,3 +219,9 @@ def _rule(kind: pa.DataType) -> Any:
         return core_schema.float_schema()
     # The length constraint makes pydantic refuse a lone surrogate, which Arrow cannot hold.
     return core_schema.bool_schema() if pa.types.is_boolean(kind) else core_schema.str_schema(min_length=0)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str | float):
+        return value if isinstance(value, str) else str(int(value) if value.is_integer() else value)
+    return to_json(value, inf_nan_mode="null").decode()

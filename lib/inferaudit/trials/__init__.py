@@ -1,0 +1,1 @@
+"""Ranking the methods of a hand-off study on quality and cost."""

@@ -1,0 +1,144 @@
+"""Trials from end to end: load shards, choose last attempts by bucket, then tabulate by family and pair."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from itertools import islice
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from inferaudit.errors import InputError
+from inferaudit.findings import Findings
+from inferaudit.runtime import inputs
+from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.inputs import PathName, Paths
+from inferaudit.runtime.records import Tally
+from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.shards import cut
+from inferaudit.runtime.storage import File
+from inferaudit.runtime.tasks import Held, Input, Task, keyed_task
+from inferaudit.trials.attempts import ROWS, Chosen, Loading, choose, load_shard
+from inferaudit.trials.methods import read_methods
+from inferaudit.trials.report import Failures, Table, TrialsReport
+from inferaudit.trials.tables import tabulate
+
+# Every shard has a part in every bucket, so past this number buckets grow instead.
+_BUCKET_BYTES, _MAX_BUCKETS = 128 * 2**20, 128
+_USUAL_COMPRESSION = 8
+
+
+class Trials(NamedTuple):
+    report: TrialsReport
+    frame: pl.DataFrame | None
+
+
+def rank_trials(
+    patterns: Paths,
+    *,
+    out: PathName | None = None,
+    csv: bool = False,
+    all_attempts: bool = False,
+    baseline: str | None = None,
+    methods: PathName | None = None,
+    frame: bool = True,
+    execution: Execution | None = None,
+) -> Trials:
+    """The report, and a row for each trial. With `frame=False` the rows never gather in memory.
+
+    A bad record is a finding. Raises InputError or RunFailed when there can be no report.
+    """
+    if csv and out is None:
+        raise InputError("--csv goes with --out DIR")
+    found = [m.file for m in inputs.expand(patterns) if m.named or m.file.name.lower().endswith((".jsonl", ".ndjson"))]
+    if not (files := sorted(found, key=lambda file: file.uri)):
+        raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATTERN'}: no .jsonl file matches")
+    size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
+    described = [] if methods is None else read_methods(os.fspath(methods))
+    loading = Loading(described, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), frame or out is not None)
+
+    findings = Findings()
+    with start(execution) as runner:
+        tallies, buckets = _last_attempts(runner, files, loading, all_attempts, findings)
+        if not buckets:
+            first = next(iter(findings.listed()), None)
+            where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
+            raise InputError(f"No usable trial record. {where}")
+        tables = _tables(runner, buckets, baseline, findings)
+        parts = [bucket.inputs[ROWS].part for bucket in buckets if loading.keep_rows]
+        if out is not None:
+            from inferaudit.trials.export import write_rows
+
+            write_rows(os.fspath(out), parts, csv)
+        rows = pl.concat(pl.DataFrame(p.load()) for p in parts).sort("trial_id", maintain_order=True) if frame else None
+    report = TrialsReport(
+        files=[file.path for file in files],
+        records_read=sum(tally.read for tally in tallies),
+        records_accepted=sum(tally.accepted for tally in tallies),
+        records_rejected=sum(tally.rejected for tally in tallies),
+        trials=sum(bucket.summary.trials for bucket in buckets),
+        all_attempts=all_attempts,
+        baseline=baseline,
+        tables=tables,
+        attempts=_endings(buckets),
+        findings=findings.listed(),
+        finding_counts=findings.counts(),
+    )
+    return Trials(report, rows)
+
+
+def _last_attempts(
+    runner: Runner, files: list[File], loading: Loading, all_attempts: bool, findings: Findings
+) -> tuple[list[Tally], list[Held[Chosen]]]:
+    plans = [cut(file, runner.shard_size) for file in files]
+    tasks = [Task(shard.label, load_shard, (shard, loading), shard.size) for plan in plans for shard in plan]
+    loaded, tallies = iter(runner.map_keyed("Reading attempts", tasks)), [Tally(file.path) for file in files]
+    parts, origins = defaultdict(list), defaultdict(list)
+    for tally, plan in zip(tallies, plans, strict=True):
+        for held in islice(loaded, len(plan)):
+            for bucket, part in held.inputs.items():
+                parts[bucket].append(part)
+                origins[bucket].append((tally.path, tally.lines))
+            tally.merge(held.summary)
+        findings.merge(tally.damage())
+        if not tally.read:
+            findings.warn("no_records", "the file has no records", tally.path, 1)
+    choices = [
+        keyed_task(f"bucket {n}", choose, parts[n], origins[n], all_attempts, loading.keep_rows) for n in sorted(parts)
+    ]
+    buckets = runner.map_keyed("Choosing last attempts", choices)
+    for held_bucket in buckets:
+        findings.merge(held_bucket.summary.findings)
+    return tallies, buckets
+
+
+def _tables(runner: Runner, buckets: list[Held[Chosen]], baseline: str | None, findings: Findings) -> list[Table]:
+    groups: dict[Any, list[Input]] = defaultdict(list)
+    for bucket in buckets:
+        for key, part in bucket.inputs.items():
+            if key != ROWS:
+                groups[key].append(part)
+    tables = runner.map(
+        "Tabulating", [keyed_task(" ".join(k), tabulate, groups[k], *k, baseline) for k in sorted(groups)]
+    )
+    lacking = [t for t in tables if baseline and all(baseline not in (a.method_id, a.condition) for a in t.methods)]
+    if len(lacking) == len(tables):
+        known = sorted({arm.method_id for table in tables for arm in table.methods})
+        raise InputError(f"--baseline {baseline} is not among the methods: {', '.join(known[:30])}")
+    for table in lacking:
+        findings.warn("no_baseline", f"{table.task_family} on {table.pair} has no trial of {baseline}")
+    return tables
+
+
+def _endings(buckets: list[Held[Chosen]]) -> list[Failures]:
+    attempts: Counter[tuple[Any, ...]] = Counter()
+    superseded: Counter[tuple[Any, ...]] = Counter()
+    for bucket in buckets:
+        for *key, count, replaced in bucket.summary.endings:
+            attempts[tuple(key)] += count
+            superseded[tuple(key)] += replaced
+    return [
+        Failures.model_validate(dict(zip(Failures.model_fields, (*key, attempts[key], superseded[key]), strict=True)))
+        for key in sorted(attempts, key=lambda key: (*key[:-1], key[-1] is not None, key[-1]))
+    ]

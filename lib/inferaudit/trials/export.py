@@ -1,0 +1,38 @@
+"""Writing the rows, a bucket at a time."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+
+import polars as pl
+from pyarrow import parquet
+
+from inferaudit.csv_export import csv_lines
+from inferaudit.runtime import storage
+from inferaudit.runtime.tasks import Part
+from inferaudit.trials.columns import COLUMNS
+
+
+def write_rows(folder: str, parts: list[Part], csv: bool) -> None:
+    storage.write(f"{folder}/trials.parquet", _parquet(parts))
+    if csv:
+        storage.write(f"{folder}/trials.csv", _csv(parts))
+
+
+def _parquet(parts: list[Part]) -> Iterator[bytes]:
+    sink, writer = io.BytesIO(), None
+    for part in parts:
+        table = part.load()
+        writer = writer or parquet.ParquetWriter(sink, table.schema)
+        writer.write_table(table)
+        yield sink.getvalue()
+        sink.truncate(sink.seek(0))  # the writer keeps its own count of the offset
+    if writer:
+        writer.close()
+    yield sink.getvalue()
+
+
+def _csv(parts: list[Part]) -> Iterator[bytes]:
+    yield csv_lines(pl.DataFrame([COLUMNS], orient="row"))
+    yield from (csv_lines(pl.DataFrame(part.load())) for part in parts)

@@ -1,0 +1,98 @@
+"""The trials report."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from inferaudit.findings import Finding
+from inferaudit.intervals import Interval
+from inferaudit.models import Model
+
+COSTS = ("cost_cold_ms", "cost_warm_query_ms", "cost_amortized_ms", "serialized_payload_bytes")
+
+
+class Reuse(Model):
+    """The reuse counts at which something holds, both ends included."""
+
+    when: Literal["always", "from", "up_to", "between", "never"]
+    first: int | None = None
+    last: int | None = None
+
+
+class Paired(Model):
+    """This method minus the baseline, on the questions that both answered."""
+
+    questions: int
+    quality_delta: float | None
+    quality_delta_interval: Interval | None
+    quality_operational_delta: float | None
+    quality_operational_delta_interval: Interval | None
+    cost_build_delta_ms: float | None
+    cost_warm_query_delta_ms: float | None
+    break_even: Reuse | None
+    """When its amortised cost is no more than the baseline's."""
+
+
+class Arm(Model):
+    """One method under one condition. `quality`, bytes and costs cover successes only."""
+
+    method_id: str
+    label: str
+    kind: Literal["text", "cache"]
+    condition: str
+    trials: int
+    success_rate: float
+    quality: float | None
+    quality_interval: Interval | None = None
+    quality_operational: float | None
+    quality_operational_interval: Interval | None = None
+    serialized_payload_bytes: float | None
+    cost_build_ms: float | None
+    cost_cold_ms: float | None
+    cost_warm_query_ms: float | None
+    cost_amortized_ms: float | None
+    pareto: list[str] = []
+    """The costs against which it is on the front."""
+    worth_using: Reuse | None = None
+    """When no other method is as good and cheaper."""
+    against_baseline: Paired | None = None
+
+    @property
+    def name(self) -> str:
+        variant = self.condition.removeprefix(self.method_id).lstrip(":")
+        return f"{self.label} ({variant})" if variant else self.label
+
+
+class Table(Model):
+    task_family: str
+    pair: str
+    methods: list[Arm]
+
+
+class Failures(Model):
+    task_family: str
+    pair: str
+    method_id: str
+    status: str
+    error_code: str | None
+    attempts: int
+    superseded: int
+    """Those that a later attempt replaced."""
+
+
+class TrialsReport(Model):
+    schema_name: Literal["inferaudit-trials-v1"] = Field("inferaudit-trials-v1", alias="schema")
+    files: list[str]
+    records_read: int
+    records_accepted: int
+    records_rejected: int
+    trials: int
+    all_attempts: bool
+    baseline: str | None
+    tables: list[Table]
+    attempts: list[Failures]
+    """Every attempt, by how it ended."""
+    findings: list[Finding]
+    finding_counts: dict[str, int]

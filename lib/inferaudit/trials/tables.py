@@ -1,0 +1,85 @@
+"""The table of one task family and model pair."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from inferaudit.intervals import Interval, cluster_intervals
+from inferaudit.pareto import on_front
+from inferaudit.trials.report import COSTS, Arm, Paired, Table
+from inferaudit.trials.reuse import no_dearer
+
+_ARM, _QUESTION = ("method_id", "condition"), ("document_id", "question_id")
+_QUALITIES = ("quality", "quality_operational")
+_TIMES = ("cost_build_ms", "cost_cold_ms", "cost_warm_query_ms", "cost_amortized_ms")
+_PAIRED = (*_QUALITIES, "cost_build_ms", "cost_warm_query_ms")
+
+
+def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | None) -> Table:
+    success = pl.col("success")
+    # A failed attempt has no spans, and would look cheapest.
+    trials = pl.DataFrame(pa.concat_tables(tables)).with_columns(
+        pl.when(success).then(pl.col("quality", "serialized_payload_bytes")),
+        pl.when(success & pl.col("timed")).then(pl.col(*_TIMES)),
+        cluster_id=pl.coalesce("cluster_id", "document_id", "question_id"),
+    )
+    of_baseline = (pl.col("method_id") == baseline) | (pl.col("condition") == baseline) if baseline else pl.lit(False)
+    reference = _by_question(trials.filter(of_baseline))
+    arms = []
+    for _, own in sorted(trials.partition_by(_ARM, as_dict=True).items()):
+        facts = own.select(
+            pl.col(*_ARM, "label", "kind").first(),
+            pl.col("serialized_payload_bytes", *_TIMES).mean(),
+            trials=pl.len(),
+            success_rate=success.mean(),
+        )
+        arms.append(arm := Arm(**facts.row(0, named=True), **_clustered(own, "{}")))
+        if reference.height and baseline not in (arm.method_id, arm.condition):
+            arm.against_baseline = _paired(_by_question(own), reference)
+    _rank(arms)
+    return Table(task_family=family, pair=pair, methods=arms)
+
+
+def _clustered(rows: pl.DataFrame, key: str) -> dict[str, Any]:
+    """The mean of each quality, with its interval."""
+    sums = rows.group_by("cluster_id").agg(pl.col(*_QUALITIES).sum(), pl.col(*_QUALITIES).count().name.suffix("_n"))
+    sums, figures = sums.sort("cluster_id"), dict[str, float | Interval | None]()
+    for name in _QUALITIES:
+        totals, counts = sums.filter(pl.col(f"{name}_n") > 0).select(name, f"{name}_n").to_numpy().T
+        figures[key.format(name)] = totals.sum() / counts.sum() if len(counts) else None
+        (figures[f"{key.format(name)}_interval"],) = cluster_intervals(totals[:, None], counts[:, None])
+    return figures
+
+
+def _by_question(trials: pl.DataFrame) -> pl.DataFrame:
+    return trials.group_by(_QUESTION, maintain_order=True).agg(pl.col("cluster_id").min(), pl.col(*_PAIRED).mean())
+
+
+def _paired(own: pl.DataFrame, reference: pl.DataFrame) -> Paired:
+    both = own.join(reference, _QUESTION, nulls_equal=True, maintain_order="left")
+    differences = both.select("cluster_id", *(pl.col(name) - pl.col(f"{name}_right") for name in _PAIRED))
+    build, warm = differences.select(pl.col("cost_build_ms", "cost_warm_query_ms").mean()).row(0)
+    return Paired(
+        questions=both.height,
+        **_clustered(differences, "{}_delta"),
+        cost_build_delta_ms=build,
+        cost_warm_query_delta_ms=warm,
+        break_even=None if build is None else no_dearer([(build, warm)]),
+    )
+
+
+def _rank(arms: list[Arm]) -> None:
+    """By operational quality, so that a method does not win by failing on the hard questions."""
+    for cost in COSTS:
+        for arm, best in zip(arms, on_front([(a.quality_operational, getattr(a, cost)) for a in arms]), strict=True):
+            arm.pareto += [cost] if best else []
+    known = [
+        (arm, arm.quality_operational, arm.cost_build_ms, arm.cost_warm_query_ms)
+        for arm in arms
+        if arm.quality_operational is not None and arm.cost_build_ms is not None and arm.cost_warm_query_ms is not None
+    ]
+    for arm, quality, build, warm in known:
+        arm.worth_using = no_dearer((build - b, warm - w) for _, rival, b, w in known if rival >= quality)
