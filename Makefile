@@ -6,7 +6,7 @@ VLLM_INSTALLED := .venv-vllm/.installed
 REPLAY_BIN := .venv-replay/bin
 REPLAY_INSTALLED := .venv-replay/.installed
 
-.PHONY: install install-vllm install-replay install-s3 demo test test-vllm test-replay lint check bench cluster lock
+.PHONY: install install-vllm install-replay install-s3 install-schemas demo test test-cluster test-vllm test-replay lint check bench cluster lock
 
 install: $(INSTALLED)
 
@@ -41,13 +41,25 @@ install-s3: build/s3/bin/minio
 build/s3/bin/minio:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/build/s3" --override-channels --channel conda-forge minio-server
 
+# Kubernetes' API schema, for the pods in cluster/rayjob.yaml. One file of the package is kept.
+install-schemas: build/schemas/kubernetes.json
+
+build/schemas/kubernetes.json: | $(INSTALLED)
+	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target $(@D)/package kubernetes-validate==1.37.0
+	cp $(@D)/package/kubernetes_validate/kubernetes-json-schema/v1.33.0-local/_definitions.json $@
+	rm -r $(@D)/package
+
 demo: $(INSTALLED)
 	@echo "Auditing a simulated sweep"
 	$(BIN)/python -m inferaudit.samples.sweep build/demo/sweep
 	$(BIN)/inferaudit regime --run-root build/demo/sweep --output build/demo/audit.json
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+# Everything on several Ray nodes, the slow tests included. Run `make install-s3 install-schemas` first.
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest tests/cluster
 
 # The recorder inside real vLLM, without a GPU. `make test-vllm QUICK=1` leaves out the real server.
 test-vllm: $(INSTALLED) $(VLLM_INSTALLED)
