@@ -29,6 +29,7 @@ def serve(nodes: int, state: Path, folder: str, stop: threading.Event) -> None:
     try:
         cluster.add_node(
             num_cpus=0,
+            _system_config={"health_check_period_ms": 500},  # a killed node is noticed sooner
             include_dashboard=True,
             dashboard_host="127.0.0.1",
             dashboard_port=port,

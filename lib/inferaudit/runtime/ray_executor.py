@@ -2,22 +2,90 @@
 
 from __future__ import annotations
 
+import math
+import os
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from inferaudit.errors import InputError, RunFailed
-from inferaudit.runtime import loopback
+from inferaudit.runtime import loopback, storage, visibility
+from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Outcome
 from inferaudit.runtime.worker import Call, execute
 
 MAX_RETRIES = 3
+
+
+class _Cores:
+    """The cluster's CPUs, which come and go during a run. Without any, Ray would wait for ever."""
+
+    def __init__(self) -> None:
+        self._count, self._counted_at = 0, -math.inf
+        self._none_since: float | None = None
+        self._patience = _wait_seconds()
+
+    def count(self) -> int:
+        if time.monotonic() > self._counted_at + 1:
+            self._count, self._counted_at = int(ray.cluster_resources().get("CPU", 0)), time.monotonic()
+        return self._count
+
+    def require(self, unfinished: Iterable[str]) -> None:
+        if self.count():
+            self._none_since = None
+        elif self._none_since is None:
+            self._none_since = time.monotonic()
+            print(f"The cluster has no CPU. Waiting up to {self._patience:g} s for a node.", file=sys.stderr)
+        elif time.monotonic() > self._none_since + self._patience:
+            raise RunFailed(
+                f"The cluster had no CPU for {self._patience:g} s. Unfinished: {_named(unfinished)}. "
+                "Add a worker node, or raise INFERAUDIT_RAY_WAIT_SECONDS."
+            )
+
+
+def _wait_seconds() -> float:
+    with suppress(ValueError):
+        if 0 <= (seconds := float(os.environ.get("INFERAUDIT_RAY_WAIT_SECONDS") or 600)) < math.inf:
+            return seconds
+    raise InputError("INFERAUDIT_RAY_WAIT_SECONDS must be a number of seconds, 0 or more.")
+
+
+def _named(labels: Iterable[str]) -> str:
+    names = list(labels)
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
+def _fetch(reference: Any, labels: Sequence[str]) -> Any:
+    """An object whose node was lost is computed again meanwhile, which takes a CPU."""
+    cores = _Cores()
+    while True:
+        try:
+            return ray.get(reference, timeout=1)
+        except GetTimeoutError:
+            cores.require(labels)
+
+
+@contextmanager
+def _losses(labels: Sequence[str]) -> Iterator[None]:
+    """Our own errors pass as they were raised. Ray's mean that it has given up."""
+    try:
+        yield
+    except RayError as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if isinstance(cause, InputError | RunFailed):
+            raise cause from None
+        if not isinstance(cause, RayError):
+            raise
+        raise RunFailed(f"Ray lost {_named(labels)}, and retries did not help ({type(cause).__name__}).") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,9 +94,11 @@ class RayTable:
 
     reference: Any
     size: int
+    label: str
 
     def load(self) -> pa.Table:
-        return ray.get(self.reference)
+        with _losses([self.label]):
+            return _fetch(self.reference, [self.label])
 
 
 class _Variables:
@@ -50,17 +120,47 @@ def _run_batch(work: tuple[Any, Sequence[Call]]) -> Iterator[Any]:
     yield from (table for _, tables in results for table in tables.values())  # Ray calls `send`: a generator has it
 
 
+def _probe(work: tuple[Any, Sequence[File], str | None]) -> str | None:
+    return visibility.problem(*work[1:])
+
+
 class RayExecutor:
     def __init__(self, workers: int | None, variables: dict[str, str | None]) -> None:
         self._limit, self._variables = workers, _Variables(variables)
         self._remote: Any = ray.remote(num_cpus=1, max_retries=MAX_RETRIES)(_run_batch)
-        self._cores, self._counted_at = 0, -1.0
+        self._cores = _Cores()
 
     @property
     def workers(self) -> int:
-        if time.monotonic() > self._counted_at + 1:  # an autoscaled cluster changes size during a run
-            self._cores, self._counted_at = int(ray.cluster_resources().get("CPU", 0)), time.monotonic()
-        return self._limit or max(1, self._cores)
+        return self._limit or max(1, self._cores.count())
+
+    def require_visible(self, files: Sequence[File], work_dir: str | None) -> None:
+        remote: Any = ray.remote(_probe)
+        # These take no CPU, so that a busy node answers too.
+        places: dict[str, dict[str, Any]] = {
+            f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})": {
+                "num_cpus": 0,
+                "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+            }
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU")
+        }
+        places = places or {"that came first": {"num_cpus": 1}}  # asking for a CPU wakes an autoscaler
+        with visibility.marker_in(work_dir) as marker:
+            work = self._variables, files, marker
+            probes = {node: remote.options(**options).remote(work) for node, options in places.items()}
+            for node, probe in probes.items():
+                try:
+                    problem = _fetch(probe, [file.path for file in files])
+                except RayTaskError:
+                    with _losses([f"the check of node {node}"]):
+                        raise
+                except RayError:  # a node that is gone will get no work
+                    continue
+                if problem:
+                    for file in files:
+                        storage.require_unchanged(file)  # else the node is not to blame
+                    raise InputError(f"The worker node {node} {problem}")
 
     def run(self, batches: Sequence[Sequence[Call]]) -> Iterator[tuple[int, list[Outcome]]]:
         waiting = enumerate(batches)
@@ -73,6 +173,7 @@ class RayExecutor:
                     running[objects.completed()] = index, objects
                 if not running:
                     return
+                self._cores.require(call.task.label for index, _ in running.values() for call in batches[index])
                 for done in ray.wait(list(running), timeout=1)[0]:
                     index, objects = running.pop(done)
                     yield index, _collect(done, objects, batches[index])
@@ -82,19 +183,10 @@ class RayExecutor:
 
 
 def _collect(done: Any, objects: Any, batch: Sequence[Call]) -> list[Outcome]:
-    try:
+    labels = [call.task.label for call in batch]
+    with _losses(labels):
         ray.get(done)
-        results = ray.get(next(objects))
-    except RayError as error:
-        cause = error.cause if isinstance(error, RayTaskError) else error
-        if isinstance(cause, InputError | RunFailed):
-            raise cause from None
-        if not isinstance(cause, RayError):
-            raise
-        labels = ", ".join(call.task.label for call in batch[:10]) + (" and more" if len(batch) > 10 else "")
-        raise RunFailed(
-            f"Ray lost {labels}, and {MAX_RETRIES} retries did not help ({type(cause).__name__})."
-        ) from None
-    for outcome, sizes in results:
-        outcome.parts.update({key: RayTable(next(objects), size) for key, size in sizes.items()})
+        results = _fetch(next(objects), labels)
+    for label, (outcome, sizes) in zip(labels, results, strict=True):
+        outcome.parts.update({key: RayTable(next(objects), size, label) for key, size in sizes.items()})
     return [outcome for outcome, _ in results]

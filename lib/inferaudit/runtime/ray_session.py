@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import secrets
 import signal
 import site
 import tempfile
@@ -20,6 +21,10 @@ from inferaudit.runtime.loopback import environment, private_settings
 
 # Summaries are small, and Ray spills to disk what does not fit.
 _LOCAL_OBJECT_STORE_BYTES = 512 * 2**20
+# By default a task that runs out of memory is retried for ever.
+_LOCAL_CONFIG = {"task_oom_retries": 3}
+# Ray keeps the first token that a process uses, so every private cluster must have the same.
+_LOCAL_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -27,7 +32,8 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[dict[str, 
     """Yields the variables that workers must set. With no address, this is a Ray job's own cluster."""
     if address == "local":
         with _private_cluster(workers or local_cores()):
-            yield {"HOME": os.environ.get("HOME")}  # they started with the private one, which has no AWS profile
+            # They started with the private home, which has no AWS profile.
+            yield {"HOME": os.environ.get("HOME"), **_storage_variables()}
         return
     if address and address.startswith(("http://", "https://", "ray://")):
         raise InputError(f"--ray takes the head's HOST:PORT (usually port 6379). For {address}, use `ray job submit`.")
@@ -35,7 +41,15 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[dict[str, 
         # A job has shipped the source already, and Ray refuses to be told twice.
         shipped = None if inside_ray_job() else {"py_modules": [os.path.dirname(inferaudit.__file__)]}
         with _connected(address or os.environ["RAY_ADDRESS"], runtime_env=shipped):
-            yield {}
+            yield _storage_variables()
+
+
+def _storage_variables() -> dict[str, str | None]:
+    """Workers reach S3 as the driver does."""
+    ours = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "INFERAUDIT_S3_"))}
+    # A node's own token does not go with our keys, and its own S3 endpoint would outrank ours.
+    rivals = {"AWS_ACCESS_KEY_ID": "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL": "AWS_ENDPOINT_URL_S3"}
+    return {**{rival: None for name, rival in rivals.items() if name in ours}, **ours}
 
 
 @contextmanager
@@ -44,7 +58,7 @@ def _private_cluster(cores: int) -> Iterator[None]:
         # Ray's sockets live here, and a socket's path holds only about 100 bytes.
         parent = None if len(tempfile.gettempdir()) < 20 else "/tmp"
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ia", dir=parent, ignore_cleanup_errors=True))
-        private = private_settings(folder)
+        private = private_settings(folder) | {"RAY_AUTH_TOKEN": _LOCAL_TOKEN}
         home = {"HOME": private.pop("HOME"), "PYTHONUSERBASE": site.getuserbase()}
         stack.enter_context(environment(private))
         from ray._private import ray_constants
@@ -55,7 +69,19 @@ def _private_cluster(cores: int) -> Iterator[None]:
         )
         with environment(home):
             options = {"num_cpus": cores, "num_gpus": 0, "object_store_memory": _LOCAL_OBJECT_STORE_BYTES}
-            stack.enter_context(_connected("local", include_dashboard=False, **options))
+            stack.enter_context(
+                _connected("local", include_dashboard=False, _system_config=dict(_LOCAL_CONFIG), **options)
+            )
+        yield
+
+
+@contextmanager
+def _notices_on_stderr() -> Iterator[None]:
+    """Ray announces a lost worker on standard output, where the report goes. No setting moves that."""
+    from ray._private import worker
+
+    announce: Any = worker.print_to_stdstream
+    with patch.object(worker, "print_to_stdstream", lambda data, **how: announce(data | {"is_err": True}, **how)):
         yield
 
 
@@ -66,10 +92,12 @@ def _connected(address: str, **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         if address not in ("auto", ray.get_runtime_context().gcs_address):
             raise InputError('This process is already connected to Ray. Pass ray="auto" to use that connection.')
-        yield
+        with _notices_on_stderr():
+            yield
         return
     on_terminate = signal.getsignal(signal.SIGTERM)
-    try:
+    with _notices_on_stderr(), ExitStack() as stack:
+        stack.callback(ray.shutdown)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:  # Ray has no one class for a refused token, a wrong version or no answer
@@ -77,5 +105,3 @@ def _connected(address: str, **options: Any) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler exits without our clean-up
         yield
-    finally:
-        ray.shutdown()

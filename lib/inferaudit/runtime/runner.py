@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from inferaudit.errors import InputError, RunFailed
-from inferaudit.runtime import checkpoints, storage
+from inferaudit.runtime import checkpoints, storage, visibility
 from inferaudit.runtime.execution import Execution, inside_ray_job
 from inferaudit.runtime.progress import track
 from inferaudit.runtime.tasks import Held, Input, Keyed, Outcome, S, Task
@@ -26,6 +27,8 @@ class Runner:
     executor: Executor
     checkpoint_folder: str | None = None
     saved: set[str] = field(default_factory=set)
+    require_visible: Callable[[list[storage.File]], None] | None = None
+    """Where workers may be on other machines. Called once, by the first stage that reads files."""
     computed: int = 0
     reused: int = 0
 
@@ -50,6 +53,9 @@ class Runner:
         ]
 
     def _run(self, stage: str, tasks: Sequence[Task[Any]]) -> Generator[tuple[str, Outcome], None, None]:
+        if self.require_visible and (files := visibility.sample(tasks)):
+            self.require_visible(files)
+            self.require_visible = None
         folder = self.checkpoint_folder
         names = [checkpoints.name_of(task) if folder else "" for task in tasks]
         calls = [
@@ -93,11 +99,12 @@ def _batched(calls: Sequence[Call], shard_size: int, workers: int) -> list[list[
 @contextmanager
 def start(execution: Execution | None) -> Iterator[Runner]:
     execution = execution or Execution()
-    folder, saved = None, set()
+    root, folder, saved, require_visible = None, None, set(), None
     if execution.work_dir is not None:
         if storage.find(work_dir := os.fspath(execution.work_dir)):
             raise InputError(f"--work-dir {work_dir} is a file. Name a folder.")
-        folder = f"{storage.absolute(work_dir).rstrip('/')}/shards"
+        root = storage.absolute(work_dir).rstrip("/")
+        folder = f"{root}/shards"
         saved = set(storage.list_names(folder))
     with ExitStack() as stack:
         executor: Executor
@@ -107,7 +114,9 @@ def start(execution: Execution | None) -> Iterator[Runner]:
             variables = stack.enter_context(ray_session(execution.ray, execution.workers))
             from inferaudit.runtime.ray_executor import RayExecutor  # Ray must not be imported before its settings
 
-            executor = RayExecutor(execution.workers, variables)
+            executor = on_ray = RayExecutor(execution.workers, variables)
+            if execution.ray != "local":
+                require_visible = partial(on_ray.require_visible, work_dir=root)
         else:
             executor = stack.enter_context(thread_executor(execution.workers))
-        yield Runner(execution, executor, folder, saved)
+        yield Runner(execution, executor, folder, saved, require_visible)
