@@ -2,17 +2,26 @@
 
 import sys
 
-BANK = """
+import pytest
+
+SCRIPT = """
 import random, sys, tempfile, pathlib, ray, inferaudit
 from tests.bank.test_scan import check
+from tests.compare import assert_same
+from tests.trials.test_trials import unpack
 
 ray.init(sys.argv[1])
 for seed in range(15):
     with tempfile.TemporaryDirectory() as folder:
         check(pathlib.Path(folder), random.Random(seed), inferaudit.Execution(ray="auto"))
+with tempfile.TemporaryDirectory() as folder:
+    expected = unpack(pathlib.Path(folder))
+    _, frame = inferaudit.rank_trials(folder, execution=inferaudit.Execution(ray="auto", shard_size=9000))
+    assert_same(frame.to_dicts(), expected)
 """
 
 
-def test_random_bank_damage(cluster):
-    ended = cluster.run(sys.executable, "-c", BANK, cluster.address)
+@pytest.mark.slow
+def test_random_bank_damage_and_the_expected_trial_rows(cluster):
+    ended = cluster.run(sys.executable, "-c", SCRIPT, cluster.address)
     assert ended.returncode == 0, ended.stderr

@@ -1,32 +1,91 @@
-"""Jobs on a running cluster give the reports that they give in one process."""
+"""Each job, on a cluster whose head has no CPUs and with everything in S3, gives the in-process report."""
 
 import json
+import shutil
 
 import pytest
 
-from inferaudit import audit_regime
+from inferaudit import audit_regime, ingest_files, read_store
+from inferaudit.runtime import storage
 from inferaudit.samples import sweep
-from tests.cluster.rig import endpoints, is_loopback
+from inferaudit.samples.workspace import write_samples
+from tests.cluster.rig import ROOT, endpoints, is_loopback
 from tests.compare import assert_same
+
+slow = pytest.mark.slow
+JOBS = [
+    pytest.param("regime", "--run-root {}/sweep --slo ttft=500", id="regime"),
+    pytest.param("diagnose", "{0}/server.log {0}/sweep/steps", id="diagnose", marks=slow),
+    pytest.param("bank", "--cache-dir {}/cache --no-update-manifest", id="bank", marks=slow),
+    pytest.param("ingest", "{0}/sweep {0}/trace.jsonl --store {0}/{1}", id="ingest", marks=slow),
+    pytest.param("compare", "--store {}/store --slo ttft=500", id="compare", marks=slow),
+    pytest.param(
+        "acceptance", "{0}/dumps/quantised.jsonl --baseline {0}/dumps/bf16.jsonl", id="acceptance", marks=slow
+    ),
+    pytest.param("trials", "{0}/attempts --baseline A1 --out {0}/{1}", id="trials"),
+]
+OF_THIS_RUN = ("scan_seconds", "commit_id", "store")
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    sweep.main([str(folder := tmp_path_factory.mktemp("sweep")), "--duration", "10"])
+def samples(tmp_path_factory):
+    write_samples(folder := tmp_path_factory.mktemp("samples"))
+    lines = (json.dumps({"timestamp": n, "input_length": 600, "hash_ids": [0, n]}) + "\n" for n in range(9000))
+    (folder / "trace.jsonl").write_text("".join(lines))
     return folder
 
 
-def test_ray_job_submit(cluster, root, tmp_path):
-    output = tmp_path / "audit.json"
-    ended = cluster.submit("regime", "--run-root", root, "--output", output, "--shard-size", "211KB")
-    assert output.exists(), ended.stdout + ended.stderr
-    assert_same(json.loads(output.read_text()), audit_regime(root).model_dump(mode="json"))
+def load(uri):
+    report = json.loads(storage.read_range(uri, 0, storage.find(uri).size))
+    return {key: value for key, value in report.items() if key not in OF_THIS_RUN}
+
+
+def test_every_script_is_covered():
+    """`replay` needs torch, so tests/replay submits it."""
+    assert {path.stem for path in (ROOT / "jobs").glob("*.py")} == {job.values[0] for job in JOBS} | {"replay"}
+
+
+@pytest.mark.parametrize(("job", "arguments"), JOBS)
+def test_ray_job_submit(cluster, s3, samples, cli, job, arguments):
+    root = s3.upload(samples, "in")
+    if job == "compare":
+        ingest_files(f"{root}/sweep", f"{root}/store")
+    assert cli(job, *arguments.format(root, "here").split(), "--output", f"{root}/here.json").code in (0, 1)
+    flags = "--output", f"{root}/there.json", "--shard-size", "211KB", "--work-dir", f"{s3.url}/work"
+    variables = (f"{name}={value}" for name, value in s3.environment.items())
+    submit = "ray", "job", "submit", "--runtime-env", "jobs/runtime-env.yaml", "--", "env", *variables
+    ended = cluster.run(*submit, "python", f"jobs/{job}.py", *arguments.format(root, "there").split(), *flags)
+    assert storage.find(f"{root}/there.json"), ended.stdout + ended.stderr
+    assert_same(load(f"{root}/there.json"), load(f"{root}/here.json"))
+    if job == "ingest":
+        here, there = (read_store(f"{root}/{side}", "requests").drop("commit_id") for side in ("here", "there"))
+        assert here.sort("request_id").equals(there.sort("request_id"))
     seen = endpoints(cluster.pid)
     assert seen and all(is_loopback(address) for _, address in seen), seen
 
 
-def test_a_named_address(cluster, root, tmp_path):
-    flags = "--ray", cluster.address, "--workers", "1", "--json", "--work-dir", tmp_path
-    ended = cluster.run("inferaudit", "regime", "--run-root", root, *flags)
+@pytest.fixture(scope="module")
+def pilot(tmp_path_factory):
+    sweep.main([str(folder := tmp_path_factory.mktemp("sweep")), "--duration", "10"])
+    return folder
+
+
+def test_workers_run_the_shipped_source_not_an_installed_copy(cluster, pilot, tmp_path):
+    for folder in ("lib", "jobs"):
+        shutil.copytree(ROOT / folder, tmp_path / "checkout" / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    with (tmp_path / "checkout/lib/inferaudit/runtime/storage.py").open("a") as source:
+        source.write("\n\ndef sha256(file):\n    import sys\n    return 'shipped ' + os.path.basename(sys.argv[0])\n")
+    output = tmp_path / "audit.json"
+    ended = cluster.submit("regime", "--run-root", pilot, "--output", output, cwd=tmp_path / "checkout")
+    assert output.exists(), ended.stdout + ended.stderr
+    assert {stream["stream_sha256"] for stream in json.loads(output.read_text())["streams"]} == {
+        "shipped default_worker.py"
+    }
+
+
+def test_a_named_address(cluster, pilot):
+    ended = cluster.run(
+        "inferaudit", "regime", "--run-root", pilot, "--ray", cluster.address, "--workers", "1", "--json"
+    )
     assert ended.stdout, ended.stderr
-    assert_same(json.loads(ended.stdout), audit_regime(root).model_dump(mode="json"))
+    assert_same(json.loads(ended.stdout), audit_regime(pilot).model_dump(mode="json"))
