@@ -26,7 +26,8 @@ ROWS = "rows"
 """The key of a bucket's output rows. Its other keys are a task family and a model pair."""
 _FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "line")
 _ENDINGS = ("task_family", "pair", "method_id", "status", "error_code")
-_FOR_TABLES = ("method_id", "label", "kind", "condition", "cluster_id", "document_id", "question_id", "timed")
+_FOR_TABLES = ("label", "kind", "condition", "cluster", "question", "timed")
+_REPEATED = (*_ENDINGS, "label", "kind", "condition", "experiment_id", "protocol_hash")
 _FIGURES = ("quality", "quality_operational", "cost_build_ms", *COSTS)
 
 
@@ -52,10 +53,19 @@ def load_shard(shard: Shard, loading: Loading) -> Keyed[Tally]:
             columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"])), rules, tally
         )
         bucket = pl.coalesce("trial_id", "question_id").hash() % loading.buckets
-        rows = columns.flatten(frame.lazy(), loading.methods).select(*wanted, bucket=bucket).collect(engine="in-memory")
+        rows = (
+            columns.flatten(frame.lazy(), loading.methods)
+            .with_columns(
+                pl.col(*_REPEATED).cast(pl.Categorical),
+                cluster=pl.coalesce("cluster_id", "document_id", "question_id"),
+                question=pl.struct("document_id", "question_id").hash(),
+            )
+            .select(*wanted, bucket=bucket)
+            .collect(engine="in-memory")
+        )
         for (key,), part in rows.partition_by("bucket", include_key=False, as_dict=True).items():
-            tables[key].append(part.to_arrow())
-    return Keyed(tally, {key: pa.concat_tables(parts) for key, parts in tables.items()})
+            tables[key].append(part)
+    return Keyed(tally, {key: pl.concat(parts).to_arrow() for key, parts in tables.items()})
 
 
 def _instants(texts: pl.Series) -> pl.Series:
@@ -106,10 +116,10 @@ def choose(
     kept = attempts if all_attempts else attempts.filter(~pl.col("superseded"))
     chosen = Chosen(attempts.height - int(attempts["superseded"].sum()), endings)
     _warn(attempts, chosen.findings)
-    narrow = kept.select(*_FOR_TABLES, *_FIGURES, "task_family", "pair", success=SUCCESS)
+    narrow = kept.select(*_FOR_TABLES, *_FIGURES, "method_id", "task_family", "pair", success=SUCCESS)
     parts: dict[Any, pl.DataFrame] = dict(narrow.partition_by("task_family", "pair", include_key=False, as_dict=True))
     if keep_rows:
-        parts[ROWS] = kept.select(COLUMNS)
+        parts[ROWS] = kept.select(COLUMNS).cast({pl.Categorical: pl.String})
     return Keyed(chosen, {key: part.to_arrow() for key, part in parts.items()})
 
 

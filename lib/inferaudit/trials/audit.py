@@ -25,7 +25,7 @@ from inferaudit.trials.report import Failures, Table, TrialsReport
 from inferaudit.trials.tables import tabulate
 
 # Every shard has a part in every bucket, so past this number buckets grow instead.
-_BUCKET_BYTES, _MAX_BUCKETS = 128 * 2**20, 128
+_BUCKET_BYTES, _MAX_BUCKETS = 96 * 2**20, 128
 _USUAL_COMPRESSION = 8
 
 

@@ -12,7 +12,7 @@ from inferaudit.pareto import on_front
 from inferaudit.trials.report import COSTS, Arm, Paired, Table
 from inferaudit.trials.reuse import no_dearer
 
-_ARM, _QUESTION = ("method_id", "condition"), ("document_id", "question_id")
+_ARM = ("method_id", "condition")
 _QUALITIES = ("quality", "quality_operational")
 _TIMES = ("cost_build_ms", "cost_cold_ms", "cost_warm_query_ms", "cost_amortized_ms")
 _PAIRED = (*_QUALITIES, "cost_build_ms", "cost_warm_query_ms")
@@ -21,15 +21,15 @@ _PAIRED = (*_QUALITIES, "cost_build_ms", "cost_warm_query_ms")
 def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | None) -> Table:
     success = pl.col("success")
     # A failed attempt has no spans, and would look cheapest.
-    trials = pl.DataFrame(pa.concat_tables(tables)).with_columns(
+    trials = pl.concat(pl.DataFrame(table) for table in tables).with_columns(
         pl.when(success).then(pl.col("quality", "serialized_payload_bytes")),
         pl.when(success & pl.col("timed")).then(pl.col(*_TIMES)),
-        cluster_id=pl.coalesce("cluster_id", "document_id", "question_id"),
     )
     of_baseline = (pl.col("method_id") == baseline) | (pl.col("condition") == baseline) if baseline else pl.lit(False)
     reference = _by_question(trials.filter(of_baseline))
     arms = []
-    for _, own in sorted(trials.partition_by(_ARM, as_dict=True).items()):
+    for method, condition in sorted(trials.select(_ARM).unique().rows()):
+        own = trials.filter(method_id=method, condition=condition)
         facts = own.select(
             pl.col(*_ARM, "label", "kind").first(),
             pl.col("serialized_payload_bytes", *_TIMES).mean(),
@@ -45,8 +45,8 @@ def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | Non
 
 def _clustered(rows: pl.DataFrame, key: str) -> dict[str, Any]:
     """The mean of each quality, with its interval."""
-    sums = rows.group_by("cluster_id").agg(pl.col(*_QUALITIES).sum(), pl.col(*_QUALITIES).count().name.suffix("_n"))
-    sums, figures = sums.sort("cluster_id"), dict[str, float | Interval | None]()
+    sums = rows.group_by("cluster").agg(pl.col(*_QUALITIES).sum(), pl.col(*_QUALITIES).count().name.suffix("_n"))
+    sums, figures = sums.sort("cluster"), dict[str, float | Interval | None]()
     for name in _QUALITIES:
         totals, counts = sums.filter(pl.col(f"{name}_n") > 0).select(name, f"{name}_n").to_numpy().T
         figures[key.format(name)] = totals.sum() / counts.sum() if len(counts) else None
@@ -55,12 +55,12 @@ def _clustered(rows: pl.DataFrame, key: str) -> dict[str, Any]:
 
 
 def _by_question(trials: pl.DataFrame) -> pl.DataFrame:
-    return trials.group_by(_QUESTION, maintain_order=True).agg(pl.col("cluster_id").min(), pl.col(*_PAIRED).mean())
+    return trials.group_by("question", maintain_order=True).agg(pl.col("cluster").min(), pl.col(*_PAIRED).mean())
 
 
 def _paired(own: pl.DataFrame, reference: pl.DataFrame) -> Paired:
-    both = own.join(reference, _QUESTION, nulls_equal=True, maintain_order="left")
-    differences = both.select("cluster_id", *(pl.col(name) - pl.col(f"{name}_right") for name in _PAIRED))
+    both = own.join(reference, "question", maintain_order="left")
+    differences = both.select("cluster", *(pl.col(name) - pl.col(f"{name}_right") for name in _PAIRED))
     build, warm = differences.select(pl.col("cost_build_ms", "cost_warm_query_ms").mean()).row(0)
     return Paired(
         questions=both.height,
