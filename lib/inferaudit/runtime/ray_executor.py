@@ -112,12 +112,18 @@ class _Variables:
         return loopback.apply, (self.variables,)
 
 
-def _run_batch(work: tuple[Any, Sequence[Call]]) -> Iterator[Any]:
+def _run_batch(work: tuple[Any, Sequence[Call]], *_tables: pa.Table) -> Iterator[Any]:
     """Yields the outcomes, then each keyed table as an object of its own, which the driver never fetches."""
     _, batch = work
     results = [execute(call) for call in batch]
     yield [(outcome, {key: table.nbytes for key, table in tables.items()}) for outcome, tables in results]
     yield from (table for _, tables in results for table in tables.values())  # Ray calls `send`: a generator has it
+
+
+def _needed(batch: Sequence[Call]) -> list[Any]:
+    """Ray fetches a task's arguments before giving it a CPU, which a lost table may need to be computed again."""
+    parts = (held.part for call in batch for held in call.task.inputs or ())
+    return [part.reference for part in parts if isinstance(part, RayTable)]
 
 
 def _probe(work: tuple[Any, Sequence[File], str | None]) -> str | None:
@@ -169,7 +175,7 @@ class RayExecutor:
             while True:
                 in_flight = self._limit or 2 * self.workers  # a queued task per core hides the round trip
                 for index, batch in islice(waiting, max(0, in_flight - len(running))):
-                    objects = self._remote.remote((self._variables, batch))
+                    objects = self._remote.remote((self._variables, batch), *_needed(batch))
                     running[objects.completed()] = index, objects
                 if not running:
                     return
