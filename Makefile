@@ -6,7 +6,7 @@ VLLM_INSTALLED := .venv-vllm/.installed
 REPLAY_BIN := .venv-replay/bin
 REPLAY_INSTALLED := .venv-replay/.installed
 
-.PHONY: install install-vllm install-replay install-s3 install-schemas demo test test-cluster test-vllm test-replay lint check bench cluster lock
+.PHONY: install install-vllm install-replay install-s3 install-schemas demo test test-install test-cluster test-vllm test-replay lint check bench cluster schemas lock
 
 install: $(INSTALLED)
 
@@ -50,12 +50,15 @@ build/schemas/kubernetes.json: | $(INSTALLED)
 	rm -r $(@D)/package
 
 demo: $(INSTALLED)
-	@echo "Auditing a simulated sweep"
-	$(BIN)/python -m inferaudit.samples.sweep build/demo/sweep
-	$(BIN)/inferaudit regime --run-root build/demo/sweep --output build/demo/audit.json
+	rm -rf build/demo
+	$(BIN)/inferaudit demo --out build/demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --ignore=tests/install
+
+# Installs in a new environment, from a wheel and from the last commit. `make test-install QUICK=1` tries only the wheel.
+test-install: $(INSTALLED)
+	$(BIN)/pytest tests/install $(if $(QUICK),-m "not slow")
 
 # Everything on several Ray nodes, the slow tests included. Run `make install-s3 install-schemas` first.
 test-cluster: $(INSTALLED)
@@ -83,6 +86,10 @@ bench: $(INSTALLED)
 # Several Ray nodes on this machine, on loopback, until Ctrl-C.
 cluster: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python cluster/local.py
+
+# Run this after changing a report's model.
+schemas: $(INSTALLED)
+	$(BIN)/python -m inferaudit.report_schemas docs/schemas
 
 # Needs uv. The lock holds names and versions only, so it installs from any index.
 lock:

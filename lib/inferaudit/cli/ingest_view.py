@@ -30,7 +30,7 @@ def show(report: IngestReport) -> None:
         say()
         say("Skipped", "bold")
         for file in skipped[:SHOWN]:
-            verbatim(f"  {file.path}: {file.reason}")
+            terminal.item(f"{file.path}:", str(file.reason))
         if len(skipped) > SHOWN:
             say(f"  and {len(skipped) - SHOWN:,} more: see the report (--output or --json)")
     terminal.findings(report.findings, report.finding_counts)

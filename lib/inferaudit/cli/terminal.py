@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
@@ -24,6 +25,13 @@ def say(text: str = "", style: str = "") -> None:
 def verbatim(text: str) -> None:
     """A command or a path, which must survive being copied."""
     print(printable(text))
+
+
+def item(place: str, text: str) -> None:
+    """A line of a list. On a terminal the text wraps, but the place stays whole, to be copied or clicked."""
+    console, start, text = Console(), printable(f"  {place} " if place else "  "), printable(text)
+    wrapper = textwrap.TextWrapper(console.width, start, "    ", break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(text) if console.is_terminal else start + text)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
@@ -52,6 +60,6 @@ def findings(listed: Sequence[Finding], counts: Mapping[str, int]) -> None:
     chosen = sorted(range(len(listed)), key=lambda index: first_of_kind[listed[index].code] != index)[:FINDINGS_SHOWN]
     for finding in (listed[index] for index in sorted(chosen)):
         place = "".join(f"{part}:" for part in (finding.path, finding.line) if part)
-        verbatim(f"  {place} {finding.severity}: {finding.message} [{finding.code}]")
+        item(place, f"{finding.severity}: {finding.message} [{finding.code}]")
     if total > len(chosen):
         say(f"  and {total - len(chosen):,} more: see the report (--output or --json)")
