@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from inferaudit.ingest.audit import ingest_files as ingest_files
     from inferaudit.regime.audit import audit_regime as audit_regime
     from inferaudit.replay.audit import replay_corpus as replay_corpus
+    from inferaudit.report.draw import draw_report as draw_report
     from inferaudit.runtime.execution import Execution as Execution
     from inferaudit.store.read import read_store as read_store
     from inferaudit.trials.audit import rank_trials as rank_trials
@@ -36,6 +37,7 @@ _EXPORTS = {
     "measure_acceptance": "acceptance.audit",
     "replay_corpus": "replay.audit",
     "rank_trials": "trials.audit",
+    "draw_report": "report.draw",
 }
 __all__ = list(_EXPORTS)
 

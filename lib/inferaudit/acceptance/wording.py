@@ -4,7 +4,7 @@ from inferaudit.acceptance.report import AcceptanceReport, Gate
 from inferaudit.intervals import Interval
 
 INVALID = "No figures: the dumps have errors."
-CONVENTIONS = "slotJ is marginal: earlier misses are ignored. Only slot 0 is comparable with live serving."
+CONVENTIONS = "Slot rates are marginal: earlier misses are ignored. Only slot 0 is comparable with live serving."
 VERDICTS = {"real": "real", "within_noise": "within noise", "below_noise_floor": "below the gate's noise floor"}
 
 
@@ -24,9 +24,9 @@ def headline(report: AcceptanceReport) -> str:
 def speedup(report: AcceptanceReport) -> str | None:
     if not (report.overall and (gains := report.overall.speedup)):
         return None
-    listed = ", ".join(f"{length}: {gain:.2f}x" for length, gain in enumerate(gains, 1))
-    best = f"Best: {gains.index(max(gains)) + 1}." if max(gains) > 1 else "Drafting does not pay."
-    return f"Estimated speed-up by chain length, at a draft cost of {report.draft_cost:g}: {listed}. {best}"
+    listed = ", ".join(f"{gain:.2f}x with {length}" for length, gain in enumerate(gains, 1))
+    best = f"Draft {gains.index(max(gains)) + 1}." if max(gains) > 1 else "Drafting does not pay."
+    return f"Estimated speed-up at a draft cost of {report.draft_cost:g}: {listed} drafts. {best}"
 
 
 def comparison(report: AcceptanceReport) -> str | None:

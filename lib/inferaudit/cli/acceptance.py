@@ -17,6 +17,7 @@ def acceptance(
     draft_cost: Annotated[float | None, Option(metavar="C", help="A draft step over a target step.")] = None,
     output: options.Output = None,
     as_json: options.Json = False,
+    html: options.Html = None,
     ray: options.Ray = None,
     workers: options.Workers = None,
     shard_size: options.ShardSize = options.SHARD_SIZE,
@@ -32,6 +33,7 @@ def acceptance(
     from inferaudit.cli.output import check_destination, deliver
 
     check_destination("--output", output)
+    check_destination("--html", html)
     edges = [edge for edge in options.numbers("--buckets", buckets) or () if edge != float("inf")]
     if not all(edge.is_integer() for edge in edges):
         raise inferaudit.InputError(f"--buckets takes whole numbers, not {buckets!r}")
@@ -43,7 +45,7 @@ def acceptance(
         draft_cost=draft_cost,
         execution=options.execution(ray, workers, shard_size, work_dir),
     )
-    deliver(report, output, as_json, [file.path for file in report.files])
+    deliver(report, output, as_json, [file.path for file in report.files], html)
     if not as_json:
         show(report)
     raise typer.Exit(1 if not report.valid else 3 if report.gate and not report.gate.passed else 0)

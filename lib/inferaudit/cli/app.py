@@ -9,9 +9,9 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import acceptance, bank, compare, diagnose, ingest, regime, replay, trials
-from inferaudit.cli.text import printable
+from inferaudit.cli import acceptance, bank, compare, demo, diagnose, ingest, regime, replay, report, trials
 from inferaudit.errors import InputError, RunFailed
+from inferaudit.text import printable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -27,6 +27,8 @@ app.command()(compare.compare)
 app.command()(acceptance.acceptance)
 app.command()(replay.replay)
 app.command()(trials.trials)
+app.command()(report.report)
+app.command()(demo.demo)
 
 
 def _print_version(wanted: bool) -> None:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import inferaudit
 from inferaudit.cli import options
-from inferaudit.cli.text import printable
+from inferaudit.text import printable
 
 
 def bank(
@@ -27,6 +27,7 @@ def bank(
     max_fills: Annotated[int | None, Option(metavar="N", help="Merge the nearest ranges into N commands.")] = None,
     output: Annotated[str | None, Option("--output", "--report", metavar="FILE", help="Write the JSON report.")] = None,
     as_json: options.Json = False,
+    html: options.Html = None,
     ray: options.Ray = None,
     workers: options.Workers = None,
     shard_size: options.ShardSize = options.SHARD_SIZE,
@@ -41,6 +42,7 @@ def bank(
     from inferaudit.cli.output import check_destination, deliver
 
     check_destination("--output", output)
+    check_destination("--html", html)
     report = inferaudit.verify_bank(
         paths or (),
         cache_dir=cache_dir,
@@ -52,7 +54,9 @@ def bank(
         execution=options.execution(ray, workers, shard_size, work_dir),
     )
     beside = [f"{cache_dir}/{name}" for name in ("manifest.json", "lengths.i32") if cache_dir]
-    deliver(report, output, as_json or cache_dir is not None, [report.bank, *(b.bank for b in report.banks), *beside])
+    deliver(
+        report, output, as_json or cache_dir is not None, [report.bank, *(b.bank for b in report.banks), *beside], html
+    )
     if cache_dir is None and not as_json:
         from inferaudit.cli.bank_view import show
 

@@ -4,7 +4,7 @@ from inferaudit.bank import wording
 from inferaudit.bank.report import BankReport, BankResult
 from inferaudit.cli import terminal
 from inferaudit.cli.terminal import say, verbatim
-from inferaudit.cli.text import count
+from inferaudit.text import count
 
 SHOWN = 8
 

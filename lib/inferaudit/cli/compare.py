@@ -29,6 +29,7 @@ def compare(
     csv: Annotated[str | None, Option(metavar="FILE", help="Write the table of groups as CSV.")] = None,
     output: options.Output = None,
     as_json: options.Json = False,
+    html: options.Html = None,
     ray: options.Ray = None,
     workers: options.Workers = None,
     shard_size: options.ShardSize = options.SHARD_SIZE,
@@ -44,6 +45,7 @@ def compare(
     from inferaudit.runtime.storage import identity
 
     check_destination("--output", output)
+    check_destination("--html", html)
     check_destination("--csv", csv)
     if csv and output and identity(csv) == identity(output):
         raise InputError("--csv and --output name the same file")
@@ -63,7 +65,7 @@ def compare(
         if identity(csv) in map(identity, results):
             raise InputError(f"--csv {csv} is one of the ingested files. Name another file.")
         write_csv(csv, group_table(report))
-    deliver(report, output, as_json, results)
+    deliver(report, output, as_json, results, html)
     if not as_json:
         from inferaudit.cli.compare_view import show
 

@@ -2,10 +2,10 @@
 
 from inferaudit.cli import terminal
 from inferaudit.cli.terminal import say
-from inferaudit.cli.text import count
 from inferaudit.compare import wording
 from inferaudit.compare.report import CompareReport, Group
 from inferaudit.compare.runs import shown
+from inferaudit.text import count
 
 SHOWN, KEY_WIDTH = 30, 20
 _MEETS = {True: "met", False: "missed", None: "unknown"}

@@ -22,6 +22,7 @@ def diagnose(
     bench_cmd: Annotated[str | None, Option(metavar="CMD", help="Your `vllm bench serve` command, likewise.")] = None,
     output: options.Output = None,
     as_json: options.Json = False,
+    html: options.Html = None,
     ray: options.Ray = None,
     workers: options.Workers = None,
     shard_size: options.ShardSize = options.SHARD_SIZE,
@@ -39,13 +40,14 @@ def diagnose(
     from inferaudit.cli.output import check_destination, deliver
 
     check_destination("--output", output)
+    check_destination("--html", html)
     if (serve_cmd or bench_cmd) and plan_sweep is None:
         raise inferaudit.InputError("--serve-cmd and --bench-cmd go with --plan-sweep DIR")
     execution = options.execution(ray, workers, shard_size, work_dir)
     report = inferaudit.diagnose_queues(paths, mns=mns, mbbt=mbbt, since=since, until=until, execution=execution)
     if plan_sweep is not None:
         report.plan = inferaudit.plan_sweep(report, plan_sweep, serve_cmd, bench_cmd)
-    deliver(report, output, as_json, [engine.path for engine in report.engines])
+    deliver(report, output, as_json, [engine.path for engine in report.engines], html)
     if not as_json:
         show(report, own_load=bool(bench_cmd))
     raise typer.Exit(1 if any(finding.severity == "error" for finding in report.findings) else 0)

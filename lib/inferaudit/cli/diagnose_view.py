@@ -2,9 +2,9 @@
 
 from inferaudit.cli import terminal
 from inferaudit.cli.terminal import say, verbatim
-from inferaudit.cli.text import count
 from inferaudit.diagnose import wording
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
+from inferaudit.text import count
 
 ENGINES_SHOWN, EPISODES_SHOWN = 8, 5
 

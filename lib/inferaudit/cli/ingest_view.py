@@ -5,8 +5,8 @@ from collections import Counter
 
 from inferaudit.cli import terminal
 from inferaudit.cli.terminal import say, verbatim
-from inferaudit.cli.text import count
 from inferaudit.ingest.report import IngestedRun, IngestReport
+from inferaudit.text import count
 
 SHOWN = 8
 

@@ -9,6 +9,7 @@ from inferaudit.errors import InputError
 from inferaudit.runtime.execution import Execution
 
 Output = Annotated[str | None, typer.Option("--output", metavar="FILE", help="Write the JSON report here.")]
+Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page with plots.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the JSON report instead of tables.")]
 Ray = Annotated[
     str | None,

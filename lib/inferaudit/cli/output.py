@@ -1,4 +1,4 @@
-"""Delivering a report as JSON."""
+"""Delivering a report as JSON and as a page."""
 
 from __future__ import annotations
 
@@ -22,14 +22,23 @@ def check_destination(flag: str, path: str | None, folder: bool = False) -> None
         raise InputError(f"{flag} {path} is a folder. Name a file.")
 
 
-def deliver(report: BaseModel, output: str | None, as_json: bool, inputs: Iterable[str | None] = ()) -> None:
-    if output is None and not as_json:
-        return
-    text = report.model_dump_json(indent=2)
-    if output is not None:
-        target = storage.identity(output)
-        if any(path and storage.identity(path) == target for path in inputs):
-            raise InputError(f"--output {output} is one of the inputs. Name another file.")
-        storage.write(output, [text.encode(), b"\n"])
+def deliver(
+    report: BaseModel, output: str | None, as_json: bool, inputs: Iterable[str | None] = (), html: str | None = None
+) -> None:
+    inputs = list(inputs)
+    text = report.model_dump_json(indent=2) if output or as_json else ""
+    if output:
+        write("--output", output, text + "\n", inputs)
+    if html:
+        from inferaudit.report.draw import draw_report
+
+        write("--html", html, draw_report(report), [*inputs, output])
     if as_json:
         print(text)
+
+
+def write(flag: str, path: str, text: str, kept: Iterable[str | None]) -> None:
+    target = storage.identity(path)
+    if storage.find(path) and any(other and storage.identity(other) == target for other in kept):
+        raise InputError(f"{flag} {path} is one of the inputs or outputs. Name another file.")
+    storage.write(path, [text.encode()])

@@ -27,6 +27,7 @@ def regime(
     ] = None,
     output: options.Output = None,
     as_json: options.Json = False,
+    html: options.Html = None,
     ray: options.Ray = None,
     workers: options.Workers = None,
     shard_size: options.ShardSize = options.SHARD_SIZE,
@@ -45,6 +46,7 @@ def regime(
     from inferaudit.cli.regime_view import show
 
     check_destination("--output", output)
+    check_destination("--html", html)
     gates = _gates(
         minimum_relative_winner_margin=("--min-margin", min_margin),
         minimum_exclusive_fraction=("--min-exclusive-fraction", min_exclusive_fraction),
@@ -55,7 +57,7 @@ def regime(
     execution = options.execution(ray, workers, shard_size, work_dir)
     report = inferaudit.audit_regime(run_root, manifest, slo=options.slo_limits(slo), gates=gates, execution=execution)
     inputs = [report.manifest, *(run.result_path for run in report.runs), *(s.stream for s in report.streams)]
-    deliver(report, output, as_json, inputs)
+    deliver(report, output, as_json, inputs, html)
     if not as_json:
         show(report)
     raise typer.Exit(1 if report.decision == "STOP_DATA_INVALID" else 0)

@@ -4,9 +4,9 @@ from statistics import median
 
 from inferaudit.cli import terminal
 from inferaudit.cli.terminal import say
-from inferaudit.cli.text import count
 from inferaudit.regime import wording
 from inferaudit.regime.report import ACTIONS, Regime, RegimeReport
+from inferaudit.text import count
 
 
 def show(report: RegimeReport) -> None:

@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 import inferaudit
 from inferaudit.cli import options
-from inferaudit.cli.text import printable
 from inferaudit.errors import InputError
 from inferaudit.runtime.execution import Execution
+from inferaudit.text import printable
 
 
 def replay(

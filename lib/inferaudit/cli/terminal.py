@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from inferaudit.cli.text import count, printable
 from inferaudit.findings import Finding
+from inferaudit.text import count, printable
 
 FINDINGS_SHOWN = 12
 

@@ -18,6 +18,7 @@ def trials(
     methods: Annotated[str | None, Option(metavar="FILE", help="Your own ids, labels and kinds: JSON or CSV.")] = None,
     output: options.Output = None,
     as_json: options.Json = False,
+    html: options.Html = None,
     ray: options.Ray = None,
     workers: options.Workers = None,
     shard_size: options.ShardSize = options.SHARD_SIZE,
@@ -33,6 +34,7 @@ def trials(
     from inferaudit.cli.trials_view import show
 
     check_destination("--output", output)
+    check_destination("--html", html)
     check_destination("--out", out, folder=True)
     report, _ = inferaudit.rank_trials(
         patterns,
@@ -44,7 +46,7 @@ def trials(
         frame=False,
         execution=options.execution(ray, workers, shard_size, work_dir),
     )
-    deliver(report, output, as_json, [*report.files, methods])
+    deliver(report, output, as_json, [*report.files, methods], html)
     if not as_json:
         show(report)
     raise typer.Exit(1 if any(finding.severity == "error" for finding in report.findings) else 0)

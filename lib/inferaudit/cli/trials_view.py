@@ -4,7 +4,7 @@ from collections import Counter
 
 from inferaudit.cli import terminal
 from inferaudit.cli.terminal import say
-from inferaudit.cli.text import count
+from inferaudit.text import count
 from inferaudit.trials import wording
 from inferaudit.trials.report import Arm, Table, TrialsReport
 

@@ -8,3 +8,8 @@ def printable(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shortened(text: str, width: int) -> str:
+    """Names differ at their ends as often as at their starts."""
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[width // 2 - width + 1 :]}"

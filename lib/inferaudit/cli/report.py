@@ -1,0 +1,27 @@
+"""`inferaudit report`."""
+
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+import inferaudit
+
+
+def report(
+    file: Annotated[str, Argument(metavar="FILE.json", help="What --output wrote.")],
+    html: Annotated[str | None, Option(metavar="FILE", help="The page. Default: beside the report.")] = None,
+) -> None:
+    """Draw a saved report as one self-contained page.
+
+    \b
+    Example:
+      inferaudit report audit.json
+    """
+    from inferaudit.cli.output import check_destination, write
+    from inferaudit.cli.terminal import verbatim
+
+    html = html or re.sub(r"(?i)(\.json)?(\.gz|\.zst)?$", "", file, count=1) + ".html"
+    check_destination("--html", html)
+    write("--html", html, inferaudit.draw_report(file), [file])
+    verbatim(f"Wrote {html}")

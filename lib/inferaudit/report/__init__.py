@@ -1,0 +1,1 @@
+"""Self-contained HTML pages, drawn from the JSON reports."""
