@@ -23,7 +23,7 @@ def unpack(folder):
 @pytest.mark.parametrize(("shard_size", "bucket_bytes"), [(2**25, 2**25), (9000, 2**25), (5000, 20_000)])
 def test_the_expected_rows(tmp_path, monkeypatch, shard_size, bucket_bytes):
     expected = unpack(tmp_path)
-    whole, _ = rank_trials(tmp_path, baseline="A1")
+    whole, _ = rank_trials(tmp_path, baseline="A1", frame=False)
     monkeypatch.setattr(audit, "_BUCKET_BYTES", bucket_bytes)
     execution = Execution(shard_size=shard_size)
     report, frame = rank_trials(tmp_path, baseline="A1", out=tmp_path / "out", csv=True, execution=execution)

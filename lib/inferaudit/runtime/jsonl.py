@@ -13,17 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
-from pydantic_core import SchemaValidator, ValidationError, core_schema, to_json
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from inferaudit.models import explain
+from inferaudit.runtime import loose
+from inferaudit.runtime.loose import ANY
 from inferaudit.runtime.shards import MAX_LINE_BYTES
 from inferaudit.runtime.uniform import decode_uniform
 
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256
 Offsets = NDArray[np.int64]
-ANY = pa.string_view()
-"""A key whose type varies: a string as it is, any other value as JSON text. It cannot be mixed with `pa.string()`."""
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
 _ONLY_NULL_OUTSIDE_STRINGS = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
@@ -119,19 +119,14 @@ def _in_bulk(
     if not filled.any():
         return _numbered(schema.empty_table(), [])
     piece = pa.py_buffer(block)[int(starts[0]) : int(ends[-1])]
-    table = _with_polars(piece, schema) if ANY in schema.types else _with_arrow(piece, schema)
+    table = _with_any(piece, schema) if ANY in schema.types else _with_arrow(piece, schema)
     return _numbered(table, numbers[filled]) if table is not None and table.num_rows == len(braced) else None
 
 
-def _with_polars(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
-    """Its reader gives any value as text, which pyarrow's cannot."""
-    import polars as pl
-
-    try:
-        frame = pl.read_ndjson(piece.to_pybytes(), schema=pl.Schema(schema))
-    except pl.exceptions.PolarsError:
-        return None
-    return frame.to_arrow(compat_level=pl.CompatLevel.newest())
+def _with_any(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
+    likely = loose.likely_schema(piece, schema)
+    table = None if likely is None else _with_arrow(piece, likely)
+    return loose.with_polars(piece, schema) if table is None else table.cast(schema)
 
 
 def _with_arrow(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
@@ -211,7 +206,7 @@ def _rule(kind: pa.DataType) -> Any:
     if pa.types.is_list(kind):
         return core_schema.list_schema(core_schema.nullable_schema(_rule(kind.value_type)))
     if kind == ANY:
-        return core_schema.no_info_before_validator_function(_as_text, core_schema.str_schema(min_length=0))
+        return core_schema.no_info_before_validator_function(loose.as_text, core_schema.str_schema(min_length=0))
     if pa.types.is_integer(kind):
         bounds = np.iinfo(str(kind))
         return core_schema.int_schema(ge=int(bounds.min), le=int(bounds.max))
@@ -219,9 +214,3 @@ def _rule(kind: pa.DataType) -> Any:
         return core_schema.float_schema()
     # The length constraint makes pydantic refuse a lone surrogate, which Arrow cannot hold.
     return core_schema.bool_schema() if pa.types.is_boolean(kind) else core_schema.str_schema(min_length=0)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, str | float):
-        return value if isinstance(value, str) else str(int(value) if value.is_integer() else value)
-    return to_json(value, inf_nan_mode="null").decode()

@@ -48,13 +48,14 @@ def load_shard(shard: Shard, loading: Loading) -> Keyed[Tally]:
     )
     unreadable = pl.col("instant").is_null() & (pl.col("timestamp_utc").str.strip_chars() != "")
     rules = [*columns.rules(), Rule("bad_timestamp", unreadable, "timestamp_utc is neither year first nor Unix time")]
-    for frame in records.frames(shard, columns.SCHEMA, tally):
+    unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not loading.keep_rows}
+    for frame in records.frames(shard, columns.SCHEMA if loading.keep_rows else columns.TABLES_SCHEMA, tally):
         frame = records.accept(
             columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"])), rules, tally
         )
         bucket = pl.coalesce("trial_id", "question_id").hash() % loading.buckets
         rows = (
-            columns.flatten(frame.lazy(), loading.methods)
+            columns.flatten(frame.lazy().with_columns(**unread), loading.methods)
             .with_columns(
                 pl.col(*_REPEATED).cast(pl.Categorical),
                 cluster=pl.coalesce("cluster_id", "document_id", "question_id"),

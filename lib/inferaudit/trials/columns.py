@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from inferaudit.runtime import records
-from inferaudit.runtime.jsonl import ANY
+from inferaudit.runtime.loose import ANY
 from inferaudit.runtime.records import Rule, names_where
 from inferaudit.trials.methods import LABELS, Method
 
@@ -50,6 +50,9 @@ SCHEMA = pa.schema(
         "compression_config": pa.struct(dict.fromkeys(("budget_tokens", "bits", "keep_frac"), _FLOAT) | {"codec": ANY}),
     }
 )
+# Keys that enter no table, and that cannot be wrong since they take any value.
+ONLY_FOR_ROWS = ("split", "question_access", "topology", "prediction_artifact", "cost_with_source", "evidence_artifact")
+TABLES_SCHEMA = pa.schema(field for field in SCHEMA if field.name not in ONLY_FOR_ROWS)
 # Far above any real value, and low enough that no sum overflows.
 _MAX = 1e18
 SUCCESS = pl.col("status") == "success"
