@@ -35,14 +35,17 @@ class Scanned:
 
 def chain_length(files: list[File]) -> int:
     """K is that of the first row. Every other row is held to it."""
+    causes = []
     for file in files:
         decoded = decode(storage.head(file, 2**16), SCHEMA)
+        causes += [f"{file.path}:{bad.line}: {bad.reason}." for bad in decoded.bad[:1]]
         for row in decoded.table.to_pylist():
             if k := len(row["drafts"] or ()):
                 if k > MAX_K:
                     raise InputError(f"{file.path}:{row['line']}: K is {k}, over the limit of {MAX_K}")
                 return k
-    raise InputError(f'{files[0].path}:1: not a dump. Looked for lines with "pos", "drafts", "targets" and "hits".')
+    cause = causes[0] if causes else f"{files[0].path}:1: not a dump."
+    raise InputError(f'{cause} Looked for lines with "pos", "drafts", "targets" and "hits".')
 
 
 def scan_dump(shard: Shard, k: int, with_ids: bool) -> Keyed[Scanned]:
@@ -88,14 +91,14 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tally: Tally) -> pl
         frame = records.accept(frame, [Rule("wrong_type", holed, "a list holds null")], tally)
         flat = [frame[name].explode() for name in _LISTS]
     drafts, targets, hits = (column.to_numpy().reshape(-1, k) for column in flat)
-    bits = 1 << np.arange(k)
-    stated, actual = hits @ bits, (drafts == targets) @ bits
+    bits, matches = 1 << np.arange(k), drafts == targets
+    stated = hits @ bits
     ids = {"drafts": drafts, "targets": targets} if with_ids else {}
     rows = frame.select("pos", "line").with_columns(
         pl.Series(name, values)
         for name, values in {"hits": stated, "draft": drafts[:, 0], "target": targets[:, 0], **ids}.items()
     )
-    if (stated != actual).any():
+    if (hits != matches).any():
         disagree = Rule("hits_disagree", pl.col("hits") != pl.col("actual"), "hits disagrees with drafts and targets")
-        rows = records.accept(rows.with_columns(pl.Series("actual", actual)), [disagree], tally).drop("actual")
+        rows = records.accept(rows.with_columns(pl.Series("actual", matches @ bits)), [disagree], tally).drop("actual")
     return rows

@@ -1,5 +1,7 @@
 """The `inferaudit` command, and its exit codes."""
 
+import atexit
+import gc
 import signal
 import sys
 import traceback
@@ -62,6 +64,9 @@ def _fail(code: int, message: str) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # a process of our own: imports make most of its objects, and none of those is garbage
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     try:

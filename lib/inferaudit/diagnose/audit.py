@@ -110,6 +110,8 @@ def _run(
     for source in sources:
         try:
             head = storage.head(source.file, _HEAD_BYTES)
+            if b"\n" not in head.rstrip() and head.count(b"\r") > 1 and source.named:
+                raise DamagedFile(source.file.path, "lines end in CR alone: save the file with LF or CRLF", 1)
             source.stream = recognise(source.file.path, head)
         except DamagedFile as damage:
             source.findings.error("unreadable_file", damage.reason, source.file.path, damage.line)

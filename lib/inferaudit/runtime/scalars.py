@@ -45,21 +45,25 @@ class Place:
 
 def place(block: bytes, stops: Offsets, lengths: Offsets, glue: int) -> Place:
     """Raises Declined unless the same `glue` bytes follow every value. A gather costs the same at any width."""
-    early = int(np.searchsorted(stops, 8))
-    found = windows(block, stops - 8, 8 + glue) if not early else _padded(block, stops, early, glue)
-    in_place = np.ndarray(len(found), "<u8", found, strides=(8 + glue,))
-    tails = in_place.copy()
-    in_place[:] = 0
-    if not all_alike(found):
-        raise Declined
-    return Place(block, stops, lengths, tails)
+    words = _words(block, stops - 8, 1 + -(-glue // 8))
+    for column, left in enumerate(range(glue, 0, -8), 1):
+        differing = np.bitwise_or.reduce(words[:, column] ^ words[0, column])
+        if int(differing) & (2 ** (8 * min(left, 8)) - 1):
+            raise Declined
+    return Place(block, stops, lengths, words[:, 0])
 
 
-def _padded(block: bytes, stops: Offsets, early: int, after: int) -> NDArray[Any]:
-    """The block's first values have no eight bytes before them."""
-    found = windows(block, np.maximum(stops - 8, 0), 8 + after)
-    found[:early] = windows(bytes(16) + block[: 8 + after], np.maximum(stops[:early] + 8, 0), 8 + after)
-    return found
+def _words(block: bytes, starts: Offsets, count: int) -> Words:
+    """`count` words from each start, with zeros for what lies outside the block. Changes `starts`, which must rise."""
+    size = 8 * count
+    first, after = np.searchsorted(starts, (0, len(block) - size + 1)).tolist()
+    outside = {row: int(starts[row]) for row in (*range(first), *range(after, len(starts)))}
+    starts[:first] = starts[after:] = 0
+    words: Words = windows(block, starts, size).view("<u8").reshape(-1, count)
+    for row, at in outside.items():
+        inside = bytes(min(size, max(0, -at))) + block[max(0, at) : max(0, at + size)]
+        words[row] = np.frombuffer(inside.ljust(size, b"\0"), "<u8")
+    return words
 
 
 def naturals(values: Place) -> NDArray[np.int64] | None:
@@ -72,9 +76,7 @@ def naturals(values: Place) -> NDArray[np.int64] | None:
         return None
     total = None
     for done in range(0, longest, 8):
-        words = values.tails
-        if done:
-            words = _padded(values.block, stops := values.stops - done, int(np.searchsorted(stops, 8)), 0).view("<u8")
+        words = _words(values.block, values.stops - (done + 8), 1)[:, 0] if done else values.tails
         words = words ^ np.uint64(ord("0") * _EACH_BYTE)
         words &= _FILLED.take(lengths - done if done else lengths, mode="clip")
         if np.bitwise_or.reduce(words | (words + np.uint64(0x76 * _EACH_BYTE))) & np.uint64(0x80 * _EACH_BYTE):

@@ -80,8 +80,9 @@ def _locate(block: bytes, template: _Template, max_line: int) -> list[Place]:
     # Each value stops a fixed distance before a comma or newline, and the next starts a fixed distance after that.
     starts, ends = np.array(template.spans).T
     after = np.searchsorted(own, ends)
-    stops = anchors.reshape(lines, -1).T[after]
-    stops -= (np.array(own)[after] - ends)[:, None]
+    by_anchor = anchors.reshape(lines, -1).T
+    by_slot = by_anchor if np.array_equal(after, range(len(own))) else by_anchor[after]
+    stops = np.subtract(by_slot, (np.array(own)[after] - ends)[:, None], order="C")
     glue = np.append(starts[1:], len(template.line)) - ends
     line_starts = np.append(0, stops[-1] + glue[-1])
     lengths = np.empty(stops.shape, np.int64)

@@ -48,6 +48,8 @@ def read_methods(path: str) -> list[Method]:
     for entry in _from_json(path, text) if text.lstrip().startswith(("{", "[")) else _from_csv(path, text):
         if methods.setdefault((method := entry.validate(Method)).id, method) != method:
             raise DamagedFile(path, f"{method.id} is described twice, differently", entry.line)
+    if not methods:
+        raise DamagedFile(path, "it describes no method", 1)
     return list(methods.values())
 
 

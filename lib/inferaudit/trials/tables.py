@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.intervals import Interval, cluster_intervals
+from inferaudit.intervals import Interval, cluster_intervals, rate_interval
 from inferaudit.pareto import on_front
 from inferaudit.trials.report import COSTS, Arm, Paired, Table
 from inferaudit.trials.reuse import no_dearer
@@ -50,7 +50,14 @@ def _clustered(rows: pl.DataFrame, key: str) -> dict[str, Any]:
     for name in _QUALITIES:
         totals, counts = sums.filter(pl.col(f"{name}_n") > 0).select(name, f"{name}_n").to_numpy().T
         figures[key.format(name)] = totals.sum() / counts.sum() if len(counts) else None
-        (figures[f"{key.format(name)}_interval"],) = cluster_intervals(totals[:, None], counts[:, None])
+        (spread,) = cluster_intervals(totals[:, None], counts[:, None])
+        if key == "{}" and rows[name].is_between(0, 1).all():  # a share: in range, and never certain by luck
+            spread = (
+                rate_interval(spread, totals.sum(), counts.sum())
+                if rows[name].is_in([0.0, 1.0]).all()
+                else spread and spread.clipped(0, 1)
+            )
+        figures[f"{key.format(name)}_interval"] = spread
     return figures
 
 
