@@ -180,6 +180,12 @@ def test_a_planted_effect_and_break_even_are_recovered(tmp_path, cli):
     assert cli("trials", path).out.splitlines()[1].startswith("  B2 packed quant, at any reuse count")
 
 
+def test_repeats_of_a_question_pair_as_their_mean(load):
+    trials = [{"trial_id": n, "method_id": "B0", "task_scores": {"correct": n % 2}} for n in range(4)]
+    paired = load({}, *trials, baseline="A1").report.tables[0].methods[1].against_baseline
+    assert (paired.questions, paired.quality_delta) == (1, -0.5)
+
+
 def test_intervals_resample_whole_clusters(load):
     def width(cluster):
         scores = [

@@ -144,7 +144,7 @@ def _with_arrow(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
 def _nulls_are_spelt_right(piece: pa.Buffer) -> bool:
     """Under a key outside the schema, pyarrow takes any bare word that starts with "n" for null."""
     data = np.frombuffer(piece, np.uint8)
-    at = np.flatnonzero(data == ord("n"))
+    at = 1 + np.flatnonzero((data[1:] == ord("n")) & (data[:-1] <= ord("[")))  # most follow a small letter
     at = at[_BEFORE_VALUE[data[at - 1]]]
     words = data.take(at[:, None] + np.arange(5), mode="clip")
     if (words[:, :4] == np.frombuffer(b"null", np.uint8)).all() and _AFTER_VALUE[words[:, 4]].all():

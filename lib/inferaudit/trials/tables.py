@@ -62,11 +62,14 @@ def _clustered(rows: pl.DataFrame, key: str) -> dict[str, Any]:
 
 
 def _by_question(trials: pl.DataFrame) -> pl.DataFrame:
-    return trials.group_by("question", maintain_order=True).agg(pl.col("cluster").min(), pl.col(*_PAIRED).mean())
+    rows = trials.select("question", "cluster", *_PAIRED).sort("question", maintain_order=True)
+    if not (rows["question"] == rows["question"].shift()).any():  # as usual, one trial of each
+        return rows
+    return rows.group_by("question", maintain_order=True).agg(pl.col("cluster").min(), pl.col(*_PAIRED).mean())
 
 
 def _paired(own: pl.DataFrame, reference: pl.DataFrame) -> Paired:
-    both = own.join(reference, "question", maintain_order="left")
+    both = own.join(reference.drop("cluster"), "question", maintain_order="left")
     differences = both.select("cluster", *(pl.col(name) - pl.col(f"{name}_right") for name in _PAIRED))
     build, warm = differences.select(pl.col("cost_build_ms", "cost_warm_query_ms").mean()).row(0)
     return Paired(
