@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from inferaudit.models import Model
+
+Values = pl.Series | NDArray[Any]
 
 
 class Percentiles(Model):
@@ -24,24 +31,34 @@ class Distribution(Extent, Percentiles):
     mean: float
 
 
-def percentiles(values: pl.Series) -> Percentiles | None:
+def percentiles(values: Values) -> Percentiles | None:
     """Exact, interpolated linearly at q(n-1). Nulls are left out; with no values there is no answer."""
-    ordered = values.drop_nulls().sort()
-    if ordered.is_empty():
+    return Percentiles(**_ranks(ordered)) if len(ordered := _ordered(values)) else None
+
+
+def extent(values: Values) -> Extent | None:
+    return Extent(**_ends(ordered)) if len(ordered := _ordered(values)) else None
+
+
+def distribution(values: Values) -> Distribution | None:
+    if not len(ordered := _ordered(values)):
         return None
-    return Percentiles.model_validate({f"p{rank}": ordered.quantile(rank / 100, "linear") for rank in (50, 95, 99)})
+    return Distribution(**_ends(ordered), **_ranks(ordered), mean=ordered.mean())
 
 
-def extent(values: pl.Series) -> Extent | None:
-    ordered = values.drop_nulls().sort()
-    if ordered.is_empty():
-        return None
-    return Extent(n=len(ordered), min=ordered[0], max=ordered[-1], distinct_n=ordered.n_unique())
+def _ordered(values: Values) -> NDArray[Any]:
+    return np.sort(values.drop_nulls().to_numpy() if isinstance(values, pl.Series) else values)
 
 
-def distribution(values: pl.Series) -> Distribution | None:
-    ordered = values.drop_nulls().sort()
-    ends, ranks = extent(ordered), percentiles(ordered)
-    if ends is None or ranks is None:
-        return None
-    return Distribution.model_validate({**dict(ends), **dict(ranks), "mean": ordered.mean()})
+def _ranks(ordered: NDArray[Any]) -> dict[str, Any]:
+    ranks = {}
+    for rank in (50, 95, 99):
+        at = rank / 100 * (len(ordered) - 1)
+        below, above = float(ordered[math.floor(at)]), float(ordered[math.ceil(at)])
+        ranks[f"p{rank}"] = below + (above - below) * (at % 1)
+    return ranks
+
+
+def _ends(ordered: NDArray[Any]) -> dict[str, Any]:
+    distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+    return {"n": len(ordered), "min": ordered[0].item(), "max": ordered[-1].item(), "distinct_n": distinct}

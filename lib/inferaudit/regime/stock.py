@@ -99,7 +99,7 @@ def _server_of(client: ClientRun, ranks: Sequence[Rank], findings: Findings) -> 
 
 def _configs(served: Sequence[Served]) -> dict[grid.Config, list[int]]:
     setups = [run.client.setup for run in served]
-    varying = {key for setup in setups for key in setup if len({other.get(key) for other in setups}) > 1}
+    varying = {key for key in set().union(*setups) if len({other.get(key) for other in setups}) > 1}
     # A label that only names the limits would leave every config without neighbours.
     limits_by_label = defaultdict(set)
     for run in served:
@@ -116,8 +116,9 @@ def _configs(served: Sequence[Served]) -> dict[grid.Config, list[int]]:
 
 def _repetition_numbers(clients: Sequence[ClientRun], findings: Findings) -> list[int]:
     starts = sorted(range(len(clients)), key=lambda index: clients[index].window.start_ns)
+    by_start = sorted(range(len(clients)), key=starts.__getitem__)
     stated = [client.run_number for client in clients if client.run_number is not None]
-    numbers = stated if len(stated) == len(clients) else [starts.index(index) for index in range(len(clients))]
+    numbers = stated if len(stated) == len(clients) else by_start
     seen: dict[object, ClientRun] = {}
     for number, client in zip(numbers, clients, strict=True):
         if other := seen.get(number) or seen.get(client.window):

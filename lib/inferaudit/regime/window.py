@@ -7,19 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import polars as pl
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
 from inferaudit.regime.scan import Origin, ScannedStream, Window
 from inferaudit.runtime.tasks import Task, keyed_task
-from inferaudit.stats import Distribution, distribution
+from inferaudit.stats import distribution
 from inferaudit.steps.records import CHUNKS, Limits
 
 Place = tuple[str, int]
-SUBMIT, COMPLETE = pl.col("submit"), pl.col("complete")
+Steps = dict[str, NDArray[Any]]
+"""The columns of `scan._narrow`, one rank after another. A `kv_usage` that is not known is NaN."""
+_NO_STEP_BEFORE = np.iinfo(np.int64).min
 
 
 @dataclass
@@ -62,32 +65,20 @@ def summarise_window(
     if not tables:
         return None
     paths = list(dict.fromkeys(origin.path for origin in origins))
-    ranks = [
-        pl.concat(
-            pl.DataFrame(table).lazy().with_columns(pl.col("line") + origin.line_offset)
-            for table, origin in zip(tables, origins, strict=True)
-            if origin.path == path
-        ).with_columns(
-            rank=pl.lit(rank, pl.UInt16),
-            submit_gap=SUBMIT.diff(),
-            uncovered=SUBMIT - COMPLETE.shift(),
-            held_for=SUBMIT.shift(-1, fill_value=window.stop_ns()) - SUBMIT,
-        )
-        for rank, path in enumerate(paths)
-    ]
-    steps = pl.concat(ranks).collect()
+    steps = _steps(tables, [paths.index(origin.path) for origin in origins], window)
+    first_rows = np.cumsum([0, *map(len, tables)])
 
-    def place(row: pl.Expr) -> Place:
-        rank, line = steps.select(pl.col("rank", "line").get(row.fill_null(0))).row(0)
-        return paths[rank], line
+    def place(row: np.intp) -> Place:
+        origin = origins[np.searchsorted(first_rows, row, "right") - 1]
+        return origin.path, int(steps["line"][row]) + origin.line_offset
 
     findings = Findings()
     places = {
-        "start_gap_s": place(SUBMIT.arg_min()),
-        "end_gap_s": place(SUBMIT.arg_max()),
-        "max_uncovered_gap_s": place(pl.col("uncovered").arg_max()),
+        "start_gap_s": place(steps["submit"].argmin()),
+        "end_gap_s": place(steps["submit"].argmax()),
+        "max_uncovered_gap_s": place(steps["uncovered"].argmax()),
     }
-    phases = {phase_key(f): _binding(steps.lazy().filter(window.stop_ns(f) >= SUBMIT), limits) for f in fractions}
+    phases = {phase_key(f): _binding(steps, steps["submit"] <= window.stop_ns(f), limits) for f in fractions}
     for key in (key for key, phase in phases.items() if phase is None):
         findings.error("empty_phase", f"phase {key} ends before its run's first step", *places["start_gap_s"])
 
@@ -97,21 +88,32 @@ def summarise_window(
         ("prefix_hits_bounded", "hits_exceed", "prefix.local.hits is above prefix.local.queries"),
     ):
         if not mechanism.sanity.invariants[invariant]:
-            findings.error(invariant, f"{message}, here and in the window's sum", *place(pl.col(suspects).arg_max()))
+            findings.error(invariant, f"{message}, here and in the window's sum", *place(steps[suspects].argmax()))
 
-    binding = _binding(steps.lazy(), limits)
+    binding = _binding(steps, np.ones(first_rows[-1], bool), limits)
     assert binding is not None
     state = _state(steps, sums, window, len(paths))
     return Telemetry(binding, phases, _coverage(steps, window), mechanism, state, places, findings)
 
 
-def _sum(values: pl.Series) -> float:
-    """The last digits of a float sum in polars vary with its chunks and threads, and so with how the job was run."""
-    return float(values.drop_nulls().to_numpy().sum())
+def _steps(tables: list[pa.Table], ranks: list[int], window: Window) -> Steps:
+    """Adds what compares a step with its neighbours in its own rank."""
+    whole = pa.concat_tables(tables)
+    steps = {name: whole[name].to_numpy() for name in whole.column_names}
+    submit = steps["submit"]
+    firsts = np.cumsum([0, *map(len, tables)])[np.flatnonzero(np.diff(ranks, prepend=-1))]
+    gaps = np.roll(submit, -1) - submit
+    steps["held_for"], steps["uncovered"] = gaps.copy(), submit - np.roll(steps["complete"], 1)
+    steps["held_for"][firsts - 1] = window.stop_ns() - submit[firsts - 1]
+    steps["uncovered"][firsts] = _NO_STEP_BEFORE
+    return steps | {"submit_gap": np.delete(gaps, firsts - 1)}
 
 
-def _binding(steps: pl.LazyFrame, limits: Limits) -> Binding | None:
-    queued, mns, mbbt = pl.col("queue") > 0, pl.col("hits_mns"), pl.col("hits_mbbt")
+def _binding(steps: Steps, chosen: NDArray[np.bool_], limits: Limits) -> Binding | None:
+    if not (count := int(np.count_nonzero(chosen))):
+        return None
+    rows = slice(count) if chosen[:count].all() else chosen  # with one rank, a phase needs no copy
+    queued, mns, mbbt = steps["queue"][rows] > 0, steps["hits_mns"][rows], steps["hits_mbbt"][rows]
     causes = {
         "waiting": queued,
         "both": queued & mns & mbbt,
@@ -119,49 +121,40 @@ def _binding(steps: pl.LazyFrame, limits: Limits) -> Binding | None:
         "mbbt_exclusive": queued & mbbt & ~mns,
         "waiting_unresolved": queued & ~mns & ~mbbt,
     }
-    summary = steps.select(
-        *(cause.sum().alias(f"{name}_count") for name, cause in causes.items()),
-        records=pl.len(),
-        running_utilization_mean=pl.col("running").mean() / limits.mns,
-        running_utilization_max=pl.col("running").max() / limits.mns,
-        token_utilization_mean=pl.col("tokens").mean() / limits.mbbt,
-        token_utilization_max=pl.col("tokens").max() / limits.mbbt,
-        kv_usage_max=pl.col("kv_usage").max(),
-        preemptions=pl.col("preemptions").cast(pl.Int64).sum(),
+    figures: dict[str, Any] = {}
+    for name, cause in causes.items():
+        found = int(np.count_nonzero(cause))
+        figures |= {f"{name}_count": found, f"{name}_fraction": found / count}
+    running, tokens, kv_usage = (steps[name][rows] for name in ("running", "tokens", "kv_usage"))
+    kv_usage = kv_usage[~np.isnan(kv_usage)]
+    return Binding(
+        **figures,
+        records=count,
+        running_utilization_mean=running.mean() / limits.mns,
+        running_utilization_max=running.max() / limits.mns,
+        token_utilization_mean=tokens.mean() / limits.mbbt,
+        token_utilization_max=tokens.max() / limits.mbbt,
+        kv_usage_mean=kv_usage.mean() if len(kv_usage) else None,
+        kv_usage_max=kv_usage.max() if len(kv_usage) else None,
+        preemptions=int(steps["preemptions"][rows].sum(dtype=np.int64)),
     )
-    row = summary.collect().row(0, named=True)
-    if not row["records"]:
-        return None
-    kv_usage = steps.select("kv_usage").drop_nulls().collect().to_series()
-    row["kv_usage_mean"] = _sum(kv_usage) / len(kv_usage) if len(kv_usage) else None
-    return Binding(**row, **{f"{name}_fraction": row[f"{name}_count"] / row["records"] for name in causes})
 
 
-def _coverage(steps: pl.DataFrame, window: Window) -> Coverage:
-    gaps_ns = steps.select(
-        start_gap_s=SUBMIT.min() - window.start_ns,
-        end_gap_s=window.stop_ns() - SUBMIT.max(),
-        max_internal_submit_gap_s=pl.col("submit_gap").max().fill_null(0),
-        max_uncovered_gap_s=pl.col("uncovered").max().fill_null(0).clip(lower_bound=0),
-    )
-    return Coverage(**{name: gap / 1e9 for name, gap in gaps_ns.row(0, named=True).items()})
+def _coverage(steps: Steps, window: Window) -> Coverage:
+    gaps_ns = {
+        "start_gap_s": int(steps["submit"].min()) - window.start_ns,
+        "end_gap_s": window.stop_ns() - int(steps["submit"].max()),
+        "max_internal_submit_gap_s": steps["submit_gap"].max() if len(steps["submit_gap"]) else 0,
+        "max_uncovered_gap_s": steps["uncovered"].max(initial=0),
+    }
+    return Coverage(**{name: int(gap) / 1e9 for name, gap in gaps_ns.items()})
 
 
-def _in_ms(ns: pl.Series) -> Distribution | None:
-    # polars divides a long chunk by a reciprocal and a short one exactly, so equal durations could come out distinct.
-    return distribution(pl.Series(ns.to_numpy() / 1e6))
-
-
-def _mechanism(steps: pl.DataFrame, sums: dict[str, int], overlapping: bool) -> Mechanism:
-    overlap = (-pl.col("uncovered")).fill_null(0).clip(lower_bound=0)
-    executed = (
-        steps.lazy()
-        .filter("executed")
-        .select("prefill_tokens", ns=COMPLETE - SUBMIT, cost_ns=COMPLETE - SUBMIT - overlap)
-        .collect()
-    )
-    prefill = executed.filter(pl.col("prefill_tokens") > 0)
-    decode_only = executed.filter(pl.col("prefill_tokens") <= 0)
+def _mechanism(steps: Steps, sums: dict[str, int], overlapping: bool) -> Mechanism:
+    executed, ns = steps["executed"], steps["complete"] - steps["submit"]
+    prefill = executed & (steps["prefill_tokens"] > 0)
+    executed_steps, prefill_steps = int(np.count_nonzero(executed)), int(np.count_nonzero(prefill))
+    overlap = np.where(steps["uncovered"] == _NO_STEP_BEFORE, 0, np.minimum(steps["uncovered"], 0))
     queries, hits = sums["prefix.local.queries"], sums["prefix.local.hits"]
     invariants = {
         "nonnegative_counts": min(sums.values()) >= 0,
@@ -169,18 +162,18 @@ def _mechanism(steps: pl.DataFrame, sums: dict[str, int], overlapping: bool) -> 
         "prefix_hits_bounded": hits <= queries,
     }
     return Mechanism(
-        executed_steps=executed.height,
-        prefill_steps=prefill.height,
-        decode_only_steps=decode_only.height,
-        step_duration_ms=_in_ms(executed["ns"]),
-        prefill_step_duration_ms=_in_ms(prefill["ns"]),
-        decode_only_step_duration_ms=_in_ms(decode_only["ns"]),
-        step_cost_ms=_in_ms(executed["cost_ns"]) if overlapping else None,
+        executed_steps=executed_steps,
+        prefill_steps=prefill_steps,
+        decode_only_steps=executed_steps - prefill_steps,
+        step_duration_ms=distribution(ns[executed] / 1e6),
+        prefill_step_duration_ms=distribution(ns[prefill] / 1e6),
+        decode_only_step_duration_ms=distribution(ns[executed & ~prefill] / 1e6),
+        step_cost_ms=distribution((ns + overlap)[executed] / 1e6) if overlapping else None,
         prefill=Prefill(
             requests=sums["prefill_requests"],
             tokens=sums["prefill_tokens"],
-            requests_per_step=sums["prefill_requests"] / prefill.height if prefill.height else None,
-            tokens_per_step=distribution(prefill["prefill_tokens"]),
+            requests_per_step=sums["prefill_requests"] / prefill_steps if prefill_steps else None,
+            tokens_per_step=distribution(steps["prefill_tokens"][prefill]),
             chunks={name: sums[f"chunked_prefill.{name}"] for name in CHUNKS},
         ),
         prefix=Prefix(queries=queries, hits=hits, hit_rate=hits / queries if queries else 0.0),
@@ -188,12 +181,14 @@ def _mechanism(steps: pl.DataFrame, sums: dict[str, int], overlapping: bool) -> 
     )
 
 
-def _state(steps: pl.DataFrame, sums: dict[str, int], window: Window, ranks: int) -> State:
+def _state(steps: Steps, sums: dict[str, int], window: Window, ranks: int) -> State:
     """Each step's reading holds until the next. Requests add up over ranks; KV use is their mean."""
-    weighted = steps.select(pl.col("running", "queue", "kv_usage") * pl.col("held_for").cast(pl.Float64))
-    running, waiting, kv_usage = (_sum(column) / (window.duration_s * 1e9) for column in weighted)
+    held_for = steps["held_for"].astype(float)
+    running, waiting, kv_usage = (
+        np.nansum(steps[name] * held_for) / (window.duration_s * 1e9) for name in ("running", "queue", "kv_usage")
+    )
     return State(
-        steps_per_s=steps.height / window.duration_s,
+        steps_per_s=len(held_for) / window.duration_s,
         prefill_tokens_per_s=sums["prefill_tokens"] / window.duration_s,
         decode_tokens_per_s=sums["decode_tokens"] / window.duration_s,
         running_mean=running,
