@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from inferaudit.samples import sweep as sweep_sample
 from tests.regime.stock_sweep import CROSSED, ONE_REGIME, Sweep, update
 
 
@@ -118,7 +119,14 @@ def test_names_stay_text(cli, tmp_path, monkeypatch):
     (tmp_path / f"{name.replace('/', '')}.json").write_text("{")
     ended = cli("regime", "--run-root", tmp_path)
     assert (ended.code, "\x1b" in ended.out + ended.err) == (0, False)
-    assert ended.out.startswith(f"mns8_mbbt2048_{shown}=1: raise")
-    assert any(shown in line and line.split()[-1] == "pass" for line in ended.out.splitlines())
+    assert ended.out.startswith("mns8_mbbt2048_redacted_")  # free text among the parameters is not repeated
     assert shown.replace("/", "") + ".json:1: warning" in ended.out
     assert shown in cli("regime", "--run-root", name).err
+
+    sweep_sample.main([str(pilot := tmp_path / "pilot"), "--duration", "5"])
+    manifest = json.loads((pilot / "manifest.json").read_text())
+    manifest["regimes"][name] = manifest["regimes"].pop("B")
+    (pilot / "manifest.json").write_text(json.dumps(manifest))
+    ended = cli("regime", "--run-root", pilot)
+    assert "\x1b" not in ended.out
+    assert any(line.startswith(shown) and line.split()[-1] in ("pass", "fail") for line in ended.out.splitlines())

@@ -27,7 +27,7 @@ class Window:
     duration_s: float
 
     def stop_ns(self, fraction: float = 1.0) -> int:
-        return self.start_ns + round(self.duration_s * fraction * 1e9)
+        return min(self.start_ns + round(self.duration_s * fraction * 1e9), 2**63 - 1)
 
 
 @dataclass(frozen=True)
