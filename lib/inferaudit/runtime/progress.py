@@ -36,6 +36,6 @@ def _log_lines(stage: str, total_bytes: int) -> Callable[[int], None]:
         if done and now - logged >= LOG_INTERVAL_S:
             logged, rate = now, done / (now - started)
             left = (total_bytes - done) / rate
-            print(f"{stage}: {done / total_bytes:.0%}, {rate / 1e6:.0f} MB/s, {left:.0f} s left", file=sys.stderr)
+            print(f"{stage}: {done / total_bytes:.0%}, {rate / 1e6:.1f} MB/s, {left:.0f} s left", file=sys.stderr)
 
     return advance

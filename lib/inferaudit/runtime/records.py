@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -69,7 +70,22 @@ def frames(
     shard: Shard, schema: pa.Schema, tally: Tally, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
 ) -> Iterator[pl.DataFrame]:
     """The records that decode, with their `line`. The others go to the tally."""
-    tables, size = [], 0
+    return _gathered(_tables(shard, schema, tally, max_line, max_nesting))
+
+
+def pack_frames(pack: Sequence[Shard], schema: pa.Schema, tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
+    """As `frames`, for several shards at once. `source` is the index of a record's shard."""
+    return _gathered(
+        (table.append_column("source", pa.array(np.full(len(table), source, np.int32))), size)
+        for source, (shard, tally) in enumerate(zip(pack, tallies, strict=True))
+        for table, size in _tables(shard, schema, tally, MAX_LINE_BYTES, None)
+    )
+
+
+def _tables(
+    shard: Shard, schema: pa.Schema, tally: Tally, max_line: int, max_nesting: int | None
+) -> Iterator[tuple[pa.Table, int]]:
+    """Each block's records, and its size."""
     try:
         for block in line_blocks(shard, max_line):
             decoded = decode(block, schema, tally.lines + 1, max_line, max_nesting)
@@ -81,21 +97,30 @@ def frames(
                     tally.cut_line = bad.line
                 else:
                     tally.findings.error(bad.code, bad.reason, tally.path, bad.line)
-            tables.append(decoded.table)
-            size += len(block)
-            if size > _FRAME_BYTES:
-                yield pl.DataFrame(pa.concat_tables(tables))
-                tables, size = [], 0
+            yield decoded.table, len(block)
     except DamagedFile as damage:
         tally.findings.error("unreadable_file", damage.reason, tally.path, tally.lines + 1)
     storage.require_unchanged(shard.file)
+
+
+def _gathered(blocks: Iterable[tuple[pa.Table, int]]) -> Iterator[pl.DataFrame]:
+    tables, gathered = [], 0
+    for table, size in blocks:
+        tables.append(table)
+        if (gathered := gathered + size) > _FRAME_BYTES:
+            yield pl.DataFrame(pa.concat_tables(tables))
+            tables, gathered = [], 0
     if tables:
         yield pl.DataFrame(pa.concat_tables(tables))
 
 
+def _broken(frame: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
+    return frame.lazy().select(rule.broken.fill_null(False).alias(str(n)) for n, rule in enumerate(rules)).collect()
+
+
 def flag(frame: pl.DataFrame, rules: Sequence[Rule], tally: Tally) -> pl.Series:
     """Record a finding for each row that breaks a rule, and return which rows did."""
-    broken = frame.lazy().select(rule.broken.fill_null(False).alias(str(n)) for n, rule in enumerate(rules)).collect()
+    broken = _broken(frame, rules)
     for rule, mask in zip(rules, broken, strict=True):
         if count := int(mask.sum()):
             message = pl.lit(rule.message) if isinstance(rule.message, str) else rule.message
@@ -110,6 +135,14 @@ def accept(frame: pl.DataFrame, rules: Sequence[Rule], tally: Tally) -> pl.DataF
     """The rows that break no rule. The others are rejected, with findings."""
     broken = flag(frame, rules, tally)
     tally.rejected += int(broken.sum())
+    return frame.filter(~broken) if broken.any() else frame
+
+
+def accept_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.DataFrame:
+    """As `accept`, for a frame of `pack_frames` and rules that look at one row."""
+    broken = _broken(frame, rules).select(pl.any_horizontal(pl.all())).to_series()
+    for (source,), rows in frame.filter(broken).partition_by("source", as_dict=True).items():
+        accept(rows, rules, tallies[source])
     return frame.filter(~broken) if broken.any() else frame
 
 

@@ -13,12 +13,10 @@ from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import checkpoints, storage, visibility
 from inferaudit.runtime.execution import Execution, inside_ray_job
 from inferaudit.runtime.progress import track
+from inferaudit.runtime.shards import OPENING_BYTES
 from inferaudit.runtime.tasks import Held, Input, Keyed, Outcome, S, Task
 from inferaudit.runtime.threads import thread_executor
 from inferaudit.runtime.worker import Call, Executor
-
-# What opening a file costs, in bytes of decoding. It keeps a batch of tiny files from growing without bound.
-_TASK_OVERHEAD_BYTES = 64 * 2**10
 
 
 @dataclass
@@ -83,7 +81,7 @@ class Runner:
 
 def _batched(calls: Sequence[Call], shard_size: int, workers: int) -> list[list[Call]]:
     """Pack small tasks up to a shard's worth, but leave every worker something to do."""
-    costs = [call.task.size + _TASK_OVERHEAD_BYTES for call in calls]
+    costs = [call.task.size + OPENING_BYTES for call in calls]
     capacity = min(shard_size, sum(costs) // (4 * workers))
     batches: list[list[Call]] = []
     room = 0

@@ -9,6 +9,8 @@ from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File
 
 MAX_LINE_BYTES = 16 * 2**20
+# What opening a file costs, in bytes of decoding. It keeps a batch of tiny files from growing without bound.
+OPENING_BYTES = 64 * 2**10
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,25 @@ def cut(file: File, shard_size: int) -> list[Shard]:
     """Equal shards of at most `shard_size` bytes. A compressed file cannot be entered midway, so it is one."""
     count = 1 if file.codec else max(1, -(-file.size // shard_size))
     return [Shard(file, file.size * index // count, file.size * (index + 1) // count) for index in range(count)]
+
+
+def packed(files: Iterable[File], shard_size: int) -> list[tuple[Shard, ...]]:
+    """For a job whose fixed cost a task is high. Small files go together; a pack of several holds only whole files."""
+    packs: list[list[Shard]] = []
+    room = 0
+    for file in files:
+        for shard in cut(file, shard_size):
+            cost = shard_size if file.codec or shard.size < file.size else shard.size + OPENING_BYTES
+            if cost > room:
+                packs.append([])
+                room = shard_size
+            packs[-1].append(shard)
+            room -= cost
+    return list(map(tuple, packs))
+
+
+def label_of(pack: tuple[Shard, ...]) -> str:
+    return pack[0].label + (f" to {pack[-1].label}" if len(pack) > 1 else "")
 
 
 def line_blocks(shard: Shard, max_line: int = MAX_LINE_BYTES) -> Iterator[bytes]:

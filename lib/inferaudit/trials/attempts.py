@@ -24,7 +24,7 @@ from inferaudit.trials.report import COSTS
 
 ROWS = "rows"
 """The key of a bucket's output rows. Its other keys are a task family and a model pair."""
-_FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "line")
+_FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "path", "line")
 _ENDINGS = ("task_family", "pair", "method_id", "status", "error_code")
 _FOR_TABLES = ("label", "kind", "condition", "cluster", "question", "timed")
 _REPEATED = (*_ENDINGS, "label", "kind", "condition", "experiment_id", "protocol_hash")
@@ -41,17 +41,17 @@ class Loading:
     """Shards that were hashed differently must never meet."""
 
 
-def load_shard(shard: Shard, loading: Loading) -> Keyed[Tally]:
-    tally, tables = Tally(shard.file.path), defaultdict(list)
+def load_pack(pack: tuple[Shard, ...], loading: Loading) -> Keyed[list[Tally]]:
+    tallies, tables = [Tally(shard.file.path) for shard in pack], defaultdict(list)
     wanted = dict.fromkeys(
         (*_FOR_CHOOSING, *_ENDINGS, *_FOR_TABLES, *_FIGURES, *(COLUMNS if loading.keep_rows else ()))
     )
     unreadable = pl.col("instant").is_null() & (pl.col("timestamp_utc").str.strip_chars() != "")
     rules = [*columns.rules(), Rule("bad_timestamp", unreadable, "timestamp_utc is neither year first nor Unix time")]
     unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not loading.keep_rows}
-    for frame in records.frames(shard, columns.SCHEMA if loading.keep_rows else columns.TABLES_SCHEMA, tally):
-        frame = records.accept(
-            columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"])), rules, tally
+    for frame in records.pack_frames(pack, columns.SCHEMA if loading.keep_rows else columns.TABLES_SCHEMA, tallies):
+        frame = records.accept_pack(
+            columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"])), rules, tallies
         )
         bucket = pl.coalesce("trial_id", "question_id").hash() % loading.buckets
         rows = (
@@ -60,13 +60,14 @@ def load_shard(shard: Shard, loading: Loading) -> Keyed[Tally]:
                 pl.col(*_REPEATED).cast(pl.Categorical),
                 cluster=pl.coalesce("cluster_id", "document_id", "question_id"),
                 question=pl.struct("document_id", "question_id").hash(),
+                path=pl.Series([tally.path for tally in tallies], dtype=pl.Categorical).gather(frame["source"]),
             )
             .select(*wanted, bucket=bucket)
             .collect(engine="in-memory")
         )
         for (key,), part in rows.partition_by("bucket", include_key=False, as_dict=True).items():
             tables[key].append(part)
-    return Keyed(tally, {key: pl.concat(parts).to_arrow() for key, parts in tables.items()})
+    return Keyed(tallies, {key: pl.concat(parts).to_arrow() for key, parts in tables.items()})
 
 
 def _instants(texts: pl.Series) -> pl.Series:
@@ -100,14 +101,12 @@ class Chosen:
     findings: Findings = field(default_factory=Findings)
 
 
-def choose(
-    tables: list[pa.Table], origins: list[tuple[str, int]], all_attempts: bool, keep_rows: bool
-) -> Keyed[Chosen]:
-    """The tables are in the order of files and lines. An origin is a path, and the lines before that table's."""
+def choose(tables: list[pa.Table], line_offsets: list[int], all_attempts: bool, keep_rows: bool) -> Keyed[Chosen]:
+    """The tables are in the order of files and lines. An offset is the number of lines before that table's."""
     trial = pl.col("trial_id")
     attempts = pl.concat(
-        pl.DataFrame(table).with_columns(pl.col("line") + lines, path=pl.lit(path))
-        for table, (path, lines) in zip(tables, origins, strict=True)
+        pl.DataFrame(table).with_columns(pl.col("line") + lines)
+        for table, lines in zip(tables, line_offsets, strict=True)
     )
     # Nulls sort first, so a missing timestamp loses. The sort is stable, so the later line wins what is still tied.
     attempts = attempts.sort("trial_id", "instant", "attempt_id", "attempt_text", maintain_order=True).with_columns(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from itertools import islice
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -16,10 +15,10 @@ from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import PathName, Paths
 from inferaudit.runtime.records import Tally
 from inferaudit.runtime.runner import Runner, start
-from inferaudit.runtime.shards import cut
+from inferaudit.runtime.shards import label_of, packed
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Held, Input, Task, keyed_task
-from inferaudit.trials.attempts import ROWS, Chosen, Loading, choose, load_shard
+from inferaudit.trials.attempts import ROWS, Chosen, Loading, choose, load_pack
 from inferaudit.trials.methods import read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
 from inferaudit.trials.tables import tabulate
@@ -91,26 +90,27 @@ def rank_trials(
 def _last_attempts(
     runner: Runner, files: list[File], loading: Loading, all_attempts: bool, findings: Findings
 ) -> tuple[list[Tally], list[Held[Chosen]]]:
-    plans = [cut(file, runner.shard_size) for file in files]
-    tasks = [Task(shard.label, load_shard, (shard, loading), shard.size) for plan in plans for shard in plan]
-    loaded, tallies = iter(runner.map_keyed("Reading attempts", tasks)), [Tally(file.path) for file in files]
-    parts, origins = defaultdict(list), defaultdict(list)
-    for tally, plan in zip(tallies, plans, strict=True):
-        for held in islice(loaded, len(plan)):
-            for bucket, part in held.inputs.items():
-                parts[bucket].append(part)
-                origins[bucket].append((tally.path, tally.lines))
-            tally.merge(held.summary)
+    packs = packed(files, runner.shard_size)
+    tasks = [Task(label_of(pack), load_pack, (pack, loading), sum(shard.size for shard in pack)) for pack in packs]
+    tallies = {file: Tally(file.path) for file in files}
+    parts, offsets = defaultdict(list), defaultdict(list)
+    for pack, held in zip(packs, runner.map_keyed("Reading attempts", tasks), strict=True):
+        for bucket, part in held.inputs.items():
+            parts[bucket].append(part)
+            offsets[bucket].append(tallies[pack[0].file].lines)
+        for shard, tally in zip(pack, held.summary, strict=True):
+            tallies[shard.file].merge(tally)
+    for tally in tallies.values():
         findings.merge(tally.damage())
         if not tally.read:
             findings.warn("no_records", "the file has no records", tally.path, 1)
     choices = [
-        keyed_task(f"bucket {n}", choose, parts[n], origins[n], all_attempts, loading.keep_rows) for n in sorted(parts)
+        keyed_task(f"bucket {n}", choose, parts[n], offsets[n], all_attempts, loading.keep_rows) for n in sorted(parts)
     ]
     buckets = runner.map_keyed("Choosing last attempts", choices)
     for held_bucket in buckets:
         findings.merge(held_bucket.summary.findings)
-    return tallies, buckets
+    return list(tallies.values()), buckets
 
 
 def _tables(runner: Runner, buckets: list[Held[Chosen]], baseline: str | None, findings: Findings) -> list[Table]:
