@@ -1,10 +1,8 @@
 import json
 import random
-import shutil
-import sys
 import uuid
 
-from tests.bench.measure import HERE, OURS, against, generated, in_turn, megabytes_in
+from tests.bench.measure import STORE, Row, against_duckdb, empty_store, generated, in_turn, ingest, size_of
 
 # The tags that AIPerf 0.13 writes for a streamed request, besides those that the reader takes.
 OTHER_DURATIONS = ("time_to_first_output_token", "time_to_second_token", "decode_duration")
@@ -74,19 +72,15 @@ def write_inputs(folder, size):
         stream.write("\n]}\n")
 
 
-def run(megabytes=1000):
-    root = generated(f"aiperf-{megabytes}", lambda folder: write_records(folder, megabytes * 10**6))
-    out = root.with_name("aiperf-out")
+def job(times=1):
+    folder = generated("aiperf-1000", lambda folder: write_records(folder, times * 10**9), times)
+    return folder, ingest(folder)
 
-    def afresh():
-        shutil.rmtree(out, ignore_errors=True)
-        out.mkdir()
 
-    ingest = [*OURS, "ingest", "--store", out / "store"]
-    peer = [sys.executable, HERE / "peer_aiperf.py", root / "profile_export.jsonl", out / "peer.parquet"]
-    against(f"AIPerf records, {megabytes_in(root):.0f} MB", [*ingest, root], peer, before=afresh)
+def run():
+    folder, ours = job()
+    peer = "peer_aiperf.py", folder / "profile_export.jsonl", STORE / "peer.parquet"
+    yield against_duckdb("`ingest`", f"AIPerf records, {size_of(folder)}", ours, *peer, before=empty_store)
 
-    root = generated(f"aiperf-inputs-{megabytes}", lambda folder: write_inputs(folder, megabytes * 10**6))
-    (cost,) = in_turn([*ingest, root], before=afresh)
-    print(f"AIPerf inputs.json, {megabytes_in(root):.0f} MB: {cost}")
-    shutil.rmtree(out)
+    folder = generated("aiperf-inputs-1000", lambda folder: write_inputs(folder, 10**9))
+    yield Row("`ingest`", f"AIPerf `inputs.json`, {size_of(folder)}", *in_turn(ingest(folder), before=empty_store))

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 
-from tests.bench.measure import HERE, OURS, generated, in_turn, once
+from tests.bench.measure import HERE, OURS, Row, generated, in_turn, once
 
 WIDTH, ROWS = 2560, 2_100_000
 SPARSE_ROWS, WRITTEN, STRETCH = 2 * 10**12 // (2 * WIDTH), 200, 1000
@@ -63,16 +63,15 @@ def run():
     folder = generated("bank", dense)
     peers = ([sys.executable, HERE / "peer_bank.py", mode, folder / "features.f16.npy"] for mode in ("any", "read"))
     ours, loop, read = in_turn([*OURS, "bank", "--cache-dir", folder], *peers)
-    print(f"bank, {ROWS:,} x {WIDTH} float16: {ours}")
-    print(f"  NumPy .any loop: {loop.seconds:.2f} s; we are {loop.seconds / ours.seconds:.1f} times as fast")
-    print(f"  bare read: {read.seconds:.2f} s; we reach {read.seconds / ours.seconds:.0%} of its speed")
+    yield Row("`bank`", f"{ROWS:,} x {WIDTH} float16, 11 GB", ours, "bare read", read)
+    yield Row("`bank`", "the same", ours, "NumPy `.any` loop", loop)
 
     cost, report = damaged("bank-sparse", sparse)
     starts = written_starts()
     gaps = list(zip([0, *(start + STRETCH for start in starts)], [*starts, SPARSE_ROWS], strict=True))
     assert [(span["from"], span["to"]) for span in report["missing_ranges"]] == gaps
-    print(f"bank, sparse 2 TB ({SPARSE_ROWS:,} rows), its {len(gaps)} gaps found exactly: {cost}")
+    yield Row("`bank`", f"sparse, 2 TB, with {len(gaps)} gaps", cost)
 
     cost, report = damaged("bank-every-other", every_other)
     assert report["zero_rows"] == report["missing_range_count"] == HALF_ROWS // 2
-    print(f"bank, every other row of {HALF_ROWS:,} missing, {len(report['missing_ranges']):,} ranges listed: {cost}")
+    yield Row("`bank`", f"every other row of {HALF_ROWS:,} missing", cost)

@@ -1,9 +1,8 @@
 import json
 import shutil
-import sys
 
 from inferaudit.samples import sweep
-from tests.bench.measure import HERE, OURS, against, generated, in_turn, megabytes_in
+from tests.bench.measure import OURS, Row, against_duckdb, generated, in_turn, once, size_of
 
 
 def padded(folder, factor):
@@ -23,16 +22,21 @@ def padded(folder, factor):
         sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"written_records": total}))
 
 
+def job(times=1):
+    root = generated("sweep", lambda folder: sweep.main([str(folder), "--duration", str(1800 * times)]), times)
+    return root, [*OURS, "regime", "--run-root", root]
+
+
 def run():
-    root = generated("sweep", lambda folder: sweep.main([str(folder), "--duration", "1800"]))
-    audit = [*OURS, "regime", "--run-root", root]
-    against(f"regime, {megabytes_in(root):.0f} MB", audit, [sys.executable, HERE / "peer_regime.py", root])
+    root, ours = job()
+    yield against_duckdb("`regime`", f"sweep, {size_of(root)}", ours, "peer_regime.py", root)
 
     shutil.rmtree(work := root.with_name("sweep-work"), ignore_errors=True)
-    (again,) = in_turn([*audit, "--work-dir", work, "--min-margin", "0.2"])
-    print(f"regime again with --work-dir: {again}")
+    once([*ours, "--work-dir", work])
+    again = in_turn([*ours, "--work-dir", work, "--min-margin", "0.2"])
+    yield Row("`regime`", "the same again, with `--work-dir` and other gates", *again)
 
     for factor in (20, 60):
         root = generated(f"sweep-padded-{factor}", lambda folder, factor=factor: padded(folder, factor))
-        (cost,) = in_turn([*OURS, "regime", "--run-root", root])
-        print(f"regime, the same windows in {megabytes_in(root):.0f} MB of steps: {cost}")
+        given = f"short windows in {size_of(root)} of steps"
+        yield Row("`regime`", given, *in_turn([*OURS, "regime", "--run-root", root]))

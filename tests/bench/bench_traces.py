@@ -1,9 +1,7 @@
 import json
 import random
-import shutil
-import sys
 
-from tests.bench.measure import HERE, OURS, against, generated, megabytes_in
+from tests.bench.measure import STORE, against_duckdb, empty_store, generated, ingest, size_of
 
 
 def mooncake(folder, megabytes):
@@ -21,14 +19,12 @@ def mooncake(folder, megabytes):
             time += 3000 * (draw.random() < 0.1)
 
 
-def run(megabytes=1000):
-    folder = generated(f"mooncake-{megabytes}", lambda folder: mooncake(folder, megabytes))
-    trace, store, copy = folder / "trace.jsonl", folder.with_name("trace-store"), folder.with_name("trace.parquet")
-    against(
-        f"ingest of a Mooncake trace, {megabytes_in(folder):.0f} MB",
-        [*OURS, "ingest", trace, "--store", store],
-        [sys.executable, HERE / "peer_traces.py", trace, copy],
-        before=lambda: shutil.rmtree(store, ignore_errors=True),
-    )
-    shutil.rmtree(store)
-    copy.unlink()
+def job(times=1):
+    folder = generated("mooncake-1000", lambda folder: mooncake(folder, times * 1000), times)
+    return folder, ingest(folder)
+
+
+def run():
+    folder, ours = job()
+    peer = "peer_traces.py", folder / "trace.jsonl", STORE / "peer.parquet"
+    yield against_duckdb("`ingest`", f"Mooncake trace, {size_of(folder)}", ours, *peer, before=empty_store)

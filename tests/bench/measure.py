@@ -11,6 +11,7 @@ from statistics import median
 
 HERE = Path(__file__).parent
 INPUTS = Path(os.environ.get("INFERAUDIT_BENCH_DIR", HERE.parents[1] / "build/bench"))
+STORE = INPUTS / "store"
 ROUNDS = int(os.environ.get("INFERAUDIT_BENCH_ROUNDS", "3"))
 OURS = [sys.executable, "-m", "inferaudit"]
 # A child's peak memory starts at its parent's size, so a small process starts the command.
@@ -28,11 +29,32 @@ class Cost:
     megabytes: float
 
     def __str__(self):
-        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.1f} s, {self.megabytes:.0f} MB"
 
 
-def generated(name, write):
-    """An input, made once by `write(folder)`."""
+@dataclass
+class Row:
+    """A line of the table in docs/performance.md."""
+
+    job: str
+    given: str
+    ours: Cost
+    peer: str = ""
+    theirs: Cost | None = None
+
+    HEADER = "| Job | Input | Ours | Peer | Ratio | Peak memory |\n|---|---|---|---|---|---|"
+
+    def __str__(self):
+        peer = ratio = ""
+        if self.theirs:
+            peer, ratio = f"{self.peer}, {self.theirs.seconds:.2f} s", f"{self.ours.seconds / self.theirs.seconds:.2f}"
+        cells = self.job, self.given, f"{self.ours.seconds:.2f} s", peer, ratio, f"{self.ours.megabytes:.0f} MB"
+        return f"| {' | '.join(cells)} |"
+
+
+def generated(name, write, times=1):
+    """An input, made once by `write(folder)`. `times` tells a larger one from the usual one."""
+    name += f"-x{times}" if times > 1 else ""
     folder = INPUTS / name
     if not (done := INPUTS / f"{name}.done").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -44,8 +66,22 @@ def generated(name, write):
     return folder
 
 
-def megabytes_in(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+def discard(folder):
+    folder.with_name(f"{folder.name}.done").unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def size_of(folder):
+    return f"{sum(path.stat().st_size for path in folder.rglob('*') if path.is_file()) / 1e6:,.0f} MB"
+
+
+def ingest(path):
+    """Call `empty_store` before each run: a repeat would add nothing."""
+    return [*OURS, "ingest", path, "--store", STORE]
+
+
+def empty_store():
+    shutil.rmtree(STORE, ignore_errors=True)
 
 
 def once(command, exit_code=0):
@@ -55,19 +91,18 @@ def once(command, exit_code=0):
     return Cost(float(seconds), float(megabytes))
 
 
-def in_turn(*commands, before=lambda: None, exit_code=0):
+def in_turn(*commands, before=lambda: None, rounds=ROUNDS):
     """For each command, the median wall time and the largest peak memory. A first round warms the page cache."""
-    rounds = []
-    for _ in range(ROUNDS + 1):
+    timed = []
+    for _ in range(rounds + 1):
         before()
-        rounds.append([once(command, exit_code) for command in commands])
+        timed.append([once(command) for command in commands])
     return [
         Cost(median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
-        for costs in zip(*rounds[1:], strict=True)
+        for costs in zip(*timed[1:], strict=True)
     ]
 
 
-def against(label, ours, peer, peer_name="DuckDB", **options):
-    mine, theirs = in_turn(ours, peer, **options)
-    print(f"{label}: {mine}; {peer_name}: {theirs}; ratio {mine.seconds / theirs.seconds:.2f}", flush=True)
-    return mine, theirs
+def against_duckdb(job, given, ours, peer, *arguments, **options):
+    mine, theirs = in_turn(ours, [sys.executable, HERE / peer, *arguments], **options)
+    return Row(job, given, mine, "DuckDB", theirs)

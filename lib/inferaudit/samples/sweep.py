@@ -18,7 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-REPETITIONS = (1, 2, 3)
 TTFT_SLO_MS, TPOT_SLO_MS = 1000.0, 60.0
 DRAIN_S = 20
 CONFIGS = {
@@ -160,6 +159,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--duration", type=float, default=20, help="seconds of arrivals per repetition")
+    parser.add_argument("--repetitions", type=int, default=3)
     parser.add_argument("--rate", type=float, default=20, help="requests per second")
     parser.add_argument("--kv-tokens", type=int, default=400_000, help="KV cache capacity")
     parser.add_argument("--min-exclusive-fraction", type=float, default=0.10)
@@ -173,7 +173,7 @@ def main(arguments: list[str] | None = None) -> None:
         rng = random.Random(f"{args.seed}/{config_id}")
         step, now = 0, 9_100_000_000_000_001  # above 2**53, as on a host that has been up for months
         with (session / "opprof" / "steps.jsonl").open("w") as out:
-            for repetition in REPETITIONS:
+            for repetition in range(1, args.repetitions + 1):
                 requests, start = workload(args.seed, repetition, args.duration, args.rate), now
                 step, now = serve(out, step, start, requests, mns, mbbt, args, rng)
                 rows = [outcome(request, start) for request in requests]

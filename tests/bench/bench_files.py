@@ -1,0 +1,72 @@
+"""Each job on 10,000 small files and on 100,000, once."""
+
+from itertools import islice
+
+import numpy as np
+
+from inferaudit.samples import sweep
+from inferaudit.samples.attempts import write_attempts
+from inferaudit.samples.dumps import draw_hits, passages, write_dump
+from tests.bench.bench_bank import unit_rows
+from tests.bench.bench_results import small_results
+from tests.bench.measure import OURS, discard, empty_store, generated, ingest, once, size_of
+
+COUNTS = 10_000, 100_000
+SAMPLE = (
+    "INFO 12-25 18:00:{:02} [loggers.py:259] Engine 000: Avg prompt throughput: 900.0 tokens/s, Avg generation "
+    "throughput: 300.0 tokens/s, Running: 8 reqs, Waiting: {} reqs, GPU KV cache usage: 12.0%\n"
+)
+
+
+def regime(folder, count):
+    """Each run has two files."""
+    sweep.main([str(folder), "--repetitions", str(count // (2 * len(sweep.CONFIGS))), "--duration", "0.1", "--rate", "80"])
+
+
+def diagnose(folder, count):
+    for n in range(count):
+        (folder / f"{n}.log").write_text("".join(SAMPLE.format(second, n % 7) for second in range(0, 60, 10)))
+
+
+def acceptance(folder, count):
+    rng = np.random.default_rng(0)
+    for n in range(count):
+        write_dump(folder / f"{n}.jsonl", draw_hits(rng, passages(rng, 32)))
+
+
+def trials(folder, count):
+    write_attempts(whole := folder / "whole", count)
+    with whole.open() as lines:
+        for n in range(count):
+            (folder / f"{n}.jsonl").write_text("".join(islice(lines, 5)))
+    whole.unlink()
+
+
+def bank(folder, count):
+    rows = unit_rows(16, 256)
+    for n in range(count):
+        np.save(folder / f"shard_{n}.npy", rows)
+
+
+JOBS = {
+    "regime": (regime, lambda folder: [*OURS, "regime", "--run-root", folder]),
+    "diagnose": (diagnose, lambda folder: [*OURS, "diagnose", folder, "--mns", 8]),
+    "ingest": (small_results, ingest),
+    "acceptance": (acceptance, lambda folder: [*OURS, "acceptance", folder]),
+    "trials": (trials, lambda folder: [*OURS, "trials", folder, "--baseline", "A1"]),
+    "bank": (bank, lambda folder: [*OURS, "bank", folder]),
+}
+
+
+def measure(name, count):
+    write, command = JOBS[name]
+    folder = generated(f"{name}-files-{count}", lambda folder: write(folder, count))
+    empty_store()
+    print(f"{name}, {count:,} files, {size_of(folder)}: {once(command(folder))}", flush=True)
+    return folder
+
+
+def run():
+    for name in JOBS:
+        for count in COUNTS:
+            discard(measure(name, count))
