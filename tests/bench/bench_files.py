@@ -20,7 +20,8 @@ SAMPLE = (
 
 def regime(folder, count):
     """Each run has two files."""
-    sweep.main([str(folder), "--repetitions", str(count // (2 * len(sweep.CONFIGS))), "--duration", "0.1", "--rate", "80"])
+    repetitions = count // (2 * len(sweep.CONFIGS))
+    sweep.main([str(folder), "--repetitions", str(repetitions), "--duration", "0.1", "--rate", "80"])
 
 
 def diagnose(folder, count):

@@ -17,7 +17,7 @@ from inferaudit.acceptance.stretch import Arm, Settings, Spacing, Stretch, summa
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import Paths, expand, names
+from inferaudit.runtime.inputs import Paths, jsonl_files, names
 from inferaudit.runtime.records import Tally
 from inferaudit.runtime.runner import Runner, start
 from inferaudit.runtime.shards import cut
@@ -103,8 +103,7 @@ def measure_acceptance(
 
 def _files(paths: Paths) -> dict[str, File]:
     """By document: the path under the folder that they share."""
-    files = [m.file for m in expand(paths) if m.named or m.file.name.lower().endswith((".jsonl", ".ndjson"))]
-    if not files:
+    if not (files := jsonl_files(paths)):
         raise InputError(f"{', '.join(names(paths)[:3]) or 'DUMP'}: no .jsonl dump")
     folders = [os.path.normpath(f"/{os.path.dirname(file.uri).lstrip('/')}") for file in files]
     shared, documents = len(os.path.commonpath(folders)), dict[str, File]()

@@ -1,7 +1,6 @@
 """`inferaudit replay`: its flags, and the variables that stand for them."""
 
 import sys
-from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -70,23 +69,22 @@ def replay(
     def log(line: str) -> None:
         print(printable(line), file=stream, flush=True)
 
-    with redirect_stdout(sys.stderr):  # Ray announces a lost worker on standard output
-        report = inferaudit.replay_corpus(
-            model,
-            corpus,
-            draft=draft,
-            k=k,
-            stride=stride,
-            chunk=chunk,
-            max_tokens=max_tokens,
-            dump=dump,
-            hidden_dump=hidden_dump,
-            gate=gate,
-            dtype=dtype or ("bfloat16" if full_prec else None),
-            device=device,
-            execution=Execution(ray, workers, progress=True),
-            log=log,
-        )
+    report = inferaudit.replay_corpus(
+        model,
+        corpus,
+        draft=draft,
+        k=k,
+        stride=stride,
+        chunk=chunk,
+        max_tokens=max_tokens,
+        dump=dump,
+        hidden_dump=hidden_dump,
+        gate=gate,
+        dtype=dtype or ("bfloat16" if full_prec else None),
+        device=device,
+        execution=Execution(ray, workers, progress=True),
+        log=log,
+    )
     for finding in report.findings:
         place = "".join(f"{part}:" for part in (finding.path, finding.line) if part)
         print(printable(f"{place} {finding.severity}: {finding.message} [{finding.code}]".strip()), file=sys.stderr)

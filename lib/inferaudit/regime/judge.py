@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
-import polars as pl
+import numpy as np
 
 from inferaudit.regime import grid
 from inferaudit.regime.evidence import Design, Evidence
@@ -40,7 +40,7 @@ def check_sanity(evidence: Evidence) -> Sanity:
     }
 
     def spread(values: Sequence[float | None]) -> Extent | None:
-        return extent(pl.Series(values, dtype=pl.Float64))
+        return extent(np.array([value for value in values if value is not None], float))
 
     return Sanity(
         runs=len(runs),

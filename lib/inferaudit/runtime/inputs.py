@@ -46,6 +46,11 @@ def expand(paths: Paths) -> list[Match]:
     return list(found.values())
 
 
+def jsonl_files(paths: Paths) -> list[File]:
+    """Every file that was named, and the JSONL among those that a folder or a glob brought in."""
+    return [m.file for m in expand(paths) if m.named or m.file.name.lower().endswith((".jsonl", ".ndjson"))]
+
+
 def _glob(pattern: str) -> list[File]:
     """Walks only what can match. A folder that matches is taken whole, as if the shell had expanded the pattern."""
     if not (wildcard := _WILDCARD.search(pattern)):

@@ -50,12 +50,13 @@ def rank_trials(
     """
     if csv and out is None:
         raise InputError("--csv goes with --out DIR")
-    found = [m.file for m in inputs.expand(patterns) if m.named or m.file.name.lower().endswith((".jsonl", ".ndjson"))]
-    if not (files := sorted(found, key=lambda file: file.uri)):
+    if not (files := sorted(inputs.jsonl_files(patterns), key=lambda file: file.uri)):
         raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATTERN'}: no .jsonl file matches")
     size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
     described = [] if methods is None else read_methods(os.fspath(methods))
-    loading = Loading(described, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), frame or out is not None)
+    keep_rows = frame or out is not None
+    bucket_bytes = _BUCKET_BYTES // 3 if keep_rows else _BUCKET_BYTES  # whole rows are over three times as wide
+    loading = Loading(described, min(_MAX_BUCKETS, 1 + size // bucket_bytes), keep_rows)
 
     findings = Findings()
     with start(execution) as runner:
