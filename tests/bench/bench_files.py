@@ -21,7 +21,7 @@ SAMPLE = (
 def regime(folder, count):
     """Each run has two files."""
     repetitions = count // (2 * len(sweep.CONFIGS))
-    sweep.main([str(folder), "--repetitions", str(repetitions), "--duration", "0.1", "--rate", "80"])
+    sweep.main([str(folder), "--repetitions", str(repetitions), "--duration", "0.1", "--rate", "200"])
 
 
 def diagnose(folder, count):
