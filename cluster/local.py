@@ -35,7 +35,11 @@ def serve(nodes: int, state: Path, folder: str, stop: threading.Event) -> None:
             dashboard_port=port,
             dashboard_agent_listen_port=free_port(),
         )
-        workers = [cluster.add_node(num_cpus=1, dashboard_agent_listen_port=free_port()) for _ in range(nodes)]
+        # Each node unpacks a job's files afresh. In one folder, that would delete the driver's working directory.
+        workers = [
+            cluster.add_node(num_cpus=1, dashboard_agent_listen_port=free_port(), runtime_env_dir_name=f"node{n}")
+            for n in range(nodes)
+        ]
         client = {name: value for name, value in settings.items() if value and name != "HOME"}
         client["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{port}"
         raylets = [node.all_processes["raylet"][0].process.pid for node in workers]

@@ -89,3 +89,13 @@ def test_a_named_address(cluster, pilot):
     )
     assert ended.stdout, ended.stderr
     assert_same(json.loads(ended.stdout), audit_regime(pilot).model_dump(mode="json"))
+
+
+def test_one_ray_job_runs_several_audits(cluster, pilot):
+    """Connecting again needs the driver's working directory, which the workers must have left alone."""
+    audit = "print(inferaudit.audit_regime(sys.argv[1]).decision)"
+    script = f"import inferaudit, os, sys; {audit}; os.getcwd(); {audit}"
+    submit = "ray", "job", "submit", "--runtime-env", "jobs/runtime-env.yaml", "--"
+    ended = cluster.run(*submit, "python", "-c", script, pilot)
+    assert ended.returncode == 0, ended.stdout
+    assert ended.stdout.count(audit_regime(pilot).decision) == 2
