@@ -17,5 +17,6 @@ def run():
             started = time.perf_counter()
             assert cluster.run(*audit, "--ray", cluster.address, "--workers", workers).returncode == 0
             print(f"  on Ray, {workers} at a time: {time.perf_counter() - started:.1f} s with connecting", flush=True)
-        ended = cluster.run(sys.executable, HERE / "scale_driver.py", cluster.address, root / "manifest.json")
+        driver = sys.executable, HERE / "scale_driver.py", cluster.address, root / "manifest.json"
+        ended = cluster.run(*driver, timeout=None)
         print(ended.stdout or ended.stderr)

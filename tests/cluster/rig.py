@@ -25,14 +25,14 @@ class Cluster:
     def environment(self):
         return os.environ | self.env | {"PATH": f"{BIN}:{os.environ['PATH']}"}
 
-    def run(self, *command, cwd=ROOT):
+    def run(self, *command, cwd=ROOT, timeout=300):
         return subprocess.run(
             [str(part) for part in command],
             env=self.environment(),
             cwd=cwd,
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=timeout,
         )
 
     def submit(self, job, *arguments, cwd=ROOT):
