@@ -24,6 +24,8 @@ MAX_K = 62  # a row's hits are the bits of one integer
 STRETCH_BITS = 21
 _IDS = pa.list_(pa.int64())
 SCHEMA = pa.schema({"pos": pa.int64(), "drafts": _IDS, "targets": _IDS, "hits": pa.list_(pa.bool_())})
+# Half a shard: the queries are cheap, and smaller columns fault in fewer pages.
+_FRAME_BYTES = 14 * 2**20
 _LISTS = ("drafts", "targets", "hits")
 
 
@@ -51,7 +53,7 @@ def chain_length(files: list[File]) -> int:
 def scan_dump(shard: Shard, k: int, with_ids: bool) -> Keyed[Scanned]:
     """`with_ids` keeps every token id, which only the gate needs."""
     scanned, tables = Scanned(Tally(shard.file.path)), defaultdict(list)
-    for frame in records.frames(shard, SCHEMA, scanned.tally):
+    for frame in records.frames(shard, SCHEMA, scanned.tally, frame_bytes=_FRAME_BYTES):
         if (rows := _sound_rows(frame, k, with_ids, scanned.tally)).height:
             pos = rows["pos"].to_numpy()
             scanned.last_pos = max(scanned.last_pos, int(pos.max()))

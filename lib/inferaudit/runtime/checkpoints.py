@@ -1,6 +1,6 @@
 """Task results on disk: kept for later runs under `--work-dir`, or spilled for this run's second stage.
 
-A file is a header (CRC-32 of the rest, length of the index), a pickled index, and Arrow IPC tables.
+A kept file is a header (CRC-32 of the rest, length of the index), a pickled index, and Arrow IPC tables.
 """
 
 from __future__ import annotations
@@ -60,7 +60,14 @@ def save(uri: str, value: Any, tables: dict[Any, pa.Table]) -> Outcome:
     for body in bodies:
         checksum = zlib.crc32(body, checksum)
     storage.write(uri, [_HEADER.pack(checksum, len(index)), index, *bodies])
-    return _outcome(uri, len(index), value, sizes, reused=False)
+    return _outcome(uri, _HEADER.size + len(index), value, sizes, reused=False)
+
+
+def spill(uri: str, tables: dict[Any, pa.Table]) -> Outcome:
+    """The tables alone: no later run will look for them."""
+    bodies = {key: _serialise(table) for key, table in tables.items()}
+    storage.write(uri, bodies.values())
+    return _outcome(uri, 0, None, {key: body.size for key, body in bodies.items()}, reused=False)
 
 
 def load(uri: str) -> Outcome | None:
@@ -80,11 +87,11 @@ def load(uri: str) -> Outcome | None:
         return None
     if length + sum(sizes.values()) != len(rest):
         return None
-    return _outcome(uri, length, value, sizes, reused=True)
+    return _outcome(uri, _HEADER.size + length, value, sizes, reused=True)
 
 
-def _outcome(uri: str, index_size: int, value: Any, sizes: dict[Any, int], reused: bool) -> Outcome:
-    outcome, start = Outcome(value, {}, reused), _HEADER.size + index_size
+def _outcome(uri: str, start: int, value: Any, sizes: dict[Any, int], reused: bool) -> Outcome:
+    outcome = Outcome(value, {}, reused)
     for key, size in sizes.items():
         outcome.parts[key] = SavedTable(uri, start, size)
         start += size

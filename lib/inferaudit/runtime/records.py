@@ -67,10 +67,15 @@ class Rule:
 
 
 def frames(
-    shard: Shard, schema: pa.Schema, tally: Tally, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
+    shard: Shard,
+    schema: pa.Schema,
+    tally: Tally,
+    max_line: int = MAX_LINE_BYTES,
+    max_nesting: int | None = None,
+    frame_bytes: int = _FRAME_BYTES,
 ) -> Iterator[pl.DataFrame]:
     """The records that decode, with their `line`. The others go to the tally."""
-    return _gathered(_tables(shard, schema, tally, max_line, max_nesting))
+    return _gathered(_tables(shard, schema, tally, max_line, max_nesting), frame_bytes)
 
 
 def pack_frames(pack: Sequence[Shard], schema: pa.Schema, tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
@@ -103,11 +108,11 @@ def _tables(
     storage.require_unchanged(shard.file)
 
 
-def _gathered(blocks: Iterable[tuple[pa.Table, int]]) -> Iterator[pl.DataFrame]:
+def _gathered(blocks: Iterable[tuple[pa.Table, int]], frame_bytes: int = _FRAME_BYTES) -> Iterator[pl.DataFrame]:
     tables, gathered = [], 0
     for table, size in blocks:
         tables.append(table)
-        if (gathered := gathered + size) > _FRAME_BYTES:
+        if (gathered := gathered + size) > frame_bytes:
             yield pl.DataFrame(pa.concat_tables(tables))
             tables, gathered = [], 0
     if tables:

@@ -39,7 +39,7 @@ class ThreadExecutor:
         for call in batch:
             outcome, tables = execute(call)
             if tables:  # to disk, so that memory holds one key's values at a time
-                outcome.parts.update(checkpoints.save(f"{self.spill}/{uuid.uuid4().hex}", None, tables).parts)
+                outcome.parts.update(checkpoints.spill(f"{self.spill}/{uuid.uuid4().hex}", tables).parts)
             outcomes.append(outcome)
         return outcomes
 
