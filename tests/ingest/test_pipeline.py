@@ -185,7 +185,7 @@ def test_two_at_once_both_land(folder, request, monkeypatch, remote):
     store = f"{request.getfixturevalue('s3').url}/store" if remote else "store"
     (folder / "b.json").write_text(result(duration=9.0))
     (folder / "bad.jsonl").write_text((folder / "trace.jsonl").read_text() + "{oops\n")
-    read = results.read
+    read = results.stream
 
     def interleaved(*arguments):
         subprocess.run(
@@ -193,7 +193,7 @@ def test_two_at_once_both_land(folder, request, monkeypatch, remote):
         )
         return read(*arguments)
 
-    monkeypatch.setattr(results, "read", interleaved)
+    monkeypatch.setattr(results, "stream", interleaved)
     ingest_files(["in/a.json", "in/trace.jsonl", "in/bad.jsonl"], store)
     assert sorted(read_store(store)["path"]) == ["in/a.json", "in/b.json", "in/trace.jsonl"]
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
@@ -95,8 +96,7 @@ def ingest_files(
     try:
         with start(execution) as runner:
             sources = _new(runner, _sources(runner, matches, wanted, dataset, account), known, account)
-            for source, reading in _read(runner, sources, target, wanted):
-                _settle(source, reading, account, accepted)
+            _read(runner, sources, wanted, account, accepted)
         if all(file.status == "skipped" for file in account.files.values()):
             raise InputError(f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}).")
         accepted.finish()
@@ -158,15 +158,16 @@ def _new(runner: Runner, sources: list[Source], known: set[str], account: _Accou
 
 
 def _read(
-    runner: Runner, new: dict[str, list[Source]], target: Target, wanted: str | None
-) -> list[tuple[list[Source], Reading]]:
-    firsts = [copies[0] for copies in new.values()]
+    runner: Runner, new: dict[str, list[Source]], wanted: str | None, account: _Account, accepted: Accepted
+) -> None:
+    firsts, target = [copies[0] for copies in new.values()], accepted.target
     of_traces = [source for source in firsts if source.kind in traces.FORMATS]
     of_aiperf = [source for source in firsts if source.kind.startswith("aiperf")]
     documents = [source for source in firsts if source.kind in ("document", "sweep_failure")]
     readings = traces.read(runner, of_traces, target) + aiperf.read(runner, of_aiperf, target)
-    readings += results.read(runner, documents, target, wanted)
-    return [(new[s.artifact_id], r) for s, r in zip(of_traces + of_aiperf + documents, readings, strict=True)]
+    with results.stream(runner, documents, target, wanted) as of_documents:
+        for source, reading in zip(of_traces + of_aiperf + documents, chain(readings, of_documents), strict=True):
+            _settle(new[source.artifact_id], reading, account, accepted)
 
 
 def _settle(copies: list[Source], reading: Reading, account: _Account, accepted: Accepted) -> None:

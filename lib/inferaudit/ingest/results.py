@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -29,12 +31,17 @@ FORMATS = tuple(dict.fromkeys(name for name, _, _ in _READERS))
 _BATCH_FILES, _BATCH_BYTES = 250, 8 * 2**20
 
 
-def read(runner: Runner, sources: Sequence[Source], target: Target, wanted: str | None) -> list[Reading]:
+@contextmanager
+def stream(
+    runner: Runner, sources: Sequence[Source], target: Target, wanted: str | None
+) -> Iterator[Iterator[Reading]]:
+    """A reading for each source, as they come: there may be too many to hold."""
     tasks = [
         Task(batch[0].file.path, read_batch, (batch, target, wanted), sum(s.file.size for s in batch), reusable=False)
         for batch in _batches(sources)
     ]
-    return [reading for readings in runner.map("Reading results", tasks) for reading in readings]
+    with runner.stream("Reading results", tasks) as batches:
+        yield chain.from_iterable(batches)
 
 
 def _batches(sources: Sequence[Source]) -> Iterator[list[Source]]:
