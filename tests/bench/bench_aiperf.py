@@ -2,7 +2,7 @@ import json
 import random
 import uuid
 
-from tests.bench.measure import STORE, Row, against_duckdb, empty_store, generated, in_turn, ingest, size_of
+from tests.bench.measure import STORE, Row, against_duckdb, empty_store, generated, in_turn, ingest, repeated, size_of
 
 # The tags that AIPerf 0.13 writes for a streamed request, besides those that the reader takes.
 OTHER_DURATIONS = ("time_to_first_output_token", "time_to_second_token", "decode_duration")
@@ -72,8 +72,13 @@ def write_inputs(folder, size):
         stream.write("\n]}\n")
 
 
+def days_later(text, n):
+    return text.replace(b'_ns":17982', b'_ns":%d' % (17982 + n))
+
+
 def job(times=1):
-    folder = generated("aiperf-1000", lambda folder: write_records(folder, times * 10**9), times)
+    folder = generated("aiperf-1000", lambda folder: write_records(folder, 10**9))
+    folder = repeated(folder / "profile_export.jsonl", times, days_later)
     return folder, ingest(folder)
 
 

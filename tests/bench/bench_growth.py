@@ -1,14 +1,19 @@
-"""Each job at its usual size and at ten times that. A large input is removed after its run: each takes 9 to 13 GB."""
+"""Each job at its usual size and at ten times that, once. A large input (9 to 13 GB) is removed after its run."""
 
+import os
+import shutil
 from importlib import import_module
+from pathlib import Path
 
-from tests.bench.measure import discard, empty_store, in_turn, size_of
+from tests.bench.measure import discard, empty_store, once, size_of
 
 
 def measure(name, times):
     folder, command = import_module(f"tests.bench.bench_{name}").job(times)
-    (cost,) = in_turn(command, before=empty_store, rounds=1)
-    print(f"{name}, {size_of(folder)}: {cost}", flush=True)
+    for file in filter(Path.is_file, folder.rglob("*")):  # into the page cache, sooner than by a warm-up run
+        shutil.copyfile(file, os.devnull)
+    empty_store()
+    print(f"{name}, {size_of(folder)}: {once(command)}", flush=True)
     return folder
 
 

@@ -1,7 +1,9 @@
 import json
 import random
 
-from tests.bench.measure import STORE, against_duckdb, empty_store, generated, ingest, size_of
+import polars as pl
+
+from tests.bench.measure import STORE, against_duckdb, empty_store, generated, ingest, repeated, size_of
 
 
 def mooncake(folder, megabytes):
@@ -19,8 +21,16 @@ def mooncake(folder, megabytes):
             time += 3000 * (draw.random() < 0.1)
 
 
+def continued(text, n):
+    """Later requests, with new ids."""
+    time, ids = pl.col("timestamp"), pl.col("hash_ids")
+    rows = pl.read_ndjson(text).with_columns(time + n * time.max(), ids + n * (ids.list.max().max() + 1))
+    return rows.write_ndjson().encode().replace(b",", b", ").replace(b":", b": ")
+
+
 def job(times=1):
-    folder = generated("mooncake-1000", lambda folder: mooncake(folder, times * 1000), times)
+    folder = generated("mooncake-1000", lambda folder: mooncake(folder, 1000))
+    folder = repeated(folder / "trace.jsonl", times, continued)
     return folder, ingest(folder)
 
 

@@ -1,9 +1,16 @@
 from inferaudit.samples.attempts import write_attempts
-from tests.bench.measure import OURS, Row, against_duckdb, generated, in_turn, size_of
+from tests.bench.measure import OURS, Row, against_duckdb, generated, in_turn, repeated, size_of
+
+
+def other_questions(text, n):
+    for start in (b'"trial_id": "', b'"document_id": "d', b'"cluster_id": "d', b'"question_id": "q'):
+        text = text.replace(start, start + b"%d" % n)
+    return text
 
 
 def job(times=1):
-    folder = generated("trials", lambda folder: write_attempts(folder / "attempts.jsonl", 250_000 * times), times)
+    folder = generated("trials", lambda folder: write_attempts(folder / "attempts.jsonl", 250_000))
+    folder = repeated(folder / "attempts.jsonl", times, other_questions)
     return folder, [*OURS, "trials", folder, "--baseline", "A1"]
 
 

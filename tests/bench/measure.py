@@ -66,6 +66,17 @@ def generated(name, write, times=1):
     return folder
 
 
+def repeated(file, times, changed):
+    """The folder of a file `times` as long, whose nth part is `changed(text, n)`. It is quicker than generating one."""
+
+    def write(folder):
+        text = file.read_bytes()
+        with (folder / file.name).open("wb") as longer:
+            longer.writelines(changed(text, n) for n in range(times))
+
+    return generated(file.parent.name, write, times) if times > 1 else file.parent
+
+
 def discard(folder):
     folder.with_name(f"{folder.name}.done").unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
@@ -91,10 +102,10 @@ def once(command, exit_code=0):
     return Cost(float(seconds), float(megabytes))
 
 
-def in_turn(*commands, before=lambda: None, rounds=ROUNDS):
+def in_turn(*commands, before=lambda: None):
     """For each command, the median wall time and the largest peak memory. A first round warms the page cache."""
     timed = []
-    for _ in range(rounds + 1):
+    for _ in range(ROUNDS + 1):
         before()
         timed.append([once(command) for command in commands])
     return [
