@@ -26,8 +26,8 @@ ROWS = "rows"
 """The key of a bucket's output rows. Its other keys are a task family and a model pair."""
 _FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "path", "line")
 _ENDINGS = ("task_family", "pair", "method_id", "status", "error_code")
-_FOR_TABLES = ("label", "kind", "condition", "cluster", "question", "timed")
-_REPEATED = (*_ENDINGS, "label", "kind", "condition", "experiment_id", "protocol_hash")
+_FOR_TABLES = ("condition", "cluster", "question", "timed")
+_REPEATED = (*_ENDINGS, "condition", "experiment_id", "protocol_hash")
 _FIGURES = ("quality", "quality_operational", "cost_build_ms", *COSTS)
 
 
@@ -46,7 +46,7 @@ def load_pack(pack: tuple[Shard, ...], loading: Loading) -> Keyed[list[Tally]]:
     wanted = dict.fromkeys(
         (*_FOR_CHOOSING, *_ENDINGS, *_FOR_TABLES, *_FIGURES, *(COLUMNS if loading.keep_rows else ()))
     )
-    unreadable = pl.col("instant").is_null() & (pl.col("timestamp_utc").str.strip_chars() != "")
+    unreadable = pl.when(pl.col("instant").is_null()).then("timestamp_utc").str.strip_chars() != ""
     rules = [*columns.rules(), Rule("bad_timestamp", unreadable, "timestamp_utc is neither year first nor Unix time")]
     unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not loading.keep_rows}
     for frame in records.pack_frames(pack, columns.SCHEMA if loading.keep_rows else columns.TABLES_SCHEMA, tallies):
@@ -72,6 +72,8 @@ def load_pack(pack: tuple[Shard, ...], loading: Loading) -> Keyed[list[Tally]]:
 
 def _instants(texts: pl.Series) -> pl.Series:
     """Microseconds since 1970."""
+    with suppress(pa.ArrowInvalid):  # the quickest, but all or nothing
+        return pl.Series(texts.to_arrow().cast(pa.timestamp("us", "UTC")).cast(pa.int64()))
     instants = texts.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False).dt.epoch("us")
     if (others := (instants.is_null() & texts.is_not_null()).arg_true()).len():
         instants = instants.scatter(

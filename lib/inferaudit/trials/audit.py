@@ -19,7 +19,7 @@ from inferaudit.runtime.shards import label_of, packed
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Held, Input, Task, keyed_task
 from inferaudit.trials.attempts import ROWS, Chosen, Loading, choose, load_pack
-from inferaudit.trials.methods import read_methods
+from inferaudit.trials.methods import Method, read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
 from inferaudit.trials.tables import tabulate
 
@@ -65,7 +65,7 @@ def rank_trials(
             first = next(iter(findings.listed()), None)
             where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
             raise InputError(f"No usable trial record. {where}")
-        tables = _tables(runner, buckets, baseline, findings)
+        tables = _tables(runner, buckets, baseline, described, findings)
         parts = [bucket.inputs[ROWS].part for bucket in buckets if loading.keep_rows]
         if out is not None:
             from inferaudit.trials.export import write_rows
@@ -114,14 +114,16 @@ def _last_attempts(
     return list(tallies.values()), buckets
 
 
-def _tables(runner: Runner, buckets: list[Held[Chosen]], baseline: str | None, findings: Findings) -> list[Table]:
+def _tables(
+    runner: Runner, buckets: list[Held[Chosen]], baseline: str | None, methods: list[Method], findings: Findings
+) -> list[Table]:
     groups: dict[Any, list[Input]] = defaultdict(list)
     for bucket in buckets:
         for key, part in bucket.inputs.items():
             if key != ROWS:
                 groups[key].append(part)
     tables = runner.map(
-        "Tabulating", [keyed_task(" ".join(k), tabulate, groups[k], *k, baseline) for k in sorted(groups)]
+        "Tabulating", [keyed_task(" ".join(k), tabulate, groups[k], *k, baseline, methods) for k in sorted(groups)]
     )
     lacking = [t for t in tables if baseline and all(baseline not in (a.method_id, a.condition) for a in t.methods)]
     if len(lacking) == len(tables):

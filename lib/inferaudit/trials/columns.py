@@ -94,7 +94,9 @@ def rules() -> list[Rule]:
 
 
 def _model(revision: str) -> pl.Expr:
-    return pl.col(revision).str.split("@").list.first().str.split("/").list.last().fill_null("")
+    known = pl.col(revision).fill_null("")
+    few = known.unique(maintain_order=True)
+    return known.replace_strict(few, few.str.split("@").list.first().str.split("/").list.last())
 
 
 def _after_first(column: str, separator: str) -> pl.Expr:
@@ -107,12 +109,20 @@ def _inside(column: str, path: str) -> pl.Expr:
     return holder.str.json_path_match(f"$.{path}").cast(pl.Float64, strict=False)
 
 
+def described(methods: list[Method]) -> dict[str, pl.Expr]:
+    """The `kind` and `label` of a row's method."""
+    method = pl.col("method_id").cast(pl.String)
+    guessed = pl.when(method.str.contains(r"^[BC]\d")).then(pl.lit("cache")).otherwise(pl.lit("text"))
+    kinds = {m.id: m.kind for m in methods if m.kind}
+    return {
+        "kind": method.replace_strict(kinds, default=guessed) if kinds else guessed,
+        "label": method.replace(LABELS | {m.id: m.full_label for m in methods if m.label}),
+    }
+
+
 def flatten(rows: pl.LazyFrame, methods: list[Method]) -> pl.LazyFrame:
     """Adds `COLUMNS`, and `kind`, `timed` and `attempt_text`."""
     method, sender, receiver = pl.col("method_id"), pl.col("sender"), pl.col("receiver")
-    labels = LABELS | {m.id: m.full_label for m in methods if m.label}
-    guessed = pl.when(method.str.contains(r"^[BC]\d")).then(pl.lit("cache")).otherwise(pl.lit("text"))
-    kinds = {m.id: m.kind for m in methods if m.kind}
     cache, build, warm = pl.col("kind") == "cache", pl.col("cost_build_ms"), pl.col("cost_warm_query_ms")
     quality = pl.when(pl.col("task_family").str.starts_with("public_")).then("f1").otherwise("correct")
     ledger = {name: _inside("evidence_artifact", f"ledger.{name}") for name in _LEDGER}
@@ -126,8 +136,7 @@ def flatten(rows: pl.LazyFrame, methods: list[Method]) -> pl.LazyFrame:
             attempt_id=pl.col("attempt_id").cast(pl.Int64, strict=False),
             sender=_model("sender_model_revision"),
             receiver=_model("receiver_model_revision"),
-            kind=method.replace_strict(kinds, default=guessed) if kinds else guessed,
-            label=method.replace(labels),
+            **described(methods),
             condition=_after_first("run_group_id", ":").fill_null(method),
             qtype=_after_first("question_id", "_").fill_null(pl.col("task_family")),
             quality=quality,

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from inferaudit.intervals import Interval, cluster_intervals, rate_interval
 from inferaudit.pareto import on_front
+from inferaudit.trials.columns import described
+from inferaudit.trials.methods import Method
 from inferaudit.trials.report import COSTS, Arm, Paired, Table
 from inferaudit.trials.reuse import no_dearer
 
@@ -18,10 +20,13 @@ _TIMES = ("cost_build_ms", "cost_cold_ms", "cost_warm_query_ms", "cost_amortized
 _PAIRED = (*_QUALITIES, "cost_build_ms", "cost_warm_query_ms")
 
 
-def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | None) -> Table:
-    success = pl.col("success")
-    # A failed attempt has no spans, and would look cheapest.
-    trials = pl.concat(pl.DataFrame(table) for table in tables).with_columns(
+def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | None, methods: list[Method]) -> Table:
+    success, cluster = pl.col("success"), pl.col("cluster")
+    trials = pl.concat(pl.DataFrame(table) for table in tables)
+    names = trials["cluster"].unique().sort()
+    trials = trials.with_columns(
+        cluster.replace_strict(names, pl.int_range(len(names), dtype=pl.UInt32, eager=True)),  # quicker to group by
+        # A failed attempt has no spans, and would look cheapest.
         pl.when(success).then(pl.col("quality", "serialized_payload_bytes")),
         pl.when(success & pl.col("timed")).then(pl.col(*_TIMES)),
     )
@@ -31,11 +36,11 @@ def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | Non
     for method, condition in sorted(trials.select(_ARM).unique().rows()):
         own = trials.filter(method_id=method, condition=condition)
         facts = own.select(
-            pl.col(*_ARM, "label", "kind").first(),
+            pl.col(*_ARM).first(),
             pl.col("serialized_payload_bytes", *_TIMES).mean(),
             trials=pl.len(),
             success_rate=success.mean(),
-        )
+        ).with_columns(**described(methods))
         arms.append(arm := Arm(**facts.row(0, named=True), **_clustered(own, "{}")))
         if reference.height and baseline not in (arm.method_id, arm.condition):
             arm.against_baseline = _paired(_by_question(own), reference)
