@@ -188,3 +188,9 @@ def test_sglang_ranks_share_the_stated_limits(tmp_path):
 def test_public_sglang_log(corpus):
     engines = diagnose_queues(corpus / "logs/sglang-0.4.9/server.log").engines
     assert [(e.name, e.mns, e.verdict) for e in engines] == [(f"worker_{n}, rank 0", 256, "none") for n in (0, 1)]
+
+
+def test_lines_that_end_in_cr_alone_are_named_as_the_cause(tmp_path):
+    (path := tmp_path / "server.log").write_text("\r".join(samples()))
+    with pytest.raises(InputError, match=r"server\.log:1: lines end in CR alone"):
+        diagnose_queues(path)

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from inferaudit.diagnose.audit import diagnose_queues
 from inferaudit.runtime.execution import Execution
 from tests.diagnose import inputs
 
@@ -42,3 +43,19 @@ def test_shard_size_changes_nothing(tmp_path, make, seed):
     execution = Execution(shard_size=rng.randrange(900, 4000), work_dir=tmp_path / "work")
     for _ in ("computed", "from checkpoints"):
         assert inputs.diagnose(tmp_path, lines, execution=execution) == whole
+
+
+@pytest.mark.parametrize("shard_size", [5000, 150_000, 2**25])
+def test_logs_that_are_read_together_do_not_mix(tmp_path, shard_size):
+    rng = random.Random(0)
+    contents = [random_log(rng), inputs.samples(), random_stream(rng), random_log(rng), random_log(rng)]
+    paths = [tmp_path / f"{n}.log" for n in range(len(contents))]
+    for path, lines in zip(paths, contents, strict=True):
+        path.write_text("".join(f"{line}\n" for line in lines))
+    (tmp_path / "0.notes").write_text("no scheduler line\n")
+    (tmp_path / "1.weights").write_bytes(bytes(100))
+    alone = [diagnose_queues(path) for path in paths]
+    together = diagnose_queues(tmp_path, execution=Execution(shard_size=shard_size))
+    assert together.engines == [engine for report in alone for engine in report.engines]
+    assert sorted(map(str, together.findings)) == sorted(str(found) for report in alone for found in report.findings)
+    assert len({found.path for found in together.findings}) > 1

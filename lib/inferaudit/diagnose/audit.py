@@ -13,7 +13,7 @@ from typing import Any
 
 from inferaudit.diagnose import advice
 from inferaudit.diagnose.judge import Judged, judge_log, judge_stream, withdraw
-from inferaudit.diagnose.log_scan import LOOKED_FOR, Lane, scan_log
+from inferaudit.diagnose.log_scan import LOOKED_FOR, Lane, Passage, scan_logs
 from inferaudit.diagnose.report import DiagnoseReport, Engine
 from inferaudit.diagnose.startup import Boot, Survey, boots_of, setup_of, survey
 from inferaudit.diagnose.stream_scan import Stream, recognise, scan_stream, stream_findings
@@ -24,7 +24,7 @@ from inferaudit.runtime import inputs, records, storage
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import Paths, expand
 from inferaudit.runtime.runner import Runner, start
-from inferaudit.runtime.shards import Shard, cut
+from inferaudit.runtime.shards import Shard, cut, label_of, packed
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Held, Input, Task, keyed_task
 
@@ -119,32 +119,51 @@ def _run(
             if source.named or b"\0" not in head:  # a folder may hold model weights too
                 source.shards = cut(source.file, runner.shard_size)
 
-    # A line is tested against limits that an earlier shard states, so logs are read twice.
-    shards = [shard for source in sources if not source.stream for shard in source.shards]
-    surveys = iter(runner.map("Finding limits", [Task(shard.label, survey, (shard,), shard.size) for shard in shards]))
-    scans: list[Task[Any]] = []
-    for source in sources:
-        if source.stream:
-            scans += [Task(s.label, scan_stream, (s, source.stream, mns, mbbt), s.size) for s in source.shards]
-        else:
-            scans += _log_scans(source, list(islice(surveys, len(source.shards))), mns, mbbt)
-    held = iter(runner.map_keyed("Reading", scans))
-    plans = [_judgements(source, list(islice(held, len(source.shards))), mns, mbbt, window) for source in sources]
+    logs = iter(_read_logs(runner, [source for source in sources if source.shards and not source.stream], mns, mbbt))
+    scans = [
+        Task(shard.label, scan_stream, (shard, source.stream, mns, mbbt), shard.size)
+        for source in sources
+        if source.stream
+        for shard in source.shards
+    ]
+    streams = iter(runner.map_keyed("Reading steps", scans))
+    plans = [
+        _judgements(source, list(islice(streams if source.stream else logs, len(source.shards))), mns, mbbt, window)
+        for source in sources
+    ]
     judged = iter(runner.map("Judging", [task for plan in plans for task in plan]))
     return [list(islice(judged, len(plan))) for plan in plans]
 
 
-def _log_scans(source: _Source, surveys: list[Survey], mns: int | None, mbbt: int | None) -> list[Task[Any]]:
+def _read_logs(runner: Runner, logs: list[_Source], mns: int | None, mbbt: int | None) -> list[Held[Any]]:
+    """Each shard's cells by lane. A line is tested against limits that an earlier shard states, so it is read twice."""
+    shards = [shard for log in logs for shard in log.shards]
+    surveys = iter(runner.map("Finding limits", [Task(shard.label, survey, (shard,), shard.size) for shard in shards]))
+    passages = (passage for log in logs for passage in _passages(log, list(islice(surveys, len(log.shards)))))
+    scans = [
+        Task(label_of(pack), scan_logs, (tuple(islice(passages, len(pack))), mns, mbbt), sum(s.size for s in pack))
+        for pack in packed((log.file for log in logs), runner.shard_size)
+    ]
+    read: list[Held[Any]] = []
+    for held in runner.map_keyed("Reading", scans):
+        own = [Held(tally, {}) for tally in held.summary]
+        for (index, lane), part in held.inputs.items():
+            own[index].inputs[lane] = part
+        read += own
+    return read
+
+
+def _passages(source: _Source, surveys: list[Survey]) -> list[Passage]:
     source.boots = boots_of(surveys)
-    tasks, line = [], 1
+    passages, line = [], 1
     for shard, found in zip(source.shards, surveys, strict=True):
         alive = {boot.worker: boot for boot in source.boots if boot.line < line}
         boots = [*alive.values(), *(boot for boot in source.boots if line <= boot.line < line + found.lines)]
-        tasks.append(Task(shard.label, scan_log, (shard, line, boots, mns, mbbt), shard.size))
+        passages.append(Passage(shard, line, boots))
         line += found.lines
         if found.damage:
             source.findings.error("unreadable_file", found.damage, source.file.path, line)
-    return tasks
+    return passages
 
 
 def _judgements(

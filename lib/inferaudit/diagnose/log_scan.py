@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import starmap
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from inferaudit.diagnose import cells
 from inferaudit.diagnose.cells import BATCH, ITERATION, SAMPLE
@@ -18,6 +20,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.runtime import records
 from inferaudit.runtime.records import Rule, Tally
 from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.storage import BLOCK_BYTES
 from inferaudit.runtime.tasks import Keyed
 
 LOOKED_FOR = (
@@ -111,28 +114,59 @@ _MESSAGES = {
 }
 
 
-def scan_log(shard: Shard, first_line: int, boots: list[Boot], mns: int | None, mbbt: int | None) -> Keyed[Tally]:
-    """Cells by lane. `boot` is the line at which a cell's server started, or 0. Line numbers are the file's."""
-    tally = Tally(shard.file.path)
-    found: dict[Lane, list[pl.DataFrame]] = defaultdict(list)
-    with suppress(DamagedFile):  # the first pass reported it
-        for parts in _marked_lines(shard, first_line):
-            lanes = _usable(parts, tally).with_columns(sglang=pl.col("kind") == BATCH)
-            for (worker, rank, sglang), own in lanes.partition_by(_LANE, as_dict=True, include_key=False).items():
-                lives = [boot for boot in boots if boot.worker == worker]
-                found[worker, rank, sglang].append(_cells(_with_limits(own, lives, rank, sglang, mns, mbbt)))
-    return Keyed(tally, {lane: pl.concat(parts, rechunk=True).to_arrow() for lane, parts in found.items()})
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A shard, with what the first pass learnt of it."""
+
+    shard: Shard
+    first_line: int
+    boots: list[Boot]
 
 
-def _marked_lines(shard: Shard, first_line: int) -> Iterator[list[pl.DataFrame]]:
+def scan_logs(pack: tuple[Passage, ...], mns: int | None, mbbt: int | None) -> Keyed[list[Tally]]:
+    """Cells by index in the pack and lane. Small logs are read together, since each query has a fixed cost.
+
+    `boot` is the line at which a cell's server started, or 0. Line numbers are the file's.
+    """
+    tallies = [Tally(passage.shard.file.path) for passage in pack]
+    found: dict[tuple[int, Lane], list[pa.Table]] = defaultdict(list)
+    for parts in _marked_lines(_frames(pack)):
+        if (rows := _usable(parts, tallies)).is_empty():
+            continue
+        lanes = rows.with_columns(sglang=pl.col("kind") == BATCH).with_row_index().group_by("source", *_LANE)
+        members = lanes.agg("index").sort("source", *_LANE)
+        keys = [(source, (worker, rank, sglang)) for source, worker, rank, sglang in members.drop("index").rows()]
+        sizes = members["index"].list.len().to_numpy().astype(np.int64)
+        rows = rows[members["index"].explode(empty_as_null=False)].with_columns(lane=np.arange(len(keys)).repeat(sizes))
+        reduced = _cells(rows.hstack(_limits(pack, keys, rows["line"].to_numpy(), sizes, mns, mbbt)))
+        for (lane,), own in reduced.partition_by("lane", as_dict=True, include_key=False).items():
+            found[keys[lane]].append(own.to_arrow())
+    return Keyed(tallies, {key: pa.concat_tables(parts).combine_chunks() for key, parts in found.items()})
+
+
+def _frames(pack: tuple[Passage, ...]) -> Iterator[pl.DataFrame]:
+    """Lines, about a block at a time. `source` is the index of a line's passage."""
+    waiting, size = [], 0.0
+    for source, passage in enumerate(pack):
+        with suppress(DamagedFile):  # the first pass reported it
+            for _, frame in line_frames(passage.shard, passage.first_line):
+                waiting.append(frame.hstack([pl.Series("source", np.full(frame.height, source, np.int32))]))
+                if (size := size + frame.estimated_size()) >= BLOCK_BYTES / 2:
+                    yield pl.concat(waiting, rechunk=True)
+                    waiting, size = [], 0
+    if waiting:
+        yield pl.concat(waiting, rechunk=True)
+
+
+def _marked_lines(frames: Iterator[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
     """The messages of a few blocks at a time, as columns. A rare kind waits, since each query has a fixed cost."""
     parts: list[pl.DataFrame] = []
     waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
-    for number, (_, frame) in enumerate(line_frames(shard, first_line), 1):
+    for number, frame in enumerate(frames, 1):
         for marker in _MESSAGES:
             if (mask := frame["text"].str.contains(marker, literal=True)).any():
                 halves = TEXT.str.splitn(marker, 2).struct.rename_fields(["prefix", "body"])
-                lines, frame = frame.filter(mask).select("line", halves).unnest("text"), frame.filter(~mask)
+                lines, frame = frame.filter(mask).with_columns(halves).unnest("text"), frame.filter(~mask)
                 if lines.height < _RARE_LINES:
                     waiting[marker].append(lines)
                 else:
@@ -147,28 +181,39 @@ def _marked_lines(shard: Shard, first_line: int) -> Iterator[list[pl.DataFrame]]
 def _read(marker: str, lines: list[pl.DataFrame]) -> pl.DataFrame:
     rows = _MESSAGES[marker](pl.concat(lines).lazy()).collect(engine="in-memory")
     columns = ((pl.col(n) if n in rows else pl.lit(None)).cast(dtype).alias(n) for n, dtype in _COLUMNS.items())
-    return rows.select("line", "prefix", *columns)
+    return rows.select("source", "line", "prefix", *columns)
 
 
-def _usable(parts: list[pl.DataFrame], tally: Tally) -> pl.DataFrame:
+def _usable(parts: list[pl.DataFrame], tallies: list[Tally]) -> pl.DataFrame:
     rows = with_origin(pl.concat(parts)).drop("prefix").sort("line")
-    tally.read += rows.height
+    for tally, count in zip(tallies, np.bincount(rows["source"], minlength=len(tallies)).tolist(), strict=True):
+        tally.read += count
     if not rows["readable"].all():
         message = "a scheduler line lacks its counts, and was left out"
-        rows = records.accept(rows, [Rule("unreadable_line", ~pl.col("readable"), message)], tally)
+        rows = records.accept_pack(rows, [Rule("unreadable_line", ~pl.col("readable"), message)], tallies)
     return rows.filter((pl.col("kind") != ITERATION) | ~pl.col("no_tokens").fill_null(False))
 
 
-def _with_limits(
-    rows: pl.DataFrame, boots: list[Boot], rank: int, sglang: bool, mns: int | None, mbbt: int | None
+def _limits(
+    pack: tuple[Passage, ...],
+    keys: list[tuple[int, Lane]],
+    lines: cells.Array,
+    sizes: cells.Array,
+    mns: int | None,
+    mbbt: int | None,
 ) -> pl.DataFrame:
-    lives = np.searchsorted([boot.line for boot in boots], rows["line"].to_numpy())
-    limits = []
-    for boot in [None, *boots][lives[0] : lives[-1] + 1]:
-        setup = setup_of(boot, rank, sglang, mns, mbbt)
-        limits.append((boot.line if boot else 0, setup.mns, setup.mbbt, setup.decode_interval))
+    """Those in force at each of `lines`, which come lane after lane."""
+    limits: list[tuple[int | None, ...]] = []
+    in_force = []
+    for (source, (worker, rank, sglang)), own in zip(keys, np.split(lines, sizes.cumsum()[:-1]), strict=True):
+        boots = [boot for boot in pack[source].boots if boot.worker == worker]
+        lives = np.searchsorted([boot.line for boot in boots], own)
+        in_force.append(len(limits) + lives - lives[0])
+        for boot in [None, *boots][lives[0] : lives[-1] + 1]:
+            setup = setup_of(boot, rank, sglang, mns, mbbt)
+            limits.append((boot.line if boot else 0, setup.mns, setup.mbbt, setup.decode_interval))
     table = pl.DataFrame(limits, dict.fromkeys(("boot", "mns", "mbbt", "interval"), pl.Int64), orient="row")
-    return rows.hstack(table[lives - lives[0]])
+    return table[np.concatenate(in_force)]
 
 
 def _cells(rows: pl.DataFrame) -> pl.DataFrame:
@@ -191,4 +236,4 @@ def _cells(rows: pl.DataFrame) -> pl.DataFrame:
         weight=pl.when(decode).then("interval").otherwise(1),
         run=opens.cum_sum() + pl.col("time").rle_id(),
     )
-    return cells.reduce(tested, ["boot", "run"]).drop("run")
+    return cells.reduce(tested, ["lane", "boot", "run"]).drop("run")
