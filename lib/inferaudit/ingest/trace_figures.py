@@ -11,9 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferaudit.benchmarks.run import TraceFigures
+from inferaudit.runtime.tasks import Keyed
 from inferaudit.stats import Percentiles
 
 SECOND_NS = 10**9
+_COUNTS = dict.fromkeys(("value", "count", "of"), pl.Int64)
 # A bitmap that leaves out its empty words: a bit for each dense id, and still right for any 64-bit one.
 Bitmap = tuple[NDArray[np.uint64], NDArray[np.uint64]]
 
@@ -35,7 +37,7 @@ def _join_neighbours(words: NDArray[np.uint64], bits: NDArray[np.uint64]) -> Bit
     return words[starts], np.bitwise_or.reduceat(bits, starts)
 
 
-def split(bitmaps: Sequence[Bitmap], buckets: int) -> dict[int, pa.Table]:
+def split_ids(bitmaps: Sequence[Bitmap], buckets: int) -> dict[int, pa.Table]:
     """A word always goes to the same bucket, so each bucket's ids can be counted apart."""
     if not bitmaps:
         return {}
@@ -52,12 +54,29 @@ def distinct_ids(tables: list[pa.Table]) -> int:
 
 
 def histograms(requests: pl.DataFrame, origin_ns: int) -> pl.DataFrame:
-    """How many requests have each input length, output length and second of arrival after the first request."""
+    """How many requests have each input length, output length and second of arrival after the first request.
+
+    `of` numbers those three.
+    """
     columns = requests.select("input_tokens", "output_tokens", second=(pl.col("scheduled_ns") - origin_ns) // SECOND_NS)
     return pl.concat(
-        column.drop_nulls().rename("value").value_counts().cast(pl.Int64).with_columns(of=pl.lit(column.name))
-        for column in columns
+        column.drop_nulls().rename("value").value_counts().cast(pl.Int64).with_columns(of=pl.lit(of, pl.Int8))
+        for of, column in enumerate(columns)
     )
+
+
+def split_histograms(parts: Sequence[pl.DataFrame], buckets: int) -> dict[int, pa.Table]:
+    """Every shard has most lengths, so they are added up a bucket at a time before they meet in one task."""
+    if not parts:
+        return {}
+    counts = pl.concat(parts).with_columns(bucket=pl.col("value") % buckets)
+    split = counts.partition_by("bucket", as_dict=True, include_key=False)
+    return {bucket: part.to_arrow() for (bucket,), part in split.items()}
+
+
+def add_up(tables: list[pa.Table]) -> Keyed[None]:
+    counts = pl.DataFrame(pa.concat_tables(tables)).lazy().group_by("of", "value").agg(pl.col("count").sum())
+    return Keyed(None, {0: counts.collect(engine="in-memory").to_arrow()})
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +88,9 @@ class Totals:
 
 
 def figures(tables: list[pa.Table], totals: Totals) -> TraceFigures:
-    counts = pl.DataFrame(pa.concat_tables(tables)).group_by("of", "value").agg(pl.col("count").sum()).sort("value")
-    inputs, outputs, seconds = (counts.filter(of=name) for name in ("input_tokens", "output_tokens", "second"))
+    """The tables are those of `add_up`."""
+    counts = pl.DataFrame(pa.concat_tables(tables)) if tables else pl.DataFrame(schema=_COUNTS)
+    inputs, outputs, seconds = (counts.filter(of=of).sort("value") for of in range(3))
     # Later turns that only give a delay arrive when the server lets them, so their trace has no rate.
     timed = seconds["count"].sum() == totals.requests
     return TraceFigures(

@@ -6,10 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.findings import Findings
@@ -25,10 +23,10 @@ from inferaudit.runtime.tasks import Held, Input, Keyed, Task, keyed_task
 FORMATS = (*trace_jsonl.UNIT_NS, *trace_csv.COLUMNS)
 # Azure gives dates, and BurstGPT counts from midnight.
 _START_AT_ZERO = ("mooncake", "bailian", "vidur")
-# The block ids of this much of a file are counted at a time.
-_BUCKET_BYTES, _MAX_BUCKETS = 32 * 2**20, 1024
+# The block ids of this much of a file are counted at a time, and the histograms of several times as much.
+_BUCKET_BYTES, _MAX_BUCKETS, _ID_BUCKETS_TO_A_HISTOGRAM = 32 * 2**20, 1024, 8
 _FIRST_LINES_BYTES, _ROWS_PER_FILE = 2**12, 50_000
-_HISTOGRAMS = "histograms"
+_IDS, _HISTOGRAMS = "ids", "histograms"
 
 
 def sniff(head: bytes) -> str | None:
@@ -103,15 +101,20 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
         if not readings[n].findings.error_codes():
             sound[n] = shards
 
-    parts = {n: _by_key(shards) for n, shards in sound.items()}
-    buckets = [(n, inputs) for n in sound for key, inputs in parts[n].items() if key != _HISTOGRAMS]
+    buckets = _buckets(sound, _IDS)
     counting = [keyed_task(sources[n].file.path, trace_figures.distinct_ids, inputs) for n, inputs in buckets]
     distinct: Counter[int] = Counter()
     for (n, _), count in zip(buckets, runner.map("Counting blocks", counting), strict=True):
         distinct[n] += count
 
+    buckets = _buckets(sound, _HISTOGRAMS)
+    adding = [keyed_task(sources[n].file.path, trace_figures.add_up, inputs) for n, inputs in buckets]
+    histograms = defaultdict[int, list[Input]](list)
+    for (n, _), held in zip(buckets, runner.map_keyed("Counting lengths", adding), strict=True):
+        histograms[n] += held.inputs.values()
+
     summing = [
-        keyed_task(sources[n].file.path, trace_figures.figures, parts[n][_HISTOGRAMS], _totals(shards, distinct[n]))
+        keyed_task(sources[n].file.path, trace_figures.figures, histograms[n], _totals(shards, distinct[n]))
         for n, shards in sound.items()
     ]
     for n, trace in zip(sound, runner.map("Summarising traces", summing), strict=True):
@@ -156,10 +159,12 @@ def _scan(
         scanned.stretches += _stretches(rows)
         histograms.append(trace_figures.histograms(rows, origin_ns))
     content_bytes = source.file.size * (4 if source.file.codec else 1)
-    tables: dict[Any, pa.Table] = trace_figures.split(bitmaps, min(1 + content_bytes // _BUCKET_BYTES, _MAX_BUCKETS))
-    if histograms:
-        tables[_HISTOGRAMS] = pl.concat(histograms).to_arrow()
-    return Keyed(scanned, tables)
+    buckets = min(1 + content_bytes // _BUCKET_BYTES, _MAX_BUCKETS)
+    split = {
+        _IDS: trace_figures.split_ids(bitmaps, buckets),
+        _HISTOGRAMS: trace_figures.split_histograms(histograms, 1 + buckets // _ID_BUCKETS_TO_A_HISTOGRAM),
+    }
+    return Keyed(scanned, {(of, bucket): table for of, tables in split.items() for bucket, table in tables.items()})
 
 
 def _without_ids(frame: pl.DataFrame, bitmaps: list[trace_figures.Bitmap]) -> pl.DataFrame:
@@ -222,12 +227,15 @@ def _review(source: Source, shards: list[_Scanned]) -> Reading:
     return reading
 
 
-def _by_key(shards: list[Held[_Scanned]]) -> dict[Any, list[Input]]:
+def _buckets(files: dict[int, list[Held[_Scanned]]], wanted: str) -> list[tuple[int, list[Input]]]:
+    """Each bucket's file, and its parts."""
     grouped = defaultdict(list)
-    for shard in shards:
-        for key, held in shard.inputs.items():
-            grouped[key].append(held)
-    return grouped
+    for n, shards in files.items():
+        for shard in shards:
+            for (of, bucket), held in shard.inputs.items():
+                if of == wanted:
+                    grouped[n, bucket].append(held)
+    return [(n, inputs) for (n, _), inputs in grouped.items()]
 
 
 def _totals(shards: list[Held[_Scanned]], distinct_ids: int) -> trace_figures.Totals:
