@@ -20,6 +20,7 @@ from typing import Any, TextIO
 
 TTFT_SLO_MS, TPOT_SLO_MS = 1000.0, 60.0
 DRAIN_S = 20
+_FIRST_ARRIVAL_S = 0.01
 CONFIGS = {
     "a_base": (16, 2048),
     "a_mbbt": (16, 8192),
@@ -53,7 +54,7 @@ def digest(values: list[Any]) -> str:
 def workload(seed: int, repetition: int, duration: float, rate: float) -> list[Request]:
     rng = random.Random(f"{seed}/{repetition}")
     requests: list[Request] = []
-    at = 0.01
+    at = _FIRST_ARRIVAL_S
     while at < duration:
         prompt = min(6000, 32 + int(rng.lognormvariate(6.5, 0.6)))
         cached = 16 * rng.randrange(prompt // 64 + 1)
@@ -165,6 +166,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--min-exclusive-fraction", type=float, default=0.10)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(arguments)
+    if args.duration <= _FIRST_ARRIVAL_S or args.rate <= 0:
+        parser.error(f"--duration must be above {_FIRST_ARRIVAL_S}, and --rate above 0")
 
     repetitions: dict[str, Any] = {}
     for config_id, (mns, mbbt) in CONFIGS.items():
