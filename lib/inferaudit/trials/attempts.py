@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -106,9 +107,9 @@ class Chosen:
 def choose(tables: list[pa.Table], line_offsets: list[int], all_attempts: bool, keep_rows: bool) -> Keyed[Chosen]:
     """The tables are in the order of files and lines. An offset is the number of lines before that table's."""
     trial = pl.col("trial_id")
-    attempts = pl.concat(
-        pl.DataFrame(table).with_columns(pl.col("line") + lines)
-        for table, lines in zip(tables, line_offsets, strict=True)
+    # A large input gives each bucket many small tables. Arrow joins them far more cheaply than polars takes each in.
+    attempts = pl.DataFrame(pa.concat_tables(tables).combine_chunks()).with_columns(
+        pl.col("line") + np.repeat(line_offsets, [len(table) for table in tables])
     )
     # Nulls sort first, so a missing timestamp loses. The sort is stable, so the later line wins what is still tied.
     attempts = attempts.sort("trial_id", "instant", "attempt_id", "attempt_text", maintain_order=True).with_columns(
