@@ -66,9 +66,12 @@ def load_pack(pack: tuple[Shard, ...], loading: Loading) -> Keyed[list[Tally]]:
             .select(*wanted, bucket=bucket)
             .collect(engine="in-memory")
         )
-        for (key,), part in rows.partition_by("bucket", include_key=False, as_dict=True).items():
-            tables[key].append(part)
-    return Keyed(tallies, {key: pl.concat(parts).to_arrow() for key, parts in tables.items()})
+        # One conversion and a slice for each bucket, so that more buckets cost little more.
+        table, start = rows.sort("bucket", maintain_order=True).drop("bucket").to_arrow(), 0
+        for key, count in rows["bucket"].value_counts().sort("bucket").rows():
+            tables[key].append(table.slice(start, count))
+            start += count
+    return Keyed(tallies, {key: pa.concat_tables(parts) for key, parts in tables.items()})
 
 
 def _instants(texts: pl.Series) -> pl.Series:
