@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -21,11 +22,11 @@ _PAIRED = (*_QUALITIES, "cost_build_ms", "cost_warm_query_ms")
 
 
 def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | None, methods: list[Method]) -> Table:
-    success, cluster = pl.col("success"), pl.col("cluster")
+    success = pl.col("success")
     trials = pl.concat(pl.DataFrame(table) for table in tables)
     names = trials["cluster"].unique().sort()
     trials = trials.with_columns(
-        cluster.replace_strict(names, pl.int_range(len(names), dtype=pl.UInt32, eager=True)),  # quicker to group by
+        trials["cluster"].replace_strict(names, pl.int_range(len(names), dtype=pl.UInt32, eager=True)),  # to sum by
         # A failed attempt has no spans, and would look cheapest.
         pl.when(success).then(pl.col("quality", "serialized_payload_bytes")),
         pl.when(success & pl.col("timed")).then(pl.col(*_TIMES)),
@@ -50,10 +51,11 @@ def tabulate(tables: list[pa.Table], family: str, pair: str, baseline: str | Non
 
 def _clustered(rows: pl.DataFrame, key: str) -> dict[str, Any]:
     """The mean of each quality, with its interval."""
-    sums = rows.group_by("cluster").agg(pl.col(*_QUALITIES).sum(), pl.col(*_QUALITIES).count().name.suffix("_n"))
-    sums, figures = sums.sort("cluster"), dict[str, float | Interval | None]()
+    figures: dict[str, float | Interval | None] = {}
     for name in _QUALITIES:
-        totals, counts = sums.filter(pl.col(f"{name}_n") > 0).select(name, f"{name}_n").to_numpy().T
+        clusters, values = (column.to_numpy() for column in rows.select("cluster", name).drop_nulls(name))
+        totals, counts = np.bincount(clusters, values), np.bincount(clusters)
+        totals, counts = totals[counts > 0], counts[counts > 0]
         figures[key.format(name)] = totals.sum() / counts.sum() if len(counts) else None
         (spread,) = cluster_intervals(totals[:, None], counts[:, None])
         if key == "{}" and rows[name].is_between(0, 1).all():  # a share: in range, and never certain by luck
