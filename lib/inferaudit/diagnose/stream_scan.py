@@ -13,8 +13,8 @@ from inferaudit.findings import Findings
 from inferaudit.runtime.records import Tally
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.tasks import Keyed
-from inferaudit.steps.records import KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Header, Limits, read_header
-from inferaudit.steps.stream import StreamScan, step_frames
+from inferaudit.telemetry.step_records import KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Header, Limits, read_header
+from inferaudit.telemetry.step_stream import StreamScan, step_frames
 
 _NO_LIMIT = 2**62
 

@@ -18,7 +18,7 @@ from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_strea
 from inferaudit.regime.window import Telemetry, window_task
 from inferaudit.runtime.documents import Document
 from inferaudit.runtime.runner import Runner
-from inferaudit.steps.records import Limits
+from inferaudit.telemetry.step_records import Limits
 
 MAX_GAP_S = 1.0
 _GAPS = {

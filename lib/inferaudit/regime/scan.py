@@ -17,8 +17,8 @@ from inferaudit.runtime.runner import Runner
 from inferaudit.runtime.shards import Shard, cut
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Input, Keyed, Task
-from inferaudit.steps.records import CHUNKS, COMPLETE, KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Limits
-from inferaudit.steps.stream import INDEX_GAP, TIME_FALLS, StreamScan, step_frames
+from inferaudit.telemetry.step_records import CHUNKS, COMPLETE, KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Limits
+from inferaudit.telemetry.step_stream import INDEX_GAP, TIME_FALLS, StreamScan, step_frames
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from inferaudit.regime.scan import ScannedStream, StreamPlan, scan_streams
 from inferaudit.regime.stock_files import ClientRun, find_contents
 from inferaudit.regime.window import Telemetry, window_task
 from inferaudit.runtime.runner import Runner
-from inferaudit.steps.records import Header
+from inferaudit.telemetry.step_records import Header
 
 # Prefix hits may differ by this share of the prompt tokens before a warm cache is suspected.
 PREFIX_HIT_TOLERANCE = 0.01

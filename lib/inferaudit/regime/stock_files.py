@@ -21,7 +21,7 @@ from inferaudit.runtime.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
 from inferaudit.stats import percentiles
-from inferaudit.steps.records import Header, read_header
+from inferaudit.telemetry.step_records import Header, read_header
 
 FEASIBLE_PASS_RATE = 0.95
 _HEAD_BYTES = 2**16

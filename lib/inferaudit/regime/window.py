@@ -17,7 +17,7 @@ from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefi
 from inferaudit.regime.scan import Origin, ScannedStream, Window
 from inferaudit.runtime.tasks import Task, keyed_task
 from inferaudit.stats import distribution
-from inferaudit.steps.records import CHUNKS, Limits
+from inferaudit.telemetry.step_records import CHUNKS, Limits
 
 Place = tuple[str, int]
 Steps = dict[str, NDArray[Any]]

@@ -10,7 +10,7 @@ import polars as pl
 from inferaudit.runtime import records
 from inferaudit.runtime.records import Rule, Tally
 from inferaudit.runtime.shards import Shard
-from inferaudit.steps.records import KV_USAGE, QUEUE, REQUIRED, RUNNING, SCHEMA, SUBMIT, flatten, value_rules
+from inferaudit.telemetry.step_records import KV_USAGE, QUEUE, REQUIRED, RUNNING, SCHEMA, SUBMIT, flatten, value_rules
 
 INDEX_GAP, TIME_FALLS = "contiguous_step_indexes", "monotonic_timestamps"
 _GAP_MESSAGE = "step {} follows step {}: records were lost or repeated"

@@ -1,1 +1,0 @@
-"""Scheduler step records, as `regime` and `diagnose` read them."""

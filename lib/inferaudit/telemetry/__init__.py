@@ -1,0 +1,1 @@
+"""What servers wrote, as observations: step streams and logs."""
