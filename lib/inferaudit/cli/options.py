@@ -24,6 +24,21 @@ Slo = Annotated[
     list[str] | None,
     typer.Option("--slo", metavar="NAME=MS", help="A limit on ttft, tpot or e2el for good requests. Repeatable."),
 ]
+Column = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="NAME=SOURCE", help="Read NAME from this column of your own files. Repeatable."),
+]
+Label = Annotated[
+    list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Give every run this label. Repeatable.")
+]
+LabelFrom = Annotated[
+    list[str] | None,
+    typer.Option("--label-from", metavar="REGEX", help="Take labels from paths, by named groups. Repeatable."),
+]
+LabelsFile = Annotated[
+    str | None,
+    typer.Option("--labels", metavar="FILE.csv", help="A table with a `path` column, and a column for each label."),
+]
 SHARD_SIZE = "32MiB"
 
 
@@ -52,6 +67,19 @@ def slo_limits(texts: list[str] | None) -> dict[str, float]:
         if limits.setdefault(match[1], limit) != limit:
             raise InputError(f"--slo gives {match[1]} twice, with different limits")
     return limits
+
+
+def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    """Parse the values of a repeatable KEY=VALUE flag. The value may itself contain `=`."""
+    parsed: dict[str, str] = {}
+    for text in texts or ():
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not key or not value:
+            form = "NAME=SOURCE, such as output_throughput=tok_s" if flag == "--column" else "KEY=VALUE, such as tp=4"
+            raise InputError(f"{flag} takes {form}, not {text!r}")
+        if parsed.setdefault(key, value) != value:
+            raise InputError(f"{flag} gives {key!r} twice, as {parsed[key]!r} and as {value!r}")
+    return parsed
 
 
 def numbers(flag: str, text: str | None) -> list[float] | None:
