@@ -86,3 +86,5 @@ class Parsed:
     requests: pl.DataFrame | None = None
     """Some of the columns of the store's `requests` table, without ids. None once they are written."""
     line: int | None = None
+    unmapped: dict[str, str] = field(default_factory=dict)
+    """Of a table's row: a digest of each text column that the column map does not use."""
