@@ -18,6 +18,7 @@ def reconcile(parsed: Parsed, requests: pl.DataFrame) -> None:
     The frame has `success`, `output_tokens`, `ttft_ns`, `tpot_ns` and `latency_ns`.
     """
     run, successes = parsed.run, requests.filter("success")
+    parsed.stated = parsed.stated or run
     counts = {"requests": requests.height, "completed": successes.height, "failed": requests.height - successes.height}
     figures = {
         f"{latency}_{rank}_ms": max(value, 0) / 1e6

@@ -83,6 +83,8 @@ class Parsed:
     measurements: list[Measurement] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
     """Messages by code."""
+    stated: Run | None = None
+    """The producer's summary, where `run` has since taken figures from the requests."""
     requests: pl.DataFrame | None = None
     """Some of the columns of the store's `requests` table, without ids. None once they are written."""
     line: int | None = None

@@ -94,8 +94,8 @@ def is_failure_file(name: str) -> bool:
 
 
 def is_not_measured(name: str) -> bool:
-    """A sweep's summary repeats its runs, and a warm-up is not one."""
-    return re.fullmatch(r"summary\.(json|csv)|warm_?-?up.*\.json|.*\.pytorch\.json", name.lower()) is not None
+    """A warm-up, or a result again in the form that PyTorch's dashboard takes."""
+    return re.fullmatch(r"warm_?-?up.*\.json|.*\.pytorch\.json", name.lower()) is not None
 
 
 def setup(value: dict[str, Any]) -> dict[str, Parameter]:

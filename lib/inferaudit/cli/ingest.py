@@ -17,6 +17,10 @@ def ingest(
     format_name: Annotated[
         str | None, Option("--format", metavar="NAME", help="Read only this format. Default: tell by content.")
     ] = None,
+    column: options.Column = None,
+    label: options.Label = None,
+    label_from: options.LabelFrom = None,
+    labels_file: options.LabelsFile = None,
     max_line_bytes: Annotated[str, Option(metavar="SIZE", help="Limit: a trace or record line.")] = "16MiB",
     max_document_bytes: Annotated[str, Option(metavar="SIZE", help="Limit: a result document.")] = "1GiB",
     max_nesting: Annotated[int, Option(metavar="N", help="Limit: the depth of JSON.")] = 64,
@@ -32,7 +36,7 @@ def ingest(
     """Add traces and benchmark results to a store, and audit them.
 
     Reads vLLM, SGLang, AIPerf, GuideLLM and inference-perf results, and Mooncake, Bailian, Azure, BurstGPT and Vidur
-    traces.
+    traces. --column reads a format of your own.
 
     \b
     Example:
@@ -52,7 +56,7 @@ def ingest(
     }
     execution = options.execution(ray, workers, shard_size, work_dir)
     report = inferaudit.ingest_files(
-        paths, store, run_id=run_id, inputs=inputs, format=format_name, limits=limits, execution=execution
+        paths, store, run_id=run_id, inputs=inputs, format=format_name, columns=options.pairs("--column", column), label=options.pairs("--label", label), label_from=label_from, labels_file=labels_file, limits=limits, execution=execution
     )
     deliver(report, output, as_json, [file.path for file in report.files if file.status != "skipped"])
     if not as_json:

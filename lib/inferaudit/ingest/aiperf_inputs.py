@@ -16,7 +16,7 @@ import polars as pl
 
 from inferaudit.benchmarks.run import Correlation
 from inferaudit.errors import DamagedFile
-from inferaudit.ingest.sources import Limits
+from inferaudit.benchmarks.sources import Limits, session_id_too_long, too_deep
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 
@@ -174,14 +174,6 @@ def _session_id(value: Any, event: int, limits: Limits) -> str:
     if len(value) > limits.max_session_id_length:
         raise _Fault(session_id_too_long("session_id", limits), event)
     return value
-
-
-def too_deep(limits: Limits) -> str:
-    return f"nested deeper than the limit of {limits.max_nesting} (--max-nesting)"
-
-
-def session_id_too_long(key: str, limits: Limits) -> str:
-    return f"{key} is over the limit of {limits.max_session_id_length:,} characters (--max-session-id-length)"
 
 
 def correlate(requests: pl.DataFrame, sessions: pl.DataFrame) -> Correlation:

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from inferaudit.errors import InputError, RunFailed
+from inferaudit.errors import DamagedFile, InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.ingest import aiperf, results, traces
-from inferaudit.ingest.detect import HEAD_BYTES, UNKNOWN, detect, repeats
+from inferaudit.benchmarks.aiperf import group
+from inferaudit.benchmarks.columns import ColumnMap, column_hint, columns_from
+from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, Detected, detect, may_be_table, repeats
+from inferaudit.benchmarks.review import check_failures
+from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
+from inferaudit.benchmarks.labels import labels_from, unused
+from inferaudit.ingest.labelling import Labelling, stored_runs
 from inferaudit.ingest.digests import artifact_ids
 from inferaudit.ingest.report import FileStatus, IngestReport, Status
 from inferaudit.ingest.rows import Accepted
-from inferaudit.ingest.sources import Candidate, Limits, Reading, Source, Target
+from inferaudit.benchmarks.sources import Candidate, Limits, Source
+from inferaudit.ingest.sources import Reading, Target
 from inferaudit.models import settings
 from inferaudit.runtime import storage
 from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import Match, PathName, Paths, expand
+from inferaudit.runtime.inputs import Match, PathName, Paths, expand, names
 from inferaudit.runtime.runner import Runner, start
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
@@ -28,7 +35,8 @@ from inferaudit.store.read import snapshot
 
 # Raise it when a reader's output changes: files that an older one read are then read again.
 PARSER_VERSION = 1
-FORMATS = (*traces.FORMATS, "aiperf", *results.FORMATS)
+FORMATS = (*traces.FORMATS, "aiperf", *DOCUMENT_FORMATS)
+_TRY_COLUMNS = "For a format of your own, name one file to see which --column flags would read it."
 
 
 @dataclass
@@ -54,6 +62,9 @@ class _Account:
 
     def pass_over(self, file: File, named: bool, reason: str) -> None:
         if named:
+            with suppress(DamagedFile):
+                if reason == UNKNOWN and (hint := column_hint(file)):
+                    reason = f"{reason}. {hint}"
             self.reject(file.path, "unknown_format", reason)
         else:
             self.skip(file.path, reason)
@@ -66,11 +77,16 @@ def ingest_files(
     run_id: str | None = None,
     inputs: PathName | None = None,
     format: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    label: Mapping[str, str] | None = None,
+    label_from: str | Sequence[str] | None = None,
+    labels_file: PathName | None = None,
     limits: Mapping[str, int | None] | None = None,
     execution: Execution | None = None,
 ) -> IngestReport:
     """Add traces and benchmark results to a store, in one commit. `limits` overrides fields of `Limits`.
 
+    `columns`, `label`, `label_from` and `labels_file` are `--column`, `--label`, `--label-from` and `--labels`.
     A damaged file is rejected while the others go in. Raises InputError or RunFailed, and then adds nothing.
     """
     wanted = format and format.lower().replace("-", "_")
@@ -81,6 +97,7 @@ def ingest_files(
     dataset = None if inputs is None else storage.find(os.fspath(inputs))
     if inputs is not None and dataset is None:
         raise InputError(f"--inputs {inputs}: no such file")
+    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file)
     before = snapshot(store, must_exist=False)
     target = Target(write.begin(before.root), run_id, settings(Limits, **(limits or {})))
     known = {
@@ -88,6 +105,9 @@ def ingest_files(
         for artifact, name, parser in before.current.select("artifact_id", "name", "parser_version").iter_rows()
         if name == run_id and parser >= PARSER_VERSION
     }
+    labelling = Labelling(labels, names(paths))
+    if columns or label or label_from or labels_file:  # only reading a stored file again shows whether they change it
+        labelling.stored, known = stored_runs(before, run_id, known), set()
     own = tuple(f"{before.root}/{folder}/" for folder in ("data", "commits"))
     matches = [m for m in expand(paths) if not (m.file.uri.startswith(own) and m.file.uri.endswith(".parquet"))]
 
@@ -95,10 +115,13 @@ def ingest_files(
     accepted = Accepted(target, account.findings)
     try:
         with start(execution) as runner:
-            sources = _new(runner, _sources(runner, matches, wanted, dataset, account), known, account)
-            _read(runner, sources, wanted, account, accepted)
+            sources = _new(runner, _sources(runner, matches, wanted, column_map, dataset, account), known, account)
+            with closing(_read(runner, sources, wanted, column_map, target)) as readings:
+              for source, reading in readings:
+                _settle(sources[source.artifact_id], reading, labelling, account, accepted)
         if all(file.status == "skipped" for file in account.files.values()):
-            raise InputError(f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}).")
+            raise InputError(f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}). {_TRY_COLUMNS}")
+        unused(labels, [path for path, file in account.files.items() if file.artifact_id], account.findings)
         accepted.finish()
     except BaseException:
         with suppress(InputError, RunFailed):
@@ -119,18 +142,20 @@ def ingest_files(
 
 
 def _sources(
-    runner: Runner, matches: list[Match], wanted: str | None, dataset: File | None, account: _Account
+    runner: Runner, matches: list[Match], wanted: str | None, columns: ColumnMap | None, dataset: File | None, account: _Account
 ) -> list[Source]:
-    for path, reason in repeats(matches).items():
+    for path, reason in repeats([match.file for match in matches]).items():
         account.skip(path, reason)
     matches = [match for match in matches if match.file.path not in account.files]
-    tasks = [Task(match.file.path, detect, (match.file,), min(match.file.size, HEAD_BYTES)) for match in matches]
+    tasks = [Task(match.file.path, _detect, (match.file,), min(match.file.size, HEAD_BYTES)) for match in matches]
     sources, of_aiperf = [], []
     for match, found in zip(matches, runner.map("Detecting formats", tasks), strict=True):
         file, kind = match.file, found.kind
         if wanted and not (kind or "").startswith(wanted):
-            forced = "document" if wanted in results.FORMATS else wanted
+            forced = "document" if wanted in DOCUMENT_FORMATS else wanted
             kind = forced if match.named or kind == forced else None
+        if columns is not None and kind is None and (match.named or may_be_table(file)):
+            kind = "table"
         if found.damage:
             account.reject(file.path, "damaged_file", found.damage)
         elif kind is None:
@@ -139,10 +164,14 @@ def _sources(
             of_aiperf.append(Candidate(file, match.named, kind))
         else:
             sources.append(Source(file, match.named, kind))
-    exports, skipped = aiperf.group(of_aiperf, dataset)
+    exports, skipped = group(of_aiperf, dataset)
     for path, reason in skipped.items():
         account.skip(path, reason)
     return sources + exports
+
+
+def _detect(file: File) -> Detected:
+    return detect(file, traces.sniff)
 
 
 def _new(runner: Runner, sources: list[Source], known: set[str], account: _Account) -> dict[str, list[Source]]:
@@ -158,21 +187,23 @@ def _new(runner: Runner, sources: list[Source], known: set[str], account: _Accou
 
 
 def _read(
-    runner: Runner, new: dict[str, list[Source]], wanted: str | None, account: _Account, accepted: Accepted
-) -> None:
-    firsts, target = [copies[0] for copies in new.values()], accepted.target
+    runner: Runner, new: dict[str, list[Source]], wanted: str | None, columns: ColumnMap | None, target: Target
+) -> Generator[tuple[Source, Reading], None, None]:
+    firsts = [copies[0] for copies in new.values()]
     of_traces = [source for source in firsts if source.kind in traces.FORMATS]
     of_aiperf = [source for source in firsts if source.kind.startswith("aiperf")]
-    documents = [source for source in firsts if source.kind in ("document", "sweep_failure")]
+    documents = [source for source in firsts if source.kind in results.KINDS]
     readings = traces.read(runner, of_traces, target) + aiperf.read(runner, of_aiperf, target)
-    with results.stream(runner, documents, target, wanted) as of_documents:
-        for source, reading in zip(of_traces + of_aiperf + documents, chain(readings, of_documents), strict=True):
-            _settle(new[source.artifact_id], reading, account, accepted)
+    with results.stream(runner, documents, target, wanted, columns) as of_documents:
+        yield from zip(of_traces + of_aiperf + documents, chain(readings, of_documents), strict=True)
 
 
-def _settle(copies: list[Source], reading: Reading, account: _Account, accepted: Accepted) -> None:
+def _settle(copies: list[Source], reading: Reading, labelling: Labelling, account: _Account, accepted: Accepted) -> None:
     source = copies[0]
     account.findings.merge(reading.findings)
+    for parsed in reading.runs:
+        check_failures(parsed)
+    labelling.apply(source, reading)
     if reading.findings.error_codes():
         for copy in copies:
             account.mark(copy, "rejected", reading.findings.listed()[0].message)
@@ -181,6 +212,11 @@ def _settle(copies: list[Source], reading: Reading, account: _Account, accepted:
     elif reading.skipped:
         for copy in copies:
             account.pass_over(copy.file, copy.named, reading.skipped)
+    elif labelling.changes_nothing(source, reading):
+        for copy in copies:
+            account.mark(copy, "unchanged")
+        for file in reading.request_files if source.kind not in results.KINDS else ():  # a batch of results shares one
+            storage.delete(f"{accepted.target.draft.root}/{file}")
     else:
         accepted.add(source, reading)
         for copy in copies[1:]:

@@ -9,10 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from inferaudit.benchmarks.review import check_failures
 from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.report import IngestedRun
-from inferaudit.ingest.sources import Reading, Source, Target
+from inferaudit.benchmarks.sources import Source
+from inferaudit.ingest.sources import Reading, Target
 from inferaudit.store.tables import TABLES
 
 _ROWS_A_FILE = 100_000
@@ -37,7 +37,6 @@ class Accepted:
         of_file = {"artifact_id": artifact, "run_id": self.target.run_id(source) if len(reading.runs) == 1 else None}
         self.rows["findings"] += [dict(finding) | of_file for finding in reading.findings.listed()]
         for index, parsed in enumerate(reading.runs):
-            check_failures(parsed)
             ids = {"run_id": self.target.run_id(source, index), "artifact_id": artifact}
             values = {measurement.name: measurement.value for measurement in parsed.measurements}
             facts = {"name": self.target.name, "path": path, "warnings": list(parsed.warnings), "measurements": values}

@@ -1,4 +1,4 @@
-"""What the readers are given, and what they give back."""
+"""Where the readers write, and what they give back."""
 
 from __future__ import annotations
 
@@ -8,41 +8,11 @@ import polars as pl
 from pydantic import PositiveInt
 
 from inferaudit.benchmarks.run import Parsed
+from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.findings import Findings
 from inferaudit.models import Model
 from inferaudit.runtime.storage import File
 from inferaudit.store.write import Draft
-
-
-class Limits(Model):
-    max_line_bytes: PositiveInt = 16 * 2**20
-    max_document_bytes: PositiveInt = 2**30
-    max_nesting: PositiveInt = 64
-    max_session_id_length: PositiveInt = 256
-    max_turns: PositiveInt = 10_000
-
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """A file whose start looks like something that we read."""
-
-    file: File
-    named: bool
-    kind: str
-    """A trace's format, `aiperf`, `aiperf_summary`, `aiperf_inputs`, or `document`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    """One artifact to read."""
-
-    file: File
-    named: bool
-    kind: str
-    summary: File | None = None
-    inputs: File | None = None
-    """What lies beside an AIPerf export."""
-    artifact_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)

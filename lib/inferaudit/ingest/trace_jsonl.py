@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic_core import from_json
 
-from inferaudit.ingest.sources import Limits
+from inferaudit.benchmarks.sources import Limits
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.runtime.records import Rule, Tally, accept, frames
 from inferaudit.runtime.shards import Shard

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from inferaudit.benchmarks import vllm
+from inferaudit.benchmarks import aiperf, vllm
 from inferaudit.errors import DamagedFile
-from inferaudit.ingest import aiperf, traces
 from inferaudit.runtime import storage
 from inferaudit.runtime.inputs import Match
 from inferaudit.runtime.storage import File
@@ -18,6 +17,7 @@ HEAD_BYTES = 2**20
 UNKNOWN = "not a trace or benchmark result that inferaudit reads"
 _RESULT_KEYS = re.compile(rb'"(completed|total_output_tokens_retokenized|benchmarks|load_summary)"\s*:')
 _DATA_SUFFIXES = (".json", ".jsonl", ".csv")
+_TABLE_SUFFIXES = (*_DATA_SUFFIXES, ".ndjson", ".tsv")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,8 @@ class Detected:
     damage: str | None = None
 
 
-def detect(file: File) -> Detected:
+def detect(file: File, sniff_other: Callable[[bytes], str | None] | None = None) -> Detected:
+    """`sniff_other` knows the kinds of file that are not results."""
     try:
         head = storage.head(file, HEAD_BYTES)
     except DamagedFile as damage:
@@ -40,25 +41,39 @@ def detect(file: File) -> Detected:
         return Detected(damage="the file is UTF-16: save it as UTF-8")
     if vllm.is_failure_file(file.name):
         return Detected("sweep_failure")
-    if kind := aiperf.sniff(head) or traces.sniff(head):
+    if kind := aiperf.sniff(head) or (sniff_other and sniff_other(head)):
         return Detected(kind)
     # A small JSON file is parsed whatever it holds: it may be a result that was cut before any key that we know.
     small_json = len(head) < HEAD_BYTES and file.name.lower().endswith((".json", ".jsonl"))
     return Detected("document" if small_json or (start[:1] in b"{[" and _RESULT_KEYS.search(head)) else None)
 
 
-def repeats(matches: Sequence[Match]) -> dict[str, str]:
+def may_be_table(file: File) -> bool:
+    return file.name.lower().endswith(_TABLE_SUFFIXES)
+
+
+def repeats(files: Sequence[File]) -> dict[str, str]:
     """By path, why a file is not a run of its own."""
-    places = {match.file.path: (os.path.dirname(match.file.uri), match.file.name.lower()) for match in matches}
-    sweeps = {folder for folder, name in places.values() if vllm.is_run_file(name)}
-    staged = {folder for folder, name in places.values() if re.fullmatch(r"stage_\d+_lifecycle_metrics\.json", name)}
+    places = [(file, os.path.dirname(file.uri), file.name.lower()) for file in files]
+    sweeps = {folder for _, folder, name in places if vllm.is_run_file(name)}
+    staged = {folder for _, folder, name in places if re.fullmatch(r"stage_\d+_lifecycle_metrics\.json", name)}
+    above_runs = sweeps | set(map(os.path.dirname, sweeps))
+    above_summaries = {os.path.dirname(folder) for _, folder, name in places if name == "summary.json"}
     reasons = {}
-    for path, (folder, name) in places.items():
+    for file, folder, name in places:
         if name == "summary_lifecycle_metrics.json" and folder in staged:
-            reasons[path] = "it repeats the stage files beside it"
-        elif name == "summary.json":
-            if folder in sweeps:
-                reasons[path] = "it repeats the runs beside it"
-        elif vllm.is_not_measured(name) and len(matches) > 1:
-            reasons[path] = "a warm-up or a repeat, not a measured run"
+            reasons[file.path] = "it repeats the stage files beside it"
+        elif name == "summary.json" and folder in sweeps:
+            reasons[file.path] = "it repeats the runs beside it"
+        elif name == "summary.csv" and (folder in above_runs or (folder in above_summaries and _is_vllms(file))):
+            reasons[file.path] = "it repeats the runs of its sweep"
+        elif vllm.is_not_measured(name) and len(files) > 1:
+            reasons[file.path] = "a warm-up or a repeat, not a measured run"
     return reasons
+
+
+def _is_vllms(table: File) -> bool:
+    try:
+        return b"tokenizer_id" in storage.head(table, 2**12)
+    except DamagedFile:
+        return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import cache
 
 import polars as pl
@@ -12,8 +13,7 @@ from inferaudit.benchmarks import review
 from inferaudit.benchmarks.aiperf_summary import NANOSECONDS, UNITS, measurements
 from inferaudit.benchmarks.failures import classify
 from inferaudit.benchmarks.run import Parsed, Run
-from inferaudit.ingest.aiperf_inputs import session_id_too_long
-from inferaudit.ingest.sources import Source, Target
+from inferaudit.benchmarks.sources import Limits, session_id_too_long
 from inferaudit.runtime.records import Rule, Tally, accept, frames, names_where
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.tasks import Keyed
@@ -35,32 +35,20 @@ _ERROR = {"code": pa.int64(), "type": pa.string()}
 _SCHEMA = pa.schema({"metadata": pa.struct(_METADATA), "metrics": pa.struct(_METRICS), "error": pa.struct(_ERROR)})
 # Sums of counts, and durations in nanoseconds, must fit 64 bits.
 _MAX_COUNT, _MAX_NS = 2**31, 2**62
-_FOR_FIGURES = (
+FOR_FIGURES = (
     *("success", "good", "input_tokens", "output_tokens", "ttft_ns", "tpot_ns", "latency_ns"),
     *("observed_started_ns", "ended_ns"),
 )
 
 
-@dataclass
-class Scanned:
-    tally: Tally
-    request_files: list[str] = field(default_factory=list)
-
-
-def scan(shard: Shard, lines_before: int, source: Source, target: Target) -> Keyed[Scanned]:
-    """Writes the shard's requests, and hands on what the figures need of those that were measured."""
-    scanned, measured = Scanned(tally := Tally(shard.file.path)), []
-    kept = (*_FOR_FIGURES, "session_id", "turn") if source.inputs else _FOR_FIGURES
-    too_long = pl.col("conversation_id").str.len_chars() > target.limits.max_session_id_length
-    rules = [*_rules(), Rule("over_limit", too_long, session_id_too_long("conversation_id", target.limits))]
-    for frame in frames(shard, _SCHEMA, tally, target.limits.max_line_bytes, target.limits.max_nesting):
+def read_requests(shard: Shard, lines_before: int, tally: Tally, limits: Limits) -> Iterator[pl.DataFrame]:
+    """A shard's requests, warm-up too. Damaged lines go to the tally."""
+    too_long = pl.col("conversation_id").str.len_chars() > limits.max_session_id_length
+    rules = [*_rules(), Rule("over_limit", too_long, session_id_too_long("conversation_id", limits))]
+    for frame in frames(shard, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting):
         records = accept(frame.select(_flat()), rules, tally)
-        if records.is_empty() or tally.rejected:  # the file will be refused: only its findings are still of use
-            continue
-        requests = _classified(records.select(**_request(), row=pl.col("line") + lines_before))
-        scanned.request_files.append(target.write_requests(source, requests))
-        measured.append(requests.filter(phase="profiling").select(kept))
-    return Keyed(scanned, {"measured": pl.concat(measured).to_arrow()} if measured else {})
+        if not records.is_empty() and not tally.rejected:  # once the file will be refused, only findings are of use
+            yield _classified(records.select(**_request(), row=pl.col("line") + lines_before))
 
 
 @cache
@@ -162,6 +150,7 @@ def summarise(requests: pl.DataFrame, stated: Parsed | None) -> Parsed:
     successes = requests.filter("success")
     own = _figures(requests, successes)
     parsed = stated or Parsed(Run(format="aiperf"))
+    parsed.stated = parsed.run
     if requests.height >= (parsed.run.requests or 0):  # fewer are only a sample of the run
         # The producer's rates stand while its counts do: they know the phase's window, which the records do not.
         agreed = (parsed.run.requests, parsed.run.completed) == (own.requests, own.completed)

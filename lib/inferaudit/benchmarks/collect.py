@@ -1,0 +1,241 @@
+"""Every run among some files, in whatever format, with an account of the files that gave none."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from inferaudit.benchmarks import aiperf, aiperf_records, formats, vllm
+from inferaudit.benchmarks.columns import ColumnMap, column_hint, read_table
+from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, detect, may_be_table, repeats
+from inferaudit.benchmarks.found import Arrivals, Context, FoundRun, found_run
+from inferaudit.benchmarks.labels import Labels, unused
+from inferaudit.benchmarks.lost_runs import check_lost_runs
+from inferaudit.benchmarks.run import Parsed
+from inferaudit.benchmarks.slo import Slo
+from inferaudit.benchmarks.sources import Candidate, Limits, Source
+from inferaudit.errors import DamagedFile
+from inferaudit.findings import Findings
+from inferaudit.runtime import cancel, records, storage
+from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.shards import cut
+from inferaudit.runtime.storage import File
+from inferaudit.runtime.tasks import Task
+
+__all__ = ["Arrivals", "Collected", "FoundRun", "collect_runs"]
+
+_NO_LABELS = Labels()
+_HINTS = 3
+_NOT_RESULTS = (".log", ".prom", ".md", ".png", ".jpg", ".svg", ".pdf", ".html", ".sh", ".py", ".yaml", ".yml")
+_VLLM_KEYS = re.compile(rb'"(tokenizer_id|endpoint_type)"\s*:.*"(duration|completed|start_times)"\s*:', re.DOTALL)
+_RESULT_KEYS = re.compile(
+    rb'"(tokenizer_id|endpoint_type|total_output_tokens_retokenized|sharegpt_output_len|load_summary|benchmarks)"\s*:'
+)
+
+
+@dataclass
+class Collected:
+    runs: list[FoundRun] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Every path that gave no run, with the reason."""
+    hints: dict[str, str] = field(default_factory=dict)
+    """When there is no run at all: for the first few tables, a `--column` to start from."""
+
+
+@dataclass
+class _Read:
+    """What became of one file."""
+
+    runs: list[FoundRun] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+    skipped: str | None = None
+    damaged: bool = False
+    """Then `skipped` says how."""
+    line: int | None = None
+    is_result: bool = False
+    """Whether a damaged file shows by itself that it was a result."""
+
+
+def collect_runs(
+    runner: Runner,
+    files: Sequence[File],
+    *,
+    root: str = "",
+    columns: ColumnMap | None = None,
+    labels: Labels = _NO_LABELS,
+    slo: Slo | None = None,
+) -> Collected:
+    """Limits are looked for in each path from the last part of `root` on. A run with an error is still among the runs."""
+    collected = Collected(skipped=repeats(files))
+    sources, damaged = _sources(runner, files, columns, collected)
+    context = Context(root, labels, slo)
+    tasks = [
+        Task(batch[0].file.path, _read_batch, (batch, columns, context), sum(source.file.size for source in batch))
+        for batch in formats.batches(sources)
+    ]
+    reads = (read for batch in runner.map("Reading results", tasks) for read in batch)
+    by_file = dict(zip((source.file for source in sources), reads, strict=True)) | damaged
+    _drop_summaries(by_file)
+    result_names = {_pattern(file) for file, read in by_file.items() if read.runs}
+    for file, read in sorted(by_file.items(), key=lambda item: item[0].path):
+        collected.runs += read.runs
+        collected.findings.merge(read.findings)
+        if not read.runs:
+            collected.skipped[file.path] = reason = read.skipped or "a warm-up, not a measured run"
+            named_as_run = vllm.is_run_file(file.name)
+            if read.damaged and (read.is_result or named_as_run or _pattern(file) in result_names):
+                collected.findings.error("unreadable_file", reason, file.path, read.line or 1)
+            elif read.skipped and named_as_run and _pattern(file) in result_names:
+                collected.findings.error("unreadable_file", "not a result like the other runs", file.path, 1)
+            elif read.damaged and file.name.lower().endswith(".json"):
+                collected.findings.warn("unreadable_file", reason, file.path, read.line or 1)
+
+    if [file.path for file in files] != [root]:  # one file was asked for, and not its sweep
+        check_lost_runs(runner, files, collected.runs, collected.findings)
+    if collected.runs:
+        unused(labels, list(dict.fromkeys(run.path for run in collected.runs)), collected.findings)
+    else:
+        collected.hints = _hints(files)
+    return collected
+
+
+def _sources(
+    runner: Runner, files: Sequence[File], columns: ColumnMap | None, collected: Collected
+) -> tuple[list[Source], dict[File, _Read]]:
+    """The files to read, and those that are damaged from the start."""
+    unknown = []
+    for file in files:
+        if vllm.is_failure_file(file.name):
+            collected.skipped[file.path] = message = "the sweep recorded a failure here, so a run is absent"
+            collected.findings.warn("sweep_failure", message, file.path)
+        elif file.name.lower().endswith(_NOT_RESULTS) and len(files) > 1:
+            collected.skipped[file.path] = UNKNOWN
+        elif file.path not in collected.skipped:
+            unknown.append(file)
+    tasks = [Task(file.path, detect, (file,), min(file.size, HEAD_BYTES)) for file in unknown]
+    sources, of_aiperf, damaged = [], [], {}
+    for file, found in zip(unknown, runner.map("Detecting formats", tasks), strict=True):
+        if found.damage:
+            damaged[file] = _Read(skipped=found.damage, damaged=True, is_result=len(files) == 1)
+        elif found.kind and found.kind.startswith("aiperf"):
+            of_aiperf.append(Candidate(file, False, found.kind))
+        elif found.kind or (columns is not None and (may_be_table(file) or len(files) == 1)):
+            sources.append(Source(file, len(files) == 1, found.kind or "table"))
+        else:
+            collected.skipped[file.path] = UNKNOWN
+    exports, left_out = aiperf.group(of_aiperf, None)
+    collected.skipped |= left_out
+    for export in exports:
+        for file in filter(None, (export.summary, export.inputs)):
+            collected.skipped[file.path] = f"it goes with {os.path.basename(export.file.path)}"
+    return [source for source in sources if source.file.path not in collected.skipped] + exports, damaged
+
+
+def _read_batch(sources: list[Source], columns: ColumnMap | None, context: Context) -> list[_Read]:
+    return [_read(source, columns, context) for source in sources]
+
+
+def _read(source: Source, columns: ColumnMap | None, context: Context) -> _Read:
+    cancel.check()
+    read, file = _Read(), source.file
+    try:
+        if source.kind.startswith("aiperf"):
+            results = formats.Results([(parsed, None) for parsed in _read_aiperf(source, columns)])
+        else:
+            results = formats.read_results(source, Limits(), columns=columns)
+        if results.skipped and source.kind == "document" and _VLLM_KEYS.search(storage.head(file, 2**12)):
+            _require_whole(file)
+        sha256 = storage.sha256(file) if results.runs else ""
+        for parsed, document in results.runs:
+            if run := found_run(parsed, document, file.path, sha256, context, read.findings):
+                read.runs.append(run)
+        read.skipped = results.skipped
+    except DamagedFile as damage:
+        if damage.path != file.path:  # an export's summary
+            read.findings.error("unreadable_file", damage.reason, damage.path, damage.line or 1)
+            return _Read(findings=read.findings, skipped=f"{damage.path} is damaged")
+        return _Read(skipped=damage.reason, damaged=True, line=damage.line, is_result=_was_result(source, columns))
+    return read
+
+
+def _require_whole(file: File) -> None:
+    """A result of vLLM's that lost one of the keys by which we know it."""
+    for document in formats.documents(file, Limits()):
+        if isinstance(document.value, dict) and {"tokenizer_id", "num_prompts"} <= document.value.keys():
+            document.validate(vllm.Result)
+
+
+def _was_result(source: Source, columns: ColumnMap | None) -> bool:
+    if source.named or source.kind.startswith("aiperf"):
+        return True
+    head = storage.head(source.file, HEAD_BYTES)
+    return _RESULT_KEYS.search(head) is not None or (columns is not None and _names_sources(head, columns))
+
+
+def _names_sources(head: bytes, columns: ColumnMap) -> bool:
+    return True
+
+
+def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
+    limits, summary = Limits(), source.file if source.kind == "aiperf_summary" else source.summary
+    if columns and summary and not isinstance(mapped := read_table(summary, columns, limits.max_document_bytes), str):
+        return mapped
+    stated = aiperf.read_summary(summary, limits) if summary else None
+    if stated and source.kind == "aiperf_summary":
+        return [stated]
+    (whole,), tally = cut(source.file, source.file.size + 1), records.Tally(source.file.path)
+    frames = aiperf_records.read_requests(whole, 0, tally, limits)
+    measured = [frame.filter(phase="profiling").select(aiperf_records.FOR_FIGURES) for frame in frames]
+    if damage := tally.damage().listed():
+        raise DamagedFile(tally.path, damage[0].message, damage[0].line)
+    requests = pl.concat(measured)
+    parsed = aiperf_records.summarise(requests, stated)
+    parsed.requests = requests
+    return [parsed]
+
+
+def _pattern(file: File) -> str:
+    """A name without its numbers: results of one sweep share it."""
+    return re.sub(r"\d+(\.\d+)?", "0", file.name.lower())
+
+
+def _drop_summaries(by_file: dict[File, _Read]) -> None:
+    """A summary made by hand, whose runs are all in other files of its folder or below."""
+    runs = [run for read in by_file.values() for run in read.runs]
+    by_folder: dict[str, list[FoundRun]] = {}
+    for run in runs:
+        folder = run.path
+        while (parent := os.path.dirname(folder)) != folder:
+            by_folder.setdefault(folder := parent, []).append(run)
+    for file, read in sorted(by_file.items(), key=lambda item: item[0].path):
+        if read.runs and file.name.lower() in ("summary.json", "summary.csv"):
+            others = [run for run in by_folder[os.path.dirname(file.path)] if run.path != file.path]
+            kept = {other.path for other, its in by_file.items() if its.runs} if others else set()
+            if all(any(other.path in kept and _same_figures(run, other) for other in others) for run in read.runs):
+                by_file[file] = _Read(skipped="it repeats the runs beside it")
+
+
+def _same_figures(one: FoundRun, other: FoundRun) -> bool:
+    names = ("request_throughput", "output_throughput", "goodput", "duration_s")
+    both = [(a, b) for name in names if (a := getattr(one.run, name)) and (b := getattr(other.run, name))]
+    return bool(both) and all(math.isclose(a, b, rel_tol=1e-4, abs_tol=0.005) for a, b in both)
+
+
+def _hints(files: Sequence[File]) -> dict[str, str]:
+    """One for each pattern of name, and those that are called results first."""
+    tables = {_pattern(file): file for file in reversed(files) if may_be_table(file) or len(files) == 1}
+    hints = {}
+    for file in sorted(tables.values(), key=lambda file: (not re.search("summary|result", file.name.lower()), file.path)):
+        with suppress(DamagedFile):
+            if hint := column_hint(file):
+                hints[file.path] = hint
+        if len(hints) == _HINTS:
+            break
+    return hints

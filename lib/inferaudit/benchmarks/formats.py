@@ -1,0 +1,88 @@
+"""The formats of benchmark results, and reading a file in whichever it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from inferaudit.benchmarks import guidellm, inference_perf, sglang, vllm, vllm_replayer
+from inferaudit.benchmarks.columns import ColumnMap, read_table
+from inferaudit.benchmarks.detect import UNKNOWN
+from inferaudit.benchmarks.run import Parsed
+from inferaudit.benchmarks.sources import Limits, Source, too_deep
+from inferaudit.errors import DamagedFile
+from inferaudit.runtime.documents import Document, nested_beyond, parse_documents, read_text
+from inferaudit.runtime.storage import File
+
+_READERS: list[tuple[str, Callable[[Any], bool], Callable[[Document], list[Parsed]]]] = [
+    ("sglang", sglang.is_result, sglang.read),
+    ("vllm", vllm.is_result, vllm.read),
+    ("vllm", vllm_replayer.is_result, vllm_replayer.read),
+    ("guidellm", guidellm.is_result, guidellm.read),
+    ("inference_perf", inference_perf.is_result, inference_perf.read),
+]
+DOCUMENT_FORMATS = tuple(dict.fromkeys(name for name, _, _ in _READERS))
+"""Those that are read whole. AIPerf's come as several files."""
+_BATCH_FILES, _BATCH_BYTES = 250, 8 * 2**20
+
+
+@dataclass
+class Results:
+    """What one file holds."""
+
+    runs: list[tuple[Parsed, Document | None]] = field(default_factory=list)
+    """Each with the document that it came from, if it is in one of the document formats."""
+    skipped: str | None = None
+    """Why, when there is no run."""
+
+
+def batches(sources: Sequence[Source]) -> Iterator[list[Source]]:
+    """Results are small and many, so a task takes several."""
+    batch: list[Source] = []
+    size = 0
+    for source in sources:
+        batch.append(source)
+        size += source.file.size
+        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def read_results(
+    source: Source, limits: Limits, wanted: str | None = None, columns: ColumnMap | None = None
+) -> Results:
+    """A `document` or a `table`. One that has all the sources of `columns` is read by them. Raises DamagedFile."""
+    file, skipped = source.file, f"not in the format {wanted}" if wanted else UNKNOWN
+    if columns is not None:
+        if not isinstance(mapped := read_table(file, columns, limits.max_document_bytes), str):
+            return Results([(parsed, None) for parsed in mapped])
+        skipped = mapped
+    runs = list(_known_runs(file, limits, wanted)) if source.kind == "document" else []
+    return Results(runs, None if runs else skipped)
+
+
+def _known_runs(file: File, limits: Limits, wanted: str | None) -> Iterator[tuple[Parsed, Document | None]]:
+    if file.size > limits.max_document_bytes:
+        raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
+    known, strangers = False, []
+    for document in documents(file, limits):
+        for name, is_result, read_result in _READERS:
+            if wanted in (None, name) and is_result(document.value):
+                known = True
+                yield from ((replace(run, line=run.line or document.line), document) for run in read_result(document))
+                break
+        else:
+            strangers.append(document.line)
+    if known and strangers:
+        raise DamagedFile(file.path, "this is not a result like the others in the file", strangers[0])
+
+
+def documents(file: File, limits: Limits) -> Iterator[Document]:
+    """One object, several in a row, or an array of them."""
+    for document in parse_documents(file.path, read_text(file, limits.max_document_bytes)):
+        if nested_beyond(document.value, limits.max_nesting):
+            raise DamagedFile(file.path, too_deep(limits), document.line)
+        yield from document.items() if isinstance(document.value, list) else [document]

@@ -1,0 +1,192 @@
+"""A run as the jobs that compare configs need it: its figures, its settings, and where it came from."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from inferaudit.benchmarks import review, vllm
+from inferaudit.benchmarks.contradictions import check_consistent
+from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
+from inferaudit.benchmarks.labels import Labels, limit_value, setting_name
+from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.benchmarks.placement import added_settings
+from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.benchmarks.slo import Slo
+from inferaudit.errors import DamagedFile
+from inferaudit.findings import Findings
+from inferaudit.runtime.documents import Document
+
+ARRIVALS_KEPT = 256
+# Tools take percentiles in different ways, which matters when there are few requests. It does not explain this.
+_GROSS_FACTOR, _ENOUGH_REQUESTS = 2, 20
+_LATENCY_COLUMNS = {"ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "e2e_ms": "latency_ns"}
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """The first requests sent, in order of their start on the client's monotonic clock."""
+
+    start_ns: list[int]
+    input_tokens: list[int]
+
+
+@dataclass
+class FoundRun:
+    path: str
+    line: int
+    sha256: str
+    """Of the file's stored bytes."""
+    content_id: str
+    """The same for a copy of this run under any name, compression or formatting."""
+    run: Run
+    mns: int | None
+    mbbt: int | None
+    concurrency: int | None
+    request_rate: float | None
+    """None for an infinite rate, too."""
+    repetition: int | None
+    setup: dict[str, Parameter]
+    """What the client saves of itself, without the limits and the repetition."""
+    swept: dict[str, Parameter]
+    """What a sweep, a column map, labels or the path added, without the limits and the repetition."""
+    unmapped: dict[str, str]
+    warnings: dict[str, str]
+    good: int | None
+    """The requests that meet the SLO. None without one, or without the per-request values that it needs."""
+    input_lens_sha256: str | None
+    arrivals: Arrivals | None
+
+
+@dataclass(frozen=True)
+class Context:
+    """The same for every file."""
+
+    root: str
+    labels: Labels
+    slo: Slo | None
+
+
+def found_run(
+    parsed: Parsed, document: Document | None, path: str, sha256: str, context: Context, findings: Findings
+) -> FoundRun | None:
+    """None for a warm-up. Raises DamagedFile."""
+    value: Mapping[str, Any] = document.value if document and vllm.is_result(document.value) else {}
+    if (run_number := value.get("run_number")) is not None and run_number < 0:
+        return None
+    line = parsed.line or 1
+
+    def line_of(key: str) -> int:
+        return document.line_of([key]) if document and value else line
+
+    check_consistent(parsed, path, findings)
+    _check_counts(parsed, path, line_of("completed"), findings)
+    review.check_failures(parsed)
+    run = parsed.run
+    good = round(run.goodput * run.duration_s) if run.goodput and run.duration_s and value else 0
+    if run.requests is not None and good > run.requests:
+        message = f"request_goodput means {good} good requests, of only {run.requests}"
+        findings.error("ratio_out_of_range", message, path, line_of("request_goodput"))
+
+    is_known = run.format in (*DOCUMENT_FORMATS, "aiperf")
+    if value:
+        setup, swept = vllm.setup(dict(value)), vllm.swept(dict(value))
+    else:
+        setup, swept = (dict(run.parameters), {}) if is_known else ({}, dict(run.parameters))
+        setup |= {"model": run.model} if run.model else {}
+    added, contradictions = added_settings(setup | swept | {"run_number": run_number}, path, context.root, context.labels)
+    for message in contradictions:
+        findings.warn("path_contradicts_file", message, path, line)
+    swept |= added
+
+    settings: dict[str | None, Parameter] = {"concurrency": setup.get("streams"), "repetition": run_number}
+    for group in (setup, swept):
+        for key, item in list(group.items()):
+            if (name := setting_name(key)) and settings.get(name) is None:
+                settings[name] = item
+            if name in ("mns", "mbbt") and item is not None and limit_value(item) is None:
+                if group is swept:
+                    raise DamagedFile(path, f"{key} should be a positive whole number", line_of(key))
+            elif name in ("mns", "mbbt", "repetition"):  # SGLang's -1, for no limit, stays a setting
+                del group[key]
+    rate, repetition = settings.get("request_rate"), settings["repetition"]
+    lengths = value.get("input_lens") or (document.value.get("input_lens") if document else None)
+    return FoundRun(
+        path=path,
+        line=line,
+        sha256=sha256,
+        content_id=_content_id(parsed, value.get("date")),
+        run=run,
+        mns=limit_value(settings.get("mns")),
+        mbbt=limit_value(settings.get("mbbt")),
+        concurrency=limit_value(settings["concurrency"]),
+        request_rate=float(rate) if isinstance(rate, int | float) and 0 < rate < math.inf else None,
+        repetition=repetition if isinstance(repetition, int) else None,
+        setup=setup,
+        swept=swept,
+        unmapped=parsed.unmapped,
+        warnings=parsed.warnings,
+        good=_good(parsed, context.slo),
+        input_lens_sha256=_digest(lengths) if lengths else None,
+        arrivals=_arrivals(parsed.requests) if value else None,
+    )
+
+
+def _check_counts(parsed: Parsed, path: str, line: int, findings: Findings) -> None:
+    run, stated, requests = parsed.run, parsed.stated or parsed.run, parsed.requests
+    if requests is not None and "summary_mismatch" in parsed.warnings:
+        if run.format == "guidellm":  # its summary counts those cut off at the time limit apart
+            requests = requests.filter(~pl.col("cancelled"))
+        succeeded = int(requests["success"].sum())
+        counts = {"completed": succeeded, "failed": requests.height - succeeded}
+        if any(getattr(stated, name) not in (None, count) for name, count in counts.items()):
+            message = f"{succeeded} of the {requests.height} saved requests succeeded, which the totals contradict"
+            findings.error("request_accounting", message, path, line)
+            return
+        for name in ("ttft_p50_ms", "e2e_p50_ms", "ttft_p99_ms", "e2e_p99_ms"):
+            said, seen = getattr(stated, name), getattr(run, name)
+            comparable = succeeded >= _ENOUGH_REQUESTS and "empty_completions" not in parsed.warnings
+            if comparable and said and seen and max(said, seen) > _GROSS_FACTOR * min(said, seen):
+                message = f"{name} is {said:.6g} in the summary and {seen:.6g} in the requests"
+                findings.error("summary_mismatch", message, path, line)
+                break
+    if run.failed:
+        of_all = f" of {run.requests}" if run.requests else ""
+        findings.warn("failed_requests", f"{run.failed}{of_all} requests failed; they count as misses", path, line)
+
+
+def _good(parsed: Parsed, slo: Slo | None) -> int | None:
+    if slo is None or parsed.requests is None or parsed.requests.height < (parsed.run.requests or 0):
+        return None
+    requests = parsed.requests.with_columns(**{ms: pl.col(ns) / 1e6 for ms, ns in _LATENCY_COLUMNS.items()})
+    answered = requests.filter("success", pl.col("output_tokens").ne_missing(0))
+    for column in slo.limits():
+        timed = answered.filter(pl.col("output_tokens").ne_missing(1)) if column == "tpot_ms" else answered
+        if timed.height and not timed[column].count():
+            return None
+    return requests.filter(slo.is_met()).height
+
+
+def _arrivals(requests: pl.DataFrame | None) -> Arrivals | None:
+    if requests is None:
+        return None
+    sent = requests.filter(pl.col("observed_started_ns") > 0)  # 0 marks a request that was never sent
+    first = sent.sort("observed_started_ns", maintain_order=True).head(ARRIVALS_KEPT)
+    return Arrivals(first["observed_started_ns"].to_list(), first["input_tokens"].to_list()) if first.height else None
+
+
+def _content_id(parsed: Parsed, date: Any) -> str:
+    columns = ("observed_started_ns", "ttft_ns", "latency_ns")
+    timings = None if parsed.requests is None else parsed.requests.select(columns).head(ARRIVALS_KEPT).rows()
+    measured = {measurement.name: measurement.value for measurement in parsed.measurements}
+    return _digest([parsed.run.model_dump(), measured, timings, parsed.unmapped, date])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

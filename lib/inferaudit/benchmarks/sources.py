@@ -1,0 +1,51 @@
+"""The files that readers are given, and the limits within which they read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pydantic import PositiveInt
+
+from inferaudit.models import Model
+from inferaudit.runtime.storage import File
+
+
+class Limits(Model):
+    max_line_bytes: PositiveInt = 16 * 2**20
+    max_document_bytes: PositiveInt = 2**30
+    max_nesting: PositiveInt = 64
+    max_session_id_length: PositiveInt = 256
+    max_turns: PositiveInt = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A file whose start looks like something that we read."""
+
+    file: File
+    named: bool
+    kind: str
+    """A trace's format, `aiperf`, `aiperf_summary`, `aiperf_inputs`, `document` or `table`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One artifact to read."""
+
+    file: File
+    named: bool
+    kind: str
+    summary: File | None = None
+    inputs: File | None = None
+    """What lies beside an AIPerf export."""
+    artifact_id: str = ""
+
+
+def too_deep(limits: Limits) -> str:
+    return f"nested deeper than the limit of {limits.max_nesting} (--max-nesting)"
+
+
+def session_id_too_long(key: str, limits: Limits) -> str:
+    return f"{key} is over the limit of {limits.max_session_id_length:,} characters (--max-session-id-length)"
+
+
