@@ -6,25 +6,17 @@ import codecs
 import json
 import os
 import re
-from collections import defaultdict
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from itertools import islice
 
-import polars as pl
-import pyarrow as pa
-
 from inferaudit.benchmarks import aiperf_summary
 from inferaudit.benchmarks.run import Parsed
-from inferaudit.errors import DamagedFile
-from inferaudit.findings import Findings
 from inferaudit.benchmarks.sources import Candidate, Limits, Source, too_deep
-from inferaudit.runtime import records, storage
+from inferaudit.errors import DamagedFile
+from inferaudit.runtime import storage
 from inferaudit.runtime.documents import nested_beyond, parse_documents, read_text
-from inferaudit.runtime.runner import Runner
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Input, Keyed, Task, keyed_task
 
 _SNIFFED_LINES, _SNIFFED_BYTES = 10, 2**20
 _RECORD_START = re.compile(rb'\{\s*"metadata"\s*:\s*\{[^{}]*"(x_request_id|session_num|conversation_id)"')
@@ -116,5 +108,3 @@ def read_summary(file: File, limits: Limits) -> Parsed:
     if nested_beyond(first.value, limits.max_nesting):
         raise DamagedFile(file.path, too_deep(limits), first.line)
     return aiperf_summary.parse(first)
-
-

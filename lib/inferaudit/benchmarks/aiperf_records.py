@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from collections.abc import Iterator
 from functools import cache
 
@@ -16,7 +15,6 @@ from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.sources import Limits, session_id_too_long
 from inferaudit.runtime.records import Rule, Tally, accept, frames, names_where
 from inferaudit.runtime.shards import Shard
-from inferaudit.runtime.tasks import Keyed
 from inferaudit.stats import percentiles
 
 # `timestamp_ns`, `credit_phase` and `ttft` are the pre-release's names.

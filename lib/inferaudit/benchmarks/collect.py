@@ -72,7 +72,7 @@ def collect_runs(
     labels: Labels = _NO_LABELS,
     slo: Slo | None = None,
 ) -> Collected:
-    """Limits are looked for in each path from the last part of `root` on. A run with an error is still among the runs."""
+    """Paths are searched for limits from the last part of `root` on. Runs with an error are kept."""
     collected = Collected(skipped=repeats(files))
     sources, damaged = _sources(runner, files, columns, collected)
     context = Context(root, labels, slo)
@@ -175,12 +175,12 @@ def _require_whole(file: File) -> None:
 def _was_result(source: Source, columns: ColumnMap | None) -> bool:
     if source.named or source.kind.startswith("aiperf"):
         return True
-    head = storage.head(source.file, HEAD_BYTES)
-    return _RESULT_KEYS.search(head) is not None or (columns is not None and _names_sources(head, columns))
-
-
-def _names_sources(head: bytes, columns: ColumnMap) -> bool:
-    return True
+    try:
+        if columns is not None:
+            read_table(source.file, columns, Limits().max_document_bytes)
+    except DamagedFile:  # which it raises only for a file that has the sources
+        return True
+    return _RESULT_KEYS.search(storage.head(source.file, HEAD_BYTES)) is not None
 
 
 def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
@@ -232,7 +232,9 @@ def _hints(files: Sequence[File]) -> dict[str, str]:
     """One for each pattern of name, and those that are called results first."""
     tables = {_pattern(file): file for file in reversed(files) if may_be_table(file) or len(files) == 1}
     hints = {}
-    for file in sorted(tables.values(), key=lambda file: (not re.search("summary|result", file.name.lower()), file.path)):
+    for file in sorted(
+        tables.values(), key=lambda file: (not re.search("summary|result", file.name.lower()), file.path)
+    ):
         with suppress(DamagedFile):
             if hint := column_hint(file):
                 hints[file.path] = hint

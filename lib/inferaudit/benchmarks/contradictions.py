@@ -50,7 +50,7 @@ def _rates(run: Run, slack: float) -> Iterator[str]:
         least, most = (max(0, rate + error) * run.duration_s for error in (-0.005, 0.005))
         if least > total * slack or total > most * slack:
             implied = rate * run.duration_s
-            yield f"{name} {rate:.6g} for a duration of {run.duration_s:.6g} s makes {implied:,.0f} {unit}, not {total:,}"
+            yield f"{name} {rate:.6g} times duration {run.duration_s:.6g} s is {implied:,.0f} {unit}, not {total:,}"
     if run.goodput and run.request_throughput is not None and run.goodput > run.request_throughput * _ROUNDING + 0.005:
         yield f"goodput ({run.goodput:.6g}) is above request_throughput ({run.request_throughput:.6g})"
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from inferaudit.benchmarks import aiperf, vllm
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
-from inferaudit.runtime.inputs import Match
 from inferaudit.runtime.storage import File
 
 HEAD_BYTES = 2**20

@@ -100,7 +100,9 @@ def found_run(
     else:
         setup, swept = (dict(run.parameters), {}) if is_known else ({}, dict(run.parameters))
         setup |= {"model": run.model} if run.model else {}
-    added, contradictions = added_settings(setup | swept | {"run_number": run_number}, path, context.root, context.labels)
+    added, contradictions = added_settings(
+        setup | swept | {"run_number": run_number}, path, context.root, context.labels
+    )
     for message in contradictions:
         findings.warn("path_contradicts_file", message, path, line)
     swept |= added
@@ -140,9 +142,7 @@ def found_run(
 
 def _check_counts(parsed: Parsed, path: str, line: int, findings: Findings) -> None:
     run, stated, requests = parsed.run, parsed.stated or parsed.run, parsed.requests
-    if requests is not None and "summary_mismatch" in parsed.warnings:
-        if run.format == "guidellm":  # its summary counts those cut off at the time limit apart
-            requests = requests.filter(~pl.col("cancelled"))
+    if requests is not None and "summary_mismatch" in parsed.warnings and _has_all_requests(parsed):
         succeeded = int(requests["success"].sum())
         counts = {"completed": succeeded, "failed": requests.height - succeeded}
         if any(getattr(stated, name) not in (None, count) for name, count in counts.items()):
@@ -161,8 +161,18 @@ def _check_counts(parsed: Parsed, path: str, line: int, findings: Findings) -> N
         findings.warn("failed_requests", f"{run.failed}{of_all} requests failed; they count as misses", path, line)
 
 
+def _has_all_requests(parsed: Parsed) -> bool:
+    """Whether the saved requests should be those that the summary covers."""
+    if parsed.requests is None:
+        return False
+    if parsed.run.format == "guidellm":  # it may keep its warm-up among the rows
+        return parsed.run.completed == (parsed.stated or parsed.run).completed
+    # People cut AIPerf's records to a sample, and the summary beside them is then what counts.
+    return parsed.run.format != "aiperf" or parsed.requests.height >= (parsed.run.requests or 0)
+
+
 def _good(parsed: Parsed, slo: Slo | None) -> int | None:
-    if slo is None or parsed.requests is None or parsed.requests.height < (parsed.run.requests or 0):
+    if slo is None or parsed.requests is None or not _has_all_requests(parsed):
         return None
     requests = parsed.requests.with_columns(**{ms: pl.col(ns) / 1e6 for ms, ns in _LATENCY_COLUMNS.items()})
     answered = requests.filter("success", pl.col("output_tokens").ne_missing(0))

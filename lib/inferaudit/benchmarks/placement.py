@@ -15,18 +15,20 @@ def added_settings(
     stated: Mapping[str, Parameter], path: str, root: str, labels: Labels
 ) -> tuple[dict[str, Parameter], list[str]]:
     """What labels and the path add to the settings that a file states, and where they contradict it."""
-    of_file = {setting_name(key) or key: value for key, value in stated.items() if value is not None}
+    of_file = {setting_name(key): value for key, value in stated.items() if value is not None}
     below_root = path.removeprefix(os.path.dirname(root.rstrip("/")))
     added: dict[str, Parameter] = {}
     labelled, contradictions = set(), []
     for origin, given in (("a label", labels_of(labels, path)), ("the path", limits_in_path(below_root))):
         for key, value in given.items():
-            if (name := setting_name(key) or key) in labelled:
+            if (name := setting_name(key)) in labelled:
                 continue
             labelled.add(name)
             if name not in of_file:
                 added[key] = value
-            elif name != "repetition" and (limit_value(value) or value) != (limit_value(of_file[name]) or of_file[name]):
+            elif name != "repetition" and (limit_value(value) or value) != (
+                limit_value(of_file[name]) or of_file[name]
+            ):
                 contradictions.append(
                     f"{origin} gives {_NAMES.get(name, name)} {value}, but the file says {of_file[name]}, which is used"
                 )

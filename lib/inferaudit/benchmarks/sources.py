@@ -47,5 +47,3 @@ def too_deep(limits: Limits) -> str:
 
 def session_id_too_long(key: str, limits: Limits) -> str:
     return f"{key} is over the limit of {limits.max_session_id_length:,} characters (--max-session-id-length)"
-
-

@@ -56,7 +56,17 @@ def ingest(
     }
     execution = options.execution(ray, workers, shard_size, work_dir)
     report = inferaudit.ingest_files(
-        paths, store, run_id=run_id, inputs=inputs, format=format_name, columns=options.pairs("--column", column), label=options.pairs("--label", label), label_from=label_from, labels_file=labels_file, limits=limits, execution=execution
+        paths,
+        store,
+        run_id=run_id,
+        inputs=inputs,
+        format=format_name,
+        columns=options.pairs("--column", column),
+        label=options.pairs("--label", label),
+        label_from=label_from,
+        labels_file=labels_file,
+        limits=limits,
+        execution=execution,
     )
     deliver(report, output, as_json, [file.path for file in report.files if file.status != "skipped"])
     if not as_json:

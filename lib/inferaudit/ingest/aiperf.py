@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
-import json
-import os
-import re
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import islice
 
 import polars as pl
@@ -19,16 +13,15 @@ from inferaudit.benchmarks import aiperf_records
 from inferaudit.benchmarks.aiperf import read_summary
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.run import Parsed
+from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.ingest import aiperf_inputs
 from inferaudit.ingest.lines import numbered_shards
-from inferaudit.benchmarks.sources import Candidate, Limits, Source
 from inferaudit.ingest.sources import Reading, Target
-from inferaudit.runtime import records, storage
-from inferaudit.runtime.documents import nested_beyond, parse_documents, read_text
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime import records
 from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Input, Keyed, Task, keyed_task
 

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from inferaudit.benchmarks.run import Correlation
-from inferaudit.errors import DamagedFile
 from inferaudit.benchmarks.sources import Limits, session_id_too_long, too_deep
+from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 

@@ -8,20 +8,20 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from inferaudit.errors import DamagedFile, InputError, RunFailed
-from inferaudit.findings import Findings
-from inferaudit.ingest import aiperf, results, traces
 from inferaudit.benchmarks.aiperf import group
 from inferaudit.benchmarks.columns import ColumnMap, column_hint, columns_from
 from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, Detected, detect, may_be_table, repeats
-from inferaudit.benchmarks.review import check_failures
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
 from inferaudit.benchmarks.labels import labels_from, unused
-from inferaudit.ingest.labelling import Labelling, stored_runs
+from inferaudit.benchmarks.review import check_failures
+from inferaudit.benchmarks.sources import Candidate, Limits, Source
+from inferaudit.errors import DamagedFile, InputError, RunFailed
+from inferaudit.findings import Findings
+from inferaudit.ingest import aiperf, results, traces
 from inferaudit.ingest.digests import artifact_ids
+from inferaudit.ingest.labelling import Labelling, stored_runs
 from inferaudit.ingest.report import FileStatus, IngestReport, Status
 from inferaudit.ingest.rows import Accepted
-from inferaudit.benchmarks.sources import Candidate, Limits, Source
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.models import settings
 from inferaudit.runtime import storage
@@ -117,10 +117,12 @@ def ingest_files(
         with start(execution) as runner:
             sources = _new(runner, _sources(runner, matches, wanted, column_map, dataset, account), known, account)
             with closing(_read(runner, sources, wanted, column_map, target)) as readings:
-              for source, reading in readings:
-                _settle(sources[source.artifact_id], reading, labelling, account, accepted)
+                for source, reading in readings:
+                    _settle(sources[source.artifact_id], reading, labelling, account, accepted)
         if all(file.status == "skipped" for file in account.files.values()):
-            raise InputError(f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}). {_TRY_COLUMNS}")
+            raise InputError(
+                f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}). {_TRY_COLUMNS}"
+            )
         unused(labels, [path for path, file in account.files.items() if file.artifact_id], account.findings)
         accepted.finish()
     except BaseException:
@@ -142,7 +144,12 @@ def ingest_files(
 
 
 def _sources(
-    runner: Runner, matches: list[Match], wanted: str | None, columns: ColumnMap | None, dataset: File | None, account: _Account
+    runner: Runner,
+    matches: list[Match],
+    wanted: str | None,
+    columns: ColumnMap | None,
+    dataset: File | None,
+    account: _Account,
 ) -> list[Source]:
     for path, reason in repeats([match.file for match in matches]).items():
         account.skip(path, reason)
@@ -198,7 +205,9 @@ def _read(
         yield from zip(of_traces + of_aiperf + documents, chain(readings, of_documents), strict=True)
 
 
-def _settle(copies: list[Source], reading: Reading, labelling: Labelling, account: _Account, accepted: Accepted) -> None:
+def _settle(
+    copies: list[Source], reading: Reading, labelling: Labelling, account: _Account, accepted: Accepted
+) -> None:
     source = copies[0]
     account.findings.merge(reading.findings)
     for parsed in reading.runs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
+import re
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -41,12 +41,13 @@ class Labelling:
 
     def _root(self, path: str) -> str:
         """The folder that brought a file in, or the part of a glob before its wildcards."""
-        return max((os.path.commonprefix([path, given]) for given in self.given), key=len)
+        starts = (re.split(r"[*?[]", given)[0] for given in self.given)
+        return max((start for start in (*self.given, *starts) if path.startswith(start)), key=len, default="")
 
 
 def stored_runs(store: Snapshot, name: str | None, artifacts: set[str]) -> dict[str, list[Run]]:
     rows = store.table("runs").filter(pl.col("name").eq_missing(name), pl.col("artifact_id").is_in(artifacts))
-    runs = defaultdict(list, {artifact: [] for artifact in artifacts})
+    runs: dict[str, list[Run]] = {artifact: [] for artifact in artifacts}
     for row in sorted(rows.to_dicts(), key=lambda row: int(row["run_id"].rpartition("-")[2])):
         nested = {key: json.loads(row[key] or "null") for key in _NESTED}
         runs[row["artifact_id"]].append(Run.model_validate({key: row[key] for key in Run.model_fields} | nested))

@@ -9,9 +9,9 @@ from typing import Any
 
 import polars as pl
 
+from inferaudit.benchmarks.sources import Source
 from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.report import IngestedRun
-from inferaudit.benchmarks.sources import Source
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.store.tables import TABLES
 

@@ -5,13 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import polars as pl
-from pydantic import PositiveInt
 
 from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.findings import Findings
-from inferaudit.models import Model
-from inferaudit.runtime.storage import File
 from inferaudit.store.write import Draft
 
 

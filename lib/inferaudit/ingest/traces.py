@@ -10,10 +10,10 @@ from functools import reduce
 import polars as pl
 
 from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.findings import Findings
 from inferaudit.ingest import trace_csv, trace_figures, trace_jsonl
 from inferaudit.ingest.lines import numbered_shards
-from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.ingest.trace_csv import Layout
 from inferaudit.runtime.records import Tally, total

@@ -62,7 +62,7 @@ def find_contents(runner: Runner, root: str, slo: Slo | None) -> Contents:
             continue  # editors' and notebooks' copies
         if vllm.is_failure_file(name):
             contents.findings.warn("sweep_failure", "the sweep recorded a failure here, so a run is absent", file.path)
-        elif name.endswith((".json", ".jsonl")) and not vllm.is_not_measured(name):
+        elif name.endswith((".json", ".jsonl")) and not vllm.is_not_measured(name) and name != "summary.json":
             tasks.append(Task(file.path, read_file, (file, slo), min(file.size, runner.shard_size)))
     for found in runner.map("Reading results", tasks):
         contents.runs += found.runs
