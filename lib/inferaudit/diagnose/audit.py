@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 import sys
 import tempfile
-from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -13,24 +12,21 @@ from typing import Any
 
 from inferaudit.diagnose import advice
 from inferaudit.diagnose.judge import Judged, judge_log, judge_stream, withdraw
-from inferaudit.diagnose.log_scan import LOOKED_FOR, Lane, Passage, scan_logs
 from inferaudit.diagnose.report import DiagnoseReport, Engine
-from inferaudit.diagnose.startup import Boot, Survey, boots_of, setup_of, survey
 from inferaudit.diagnose.stream_scan import Stream, recognise, scan_stream, stream_findings
 from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime import inputs, records, storage
+from inferaudit.runtime import inputs, storage
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import Paths, expand
 from inferaudit.runtime.runner import Runner, start
-from inferaudit.runtime.shards import Shard, cut, label_of, packed
+from inferaudit.runtime.shards import Shard, cut
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Held, Input, Task, keyed_task
-
-_HEAD_BYTES = 2**16
-# Processes that share a log tear a line now and then. More than this is another format, or damage.
-_MAX_UNREADABLE = 0.1
+from inferaudit.runtime.tasks import Held, Task, keyed_task
+from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings
+from inferaudit.telemetry.logs.read import ParsedLog, read_logs
+from inferaudit.telemetry.logs.scan import LOOKED_FOR
 
 
 @dataclass
@@ -39,7 +35,6 @@ class _Source:
     named: bool
     stream: Stream | None = None
     shards: list[Shard] = field(default_factory=list)
-    boots: list[Boot] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
 
 
@@ -109,9 +104,9 @@ def _run(
 ) -> list[list[Judged]]:
     for source in sources:
         try:
-            head = storage.head(source.file, _HEAD_BYTES)
-            if b"\n" not in head.rstrip() and head.count(b"\r") > 1 and source.named:
-                raise DamagedFile(source.file.path, "lines end in CR alone: save the file with LF or CRLF", 1)
+            head = storage.head(source.file, HEAD_BYTES)
+            if source.named and has_cr_endings(head):
+                raise DamagedFile(source.file.path, CR_ENDINGS, 1)
             source.stream = recognise(source.file.path, head)
         except DamagedFile as damage:
             source.findings.error("unreadable_file", damage.reason, source.file.path, damage.line)
@@ -119,7 +114,7 @@ def _run(
             if source.named or b"\0" not in head:  # a folder may hold model weights too
                 source.shards = cut(source.file, runner.shard_size)
 
-    logs = iter(_read_logs(runner, [source for source in sources if source.shards and not source.stream], mns, mbbt))
+    logs = iter(read_logs(runner, [s.file for s in sources if s.shards and not s.stream], mns, mbbt))
     scans = [
         Task(shard.label, scan_stream, (shard, source.stream, mns, mbbt), shard.size)
         for source in sources
@@ -127,68 +122,37 @@ def _run(
         for shard in source.shards
     ]
     streams = iter(runner.map_keyed("Reading steps", scans))
-    plans = [
-        _judgements(source, list(islice(streams if source.stream else logs, len(source.shards))), mns, mbbt, window)
-        for source in sources
-    ]
+    plans = []
+    for source in sources:
+        if source.stream:
+            held = list(islice(streams, len(source.shards)))
+            plans.append([_stream_task(source, source.stream, held, mns, mbbt, window)])
+        else:
+            plans.append(_log_tasks(source, next(logs), mns, mbbt, window) if source.shards else [])
     judged = iter(runner.map("Judging", [task for plan in plans for task in plan]))
     return [list(islice(judged, len(plan))) for plan in plans]
 
 
-def _read_logs(runner: Runner, logs: list[_Source], mns: int | None, mbbt: int | None) -> list[Held[Any]]:
-    """Each shard's cells by lane. A line is tested against limits that an earlier shard states, so it is read twice."""
-    shards = [shard for log in logs for shard in log.shards]
-    surveys = iter(runner.map("Finding limits", [Task(shard.label, survey, (shard,), shard.size) for shard in shards]))
-    passages = (passage for log in logs for passage in _passages(log, list(islice(surveys, len(log.shards)))))
-    scans = [
-        Task(label_of(pack), scan_logs, (tuple(islice(passages, len(pack))), mns, mbbt), sum(s.size for s in pack))
-        for pack in packed((log.file for log in logs), runner.shard_size)
-    ]
-    read: list[Held[Any]] = []
-    for held in runner.map_keyed("Reading", scans):
-        own = [Held(tally, {}) for tally in held.summary]
-        for (index, lane), part in held.inputs.items():
-            own[index].inputs[lane] = part
-        read += own
-    return read
+def _stream_task(
+    source: _Source, stream: Stream, held: list[Held[Any]], mns: int | None, mbbt: int | None, window: Window
+) -> Task[Judged]:
+    path = source.file.path
+    source.findings.merge(stream_findings(path, [shard.summary for shard in held]))
+    parts = [part for shard in held for part in shard.inputs.values()]
+    return keyed_task(path, judge_stream, parts, path, stream, stream.setup(mns, mbbt), window)
 
 
-def _passages(source: _Source, surveys: list[Survey]) -> list[Passage]:
-    source.boots = boots_of(surveys)
-    passages, line = [], 1
-    for shard, found in zip(source.shards, surveys, strict=True):
-        alive = {boot.worker: boot for boot in source.boots if boot.line < line}
-        boots = [*alive.values(), *(boot for boot in source.boots if line <= boot.line < line + found.lines)]
-        passages.append(Passage(shard, line, boots))
-        line += found.lines
-        if found.damage:
-            source.findings.error("unreadable_file", found.damage, source.file.path, line)
-    return passages
-
-
-def _judgements(
-    source: _Source, held: list[Held[Any]], mns: int | None, mbbt: int | None, window: Window
+def _log_tasks(
+    source: _Source, log: ParsedLog, mns: int | None, mbbt: int | None, window: Window
 ) -> list[Task[Judged]]:
-    path, summaries = source.file.path, [shard.summary for shard in held]
-    lanes: dict[Lane, list[Input]] = defaultdict(list)
-    for shard in held:
-        for lane, part in shard.inputs.items():
-            lanes[lane].append(part)
-    if stream := source.stream:
-        source.findings.merge(stream_findings(path, summaries))
-        parts = [part for own in lanes.values() for part in own]
-        return [keyed_task(path, judge_stream, parts, path, stream, stream.setup(mns, mbbt), window)]
-
-    tally = records.total(path, summaries)
-    if lanes or source.named:
-        damaged = tally.rejected > max(1, _MAX_UNREADABLE * tally.read)
-        source.findings.merge(tally.findings if damaged else tally.findings.as_warnings())
-    tasks = []
-    for (worker, rank, sglang), parts in sorted(lanes.items()):
-        lives = {0: None} | {boot.line: boot for boot in source.boots if boot.worker == worker}
-        setups = {line: setup_of(boot, rank, sglang, mns, mbbt) for line, boot in lives.items()}
+    source.findings.merge(log.damage)
+    if log.engines or source.named:
+        source.findings.merge(log.unreadable_lines)
+    path, tasks = source.file.path, []
+    for key, parts in log.engines.items():
+        worker, rank, _ = key
         name = f"{worker}, rank {rank}" if worker else f"rank {rank}"
-        tasks.append(keyed_task(path, judge_log, parts, path, name, setups, window))
+        tasks.append(keyed_task(path, judge_log, parts, path, name, log.setups(key, mns, mbbt), window))
     return tasks
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from inferaudit.diagnose.causes import CAUSES, CLEAR, MIN_QUEUED, Observed, classify, leading, verdict_of, weigh
-from inferaudit.diagnose.cells import KV_UNSEEN, PPM, QUEUED, STEP, Array, Setup
 from inferaudit.diagnose.report import Episode, Point, WorstEpisode
 from inferaudit.diagnose.times import Clock
+from inferaudit.telemetry.causes import CAUSES, CLEAR, MIN_QUEUED, Observed, classify, leading, verdict_of, weigh
+from inferaudit.telemetry.cells import KV_UNSEEN, PPM, QUEUED, STEP, Array, Setup
 
 MAX_EPISODES = 100
 MAX_BINS = 400

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from inferaudit.diagnose import cells as c
 from inferaudit.diagnose import notes
-from inferaudit.diagnose.causes import CAUSES, CLEAR, Observed, classify, observe, verdict_of, weigh
-from inferaudit.diagnose.cells import Array, Cells, Setup
 from inferaudit.diagnose.episodes import history_of
 from inferaudit.diagnose.report import Engine
 from inferaudit.diagnose.stream_scan import Stream
-from inferaudit.diagnose.times import Clock, Moment, Window, elapsed, log_clock
+from inferaudit.diagnose.times import Clock, Moment, Window, log_clock
 from inferaudit.findings import Findings
+from inferaudit.telemetry import cells as c
+from inferaudit.telemetry.causes import CAUSES, observe, weigh
+from inferaudit.telemetry.cells import Array, Cells, Setup
+from inferaudit.telemetry.logs.read import cells_by_start
+from inferaudit.telemetry.queueing import assess, check_limits, seconds_of
 
 _SOURCES = {
     c.STEP: ("steps", "exact"),
@@ -48,16 +49,13 @@ def judge_stream(tables: list[pa.Table], path: str, stream: Stream, setup: Setup
 
 def judge_log(tables: list[pa.Table], path: str, name: str, setups: dict[int, Setup], window: Window) -> Judged:
     """`setups` is by the line at which the server started."""
-    judged, boot = Judged(), pa.concat_tables(tables)["boot"].to_numpy()
-    cells = Cells.of(pa.concat_tables(tables))
-    tables.clear()  # they are copied, and judging needs the room
-    clock, stamps = log_clock(cells.first)
-    cells, bounds = replace(cells, first=stamps, last=stamps), _Bounds.of(window, clock, stamps)
-    edges = [*np.flatnonzero(np.diff(boot, prepend=-1)), len(cells)]
-    for number, (start, stop) in enumerate(pairwise(edges), 1):
-        own, setup = cells[start:stop], setups[int(boot[start])]
-        label = f"{name}, start {number}" if len(edges) > 2 else name
-        _judge(judged, path, label, own, int(own.kind.min()), setup, clock, bounds)
+    judged = Judged()
+    cells, starts = cells_by_start(tables)
+    clock = log_clock(cells.first)
+    bounds = _Bounds.of(window, clock, cells.first)
+    for number, (line, own) in enumerate(starts.items(), 1):
+        label = f"{name}, start {number}" if len(starts) > 1 else name
+        _judge(judged, path, label, own, int(own.kind.min()), setups[line], clock, bounds)
     return judged
 
 
@@ -99,8 +97,7 @@ def _judge(
         )
         judged.findings.error("no_clock", f"--since and --until cannot be applied: {problem}", path)
         return
-    timed = len(cells) and not np.isnan(cells.first[0])
-    second = elapsed(cells.first) if timed else np.cumsum(cells.kind != c.ITERATION).astype(float)
+    second = seconds_of(cells)
     inside = bounds.hold(cells, second)
     if len(cells) and not inside.any():
         ends = clock.label(cells.first[0]), clock.label(cells.last[-1])
@@ -109,16 +106,11 @@ def _judge(
     seen = observe(cells, second)
     if not inside.all():
         cells, seen = cells[inside], seen[bounds.hold(seen.cells, seen.second)]
-    stalled = _has_stalled(seen[seen.cells.kind != c.ITERATION] if kind == c.ITERATION else seen)
-    if kind == c.ITERATION:
-        kind, seen = _better_source(seen)
-
-    causes = classify(seen, setup)
-    weights, queued = weigh(seen.cells, causes), seen.cells.passed(c.QUEUED)
-    total, history = int(weights.sum()), history_of(seen, causes, setup, clock)
-    kv = seen.cells.kv[queued & ~seen.cells.passed(c.KV_UNSEEN)]
+    found = assess(cells, seen, kind, setup)
+    seen, total = found.seen, found.observations
+    weights, history = weigh(seen.cells, found.causes), history_of(seen, found.causes, setup, clock)
     engine = Engine(
-        **dict(zip(("source", "evidence"), _SOURCES[kind], strict=True)),
+        **dict(zip(("source", "evidence"), _SOURCES[found.kind], strict=True)),
         path=path,
         name=name,
         engine=setup.engine,
@@ -127,14 +119,14 @@ def _judge(
         mbbt=setup.mbbt,
         mns_flag=setup.mns_flag,
         mbbt_flag=setup.mbbt_flag,
-        verdict=verdict_of(seen.cells, causes, setup),
+        verdict=found.verdict,
         observations=total,
-        queued_fraction=weights[:CLEAR].sum() / total if total else None,
+        queued_fraction=found.queued_fraction,
         causes={cause: weights[n] / total for n, cause in enumerate(CAUSES)} if total else {},
-        peak_waiting=int(seen.cells.waiting.max()) if total else None,
-        peak_running=int(cells.running.max()) if len(cells) else None,
-        peak_kv_usage=int(kv.max()) / c.PPM if len(kv) else None,
-        stalled=stalled,
+        peak_waiting=found.peak_waiting,
+        peak_running=found.peak_running,
+        peak_kv_usage=found.peak_kv_usage,
+        stalled=found.stalled,
         notes=[],
         episodes=history.episodes,
         episode_count=history.episode_count,
@@ -144,30 +136,11 @@ def _judge(
     engine.notes = notes.notes_on(engine, setup, seen)
     if not total:
         engine.notes.append(notes.without_queue(cells, setup) if len(cells) else "The stream holds no steps yet.")
-    if (above := cells.passed(c.ABOVE_LIMIT)).any():
-        limits = " or ".join(f"{n} {limit}" for n, limit in (("MNS", setup.mns), ("MBBT", setup.mbbt)) if limit)
-        message = f"this line passes {limits}: the limit is wrong, or the log mixes servers"
-        judged.findings.error("step_above_limit", message, path, int(cells.line[above].min()))
-        withdraw(engine, ["step_above_limit"])
+    exceeded = check_limits(path, cells, setup)
+    judged.findings.merge(exceeded)
+    if codes := exceeded.error_codes():
+        withdraw(engine, codes)
     judged.engines.append(engine)
-
-
-def _better_source(seen: Observed) -> tuple[int, Observed]:
-    """Iteration lines, unless they are absent for most of the time that requests queued, as in a stall."""
-    iteration = seen.cells.kind == c.ITERATION
-    waited = ~iteration & seen.cells.passed(c.QUEUED)
-    followed = np.append(iteration[1:], False)
-    if len(iteration) and (not iteration.any() or 2 * (waited & followed).sum() < waited.sum()):
-        return c.SAMPLE, seen[~iteration]
-    return c.ITERATION, seen[iteration | seen.stalled]
-
-
-def _has_stalled(seen: Observed) -> bool:
-    """Whether the input ends in a stall, or stalls make up half of its queueing."""
-    if not seen.stalled.any():
-        return False
-    weight = seen.cells.weight
-    return bool(seen.stalled[-1] or 2 * weight[seen.stalled].sum() >= weight[seen.cells.passed(c.QUEUED)].sum())
 
 
 def withdraw(engine: Engine, codes: list[str]) -> None:

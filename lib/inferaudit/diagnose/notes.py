@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from inferaudit.diagnose import cells as c
-from inferaudit.diagnose.causes import Observed
-from inferaudit.diagnose.cells import Cells, Setup
 from inferaudit.diagnose.report import Engine
+from inferaudit.telemetry import cells as c
+from inferaudit.telemetry.causes import Observed
+from inferaudit.telemetry.cells import Cells, Setup
 
 _DEFAULT_MNS = (128, 256, 1024)
 _EVIDENCE = {

@@ -8,9 +8,8 @@ from pydantic import Field
 
 from inferaudit.findings import Finding
 from inferaudit.models import Model
-
-Cause = Literal["kv", "both", "mns", "mbbt", "deferred", "other", "unknown"]
-Verdict = Literal[Cause, "none"]
+from inferaudit.telemetry.verdicts import Cause as Cause
+from inferaudit.telemetry.verdicts import Verdict as Verdict
 
 
 class Episode(Model):

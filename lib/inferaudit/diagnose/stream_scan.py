@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from inferaudit.diagnose import caveats, cells
-from inferaudit.diagnose.cells import Setup
 from inferaudit.findings import Findings
 from inferaudit.runtime.records import Tally
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.tasks import Keyed
+from inferaudit.telemetry import caveats, cells
+from inferaudit.telemetry.cells import Setup
 from inferaudit.telemetry.step_records import KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Header, Limits, read_header
 from inferaudit.telemetry.step_stream import StreamScan, step_frames
 

@@ -10,16 +10,16 @@ from typing import Literal
 
 import numpy as np
 
-from inferaudit.diagnose.cells import Array
-from inferaudit.diagnose.log_lines import NO_YEAR
 from inferaudit.errors import InputError
+from inferaudit.telemetry.cells import Array
+from inferaudit.telemetry.logs.clock import has_year
+from inferaudit.telemetry.logs.lines import NO_YEAR
 
 _DAY = 86_400
 _UNITS = {"d": _DAY, "h": 3600, "m": 60, "s": 1, "": 1}
 _PART = r"(\d{1,12}(?:\.\d+)?) ?(?:(d)(?:ays?)?|(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?|$) ?"
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S%p", "%I:%M%p", "%I%p")
 _DATES = ("%Y-%m-%d", "%Y %m-%d", "%Y %b %d", "%Y %d %b", "%Y %B %d", "%Y %d %B")
-_LEAP_DAY = datetime(NO_YEAR, 2, 29, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True)
@@ -101,21 +101,5 @@ def _parse(flag: str, text: str | None) -> Moment | float | None:
     )
 
 
-def log_clock(stamps: Array) -> tuple[Clock, Array]:
-    """A line without a time takes the one before it, and a log without years may run into the next."""
-    known = ~np.isnan(stamps)
-    if not known.any():
-        return Clock(None), stamps
-    stamps = stamps[np.maximum.accumulate(np.where(known, np.arange(len(stamps)), known.argmax()))]
-    has_year = abs(stamps[0] - _LEAP_DAY) > 366 * _DAY
-    if not has_year:
-        stamps = stamps + 366 * _DAY * np.cumsum(np.diff(stamps, prepend=stamps[0]) < -183 * _DAY)
-    return Clock(0.0, UTC, bool(has_year)), stamps
-
-
-def elapsed(times: Array) -> Array:
-    """Whole seconds from the first record. It never runs backwards, though a clock may."""
-    seconds = np.floor(times)
-    rises = np.diff(seconds, prepend=seconds[:1])
-    no_leap_day = (seconds - rises < _LEAP_DAY) & (seconds >= _LEAP_DAY + _DAY)
-    return np.cumsum(np.maximum(rises - _DAY * no_leap_day, 0))
+def log_clock(stamps: Array) -> Clock:
+    return Clock(None) if np.isnan(stamps[0]) else Clock(0.0, UTC, has_year(stamps[0]))

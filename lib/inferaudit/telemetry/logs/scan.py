@@ -12,24 +12,24 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.diagnose import cells
-from inferaudit.diagnose.cells import BATCH, ITERATION, SAMPLE
-from inferaudit.diagnose.log_lines import TEXT, line_frames, with_origin
-from inferaudit.diagnose.startup import Boot, setup_of
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import records
 from inferaudit.runtime.records import Rule, Tally
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.storage import BLOCK_BYTES
 from inferaudit.runtime.tasks import Keyed
+from inferaudit.telemetry import cells
+from inferaudit.telemetry.cells import BATCH, ITERATION, SAMPLE
+from inferaudit.telemetry.logs.lines import TEXT, line_frames, with_origin
+from inferaudit.telemetry.logs.startup import ServerStart, setup_of
 
 LOOKED_FOR = (
     "step records (JSON lines with step_index), vLLM's 'Avg prompt throughput: ... Running: ... Waiting: ...' and "
     "'Iteration(...)' lines, and SGLang's 'Prefill batch' and 'Decode batch' lines"
 )
-Lane = tuple[str, int, bool]
+EngineKey = tuple[str, int, bool]
 """Worker, rank, and whether it is SGLang."""
-_LANE = ("worker", "rank", "sglang")
+_ENGINE_KEY = ("worker", "rank", "sglang")
 _BODY = pl.col("body")
 _RARE_LINES, _BLOCKS_AT_A_TIME = 2000, 2
 _COLUMNS = {
@@ -115,41 +115,43 @@ _MESSAGES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class LogShard:
     """A shard, with what the first pass learnt of it."""
 
     shard: Shard
     first_line: int
-    boots: list[Boot]
+    starts: list[ServerStart]
 
 
-def scan_logs(pack: tuple[Passage, ...], mns: int | None, mbbt: int | None) -> Keyed[list[Tally]]:
-    """Cells by index in the pack and lane. Small logs are read together, since each query has a fixed cost.
+def scan_logs(pack: tuple[LogShard, ...], mns: int | None, mbbt: int | None) -> Keyed[list[Tally]]:
+    """Cells by index in the pack and engine. Small logs are read together, since each query has a fixed cost.
 
-    `boot` is the line at which a cell's server started, or 0. Line numbers are the file's.
+    `start` is the line at which a cell's server started, or 0. Line numbers are the file's.
     """
-    tallies = [Tally(passage.shard.file.path) for passage in pack]
-    found: dict[tuple[int, Lane], list[pa.Table]] = defaultdict(list)
+    tallies = [Tally(log_shard.shard.file.path) for log_shard in pack]
+    found: dict[tuple[int, EngineKey], list[pa.Table]] = defaultdict(list)
     for parts in _marked_lines(_frames(pack)):
         if (rows := _usable(parts, tallies)).is_empty():
             continue
-        lanes = rows.with_columns(sglang=pl.col("kind") == BATCH).with_row_index().group_by("source", *_LANE)
-        members = lanes.agg("index").sort("source", *_LANE)
+        engines = rows.with_columns(sglang=pl.col("kind") == BATCH).with_row_index().group_by("source", *_ENGINE_KEY)
+        members = engines.agg("index").sort("source", *_ENGINE_KEY)
         keys = [(source, (worker, rank, sglang)) for source, worker, rank, sglang in members.drop("index").rows()]
         sizes = members["index"].list.len().to_numpy().astype(np.int64)
-        rows = rows[members["index"].explode(empty_as_null=False)].with_columns(lane=np.arange(len(keys)).repeat(sizes))
+        rows = rows[members["index"].explode(empty_as_null=False)].with_columns(
+            engine=np.arange(len(keys)).repeat(sizes)
+        )
         reduced = _cells(rows.hstack(_limits(pack, keys, rows["line"].to_numpy(), sizes, mns, mbbt)))
-        for (lane,), own in reduced.partition_by("lane", as_dict=True, include_key=False).items():
-            found[keys[lane]].append(own.to_arrow())
+        for (engine,), own in reduced.partition_by("engine", as_dict=True, include_key=False).items():
+            found[keys[engine]].append(own.to_arrow())
     return Keyed(tallies, {key: pa.concat_tables(parts).combine_chunks() for key, parts in found.items()})
 
 
-def _frames(pack: tuple[Passage, ...]) -> Iterator[pl.DataFrame]:
-    """Lines, about a block at a time. `source` is the index of a line's passage."""
+def _frames(pack: tuple[LogShard, ...]) -> Iterator[pl.DataFrame]:
+    """Lines, about a block at a time. `source` is the index of a line's shard in the pack."""
     waiting, size = [], 0.0
-    for source, passage in enumerate(pack):
+    for source, log_shard in enumerate(pack):
         with suppress(DamagedFile):  # the first pass reported it
-            for _, frame in line_frames(passage.shard, passage.first_line):
+            for _, frame in line_frames(log_shard.shard, log_shard.first_line):
                 waiting.append(frame.hstack([pl.Series("source", np.full(frame.height, source, np.int32))]))
                 if (size := size + frame.estimated_size()) >= BLOCK_BYTES / 2:
                     yield pl.concat(waiting, rechunk=True)
@@ -159,7 +161,7 @@ def _frames(pack: tuple[Passage, ...]) -> Iterator[pl.DataFrame]:
 
 
 def _marked_lines(frames: Iterator[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
-    """The messages of a few blocks at a time, as columns. A rare kind waits, since each query has a fixed cost."""
+    """The messages of a few blocks at a time, as columns. Rare types are buffered: a query has a fixed cost."""
     parts: list[pl.DataFrame] = []
     waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
     for number, frame in enumerate(frames, 1):
@@ -195,24 +197,24 @@ def _usable(parts: list[pl.DataFrame], tallies: list[Tally]) -> pl.DataFrame:
 
 
 def _limits(
-    pack: tuple[Passage, ...],
-    keys: list[tuple[int, Lane]],
+    pack: tuple[LogShard, ...],
+    keys: list[tuple[int, EngineKey]],
     lines: cells.Array,
     sizes: cells.Array,
     mns: int | None,
     mbbt: int | None,
 ) -> pl.DataFrame:
-    """Those in force at each of `lines`, which come lane after lane."""
+    """Return the MNS and MBBT that apply to each line. `lines` are grouped by engine, in the order of `keys`."""
     limits: list[tuple[int | None, ...]] = []
     in_force = []
     for (source, (worker, rank, sglang)), own in zip(keys, np.split(lines, sizes.cumsum()[:-1]), strict=True):
-        boots = [boot for boot in pack[source].boots if boot.worker == worker]
-        lives = np.searchsorted([boot.line for boot in boots], own)
-        in_force.append(len(limits) + lives - lives[0])
-        for boot in [None, *boots][lives[0] : lives[-1] + 1]:
-            setup = setup_of(boot, rank, sglang, mns, mbbt)
-            limits.append((boot.line if boot else 0, setup.mns, setup.mbbt, setup.decode_interval))
-    table = pl.DataFrame(limits, dict.fromkeys(("boot", "mns", "mbbt", "interval"), pl.Int64), orient="row")
+        starts = [start for start in pack[source].starts if start.worker == worker]
+        start_index = np.searchsorted([start.line for start in starts], own)
+        in_force.append(len(limits) + start_index - start_index[0])
+        for start in [None, *starts][start_index[0] : start_index[-1] + 1]:
+            setup = setup_of(start, rank, sglang, mns, mbbt)
+            limits.append((start.line if start else 0, setup.mns, setup.mbbt, setup.decode_interval))
+    table = pl.DataFrame(limits, dict.fromkeys(("start", "mns", "mbbt", "interval"), pl.Int64), orient="row")
     return table[np.concatenate(in_force)]
 
 
@@ -236,4 +238,4 @@ def _cells(rows: pl.DataFrame) -> pl.DataFrame:
         weight=pl.when(decode).then("interval").otherwise(1),
         run=opens.cum_sum() + pl.col("time").rle_id(),
     )
-    return cells.reduce(tested, ["lane", "boot", "run"]).drop("run")
+    return cells.reduce(tested, ["engine", "start", "run"]).drop("run")

@@ -7,9 +7,9 @@ from typing import get_args
 
 import numpy as np
 
-from inferaudit.diagnose import cells as c
-from inferaudit.diagnose.cells import Array, Cells, Setup
-from inferaudit.diagnose.report import Cause, Verdict
+from inferaudit.telemetry import cells as c
+from inferaudit.telemetry.cells import Array, Cells, Setup
+from inferaudit.telemetry.verdicts import Cause, Verdict
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 KV, BOTH, MNS, MBBT, DEFERRED, OTHER, UNKNOWN = range(len(CAUSES))

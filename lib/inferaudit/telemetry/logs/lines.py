@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from inferaudit.runtime import storage
 from inferaudit.runtime.shards import Shard, line_blocks
 
+HEAD_BYTES = 2**16
+"""How much of a file is read to tell what it is."""
+CR_ENDINGS = "lines end in CR alone: save the file with LF or CRLF"
 # vLLM prints no year. This one has a 29 February.
 NO_YEAR = 2000
 TEXT, PREFIX = pl.col("text"), pl.col("prefix")
@@ -28,6 +31,10 @@ _LEVEL = r"(?i)\[(?:info|debug|warn|warning|error|stdout|stderr)\]"
 _TIME = r"(?:\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
 # A server that logs requests also logs whatever a prompt quotes.
 _QUOTED = PREFIX.str.contains(r"Receive|prompt[:=]")
+
+
+def has_cr_endings(head: bytes) -> bool:
+    return b"\n" not in head.rstrip() and head.count(b"\r") > 1
 
 
 def line_frames(shard: Shard, first_line: int, wanted: str = "") -> Iterator[tuple[int, pl.DataFrame]]:

@@ -6,14 +6,14 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inferaudit.diagnose import caveats
-from inferaudit.diagnose.cells import Setup
-from inferaudit.diagnose.log_lines import TEXT, line_frames, with_origin
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime.shards import Shard
+from inferaudit.telemetry import caveats
+from inferaudit.telemetry.cells import Setup
+from inferaudit.telemetry.logs.lines import TEXT, line_frames, with_origin
 
 # By the stage of a start-up at which they are printed.
-_STAGES = {
+STAGES = {
     "vLLM API server version": 0,
     "non-default args: ": 1,
     "args: Namespace(": 1,
@@ -22,7 +22,7 @@ _STAGES = {
     "max_total_num_tokens=": 2,
     "Chunked prefill is enabled with ": None,  # any process may print it, at any stage
 }
-_MARKER = "|".join(map(re.escape, _STAGES))
+STARTUP_MARKER = "|".join(map(re.escape, STAGES))
 _SGLANG: dict[str, Any] = {
     "engine": "sglang",
     "mns_flag": "--max-running-requests",
@@ -50,8 +50,8 @@ class Survey:
 
 
 @dataclass
-class Boot:
-    """One life of one worker's server. It lasts until that worker's next."""
+class ServerStart:
+    """One start of one worker's server. It lasts until that worker's next."""
 
     line: int
     worker: str
@@ -63,17 +63,17 @@ class Boot:
 def survey(shard: Shard) -> Survey:
     found = Survey()
     try:
-        for count, marked in line_frames(shard, 1, _MARKER):
+        for count, marked in line_frames(shard, 1, STARTUP_MARKER):
             found.lines += count
             if marked.is_empty():
                 continue
-            marked = marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{_MARKER}).*", ""))
+            marked = marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{STARTUP_MARKER}).*", ""))
             for line, text, prefix, worker, rank in with_origin(marked)[
                 "line", "text", "prefix", "worker", "rank"
             ].rows():
-                marker = next(marker for marker in _STAGES if text.startswith(marker, len(prefix)))
+                marker = next(marker for marker in STAGES if text.startswith(marker, len(prefix)))
                 process = " ".join([str(rank), *re.findall(r"\b[TPE]P\d+", prefix)])
-                found.statements.append(Statement(line, worker, rank, process, _STAGES[marker], _read(marker, text)))
+                found.statements.append(Statement(line, worker, rank, process, STAGES[marker], _read(marker, text)))
     except DamagedFile as damage:
         found.damage = damage.reason
     return found
@@ -109,7 +109,7 @@ def _read(marker: str, text: str) -> dict[str, Any]:
         settings = tightest("mns", "max_num_seqs", "max_num_active_seqs")
         settings |= tightest("mbbt", "max_num_batched_tokens", "max_num_scheduled_tokens")
         settings["model"] = value("model_tag", name) or value("model", name)
-    if _STAGES[marker] == 1 and marker != "server_args=":
+    if STAGES[marker] == 1 and marker != "server_args=":
         causes = {
             caveats.NO_CHUNKING: value("enable_chunked_prefill", "(False)"),
             caveats.LORA: value("enable_lora", "(True)"),
@@ -122,35 +122,35 @@ def _read(marker: str, text: str) -> dict[str, Any]:
     return {key: found for key, found in settings.items() if found}
 
 
-def boots_of(surveys: list[Survey]) -> list[Boot]:
+def find_starts(surveys: list[Survey]) -> list[ServerStart]:
     """A worker has restarted when its start-up goes back a stage, or a process repeats one."""
-    boots: list[Boot] = []
-    current: dict[str, tuple[Boot, set[tuple[int, str]]]] = {}
+    starts: list[ServerStart] = []
+    current: dict[str, tuple[ServerStart, set[tuple[int, str]]]] = {}
     offset = 0
     for found in surveys:
         for said in found.statements:
-            boot, seen = current.get(said.worker, (None, set()))
+            start, seen = current.get(said.worker, (None, set()))
             again = said.stage is not None and (
                 (said.stage, said.process) in seen or any(stage > said.stage for stage, _ in seen)
             )
-            if boot is None or again:
-                boot, seen = current[said.worker] = Boot(offset + said.line, said.worker), set()
-                boots.append(boot)
+            if start is None or again:
+                start, seen = current[said.worker] = ServerStart(offset + said.line, said.worker), set()
+                starts.append(start)
             settings = said.settings
             if said.stage is not None:
                 seen.add((said.stage, said.process))
-            elif boot.setup.mbbt_flag != Setup.mbbt_flag:  # a tighter budget was stated
+            elif start.setup.mbbt_flag != Setup.mbbt_flag:  # a tighter budget was stated
                 settings = {}
-            boot.setup = replace(boot.setup, **settings)
-            if boot.setup.engine == "sglang" and "mns" in settings:
-                boot.ranks[said.rank] = boot.setup
+            start.setup = replace(start.setup, **settings)
+            if start.setup.engine == "sglang" and "mns" in settings:
+                start.ranks[said.rank] = start.setup
         offset += found.lines
-    return boots
+    return starts
 
 
-def setup_of(boot: Boot | None, rank: int, sglang: bool, mns: int | None, mbbt: int | None) -> Setup:
+def setup_of(start: ServerStart | None, rank: int, sglang: bool, mns: int | None, mbbt: int | None) -> Setup:
     """Flags fill in only what the log does not state."""
-    stated = boot.ranks.get(rank, boot.setup) if boot else None
+    stated = start.ranks.get(rank, start.setup) if start else None
     if stated is None or (stated.engine == "sglang") != sglang:
         stated = Setup(**_SGLANG) if sglang else Setup()
     return replace(stated, mns=stated.mns or mns, mbbt=stated.mbbt or mbbt)

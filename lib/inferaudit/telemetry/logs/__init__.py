@@ -1,0 +1,1 @@
+"""Parse vLLM and SGLang server logs."""

@@ -1,0 +1,149 @@
+"""An optional third pass over a log: the settings of each server start, and whether the server came up."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from inferaudit.errors import DamagedFile
+from inferaudit.telemetry.logs.lines import PREFIX, TEXT, line_frames, with_origin
+from inferaudit.telemetry.logs.scan import LogShard
+from inferaudit.telemetry.logs.settings import Settings, read_settings
+from inferaudit.telemetry.logs.startup import STAGES, STARTUP_MARKER, ServerStart
+
+_WARM_UP = "its warm-up request failed"
+_ENGINE_DIED = "its engine stopped during start-up"
+_INVALID = "its settings are invalid"
+_OTHER_ERROR = "it raised an error during start-up"
+# Each reason, and the errors that show it. One failure prints several, so the most specific comes first.
+_FAILURES = {
+    "it had no room for the KV cache": (
+        r"No available memory for the cache blocks|(?:larger|more) than the available KV cache memory"
+        r"|larger than the maximum number of tokens that can be stored in KV cache"
+        r"|Not enough memory\. Please try to increase --mem-fraction-static|no GPU memory for the KV cache"
+    ),
+    "too little GPU memory was free": r"Free memory on device|The memory capacity is unbalanced",
+    "it ran out of GPU memory": r"OutOfMemoryError: |(?:CUDA|HIP|XPU)(?: error:)? out of memory",
+    "its port was in use": r"[Aa]ddress already in use",
+    _INVALID: (
+        r"validation errors? for \w+(?:Config|Args)|max_num_batched_tokens \(\d+\) (?:must be|is smaller)"
+        r"|User-specified (?:max_model_len|context_length)|(?:vllm(?: serve)?|api_server\.py|launch_server\.py"
+        r"|sglang serve): error: "
+    ),
+    _WARM_UP: r"Initialization failed\. warmup error",
+    _ENGINE_DIED: (
+        r"Engine core initialization failed|EngineCore failed to start|Engine process failed to start"
+        r"|WorkerProc (?:initialization failed|failed to start)|Application startup failed"
+        r"|Scheduler hit an exception|Capture cuda graph failed|Rank \d+ scheduler is dead"
+    ),
+    _OTHER_ERROR: r"(?:Value|Runtime|Assertion|OS|NotImplemented)Error: ",
+}
+_LISTENING = "Application startup complete|Uvicorn running on"
+_SERVING = r'The server is fired up|POST /(?:v1/[\w/]+|generate) HTTP/[\d.]+\\?" 200'
+_EVENT = "|".join([STARTUP_MARKER, _LISTENING, _SERVING, *_FAILURES.values()])
+# An error counts only as a program prints it: not in a warning, a line of source code or a sentence of someone's notes.
+_ERROR_LINE = (
+    r"(?:^\x{feff}?|[\])|]:? +|\d\d:\d\d:\d\d\S* +(?:\w+ [FP] )?|\"log\": ?\")"
+    r"(?:[\w.]*(?:Error|Exception): |ERROR\b|\S+(?: serve)?: error: )"
+    rf"|\d\d:\d\d:\d\d[^\]]*\] (?:{_FAILURES[_WARM_UP]}|{_FAILURES[_ENGINE_DIED]})"
+)
+_HARMLESS = r"\b(?:WARNING|DEBUG)\b"
+_SGLANG_WORDS = (
+    r"(?i)sglang|launch_server|mem-fraction-static|context_length|\bscheduler (?:hit|is)|warmup error| TP\d+\]"
+)
+_SGLANG_MARKERS = ("server_args=", "max_total_num_tokens=")
+
+
+@dataclass
+class StartOutcome:
+    """What the lines of one server start say."""
+
+    settings: dict[str, Settings] = field(default_factory=dict)
+    """By the marker of the start-up line that states them."""
+    last_startup_line: int = 0
+    errors: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The first and last line of each reason."""
+    listened: bool = False
+    served: bool = False
+    names_sglang: bool = False
+
+    def merge(self, later: StartOutcome) -> None:
+        self.settings = later.settings | self.settings
+        self.last_startup_line = max(self.last_startup_line, later.last_startup_line)
+        for reason, (first, last) in later.errors.items():
+            self.errors[reason] = self.errors.get(reason, (first, last))[0], last
+        self.listened |= later.listened
+        self.served |= later.served
+        self.names_sglang |= later.names_sglang
+
+    def stated_settings(self) -> Settings:
+        """SGLang prints all its arguments. vLLM prints only those that were changed, so later lines add to them."""
+        if "server_args=" in self.settings:
+            return dict(self.settings["server_args="])
+        merged: Settings = {}
+        for marker in sorted(self.settings, key=lambda marker: STAGES[marker] or 0):
+            merged |= self.settings[marker]
+        return merged
+
+    def failure(self, scheduled: bool) -> tuple[str, int] | None:
+        """Return why the server failed to start, and the line. `scheduled` is whether it has scheduler lines."""
+        # SGLang listens, and schedules a request of its own, before it is ready.
+        if self.served or ((scheduled or self.listened) and _WARM_UP not in self.errors):
+            return None
+        for reason in _FAILURES:
+            if reason not in self.errors:
+                continue
+            first, last = self.errors[reason]
+            if reason != _OTHER_ERROR:
+                return reason, first
+            if 0 < self.last_startup_line < last:  # any program raises these, and start-up survives some
+                return reason, last
+        return None
+
+
+def read_outcomes(log_shard: LogShard) -> dict[int, StartOutcome]:
+    """By the line at which the server started. 0 is for lines before any start."""
+    outcomes: dict[int, StartOutcome] = {}
+    with suppress(DamagedFile):  # the first pass reported it
+        for _, frame in line_frames(log_shard.shard, log_shard.first_line, _EVENT):
+            if frame.is_empty():
+                continue
+            for line, worker, event, text in _events(frame, log_shard.starts).rows():
+                outcome = outcomes.setdefault(_start_of(log_shard.starts, worker, line), StartOutcome())
+                outcome.merge(_outcome_of(line, event, text))
+    return outcomes
+
+
+def _events(frame: pl.DataFrame, starts: list[ServerStart]) -> pl.DataFrame:
+    """The first and last line of each event between two starts."""
+    before_event = TEXT.str.replace(f"(?s)(?:{_EVENT}).*", "")
+    is_error = TEXT.str.contains(_ERROR_LINE) & ~PREFIX.str.contains(_HARMLESS)
+    event = pl.coalesce(
+        TEXT.str.extract(f"({STARTUP_MARKER})"),
+        pl.when(TEXT.str.contains(_SERVING)).then(pl.lit("served")),
+        pl.when(TEXT.str.contains(_LISTENING)).then(pl.lit("listened")),
+        *(pl.when(is_error & TEXT.str.contains(errors)).then(pl.lit(reason)) for reason, errors in _FAILURES.items()),
+    )
+    rows = with_origin(frame.with_columns(prefix=before_event)).with_columns(event=event).drop_nulls("event")
+    start_lines = pl.Series(sorted(start.line for start in starts), dtype=pl.Int64)
+    rows = rows.with_columns(stretch=start_lines.search_sorted(rows["line"], side="right"))
+    key = pl.struct("stretch", "worker", "event")
+    return rows.filter(key.is_first_distinct() | key.is_last_distinct())["line", "worker", "event", "text"]
+
+
+def _start_of(starts: list[ServerStart], worker: str, line: int) -> int:
+    """The worker's latest start. A traceback often lacks its worker's prefix, so failing that, anyone's latest."""
+    earlier = [start for start in starts if start.line <= line]
+    return max((start.line for start in [s for s in earlier if s.worker == worker] or earlier), default=0)
+
+
+def _outcome_of(line: int, event: str, text: str) -> StartOutcome:
+    if event in STAGES:
+        settings = read_settings("sglang" if event in _SGLANG_MARKERS else "vllm", text[text.index(event) :])
+        return StartOutcome(settings={event: settings}, last_startup_line=line)
+    if event in _FAILURES:
+        return StartOutcome(errors={event: (line, line)}, names_sglang=bool(re.search(_SGLANG_WORDS, text)))
+    return StartOutcome(listened=True, served=event == "served")

@@ -1,0 +1,87 @@
+"""From one engine's cells to the verdict on why its requests queued."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from inferaudit.findings import Findings
+from inferaudit.telemetry import cells as c
+from inferaudit.telemetry.causes import CLEAR, Observed, classify, verdict_of, weigh
+from inferaudit.telemetry.cells import Array, Cells, Setup
+from inferaudit.telemetry.logs.clock import elapsed
+from inferaudit.telemetry.verdicts import Verdict
+
+
+@dataclass(frozen=True)
+class Assessment:
+    kind: int
+    """The kind of observation that the verdict rests on."""
+    seen: Observed
+    causes: Array
+    """For each cell of `seen`."""
+    verdict: Verdict
+    stalled: bool
+    observations: int
+    queued_fraction: float | None
+    peak_waiting: int | None
+    peak_running: int | None
+    peak_kv_usage: float | None
+
+
+def seconds_of(cells: Cells) -> Array:
+    """Seconds from the first cell. Without a clock, the number of the sample."""
+    timed = len(cells) and not np.isnan(cells.first[0])
+    return elapsed(cells.first) if timed else np.cumsum(cells.kind != c.ITERATION).astype(float)
+
+
+def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
+    """`seen` is what `observe` made of `cells`, and `kind` is the most detailed kind of observation in the input."""
+    stalled = _has_stalled(seen[seen.cells.kind != c.ITERATION] if kind == c.ITERATION else seen)
+    if kind == c.ITERATION:
+        kind, seen = _better_source(seen)
+    causes = classify(seen, setup)
+    weights = weigh(seen.cells, causes)
+    total = int(weights.sum())
+    kv = seen.cells.kv[seen.cells.passed(c.QUEUED) & ~seen.cells.passed(c.KV_UNSEEN)]
+    return Assessment(
+        kind=kind,
+        seen=seen,
+        causes=causes,
+        verdict=verdict_of(seen.cells, causes, setup),
+        stalled=stalled,
+        observations=total,
+        queued_fraction=float(weights[:CLEAR].sum() / total) if total else None,
+        peak_waiting=int(seen.cells.waiting.max()) if total else None,
+        peak_running=int(cells.running.max()) if len(cells) else None,
+        peak_kv_usage=int(kv.max()) / c.PPM if len(kv) else None,
+    )
+
+
+def check_limits(path: str, cells: Cells, setup: Setup) -> Findings:
+    """Report the first line that exceeds the engine's limits. Such an engine gets no verdict."""
+    findings = Findings()
+    if (above := cells.passed(c.ABOVE_LIMIT)).any():
+        limits = " or ".join(f"{n} {limit}" for n, limit in (("MNS", setup.mns), ("MBBT", setup.mbbt)) if limit)
+        message = f"this line passes {limits}: the limit is wrong, or the log mixes servers"
+        findings.error("step_above_limit", message, path, int(cells.line[above].min()))
+    return findings
+
+
+def _better_source(seen: Observed) -> tuple[int, Observed]:
+    """Iteration lines, unless they are absent for most of the time that requests queued, as in a stall."""
+    iteration = seen.cells.kind == c.ITERATION
+    waited = ~iteration & seen.cells.passed(c.QUEUED)
+    followed = np.append(iteration[1:], False)
+    if len(iteration) and (not iteration.any() or 2 * (waited & followed).sum() < waited.sum()):
+        return c.SAMPLE, seen[~iteration]
+    return c.ITERATION, seen[iteration | seen.stalled]
+
+
+def _has_stalled(seen: Observed) -> bool:
+    """Whether the input ends in a stall, or stalls make up half of its queueing."""
+    if not seen.stalled.any():
+        return False
+    weight = seen.cells.weight
+    return bool(seen.stalled[-1] or 2 * weight[seen.stalled].sum() >= weight[seen.cells.passed(c.QUEUED)].sum())

@@ -1,0 +1,206 @@
+"""The servers that logs describe: their settings, why their requests queued, and whether they failed to start."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal
+
+import pyarrow as pa
+
+from inferaudit.errors import DamagedFile
+from inferaudit.findings import Findings
+from inferaudit.runtime import storage
+from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.storage import File
+from inferaudit.runtime.tasks import Task, keyed_task
+from inferaudit.telemetry.causes import observe
+from inferaudit.telemetry.cells import SAMPLE, Setup
+from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings
+from inferaudit.telemetry.logs.outcomes import StartOutcome, read_outcomes
+from inferaudit.telemetry.logs.read import ParsedLog, cells_by_start, read_logs
+from inferaudit.telemetry.logs.settings import Settings
+from inferaudit.telemetry.queueing import assess, check_limits, seconds_of
+
+# A suffix has a letter first: `serve-util0.90` has none, and `server.log.1` is a rotated log.
+_LOG_NAME = re.compile(r"(?i).*\.(?:log|txt|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d_.T-]+)?|[^.]+(?:\.\d[^.]*)*")
+_LIMITS = {
+    "vllm": ("max_num_seqs", "max_num_batched_tokens"),
+    "sglang": ("max_running_requests", "chunked_prefill_size"),
+}
+
+
+@dataclass(frozen=True)
+class Queueing:
+    """The figures of the rank that queued most, except for the peaks, which are over all ranks."""
+
+    verdict: str
+    """The one that `diagnose` gives."""
+    evidence: Literal["partial", "sampled"]
+    observations: int
+    queued_fraction: float | None
+    peak_running: int | None
+    peak_waiting: int | None
+    peak_kv_usage: float | None
+
+
+@dataclass(frozen=True)
+class LoggedServer:
+    """One start of one server. Its ranks are pooled, and so are workers that started with the same settings."""
+
+    path: str
+    line: int
+    """Where it starts."""
+    engine: Literal["vllm", "sglang"]
+    model: str | None
+    mns: int | None
+    mbbt: int | None
+    """The values of the flags, which the engine may then lower. None if the log does not state them."""
+    settings: Settings
+    """Other performance settings that the log states, under the engine's own names."""
+    queueing: Queueing | None
+    """None if there are no scheduler lines."""
+    failed_to_start: str | None
+    """A short reason in our words, never the log's. None if it started."""
+    failure_line: int | None
+
+
+@dataclass(frozen=True)
+class _Rank:
+    """The scheduler lines of one rank in one start. `start` is 0 if they come before any start-up line."""
+
+    start: int
+    first_line: int
+    engine: Literal["vllm", "sglang"]
+    queueing: Queueing
+    findings: Findings
+
+
+def may_be_log(file: File) -> bool:
+    """Judge by the name alone."""
+    return bool(_LOG_NAME.fullmatch(file.name))
+
+
+def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[LoggedServer], Findings]:
+    """A file without server lines gives nothing. A damaged log gives error findings, and the verdict `unknown`."""
+    findings, texts, cr_endings = Findings(), [], set()
+    for file in (replace(file, growing=True) for file in files):
+        try:
+            head = storage.head(file, HEAD_BYTES)
+        except DamagedFile as damage:
+            findings.error("unreadable_file", damage.reason, file.path, damage.line)
+            continue
+        if head and b"\0" not in head:
+            texts.append(file)
+            if has_cr_endings(head):
+                cr_endings.add(file)
+
+    logs = read_logs(runner, texts)
+    searches = [Task(s.shard.label, read_outcomes, (s,), s.shard.size) for log in logs for s in log.shards]
+    outcomes = iter(runner.map("Reading start-ups", searches))
+    judgements = [
+        keyed_task(log.file.path, _judge_rank, parts, log.file.path, log.setups(key))
+        for log in logs
+        for key, parts in log.engines.items()
+    ]
+    judged = iter(runner.map("Judging logs", judgements))
+
+    servers = []
+    for log in logs:
+        ranks = [rank for own in islice(judged, len(log.engines)) for rank in own]
+        found = _servers_of(log, ranks, _merged(islice(outcomes, len(log.shards))))
+        own = Findings()
+        if found or log.file.codec:  # a damaged archive may hide its server lines
+            own.merge(log.damage)
+        if found:
+            own.merge(log.unreadable_lines)
+            if log.file in cr_endings:
+                own.error("unreadable_file", CR_ENDINGS, log.file.path, 1)
+        servers += [_without_verdict(server) for server in found] if own.error_codes() else found
+        for more in (own, *(rank.findings for rank in ranks)):
+            findings.merge(more)
+    return servers, findings
+
+
+def _judge_rank(tables: list[pa.Table], path: str, setups: dict[int, Setup]) -> list[_Rank]:
+    ranks = []
+    for start, cells in cells_by_start(tables)[1].items():
+        setup = setups[start]
+        found = assess(cells, observe(cells, seconds_of(cells)), int(cells.kind.min()), setup)
+        queueing = Queueing(
+            verdict=found.verdict,
+            evidence="sampled" if found.kind == SAMPLE else "partial",
+            observations=found.observations,
+            queued_fraction=found.queued_fraction,
+            peak_running=found.peak_running,
+            peak_waiting=found.peak_waiting,
+            peak_kv_usage=found.peak_kv_usage,
+        )
+        ranks.append(_Rank(start, int(cells.line[0]), setup.engine, queueing, check_limits(path, cells, setup)))
+    return ranks
+
+
+def _merged(shards: Iterable[dict[int, StartOutcome]]) -> dict[int, StartOutcome]:
+    outcomes: dict[int, StartOutcome] = defaultdict(StartOutcome)
+    for shard in shards:
+        for start, outcome in shard.items():
+            outcomes[start].merge(outcome)
+    return outcomes
+
+
+def _servers_of(log: ParsedLog, ranks: list[_Rank], outcomes: dict[int, StartOutcome]) -> list[LoggedServer]:
+    path = log.file.path
+    if not log.starts and not ranks:
+        setup = Setup(engine="sglang" if outcomes[0].names_sglang else "vllm")
+        server = _server(path, 1, setup, outcomes[0], scheduled=False)
+        return [server] if server.failed_to_start else []
+
+    ranks_of: dict[tuple[int, str], list[_Rank]] = defaultdict(list)
+    for rank in ranks:
+        ranks_of[rank.start, rank.engine].append(rank)
+    # Workers are pooled when they agree in everything, and have started equally often.
+    pools: dict[Hashable, tuple[LoggedServer, list[_Rank]]] = {}
+    starts_so_far: Counter[str] = Counter()
+    for start in log.starts:
+        own = ranks_of.pop((start.line, start.setup.engine), [])
+        server = _server(path, start.line, start.setup, outcomes[start.line], scheduled=bool(own))
+        starts_so_far[start.worker] += 1
+        config = (server.engine, server.model, server.mns, server.mbbt, frozenset(server.settings.items()))
+        pools.setdefault((starts_so_far[start.worker], config, server.failed_to_start), (server, []))[1].extend(own)
+    for key, own in ranks_of.items():  # their start-up lines are not in this file
+        line = min(rank.first_line for rank in own)
+        pools[key] = _server(path, line, Setup(engine=own[0].engine), StartOutcome(), scheduled=True), own
+    servers = (replace(server, queueing=_pooled(own)) for server, own in pools.values())
+    return sorted(servers, key=lambda server: server.line)
+
+
+def _server(path: str, line: int, setup: Setup, outcome: StartOutcome, scheduled: bool) -> LoggedServer:
+    settings = outcome.stated_settings()
+    mns, mbbt = (_limit(settings.pop(name, None)) for name in _LIMITS[setup.engine])
+    reason, failure_line = outcome.failure(scheduled) or (None, None)
+    return LoggedServer(path, line, setup.engine, setup.model, mns, mbbt, settings, None, reason, failure_line)
+
+
+def _limit(value: object) -> int | None:
+    return value if type(value) is int and value > 0 else None
+
+
+def _pooled(ranks: list[_Rank]) -> Queueing | None:
+    if not ranks:
+        return None
+    each = [rank.queueing for rank in ranks]
+    worst = max(each, key=lambda q: -1 if q.queued_fraction is None else q.queued_fraction)
+    return replace(
+        worst,
+        verdict="unknown" if any(rank.findings.error_codes() for rank in ranks) else worst.verdict,
+        peak_running=max((q.peak_running for q in each if q.peak_running is not None), default=None),
+        peak_waiting=max((q.peak_waiting for q in each if q.peak_waiting is not None), default=None),
+        peak_kv_usage=max((q.peak_kv_usage for q in each if q.peak_kv_usage is not None), default=None),
+    )
+
+
+def _without_verdict(server: LoggedServer) -> LoggedServer:
+    return replace(server, queueing=replace(server.queueing, verdict="unknown")) if server.queueing else server
