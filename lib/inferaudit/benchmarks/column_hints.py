@@ -90,7 +90,7 @@ def _dotted_keys(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def _guesses(names: Sequence[str]) -> dict[str, str]:
-    guesses = {}
+    guesses: dict[str, str] = {}
     for ours, patterns in _GUESSES.items():
         for pattern in patterns:
             for name in names:

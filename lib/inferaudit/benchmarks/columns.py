@@ -16,11 +16,13 @@ from inferaudit.benchmarks.setting_names import limit_value, setting_name
 from inferaudit.benchmarks.table_files import ABSENT, Row, folded, lookup
 from inferaudit.benchmarks.table_runs import rows_with
 from inferaudit.errors import DamagedFile, InputError
+from inferaudit.runtime.documents import nested_beyond
 from inferaudit.runtime.storage import File
 from inferaudit.text import count, printable, shortened
 
 __all__ = ["ColumnMap", "column_hint", "columns_from", "read_table"]
 
+MAX_LABEL_DEPTH = 8
 Kind = Literal["figure", "count", "latency", "setting", "model", "label"]
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("output_throughput", "request_throughput", "goodput", "duration_s"), "figure"),
@@ -107,7 +109,17 @@ def read_table(file: File, columns: ColumnMap, max_bytes: int) -> list[Parsed] |
         parsed[0].warnings["rows_skipped"] = (
             f"skipped {count(len(others), 'record')} with none of the mapped keys, the first on line {others[0]}"
         )
+    if mismatched := [column.source for column in columns.columns if _has_other_unit(column)]:
+        parsed[0].warnings["unit_mismatch"] = (
+            f"--column reads {', '.join(mismatched)} in another unit than its name says: "
+            "NAME must end in the unit of your file, _s or _ms"
+        )
     return parsed
+
+
+def _has_other_unit(column: Column) -> bool:
+    words = set(folded(column.source).split("_"))
+    return column.kind == "latency" and words & {"s", "ms"} == {"s" if column.scale == 1 else "ms"}
 
 
 def _parse(path: str, row: Row, columns: ColumnMap, cells: Mapping[Column, Any], marks: set[str]) -> Parsed:
@@ -117,6 +129,8 @@ def _parse(path: str, row: Row, columns: ColumnMap, cells: Mapping[Column, Any],
     empty = []
     for column in columns.columns:
         cell = cells.get(column)
+        if nested_beyond(cell, MAX_LABEL_DEPTH):
+            raise DamagedFile(path, f"{column.source} is nested more than {MAX_LABEL_DEPTH} levels deep", row.line)
         if column.kind == "label":  # `none` and `n/a` are values here, as in quantization=none
             if cell not in (None, ""):
                 parameters |= _label(column.name, cell)

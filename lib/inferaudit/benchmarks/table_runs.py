@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ HEAD_BYTES = 2**18
 NOT_A_TABLE = "not a CSV, JSON or JSONL table"
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv")
+_PLAIN_SUFFIXES = ("", ".txt", ".dat", ".tab")
 _TOTAL = re.compile(r"(grand_)?totals?|sum|mean|average|avg")
 _STATISTIC = re.compile(r"median|std|stdev|stddev|std_dev|min|max|overall|all")
 
@@ -38,6 +40,8 @@ def rows_with(file: File, sources: Sequence[str], max_bytes: int) -> list[Row] |
             raise DamagedFile(file.path, "the file is UTF-16: save it as UTF-8", 1)
     if table_files.is_json(head) or name.endswith(_JSON_SUFFIXES):
         return _json_rows(file, head, sources, max_bytes)
+    if os.path.splitext(name)[1] not in (*_SUFFIXES, *_PLAIN_SUFFIXES):
+        return NOT_A_TABLE  # a script that writes the header, or notes that quote the table
     header, lacking = table_files.find_header(head, sources)
     if header is None or lacking:
         return _lacks(lacking) if header or name.endswith(_SUFFIXES) else NOT_A_TABLE
@@ -75,12 +79,13 @@ def _json_rows(file: File, head: str, sources: Sequence[str], max_bytes: int) ->
     documents: list[Document] = []
     with suppress(DamagedFile):  # the head may end within a document
         documents.extend(parse_documents(file.path, head))
-    if len(documents) > 100 and len(lacking := _best_rows(documents, sources)[1]) and not _mentions(head, lacking):
+    if len(documents) > 100 and (lacking := _best_rows(documents, sources)[1]) and not _mentions(head, lacking):
         return _lacks(lacking)  # a log of requests or steps, which may be far too large to read
-    documents = []
+    in_head, documents = documents, []
     try:
         documents.extend(parse_documents(file.path, read_text(file, max_bytes)))
     except DamagedFile as damage:
+        documents = documents or in_head
         lacking = _best_rows(documents, sources)[1]
         # With no whole record to judge by, a JSON file may be a result that was cut before its figures.
         may_be_result = not documents and file.name.lower().endswith(_JSON_SUFFIXES)
