@@ -74,6 +74,8 @@ class _Recording:
         self.step_index = 0
         self.alloc_failed = False
         self.prefix_before = (0, 0)
+        self.external = {"queries": 0, "hits": 0}
+        self.loaded: dict[str, int] = {}
         self.half_prefilled: set[str] = set()
         self.in_flight: deque[tuple[Any, dict[str, Any]]] = deque()
         self.backlog: deque[str] = deque()
@@ -110,7 +112,8 @@ class _Recording:
         log.info("inferaudit records steps in %s", path)
 
     def watch_allocations(self) -> None:
-        """A refused KV allocation leaves no other trace."""
+        """A refused KV allocation leaves no other trace. Nor does a connector's load, with --disable-log-stats."""
+        has_connector = self.scheduler.connector is not None
         manager = self.scheduler.kv_cache_manager
         allocate = manager.allocate_slots
         # This runs for every request on every step. Naming the usual arguments spares packing them, and is safe only
@@ -131,9 +134,19 @@ class _Recording:
                 blocks = allocate(request, num_new_tokens, num_lookahead_tokens=num_lookahead_tokens)
             if blocks is None:
                 self.alloc_failed = True
+            elif kwargs and has_connector:
+                self.attempt(self.count_loads, request, kwargs)
             return blocks
 
         manager.allocate_slots = allocate_slots
+
+    def count_loads(self, request: Any, allocation: dict[str, Any]) -> None:
+        """Count a request's first allocation. After an asynchronous load it has another, with tokens computed."""
+        if not request.num_computed_tokens and not request.num_preemptions:
+            self.external["queries"] += request.num_tokens - allocation.get("num_new_computed_tokens", 0)
+            self.external["hits"] += (loaded := allocation.get("num_external_computed_tokens", 0))
+            if loaded and self.scheduler.kv_cache_manager.prefix_cache_stats is None:
+                self.loaded[request.request_id] = loaded
 
     def begin_step(self) -> None:
         self.alloc_failed = False
@@ -141,7 +154,7 @@ class _Recording:
             self.prefix_before = stats.queries, stats.hits
 
     def submit(self, output: Any) -> None:
-        record = {
+        record: dict[str, Any] = {
             "step_index": self.step_index,
             "submit_mono_ns": monotonic_ns(),
             "model_executed": output.total_num_scheduled_tokens > 0,
@@ -149,8 +162,10 @@ class _Recording:
             **_work(self.scheduler.requests, output, self.half_prefilled),
             "kv": {"usage": round(self.scheduler.kv_cache_manager.usage, 5), "alloc_failed": self.alloc_failed},
             "preemptions": len(output.preempted_req_ids or ()),
-            "prefix": {"local": _prefix_lookups(self.scheduler, output, self.prefix_before)},
+            "prefix": {"local": _prefix_lookups(self.scheduler, output, self.prefix_before, self.loaded)},
         }
+        if self.scheduler.connector is not None:
+            record["prefix"]["external"], self.external = self.external, {"queries": 0, "hits": 0}
         self.in_flight.append((output, record))
         self.step_index += 1
 
@@ -207,6 +222,7 @@ def _header(scheduler: Any) -> dict[str, Any]:
         "chunked_prefill_enabled": limits.enable_chunked_prefill,
         "long_prefill_token_threshold": limits.long_prefill_token_threshold,
         "speculative_slots": draft_slots if whole_budget else 0,
+        "kv_connector": scheduler.connector is not None,
         "model": config.model_config.model,  # what `vllm serve` loads; the served name may be an alias
         "served_model_name": config.model_config.served_model_name,
         "server_id": config.instance_id,
@@ -259,14 +275,17 @@ def _work(requests: dict[str, Any], output: Any, half_prefilled: set[str]) -> di
     }
 
 
-def _prefix_lookups(scheduler: Any, output: Any, before: tuple[int, int]) -> dict[str, int]:
+def _prefix_lookups(scheduler: Any, output: Any, before: tuple[int, int], loaded: dict[str, int]) -> dict[str, int]:
     manager = scheduler.kv_cache_manager
     if (stats := manager.prefix_cache_stats) is not None:
         return {"queries": stats.queries - before[0], "hits": stats.hits - before[1]}
-    # With --disable-log-stats vLLM does not count. A new request's hits are the tokens that it starts with.
+    # With --disable-log-stats vLLM does not count. A new request's hits are the tokens that it starts with,
+    # less those that a connector `loaded`.
     queries = hits = 0
     for new in output.scheduled_new_reqs if manager.enable_caching else ():
         if not (request := scheduler.requests[new.req_id]).num_preemptions:
             queries += request.num_tokens
-            hits += new.num_computed_tokens
+            hits += max(new.num_computed_tokens - loaded.get(new.req_id, 0), 0)
+    for request_id in [key for key in loaded if key not in scheduler.requests or key in output.num_scheduled_tokens]:
+        del loaded[request_id]
     return {"queries": queries, "hits": hits}

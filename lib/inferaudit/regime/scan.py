@@ -9,7 +9,9 @@ from itertools import islice
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
+from inferaudit.regime.busy_periods import PROMPT_COUNTS, split_steps
 from inferaudit.regime.report import Stream
 from inferaudit.runtime import storage
 from inferaudit.runtime.records import Tally
@@ -19,6 +21,8 @@ from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Input, Keyed, Task
 from inferaudit.telemetry.step_records import CHUNKS, COMPLETE, KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Limits
 from inferaudit.telemetry.step_stream import INDEX_GAP, TIME_FALLS, StreamScan, step_frames
+
+_PERIODS = "busy periods"
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,15 @@ class StreamPlan:
     file: File
     limits: Limits
     windows: tuple[Window, ...]
+    with_periods: bool = False
+    """Whether to keep the stream's busy periods too."""
 
 
 @dataclass
 class ShardSummary:
     scan: StreamScan
     sums: dict[Window, Counter[str]] = field(default_factory=dict)
+    totals: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,9 @@ class ScannedStream:
     scan: StreamScan
     sums: dict[Window, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     parts: dict[Window, list[tuple[Input, Origin]]] = field(default_factory=lambda: defaultdict(list))
+    periods: list[Input] = field(default_factory=list)
+    totals: Counter[str] = field(default_factory=Counter)
+    """The whole stream's `PROMPT_COUNTS`, if the plan asks for busy periods."""
 
     def order_invariants(self) -> dict[str, bool]:
         return {code: code not in self.scan.tally.findings.error_codes() for code in (INDEX_GAP, TIME_FALLS)}
@@ -76,12 +86,18 @@ class ScannedStream:
         )
 
 
-def summarise_shard(shard: Shard, limits: Limits, windows: tuple[Window, ...]) -> Keyed[ShardSummary]:
+def summarise_shard(
+    shard: Shard, limits: Limits, windows: tuple[Window, ...], with_periods: bool
+) -> Keyed[ShardSummary]:
     summary = ShardSummary(StreamScan(Tally(shard.file.path)))
     kept: dict[Window, list[pl.DataFrame]] = defaultdict(list)
+    pieces = []
     for frame in step_frames(shard, summary.scan, limits.rules()):
         if frame.is_empty():
             continue
+        if with_periods:
+            pieces.append(split_steps(frame))
+            summary.totals.update({name: int(pieces[-1][name].to_numpy().sum()) for name in PROMPT_COUNTS})
         earliest, latest = frame.select(SUBMIT.min().alias("earliest"), SUBMIT.max()).row(0)
         for window in windows:
             if window.start_ns > latest or window.stop_ns() < earliest:
@@ -91,7 +107,10 @@ def summarise_shard(shard: Shard, limits: Limits, windows: tuple[Window, ...]) -
             if steps.height:
                 kept[window].append(steps)
                 summary.sums.setdefault(window, Counter()).update(sums.row(0, named=True))
-    return Keyed(summary, {window: pl.concat(steps).to_arrow() for window, steps in kept.items()})
+    tables: dict[Window | str, pa.Table] = {window: pl.concat(steps).to_arrow() for window, steps in kept.items()}
+    if pieces:
+        tables[_PERIODS] = pa.concat_tables(pieces)
+    return Keyed(summary, tables)
 
 
 def _narrow(steps: pl.LazyFrame, limits: Limits) -> pl.LazyFrame:
@@ -126,6 +145,7 @@ def _sums(steps: pl.LazyFrame) -> pl.LazyFrame:
         (pl.col("prefill_requests", "prefill_tokens") * prefill).sum(),
         *((pl.col(f"chunked_prefill.{name}") * executed).sum() for name in CHUNKS),
         (pl.col("decode_tokens", "prefix.local.queries", "prefix.local.hits") * executed).sum(),
+        *(PROMPT_COUNTS[name].sum().alias(name) for name in ("accounted", "looked_up")),
     )
 
 
@@ -134,15 +154,19 @@ def scan_streams(runner: Runner, plans: Sequence[StreamPlan]) -> list[ScannedStr
     # A digest cannot be split, so those tasks start first.
     tasks: list[Task[Any]] = [Task(f"digest of {p.file.path}", storage.sha256, (p.file,), p.file.size) for p in plans]
     for plan, own in zip(plans, shards, strict=True):
-        tasks += [Task(shard.label, summarise_shard, (shard, plan.limits, plan.windows), shard.size) for shard in own]
+        arguments = plan.limits, plan.windows, plan.with_periods
+        tasks += [Task(shard.label, summarise_shard, (shard, *arguments), shard.size) for shard in own]
     results = iter(runner.map_keyed("Reading steps", tasks))
     streams = [ScannedStream(plan, next(results).summary, StreamScan(Tally(plan.file.path))) for plan in plans]
     for stream, own in zip(streams, shards, strict=True):
         for held in islice(results, len(own)):
             origin = Origin(stream.plan.file.path, stream.scan.tally.lines)
-            for window, part in held.inputs.items():
-                stream.parts[window].append((part, origin))
-                stream.sums[window].update(held.summary.sums[window])
+            for window, sums in held.summary.sums.items():
+                stream.parts[window].append((held.inputs[window], origin))
+                stream.sums[window].update(sums)
+            if _PERIODS in held.inputs:
+                stream.periods.append(held.inputs[_PERIODS])
+            stream.totals.update(held.summary.totals)
             stream.scan.merge(held.summary.scan)
         stream.scan.require_start()
     return streams

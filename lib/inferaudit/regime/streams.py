@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from inferaudit.findings import Findings
+from inferaudit.regime.clocks import Sought, free_candidates, place_runs, without_results
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import Stream
 from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
+from inferaudit.regime.stretches import Found, Traffic, find_stretches
 from inferaudit.regime.window import Telemetry, window_task
 from inferaudit.runtime.runner import Runner
 from inferaudit.runtime.storage import File
+from inferaudit.runtime.tasks import keyed_task
 from inferaudit.telemetry.step_records import Header
 
 
@@ -64,6 +68,19 @@ class Rank:
     header: Header
     stream: ScannedStream
 
+    @property
+    def path(self) -> str:
+        return self.stream.plan.file.path
+
+
+@dataclass(frozen=True)
+class Served:
+    """Where a run's steps are."""
+
+    ranks: list[Rank]
+    window: Window
+    matched_by: Literal["clock", "tokens"]
+
 
 def match_streams(
     runner: Runner,
@@ -72,29 +89,54 @@ def match_streams(
     gates: Gates,
     findings: Findings,
 ) -> Matched:
-    windows = [Window(min(client.start_ns, default=-(2**62)), client.duration_s) for client in clients]
-    runs = list(zip(clients, windows, strict=True))
-    plans = [
-        StreamPlan(file, header.limits, tuple(dict.fromkeys(w for client, w in runs if _fits(header, client))))
-        for file, header in headers
-    ]
+    """Streams are read once. Only those of runs that the client's clock does not place are read again."""
+    plans = []
+    for file, header in headers:
+        windows = (_clock_window(client) for client in clients if client.start_ns and _fits(header, client))
+        plans.append(StreamPlan(file, header.limits, tuple(dict.fromkeys(windows)), with_periods=True))
     ranks = [Rank(header, s) for (_, header), s in zip(headers, scan_streams(runner, plans), strict=True)]
-    served = [(client, window, _server_of(client, window, ranks, findings)) for client, window in runs]
-    tasks = [window_task(c.path, [r.stream for r in server], w, gates, True) for c, w, server in served]
-    telemetry = runner.map("Summarising runs", tasks)
-    recorded = [_check_run(*run, found, findings) for run, found in zip(served, telemetry, strict=True)]
-    used = {path for run in recorded for path in run.streams}
-    sound = True
-    for tally in (rank.stream.scan.tally for rank in ranks):
-        if tally.path not in used:
-            findings.warn("stream_unused", "no run was matched to this stream", tally.path)
-            findings.merge(tally.findings.as_warnings())
-            continue
-        findings.merge(tally.findings)
-        sound &= not tally.findings.error_codes()
-        if tally.cut_line:  # whether a window lost anything by it is checked for each run
-            message = "the last line is cut, as happens when the sweep kills its server"
-            findings.warn("cut_last_line", message, tally.path, tally.cut_line)
+    servers = _servers(ranks)
+    sought = _search(runner, clients, servers)
+    placed = place_runs(sought, [server[0].header.wall_ns for server in servers])
+
+    by_clock = {
+        i for i, at in placed.items() if (at.server, at.start) in {(c.server, c.start) for c in sought[i].on_clock}
+    }
+    other_clock = {rank.path for i, at in placed.items() if i not in by_clock for rank in servers[at.server]}
+
+    served: list[Served | None] = []
+    for index, client in enumerate(clients):
+        if (stretch := placed.get(index)) is None:
+            rivals = {c.server for c in free_candidates(sought, [index], placed)[index]}
+            fitting = [] if sought[index].on_clock else [rank for server in sorted(rivals) for rank in servers[server]]
+            served.append(_unplaced(client, ranks, fitting, other_clock, findings))
+        elif index in by_clock:
+            served.append(Served(servers[stretch.server], _clock_window(client), "clock"))
+        else:
+            served.append(Served(servers[stretch.server], stretch.window(client.duration_s), "tokens"))
+    _read_windows(runner, ranks, [run for run in served if run and run.matched_by == "tokens"])
+    served = [run and replace(run, ranks=[r for r in run.ranks if r.stream.parts.get(run.window)]) for run in served]
+
+    matched = [(client, run) for client, run in zip(clients, served, strict=True) if run]
+    tasks = [window_task(c.path, [r.stream for r in run.ranks], run.window, gates, True) for c, run in matched]
+    telemetry = iter(runner.map("Summarising runs", tasks))
+    recorded = [
+        _check_run(client, run, next(telemetry), findings)
+        if run
+        else Recorded([], [], None, {"stream_matched": False}, None)
+        for client, run in zip(clients, served, strict=True)
+    ]
+
+    # The steps of a run that could not be placed are no sign of a lost result.
+    unplaced = [client for index, client in enumerate(clients) if index not in placed]
+    for stretch, index in without_results(sought, placed):
+        server = servers[stretch.server]
+        if not any(_fits(server[0].header, client) for client in unplaced):
+            after_s = stretch.start - placed[index].start
+            message = f"{_names(server)} holds a run like {clients[index].path} that has no result, "
+            message += f"{abs(after_s):,.0f} s {'later' if after_s > 0 else 'earlier'}: restore the result"
+            findings.error("results_missing", message, server[0].path)
+    sound = _check_streams(ranks, clients, recorded, findings)
     return Matched(recorded, [r.stream.report(None, r.stream.order_invariants()) for r in ranks], sound)
 
 
@@ -102,46 +144,183 @@ def _fits(header: Header, client: ClientRun) -> bool:
     return client.mns in (None, header.mns) and client.mbbt in (None, header.mbbt)
 
 
-def _server_of(client: ClientRun, window: Window, ranks: Sequence[Rank], findings: Findings) -> list[Rank]:
-    fitting = [rank for rank in ranks if _fits(rank.header, client)]
-    active = [rank for rank in fitting if rank.stream.parts.get(window)]
-    if not active:
-        if not fitting:
-            why = "no stream's header has this run's limits: copy its server's stream into the run root"
+def _clock_window(client: ClientRun) -> Window:
+    return Window(min(client.start_ns), client.duration_s)
+
+
+def _names(ranks: Iterable[Rank]) -> str:
+    return ", ".join(os.path.basename(rank.path) for rank in ranks)
+
+
+def _is_one_server(ranks: Sequence[Rank]) -> bool:
+    """Streams without a server id are taken for one server while their ranks differ and their limits agree."""
+    settings = {(rank.header.server_id, rank.header.mns, rank.header.mbbt, rank.header.limits) for rank in ranks}
+    return len(settings) == 1 and len({rank.header.dp_rank for rank in ranks}) == len(ranks)
+
+
+def _servers(ranks: Sequence[Rank]) -> list[list[Rank]]:
+    def simultaneous(one: Rank, other: Rank) -> bool:
+        a, b = one.stream.scan, other.stream.scan
+        if not (a.first and a.last and b.first and b.last):
+            return False
+        return a.first.submit_ns <= b.last.submit_ns and b.first.submit_ns <= a.last.submit_ns
+
+    servers: list[list[Rank]] = []
+    for rank in ranks:
+        for server in servers:
+            if _is_one_server([*server, rank]) and (
+                rank.header.server_id or any(simultaneous(rank, r) for r in server)
+            ):
+                server.append(rank)
+                break
         else:
-            why = "no stream with this run's limits has steps in its window: copy the missing stream into the run "
-            why += "root, and run the client on the server's host, since they must share a clock"
-        findings.error("no_stream", why, client.path, client.line)
-        return []
-    # Streams without a server id are taken for one server while their ranks differ and their limits agree.
-    servers = {(rank.header.server_id, rank.header.mns, rank.header.mbbt, rank.header.limits) for rank in active}
-    if len(servers) > 1 or len({rank.header.dp_rank for rank in active}) < len(active):
-        names = ", ".join(os.path.basename(rank.stream.plan.file.path) for rank in active)
-        why = f"more than one server has steps in this run's window ({names}): move the others out of the run root"
-        findings.error("two_servers", why, client.path, client.line)
-        return []
-    return active
+            servers.append([rank])
+    return servers
 
 
-def _check_run(
-    client: ClientRun, window: Window, ranks: list[Rank], telemetry: Telemetry | None, findings: Findings
-) -> Recorded:
-    invariants = {"stream_matched": telemetry is not None}
-    if telemetry:
-        findings.merge(telemetry.findings)
-        invariants["mechanism_summary"] = all(telemetry.mechanism.sanity.invariants.values())
-        invariants["stream_outlasts_window"] = True
-        for scan in (rank.stream.scan for rank in ranks):
-            if scan.last and scan.last.submit_ns <= window.stop_ns() and not scan.last.idle:
-                invariants["stream_outlasts_window"] = False
-                message = f"the stream ends on a busy step within the window of {client.path}, so its tail was lost"
-                line = scan.tally.cut_line or scan.last.line
-                findings.error("stream_outlasts_window", message, scan.tally.path, line)
-        seen = telemetry.mechanism.prefill.tokens + telemetry.mechanism.prefix.hits
-        invariants["prompt_tokens_covered"] = seen >= client.input_tokens
-        if seen < client.input_tokens:
-            message = f"the client sent {client.input_tokens:,} prompt tokens, but the steps account for {seen:,}: "
-            message += "steps or a data-parallel rank's stream are missing"
-            findings.error("prompt_tokens_covered", message, client.path, client.line)
-    paths = [rank.stream.plan.file.path for rank in ranks]
-    return Recorded([rank.header for rank in ranks], paths, telemetry, invariants, "clock" if telemetry else None)
+def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list[Rank]]) -> list[Sought]:
+    traffic = [Traffic(c.duration_s, c.input_tokens, c.requests, tuple(sorted(c.start_ns))) for c in clients]
+    fitting = [[i for i, client in enumerate(clients) if _fits(server[0].header, client)] for server in servers]
+    tasks = []
+    for number, (server, own) in enumerate(zip(servers, fitting, strict=True)):
+        pieces, counts = [p for rank in server for p in rank.stream.periods], [len(r.stream.periods) for r in server]
+        arguments = counts, number, [traffic[index] for index in own], server[0].header.kv_connector is None
+        tasks.append(keyed_task(server[0].path, find_stretches, pieces, *arguments))
+    found: list[list[Found]] = [[] for _ in clients]
+    for own, results in zip(fitting, runner.map("Matching runs to streams", tasks), strict=True):
+        for index, result in zip(own, results, strict=True):
+            found[index].append(result)
+    sought = [
+        Sought(
+            limits=(client.mns, client.mbbt),
+            folder=os.path.dirname(client.path),
+            order=client.order,
+            start_s=min(client.start_ns) / 1e9 if client.start_ns else None,
+            on_clock=[one.on_clock for one in results if one.on_clock],
+            candidates=[stretch for one in results for stretch in one.candidates],
+            similar=[stretch for one in results for stretch in one.similar],
+        )
+        for client, results in zip(clients, found, strict=True)
+    ]
+    # Where other runs confirm the clock, a run with damaged or mixed steps must not take a warm-up run's instead.
+    confirmed = {stretch.server for run in sought for stretch in run.on_clock}
+    for index, (client, run) in enumerate(zip(clients, sought, strict=True)):
+        if run.start_s is not None:
+            window, start, stop = _clock_window(client), run.start_s, run.start_s + client.duration_s
+            own = {n for n in confirmed if index in fitting[n] and any(r.stream.parts.get(window) for r in servers[n])}
+            if own and not any(c.server in own and c.start <= stop and start <= c.last_submit for c in run.candidates):
+                sought[index] = replace(run, candidates=[])
+    return sought
+
+
+def _unplaced(
+    client: ClientRun, ranks: Sequence[Rank], rivals: Sequence[Rank], other_clock: set[str], findings: Findings
+) -> Served | None:
+    """Report why a run has no stretch of its own. `rivals` are the streams with a stretch that could be it.
+
+    Without any, the steps at the client's times are taken, as on a server with other traffic, and are checked later.
+    That is not done in the streams at the paths `other_clock`, whose clock is known to differ.
+    """
+    fitting = [rank for rank in ranks if _fits(rank.header, client)]
+    active = [rank for rank in fitting if client.start_ns and rank.stream.parts.get(_clock_window(client))]
+    active = [rank for rank in active if rank.path not in other_clock]
+    if not fitting:
+        code, why = "no_stream", "no stream's header has this run's limits: copy its server's stream into the run root"
+    elif rivals:
+        code = "ambiguous_stream"
+        why = f"token counts, order and start times do not tell which steps of {_names(rivals)} are this run's: keep "
+        why += "one stream for each server and a result for every run in it, or run the client on the server's host"
+        why += "" if client.start_ns else " with --save-detailed"
+    elif not client.start_ns:
+        code = "not_detailed"
+        why = f"no steps of {_names(fitting)} have this run's {client.input_tokens:,} prompt tokens and duration, and "
+        why += "the result has no start times: copy any missing stream into the run root, or use --save-detailed"
+    elif not active:
+        code = "no_stream"
+        why = f"no steps of {_names(fitting)} have this run's {client.input_tokens:,} prompt tokens and duration: copy "
+        why += "any missing stream into the run root. If the server had other traffic, the client must share its clock"
+    elif not _is_one_server(active):
+        code = "two_servers"
+        why = f"more than one server has steps in this run's window ({_names(active)}): "
+        why += "move the others out of the run root"
+    else:
+        return Served(active, _clock_window(client), "clock")
+    findings.error(code, why, client.path, client.line)
+    return None
+
+
+def _read_windows(runner: Runner, ranks: Sequence[Rank], runs: Sequence[Served]) -> None:
+    """Add to the streams the steps of windows that were not known when they were first read."""
+    streams, plans = [], []
+    for rank in ranks:
+        if windows := tuple(run.window for run in runs if any(rank is own for own in run.ranks)):
+            streams.append(rank.stream)
+            plans.append(StreamPlan(rank.stream.plan.file, rank.header.limits, windows))
+    if plans:
+        for stream, again in zip(streams, scan_streams(runner, plans), strict=True):
+            stream.parts.update(again.parts)
+            stream.sums.update(again.sums)
+
+
+def _check_run(client: ClientRun, run: Served, telemetry: Telemetry | None, findings: Findings) -> Recorded:
+    assert telemetry is not None, "a run is served only where there are steps"
+    findings.merge(telemetry.findings)
+    invariants = {
+        "stream_matched": True,
+        "mechanism_summary": all(telemetry.mechanism.sanity.invariants.values()),
+        "stream_outlasts_window": True,
+        "prompt_tokens_covered": _covers_prompts(client, run, telemetry, findings),
+    }
+    for scan in (rank.stream.scan for rank in run.ranks):
+        if scan.last and scan.last.submit_ns <= run.window.stop_ns() and not scan.last.idle:
+            invariants["stream_outlasts_window"] = False
+            message = f"the stream ends on a busy step within the window of {client.path}, so its tail was lost"
+            findings.error("stream_outlasts_window", message, scan.tally.path, scan.tally.cut_line or scan.last.line)
+    return Recorded([r.header for r in run.ranks], [r.path for r in run.ranks], telemetry, invariants, run.matched_by)
+
+
+def _covers_prompts(client: ClientRun, run: Served, telemetry: Telemetry, findings: Findings) -> bool:
+    sums = sum((rank.stream.sums[run.window] for rank in run.ranks), Counter[str]())
+    if sums["accounted"] >= client.input_tokens:
+        return True
+    message = f"the client sent {client.input_tokens:,} prompt tokens, but the steps account for {sums['accounted']:,}"
+    admitted = sums["chunked_prefill.first"] + sums["chunked_prefill.unsplit"] - telemetry.binding.preemptions
+    # A server without prefix caching looks nothing up.
+    all_arrived = admitted >= client.requests and not 0 < sums["looked_up"] < client.input_tokens
+    if all_arrived and all(rank.header.kv_connector is None for rank in run.ranks):
+        message += ". Every request was admitted, so a KV connector probably loaded the rest, "
+        message += "which the recorder that wrote this stream did not count"
+        findings.warn("prompt_tokens_uncounted", message, client.path, client.line)
+        return True
+    message += ": steps or a data-parallel rank's stream are missing"
+    findings.error("prompt_tokens_covered", message, client.path, client.line)
+    return False
+
+
+def _check_streams(
+    ranks: Sequence[Rank], clients: Sequence[ClientRun], recorded: Sequence[Recorded], findings: Findings
+) -> bool:
+    """Report each stream's own findings, and return whether those that runs rest on are free of errors."""
+    used = {path for run in recorded for path in run.streams}
+    unmatched = [client for client, run in zip(clients, recorded, strict=True) if not run.streams]
+    # Half of the smallest run is more than a client's warm-up requests.
+    least_tokens = min((client.input_tokens for client in clients), default=0) / 2
+    sound = True
+    for rank in ranks:
+        tally, totals = rank.stream.scan.tally, rank.stream.totals
+        if rank.path in used:
+            findings.merge(tally.findings)
+            sound &= not tally.findings.error_codes()
+            if tally.cut_line:  # whether a window lost anything by it is checked for each run
+                message = "the last line is cut, as happens when the sweep kills its server"
+                findings.warn("cut_last_line", message, rank.path, tally.cut_line)
+            continue
+        findings.merge(tally.findings.as_warnings())
+        benchmarked = totals["admitted"] > 1 and max(totals["accounted"], totals["looked_up"]) >= least_tokens
+        if benchmarked and not any(_fits(rank.header, client) for client in unmatched):
+            message = f"{_names([rank])} served {totals['admitted']:,} requests at MNS {rank.header.mns} and MBBT "
+            message += f"{rank.header.mbbt}, but no result matches it: restore the results, or move the stream out of "
+            findings.error("results_missing", message + "the run root", rank.path)
+        else:
+            findings.warn("stream_unused", "no run was matched to this stream", rank.path)
+    return sound

@@ -23,7 +23,9 @@ SCHEMA = pa.schema(
         "model_executed": pa.bool_(),
         "queues": pa.struct(dict.fromkeys(("running", "waiting", "deferred"), _INT)),
         "chunked_prefill": pa.struct(dict.fromkeys(CHUNKS, _INT)),
-        "prefix": pa.struct({"local": pa.struct({"queries": _INT, "hits": _INT})}),
+        "prefix": pa.struct(
+            {"local": pa.struct({"queries": _INT, "hits": _INT}), "external": pa.struct({"hits": _INT})}
+        ),
         "kv": pa.struct({"usage": pa.float64(), "alloc_failed": pa.bool_()}),
         # A pilot stream's footer.
         "record_type": pa.string(),
@@ -44,6 +46,9 @@ SUBMIT, COMPLETE, KV_USAGE = pl.col("submit_mono_ns"), pl.col("complete_mono_ns"
 RUNNING = pl.col("queues.running")
 QUEUE = pl.col("queues.waiting") + pl.col("queues.deferred")
 TOKENS = pl.col("prefill_tokens") + pl.col("decode_tokens")
+IDLE = (RUNNING == 0) & (QUEUE == 0) & ~pl.col("model_executed")
+# Prompt tokens that a KV connector loaded. Only a server that has one writes the key.
+EXTERNAL_HITS = pl.col("prefix.external.hits").fill_null(0)
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ class Header(Foreign):
     mono_ns: int | None = Field(None, ge=0, lt=2**63)
     """Read together with `wall_ns`."""
     speculative_slots: int = Field(0, ge=0, le=_MAX_COUNTER)
+    kv_connector: bool | None = None
+    """None in streams from before the recorder counted what a connector loads."""
 
     @property
     def limits(self) -> Limits:
@@ -114,12 +121,13 @@ def read_header(path: str, head: bytes) -> Header | None:
 def flatten(frame: pl.DataFrame) -> pl.DataFrame:
     """Nested keys become columns with dotted names, which is how messages name them."""
     nested = frame.unnest("queues", "chunked_prefill", "prefix", "kv", separator=".")
-    return nested.unnest("prefix.local", separator=".")
+    return nested.unnest("prefix.local", "prefix.external", separator=".")
 
 
 def value_rules() -> list[Rule]:
-    negative = {name: pl.col(name) < 0 for name in (*COUNTERS, "submit_mono_ns")}
-    huge = {name: pl.col(name) > _MAX_COUNTER for name in COUNTERS}
+    counters = {name: pl.col(name) for name in COUNTERS} | {"prefix.external.hits": EXTERNAL_HITS}
+    negative = {name: value < 0 for name, value in (counters | {"submit_mono_ns": SUBMIT}).items()}
+    huge = {name: value > _MAX_COUNTER for name, value in counters.items()}
     return [
         Rule(
             "negative_counter", pl.any_horizontal(negative.values()), pl.format("{} is negative", names_where(negative))

@@ -10,7 +10,7 @@ import polars as pl
 from inferaudit.runtime import records
 from inferaudit.runtime.records import Rule, Tally
 from inferaudit.runtime.shards import Shard
-from inferaudit.telemetry.step_records import KV_USAGE, QUEUE, REQUIRED, RUNNING, SCHEMA, SUBMIT, flatten, value_rules
+from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, flatten, value_rules
 
 INDEX_GAP, TIME_FALLS = "contiguous_step_indexes", "monotonic_timestamps"
 _GAP_MESSAGE = "step {} follows step {}: records were lost or repeated"
@@ -93,8 +93,7 @@ def step_frames(shard: Shard, scan: StreamScan, more_rules: Sequence[Rule] = ())
         scan.steps += frame.height
 
         # A step that lacks some other field still has its place in the order.
-        idle = ((RUNNING == 0) & (QUEUE == 0) & ~pl.col("model_executed")).fill_null(False)
-        order = frame.select("line", index, SUBMIT, idle.alias("idle")).drop_nulls()
+        order = frame.select("line", index, SUBMIT, IDLE.fill_null(False).alias("idle")).drop_nulls()
         if order.height:
             scan._extend(Edge(*order.row(0)), Edge(*order.row(-1)))
             records.flag(order.with_columns(index_rise=index.diff()), order_rules, scan.tally)
