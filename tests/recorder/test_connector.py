@@ -12,8 +12,15 @@ LOADED = 160
 class Connector(KVConnectorBase_V1):
     """Holds the start of every prompt."""
 
+    asynchronous, scheduler = False, None
+
     def get_num_new_matched_tokens(self, request, num_computed_tokens):
-        return max(LOADED - num_computed_tokens, 0), False
+        tokens = max(LOADED - num_computed_tokens, 0)
+        return tokens, self.asynchronous and tokens > 0
+
+    def update_state_after_alloc(self, request, blocks, num_external_tokens):
+        if self.asynchronous and num_external_tokens:  # as a worker would report
+            self.scheduler.finished_recving_kv_req_ids.add(request.request_id)
 
     def build_connector_meta(self, scheduler_output):
         return KVConnectorMetadata()
@@ -21,14 +28,16 @@ class Connector(KVConnectorBase_V1):
     def nothing(self, *args, **kwargs):
         pass
 
-    update_state_after_alloc = start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = nothing
+    start_load_kv = wait_for_layer_load = save_kv_layer = wait_for_save = nothing
 
 
 @pytest.mark.parametrize("log_stats", [True, False])
-def test_loaded_tokens_complete_the_prompts(tmp_path, warnings, log_stats):
+@pytest.mark.parametrize("asynchronous", [True, False])
+def test_loaded_tokens_complete_the_prompts(tmp_path, warnings, log_stats, asynchronous):
     transfer = KVTransferConfig(kv_connector="Connector", kv_connector_module_path=__name__, kv_role="kv_both")
     load = prompts(10, 600)
     engine = Engine(tmp_path, log_stats=log_stats, kv_transfer_config=transfer, disable_hybrid_kv_cache_manager=True)
+    engine.scheduler.connector.asynchronous, engine.scheduler.connector.scheduler = asynchronous, engine.scheduler
     header, steps = engine.serve(load).serve(load[:1]).finish()
     local, external = (sum(step["prefix"][kind]["hits"] for step in steps) for kind in ("local", "external"))
     assert (header["kv_connector"], external, warnings) == (True, LOADED * len(load), [])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,7 +12,8 @@ from inferaudit.findings import Findings
 from inferaudit.regime.clocks import Sought, free_candidates, place_runs, without_results
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import Stream
-from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
+from inferaudit.regime.scan import StreamPlan, Window, scan_streams
+from inferaudit.regime.servers import Rank, file_names, group_by_server, is_one_server
 from inferaudit.regime.stretches import Found, Traffic, find_stretches
 from inferaudit.regime.window import Telemetry, window_task
 from inferaudit.runtime.runner import Runner
@@ -64,16 +65,6 @@ class Matched:
 
 
 @dataclass(frozen=True)
-class Rank:
-    header: Header
-    stream: ScannedStream
-
-    @property
-    def path(self) -> str:
-        return self.stream.plan.file.path
-
-
-@dataclass(frozen=True)
 class Served:
     """Where a run's steps are."""
 
@@ -95,7 +86,7 @@ def match_streams(
         windows = (_clock_window(client) for client in clients if client.start_ns and _fits(header, client))
         plans.append(StreamPlan(file, header.limits, tuple(dict.fromkeys(windows)), with_periods=True))
     ranks = [Rank(header, s) for (_, header), s in zip(headers, scan_streams(runner, plans), strict=True)]
-    servers = _servers(ranks)
+    servers = group_by_server(ranks)
     sought = _search(runner, clients, servers)
     placed = place_runs(sought, [server[0].header.wall_ns for server in servers])
 
@@ -133,7 +124,7 @@ def match_streams(
         server = servers[stretch.server]
         if not any(_fits(server[0].header, client) for client in unplaced):
             after_s = stretch.start - placed[index].start
-            message = f"{_names(server)} holds a run like {clients[index].path} that has no result, "
+            message = f"{file_names(server)} holds a run like {clients[index].path} that has no result, "
             message += f"{abs(after_s):,.0f} s {'later' if after_s > 0 else 'earlier'}: restore the result"
             findings.error("results_missing", message, server[0].path)
     sound = _check_streams(ranks, clients, recorded, findings)
@@ -146,36 +137,6 @@ def _fits(header: Header, client: ClientRun) -> bool:
 
 def _clock_window(client: ClientRun) -> Window:
     return Window(min(client.start_ns), client.duration_s)
-
-
-def _names(ranks: Iterable[Rank]) -> str:
-    return ", ".join(os.path.basename(rank.path) for rank in ranks)
-
-
-def _is_one_server(ranks: Sequence[Rank]) -> bool:
-    """Streams without a server id are taken for one server while their ranks differ and their limits agree."""
-    settings = {(rank.header.server_id, rank.header.mns, rank.header.mbbt, rank.header.limits) for rank in ranks}
-    return len(settings) == 1 and len({rank.header.dp_rank for rank in ranks}) == len(ranks)
-
-
-def _servers(ranks: Sequence[Rank]) -> list[list[Rank]]:
-    def simultaneous(one: Rank, other: Rank) -> bool:
-        a, b = one.stream.scan, other.stream.scan
-        if not (a.first and a.last and b.first and b.last):
-            return False
-        return a.first.submit_ns <= b.last.submit_ns and b.first.submit_ns <= a.last.submit_ns
-
-    servers: list[list[Rank]] = []
-    for rank in ranks:
-        for server in servers:
-            if _is_one_server([*server, rank]) and (
-                rank.header.server_id or any(simultaneous(rank, r) for r in server)
-            ):
-                server.append(rank)
-                break
-        else:
-            servers.append([rank])
-    return servers
 
 
 def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list[Rank]]) -> list[Sought]:
@@ -207,8 +168,12 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
     for index, (client, run) in enumerate(zip(clients, sought, strict=True)):
         if run.start_s is not None:
             window, start, stop = _clock_window(client), run.start_s, run.start_s + client.duration_s
-            own = {n for n in confirmed if index in fitting[n] and any(r.stream.parts.get(window) for r in servers[n])}
-            if own and not any(c.server in own and c.start <= stop and start <= c.last_submit for c in run.candidates):
+            active = {
+                n for n in confirmed if index in fitting[n] and any(r.stream.parts.get(window) for r in servers[n])
+            }
+            if active and not any(
+                c.server in active and c.start <= stop and start <= c.last_submit for c in run.candidates
+            ):
                 sought[index] = replace(run, candidates=[])
     return sought
 
@@ -224,24 +189,27 @@ def _unplaced(
     fitting = [rank for rank in ranks if _fits(rank.header, client)]
     active = [rank for rank in fitting if client.start_ns and rank.stream.parts.get(_clock_window(client))]
     active = [rank for rank in active if rank.path not in other_clock]
+    no_match = f"no steps of {file_names(fitting)} have this run's {client.input_tokens:,} prompt tokens and duration"
     if not fitting:
         code, why = "no_stream", "no stream's header has this run's limits: copy its server's stream into the run root"
     elif rivals:
         code = "ambiguous_stream"
-        why = f"token counts, order and start times do not tell which steps of {_names(rivals)} are this run's: keep "
+        why = (
+            f"token counts, order and start times do not tell which steps of {file_names(rivals)} are this run's: keep "
+        )
         why += "one stream for each server and a result for every run in it, or run the client on the server's host"
         why += "" if client.start_ns else " with --save-detailed"
     elif not client.start_ns:
         code = "not_detailed"
-        why = f"no steps of {_names(fitting)} have this run's {client.input_tokens:,} prompt tokens and duration, and "
+        why = f"{no_match}, and "
         why += "the result has no start times: copy any missing stream into the run root, or use --save-detailed"
     elif not active:
         code = "no_stream"
-        why = f"no steps of {_names(fitting)} have this run's {client.input_tokens:,} prompt tokens and duration: copy "
+        why = f"{no_match}: copy "
         why += "any missing stream into the run root. If the server had other traffic, the client must share its clock"
-    elif not _is_one_server(active):
+    elif not is_one_server(active):
         code = "two_servers"
-        why = f"more than one server has steps in this run's window ({_names(active)}): "
+        why = f"more than one server has steps in this run's window ({file_names(active)}): "
         why += "move the others out of the run root"
     else:
         return Served(active, _clock_window(client), "clock")
@@ -318,7 +286,7 @@ def _check_streams(
         findings.merge(tally.findings.as_warnings())
         benchmarked = totals["admitted"] > 1 and max(totals["accounted"], totals["looked_up"]) >= least_tokens
         if benchmarked and not any(_fits(rank.header, client) for client in unmatched):
-            message = f"{_names([rank])} served {totals['admitted']:,} requests at MNS {rank.header.mns} and MBBT "
+            message = f"{file_names([rank])} served {totals['admitted']:,} requests at MNS {rank.header.mns} and MBBT "
             message += f"{rank.header.mbbt}, but no result matches it: restore the results, or move the stream out of "
             findings.error("results_missing", message + "the run root", rank.path)
         else:

@@ -144,7 +144,8 @@ class _Search:
         return exact
 
     def _surplus(self, run: Traffic, firsts: Indexes, stops: Indexes) -> Floats:
-        return self.tokens[stops] - self.tokens[firsts] - run.input_tokens
+        surplus: Floats = self.tokens[stops] - self.tokens[firsts] - run.input_tokens
+        return surplus
 
     def _best(self, run: Traffic, firsts: Indexes, stops: Indexes, factor: float) -> list[Stretch]:
         """Keep those that have the run's duration and arrivals, and that no overlapping one beats."""
