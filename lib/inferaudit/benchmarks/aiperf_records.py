@@ -148,7 +148,7 @@ def summarise(requests: pl.DataFrame, stated: Parsed | None) -> Parsed:
     successes = requests.filter("success")
     own = _figures(requests, successes)
     parsed = stated or Parsed(Run(format="aiperf"))
-    parsed.stated = parsed.run
+    parsed.stated = parsed.stated or parsed.run
     if requests.height >= (parsed.run.requests or 0):  # fewer are only a sample of the run
         # The producer's rates stand while its counts do: they know the phase's window, which the records do not.
         agreed = (parsed.run.requests, parsed.run.completed) == (own.requests, own.completed)

@@ -120,6 +120,9 @@ def parse(document: Document) -> Parsed:
         **percentiles,
     )
     parsed = Parsed(run, measurements(run, run.e2e_p95_ms, "percentile"))
+    if duration_ms and duration_s and not duration_s / 10 < duration_ms / 1e3 < duration_s * 2:
+        # No difference of windows explains this, so the check for contradictions must see it.
+        parsed.stated = run.model_copy(update={"duration_s": duration_ms / 1e3})
     if run.completed and run.output_tokens == 0:
         parsed.warnings["empty_completions"] = f"{run.completed:,} requests count as completed, but gave no tokens"
     wait_ms, latency_ms = _ms(summary.client_wait, "avg"), _ms(summary.e2e, "avg")

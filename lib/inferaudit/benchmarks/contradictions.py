@@ -75,7 +75,7 @@ def _percentiles(parsed: Parsed, run: Run) -> Iterator[str]:
 def _latencies(run: Run, slack: float) -> Iterator[str]:
     for rank in _RANKS:
         of_rank = {latency: getattr(run, f"{latency}_p{rank}_ms") for latency in _LATENCIES}
-        if (ttft := of_rank["ttft"]) and (e2e := of_rank["e2e"]) and ttft > e2e * slack:
+        if (ttft := of_rank["ttft"]) and (e2e := of_rank["e2e"]) and ttft > e2e * _ROUNDING:
             yield f"ttft p{rank} ({ttft:.6g} ms) is above the end-to-end p{rank} ({e2e:.6g} ms)"
         for latency, ms in of_rank.items():
             if ms and run.duration_s is not None and ms / 1e3 > run.duration_s * slack:

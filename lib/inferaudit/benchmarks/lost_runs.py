@@ -48,9 +48,11 @@ def check_lost_runs(runner: Runner, files: Sequence[File], runs: Sequence[FoundR
     for file in files:
         if match := _RUN_NUMBER.fullmatch(file.name.lower()):
             numbers[os.path.dirname(file.path)].add(int(match[1]))
+    # vLLM numbers its runs from 0. Another client may start at 1.
+    first = {os.path.dirname(run.path): 0 if run.run.format == "vllm" else 1 for run in runs}
     lost = {}
-    for folder in sorted(numbers.keys() & {os.path.dirname(run.path) for run in runs}):
-        for before, number in pairwise([-1, *sorted(numbers[folder])]):
+    for folder in sorted(numbers.keys() & first.keys()):
+        for before, number in pairwise([first[folder] - 1, *sorted(numbers[folder])]):
             if number > before + 1:
                 lost[folder, before + 1] = f"is absent, though run={number} is there"
 
