@@ -69,6 +69,11 @@ def test_good_is_unknown_without_the_values_that_the_slo_needs(tmp_path, result)
     assert collect(tmp_path, slo=Slo(tpot_ms=100)).runs[0].good is None
 
 
+def test_a_run_over_a_whole_dataset(tmp_path):
+    put(tmp_path / "r.json", SUMMARY | {"num_prompts": -1, "failed": 0})
+    assert [run.run.requests for run in collect(tmp_path).runs] == [4]
+
+
 def test_a_copy_has_the_same_content_id(tmp_path):
     put(tmp_path / "a.json", SUMMARY | DETAILS)
     (tmp_path / "b.json.gz").write_bytes(gzip.compress(json.dumps(DETAILS | SUMMARY, indent=2).encode()))
@@ -187,6 +192,13 @@ def test_own_summaries_need_columns(tmp_path):
     assert [(run.mns, run.run.output_throughput) for run in collected.runs] == [(32, 320), (8, 80)]
     assert not collected.findings.error_codes()
     put(tmp_path / "mns8/summary.json", '{"to')
+    assert collect(tmp_path, columns=TOKENS).findings.error_codes() == ["unreadable_file"]
+
+
+@pytest.mark.parametrize(("name", "text"), [("t.csv", "tok_s\nfast\n"), ("t.json", '{"tok_s": 1, "')])
+def test_damage_in_a_mapped_table_is_an_error(tmp_path, name, text):
+    put(tmp_path / "good.csv", "tok_s\n1\n")
+    put(tmp_path / name, text)
     assert collect(tmp_path, columns=TOKENS).findings.error_codes() == ["unreadable_file"]
 
 

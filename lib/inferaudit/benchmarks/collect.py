@@ -20,6 +20,7 @@ from inferaudit.benchmarks.lost_runs import check_lost_runs
 from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.benchmarks.sources import Candidate, Limits, Source
+from inferaudit.benchmarks.table_files import folded, is_json
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime import cancel, records, storage
@@ -175,12 +176,16 @@ def _require_whole(file: File) -> None:
 def _was_result(source: Source, columns: ColumnMap | None) -> bool:
     if source.named or source.kind.startswith("aiperf"):
         return True
-    try:
-        if columns is not None:
-            read_table(source.file, columns, Limits().max_document_bytes)
-    except DamagedFile:  # which it raises only for a file that has the sources
+    head = storage.head(source.file, HEAD_BYTES)
+    if _RESULT_KEYS.search(head):
         return True
-    return _RESULT_KEYS.search(storage.head(source.file, HEAD_BYTES)) is not None
+    if columns is None:
+        return False
+    text = head.decode(errors="replace")
+    if not is_json(text.removeprefix("\ufeff")):  # a table is read, and so found damaged, only if it has the sources
+        return source.kind == "table"
+    keys = {folded(key) for key in re.findall(r'"([^"\n]{1,200})"\s*:', text)}
+    return any(folded(name) in keys for c in columns.columns for name in (c.source, c.source.partition(".")[0]))
 
 
 def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:

@@ -66,10 +66,10 @@ class _Counted(Result):
     @field_validator("num_prompts", mode="before")
     @classmethod
     def _from_metadata(cls, value: Any) -> Any:
-        """`--metadata` replaces a key with text."""
+        """`--metadata` replaces a key with text, and a negative number asks for all of a dataset's prompts."""
         if isinstance(value, str):
             return int(value) if re.fullmatch(r"[0-9]{1,15}", value) else None
-        return value
+        return None if isinstance(value, int) and value < 0 else value
 
     @model_validator(mode="after")
     def _completed_were_sent(self) -> Self:
