@@ -3,7 +3,7 @@
 import pytest
 
 from inferaudit.findings import Findings
-from inferaudit.regime import grid, judge
+from inferaudit.regime import grid, judge, ranking
 from inferaudit.regime.evidence import Design, Evidence
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import Binding, Outcome, Run
@@ -147,7 +147,8 @@ def test_a_pilot_whose_source_has_no_goodput_is_not_crossed():
 
 
 def test_the_best_config_has_the_best_median():
-    best = judge.best_config(regime_a(mns=(12, 13, 14), mbbt=(1, 2, 99)))
+    configs = ranking.config_results(regime_a(mns=(12, 13, 14), mbbt=(1, 2, 99)), "goodput", None)
+    best = ranking.best_config(configs, ranking.load_results(configs, "goodput", None, 0.1), "goodput")
     assert (best.config_id, best.goodput_req_s) == ("mns16_mbbt2048", 13)
 
 

@@ -11,12 +11,16 @@ from inferaudit.errors import InputError
 
 
 def regime(
-    run_root: Annotated[str, Option(metavar="DIR", help="The sweep's folder.")],
+    run_root: Annotated[str, Option(metavar="PATH", help="The sweep's folder, or a file of results.")],
     manifest: Annotated[
-        str | None, Option(metavar="FILE", help="A pilot's manifest. Default: DIR/manifest.json, if it is there.")
+        str | None, Option(metavar="FILE", help="A pilot's manifest. Default: PATH/manifest.json, if it is there.")
     ] = None,
     slo: options.Slo = None,
-    min_margin: Annotated[float | None, Option(help="Gate: the share of goodput that is a win (0.10).")] = None,
+    column: options.Column = None,
+    label: options.Label = None,
+    label_from: options.LabelFrom = None,
+    labels_file: options.LabelsFile = None,
+    min_margin: Annotated[float | None, Option(help="Gate: the gain that counts as a win (0.10).")] = None,
     min_exclusive_fraction: Annotated[
         float | None, Option(help="Gate: the share of steps that the winner must bind alone (0.10).")
     ] = None,
@@ -35,8 +39,8 @@ def regime(
 ) -> None:
     """Audit a sweep: which limit is worth raising?
 
-    Predicts from step telemetry whether max_num_seqs or max_num_batched_tokens holds a server back, and checks that
-    against the goodput that raising each one gave.
+    Says which changes of max_num_seqs and max_num_batched_tokens paid, from benchmark results in any format. Server
+    logs beside them add why requests queued, and step records test whether that predicts the change that pays.
 
     \b
     Example:
@@ -55,8 +59,19 @@ def regime(
         phase_fractions=("--phases", options.numbers("--phases", phases)),
     )
     execution = options.execution(ray, workers, shard_size, work_dir)
-    report = inferaudit.audit_regime(run_root, manifest, slo=options.slo_limits(slo), gates=gates, execution=execution)
+    report = inferaudit.audit_regime(
+        run_root,
+        manifest,
+        slo=options.slo_limits(slo),
+        gates=gates,
+        columns=options.pairs("--column", column),
+        label=options.pairs("--label", label),
+        label_from=label_from,
+        labels_file=labels_file,
+        execution=execution,
+    )
     inputs = [report.manifest, *(run.result_path for run in report.runs), *(s.stream for s in report.streams)]
+    inputs += [labels_file, *(log.path for log in report.logs)]
     deliver(report, output, as_json, inputs, html)
     if not as_json:
         show(report)

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from inferaudit.benchmarks.columns import columns_from
+from inferaudit.benchmarks.labels import Labels, labels_from
 from inferaudit.benchmarks.slo import slo_from
 from inferaudit.errors import InputError
 from inferaudit.models import settings
-from inferaudit.regime import judge, pilot, stock
+from inferaudit.regime import changes, judge, pilot, ranking, stock
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.manifest import read_manifest
 from inferaudit.regime.report import DecisionAudit, RegimeReport
+from inferaudit.regime.stock_files import find_contents
 from inferaudit.runtime import storage
 from inferaudit.runtime.documents import read_document
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.runner import start
+from inferaudit.runtime.storage import File
 
 
 def audit_regime(
@@ -25,52 +29,79 @@ def audit_regime(
     *,
     slo: Mapping[str, float] | None = None,
     gates: Mapping[str, Any] | None = None,
+    columns: Mapping[str, str] | None = None,
+    label: Mapping[str, Any] | None = None,
+    label_from: Sequence[str] | str | None = None,
+    labels_file: str | os.PathLike[str] | None = None,
     execution: Execution | None = None,
 ) -> RegimeReport:
-    """Audit a pilot sweep, which has a manifest, or a stock one.
+    """Audit a folder or a file of benchmark results, or a pilot sweep, which has a manifest.
 
     `slo` maps `ttft`, `tpot` or `e2el` to milliseconds. `gates` overrides fields of `Gates`, and those of a manifest.
+    `columns`, `label`, `label_from` and `labels_file` are the flags --column, --label, --label-from and --labels.
     Damaged data gives the decision STOP_DATA_INVALID. Raises InputError or RunFailed when there can be no report.
     """
-    root, objective = os.fspath(run_root), slo_from(slo)
-    if not storage.is_folder(root):
-        raise InputError(f"{root}: no such folder. --run-root is the folder that holds the sweep.")
-    manifest_file = storage.find(os.path.join(root, "manifest.json") if manifest is None else os.fspath(manifest))
-    if manifest is not None and manifest_file is None:
-        raise InputError(f"{manifest}: no such file. Leave --manifest out for a stock sweep.")
+    root, limits = os.fspath(run_root), slo_from(slo)
+    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file)
+    if not storage.is_folder(root) and not storage.find(root):
+        raise InputError(f"{root}: no such folder or file. --run-root names the sweep's results.")
+    manifest_file = _find_manifest(root, manifest)
     overrides = {name: value for name, value in (gates or {}).items() if value is not None}
 
     if manifest_file:
         document = read_document(manifest_file)
         planned = read_manifest(document)
-        if objective:
+        if limits:
             raise InputError("--slo does not apply to a pilot sweep: its SLO was fixed when it ran.")
+        if column_map or labels != Labels():
+            raise InputError("--column and labels do not apply to a pilot sweep: its manifest states its configs.")
         thresholds = settings(Gates, **(dict(planned.gates) | overrides))
         with start(execution) as runner:
             evidence = pilot.gather(runner, root, planned, document, thresholds)
     else:
         thresholds = settings(Gates, **overrides)
         with start(execution) as runner:
-            evidence = stock.gather(runner, root, objective, thresholds)
+            evidence = stock.gather(runner, find_contents(runner, root, limits, column_map, labels), limits, thresholds)
 
     sanity = judge.check_sanity(evidence)
     if sanity.red_flags:
-        audit, best = DecisionAudit(decision="STOP_DATA_INVALID"), None
+        audit = DecisionAudit(decision="STOP_DATA_INVALID")
     else:
-        audit, best = judge.decide(evidence, thresholds, manifest_file is None), judge.best_config(evidence.runs)
-    return RegimeReport(
+        audit = judge.decide(evidence, thresholds, manifest_file is None)
+    report = RegimeReport(
         decision=audit.decision,
         layout="pilot" if manifest_file else "stock",
         run_root=root,
         manifest=manifest_file.path if manifest_file else None,
         manifest_sha256=storage.sha256(manifest_file) if manifest_file else None,
         gates=thresholds,
-        slo=objective,
-        best_config=best,
+        slo=limits,
+        best_config=None,
         decision_audit=audit,
         sanity=sanity,
-        findings=evidence.findings.listed(),
-        finding_counts=evidence.findings.counts(),
+        findings=[],
+        finding_counts={},
         runs=evidence.runs,
         streams=evidence.streams,
+        evidence=evidence.level,
+        objective=evidence.objective,
+        engine=evidence.engine,
+        logs=evidence.logs,
+        skipped=evidence.skipped,
     )
+    report = ranking.with_comparisons(report)
+    changes.warn_of_limits_never_reached(report.changes, report.runs, evidence.findings)
+    report.findings, report.finding_counts = evidence.findings.listed(), evidence.findings.counts()
+    return report
+
+
+def _find_manifest(root: str, named: str | os.PathLike[str] | None) -> File | None:
+    if named is not None:
+        if (file := storage.find(os.fspath(named))) is None:
+            raise InputError(f"{named}: no such file. Leave --manifest out for a stock sweep.")
+        return file
+    if not storage.is_folder(root) or (file := storage.find(os.path.join(root, "manifest.json"))) is None:
+        return None
+    # People's own harnesses write a manifest.json too.
+    is_pilot = storage.is_folder(os.path.join(root, "sessions")) or b"action-aware" in storage.head(file, 2**20)
+    return file if is_pilot else None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from inferaudit.findings import Findings
-from inferaudit.regime.report import Action, Run, Stream
+from inferaudit.regime.report import Action, EvidenceLevel, Objective, Run, ServerLog, SkippedFile, Stream
 
 
 @dataclass(frozen=True)
@@ -29,3 +30,8 @@ class Evidence:
     all_streams_sound: bool = True
     invariants: dict[str, bool] = field(default_factory=dict)
     """Checks of the whole sweep that only this layout has."""
+    level: EvidenceLevel = "exact"
+    objective: Objective = "goodput"
+    engine: Literal["vllm", "sglang"] = "vllm"
+    logs: list[ServerLog] = field(default_factory=list)
+    skipped: list[SkippedFile] = field(default_factory=list)

@@ -22,8 +22,8 @@ class Config:
 
     @property
     def id(self) -> str:
-        limits = f"mns{self.mns or '?'}_mbbt{self.mbbt or '?'}"
-        return "_".join([limits, *(f"{key}={value}" for key, value in self.parameters)])
+        limits = [f"{action}{self.limit(action)}" for action in ACTIONS if self.limit(action)] or ["mns?_mbbt?"]
+        return "_".join([*limits, *(f"{key}={value}" for key, value in self.parameters)])
 
     def limit(self, action: Action) -> int:
         return (self.mns if action == "mns" else self.mbbt) or 0
@@ -83,7 +83,7 @@ def missing_configs(runs: Sequence[Run], lacking: Iterable[Action], gates: Gates
             fewest = min(options, key=len)
             missing += fewest
         else:
-            best = max(configs, key=lambda c: median(run.outcome.slo_goodput_req_s for run in configs[c]))
+            best = max(configs, key=lambda c: median(run.value for run in configs[c]))
             missing += _absent(_starved(best, action, bindings[best], known), known)
     return [config.id for config in missing]
 

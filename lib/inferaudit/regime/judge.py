@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
 
 from inferaudit.regime import grid
+from inferaudit.regime.changes import beats
 from inferaudit.regime.evidence import Design, Evidence
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import (
     ACTIONS,
     Action,
-    BestConfig,
     Decision,
     DecisionAudit,
     Regime,
@@ -54,16 +53,10 @@ def check_sanity(evidence: Evidence) -> Sanity:
     )
 
 
-def best_config(runs: Sequence[Run]) -> BestConfig:
-    goodputs = defaultdict(list)
-    for run in runs:
-        goodputs[run.config_id].append(run.outcome.slo_goodput_req_s)
-    best = max(goodputs, key=lambda config_id: median(goodputs[config_id]))
-    return BestConfig(config_id=best, goodput_req_s=median(goodputs[best]))
-
-
 def decide(evidence: Evidence, gates: Gates, stock: bool) -> DecisionAudit:
     """For sound data only."""
+    if evidence.level != "exact":
+        return DecisionAudit(decision="STOP_NO_STEP_RECORDS")
     runs = {(run.config_id, run.repetition): run for run in evidence.runs}
     regimes = {name: judge_regime(design, runs, gates, stock) for name, design in evidence.designs.items()}
     tested = [regime for regime in regimes.values() if regime.expected_winner]
@@ -127,7 +120,7 @@ def judge_regime(design: Design, runs: Runs, gates: Gates, stock: bool) -> Regim
     source = median(row.source_goodput_req_s for row in rows)
     gains = {action: median(row.goodput(action) for row in rows) - source for action in ACTIONS}
     better = max(ACTIONS, key=lambda action: (gains[action], shares[action]))
-    pays = all(_beats(row.goodput(better), row.source_goodput_req_s, margin) for row in rows)
+    pays = all(beats(row.goodput(better), row.source_goodput_req_s, margin) for row in rows)
     bound = grid.binding_limit(bindings, gates)
     return Regime(
         source=design.source,
@@ -136,7 +129,7 @@ def judge_regime(design: Design, runs: Runs, gates: Gates, stock: bool) -> Regim
         gain_over_source=gains,
         source_goodput_req_s=source,
         binding_limit=bound,
-        misleading=bound is not None and not _beats(source + gains[bound], source, margin),
+        misleading=bound is not None and not beats(source + gains[bound], source, margin),
         expected_winner=expected,
         crossed_response_pass=always_wins(expected) if expected else None,
         binding_pass=binding_pass,
@@ -152,10 +145,6 @@ def judge_regime(design: Design, runs: Runs, gates: Gates, stock: bool) -> Regim
     )
 
 
-def _beats(goodput: float, source: float, margin: float) -> bool:
-    return goodput > source and (goodput - source) / (source or goodput) >= margin
-
-
 def _larger(mns: float, mbbt: float) -> Winner:
     return "mns" if mns > mbbt else "mbbt" if mbbt > mns else "tie"
 
@@ -163,8 +152,8 @@ def _larger(mns: float, mbbt: float) -> Winner:
 def _repetition(design: Design, number: int, runs: Runs, stock: bool) -> Repetition:
     source = runs[design.source, number]
     assert source.binding is not None
-    base = source.outcome.slo_goodput_req_s
-    mns, mbbt = (runs[design.actions[action], number].outcome.slo_goodput_req_s for action in ACTIONS)
+    base = source.value
+    mns, mbbt = (runs[design.actions[action], number].value for action in ACTIONS)
     scale = base or (max(mns, mbbt) if stock else 0)
     predicted = _larger(*map(source.binding.exclusive_fraction, ACTIONS))
     phases = {key: _larger(*map(phase.exclusive_fraction, ACTIONS)) for key, phase in source.phases.items() if phase}

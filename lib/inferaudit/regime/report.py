@@ -17,11 +17,14 @@ Action = Literal["mns", "mbbt"]
 Winner = Literal["mns", "mbbt", "tie"]
 Decision = Literal[
     "STOP_DATA_INVALID",
+    "STOP_NO_STEP_RECORDS",
     "STOP_WORKLOAD_NOT_CROSSED",
     "STOP_BINDING_NOT_PREDICTIVE",
     "OPEN_EXACT_ATTRIBUTION_ABLATION",
     "STOP_NO_NEW_INSTRUMENTATION_NEEDED",
 ]
+Objective = Literal["goodput", "output_throughput", "request_throughput"]
+EvidenceLevel = Literal["exact", "partial", "sampled", "none"]
 ACTIONS: tuple[Action, Action] = ("mns", "mbbt")
 
 
@@ -97,11 +100,13 @@ class State(Model):
 
 
 class Outcome(Model):
-    slo_goodput_req_s: float
-    slo_pass_count: int
-    pass_rate: float
-    feasible: bool
-    elapsed_s: float
+    """Null where the result does not give the figure."""
+
+    slo_goodput_req_s: float | None
+    slo_pass_count: int | None
+    pass_rate: float | None
+    feasible: bool | None
+    elapsed_s: float | None
     ttft_ms: Percentiles | None
     tpot_ms: Percentiles | None
 
@@ -125,6 +130,17 @@ class Run(Model):
     coverage: Coverage | None = None
     mechanism: Mechanism | None = None
     state: State | None = None
+    concurrency: int | None = None
+    figures: dict[str, float] = Field({}, description="The throughputs and latency percentiles that the result gives")
+    objective_value: float | None = None
+    matched_by: Literal["clock", "tokens"] | None = Field(None, description="How the run was found in its streams")
+    log: str | None = None
+    warnings: list[str] = []
+
+    @property
+    def value(self) -> float:
+        """The objective's value. Reports from before there were other objectives hold only goodput."""
+        return (self.outcome.slo_goodput_req_s or 0.0) if self.objective_value is None else self.objective_value
 
 
 class Stream(Model):
@@ -205,7 +221,77 @@ class DecisionAudit(Model):
 
 class BestConfig(Model):
     config_id: str
-    goodput_req_s: float = Field(description="The median over its repetitions")
+    goodput_req_s: float | None = Field(description="The median over its repetitions; null for another objective")
+    objective_value: float | None = None
+
+
+class ServerLog(Model):
+    """One start of a server. Its verdict covers every run that it served."""
+
+    path: str
+    line: int
+    engine: Literal["vllm", "sglang"]
+    mns: int | None
+    mbbt: int | None
+    settings: dict[str, Parameter]
+    failed_to_start: str | None = Field(description="The reason")
+    config_ids: list[str]
+    evidence: EvidenceLevel = "none"
+    verdict: str | None = Field(None, description="Why requests queued, as `diagnose` says it")
+    queued_fraction: float | None = None
+    peak_running: int | None = None
+    peak_waiting: int | None = None
+    peak_kv_usage: float | None = None
+
+
+class ConfigResult(Model):
+    """Medians over a config's repetitions."""
+
+    config_id: str
+    mns: int | None
+    mbbt: int | None
+    load: dict[str, Parameter] = Field(description="Its load, workload and hardware: only equal ones are compared")
+    settings: dict[str, Parameter] = Field(description="Its other server settings")
+    concurrency: int | None
+    repetitions: int
+    objective_value: float
+    latencies_ms: dict[str, float]
+    meets_slo: bool | None = Field(description="Whether 95% of its requests did; null when that is not known")
+    broken: list[str] = Field(description="Warnings that make its throughput meaningless, so that it cannot win")
+
+
+class LatencyChange(Model):
+    before: float
+    after: float
+
+
+class Change(Model):
+    """One limit raised to the next value that the sweep has, with all else equal."""
+
+    source: str
+    target: str
+    limit: Action
+    from_value: int = Field(alias="from")
+    to: int
+    gain: float | None = Field(description="In the median objective, as a share of the source's; null if that is 0")
+    paid: bool
+    limit_never_reached: bool = Field(description="The source's MNS is at least the client's concurrency")
+    repetitions: int
+    latencies_ms: dict[str, LatencyChange]
+
+
+class LoadResult(Model):
+    """The configs that were given one load and workload. Each value is a config id."""
+
+    load: dict[str, Parameter]
+    best: str | None = Field(description="Null when no config met the SLO, or all are broken")
+    smallest_within_margin: str | None
+    nearest_to_slo: str | None = Field(description="Given when no config met the SLO")
+
+
+class SkippedFile(Model):
+    path: str
+    reason: str
 
 
 class RegimeReport(Model):
@@ -226,3 +312,11 @@ class RegimeReport(Model):
     finding_counts: dict[str, int]
     runs: list[Run]
     streams: list[Stream]
+    evidence: EvidenceLevel = Field("exact", description="How well the sweep shows why requests queued")
+    objective: Objective = "goodput"
+    engine: Literal["vllm", "sglang"] = "vllm"
+    configs: list[ConfigResult] = []
+    changes: list[Change] = []
+    loads: list[LoadResult] = []
+    logs: list[ServerLog] = []
+    skipped: list[SkippedFile] = []

@@ -1,200 +1,156 @@
-"""A stock sweep: each client run matched to the recorder streams of the server that served it."""
+"""A stock sweep: benchmark results, with whatever step streams and server logs lie beside them."""
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.benchmarks.collect import FoundRun
 from inferaudit.benchmarks.slo import Slo
+from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.regime import grid
-from inferaudit.regime.evidence import Design, Evidence
+from inferaudit.regime import grid, repetitions, workloads
+from inferaudit.regime.configs import SweepRun, group_by_config, with_limits
+from inferaudit.regime.evidence import Evidence
 from inferaudit.regime.gates import Gates
-from inferaudit.regime.report import Run
-from inferaudit.regime.scan import ScannedStream, StreamPlan, scan_streams
-from inferaudit.regime.stock_files import ClientRun, find_contents
-from inferaudit.regime.window import Telemetry, window_task
+from inferaudit.regime.logs import pair_with_logs, report_log
+from inferaudit.regime.objective import choose_objective, figures_of, has_a_rate, outcome_of
+from inferaudit.regime.report import EvidenceLevel, Run, ServerLog, SkippedFile
+from inferaudit.regime.stock_files import Contents
+from inferaudit.regime.streams import ClientRun, Recorded, match_streams
 from inferaudit.runtime.runner import Runner
-from inferaudit.telemetry.step_records import Header
-
-# Prefix hits may differ by this share of the prompt tokens before a warm cache is suspected.
-PREFIX_HIT_TOLERANCE = 0.01
+from inferaudit.text import count
 
 
-@dataclass(frozen=True)
-class Rank:
-    header: Header
-    stream: ScannedStream
-
-
-@dataclass(frozen=True)
-class Served:
-    client: ClientRun
-    ranks: list[Rank]
-    """Empty when no one server matched."""
-
-    @property
-    def limits(self) -> tuple[int | None, int | None]:
-        source = self.ranks[0].header if self.ranks else self.client
-        return source.mns, source.mbbt
-
-
-def gather(runner: Runner, root: str, slo: Slo | None, gates: Gates) -> Evidence:
-    contents = find_contents(runner, root, slo)
+def gather(runner: Runner, contents: Contents, slo: Slo | None, gates: Gates) -> Evidence:
     findings = contents.findings
     evidence = Evidence(findings=findings, all_runs_present=not findings.error_codes())
-    plans = [
-        StreamPlan(file, header.limits, tuple(dict.fromkeys(r.window for r in contents.runs if _fits(header, r))))
-        for file, header in contents.headers
-    ]
-    ranks = [Rank(header, s) for (_, header), s in zip(contents.headers, scan_streams(runner, plans), strict=True)]
-    served = [Served(client, _server_of(client, ranks, findings)) for client in contents.runs]
-    tasks = [window_task(s.client.path, [r.stream for r in s.ranks], s.client.window, gates, True) for s in served]
-    telemetry = runner.map("Summarising runs", tasks)
+    evidence.skipped = [SkippedFile(path=path, reason=reason) for path, reason in sorted(contents.skipped.items())]
+    found = _measured(repetitions.without_copies(contents.runs, findings), findings)
+    evidence.objective, values = choose_objective(found, slo, findings)
+    runs = with_limits(found, pair_with_logs(found, contents.servers, findings), findings)
+    recorded = _match(runner, runs, contents, gates, evidence) if contents.headers else [None] * len(runs)
 
-    clients: dict[tuple[str, int], ClientRun] = {}
-    for config, members in _configs(served).items():
-        numbers = _repetition_numbers([served[member].client for member in members], findings)
-        for number, member in sorted(zip(numbers, members, strict=True)):
-            evidence.runs.append(_report_run(served[member], config, number, telemetry[member], findings))
-            clients[config.id, number] = served[member].client
-    _report_streams(ranks, evidence)
-    evidence.designs = grid.find_designs(evidence.runs, findings)
-    runs = {(run.config_id, run.repetition): run for run in evidence.runs}
-    alike = [_same_workload(design, clients, runs, findings) for design in evidence.designs.values()]
-    evidence.invariants["same_input_lens"] = all(alike)
+    configs = group_by_config(runs, findings)
+    numbers = repetitions.number_repetitions([[found[index] for index in own] for own in configs.values()], findings)
+    results: dict[tuple[str, int], FoundRun] = {}
+    served = defaultdict(list)
+    miscounted = {path for code, path in findings.examples if code == "request_accounting"}
+    for (config, members), own_numbers in zip(configs.items(), numbers, strict=True):
+        for number, index in sorted(zip(own_numbers, members, strict=True)):
+            run = _report_run(runs[index], config, number, recorded[index], values[index], evidence)
+            run.invariants["request_accounting"] = run.result_path not in miscounted
+            evidence.runs.append(run)
+            results[config.id, number] = found[index]
+            served[id(runs[index].server)].append(config.id)
+
+    config_of = {path: run.config_id for run in reversed(evidence.runs) for path in run.streams}
+    for stream in evidence.streams:
+        stream.config_id = config_of.get(stream.stream)
+    evidence.logs = [report_log(server, list(dict.fromkeys(served[id(server)]))) for server in contents.servers]
+    evidence.engine = "sglang" if runs and all(map(_served_by_sglang, runs)) else "vllm"
+    if contents.headers:
+        evidence.designs = grid.find_designs(evidence.runs, findings)
+    else:
+        evidence.level = _level(evidence.logs)
+    evidence.invariants["same_input_lens"] = workloads.check(evidence, results)
+    _warn_of_unknown_limits(runs, findings)
     return evidence
 
 
-def _fits(header: Header, client: ClientRun) -> bool:
-    return client.mns in (None, header.mns) and client.mbbt in (None, header.mbbt)
+def _measured(runs: Sequence[FoundRun], findings: Findings) -> list[FoundRun]:
+    """Pass on each run's warnings, and leave out those that give no throughput at all."""
+    with_failures = {path for code, path in findings.examples if code == "failed_requests"}
+    for run in runs:
+        for code, message in run.warnings.items():
+            if code != "high_failure_rate" or run.path not in with_failures:
+                findings.warn(code, message, run.path, run.line)
+    measured = [run for run in runs if has_a_rate(run)]
+    if not measured and not findings.error_codes():
+        raise InputError(
+            f"{runs[0].path}: no run has a goodput or a throughput to be judged by. In a format of your own, map one: "
+            "--column output_throughput=SOURCE or --column request_throughput=SOURCE"
+        )
+    for run in runs:
+        if not has_a_rate(run):
+            findings.warn("run_left_out", "the run has no throughput, and is left out", run.path, run.line)
+    return measured
 
 
-def _server_of(client: ClientRun, ranks: Sequence[Rank], findings: Findings) -> list[Rank]:
-    fitting = [rank for rank in ranks if _fits(rank.header, client)]
-    active = [rank for rank in fitting if rank.stream.parts.get(client.window)]
-    if not active:
-        if not ranks:
-            why = "there are no step streams: serve with --scheduler-cls inferaudit.recorder.Scheduler, and point "
-            why += "INFERAUDIT_STEPS_DIR into the run root"
-        elif not fitting:
-            why = "no stream's header has this run's limits: copy its server's stream into the run root"
-        else:
-            why = "no stream with this run's limits has steps in its window: copy the missing stream into the run "
-            why += "root, and run the client on the server's host, since they must share a clock"
-        findings.error("no_stream", why, client.path, client.line)
-        return []
-    # Streams without a server id are taken for one server while their ranks differ and their limits agree.
-    servers = {(rank.header.server_id, rank.header.mns, rank.header.mbbt, rank.header.limits) for rank in active}
-    if len(servers) > 1 or len({rank.header.dp_rank for rank in active}) < len(active):
-        names = ", ".join(os.path.basename(rank.stream.plan.file.path) for rank in active)
-        why = f"more than one server has steps in this run's window ({names}): move the others out of the run root"
-        findings.error("two_servers", why, client.path, client.line)
-        return []
-    return active
+def _match(
+    runner: Runner, runs: list[SweepRun], contents: Contents, gates: Gates, evidence: Evidence
+) -> Sequence[Recorded | None]:
+    """Find each run in the step streams. A stream's header then has the last word on its limits."""
+    matched = match_streams(runner, [_client(run) for run in runs], contents.headers, gates, evidence.findings)
+    evidence.streams, evidence.all_streams_sound = matched.streams, matched.sound
+    for run, recorded in zip(runs, matched.runs, strict=True):
+        if recorded.headers:
+            run.mns, run.mbbt = recorded.headers[0].mns, recorded.headers[0].mbbt
+    return matched.runs
 
 
-def _configs(served: Sequence[Served]) -> dict[grid.Config, list[int]]:
-    setups = [run.client.setup for run in served]
-    varying = {key for key in set().union(*setups) if len({other.get(key) for other in setups}) > 1}
-    # A label that only names the limits would leave every config without neighbours.
-    limits_by_label = defaultdict(set)
-    for run in served:
-        limits_by_label[run.client.setup.get("label")].add(run.limits)
-    if all(len(limits) == 1 for limits in limits_by_label.values()):
-        varying.discard("label")
-
-    configs = defaultdict(list)
-    for index, run in enumerate(served):
-        parameters: dict[str, Parameter] = {key: run.client.setup.get(key) for key in varying} | run.client.swept
-        configs[grid.Config(*run.limits, tuple(sorted(parameters.items())))].append(index)
-    return dict(sorted(configs.items(), key=lambda item: (item[0].mns or 0, item[0].mbbt or 0, item[0].id)))
-
-
-def _repetition_numbers(clients: Sequence[ClientRun], findings: Findings) -> list[int]:
-    starts = sorted(range(len(clients)), key=lambda index: clients[index].window.start_ns)
-    by_start = sorted(range(len(clients)), key=starts.__getitem__)
-    stated = [client.run_number for client in clients if client.run_number is not None]
-    numbers = stated if len(stated) == len(clients) else by_start
-    seen: dict[object, ClientRun] = {}
-    for number, client in zip(numbers, clients, strict=True):
-        if other := seen.get(number) or seen.get(client.window):
-            message = f"this is the same repetition of its config as {other.path}: audit one experiment at a time"
-            findings.error("repeated_run", message, client.path, client.line)
-        seen[number] = seen[client.window] = client
-    return numbers
+def _client(run: SweepRun) -> ClientRun:
+    found, arrivals = run.found, run.found.arrivals
+    number = repetitions.number_in_path(found) if found.repetition is None else found.repetition
+    return ClientRun(
+        path=found.path,
+        line=found.line,
+        mns=run.mns,
+        mbbt=run.mbbt,
+        duration_s=found.run.duration_s or 0,
+        input_tokens=found.run.input_tokens or 0,
+        output_tokens=found.run.output_tokens,
+        requests=found.run.completed or 0,
+        start_ns=arrivals.start_ns if arrivals else [],
+        prompt_tokens=arrivals.input_tokens if arrivals else [],
+        order=(number or 0, found.path),
+    )
 
 
-def _report_run(run: Served, config: grid.Config, number: int, telemetry: Telemetry | None, findings: Findings) -> Run:
-    client = run.client
-    invariants = {"request_accounting": client.counts_agree, "stream_matched": telemetry is not None}
-    if telemetry:
-        findings.merge(telemetry.findings)
-        invariants["mechanism_summary"] = all(telemetry.mechanism.sanity.invariants.values())
-        invariants["stream_outlasts_window"] = True
-        for scan in (rank.stream.scan for rank in run.ranks):
-            if scan.last and scan.last.submit_ns <= client.window.stop_ns() and not scan.last.idle:
-                invariants["stream_outlasts_window"] = False
-                message = f"the stream ends on a busy step within the window of {client.path}, so its tail was lost"
-                findings.error(
-                    "stream_outlasts_window", message, scan.tally.path, scan.tally.cut_line or scan.last.line
-                )
-        seen = telemetry.mechanism.prefill.tokens + telemetry.mechanism.prefix.hits
-        invariants["prompt_tokens_covered"] = seen >= client.input_tokens
-        if seen < client.input_tokens:
-            message = f"the client sent {client.input_tokens:,} prompt tokens, but the steps account for {seen:,}: "
-            message += "steps or a data-parallel rank's stream are missing"
-            findings.error("prompt_tokens_covered", message, client.path, client.line)
+def _report_run(
+    run: SweepRun, config: grid.Config, number: int, recorded: Recorded | None, value: float, evidence: Evidence
+) -> Run:
+    found = run.found
     return Run(
         config_id=config.id,
         repetition=number,
         mns=config.mns,
         mbbt=config.mbbt,
         parameters=dict(config.parameters),
-        result_path=client.path,
-        result_sha256=client.sha256,
-        streams=[rank.stream.plan.file.path for rank in run.ranks],
-        invariants=invariants,
-        outcome=client.outcome,
-        **(telemetry.figures() if telemetry else {}),
+        result_path=found.path,
+        result_sha256=found.sha256,
+        streams=recorded.streams if recorded else [],
+        invariants=recorded.invariants if recorded else {},
+        outcome=outcome_of(found.run, value if evidence.objective == "goodput" else None),
+        concurrency=found.concurrency,
+        figures=figures_of(found.run),
+        objective_value=value,
+        matched_by=recorded.matched_by if recorded else None,
+        log=run.server.path if run.server else None,
+        warnings=list(found.warnings),
+        **(recorded.telemetry.figures() if recorded and recorded.telemetry else {}),
     )
 
 
-def _report_streams(ranks: Sequence[Rank], evidence: Evidence) -> None:
-    config_of = {path: run.config_id for run in reversed(evidence.runs) for path in run.streams}
-    for stream in (rank.stream for rank in ranks):
-        tally = stream.scan.tally
-        evidence.streams.append(stream.report(config_of.get(tally.path), stream.order_invariants()))
-        if tally.path not in config_of:
-            evidence.findings.warn("stream_unused", "no run was matched to this stream", tally.path)
-            evidence.findings.merge(tally.findings.as_warnings())
-            continue
-        evidence.findings.merge(tally.findings)
-        evidence.all_streams_sound &= not tally.findings.error_codes()
-        if tally.cut_line:  # whether a window lost anything by it is checked for each run
-            message = "the last line is cut, as happens when the sweep kills its server"
-            evidence.findings.warn("cut_last_line", message, tally.path, tally.cut_line)
+def _served_by_sglang(run: SweepRun) -> bool:
+    if run.server:
+        return run.server.engine == "sglang"
+    parameters = run.found.run.parameters
+    return "max_running_requests" in parameters or str(parameters.get("backend")).startswith("sglang")
 
 
-def _same_workload(
-    design: Design, clients: dict[tuple[str, int], ClientRun], runs: dict[tuple[str, int], Run], findings: Findings
-) -> bool:
-    alike = True
-    for number in design.repetitions:
-        source = clients[design.source, number]
-        for action in design.actions.values():
-            other = clients[action, number]
-            if other.input_lens_sha256 != source.input_lens_sha256:
-                alike = False
-                message = f"input_lens differ from those of {source.path}: give every config the same dataset and seed"
-                findings.error("same_input_lens", message, other.path, other.line)
-            hits = [m.prefix.hits for config in (action, design.source) if (m := runs[config, number].mechanism)]
-            if len(hits) == 2 and abs(hits[0] - hits[1]) > PREFIX_HIT_TOLERANCE * source.input_tokens:
-                message = f"{hits[0]:,} prompt tokens hit the prefix cache, against {hits[1]:,} in {source.path}; "
-                findings.warn(
-                    "prefix_hits_differ", message + "a warm cache inflates throughput", other.path, other.line
-                )
-    return alike
+def _level(logs: Sequence[ServerLog]) -> EvidenceLevel:
+    """That of the weakest log that says why its config's requests queued."""
+    levels = {log.evidence for log in logs if log.config_ids}
+    return "sampled" if "sampled" in levels else "partial" if "partial" in levels else "none"
+
+
+def _warn_of_unknown_limits(runs: Sequence[SweepRun], findings: Findings) -> None:
+    swept = [limit for limit in ("mns", "mbbt") if any(getattr(run, limit) for run in runs)]
+    lacking = [run.found for run in runs if not swept or not all(getattr(run, limit) for limit in swept)]
+    if lacking and not findings.error_codes():
+        message = (
+            f"no file, log or path gives the limits of {count(len(lacking), 'run')}, such as this one. Name them with "
+            "--label-from 'seqs(?P<mns>\\d+)', --labels FILE.csv or --column mns=SOURCE"
+        )
+        findings.warn("limits_unknown", message, lacking[0].path, lacking[0].line)

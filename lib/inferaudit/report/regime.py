@@ -8,10 +8,11 @@ from statistics import median
 
 import numpy as np
 
-from inferaudit.regime import wording
-from inferaudit.regime.report import Regime, RegimeReport, Run
+from inferaudit.regime import ranking, wording
+from inferaudit.regime.changes import series
+from inferaudit.regime.report import ACTIONS, Action, ConfigResult, LoadResult, Regime, RegimeReport, Run
 from inferaudit.report import plots
-from inferaudit.report.page import MAX_SECTIONS, Page, Section, grid, more
+from inferaudit.report.page import Page, Section, grid, more
 
 _MAX_CONFIGS, _MAX_LEVELS = 30, 16
 _SHARES = {
@@ -23,48 +24,85 @@ _SHARES = {
 
 
 def page(report: RegimeReport) -> Page:
-    advice = [*list(wording.recommendations(report))[-MAX_SECTIONS:], *wording.caveats(report)]
-    decision = f"{wording.DECISIONS[report.decision]} ({report.decision})"
     if report.sanity.red_flags:
         flags = f"Failed checks: {', '.join(report.sanity.red_flags)}."
         return Page("regime", report.run_root, "bad", wording.DECISIONS[report.decision], [flags])
+    report = ranking.with_comparisons(report)
+    loads = wording.main_loads(report)
+    advice = [*wording.recommendations(report)]
+    if len(report.loads) == 1:
+        advice += wording.about_load(report, loads[0])
+    advice += [*wording.caveats(report), f"{wording.DECISIONS[report.decision]} ({report.decision})"]
+    sections = [_load(report, load) for load in loads]
+    tables = [wording.load_table(report)] if len(report.loads) > len(loads) else []
+    sections += [
+        Section(t.title, grids=[grid(t.headers, t.rows)]) for t in (*tables, wording.log_table(report)) if t.rows
+    ]
+    if report.evidence == "exact":
+        sections += _telemetry(report)
+    if recording := wording.recording(report):
+        sections.append(Section("What recording would add", [recording[0]], commands=[recording[1]]))
+    return Page("regime", report.run_root, "act", wording.headline(report), advice, sections=sections)
+
+
+def _load(report: RegimeReport, load: LoadResult) -> Section:
+    configs, figure = wording.configs_at(report, load), wording.OBJECTIVES[report.objective][0].capitalize()
+    swept = [limit for limit in ACTIONS if len({getattr(config, limit) for config in configs} - {None}) > 1]
+    text = list(wording.about_load(report, load)) if len(report.loads) > 1 else []
+    title, drawn = figure, []
+    if len(swept) == 2:
+        title = f"{figure} over the two limits"
+        text.append("Medians, of the best config where several share a cell. Arrows are the changes that paid.")
+        drawn = [_heat_map(configs, report)]
+    elif swept:
+        title, drawn = f"{figure} and latency over {swept[0].upper()}", [_curves(configs, swept[0], report)]
+    tables = wording.change_table(report, load), wording.config_table(report, load)
+    at = f", at {wording.load_name(report, load.load)}" if load.load else ""
+    return Section(title + at, text, drawn, [grid(table.headers, table.rows) for table in tables])
+
+
+def _telemetry(report: RegimeReport) -> Iterator[Section]:
     configs: dict[str, list[Run]] = defaultdict(list)
     for run in report.runs:
         configs[run.config_id].append(run)
-    best = report.best_config
-    answer = f"Best config: {best.config_id}, at {best.goodput_req_s:.2f} req/s." if best else decision
-    regimes = report.decision_audit.regimes
-    gates = (row for name, regime in regimes.items() for row in _gates(name, regime, report))
-    sections = [
-        Section(
-            "Goodput over the two limits",
-            ["Median goodput, of the best config where several share a cell. Arrows are the recommendations."],
-            [_goodput(configs, report)],
-        ),
-        Section(
-            "What bound each step",
-            [
-                "The median share of a run's steps in which requests queued, by the limit that was reached.",
-                *more(len(configs) - _MAX_CONFIGS, "configs"),
-            ],
-            [_shares(dict(list(configs.items())[:_MAX_CONFIGS]))],
-        ),
-    ]
-    if regimes:
-        sections.append(
-            Section("The gates", grids=[grid(("Regime", "Gate", "Measured", "Needed", "Margin", "Result"), gates)])
-        )
-    advice = [line for line in advice if line != answer]
-    return Page("regime", report.run_root, "act", answer, [*advice, decision], sections=sections)
+    yield Section(
+        "What bound each step",
+        [
+            "The median share of a run's steps in which requests queued, by the limit that was reached.",
+            *more(len(configs) - _MAX_CONFIGS, "configs"),
+        ],
+        [_shares(dict(list(configs.items())[:_MAX_CONFIGS]))],
+    )
+    if regimes := report.decision_audit.regimes:
+        gates = (row for name, regime in regimes.items() for row in _gates(name, regime, report))
+        yield Section("The gates", grids=[grid(("Regime", "Gate", "Measured", "Needed", "Margin", "Result"), gates)])
 
 
-def _goodput(configs: dict[str, list[Run]], report: RegimeReport) -> str:
-    places = {name: (runs[0].mns or 0, runs[0].mbbt or 0) for name, runs in configs.items()}
+def _curves(configs: list[ConfigResult], limit: Action, report: RegimeReport) -> str:
+    """The objective, and each latency that is shown, along the one limit that was swept."""
+    keys, (name, unit) = wording.shown_latencies(configs), wording.OBJECTIVES[report.objective]
+    figure, panels = plots.canvas(columns=1 + len(keys), height=2.8)
+    levels = sorted({getattr(config, limit) for config in configs} - {None})
+    for group, colour in zip(series(configs, limit), plots.SERIES, strict=False):
+        across = [levels.index(getattr(config, limit)) for config in group]
+        panels[0].plot(across, [config.objective_value for config in group], "o-", color=colour)
+        for axes, key in zip(panels[1:], keys, strict=True):
+            axes.plot(across, [config.latencies_ms.get(key, np.nan) for config in group], "o-", color=colour)
+    titles = [f"{name.capitalize()} ({unit})", *(f"{wording.latency_name(key)} (ms)" for key in keys)]
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set_xticks(range(len(levels)), map(str, levels), rotation=45 if len(levels) > 6 else 0)
+        axes.set(title=title, xlabel=limit.upper(), ylim=(0, 1.08 * axes.get_ylim()[1]))
+    return plots.svg(figure)
+
+
+def _heat_map(configs: list[ConfigResult], report: RegimeReport) -> str:
+    places = {config.config_id: (config.mns or 0, config.mbbt or 0) for config in configs}
     down, across = (sorted({place[side] for place in places.values()})[:_MAX_LEVELS] for side in (0, 1))
     at = {name: (across.index(b), down.index(m)) for name, (m, b) in places.items() if m in down and b in across}
     cells = np.full((len(down), len(across)), np.nan)
-    for name, (x, y) in at.items():
-        cells[y, x] = np.fmax(cells[y, x], median(run.outcome.slo_goodput_req_s for run in configs[name]))
+    for config in (config for config in configs if config.config_id in at):
+        x, y = at[config.config_id]
+        cells[y, x] = np.fmax(cells[y, x], config.objective_value)
     figure, (axes,) = plots.canvas(height=1.4 + 0.7 * min(len(down), 8))
     top = float(np.nanmax(np.append(cells, 1e-9)))
     edges = np.arange(len(across) + 1) - 0.5, np.arange(len(down) + 1) - 0.5
@@ -72,21 +110,24 @@ def _goodput(configs: dict[str, list[Run]], report: RegimeReport) -> str:
     for (y, x), value in np.ndenumerate(cells):
         colour = plots.GREY if np.isnan(value) else "white" if value > 0.55 * top else plots.INK
         axes.text(
-            x, y, "not run" if np.isnan(value) else f"{value:.2f}", ha="center", va="center", color=colour, size=11
+            x,
+            y,
+            "not run" if np.isnan(value) else wording.amount(report, value),
+            ha="center",
+            va="center",
+            color=colour,
+            size=11,
         )
-    for regime in report.decision_audit.regimes.values():
-        if (
-            regime.recommendation != "keep"
-            and {regime.source, target := regime.actions[regime.recommendation]} <= at.keys()
-        ):
-            gap = 9 if regime.recommendation == "mns" else 28
+    for change in report.changes:
+        if change.paid and {change.source, change.target} <= at.keys():
+            gap = 9 if change.limit == "mns" else 28
             arrow = {"arrowstyle": "-|>", "color": plots.ORANGE, "lw": 2.5, "shrinkA": gap, "shrinkB": gap}
-            axes.annotate("", at[target], at[regime.source], arrowprops=arrow)
+            axes.annotate("", at[change.target], at[change.source], arrowprops=arrow)
     axes.set_xticks(range(len(across)), map(str, across))
     axes.set_yticks(range(len(down)), map(str, down))
     axes.set(xlabel="MBBT (max_num_batched_tokens)", ylabel="MNS (max_num_seqs)")
     axes.grid(False)
-    figure.colorbar(mesh, label="req/s").ax.set_ylim(0, top)
+    figure.colorbar(mesh, label=wording.OBJECTIVES[report.objective][1]).ax.set_ylim(0, top)
     return plots.svg(figure)
 
 

@@ -41,9 +41,15 @@ def expand(paths: Paths) -> list[Match]:
             raise InputError(f"{path}: {'no file matches' if _WILDCARD.search(path) else 'no such file or folder'}")
         for match in matches:
             identity = storage.identity(match.file.uri)
-            if match.named or identity not in found:
+            # Of two ways to one file, the one without a link has the name that says what the file is.
+            if match.named or identity not in found or (not found[identity].named and _is_direct(match.file, path)):
                 found[identity] = match
     return list(found.values())
+
+
+def _is_direct(file: File, folder: str) -> bool:
+    """Whether no link lies between a folder and a file under it."""
+    return storage.identity(file.uri) == os.path.join(storage.identity(folder), os.path.relpath(file.path, folder))
 
 
 def jsonl_files(paths: Paths) -> list[File]:
