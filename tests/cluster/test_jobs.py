@@ -99,3 +99,12 @@ def test_one_ray_job_runs_several_audits(cluster, pilot):
     ended = cluster.run(*submit, "python", "-c", script, pilot)
     assert ended.returncode == 0, ended.stdout
     assert ended.stdout.count(audit_regime(pilot).decision) == 2
+
+
+def test_a_real_sweep_in_its_authors_format_runs_as_a_ray_job(cluster, corpus, tmp_path):
+    root, columns = corpus / "sweeps/4090-mns", {"output_throughput": "throughput_tok_s", "concurrency": "concurrency"}
+    flags = [f"--column={name}={source}" for name, source in columns.items()]
+    ended = cluster.submit("regime", "--run-root", root, *flags, "--output", tmp_path / "audit.json")
+    assert "MNS 128 at concurrency 160" in ended.stdout, ended.stdout + ended.stderr
+    expected = audit_regime(root, columns=columns).model_dump(mode="json")
+    assert_same(json.loads((tmp_path / "audit.json").read_text()), expected)

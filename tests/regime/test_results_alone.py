@@ -206,9 +206,18 @@ def test_a_table_needs_a_map_and_is_warned_of_a_column_that_it_leaves_out(tmp_pa
     with pytest.raises(InputError, match="workload, max_num_seqs, rps.*--column request_throughput=rps"):
         audit_regime(table)
     columns = {"mns": "max_num_seqs", "request_throughput": "rps"}
-    assert audit_regime(table, columns=columns).finding_counts == {"unmapped_column_differs": 1}
+    assert audit_regime(table, columns=columns).finding_counts == {
+        "repetition_assumed": 2,
+        "unmapped_column_differs": 1,
+    }
     report = audit_regime(table, columns=columns | {"workload": "workload"})
     assert (steps(report), report.findings) == ([("mns", 8, 16, True), ("mns", 8, 16, False)], [])
+
+
+def test_a_tables_end_to_end_latency_names_the_config_with_the_best_tail(tmp_path, cli):
+    (table := tmp_path / "grid.csv").write_text("mns,rps,tail\n8,4,2.0\n16,5,3.0\n")
+    ended = cli("regime", "--run-root", table, "--column=mns=mns", "--column=goodput=rps", "--column=e2e_p99_s=tail")
+    assert "If E2E p99 matters most: MNS 8 gives 2.0 s against 3.0 s" in ended.out
 
 
 def test_a_manifest_of_another_harness_is_not_a_pilots(tmp_path):

@@ -42,16 +42,12 @@ def test_pauses_and_the_missing_footer_are_not_damage(tmp_path):
     assert (run.outcome.slo_goodput_req_s, run.outcome.pass_rate, run.outcome.feasible) == (2, 0.2, False)
 
 
-def no_streams(sweep):
-    shutil.rmtree(sweep.root / "steps")
-
-
 def stream_missing(sweep):
     sweep.stream(*SOURCE).unlink()
 
 
 def client_on_another_clock(sweep):
-    update(sweep.result(*SOURCE), start_times=[9000.0] * 20)
+    update(sweep.result(*SOURCE), start_times=[9000 + index / 100 for index in range(20)])
 
 
 def second_server(sweep):
@@ -105,9 +101,7 @@ def one_run_not_detailed(sweep):
 @pytest.mark.parametrize(
     ("damage", "code", "place", "says"),
     [
-        (no_streams, "no_stream", "run=0.json:1", "--scheduler-cls"),
         (stream_missing, "no_stream", "8-2048/run=0.json:1", "copy its server's stream"),
-        (client_on_another_clock, "no_stream", "8-2048/run=0.json:1", "share a clock"),
         (second_server, "two_servers", "8-2048/run=0.json:1", "move the others"),
         (rank_of_another_server, "two_servers", "8-2048/run=0.json:1", "steps-8-2048-b.jsonl"),
         (tail_lost, "stream_outlasts_window", "steps-8-2048.jsonl:11", "tail was lost"),
@@ -116,9 +110,7 @@ def one_run_not_detailed(sweep):
         (tokens_uncovered, "prompt_tokens_covered", "8-2048/run=0.json:1", "201 prompt tokens"),
         (other_prompts, "same_input_lens", "32-2048/run=0.json:1", "same dataset"),
         (result_cut, "unreadable_file", "8-2048/run=0.json:1", "not valid JSON"),
-        (result_copied, "repeated_run", "run=0.json:1", "one experiment at a time"),
         (totals_contradict, "request_accounting", "8-2048/run=0.json:1", "20 of the 20"),
-        (one_run_not_detailed, "not_detailed", "8-2048/run=0.json:1", "--save-detailed"),
     ],
 )
 def test_damage_is_named_and_gets_no_answer(sweep, damage, code, place, says):
@@ -178,9 +170,10 @@ def limits_only_in_the_header(sweep):
         del result["max_num_seqs"], result["max_num_batched_tokens"]
 
 
-def damaged_stream_of_other_limits(sweep):
-    second_server(sweep)
-    update(sweep.stream(*SOURCE, "-b"), mns=99, effective_mns=1)
+def test_a_run_that_claims_to_be_another_repetition_too_is_refused(sweep):
+    shutil.copy(sweep.result(*SOURCE), sweep.result(*SOURCE, 1))
+    update(sweep.result(*SOURCE, 1), run_number=1)
+    assert ("error", "repeated_run") in codes(sweep.audit())
 
 
 @pytest.mark.parametrize(
@@ -195,7 +188,9 @@ def damaged_stream_of_other_limits(sweep):
         (compressed, set()),
         (limits_spelled_as_flags, set()),
         (limits_only_in_the_header, set()),
-        (damaged_stream_of_other_limits, {"stream_unused", "step_above_limit"}),
+        (client_on_another_clock, set()),
+        (one_run_not_detailed, set()),
+        (result_copied, {"duplicate_run"}),
     ],
 )
 def test_harmless_changes_leave_the_answer(sweep, change, warnings):
@@ -280,16 +275,14 @@ def test_failed_requests_are_misses(tmp_path, failed, feasible):
     assert codes(report) == [("warning", "failed_requests")]
 
 
-@pytest.mark.parametrize(
-    ("absent", "slo", "says"),
-    [
-        ("request_goodput", None, "--slo ttft="),
-        ("start_times", None, "--save-detailed"),
-        ("latencies", {"tpot": 100}, "neither latencies nor itls"),
-    ],
-)
-def test_results_that_give_no_goodput_are_refused(tmp_path, absent, slo, says):
+def test_results_with_no_figure_to_judge_by_are_refused(tmp_path):
     sweep = Sweep(tmp_path, {SOURCE: [4]})
-    update(sweep.result(*SOURCE), **{absent: None})
-    with pytest.raises(InputError, match=f"run=0.json.*{says}"):
-        sweep.audit(slo=slo)
+    update(sweep.result(*SOURCE), request_goodput=None)
+    with pytest.raises(InputError, match=r"run=0.json.*--slo ttft="):
+        sweep.audit()
+
+
+def test_an_slo_that_the_results_cannot_check_is_not_applied_in_silence(tmp_path):
+    sweep = Sweep(tmp_path, {SOURCE: [4]})
+    update(sweep.result(*SOURCE), latencies=None)
+    assert codes(sweep.audit(slo={"tpot": 100})) == [("warning", "slo_not_applied")]

@@ -90,6 +90,13 @@ def _check_alike(runs: Sequence[FoundRun], findings: Findings) -> None:
     """Runs with equal settings are taken for repetitions, though their names may hold a setting that we missed."""
     first = runs[0]
     for run in runs[1:]:
+        if run.path == first.path and run.run.format == "table":
+            message = (
+                f"this row is taken for a repetition of line {first.line}, since no mapped column tells them apart. "
+                "Map every setting with --column, and a counter as repetition"
+            )
+            findings.warn("repetition_assumed", message, run.path, run.line)
+            return
         if _COUNTER.sub("", run.path) != _COUNTER.sub("", first.path):
             message = (
                 f"this is taken for a repetition of {first.path}, since no setting tells them apart. If its path "

@@ -68,8 +68,8 @@ def _measured(runs: Sequence[FoundRun], findings: Findings) -> list[FoundRun]:
     measured = [run for run in runs if has_a_rate(run)]
     if not measured and not findings.error_codes():
         raise InputError(
-            f"{runs[0].path}: no run has a goodput or a throughput to be judged by. In a format of your own, map one: "
-            "--column output_throughput=SOURCE or --column request_throughput=SOURCE"
+            f"{runs[0].path}: no run has a goodput or a throughput to be judged by. Say what a good request is "
+            "(--slo ttft=500), or in a format of your own map a throughput (--column output_throughput=SOURCE)."
         )
     for run in runs:
         if not has_a_rate(run):
