@@ -29,7 +29,7 @@ from inferaudit.runtime.shards import cut
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
 
-__all__ = ["Arrivals", "Collected", "FoundRun", "collect_runs"]
+__all__ = ["Arrivals", "Collected", "FoundRun", "collect_runs", "name_pattern"]
 
 _NO_LABELS = Labels()
 _HINTS = 3
@@ -84,16 +84,16 @@ def collect_runs(
     reads = (read for batch in runner.map("Reading results", tasks) for read in batch)
     by_file = dict(zip((source.file for source in sources), reads, strict=True)) | damaged
     _drop_summaries(by_file)
-    result_names = {_pattern(file) for file, read in by_file.items() if read.runs}
+    result_names = {name_pattern(file.name) for file, read in by_file.items() if read.runs}
     for file, read in sorted(by_file.items(), key=lambda item: item[0].path):
         collected.runs += read.runs
         collected.findings.merge(read.findings)
         if not read.runs:
             collected.skipped[file.path] = reason = read.skipped or "a warm-up, not a measured run"
             named_as_run = vllm.is_run_file(file.name)
-            if read.damaged and (read.is_result or named_as_run or _pattern(file) in result_names):
+            if read.damaged and (read.is_result or named_as_run or name_pattern(file.name) in result_names):
                 collected.findings.error("unreadable_file", reason, file.path, read.line or 1)
-            elif read.skipped and named_as_run and _pattern(file) in result_names:
+            elif read.skipped and named_as_run and name_pattern(file.name) in result_names:
                 collected.findings.error("unreadable_file", "not a result like the other runs", file.path, 1)
             elif read.damaged and file.name.lower().endswith(".json"):
                 collected.findings.warn("unreadable_file", reason, file.path, read.line or 1)
@@ -206,9 +206,9 @@ def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
     return [parsed]
 
 
-def _pattern(file: File) -> str:
+def name_pattern(name: str) -> str:
     """A name without its numbers: results of one sweep share it."""
-    return re.sub(r"\d+(\.\d+)?", "0", file.name.lower())
+    return re.sub(r"\d+(\.\d+)?", "0", name.lower())
 
 
 def _drop_summaries(by_file: dict[File, _Read]) -> None:
@@ -235,7 +235,7 @@ def _same_figures(one: FoundRun, other: FoundRun) -> bool:
 
 def _hints(files: Sequence[File]) -> dict[str, str]:
     """One for each pattern of name, and those that are called results first."""
-    tables = {_pattern(file): file for file in reversed(files) if may_be_table(file) or len(files) == 1}
+    tables = {name_pattern(file.name): file for file in reversed(files) if may_be_table(file) or len(files) == 1}
     hints = {}
     for file in sorted(
         tables.values(), key=lambda file: (not re.search("summary|result", file.name.lower()), file.path)

@@ -56,6 +56,7 @@ def _change(
         for number in before | after
     )
     never_reached = limit == "mns" and mns_cannot_bind(source)
+    crashed = bool(source.broken) and not source.objective_value  # it measured nothing to gain over
     return Change.model_validate(
         {
             "source": source.config_id,
@@ -64,7 +65,7 @@ def _change(
             "from": getattr(source, limit),
             "to": getattr(target, limit),
             "gain": target.objective_value / source.objective_value - 1 if source.objective_value > 1e-12 else None,
-            "paid": always_better and not never_reached and not target.broken,
+            "paid": always_better and not (never_reached or target.broken or crashed),
             "limit_never_reached": never_reached,
             "repetitions": min(len(before), len(after)),
             "latencies_ms": {

@@ -40,6 +40,8 @@ def _config_result(runs: list[Run], objective: Objective, slo: Slo | None) -> Co
     else:
         meets_slo = _percentiles_meet(slo, latencies) if slo else None
     warnings = {code for run in runs for code in run.warnings}
+    if not any(run.value for run in runs):  # a table's row of zeros, from a server that crashed
+        warnings.add("all_failed")
     return ConfigResult(
         config_id=first.config_id,
         mns=first.mns,

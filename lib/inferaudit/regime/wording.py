@@ -16,7 +16,7 @@ FLAGS: dict[str, dict[Action, str]] = {
 }
 DECISIONS: dict[Decision, str] = {
     "STOP_DATA_INVALID": "The data failed the audit, so there is no recommendation. Mend or rerun what is listed.",
-    "STOP_NO_STEP_RECORDS": "The results show which changes paid. Without step records, they cannot show exactly why.",
+    "STOP_NO_STEP_RECORDS": "The results show how each config did. Without step records, they cannot show exactly why.",
     "STOP_WORKLOAD_NOT_CROSSED": "The sweep does not show each limit winning where it should, so it cannot test "
     "whether the telemetry predicts the winner.",
     "STOP_BINDING_NOT_PREDICTIVE": "The step telemetry did not clearly predict the better action. Go by measured "
@@ -31,7 +31,7 @@ OBJECTIVES = {
     "output_throughput": ("output throughput", "tok/s"),
     "request_throughput": ("request throughput", "req/s"),
 }
-MAX_LINES, MAX_LOADS = 8, 4
+MAX_LINES, MAX_LOADS, MAX_NAMED = 8, 4, 4
 _CAUSES = {
     "none": "rarely queued",
     "mns": "MNS reached",
@@ -73,10 +73,23 @@ def _pairs(parameters: dict[str, Parameter]) -> list[str]:
     return [f"{key} {'default' if value is None else value}" for key, value in parameters.items()]
 
 
+def _telling_apart(own: dict[str, Parameter], others: Sequence[dict[str, Parameter]]) -> list[str]:
+    """A short list whole. Of a long one, such as SGLang's server arguments, just enough to rule out the others."""
+    if len(own) <= MAX_NAMED:
+        return _pairs(own)
+    keys = sorted(own, key=lambda key: (own[key] is None, "." in key))
+    chosen = keys[:2]
+    for other in others:
+        if all(other.get(key) == own[key] for key in chosen):
+            chosen += [key for key in keys if other.get(key) != own[key]][:1]
+    rest = len(own) - len(chosen)
+    return _pairs({key: own[key] for key in own if key in chosen}) + ([f"and {rest} more"] if rest else [])
+
+
 def load_name(report: RegimeReport, load: dict[str, Parameter]) -> str:
     """Only what tells this load from the others."""
     differing = {k: v for k, v in load.items() if any(other.load.get(k) != v for other in report.loads)}
-    return ", ".join(_pairs(differing or load))
+    return ", ".join(_telling_apart(differing or load, [other.load for other in report.loads]))
 
 
 def config_name(report: RegimeReport, config: ConfigResult) -> str:
@@ -87,7 +100,8 @@ def config_name(report: RegimeReport, config: ConfigResult) -> str:
         for key, value in config.settings.items()
         if 2 * sum(other.settings.get(key) == value for other in report.configs) <= len(report.configs)
     }
-    return ", ".join([*(limits or ["limits unknown"]), *_pairs(unusual)])
+    settings = _telling_apart(unusual, [other.settings for other in report.configs])
+    return ", ".join([*(limits or ["limits unknown"]), *settings])
 
 
 def configs_at(report: RegimeReport, load: LoadResult) -> list[ConfigResult]:
@@ -173,7 +187,16 @@ def about_load(report: RegimeReport, load: LoadResult) -> Iterator[str]:
         return
     best, smallest = by_id[load.best], by_id[load.smallest_within_margin]
     line = f"Best: {config_name(report, best)} ({_rate(report, best.objective_value)})."
-    if smallest is best:
+    twins = [c for c in configs if mns_cannot_bind(c) and (c.mbbt, c.settings) == (best.mbbt, best.settings)]
+    twin = min(twins, key=lambda config: config.mns or 0) if best in twins else best
+    if not (best.mns or best.mbbt):
+        yield f"{line} Label its limits to compare them with the others'."
+    elif smallest is best and twin is not best:
+        yield (
+            f"{line} Its lead over {config_name(report, twin)} ({_rate(report, twin.objective_value)}) cannot come "
+            "from MNS: repeat both runs, and check what else differed."
+        )
+    elif smallest is best:
         yield f"{line} No smaller setting comes within {margin:.0%} of it."
     else:
         near = f"{config_name(report, smallest)} ({_rate(report, smallest.objective_value)})"
@@ -205,27 +228,36 @@ def _along(report: RegimeReport, group: list[ConfigResult], best: ConfigResult, 
             "reached, so those runs are repeats of one config."
         )
         return
+    margin = report.gates.minimum_relative_winner_margin
+    idle = [config for config in group if limit == "mns" and mns_cannot_bind(config)]
+    if best in idle and beats(best.objective_value, idle[0].objective_value, margin):
+        best, top = idle[0], idle[0].mns  # MNS gets no credit for a lead that it cannot have caused
     if best is lowest:
         yield f"Raising {name} above {low} gained nothing."
+    elif not beats(best.objective_value, lowest.objective_value, min(margin, 0.02)):
+        yield f"Raising {name} from {low} to {top} made no real difference to {figure}."
     else:
         start = lowest.objective_value
         gain = f"added {best.objective_value / start - 1:.0%}" if start else "gave all the"
-        if best is not highest:
+        if idle and best is idle[0] and beats(highest.objective_value, best.objective_value, margin):
+            ending = ""
+        elif best is not highest:
             after = highest.objective_value / best.objective_value - 1
             ending = f"; it {'levels off' if after > -0.05 else 'falls'} after that ({after:+.0%} at {high})"
         elif len(group) > 2 and not beats(best.objective_value, group[-2].objective_value, 0.02):
             ending = f"; it had levelled off by {getattr(group[-2], limit)}"
+        elif best in idle:
+            ending = "; a higher MNS cannot add more at this concurrency"
         else:
             ending = ", and no higher value was tried"
         yield f"Raising {name} from {low} to {top} {gain} {figure}{ending}."
-    if limit == "mns" and len(idle := [config for config in group if mns_cannot_bind(config)]) > 1:
+    if len(idle) > 1:
         yield f"An MNS of {idle[0].mns} or more is never reached at this load: differences above it are noise."
     keys = [key for key in shown_latencies(group) if key in lowest.latencies_ms and key in highest.latencies_ms]
     moves = [
         f"{latency_name(key)} from {duration(lowest.latencies_ms[key])} to {duration(highest.latencies_ms[key])}"
         for key in keys
     ]
-    margin = report.gates.minimum_relative_winner_margin
     rose = any(beats(highest.latencies_ms[key], lowest.latencies_ms[key], margin) for key in keys)
     fell = any(beats(lowest.latencies_ms[key], highest.latencies_ms[key], margin) for key in keys)
     if rose or fell:
@@ -260,9 +292,13 @@ def caveats(report: RegimeReport) -> Iterator[str]:
         names = ", ".join(audit.misleading_regimes)
         gain = f"gained nothing (under {margin:.0%})"
         yield f"A limit binds, but raising it {gain}, in {audit.misleading_count} of the regimes: {names}."
+    if len(report.configs) == 1 and report.best_config:
+        yield "There is only one config, so nothing was compared."
     if len(report.configs) > 1 and not report.changes and report.best_config:
         keys = sorted({key for config in report.configs for key in config.load | config.settings})
-        others = f" They also differ in: {', '.join(keys)}." if keys else ""
+        keys.sort(key=lambda key: "." in key)
+        more = f" and {len(keys) - MAX_LINES} more" if len(keys) > MAX_LINES else ""
+        others = f" They also differ in: {', '.join(keys[:MAX_LINES])}{more}." if keys else ""
         yield f"No two configs differ in one limit alone, so no change can be judged.{others}"
     if broken := [config.config_id for config in report.configs if config.broken]:
         yield f"Not ranked, since requests failed or came back empty: {', '.join(broken[:MAX_LINES])}."
@@ -272,6 +308,10 @@ def caveats(report: RegimeReport) -> Iterator[str]:
             if report.objective == "goodput"
             else "configs are ranked by throughput, less those whose saved percentiles miss the SLO."
         )
+    if report.slo and report.objective != "goodput" and report.best_config:
+        winners = {load.best for load in report.loads}
+        if any(config.meets_slo is None for config in report.configs if config.config_id in winners):
+            yield "A config named best may miss your SLO: its results have no p95 or p99 to check that against."
     if single := sum(config.repetitions == 1 for config in report.configs):
         which = "Each config" if single == len(report.configs) else count(single, "config")
         yield f"{which} has one repetition only, so chance can decide a winner.".replace("configs has", "configs have")
