@@ -10,8 +10,9 @@ from inferaudit.samples.workspace import write_samples
 
 START = "INFO 01-05 10:00:00 [api_utils.py:1] non-default args: {}\n"
 SAMPLE = (
-    "INFO 01-05 10:01:{}0 [loggers.py:1] Engine 000: Avg prompt throughput: 3000.0 tokens/s, Avg generation throughput: "
-    "900.0 tokens/s, Running: {} reqs, Waiting: 9 reqs, GPU KV cache usage: 20.0%, Prefix cache hit rate: 0.0%\n"
+    "INFO 01-05 10:01:{}0 [loggers.py:1] Engine 000: Avg prompt throughput: 3000.0 tokens/s, Avg generation "
+    "throughput: 900.0 tokens/s, Running: {} reqs, Waiting: 9 reqs, GPU KV cache usage: 20.0%, "
+    "Prefix cache hit rate: 0.0%\n"
 )
 
 
@@ -203,7 +204,7 @@ def test_a_table_needs_a_map_and_is_warned_of_a_column_that_it_leaves_out(tmp_pa
     (table := tmp_path / "grid.csv").write_text(
         "workload,max_num_seqs,rps\nchat,8,1\nchat,16,2\ncode,8,3\ncode,16,3.1\n"
     )
-    with pytest.raises(InputError, match="workload, max_num_seqs, rps.*--column request_throughput=rps"):
+    with pytest.raises(InputError, match=r"workload, max_num_seqs, rps.*--column request_throughput=rps"):
         audit_regime(table)
     columns = {"mns": "max_num_seqs", "request_throughput": "rps"}
     assert audit_regime(table, columns=columns).finding_counts == {
