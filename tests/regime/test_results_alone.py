@@ -10,7 +10,7 @@ from inferaudit.samples.workspace import write_samples
 
 START = "INFO 01-05 10:00:00 [api_utils.py:1] non-default args: {}\n"
 SAMPLE = (
-    "INFO 01-05 10:01:{}0 [loggers.py:1] Engine 000: Avg prompt throughput: 3000.0 tokens/s, Avg generation "
+    "INFO 01-05 10:01:{}0 [loggers.py:1] Engine 000: Avg prompt throughput: 300.0 tokens/s, Avg generation "
     "throughput: 900.0 tokens/s, Running: {} reqs, Waiting: 9 reqs, GPU KV cache usage: 20.0%, "
     "Prefix cache hit rate: 0.0%\n"
 )
