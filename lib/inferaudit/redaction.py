@@ -1,0 +1,45 @@
+"""Decide which text from a user's file may be repeated. The rest becomes a digest."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+
+_DIGEST = re.compile(r"redacted-[0-9a-f]{8}")
+_CREDENTIAL_PREFIX = re.compile(
+    r"(?<![A-Za-z0-9])((?i:sk-|[spr]k_(live|test)_|gh[opsur]_|github_pat_|glpat-|gsk_|nvapi-|xox[a-z]-|bearer )"
+    r"|hf_[A-Za-z0-9]{12}|AKIA|ASIA|AIza|eyJ)"
+)
+_CHUNK = re.compile(r"[A-Za-z0-9]+")
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+_ERROR_CODE = re.compile(r"-?[A-Za-z0-9_]+([.:/-]{1,2}[A-Za-z0-9_]+){0,6}")
+_ADDRESS = re.compile(r"//|\d+(\.\d+){3}|\.(com|net|org|io|ai|internal|local)(?![\w.-])", re.IGNORECASE)
+
+
+def digest(text: str) -> str:
+    """Replace `text` with a short hash, which still tells two values apart."""
+    return "redacted-" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+
+
+def is_digest(text: str) -> bool:
+    return _DIGEST.fullmatch(text) is not None
+
+
+def reads_as_name(text: str) -> bool:
+    """Whether `text` is made of words and short numbers, as names are and generated keys are not."""
+    return not _CREDENTIAL_PREFIX.search(text) and all(map(_reads_as_words, _CHUNK.findall(text)))
+
+
+def _reads_as_words(chunk: str) -> bool:
+    pieces = _PIECE.findall(chunk)
+    if any(len(piece) > (8 if piece.isdigit() else 20) for piece in pieces):
+        return False
+    # Random text changes between capitals, small letters and digits every two or three characters.
+    return len(chunk) < 12 or len(chunk) >= 3.2 * len(pieces)
+
+
+def error_code(text: str) -> str:
+    """Keep a one-word code such as `timeout`, `HTTP_429` or `torch.OutOfMemoryError`. Digest anything else."""
+    code = text.strip()
+    is_word = len(code) <= 80 and _ERROR_CODE.fullmatch(code) and not _ADDRESS.search(code) and reads_as_name(code)
+    return code if is_word or not code or is_digest(code) else digest(text)
