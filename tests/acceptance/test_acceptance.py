@@ -159,3 +159,13 @@ def test_unusable_requests(tmp_path, cli, flags):
     dump(path := tmp_path / "a.jsonl")
     ended = cli("acceptance", path, *flags)
     assert (ended.code, ended.out, ended.err.count("\n")) == (2, "", 1)
+
+
+def test_a_copied_dump_is_not_more_evidence(tmp_path):
+    rows = ({"pos": pos, "drafts": [pos % 3], "targets": [0], "hits": [pos % 3 == 0]} for pos in range(90))
+    text = "".join(json.dumps(row) + "\n" for row in rows)
+    for name in ("bf16.jsonl", "bf16 (1).jsonl"):
+        (tmp_path / name).write_text(text)
+    (tmp_path / "bf16.jsonl.gz").write_bytes(gzip.compress(text.encode()))
+    report = measure_acceptance(tmp_path)
+    assert (report.overall.n, report.finding_counts) == (90, {"duplicate_file": 2})

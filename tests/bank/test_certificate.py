@@ -119,3 +119,12 @@ def test_unusable_requests(cache, cli, flags):
 def test_a_local_bank_needs_neither_ray_nor_polars(cache):
     code = "import sys, inferaudit; inferaudit.verify_bank(sys.argv[1]); print({'ray', 'polars'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code, cache], text=True) == "set()\n"
+
+
+def test_a_checkpoint_never_certifies_rows_that_a_memory_map_changed(cache, tmp_path_factory):
+    execution = Execution(work_dir=tmp_path_factory.mktemp("work"))
+    rows = np.load(cache / "features.f16.npy", mmap_mode="r+")
+    rows[1] = 1  # the first write to a page moves the file's times, and later ones do not
+    assert verify_bank(cache_dir=cache, execution=execution).complete
+    rows[1] = 0
+    assert not verify_bank(cache_dir=cache, execution=execution).complete

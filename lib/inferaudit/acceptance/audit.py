@@ -16,6 +16,7 @@ from inferaudit.acceptance.scan import chain_length, scan_dump
 from inferaudit.acceptance.stretch import Arm, Settings, Spacing, Stretch, summarise
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
+from inferaudit.runtime.copies import without_copies
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import Paths, jsonl_files, names
 from inferaudit.runtime.records import Tally
@@ -61,15 +62,19 @@ def measure_acceptance(
         raise InputError("--buckets takes up to 1,000 positions in rising order, such as 512,2048,8192")
     if draft_cost is not None and not 0 <= draft_cost < math.inf:
         raise InputError("--draft-cost is the cost of a draft step over that of a target step, such as 0.1")
-    documents = _documents(paths, {"baseline": baseline, "gate": gate})
-    dumps = [dump for document in documents for dump in document.values()]
-    k = chain_length([dump.file for dump in dumps if dump.role == "dump"])
-    settings = Settings(k, edges, blocks=64 if len(documents) < 200 else 1)
+    arms = {"dump": paths, "baseline": baseline, "gate": gate}
+    files = {role: _dump_files(given) for role, given in arms.items() if role == "dump" or names(given)}
+    findings = Findings()
     with start(execution) as runner:
+        documents = _documents(
+            {role: _by_document(without_copies(runner, own, findings)) for role, own in files.items()}
+        )
+        dumps = [dump for document in documents for dump in document.values()]
+        k = chain_length([dump.file for dump in dumps if dump.role == "dump"])
+        settings = Settings(k, edges, blocks=64 if len(documents) < 200 else 1)
         _scan(runner, documents, k)
         stretches = _summarise(runner, documents, settings)
 
-    findings = Findings()
     for _, stretch in stretches:
         findings.merge(stretch.findings)
     for dump in dumps:
@@ -80,7 +85,7 @@ def measure_acceptance(
             judge.check_stride(dump.file.path, dump.spacing, findings)
     valid = all(code.startswith("gate_") for code in findings.error_codes())
     figures = _figures(stretches, dumps, settings, draft_cost, findings) if valid else {}
-    files = [
+    listed = [
         Dump(
             path=dump.file.path,
             role=dump.role,
@@ -95,31 +100,32 @@ def measure_acceptance(
         valid=valid,
         **figures,
         draft_cost=draft_cost,
-        files=files,
+        files=listed,
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
 
 
-def _files(paths: Paths) -> dict[str, File]:
-    """By document: the path under the folder that they share."""
+def _dump_files(paths: Paths) -> list[File]:
     if not (files := jsonl_files(paths)):
         raise InputError(f"{', '.join(names(paths)[:3]) or 'DUMP'}: no .jsonl dump")
+    return files
+
+
+def _by_document(files: list[File]) -> dict[str, File]:
+    """A document is named by its path under the folder that the files share."""
     folders = [os.path.normpath(f"/{os.path.dirname(file.uri).lstrip('/')}") for file in files]
     shared, documents = len(os.path.commonpath(folders)), dict[str, File]()
     for folder, file in zip(folders, files, strict=True):
         if (other := documents.setdefault(f"{folder[shared:]}/{file.name}", file)) is not file:
-            raise InputError(f"{file.path} and {other.path} are one document, so its rows would count twice")
+            raise InputError(f"{file.path} and {other.path} differ, but name one document. Keep the right one.")
     return documents
 
 
-def _documents(paths: Paths, others: dict[str, Paths]) -> list[Document]:
-    own = _files(paths)
+def _documents(arms: dict[str, dict[str, File]]) -> list[Document]:
+    own = arms.pop("dump")
     documents = {name: {"dump": _Dump(file, "dump", Tally(file.path))} for name, file in own.items()}
-    for role, given in others.items():
-        if not names(given):
-            continue
-        files = _files(given)
+    for role, files in arms.items():
         if len(own) == len(files) == 1:
             files = dict(zip(own, files.values(), strict=True))
         if not (files.keys() <= own.keys() if role == "gate" else files.keys() & own.keys()):

@@ -116,9 +116,8 @@ def _tasks(plan: _Planned, chunk: int | None, shard_size: int, least_bytes: int)
         for first in range(0, piece.rows, step):
             stop = min(piece.rows, first + step)
             arguments = piece, first, stop, base, plan.setup
-            tasks.append(
-                Task(f"{piece.file.path} rows {first}:{stop}", scan_rows, arguments, (stop - first) * piece.row_bytes)
-            )
+            label, size = f"{piece.file.path} rows {first}:{stop}", (stop - first) * piece.row_bytes
+            tasks.append(Task(label, scan_rows, arguments, size, reusable=piece.file.has_exact_version))
         base += piece.rows
     return tasks
 

@@ -18,13 +18,14 @@ from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import inputs, storage
+from inferaudit.runtime.copies import without_copies
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import Paths, expand
 from inferaudit.runtime.runner import Runner, start
 from inferaudit.runtime.shards import Shard, cut
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Held, Task, keyed_task
-from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings
+from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings, is_binary
 from inferaudit.telemetry.logs.read import ParsedLog, read_logs
 from inferaudit.telemetry.logs.scan import LOOKED_FOR
 
@@ -72,6 +73,8 @@ def diagnose_queues(
         for engine in own:
             if damage:
                 withdraw(engine, damage)
+            elif "log_hole" in source.findings.counts():
+                engine.notes.append("Part of this log is lost, so it may miss the worst queueing. See the findings.")
             engine.advice = advice.advise(engine)
         for found in (source.findings, *(lane.findings for lane in lanes)):
             findings.merge(found)
@@ -111,9 +114,10 @@ def _run(
         except DamagedFile as damage:
             source.findings.error("unreadable_file", damage.reason, source.file.path, damage.line)
         else:
-            if source.named or b"\0" not in head:  # a folder may hold model weights too
+            if source.named or not is_binary(source.file, head):
                 source.shards = cut(source.file, runner.shard_size)
 
+    _drop_copies(runner, [source for source in sources if source.shards])
     logs = iter(read_logs(runner, [s.file for s in sources if s.shards and not s.stream], mns, mbbt))
     scans = [
         Task(shard.label, scan_stream, (shard, source.stream, mns, mbbt), shard.size)
@@ -124,13 +128,23 @@ def _run(
     streams = iter(runner.map_keyed("Reading steps", scans))
     plans = []
     for source in sources:
-        if source.stream:
+        if source.stream and source.shards:
             held = list(islice(streams, len(source.shards)))
             plans.append([_stream_task(source, source.stream, held, mns, mbbt, window)])
         else:
             plans.append(_log_tasks(source, next(logs), mns, mbbt, window) if source.shards else [])
     judged = iter(runner.map("Judging", [task for plan in plans for task in plan]))
     return [list(islice(judged, len(plan))) for plan in plans]
+
+
+def _drop_copies(runner: Runner, sources: list[_Source]) -> None:
+    copies = Findings()
+    kept = set(without_copies(runner, [source.file for source in sources], copies))
+    for source in sources:
+        if source.file not in kept:
+            source.shards, source.named = [], False
+            for finding in copies.examples["duplicate_file", source.file.path]:
+                source.findings.add(finding)
 
 
 def _stream_task(
@@ -148,6 +162,7 @@ def _log_tasks(
     source.findings.merge(log.damage)
     if log.engines or source.named:
         source.findings.merge(log.unreadable_lines)
+        source.findings.merge(log.holes)
     path, tasks = source.file.path, []
     for key, parts in log.engines.items():
         worker, rank, _ = key

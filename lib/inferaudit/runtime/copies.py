@@ -12,7 +12,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
 from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import cut, line_blocks
+from inferaudit.runtime.shards import Shard, line_blocks
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
 
@@ -73,7 +73,7 @@ def _start(file: File) -> _Start | None:
 def _whole(file: File) -> str | None:
     digest = hashlib.sha256()
     try:
-        for block in line_blocks(*cut(file, file.size + 1)):
+        for block in line_blocks(Shard(file, 0, file.size)):
             digest.update(_compared(block))
     except DamagedFile:
         return None

@@ -33,9 +33,14 @@ class File:
     """Absolute, for workers."""
     size: int
     version: str
-    """Changes whenever the content does."""
+    """An object's ETag, or a local file's modification and change times."""
     growing: bool = False
     """Whether a writer may append to it meanwhile. It is read up to `size`."""
+
+    @property
+    def has_exact_version(self) -> bool:
+        """An ETag changes with the content. A write through a memory map can leave a file's times as they were."""
+        return s3.is_uri(self.uri)
 
     @property
     def codec(self) -> str | None:

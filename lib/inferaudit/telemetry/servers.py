@@ -19,7 +19,7 @@ from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task, keyed_task
 from inferaudit.telemetry.causes import observe
 from inferaudit.telemetry.cells import SAMPLE, Setup
-from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings
+from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings, is_binary
 from inferaudit.telemetry.logs.outcomes import StartOutcome, read_outcomes
 from inferaudit.telemetry.logs.read import ParsedLog, cells_by_start, read_logs
 from inferaudit.telemetry.logs.settings import Settings
@@ -93,7 +93,7 @@ def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[Logged
         except DamagedFile as damage:
             findings.error("unreadable_file", damage.reason, file.path, damage.line)
             continue
-        if head and b"\0" not in head:
+        if head and not is_binary(file, head):
             texts.append(file)
             if has_cr_endings(head):
                 cr_endings.add(file)
@@ -115,6 +115,7 @@ def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[Logged
         own = Findings()
         if found or log.file.codec:  # a damaged archive may hide its server lines
             own.merge(log.damage)
+            own.merge(log.holes)
         if found:
             own.merge(log.unreadable_lines)
             if log.file in cr_endings:

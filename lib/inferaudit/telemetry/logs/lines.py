@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from inferaudit.runtime import storage
 from inferaudit.runtime.shards import Shard, line_blocks
+from inferaudit.runtime.storage import File
 
 HEAD_BYTES = 2**16
 """How much of a file is read to tell what it is."""
@@ -35,6 +37,13 @@ _QUOTED = PREFIX.str.contains(r"Receive|prompt[:=]")
 
 def has_cr_endings(head: bytes) -> bool:
     return b"\n" not in head.rstrip() and head.count(b"\r") > 1
+
+
+def is_binary(file: File, head: bytes) -> bool:
+    """A folder may hold model weights too. A log with a hole has long runs of NUL bytes, and no lone ones."""
+    if not head.strip(b"\0"):
+        return ".log" not in file.name.lower()
+    return b"\0" in re.sub(rb"\x00{16,}", b"", head).rstrip(b"\0")
 
 
 def line_frames(shard: Shard, first_line: int, wanted: str = "") -> Iterator[tuple[int, pl.DataFrame]]:

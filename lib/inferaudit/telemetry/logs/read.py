@@ -19,6 +19,7 @@ from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Input, Task
 from inferaudit.telemetry.cells import Cells, Setup
 from inferaudit.telemetry.logs.clock import fill_stamps
+from inferaudit.telemetry.logs.holes import Numbering
 from inferaudit.telemetry.logs.scan import EngineKey, LogShard, scan_logs
 from inferaudit.telemetry.logs.startup import ServerStart, Survey, find_starts, setup_of, survey
 
@@ -34,6 +35,7 @@ class ParsedLog:
     engines: dict[EngineKey, list[Input]] = field(default_factory=dict)
     """Each engine's cells, which stay away from the driver. A task reads them with `cells_by_start`."""
     damage: Findings = field(default_factory=Findings)
+    holes: Findings = field(default_factory=Findings)
     unreadable_lines: Findings = field(default_factory=Findings)
     """Errors if there are many, and otherwise warnings."""
 
@@ -61,12 +63,12 @@ def read_logs(
         Task(label_of(pack), scan_logs, (tuple(islice(log_shards, len(pack))), mns, mbbt), sum(s.size for s in pack))
         for pack in packed(files, runner.shard_size)
     ]
-    scanned: list[tuple[Tally, dict[EngineKey, Input]]] = []
+    scanned: list[tuple[Tally, Numbering, dict[EngineKey, Input]]] = []
     for held in runner.map_keyed("Reading", scans):
         offset = len(scanned)
-        scanned += [(tally, {}) for tally in held.summary]
+        scanned += [(tally, numbering, {}) for tally, numbering in held.summary]
         for (index, key), part in held.inputs.items():
-            scanned[offset + index][1][key] = part
+            scanned[offset + index][2][key] = part
     remaining = iter(scanned)
     for log in logs:
         _add_scans(log, list(islice(remaining, len(log.shards))))
@@ -79,19 +81,23 @@ def _surveyed(file: File, shards: list[Shard], surveys: list[Survey]) -> ParsedL
         running = {start.worker: start for start in log.starts if start.line < line}
         starts = [*running.values(), *(start for start in log.starts if line <= start.line < line + found.lines)]
         log.shards.append(LogShard(shard, line, starts))
+        log.holes.merge(found.holes, line - 1)
         line += found.lines
         if found.damage:
             log.damage.error("unreadable_file", found.damage, file.path, line)
     return log
 
 
-def _add_scans(log: ParsedLog, scans: list[tuple[Tally, dict[EngineKey, Input]]]) -> None:
+def _add_scans(log: ParsedLog, scans: list[tuple[Tally, Numbering, dict[EngineKey, Input]]]) -> None:
     engines: dict[EngineKey, list[Input]] = defaultdict(list)
-    for _, parts in scans:
+    numbering = Numbering()
+    for _, own, parts in scans:
+        numbering.merge(own, log.file.path)
         for key, part in parts.items():
             engines[key].append(part)
     log.engines = dict(sorted(engines.items()))
-    tally = records.total(log.file.path, [tally for tally, _ in scans])
+    log.holes.merge(numbering.findings)
+    tally = records.total(log.file.path, [tally for tally, *_ in scans])
     damaged = tally.rejected > max(1, _MAX_UNREADABLE * tally.read)
     log.unreadable_lines = tally.findings if damaged else tally.findings.as_warnings()
 

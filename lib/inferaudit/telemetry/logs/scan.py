@@ -20,6 +20,7 @@ from inferaudit.runtime.storage import BLOCK_BYTES
 from inferaudit.runtime.tasks import Keyed
 from inferaudit.telemetry import cells
 from inferaudit.telemetry.cells import BATCH, ITERATION, SAMPLE
+from inferaudit.telemetry.logs.holes import Numbering, numbering_of
 from inferaudit.telemetry.logs.lines import TEXT, line_frames, with_origin
 from inferaudit.telemetry.logs.startup import ServerStart, setup_of
 
@@ -36,6 +37,7 @@ _COLUMNS = {
     "kind": pl.Int8,
     **dict.fromkeys(("running", "waiting", "deferred", "tokens"), pl.Int32),
     "kv": pl.Float64,
+    "iteration": pl.Int64,
     **dict.fromkeys(("kv_failed", "no_prefill", "no_tokens", "decode", "readable"), pl.Boolean),
 }
 
@@ -50,13 +52,14 @@ def _decimal(pattern: str) -> pl.Expr:
 
 def _iterations(lines: pl.LazyFrame) -> pl.LazyFrame:
     counts = _BODY.str.extract_groups(
-        r"^[0-9]+\): (?<a>[0-9]+) context requests, (?<b>[0-9]+) context tokens, "
+        r"^(?<iteration>[0-9]+)\): (?<a>[0-9]+) context requests, (?<b>[0-9]+) context tokens, "
         r"(?<c>[0-9]+) generation requests, (?<d>[0-9]+) g"
     )
     a, b, c, d = (pl.col(name).cast(pl.Int32, strict=False) for name in "abcd")
     return (
         lines.with_columns(counts=counts)
         .unnest("counts")
+        .with_columns(pl.col("iteration").cast(pl.Int64, strict=False))
         .with_columns(kind=ITERATION, running=a + c, tokens=b + d, kv=_decimal("usage: {}%") / 100)
         .with_columns(
             no_tokens=(pl.col("tokens") == 0) | _BODY.str.contains("(dummy)", literal=True),
@@ -123,15 +126,16 @@ class LogShard:
     starts: list[ServerStart]
 
 
-def scan_logs(pack: tuple[LogShard, ...], mns: int | None, mbbt: int | None) -> Keyed[list[Tally]]:
+def scan_logs(pack: tuple[LogShard, ...], mns: int | None, mbbt: int | None) -> Keyed[list[tuple[Tally, Numbering]]]:
     """Cells by index in the pack and engine. Small logs are read together, since each query has a fixed cost.
 
     `start` is the line at which a cell's server started, or 0. Line numbers are the file's.
     """
     tallies = [Tally(log_shard.shard.file.path) for log_shard in pack]
+    numberings = [Numbering() for _ in pack]
     found: dict[tuple[int, EngineKey], list[pa.Table]] = defaultdict(list)
     for parts in _marked_lines(_frames(pack)):
-        if (rows := _usable(parts, tallies)).is_empty():
+        if (rows := _usable(parts, tallies, numberings)).is_empty():
             continue
         engines = rows.with_columns(sglang=pl.col("kind") == BATCH).with_row_index().group_by("source", *_ENGINE_KEY)
         members = engines.agg("index").sort("source", *_ENGINE_KEY)
@@ -143,7 +147,8 @@ def scan_logs(pack: tuple[LogShard, ...], mns: int | None, mbbt: int | None) -> 
         reduced = _cells(rows.hstack(_limits(pack, keys, rows["line"].to_numpy(), sizes, mns, mbbt)))
         for (engine,), own in reduced.partition_by("engine", as_dict=True, include_key=False).items():
             found[keys[engine]].append(own.to_arrow())
-    return Keyed(tallies, {key: pa.concat_tables(parts).combine_chunks() for key, parts in found.items()})
+    tables = {key: pa.concat_tables(parts).combine_chunks() for key, parts in found.items()}
+    return Keyed(list(zip(tallies, numberings, strict=True)), tables)
 
 
 def _frames(pack: tuple[LogShard, ...]) -> Iterator[pl.DataFrame]:
@@ -186,10 +191,12 @@ def _read(marker: str, lines: list[pl.DataFrame]) -> pl.DataFrame:
     return rows.select("source", "line", "prefix", *columns)
 
 
-def _usable(parts: list[pl.DataFrame], tallies: list[Tally]) -> pl.DataFrame:
+def _usable(parts: list[pl.DataFrame], tallies: list[Tally], numberings: list[Numbering]) -> pl.DataFrame:
     rows = with_origin(pl.concat(parts)).drop("prefix").sort("line")
     for tally, count in zip(tallies, np.bincount(rows["source"], minlength=len(tallies)).tolist(), strict=True):
         tally.read += count
+    for source, numbering in numbering_of(rows, [tally.path for tally in tallies]).items():
+        numberings[source].merge(numbering, tallies[source].path)
     if not rows["readable"].all():
         message = "a scheduler line lacks its counts, and was left out"
         rows = records.accept_pack(rows, [Rule("unreadable_line", ~pl.col("readable"), message)], tallies)

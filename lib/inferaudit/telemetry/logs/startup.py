@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from inferaudit.errors import DamagedFile
+from inferaudit.findings import Findings
 from inferaudit.runtime.shards import Shard
 from inferaudit.telemetry import caveats
 from inferaudit.telemetry.cells import Setup
+from inferaudit.telemetry.logs.holes import NUL_RUN
 from inferaudit.telemetry.logs.lines import TEXT, line_frames, with_origin
 
 # By the stage of a start-up at which they are printed.
@@ -47,6 +49,7 @@ class Survey:
     lines: int = 0
     statements: list[Statement] = field(default_factory=list)
     damage: str | None = None
+    holes: Findings = field(default_factory=Findings)
 
 
 @dataclass
@@ -63,9 +66,14 @@ class ServerStart:
 def survey(shard: Shard) -> Survey:
     found = Survey()
     try:
-        for count, marked in line_frames(shard, 1, STARTUP_MARKER):
+        for count, marked in line_frames(shard, 1, f"{STARTUP_MARKER}|{NUL_RUN}"):
             found.lines += count
             if marked.is_empty():
+                continue
+            for line in marked.filter(TEXT.str.contains(NUL_RUN))["line"]:
+                message = "a stretch of NUL bytes stands where lines were lost, and the verdict covers only the rest"
+                found.holes.warn("log_hole", message, shard.file.path, line)
+            if (marked := marked.filter(TEXT.str.contains(STARTUP_MARKER))).is_empty():
                 continue
             marked = marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{STARTUP_MARKER}).*", ""))
             for line, text, prefix, worker, rank in with_origin(marked)[

@@ -1,0 +1,57 @@
+"""Stretches that a log has lost: iteration numbers that jump, and NUL bytes where text was."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from inferaudit.findings import EXAMPLES_PER_FILE, Findings
+
+NUL_RUN = "\\x00{4}"
+"""A pattern. A crash or a truncated rotation leaves runs of NUL bytes; one alone is just a character."""
+_JUMP = "iteration {} follows iteration {}: the lines between were lost, and the verdict covers only the rest"
+
+
+@dataclass
+class Numbering:
+    """The iteration numbers of a stretch of a log, by worker and rank."""
+
+    first: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
+    """The number and its line."""
+    last: dict[tuple[str, int], int] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+    def merge(self, later: Numbering, path: str) -> None:
+        for engine, (number, line) in later.first.items():
+            if number > self.last.get(engine, number) + 1:  # a lower number is a restart
+                self.findings.warn("log_hole", _JUMP.format(number, self.last[engine]), path, line)
+        self.first, self.last = later.first | self.first, self.last | later.last
+        self.findings.merge(later.findings)
+
+
+def numbering_of(rows: pl.DataFrame, paths: list[str]) -> dict[int, Numbering]:
+    """By source. `rows` are in the order of their lines, and have `source`, `worker`, `rank` and `iteration`."""
+    number, line = pl.col("iteration"), pl.col("line")
+    jumps = number.diff() > 1
+    engines = (
+        rows.lazy()
+        .drop_nulls("iteration")
+        .group_by("source", "worker", "rank")
+        .agg(
+            first=number.first(),
+            first_line=line.first(),
+            last=number.last(),
+            jumps=jumps.sum(),
+            examples=pl.struct(line, number, before=number.shift()).filter(jumps).head(EXAMPLES_PER_FILE),
+        )
+    )
+    found: dict[int, Numbering] = {}
+    for source, worker, rank, first, first_line, last, count, examples in engines.collect(engine="in-memory").rows():
+        own = found.setdefault(source, Numbering())
+        own.first[worker, rank], own.last[worker, rank] = (first, first_line), last
+        for jump in examples:
+            own.findings.warn("log_hole", _JUMP.format(jump["iteration"], jump["before"]), paths[source], jump["line"])
+        if count > len(examples):
+            own.findings.totals["warning", "log_hole"] += count - len(examples)
+    return found
