@@ -18,6 +18,7 @@ from inferaudit.benchmarks.run import Correlation
 from inferaudit.benchmarks.sources import Limits, session_id_too_long, too_deep
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
+from inferaudit.runtime.expansion import bounded_blocks
 from inferaudit.runtime.storage import File
 
 # A chunk's events are held at once, and at worst there is one for each byte.
@@ -45,7 +46,7 @@ class _Stream:
     """The number of events up to the end of each chunk."""
 
     def chunks(self) -> Iterator[bytes]:
-        for index, block in enumerate(storage.content_blocks(self.file)):
+        for index, block in enumerate(bounded_blocks(self.file)):
             start = len(codecs.BOM_UTF8) if index == 0 and block.startswith(codecs.BOM_UTF8) else 0
             yield from (block[at : at + _CHUNK_BYTES] for at in range(start, len(block), _CHUNK_BYTES))
 

@@ -14,8 +14,8 @@ from inferaudit.findings import Findings
 from inferaudit.ingest import trace_cells
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.runtime import storage
-from inferaudit.runtime.records import Rule, Tally, accept, names_where
-from inferaudit.runtime.shards import Shard, line_blocks
+from inferaudit.runtime.records import Rule, Tally, accept, blocks, names_where
+from inferaudit.runtime.shards import Shard, too_long
 from inferaudit.runtime.storage import File
 
 # The time, input and output columns.
@@ -108,9 +108,7 @@ def _rows(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_lin
     text, cells, separator = pl.col("text"), pl.col("cells"), re.escape(layout.separator)
     places = [layout.names.index(_plain(name)) for name in COLUMNS[layout.kind]]
     width = max(place for place, name in enumerate(layout.names, 1) if name)
-    too_long = Rule(
-        "line_too_long", text.str.len_bytes() > max_line, f"the line is over the limit of {max_line:,} bytes"
-    )
+    overlong = Rule("line_too_long", text.str.len_bytes() > max_line, too_long(max_line))
     unclosed = Rule(
         "malformed_line", text.str.count_matches('"', literal=True) % 2 == 1, "a quote is not closed on its line"
     )
@@ -120,14 +118,14 @@ def _rows(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_lin
         | cells.list.slice(len(layout.names)).list.join("").str.contains(rf'[^\s"{separator}]'),
         pl.format(f"the row has {{}} cells, and the header {width}", cells.list.len()),
     )
-    for block in line_blocks(shard, max_line):
+    for block in blocks(shard, tally, max_line):
         lines = pl.Series("text", [block.decode(errors="replace").removesuffix("\n")]).str.split("\n")[0]
         frame = pl.DataFrame({"text": lines}).with_columns(line=pl.int_range(pl.len()) + tally.lines + 1)
         tally.lines += frame.height
         frame = frame.filter(
             pl.col("line") + lines_before > layout.header_line, text.str.contains(rf'[^\s"{separator}]')
         )
-        frame = accept(frame, [too_long], tally)
+        frame = accept(frame, [overlong], tally)
         if b'"' in block:
             split = (text + layout.separator).str.extract_all(rf'(?:"[^"]*"|[^"{separator}])*{separator}')
             frame = accept(frame, [unclosed], tally)
@@ -141,12 +139,8 @@ def _rows(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_lin
 
 def requests(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_line: int) -> Iterator[pl.DataFrame]:
     """The sound rows, as `line`, `input_tokens`, `output_tokens` and `scheduled_ns`."""
-    try:
-        for rows in _rows(shard, layout, lines_before, tally, max_line):
-            yield _values(rows, layout, tally)
-    except DamagedFile as damage:
-        tally.findings.error("unreadable_file", damage.reason, tally.path, tally.lines + 1)
-    storage.require_unchanged(shard.file)
+    for rows in _rows(shard, layout, lines_before, tally, max_line):
+        yield _values(rows, layout, tally)
 
 
 def _values(rows: pl.DataFrame, layout: Layout, tally: Tally) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from inferaudit.errors import DamagedFile
 from inferaudit.models import M, explain
-from inferaudit.runtime import storage
+from inferaudit.runtime import expansion, storage
 from inferaudit.runtime.storage import File
 
 MAX_DOCUMENT_BYTES = 2**30
@@ -77,10 +77,13 @@ def read_text(file: File, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:
     if file.size > max_bytes:
         raise too_large
     content = bytearray()
-    for block in storage.content_blocks(file):
-        content += block
-        if len(content) > max_bytes:
-            raise too_large
+    try:
+        for block in expansion.bounded_blocks(file, expansion.DOCUMENT_RATIO):
+            content += block
+            if len(content) > max_bytes:
+                raise too_large
+    except DamagedFile as damage:
+        raise DamagedFile(file.path, damage.reason, content.count(b"\n") + 1) from None
     storage.require_unchanged(file)
     try:
         return content.decode("utf-8-sig")

@@ -18,11 +18,12 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 from inferaudit.models import explain
 from inferaudit.runtime import loose
 from inferaudit.runtime.loose import ANY
-from inferaudit.runtime.shards import MAX_LINE_BYTES
+from inferaudit.runtime.shards import MAX_LINE_BYTES, too_long
 from inferaudit.runtime.uniform import decode_uniform
 
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256
+MAX_BAD_LINES = 20_000
 Offsets = NDArray[np.int64]
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
@@ -52,7 +53,10 @@ class Decoded:
 def decode(
     block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
 ) -> Decoded:
-    """Every line that is not blank becomes a row or a bad line. Types are never coerced."""
+    """Every line that is not blank becomes a row or a bad line. Types are never coerced.
+
+    Decoding stops soon after `MAX_BAD_LINES` bad lines, since the file will be refused.
+    """
     table = None if ANY in schema.types else decode_uniform(block, schema, max_line)
     # In a uniform block, one line stands for all.
     if table is not None and not _too_deep(block, np.array([0]), np.array([block.find(b"\n")]), max_nesting):
@@ -64,6 +68,8 @@ def decode(
     starts = np.append(0, ends + 1)[:-1]
     numbers = np.arange(first_line, first_line + len(ends))
 
+    if block.isspace() and len(block) <= max_line:
+        return Decoded(_numbered(schema.empty_table(), []), [], len(ends))
     if deep := _too_deep(block, starts, ends, max_nesting):
         reason = f"nested deeper than the limit of {max_nesting} (--max-nesting)"
         rejected = [BadLine(first_line + index, "too_deep", reason) for index in deep]
@@ -81,6 +87,8 @@ def decode(
             table, rejected = _line_by_line(block, *piece, schema, max_line)
             bad += rejected
         tables.append(table)
+        if len(bad) > MAX_BAD_LINES:
+            break
     return Decoded(pa.concat_tables(tables), bad, len(ends))
 
 
@@ -161,7 +169,7 @@ def _line_by_line(
     rows, kept, bad = [], [], []
     for start, end, number in zip(starts.tolist(), ends.tolist(), numbers.tolist(), strict=True):
         if end - start > max_line:
-            bad.append(BadLine(number, "line_too_long", f"the line is over the limit of {max_line:,} bytes"))
+            bad.append(BadLine(number, "line_too_long", too_long(max_line)))
             continue
         try:
             if text := block[start:end].decode("utf-8-sig").strip():

@@ -12,11 +12,11 @@ import pyarrow as pa
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import EXAMPLES_PER_FILE, Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.jsonl import decode
-from inferaudit.runtime.shards import MAX_LINE_BYTES, Shard, line_blocks
+from inferaudit.runtime.jsonl import MAX_BAD_LINES, decode
+from inferaudit.runtime.shards import MAX_LINE_BYTES, LineTooLong, Shard, line_blocks
 
 # Input per frame: enough to spread the fixed cost of a polars query, little enough to bound memory.
-_FRAME_BYTES = 32 * 2**20
+_FRAME_BYTES, _FRAME_ROWS = 32 * 2**20, 250_000
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Tally:
     findings: Findings = field(default_factory=Findings)
     cut_line: int | None = None
     """A broken last line with no newline. It is rejected, but whether it is damage is for the job to say."""
+    given_up: bool = False
+    """Whether it has too many bad lines to be read further."""
 
     @property
     def accepted(self) -> int:
@@ -87,34 +89,51 @@ def pack_frames(pack: Sequence[Shard], schema: pa.Schema, tallies: Sequence[Tall
     )
 
 
+def blocks(shard: Shard, tally: Tally, max_line: int) -> Iterator[bytes]:
+    """A shard's lines, up to damage or a limit, which becomes a finding. The caller adds each block to the tally."""
+    try:
+        for block in line_blocks(shard, max_line):
+            if tally.given_up:
+                tally.lines += block.count(b"\n")  # the next shard's line numbers rest on it
+                continue
+            yield block
+            if tally.rejected > MAX_BAD_LINES:
+                message = f"bad lines are over the limit of {MAX_BAD_LINES:,} by here, so the file is not read in full"
+                tally.findings.error("too_many_bad_lines", message, tally.path, tally.lines)
+                tally.given_up = True
+                if shard.file.codec:
+                    break
+    except DamagedFile as damage:
+        code = "line_too_long" if isinstance(damage, LineTooLong) else "unreadable_file"
+        tally.findings.error(code, damage.reason, tally.path, damage.line or tally.lines + 1)
+    storage.require_unchanged(shard.file)
+
+
 def _tables(
     shard: Shard, schema: pa.Schema, tally: Tally, max_line: int, max_nesting: int | None
 ) -> Iterator[tuple[pa.Table, int]]:
     """Each block's records, and its size."""
-    try:
-        for block in line_blocks(shard, max_line):
-            decoded = decode(block, schema, tally.lines + 1, max_line, max_nesting)
-            tally.lines += decoded.lines
-            tally.read += decoded.table.num_rows + len(decoded.bad)
-            tally.rejected += len(decoded.bad)
-            for bad in decoded.bad:
-                if bad.code == "cut_line":
-                    tally.cut_line = bad.line
-                else:
-                    tally.findings.error(bad.code, bad.reason, tally.path, bad.line)
-            yield decoded.table, len(block)
-    except DamagedFile as damage:
-        tally.findings.error("unreadable_file", damage.reason, tally.path, tally.lines + 1)
-    storage.require_unchanged(shard.file)
+    for block in blocks(shard, tally, max_line):
+        decoded = decode(block, schema, tally.lines + 1, max_line, max_nesting)
+        tally.lines += decoded.lines
+        tally.read += decoded.table.num_rows + len(decoded.bad)
+        tally.rejected += len(decoded.bad)
+        for bad in decoded.bad:
+            if bad.code == "cut_line":
+                tally.cut_line = bad.line
+            else:
+                tally.findings.error(bad.code, bad.reason, tally.path, bad.line)
+        yield decoded.table, len(block)
 
 
-def _gathered(blocks: Iterable[tuple[pa.Table, int]], frame_bytes: int = _FRAME_BYTES) -> Iterator[pl.DataFrame]:
-    tables, gathered = [], 0
-    for table, size in blocks:
+def _gathered(decoded: Iterable[tuple[pa.Table, int]], frame_bytes: int = _FRAME_BYTES) -> Iterator[pl.DataFrame]:
+    tables, gathered, rows = [], 0, 0
+    for table, size in decoded:
         tables.append(table)
-        if (gathered := gathered + size) > frame_bytes:
+        gathered, rows = gathered + size, rows + len(table)
+        if gathered > frame_bytes or rows > _FRAME_ROWS:
             yield pl.DataFrame(pa.concat_tables(tables))
-            tables, gathered = [], 0
+            tables, gathered, rows = [], 0, 0
     if tables:
         yield pl.DataFrame(pa.concat_tables(tables))
 

@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from inferaudit.runtime import cancel, storage
+import numpy as np
+
+from inferaudit.errors import DamagedFile
+from inferaudit.runtime import cancel, expansion, storage
 from inferaudit.runtime.storage import File
 
 MAX_LINE_BYTES = 16 * 2**20
 # What opening a file costs, in bytes of decoding. It keeps a batch of tiny files from growing without bound.
 OPENING_BYTES = 64 * 2**10
+# A line takes memory however short it is, so a decompressed block is cut at this many.
+_BLOCK_LINES = 2**16
+
+
+class LineTooLong(DamagedFile):
+    """In a compressed file, where the end of the line may be any distance away."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +68,33 @@ def line_blocks(shard: Shard, max_line: int = MAX_LINE_BYTES) -> Iterator[bytes]
     """Blocks of whole lines. Only the last line of the file can lack its newline."""
     file = shard.file
     if file.codec:
-        yield from _whole_lines(storage.content_blocks(file), max_line)
+        yield from _decompressed_lines(file, max_line)
         return
     start = _line_start(file, shard.start, shard.stop)
     if start < shard.stop:
         yield from _whole_lines(storage.stored_blocks(file, start, _line_start(file, shard.stop, file.size)), max_line)
+
+
+def too_long(max_line: int) -> str:
+    return f"the line is over the limit of {max_line:,} bytes"
+
+
+def _decompressed_lines(file: File, max_line: int) -> Iterator[bytes]:
+    """Raises DamagedFile at the first limit that the file passes, after the lines before it."""
+    partial, lines = b"", 0
+    for block in expansion.bounded_blocks(file):
+        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
+        if len(partial) + (ends[0] - 1 if len(ends) else len(block)) > max_line:
+            raise LineTooLong(file.path, too_long(max_line), lines + 1)
+        start = 0
+        for at in range(0, len(ends), _BLOCK_LINES):
+            own = ends[at : at + _BLOCK_LINES]
+            expansion.require_few_lines(file, lines := lines + len(own))
+            yield b"".join((partial, memoryview(block)[start : own[-1]]))
+            partial, start = b"", int(own[-1])
+        partial += block[start:]
+    if partial:
+        yield partial
 
 
 def _line_start(file: File, at: int, limit: int) -> int:
