@@ -17,6 +17,8 @@ Sums = NDArray[Any]
 RESAMPLES, SEED = 2000, 0
 # More clusters are pooled into this many. Unions of independent clusters are independent too.
 MAX_CLUSTERS = 400
+# Below this effective count, one cluster holds about four fifths of the observations.
+_MIN_EFFECTIVE_CLUSTERS = 1.5
 
 
 class Interval(Model):
@@ -30,7 +32,7 @@ class Interval(Model):
         return Interval(low=max(low, self.low), high=min(high, self.high))
 
 
-def _student(count: int) -> float:
+def _student(count: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(count - 1, 0.975))
@@ -49,10 +51,10 @@ def cluster_intervals(numerators: Sums, denominators: Sums) -> list[Interval | N
     """For each column, an interval for sum(numerators) / sum(denominators), resampling whole rows from a fixed seed.
 
     A row is a cluster of correlated observations. The interval is Student's on the bootstrap's spread: the bootstrap's
-    own percentiles are too narrow when clusters are few. A ratio that rests on one cluster has none.
+    own percentiles are too narrow when clusters are few. A ratio that rests on one cluster, or nearly, has none.
     """
     numerators, denominators = np.broadcast_arrays(numerators, denominators)
-    counts = np.count_nonzero(denominators, axis=0)
+    counts = [independent_clusters(sizes) for sizes in denominators.T]
     if len(numerators) < 2:
         return [None] * len(counts)
     if len(numerators) > MAX_CLUSTERS:
@@ -60,7 +62,7 @@ def cluster_intervals(numerators: Sums, denominators: Sums) -> list[Interval | N
         numerators, denominators = np.add.reduceat(numerators, starts), np.add.reduceat(denominators, starts)
     weights = _resamples(len(numerators))
     intervals: list[Interval | None] = []
-    for above, below, count in zip(numerators.T, denominators.T, counts.tolist(), strict=True):
+    for above, below, count in zip(numerators.T, denominators.T, counts, strict=True):
         if count < 2:
             intervals.append(None)
             continue
@@ -69,6 +71,26 @@ def cluster_intervals(numerators: Sums, denominators: Sums) -> list[Interval | N
         ratio, margin = above.sum() / below.sum(), _student(count) * spread
         intervals.append(Interval(low=ratio - margin, high=ratio + margin))
     return intervals
+
+
+def independent_clusters(sizes: Sums) -> float:
+    """Count the clusters that are not empty. If one holds most observations, return Kish's effective count instead."""
+    if 2 * sizes.max(initial=0) <= (total := sizes.sum()):
+        return int(np.count_nonzero(sizes))
+    effective = 1 / float(np.square(sizes / total).sum())
+    return 1 if effective < _MIN_EFFECTIVE_CLUSTERS else max(2, effective)
+
+
+def bounded_interval(clustered: Interval, mean: float, count: float, low: float, high: float) -> Interval:
+    """Widen the interval of a mean of values from `low` to `high`, for the values that a sample of `count` can miss.
+
+    Resampling cannot vary values that are all equal. Yet a share of the population may lie anywhere in the range, and
+    still be absent from one sample in 40.
+    """
+    missed = 1 - 0.025 ** (1 / count)
+    return Interval(
+        low=min(clustered.low, mean - missed * (mean - low)), high=max(clustered.high, mean + missed * (high - mean))
+    ).clipped(low, high)
 
 
 @lru_cache(maxsize=8)

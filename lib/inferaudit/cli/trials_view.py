@@ -18,7 +18,8 @@ def show(report: TrialsReport) -> None:
         say(f"Worth using for {wording.title(table)}:", "bold")
         for line in wording.worth_using(table):
             say(f"  {line}")
-    say("Each is the cheapest way to its quality. Overlapping intervals may swap places.", "dim")
+    if wording.any_worth_using(report):
+        say("Each is the cheapest way to its quality. Overlapping intervals may swap places.", "dim")
     for table in report.tables[:TABLES_SHOWN]:
         _table(table, report.baseline)
     if (hidden := len(report.tables) - TABLES_SHOWN) > 0:
@@ -68,7 +69,8 @@ def _failures(report: TrialsReport) -> None:
             failed[key := (ending.method_id, ending.status, ending.error_code)] += ending.attempts
             retried[key] += ending.superseded
     say()
-    say(f"{count(report.trials, 'trial')} in {count(report.records_accepted, 'attempt')}, {failed.total():,} failed.")
+    attempts = report.records_accepted - report.records_repeated
+    say(f"{count(report.trials, 'trial')} in {count(attempts, 'attempt')}, {failed.total():,} failed.")
     if failed:
         rows = ((*key, f"{n:,}", f"{retried[key]:,}") for key, n in failed.most_common(FAILURES_SHOWN))
         terminal.table(("Method", "Status", "Error", "Attempts", "Retried"), rows, text_columns=3)

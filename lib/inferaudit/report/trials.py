@@ -19,7 +19,9 @@ def page(report: TrialsReport) -> Page:
     ]
     if len(tables) == 1:
         advice = [f"{line}." for line in wording.worth_using(tables[0])[:MAX_SECTIONS]]
-    advice += ["Each is the cheapest way to its quality.", *more(len(report.tables) - MAX_SECTIONS, "tables")]
+    if has_advice := wording.any_worth_using(report):
+        advice.append("Each method worth using is the cheapest way to its quality.")
+    advice += more(len(report.tables) - MAX_SECTIONS, "tables")
     sections = [_section(table, report.baseline) for table in tables]
     failures = (
         (e.task_family, e.pair, e.method_id, e.status, e.error_code, f"{e.attempts:,}", f"{e.superseded:,}")
@@ -30,11 +32,13 @@ def page(report: TrialsReport) -> Page:
     sections.append(
         Section(
             "Failures and retries",
-            [f"{report.trials:,} trials took {report.records_accepted:,} attempts."],
+            [f"{report.trials:,} trials took {report.records_accepted - report.records_repeated:,} attempts."],
             grids=[failed],
         )
     )
-    answer = partial or "These methods are worth using, best first."
+    answer = partial or (
+        "These methods are worth using, best first." if has_advice else "No method is shown to be worth using."
+    )
     return Page("trials", report.files[0], "bad" if partial else "act", answer, advice, sections=sections)
 
 
@@ -42,6 +46,10 @@ def _section(table: Table, baseline: str | None) -> Section:
     headers = ["Method", "Trials", "OK", "Quality", "Cold, ms", "Warm, ms", "Worth using"]
     headers += [f"Quality against {baseline}", "Costs no more"] if baseline else []
     text = ["Quality counts a failure as 0, with its 95% interval. Costs are means over successes."]
+    if any(arm.on_shared_questions for arm in table.methods):
+        text.append(
+            f"The plots and the ranking use the {table.shared_questions:,} shared questions; the table uses all."
+        )
     rows = (_row(arm)[: len(headers)] for arm in table.methods)
     return Section(wording.title(table), text, _plots(table), [grid(headers, rows)])
 
@@ -63,7 +71,8 @@ def _row(arm: Arm) -> list[str | None]:
 
 
 def _plots(table: Table) -> list[str]:
-    arms = [arm for arm in table.methods if arm.quality_operational is not None and arm.cost_amortized_ms is not None]
+    ranked = (arm.model_copy(update=dict(arm.on_shared_questions or {})) for arm in table.methods if not arm.not_ranked)
+    arms = [arm for arm in ranked if arm.quality_operational is not None and arm.cost_amortized_ms is not None]
     if not (arms := sorted(arms, key=lambda arm: not arm.pareto)[:_MAX_DRAWN]):
         return []
     figure, (quality, reuse) = plots.canvas(columns=2, height=4.2 + 0.2 * (len(arms) // 4))

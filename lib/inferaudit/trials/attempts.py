@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,16 +18,16 @@ from inferaudit.runtime import records
 from inferaudit.runtime.records import Rule, Tally
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.tasks import Keyed
-from inferaudit.trials import columns
+from inferaudit.trials import cleaning, columns
 from inferaudit.trials.columns import COLUMNS, SUCCESS
 from inferaudit.trials.methods import Method
 from inferaudit.trials.report import COSTS
 
 ROWS = "rows"
 """The key of a bucket's output rows. Its other keys are a task family and a model pair."""
-_FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "path", "line")
+_FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "fingerprint")
 _ENDINGS = ("task_family", "pair", "method_id", "status", "error_code")
-_FOR_TABLES = ("condition", "cluster", "question", "timed")
+_FOR_TABLES = ("condition", "cluster", "question", "timed", "path", "line")
 _REPEATED = (*_ENDINGS, "condition", "experiment_id", "protocol_hash")
 _FIGURES = ("quality", "quality_operational", "cost_build_ms", *COSTS)
 
@@ -51,12 +51,15 @@ def load_pack(pack: tuple[Shard, ...], loading: Loading) -> Keyed[list[Tally]]:
     rules = [*columns.rules(), Rule("bad_timestamp", unreadable, "timestamp_utc is neither year first nor Unix time")]
     unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not loading.keep_rows}
     for frame in records.pack_frames(pack, columns.SCHEMA if loading.keep_rows else columns.TABLES_SCHEMA, tallies):
+        frame = cleaning.normalised(frame)
         frame = records.accept_pack(
             columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"])), rules, tallies
         )
         bucket = pl.coalesce("trial_id", "question_id").hash() % loading.buckets
         rows = (
-            columns.flatten(frame.lazy().with_columns(**unread), loading.methods)
+            columns.flatten(
+                frame.lazy().with_columns(**unread, fingerprint=columns.fingerprints(frame)), loading.methods
+            )
             .with_columns(
                 pl.col(*_REPEATED).cast(pl.Categorical),
                 cluster=pl.coalesce("cluster_id", "document_id", "question_id"),
@@ -66,6 +69,8 @@ def load_pack(pack: tuple[Shard, ...], loading: Loading) -> Keyed[list[Tally]]:
             .select(*wanted, bucket=bucket)
             .collect(engine="in-memory")
         )
+        if loading.keep_rows:
+            rows = cleaning.without_free_text(rows)
         # One conversion and a slice for each bucket, so that more buckets cost little more.
         table, start = rows.sort("bucket", maintain_order=True).drop("bucket").to_arrow(), 0
         for key, count in rows["bucket"].value_counts().sort("bucket").rows():
@@ -88,7 +93,7 @@ def _instants(texts: pl.Series) -> pl.Series:
 
 def _instant(text: str) -> int | None:
     text = text.strip().upper()
-    if re.fullmatch(r"\d{1,19}(\.\d+)?", text) and not re.fullmatch(r"(19|20)\d{6}", text):
+    if re.fullmatch(r"\d{1,19}(\.\d+)?|\d(\.\d+)?E\+?(0?9|1\d)", text) and not re.fullmatch(r"(19|20)\d{6}", text):
         value = float(text) * 1e6
         while value >= 1e17:  # past the year 5000 in seconds, so it is in a finer unit
             value /= 1000
@@ -104,7 +109,7 @@ class Chosen:
     trials: int
     endings: list[tuple[Any, ...]]
     """`_ENDINGS`, then the counts of attempts and of superseded ones."""
-    findings: Findings = field(default_factory=Findings)
+    findings: Findings
 
 
 def choose(tables: list[pa.Table], line_offsets: list[int], all_attempts: bool, keep_rows: bool) -> Keyed[Chosen]:
@@ -114,14 +119,18 @@ def choose(tables: list[pa.Table], line_offsets: list[int], all_attempts: bool, 
     attempts = pl.DataFrame(pa.concat_tables(tables).combine_chunks()).with_columns(
         pl.col("line") + np.repeat(line_offsets, [len(table) for table in tables])
     )
+    findings, is_first = Findings(), attempts["fingerprint"].is_first_distinct()
+    if not is_first.all():
+        _warn_of(attempts.filter(~is_first), "duplicate_attempt", "has this record twice; it is counted once", findings)
+        attempts = attempts.filter(is_first)
     # Nulls sort first, so a missing timestamp loses. The sort is stable, so the later line wins what is still tied.
     attempts = attempts.sort("trial_id", "instant", "attempt_id", "attempt_text", maintain_order=True).with_columns(
         superseded=(trial == trial.shift(-1)).fill_null(False)
     )
     endings = attempts.group_by(_ENDINGS).agg(pl.len(), pl.col("superseded").sum()).rows()
     kept = attempts if all_attempts else attempts.filter(~pl.col("superseded"))
-    chosen = Chosen(attempts.height - int(attempts["superseded"].sum()), endings)
-    _warn(attempts, chosen.findings)
+    chosen = Chosen(attempts.height - int(attempts["superseded"].sum()), endings, findings)
+    _warn(attempts, findings)
     narrow = kept.select(*_FOR_TABLES, *_FIGURES, "method_id", "task_family", "pair", success=SUCCESS)
     parts: dict[Any, pl.DataFrame] = dict(narrow.partition_by("task_family", "pair", include_key=False, as_dict=True))
     if keep_rows:
@@ -155,9 +164,13 @@ def _warn(attempts: pl.DataFrame, findings: Findings) -> None:
         ),
     }
     for code, (broken, what) in rules.items():
-        found = attempts.lazy().filter(broken).select("path", "line", trial.str.head(80)).sort("path", "line").collect()
-        examples = found.group_by("path", maintain_order=True).head(EXAMPLES_PER_FILE)
-        for path, line, name in examples.rows():
-            findings.warn(code, f"trial {name or 'without an id'} {what}", path, line)
-        if more := found.height - examples.height:
-            findings.totals["warning", code] += more
+        _warn_of(attempts.lazy().filter(broken).select("path", "line", trial).collect(), code, what, findings)
+
+
+def _warn_of(attempts: pl.DataFrame, code: str, what: str, findings: Findings) -> None:
+    found = attempts.select("path", "line", pl.col("trial_id").str.head(80)).sort("path", "line")
+    examples = found.group_by("path", maintain_order=True).head(EXAMPLES_PER_FILE)
+    for path, line, name in examples.rows():
+        findings.warn(code, f"trial {name or 'without an id'} {what}", path, line)
+    if more := found.height - examples.height:
+        findings.totals["warning", code] += more

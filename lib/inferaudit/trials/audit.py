@@ -11,6 +11,7 @@ import polars as pl
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import inputs
+from inferaudit.runtime.copies import without_copies
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import PathName, Paths
 from inferaudit.runtime.records import Tally
@@ -52,17 +53,14 @@ def rank_trials(
         raise InputError("--csv goes with --out DIR")
     if not (files := sorted(inputs.jsonl_files(patterns), key=lambda file: file.uri)):
         raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATTERN'}: no .jsonl file matches")
-    size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
     described = [] if methods is None else read_methods(os.fspath(methods))
-    keep_rows = frame or out is not None
-    bucket_bytes = _BUCKET_BYTES // 3 if keep_rows else _BUCKET_BYTES  # whole rows are over three times as wide
-    loading = Loading(described, min(_MAX_BUCKETS, 1 + size // bucket_bytes), keep_rows)
-
     findings = Findings()
     with start(execution) as runner:
-        tallies, buckets = _last_attempts(runner, files, loading, all_attempts, findings)
+        distinct = without_copies(runner, files, findings)
+        loading = _loading(distinct, described, keep_rows=frame or out is not None)
+        tallies, buckets = _last_attempts(runner, distinct, loading, all_attempts, findings)
         if not buckets:
-            first = next(iter(findings.listed()), None)
+            first = next((finding for finding in findings.listed() if finding.line), None)
             where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
             raise InputError(f"No usable trial record. {where}")
         tables = _tables(runner, buckets, baseline, described, findings)
@@ -72,20 +70,30 @@ def rank_trials(
 
             write_rows(os.fspath(out), parts, csv)
         rows = pl.concat(pl.DataFrame(p.load()) for p in parts).sort("trial_id", maintain_order=True) if frame else None
+    endings, accepted = _endings(buckets), sum(tally.accepted for tally in tallies)
+    if "success" not in (statuses := sorted({ending.status for ending in endings})):
+        findings.warn("no_success", f"only the status success counts as one, and these have {', '.join(statuses[:5])}")
     report = TrialsReport(
         files=[file.path for file in files],
         records_read=sum(tally.read for tally in tallies),
-        records_accepted=sum(tally.accepted for tally in tallies),
+        records_accepted=accepted,
+        records_repeated=accepted - sum(ending.attempts for ending in endings),
         records_rejected=sum(tally.rejected for tally in tallies),
         trials=sum(bucket.summary.trials for bucket in buckets),
         all_attempts=all_attempts,
         baseline=baseline,
         tables=tables,
-        attempts=_endings(buckets),
+        attempts=endings,
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
     return Trials(report, rows)
+
+
+def _loading(files: list[File], methods: list[Method], keep_rows: bool) -> Loading:
+    size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
+    bucket_bytes = _BUCKET_BYTES // 3 if keep_rows else _BUCKET_BYTES  # whole rows are over three times as wide
+    return Loading(methods, min(_MAX_BUCKETS, 1 + size // bucket_bytes), keep_rows)
 
 
 def _last_attempts(
@@ -122,9 +130,12 @@ def _tables(
         for key, part in bucket.inputs.items():
             if key != ROWS:
                 groups[key].append(part)
-    tables = runner.map(
+    tabulated = runner.map(
         "Tabulating", [keyed_task(" ".join(k), tabulate, groups[k], *k, baseline, methods) for k in sorted(groups)]
     )
+    tables = [table for table, _ in tabulated]
+    for _, found in tabulated:
+        findings.merge(found)
     lacking = [t for t in tables if baseline and all(baseline not in (a.method_id, a.condition) for a in t.methods)]
     if len(lacking) == len(tables):
         known = sorted({arm.method_id for table in tables for arm in table.methods})

@@ -35,23 +35,23 @@ _TEXTS = (
 )
 _TEXTS_TOO = ("cluster_id", "question_access", "topology", "error_code", "prediction_artifact", "protocol_hash")
 _NESTED_TEXTS = ("sender_model_revision", "receiver_model_revision", "cost_with_source", "evidence_artifact")
-_BYTES = ("serialized_payload_bytes", "message_utf8_bytes", "cache_tensor_bytes", "fetched_bytes")
-_NUMBERS = ("handoff_index", "reuse_count", "total_wall_ms", "ttft_ms", "peak_prefill_memory", "peak_decode_memory")
+BYTES = ("serialized_payload_bytes", "message_utf8_bytes", "cache_tensor_bytes", "fetched_bytes")
+NUMBERS = ("handoff_index", "reuse_count", "total_wall_ms", "ttft_ms", "peak_prefill_memory", "peak_decode_memory")
 _SPANS = [name.removeprefix("span_") for name in COLUMNS if name.startswith("span_")] + ["ttft_ms"]
 _SCORES = ("correct", "f1", "em", "pass_rate", "abstained")
 _LEDGER = ("retention_rate", "unsupported_numbers", "unsupported_identifiers", "distorted_sentences", "message_bytes")
 _FLOAT = pa.float64()
 SCHEMA = pa.schema(
     dict.fromkeys((*_TEXTS, *_TEXTS_TOO, *_NESTED_TEXTS), ANY)
-    | dict.fromkeys((*_BYTES, *_NUMBERS), _FLOAT)
+    | dict.fromkeys((*BYTES, *NUMBERS), _FLOAT)
     | {
         "task_scores": pa.struct(dict.fromkeys(_SCORES, ANY)),  # numbers or booleans
         "timing_spans": pa.struct(dict.fromkeys(_SPANS, _FLOAT)),
         "compression_config": pa.struct(dict.fromkeys(("budget_tokens", "bits", "keep_frac"), _FLOAT) | {"codec": ANY}),
     }
 )
-# Keys that enter no table, and that cannot be wrong since they take any value.
-ONLY_FOR_ROWS = ("split", "question_access", "topology", "prediction_artifact", "cost_with_source", "evidence_artifact")
+# Keys that enter no table, and that are slow to decode since their type varies.
+ONLY_FOR_ROWS = ("cost_with_source", "evidence_artifact")
 TABLES_SCHEMA = pa.schema(field for field in SCHEMA if field.name not in ONLY_FOR_ROWS)
 # Far above any real value, and low enough that no sum overflows.
 _MAX = 1e18
@@ -77,8 +77,16 @@ def with_scores(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(score(name).alias(name) for name in _SCORES)
 
 
+def fingerprints(frame: pl.DataFrame) -> pl.Series:
+    """A hash of each record's values, to find the same record written again. The frame has its scores and `instant`."""
+    nested = ("timing_spans", "compression_config")
+    flat = [name for name in TABLES_SCHEMA.names if name not in (*nested, "task_scores", "timestamp_utc")]
+    inner = (pl.col(name).struct.unnest().name.prefix(name) for name in nested)
+    return frame.select(*flat, *_SCORES, "instant", *inner).hash_rows()
+
+
 def rules() -> list[Rule]:
-    amounts = {f"timing_spans.{name}": _span(name) for name in _SPANS} | {name: pl.col(name) for name in _BYTES}
+    amounts = {f"timing_spans.{name}": _span(name) for name in _SPANS} | {name: pl.col(name) for name in BYTES}
     unusable = {name: ~amount.is_between(0, _MAX) for name, amount in amounts.items()}
     unusable |= {f"task_scores.{name}": pl.col(name).abs() > _MAX for name in _SCORES}
     nested = {name: pl.col(name).str.starts_with("{") | pl.col(name).str.starts_with("[") for name in _REQUIRED}
@@ -96,7 +104,8 @@ def rules() -> list[Rule]:
 def _model(revision: str) -> pl.Expr:
     known = pl.col(revision).fill_null("")
     few = known.unique(maintain_order=True)
-    return known.replace_strict(few, few.str.split("@").list.first().str.split("/").list.last())
+    plain = few.str.replace(r"://.*:.*@|://[^/]*@", "://").str.replace(r"(://[^?#]*)[?#].*", "$1")  # a URL's secrets
+    return known.replace_strict(few, plain.str.split("@").list.first().str.split("/").list.last())
 
 
 def _after_first(column: str, separator: str) -> pl.Expr:
@@ -130,8 +139,7 @@ def flatten(rows: pl.LazyFrame, methods: list[Method]) -> pl.LazyFrame:
         rows.with_columns(
             *(_span(name).alias(f"span_{name}") for name in _SPANS),
             pl.col("compression_config").struct.unnest(),
-            pl.col(*_BYTES).round().cast(pl.Int64),
-            pl.col(*_NUMBERS).fill_nan(None),
+            pl.col(*BYTES).round().cast(pl.Int64),
             attempt_text="attempt_id",
             attempt_id=pl.col("attempt_id").cast(pl.Int64, strict=False),
             sender=_model("sender_model_revision"),

@@ -35,6 +35,18 @@ class Paired(Model):
     """When its amortised cost is no more than the baseline's."""
 
 
+class Standing(Model):
+    """The figures by which a method is ranked."""
+
+    quality_operational: float | None
+    quality_operational_interval: Interval | None
+    serialized_payload_bytes: float | None
+    cost_build_ms: float | None
+    cost_cold_ms: float | None
+    cost_warm_query_ms: float | None
+    cost_amortized_ms: float | None
+
+
 class Arm(Model):
     """One method under one condition. `quality`, bytes and costs cover successes only."""
 
@@ -43,6 +55,8 @@ class Arm(Model):
     kind: Literal["text", "cache"]
     condition: str
     trials: int
+    questions: int | None = None
+    """Those with a score or a failure."""
     success_rate: float
     quality: float | None
     quality_interval: Interval | None = None
@@ -58,6 +72,13 @@ class Arm(Model):
     worth_using: Reuse | None = None
     """When no other method is as good and cheaper."""
     against_baseline: Paired | None = None
+    on_shared_questions: Standing | None = None
+    """Present when the ranked methods answered different questions."""
+    not_ranked: Literal["score_out_of_scale", "no_score", "too_few_questions", "too_few_shared"] | None = None
+
+    @property
+    def standing(self) -> Standing | Arm:
+        return self.on_shared_questions or self
 
     @property
     def name(self) -> str:
@@ -69,6 +90,8 @@ class Table(Model):
     task_family: str
     pair: str
     methods: list[Arm]
+    shared_questions: int | None = None
+    """How many questions the ranking rests on."""
 
 
 class Failures(Model):
@@ -88,6 +111,8 @@ class TrialsReport(Model):
     records_read: int
     records_accepted: int
     records_rejected: int
+    records_repeated: int = 0
+    """Accepted records that repeat another, and count nowhere else."""
     trials: int
     all_attempts: bool
     baseline: str | None
