@@ -12,6 +12,7 @@ import inspect
 import json
 import logging
 import os
+import re
 import threading
 import time
 from collections import deque
@@ -223,13 +224,21 @@ def _header(scheduler: Any) -> dict[str, Any]:
         "long_prefill_token_threshold": limits.long_prefill_token_threshold,
         "speculative_slots": draft_slots if whole_budget else 0,
         "kv_connector": scheduler.connector is not None,
-        "model": config.model_config.model,  # what `vllm serve` loads; the served name may be an alias
-        "served_model_name": config.model_config.served_model_name,
+        # What `vllm serve` loads; the served name may be an alias.
+        "model": _without_credentials(config.model_config.model),
+        "served_model_name": _without_credentials(config.model_config.served_model_name),
         "server_id": config.instance_id,
         "boot_id": _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else None,
         "wall_ns": time.time_ns(),
         "mono_ns": monotonic_ns(),
     }
+
+
+def _without_credentials(name: Any) -> Any:
+    """A model's URL loses its user info and query, since streams get passed around."""
+    if not isinstance(name, str) or "://" not in name:
+        return name
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", name)
 
 
 def _queues(scheduler: Any) -> dict[str, int]:

@@ -8,8 +8,9 @@ import re
 _DIGEST = re.compile(r"redacted-[0-9a-f]{8}")
 _CREDENTIAL_PREFIX = re.compile(
     r"(?<![A-Za-z0-9])((?i:sk-|[spr]k_(live|test)_|gh[opsur]_|github_pat_|glpat-|gsk_|nvapi-|xox[a-z]-|bearer )"
-    r"|hf_[A-Za-z0-9]{12}|AKIA|ASIA|AIza|eyJ)"
+    r"|hf_[A-Za-z0-9]{12}|A[KS]IA[A-Z0-9]{8}|AIza|eyJ)"
 )
+_HOST = re.compile(r"([^/?#]*@)?(?P<host>([\w.-]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?)(?=[/?#]|$)")
 _CHUNK = re.compile(r"[A-Za-z0-9]+")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _ERROR_CODE = re.compile(r"-?[A-Za-z0-9_]+([.:/-]{1,2}[A-Za-z0-9_]+){0,6}")
@@ -25,9 +26,24 @@ def is_digest(text: str) -> bool:
     return _DIGEST.fullmatch(text) is not None
 
 
+def holds_credential(text: str) -> bool:
+    """Whether a word starts as the API keys of well-known services do."""
+    return _CREDENTIAL_PREFIX.search(text) is not None
+
+
+def without_credentials(name: str) -> str:
+    """Remove the user info, query and fragment of a URL. Any other name comes back as it is."""
+    scheme, separator, rest = name.partition("://")
+    if not separator:
+        return re.sub(r"^[^/:@\s]+:[^/\s]*@([^?#]*).*", r"\1", name, flags=re.DOTALL)
+    # A password may hold an unescaped `/`, `?` or `#`, and then what precedes it is no host.
+    rest = rest[host.start("host") :] if (host := _HOST.match(rest)) else rest.rpartition("@")[2]
+    return scheme + separator + re.split(r"[?#]", rest)[0]
+
+
 def reads_as_name(text: str) -> bool:
     """Whether `text` is made of words and short numbers, as names are and generated keys are not."""
-    return not _CREDENTIAL_PREFIX.search(text) and all(map(_reads_as_words, _CHUNK.findall(text)))
+    return not holds_credential(text) and all(map(_reads_as_words, _CHUNK.findall(text)))
 
 
 def _reads_as_words(chunk: str) -> bool:

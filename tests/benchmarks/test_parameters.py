@@ -23,7 +23,7 @@ def test_a_home_or_a_url_is_no_name(given):
 
 
 def test_paths_stay_distinct_without_their_folders():
-    first, second = normalise({"a": "/home/me/1/final", "b": "/home/me/2/final"}).values()
+    first, second = normalise({"model": "/home/me/1/final", "dataset_path": "/home/me/2/final"}).values()
     assert first != second
     assert first.startswith("final-")
 

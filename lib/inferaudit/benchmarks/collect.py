@@ -150,7 +150,7 @@ def _read(source: Source, columns: ColumnMap | None, context: Context) -> _Read:
         if source.kind.startswith("aiperf"):
             results = formats.Results([(parsed, None) for parsed in _read_aiperf(source, columns)])
         else:
-            results = formats.read_results(source, Limits(), columns=columns)
+            results = formats.read_results(source, Limits(), columns=columns, allowed=context.labels.allowed)
         if results.skipped and source.kind == "document" and _VLLM_KEYS.search(storage.head(file, 2**12)):
             _require_whole(file)
         sha256 = storage.sha256(file) if results.runs else ""

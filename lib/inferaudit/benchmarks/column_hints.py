@@ -14,6 +14,7 @@ from inferaudit.benchmarks.setting_names import setting_name
 from inferaudit.benchmarks.table_files import folded
 from inferaudit.benchmarks.table_runs import HEAD_BYTES, head_text
 from inferaudit.errors import DamagedFile
+from inferaudit.redaction import holds_credential
 from inferaudit.runtime.documents import Document, parse_documents, read_text
 from inferaudit.runtime.storage import File
 
@@ -38,7 +39,10 @@ _UNIT_WORDS = {"ms": {"ms", "millis"}, "s": {"s", "sec", "seconds"}}
 def column_hint(file: File) -> str | None:
     """One sentence for the user. None if the file is no table."""
     try:
-        layouts = [[name for name in names if _SHOWN_NAME.fullmatch(name)] for names in _layouts(file)]
+        layouts = [
+            [name for name in names if _SHOWN_NAME.fullmatch(name) and not holds_credential(name)]
+            for names in _layouts(file)
+        ]
     except DamagedFile:
         return None
     names = max(layouts, key=lambda names: len(_guesses(names)), default=[])

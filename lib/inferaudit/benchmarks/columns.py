@@ -10,12 +10,13 @@ from typing import Any, Literal
 
 from inferaudit.benchmarks import figures, table_numbers
 from inferaudit.benchmarks.column_hints import column_hint
-from inferaudit.benchmarks.parameters import Parameter, model_name, normalise
+from inferaudit.benchmarks.parameters import Parameter, model_name, named_column, normalise
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.setting_names import limit_value, setting_name
 from inferaudit.benchmarks.table_files import ABSENT, Row, folded, lookup
 from inferaudit.benchmarks.table_runs import rows_with
 from inferaudit.errors import DamagedFile, InputError
+from inferaudit.redaction import digest, reads_as_name
 from inferaudit.runtime.documents import nested_beyond
 from inferaudit.runtime.storage import File
 from inferaudit.text import count, printable, shortened
@@ -142,11 +143,11 @@ def _parse(path: str, row: Row, columns: ColumnMap, cells: Mapping[Column, Any],
             try:
                 value = _value(column, cell, marks)
             except ValueError as error:
-                shown = normalise({"cell": cell})["cell"]
+                shown = normalise({"label": cell if not isinstance(cell, dict) else str(cell)})["label"]
                 message = f"{column.source} (read as {column.name}) should be {error}, not {shown!r}"
                 raise DamagedFile(path, message, row.line) from None
             if column.kind == "setting":
-                parameters |= normalise({column.name: value})
+                parameters |= named_column(column.name, value)
             elif column.kind == "latency":
                 metric, stat = column.name.split("_")
                 latencies[metric, stat] = value * column.scale
@@ -184,13 +185,15 @@ def _label(name: str, cell: Any) -> dict[str, Parameter]:
         return {name: int(cell)}
     if isinstance(cell, str) and table_numbers.possible_marks(cell) == [","] and cell.startswith("0,"):
         cell = cell.replace(",", ".")  # 0,9 is a share; 1,2 may be a list
-    return normalise({name: cell})
+    return named_column(name, cell)
 
 
 def _unmapped(row: Row, sources: Sequence[str]) -> dict[str, str]:
     used = set(map(folded, sources)) | {folded(source.partition(".")[2]) for source in sources}
     return {
-        shortened(printable(key), 60): hashlib.sha256(str(cell).encode(errors="replace")).hexdigest()[:8]
+        (shortened(printable(key), 60) if reads_as_name(key) else digest(key)): hashlib.sha256(
+            str(cell).encode(errors="replace")
+        ).hexdigest()[:8]
         for key, cell in row.values.items()
         if isinstance(cell, str | bool) and folded(key) not in used
         if not table_numbers.is_empty(cell) and not table_numbers.possible_marks(cell)

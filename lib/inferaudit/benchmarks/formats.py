@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,12 +15,13 @@ from inferaudit.errors import DamagedFile
 from inferaudit.runtime.documents import Document, nested_beyond, parse_documents, read_text
 from inferaudit.runtime.storage import File
 
-_READERS: list[tuple[str, Callable[[Any], bool], Callable[[Document], list[Parsed]]]] = [
+# A reader takes a document and the keys of `--allow-key`. The last three copy only settings that we know.
+_READERS: list[tuple[str, Callable[[Any], bool], Callable[[Document, Collection[str]], list[Parsed]]]] = [
     ("sglang", sglang.is_result, sglang.read),
     ("vllm", vllm.is_result, vllm.read),
-    ("vllm", vllm_replayer.is_result, vllm_replayer.read),
-    ("guidellm", guidellm.is_result, guidellm.read),
-    ("inference_perf", inference_perf.is_result, inference_perf.read),
+    ("vllm", vllm_replayer.is_result, lambda document, _: vllm_replayer.read(document)),
+    ("guidellm", guidellm.is_result, lambda document, _: guidellm.read(document)),
+    ("inference_perf", inference_perf.is_result, lambda document, _: inference_perf.read(document)),
 ]
 DOCUMENT_FORMATS = tuple(dict.fromkeys(name for name, _, _ in _READERS))
 """Those that are read whole. AIPerf's come as several files."""
@@ -52,7 +53,11 @@ def batches(sources: Sequence[Source]) -> Iterator[list[Source]]:
 
 
 def read_results(
-    source: Source, limits: Limits, wanted: str | None = None, columns: ColumnMap | None = None
+    source: Source,
+    limits: Limits,
+    wanted: str | None = None,
+    columns: ColumnMap | None = None,
+    allowed: Collection[str] = (),
 ) -> Results:
     """A `document` or a `table`. One that has all the sources of `columns` is read by them. Raises DamagedFile."""
     file, skipped = source.file, f"not in the format {wanted}" if wanted else UNKNOWN
@@ -60,11 +65,13 @@ def read_results(
         if not isinstance(mapped := read_table(file, columns, limits.max_document_bytes), str):
             return Results([(parsed, None) for parsed in mapped])
         skipped = mapped
-    runs = list(_known_runs(file, limits, wanted)) if source.kind == "document" else []
+    runs = list(_known_runs(file, limits, wanted, allowed)) if source.kind == "document" else []
     return Results(runs, None if runs else skipped)
 
 
-def _known_runs(file: File, limits: Limits, wanted: str | None) -> Iterator[tuple[Parsed, Document | None]]:
+def _known_runs(
+    file: File, limits: Limits, wanted: str | None, allowed: Collection[str]
+) -> Iterator[tuple[Parsed, Document | None]]:
     if file.size > limits.max_document_bytes:
         raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
     known, strangers = False, []
@@ -72,7 +79,9 @@ def _known_runs(file: File, limits: Limits, wanted: str | None) -> Iterator[tupl
         for name, is_result, read_result in _READERS:
             if wanted in (None, name) and is_result(document.value):
                 known = True
-                yield from ((replace(run, line=run.line or document.line), document) for run in read_result(document))
+                yield from (
+                    (replace(run, line=run.line or document.line), document) for run in read_result(document, allowed)
+                )
                 break
         else:
             strangers.append(document.line)

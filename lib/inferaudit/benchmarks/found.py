@@ -96,7 +96,7 @@ def found_run(
 
     is_known = run.format in (*DOCUMENT_FORMATS, "aiperf")
     if value:
-        setup, swept = vllm.setup(dict(value)), vllm.swept(dict(value))
+        setup, swept = vllm.setup(dict(value), context.labels.allowed), vllm.swept(dict(value), context.labels.allowed)
     else:
         setup, swept = (dict(run.parameters), {}) if is_known else ({}, dict(run.parameters))
         setup |= {"model": run.model} if run.model else {}

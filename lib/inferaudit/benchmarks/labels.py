@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from inferaudit.benchmarks import table_files
-from inferaudit.benchmarks.parameters import Parameter, normalise
+from inferaudit.benchmarks.parameters import Parameter, allowed_keys, as_given
 from inferaudit.benchmarks.setting_names import limit_value, limits_in_path, setting_name
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
@@ -43,27 +43,31 @@ class Labels:
     """The file's rows, under each path that a row may mean: two absolute ones, and a relative one."""
     working_directory: str = "/"
     """The driver's, since a worker may have another."""
+    allowed: tuple[str, ...] = ()
+    """The keys of `--allow-key`."""
 
 
 def labels_from(
     label: Mapping[str, Any] | None = None,
     label_from: Sequence[str] | str | None = None,
     labels_file: PathName | None = None,
+    allow_keys: Sequence[str] | str | None = None,
 ) -> Labels:
+    allowed = allowed_keys(allow_keys)
     try:
         constant = _checked([(str(key), value) for key, value in (label or {}).items()])
     except ValueError as error:
         raise InputError(f"--label: {error}") from None
     patterns = tuple(map(_pattern, [label_from] if isinstance(label_from, str) else label_from or ()))
     if labels_file is None:
-        return Labels(constant, patterns)
+        return Labels(constant, patterns, allowed=allowed)
     path, here = os.fspath(labels_file), os.getcwd()
     folder = posixpath.dirname(storage.absolute(path))
     rows: dict[str, list[LabelRow]] = {}
     for row in _read_rows(path):
         for meaning in dict.fromkeys([_joined(here, row.path), _joined(folder, row.path), row.path]):
             rows.setdefault(meaning, []).append(row)
-    return Labels(constant, patterns, path, rows, here)
+    return Labels(constant, patterns, path, rows, here, allowed)
 
 
 def labels_of(labels: Labels, path: str) -> dict[str, Parameter]:
@@ -118,9 +122,7 @@ def _value(name: str, raw: Any) -> Parameter:
         return limit
     if name in ("concurrency", "request_rate", "repetition"):
         text = re.sub(r"^0+(?=\d)", "", text)  # file names pad numbers so that they sort
-    value = normalise({"label": text if isinstance(raw, str) else raw})["label"]
-    # `normalise` hides free text that a client saved unasked. This text was chosen to be shown.
-    return printable(text) if isinstance(value, str) else value
+    return as_given(text if isinstance(raw, str) else raw)
 
 
 def _pattern(text: str) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from inferaudit.benchmarks import figures
+from inferaudit.benchmarks.allow_list import is_harmless_key, may_show_key, may_show_value
 from inferaudit.benchmarks.detailed import Count, Detailed
 from inferaudit.benchmarks.parameters import model_name, stated
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
@@ -56,16 +58,16 @@ def is_result(value: Any) -> bool:
     return isinstance(value, dict) and "total_output_tokens_retokenized" in value
 
 
-def read(document: Document) -> list[Parsed]:
+def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
     value, result = document.value, document.validate(_Result)
-    numbers = figures.checked(document, _results(value))
+    numbers = figures.checked(document, _results(value, allowed))
     latencies = figures.sampled(figures.stated_latencies(document, value))
     sent = _sent(result, numbers.get("request_goodput"))
     settings, model = _server(value.get("server_info"))
     run = Run(
         format="sglang",
         model=model,
-        parameters=stated({key: value.get(key) for key in _SETUP_KEYS} | settings),
+        parameters=stated({key: value.get(key) for key in _SETUP_KEYS} | settings, allowed),
         requests=sent,
         completed=result.completed,
         failed=None if sent is None else sent - result.completed,
@@ -86,8 +88,8 @@ def read(document: Document) -> list[Parsed]:
     return [parsed]
 
 
-def _results(value: dict[str, Any]) -> dict[str, Any]:
-    """All but the latencies: the keys that we know, and the numbers that other releases add."""
+def _results(value: dict[str, Any], allowed: Collection[str]) -> dict[str, Any]:
+    """All but the latencies: the keys that we know, and the harmless numbers that other releases add."""
     flat = dict(value)
     for group in ("slo_attainment_by_metric", "cache_report"):
         if isinstance(members := value.get(group), dict):
@@ -96,8 +98,16 @@ def _results(value: dict[str, Any]) -> dict[str, Any]:
         key: item
         for key, item in flat.items()
         if key not in _SETUP_KEYS and _PLAIN_KEY.fullmatch(key) and not figures.LATENCY_KEY.fullmatch(key)
-        if type(item) in (int, float) or any(keys.fullmatch(key) for keys, _, _ in _UNITS)
+        if _is_measurement(key, item, allowed)
     }
+
+
+def _is_measurement(key: str, item: Any, allowed: Collection[str]) -> bool:
+    if is_harmless_key(key) and any(keys.fullmatch(key) for keys, _, _ in _UNITS):
+        return True
+    if type(item) not in (int, float):
+        return False
+    return key in allowed or (may_show_key(key) and (key.endswith("_ms") or may_show_value(key, item)))
 
 
 def _unit(key: str) -> tuple[str, str]:

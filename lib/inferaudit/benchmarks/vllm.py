@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import fmean, quantiles
 from typing import Any, Self
 
@@ -98,21 +98,21 @@ def is_not_measured(name: str) -> bool:
     return re.fullmatch(r"warm_?-?up.*\.json|.*\.pytorch\.json", name.lower()) is not None
 
 
-def setup(value: dict[str, Any]) -> dict[str, Parameter]:
-    return normalise({key: value[key] for key in SETUP_KEYS if key in value})
+def setup(value: dict[str, Any], allowed: Collection[str] = ()) -> dict[str, Parameter]:
+    return normalise({key: value[key] for key in SETUP_KEYS if key in value}, allowed)
 
 
-def swept(value: dict[str, Any]) -> dict[str, Parameter]:
-    added = normalise({key: item for key, item in value.items() if not _CLIENT_KEYS.fullmatch(key)})
+def swept(value: dict[str, Any], allowed: Collection[str] = ()) -> dict[str, Parameter]:
+    added = normalise({key: item for key, item in value.items() if not _CLIENT_KEYS.fullmatch(key)}, allowed)
     return {key: item for key, item in added.items() if key not in SETUP_KEYS}
 
 
-def read(document: Document) -> list[Parsed]:
+def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
     value, result = document.value, document.validate(_Counted)
     totals = stated_totals(document, value)
     latencies = figures.sampled(figures.stated_latencies(document, value))
     sent = result.sent()
-    settings = setup(value) | swept(value)
+    settings = setup(value, allowed) | swept(value, allowed)
     run = Run(
         format="vllm",
         model=model_name(value["model_id"]),

@@ -21,6 +21,7 @@ def ingest(
     label: options.Label = None,
     label_from: options.LabelFrom = None,
     labels_file: options.LabelsFile = None,
+    allow_key: options.AllowKey = None,
     max_line_bytes: Annotated[str, Option(metavar="SIZE", help="Limit: a trace or record line.")] = "16MiB",
     max_document_bytes: Annotated[str, Option(metavar="SIZE", help="Limit: a result document.")] = "1GiB",
     max_nesting: Annotated[int, Option(metavar="N", help="Limit: the depth of JSON.")] = 64,
@@ -65,6 +66,7 @@ def ingest(
         label=options.pairs("--label", label),
         label_from=label_from,
         labels_file=labels_file,
+        allow_keys=allow_key,
         limits=limits,
         execution=execution,
     )

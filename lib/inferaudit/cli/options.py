@@ -39,6 +39,10 @@ LabelsFile = Annotated[
     str | None,
     typer.Option("--labels", metavar="FILE.csv", help="A table with a `path` column, and a column for each label."),
 ]
+AllowKey = Annotated[
+    list[str] | None,
+    typer.Option("--allow-key", metavar="KEY", help="Show this key of the results, not its digest. Repeatable."),
+]
 SHARD_SIZE = "32MiB"
 
 

@@ -20,6 +20,7 @@ def regime(
     label: options.Label = None,
     label_from: options.LabelFrom = None,
     labels_file: options.LabelsFile = None,
+    allow_key: options.AllowKey = None,
     min_margin: Annotated[float | None, Option(help="Gate: the gain that counts as a win (0.10).")] = None,
     min_exclusive_fraction: Annotated[
         float | None, Option(help="Gate: the share of steps that the winner must bind alone (0.10).")
@@ -68,6 +69,7 @@ def regime(
         label=options.pairs("--label", label),
         label_from=label_from,
         labels_file=labels_file,
+        allow_keys=allow_key,
         execution=execution,
     )
     inputs = [report.manifest, *(run.result_path for run in report.runs), *(s.stream for s in report.streams)]

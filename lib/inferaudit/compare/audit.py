@@ -12,6 +12,7 @@ from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import slo_from
 from inferaudit.compare import gate, goodput, ranking
 from inferaudit.compare.groups import check_equal_work, summarise
+from inferaudit.compare.old_runs import screen_old_runs
 from inferaudit.compare.report import CompareReport
 from inferaudit.compare.runs import Stored, grouped, known_keys, normalise_keys, stored_runs, varying
 from inferaudit.errors import InputError
@@ -37,7 +38,7 @@ def compare_runs(
     if max_regression is not None and not 0 <= max_regression < math.inf:
         raise InputError("--max-regression must be finite and not negative")
     current = snapshot(store)
-    rows = current.table("runs")
+    rows = screen_old_runs(current.table("runs"), current)
     if not (everything := stored_runs(rows.filter(pl.col("trace").is_null()))):
         raise InputError(f"{os.fspath(store)} holds no benchmark runs. Traces are not compared.")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from inferaudit.benchmarks.parameters import Parameter, normalise
+from inferaudit.benchmarks.parameters import Parameter, as_given, normalise
 from inferaudit.compare.report import FIGURES, RATES, Change, Comparison, Group, Verdict
 from inferaudit.compare.runs import Stored, identity, label, shown
 from inferaudit.errors import InputError
@@ -16,7 +16,7 @@ def stored_value(key: str, given: Parameter, runs: Sequence[Stored]) -> Paramete
     values = {shown(value := run.settings.get(key)): value for run in runs}
     if (text := shown(given).strip()) in values:
         return values[text]
-    spellings = {text.lower(), shown(normalise({key: text})[key])}
+    spellings = {text.lower(), shown(as_given(text)), *map(shown, normalise({key: text}).values())}
     if len(matches := [value for name, value in values.items() if name.lower() in spellings]) == 1:
         return matches[0]
     raise InputError(f"--baseline: no run has {key}={text}. Choose from {', '.join(sorted(values)[:20])}.")

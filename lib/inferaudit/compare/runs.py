@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from inferaudit.benchmarks.parameters import Parameter, normalise
+from inferaudit.benchmarks.parameters import Parameter, spelled
 from inferaudit.benchmarks.run import Run
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
@@ -51,15 +51,11 @@ def stored_runs(rows: pl.DataFrame) -> list[Stored]:
 
 
 def normalise_keys(settings: Mapping[str, Parameter]) -> dict[str, Parameter]:
-    return {_spelled(key): value for key, value in settings.items()}
-
-
-def _spelled(key: str) -> str:
-    return next(iter(normalise({key: None})))
+    return {spelled(key): value for key, value in settings.items()}
 
 
 def known_keys(flag: str, given: Iterable[str], runs: Sequence[Stored]) -> list[str]:
-    keys, choices = list(dict.fromkeys(map(_spelled, given))), _keys(runs)
+    keys, choices = list(dict.fromkeys(map(spelled, given))), _keys(runs)
     for key in keys:
         if key not in choices:
             raise InputError(f"{flag}: no run has {key!r}. Choose from {', '.join(choices)}.")

@@ -34,7 +34,7 @@ from inferaudit.store import write
 from inferaudit.store.read import snapshot
 
 # Raise it when a reader's output changes: files that an older one read are then read again.
-PARSER_VERSION = 1
+PARSER_VERSION = 2
 FORMATS = (*traces.FORMATS, "aiperf", *DOCUMENT_FORMATS)
 _TRY_COLUMNS = "For a format of your own, name one file to see which --column flags would read it."
 
@@ -81,12 +81,14 @@ def ingest_files(
     label: Mapping[str, str] | None = None,
     label_from: str | Sequence[str] | None = None,
     labels_file: PathName | None = None,
+    allow_keys: Sequence[str] | str | None = None,
     limits: Mapping[str, int | None] | None = None,
     execution: Execution | None = None,
 ) -> IngestReport:
     """Add traces and benchmark results to a store, in one commit. `limits` overrides fields of `Limits`.
 
     `columns`, `label`, `label_from` and `labels_file` are `--column`, `--label`, `--label-from` and `--labels`.
+    `allow_keys` are keys of the results to store as they are, and not as digests.
     A damaged file is rejected while the others go in. Raises InputError or RunFailed, and then adds nothing.
     """
     wanted = format and format.lower().replace("-", "_")
@@ -97,16 +99,17 @@ def ingest_files(
     dataset = None if inputs is None else storage.find(os.fspath(inputs))
     if inputs is not None and dataset is None:
         raise InputError(f"--inputs {inputs}: no such file")
-    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file)
+    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)
     before = snapshot(store, must_exist=False)
-    target = Target(write.begin(before.root), run_id, settings(Limits, **(limits or {})))
+    target = Target(write.begin(before.root), run_id, settings(Limits, **(limits or {})), labels.allowed)
     known = {
         artifact
         for artifact, name, parser in before.current.select("artifact_id", "name", "parser_version").iter_rows()
         if name == run_id and parser >= PARSER_VERSION
     }
     labelling = Labelling(labels, names(paths))
-    if columns or label or label_from or labels_file:  # only reading a stored file again shows whether they change it
+    # Only reading a stored file again shows whether these change it.
+    if columns or label or label_from or labels_file or allow_keys:
         labelling.stored, known = stored_runs(before, run_id, known), set()
     own = tuple(f"{before.root}/{folder}/" for folder in ("data", "commits"))
     matches = [m for m in expand(paths) if not (m.file.uri.startswith(own) and m.file.uri.endswith(".parquet"))]

@@ -11,7 +11,7 @@ import polars as pl
 from inferaudit.benchmarks import formats
 from inferaudit.benchmarks.columns import ColumnMap
 from inferaudit.benchmarks.contradictions import check_consistent
-from inferaudit.benchmarks.sources import Limits, Source
+from inferaudit.benchmarks.sources import Source
 from inferaudit.errors import DamagedFile
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.runtime import cancel
@@ -44,7 +44,7 @@ def read_batch(sources: list[Source], target: Target, wanted: str | None, column
     readings, frames, with_requests = [], [], []
     for source in sources:
         cancel.check()
-        readings.append(reading := _read(source, target.limits, wanted, columns))
+        readings.append(reading := _read(source, target, wanted, columns))
         for index, parsed in enumerate(reading.runs):
             if parsed.requests is not None and parsed.requests.height:
                 frames.append(target.identify(source, parsed.requests.with_row_index("row"), index))
@@ -57,13 +57,13 @@ def read_batch(sources: list[Source], target: Target, wanted: str | None, column
     return readings
 
 
-def _read(source: Source, limits: Limits, wanted: str | None, columns: ColumnMap | None) -> Reading:
+def _read(source: Source, target: Target, wanted: str | None, columns: ColumnMap | None) -> Reading:
     reading, path = Reading(), source.file.path
     if source.kind == "sweep_failure":  # its text is private, and its name says what failed
         reading.findings.warn("sweep_failure", "the sweep could not run this config, so it has no result", path)
         return reading
     try:
-        results = formats.read_results(source, limits, wanted, columns)
+        results = formats.read_results(source, target.limits, wanted, columns, target.allowed_keys)
     except DamagedFile as damage:
         reading.findings.error("damaged_file", damage.reason, path, damage.line)
         return reading

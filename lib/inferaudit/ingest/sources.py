@@ -19,6 +19,7 @@ class Target:
     draft: Draft
     name: str | None
     limits: Limits
+    allowed_keys: tuple[str, ...] = ()
 
     def run_id(self, source: Source, index: int = 0) -> str:
         return f"{f'{self.name}/' if self.name else ''}{source.artifact_id[:16]}-{index}"

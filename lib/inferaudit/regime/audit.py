@@ -33,16 +33,18 @@ def audit_regime(
     label: Mapping[str, Any] | None = None,
     label_from: Sequence[str] | str | None = None,
     labels_file: str | os.PathLike[str] | None = None,
+    allow_keys: Sequence[str] | str | None = None,
     execution: Execution | None = None,
 ) -> RegimeReport:
     """Audit a folder or a file of benchmark results, or a pilot sweep, which has a manifest.
 
     `slo` maps `ttft`, `tpot` or `e2el` to milliseconds. `gates` overrides fields of `Gates`, and those of a manifest.
     `columns`, `label`, `label_from` and `labels_file` are the flags --column, --label, --label-from and --labels.
+    `allow_keys` are keys of the results to show as they are, and not as digests.
     Damaged data gives the decision STOP_DATA_INVALID. Raises InputError or RunFailed when there can be no report.
     """
     root, limits = os.fspath(run_root), slo_from(slo)
-    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file)
+    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)
     if not storage.is_folder(root) and not storage.find(root):
         raise InputError(f"{root}: no such folder or file. --run-root names the sweep's results.")
     manifest_file = _find_manifest(root, manifest)
@@ -53,7 +55,7 @@ def audit_regime(
         planned = read_manifest(document)
         if limits:
             raise InputError("--slo does not apply to a pilot sweep: its SLO was fixed when it ran.")
-        if column_map or labels != Labels():
+        if column_map or labels != Labels(allowed=labels.allowed):
             raise InputError("--column and labels do not apply to a pilot sweep: its manifest states its configs.")
         thresholds = settings(Gates, **(dict(planned.gates) | overrides))
         with start(execution) as runner:

@@ -7,6 +7,7 @@ import os
 from pydantic import Field, field_validator
 
 from inferaudit.models import Model
+from inferaudit.redaction import without_credentials
 from inferaudit.runtime import storage
 
 MIN_TOKENS = 8
@@ -31,7 +32,9 @@ class Settings(Model):
     @classmethod
     def _located(cls, name: str | None) -> str | None:
         """Workers have another current folder, and a rerun may spell the path differently."""
-        return storage.identity(name) if name and os.path.exists(os.path.expanduser(name)) else name
+        if name and os.path.exists(os.path.expanduser(name)):
+            return storage.identity(name)
+        return name and without_credentials(name)
 
     @field_validator("dtype", "device")
     @classmethod

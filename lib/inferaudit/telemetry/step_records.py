@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import polars as pl
 import pyarrow as pa
-from pydantic import Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt
 
 from inferaudit.models import Foreign
+from inferaudit.redaction import without_credentials
 from inferaudit.runtime.documents import Document
 from inferaudit.runtime.records import Rule, names_where
 
@@ -92,7 +93,7 @@ class Header(Foreign):
     chunked_prefill_enabled: bool | None = None
     long_prefill_token_threshold: int | None = None
     server_id: str | None = None
-    model: str | None = None
+    model: Annotated[str, AfterValidator(without_credentials)] | None = None
     wall_ns: int | None = Field(None, ge=0, lt=2**63)
     mono_ns: int | None = Field(None, ge=0, lt=2**63)
     """Read together with `wall_ns`."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from inferaudit.redaction import holds_credential
+
 Settings = dict[str, str | int | float | bool]
 
 _VLLM = (
@@ -38,7 +40,7 @@ def read_settings(engine: str, text: str) -> Settings:
     """A setting that is None is left out. Where a name recurs, as in a nested config, the first counts."""
     names, stated = _NAMES[engine], dict[str, str]()
     for key, value in _PAIR.findall(text):
-        if key in names:
+        if key in names and not holds_credential(value):
             stated.setdefault(names[key], value)
     if method := _SPECULATIVE_METHOD.search(text):
         stated["speculative_method"] = method[1]

@@ -8,6 +8,7 @@ from typing import Any
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
+from inferaudit.redaction import without_credentials
 from inferaudit.runtime.shards import Shard
 from inferaudit.telemetry import caveats
 from inferaudit.telemetry.cells import Setup
@@ -117,6 +118,8 @@ def _read(marker: str, text: str) -> dict[str, Any]:
         settings = tightest("mns", "max_num_seqs", "max_num_active_seqs")
         settings |= tightest("mbbt", "max_num_batched_tokens", "max_num_scheduled_tokens")
         settings["model"] = value("model_tag", name) or value("model", name)
+    if model := settings.get("model"):
+        settings["model"] = without_credentials(model)
     if STAGES[marker] == 1 and marker != "server_args=":
         causes = {
             caveats.NO_CHUNKING: value("enable_chunked_prefill", "(False)"),
