@@ -130,7 +130,7 @@ def test_a_damaged_file_never_costs_the_others(folder, cli):
 def test_a_new_name_or_a_newer_parser_reads_again(folder, monkeypatch):
     ingest_files(folder, "store")
     assert set(statuses(ingest_files(folder, "store", run_id="x")).values()) == {"ingested"}
-    monkeypatch.setattr(audit, "PARSER_VERSION", 2)
+    monkeypatch.setattr(audit, "PARSER_VERSION", audit.PARSER_VERSION + 1)
     newer = ingest_files(folder / "a.json", "store")
     runs = read_store("store")
     assert runs.height == runs["run_id"].n_unique() == 4
