@@ -107,7 +107,7 @@ def measure_acceptance(
 
 
 def _dump_files(paths: Paths) -> list[File]:
-    if not (files := jsonl_files(paths)):
+    if not (files := jsonl_files(paths, "drafts")):
         raise InputError(f"{', '.join(names(paths)[:3]) or 'DUMP'}: no .jsonl dump")
     return files
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from inferaudit.errors import InputError
 from inferaudit.runtime import records, storage
-from inferaudit.runtime.jsonl import decode
 from inferaudit.runtime.records import Rule, Tally
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.storage import File
@@ -39,7 +38,7 @@ def chain_length(files: list[File]) -> int:
     """K is that of the first row. Every other row is held to it."""
     causes = []
     for file in files:
-        decoded = decode(storage.head(file, 2**16), SCHEMA)
+        decoded = records.decode_head(storage.head(file, 2**16), SCHEMA)
         causes += [f"{file.path}:{bad.line}: {bad.reason}." for bad in decoded.bad[:1]]
         for row in decoded.table.to_pylist():
             if k := len(row["drafts"] or ()):

@@ -43,17 +43,17 @@ def read_requests(shard: Shard, lines_before: int, tally: Tally, limits: Limits)
     """A shard's requests, warm-up too. Damaged lines go to the tally."""
     too_long = pl.col("conversation_id").str.len_chars() > limits.max_session_id_length
     rules = [*_rules(), Rule("over_limit", too_long, session_id_too_long("conversation_id", limits))]
-    for frame in frames(shard, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting):
+    for frame in frames(shard, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting, with_row=True):
         records = accept(frame.select(_flat()), rules, tally)
         if not records.is_empty() and not tally.rejected:  # once the file will be refused, only findings are of use
-            yield _classified(records.select(**_request(), row=pl.col("line") + lines_before))
+            yield _classified(records.select(**_request(), row=pl.col("row") + lines_before))
 
 
 @cache
 def _flat() -> list[pl.Expr]:
     metrics = pl.col("metrics").struct
     return [
-        pl.col("line"),
+        pl.col("line", "row"),
         *(pl.col(name).is_not_null().alias(f"has_{name}") for name in _SCHEMA.names),
         pl.col("metadata").struct.unnest(),
         pl.col("error").struct.unnest(),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from inferaudit.benchmarks import aiperf, vllm
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime import storage
+from inferaudit.runtime import arrays, storage
 from inferaudit.runtime.storage import File
 
 HEAD_BYTES = 2**20
@@ -40,7 +40,8 @@ def detect(file: File, sniff_other: Callable[[bytes], str | None] | None = None)
         return Detected(damage="the file is UTF-16: save it as UTF-8")
     if vllm.is_failure_file(file.name):
         return Detected("sweep_failure")
-    if kind := aiperf.sniff(head) or (sniff_other and sniff_other(head)):
+    lines = arrays.as_lines(head)
+    if kind := aiperf.sniff(lines) or (sniff_other and sniff_other(lines)):
         return Detected(kind)
     # A small JSON file is parsed whatever it holds: it may be a result that was cut before any key that we know.
     small_json = len(head) < HEAD_BYTES and file.name.lower().endswith((".json", ".jsonl"))

@@ -13,6 +13,8 @@ from inferaudit.ingest.trace_values import LAST_NS
 
 EITHER_MARK = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"
 EITHER_ORDER = r"^([0-9]{1,2})[/-]([0-9]{1,2})[/-][0-9]{2}"
+# Any time from 2001 on has ten digits in seconds, and thirteen in milliseconds.
+_UNIX = r"^(?<seconds>[1-8][0-9]{9})(?<milliseconds>[0-9]{3})?(?:[.,](?<fraction>[0-9]+))?$"
 _MOMENT = (
     r"(?i)^(?<day>.+?),?[T\s]+(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])"
     r"(?::(?<second>[0-5][0-9])(?:[.,](?<fraction>[0-9]+))?)?\s*(?<half>[AP]M)?"
@@ -52,7 +54,7 @@ def day_first(cells: pl.Series) -> bool | None:
 
 
 def epoch_ns(cells: pl.Series, day_leads: bool | None) -> pl.Series:
-    """A time without a zone is UTC. Null for what is not a date with a time."""
+    """A time without a zone is UTC. Null for what is not a date with a time, or a Unix time."""
     parts = cells.str.extract_groups(_MOMENT).struct.unnest()
     days = {day: _midnight_ns(day, day_leads) for day in parts["day"].drop_nulls().unique()}
     hour, minute, second, zone_hour, zone_minute = (
@@ -63,7 +65,14 @@ def epoch_ns(cells: pl.Series, day_leads: bool | None) -> pl.Series:
     zone = pl.when(pl.col("sign") == "-").then(-1).otherwise(1) * (60 * zone_hour + zone_minute)
     fraction = pl.col("fraction").str.pad_end(9, "0").str.head(9).cast(pl.Int64).fill_null(0)
     midnight = pl.col("day").replace_strict(days, default=None, return_dtype=pl.Int64)
-    return parts.select(midnight + ((60 * hour + minute - zone) * 60 + second) * 10**9 + fraction).to_series()
+    dated = parts.select(midnight + ((60 * hour + minute - zone) * 60 + second) * 10**9 + fraction).to_series()
+    return dated.fill_null(_unix_ns(cells)) if dated.has_nulls() else dated
+
+
+def _unix_ns(cells: pl.Series) -> pl.Series:
+    seconds, milliseconds, fraction = cells.str.extract_groups(_UNIX).struct.unnest()
+    digits = seconds + milliseconds.fill_null("") + fraction.fill_null("")
+    return digits.str.pad_end(19, "0").str.head(19).cast(pl.Int64)
 
 
 def _midnight_ns(day: str, day_leads: bool | None) -> int | None:

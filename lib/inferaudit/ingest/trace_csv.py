@@ -24,6 +24,8 @@ COLUMNS = {
     "burstgpt": ("Timestamp", "Request tokens", "Response tokens"),
     "vidur": ("arrived_at", "num_prefill_tokens", "num_decode_tokens"),
 }
+# The label of a row that sums up the others.
+_TOTALS = "(grand |sub)?totals?|sum|average|avg|mean"
 _HEADER_WITHIN_LINES, _SAMPLED_ROWS, _HEAD_BYTES = 30, 1000, 2**16
 
 
@@ -118,6 +120,8 @@ def _rows(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_lin
         | cells.list.slice(len(layout.names)).list.join("").str.contains(rf'[^\s"{separator}]'),
         pl.format(f"the row has {{}} cells, and the header {width}", cells.list.len()),
     )
+    untimed = ~cells.list.get(places[0], null_on_oob=True).str.contains("[0-9]").fill_null(False)
+    is_total = untimed & text.str.contains(rf'(?i)(^|{separator})[\s"]*({_TOTALS})[\s":]*({separator}|$)')
     for block in blocks(shard, tally, max_line):
         lines = pl.Series("text", [block.decode(errors="replace").removesuffix("\n")]).str.split("\n")[0]
         frame = pl.DataFrame({"text": lines}).with_columns(line=pl.int_range(pl.len()) + tally.lines + 1)
@@ -131,14 +135,14 @@ def _rows(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_lin
             frame = accept(frame, [unclosed], tally)
         else:
             split = text.str.split(layout.separator)
-        frame = accept(frame.with_columns(cells=split), [misfit], tally)
+        frame = accept(frame.with_columns(cells=split).filter(~is_total), [misfit], tally)
         if frame.height:
             chosen = (cells.list.get(place).str.strip_chars(f'" \t\r\xa0{layout.separator}') for place in places)
             yield frame.select("line", **dict(zip(("time", "input", "output"), chosen, strict=True)))
 
 
 def requests(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_line: int) -> Iterator[pl.DataFrame]:
-    """The sound rows, as `line`, `input_tokens`, `output_tokens` and `scheduled_ns`."""
+    """The sound rows, as `line`, `row`, `input_tokens`, `output_tokens` and `scheduled_ns`."""
     for rows in _rows(shard, layout, lines_before, tally, max_line):
         yield _values(rows, layout, tally)
 
@@ -171,8 +175,11 @@ def _values(rows: pl.DataFrame, layout: Layout, tally: Tally) -> pl.DataFrame:
         )
     else:
         rules.append(in_range(names["time"], time, 10**9))
+    untimed = f"{names['time']} is empty: if this row holds totals, label it Total or delete it"
+    rows = accept(rows, [Rule("missing_field", pl.col("time") == "", untimed)], tally)
     return accept(rows, rules, tally).select(
         "line",
+        row="line",
         input_tokens=inputs.cast(pl.Int64),
         output_tokens=outputs.cast(pl.Int64),
         scheduled_ns=time if dated else nanoseconds(time, 10**9),

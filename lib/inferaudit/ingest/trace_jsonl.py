@@ -64,7 +64,7 @@ def _format_of(record: dict[str, Any]) -> str | None:
 
 
 def requests(shard: Shard, kind: str, tally: Tally, limits: Limits) -> Iterator[pl.DataFrame]:
-    """The sound lines, as `line`, `input_tokens`, `output_tokens`, `scheduled_ns` and `hash_ids`."""
+    """The sound lines, as `line`, `row`, `input_tokens`, `output_tokens`, `scheduled_ns` and `hash_ids`."""
     time = pl.coalesce("timestamp", "created_time")
     rules = [
         Rule(
@@ -77,10 +77,14 @@ def requests(shard: Shard, kind: str, tally: Tally, limits: Limits) -> Iterator[
         in_range("delay", pl.coalesce("delay", "delay_ms"), UNIT_NS["mooncake"]),
     ]
     holed = Rule("wrong_type", pl.col("hash_ids").list.contains(None), "hash_ids holds a null")
-    decoded = (frames(piece, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting) for piece in _pieces(shard))
+    decoded = (
+        frames(piece, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting, with_row=True)
+        for piece in _pieces(shard)
+    )
     for frame in chain.from_iterable(decoded):
         yield accept(frame, [*rules, holed], tally).select(
             "line",
+            "row",
             "hash_ids",
             input_tokens=pl.coalesce("input_length", "input_tokens"),
             output_tokens=pl.coalesce("output_length", "output_tokens"),

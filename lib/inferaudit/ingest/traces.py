@@ -152,7 +152,9 @@ def _scan(
     # A file with one bad line is rejected whole, so after that only the errors matter.
     sound = (frame for frame in frames if frame.height and not scanned.tally.rejected)
     for frame in _gathered(_without_ids(frame, bitmaps) for frame in sound):
-        rows = frame.with_columns(row=pl.col("line") + before).with_columns(source_request_id=pl.col("row") - first_row)
+        rows = frame.with_columns(pl.col("line", "row") + before).with_columns(
+            source_request_id=pl.col("row") - first_row
+        )
         scanned.counts.update({column.name: column.count() for column in rows})
         if not layout:
             scanned.counts["ids"] += int(rows["prefix_hash_count"].sum())
@@ -189,7 +191,7 @@ def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _stretches(rows: pl.DataFrame) -> list[_Stretch]:
-    lines, times = (column.to_numpy() for column in rows.select("row", "scheduled_ns").drop_nulls())
+    lines, times = (column.to_numpy() for column in rows.select("line", "scheduled_ns").drop_nulls())
     if not len(times):
         return []
     falls = lines[1:][times[1:] < times[:-1]]

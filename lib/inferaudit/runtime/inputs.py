@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from inferaudit.errors import InputError
-from inferaudit.runtime import storage
+from inferaudit.errors import DamagedFile, InputError
+from inferaudit.runtime import arrays, storage
 from inferaudit.runtime.storage import File
 
 PathName = str | os.PathLike[str]
@@ -52,9 +53,22 @@ def _is_direct(file: File, folder: str) -> bool:
     return storage.identity(file.uri) == os.path.join(storage.identity(folder), os.path.relpath(file.path, folder))
 
 
-def jsonl_files(paths: Paths) -> list[File]:
-    """Every file that was named, and the JSONL among those that a folder or a glob brought in."""
-    return [m.file for m in expand(paths) if m.named or m.file.name.lower().endswith((".jsonl", ".ndjson"))]
+def jsonl_files(paths: Paths, key: str) -> list[File]:
+    """Every file that was named. Of those that a folder or a glob brought in: JSONL, and JSON records with `key`."""
+    return [m.file for m in expand(paths) if m.named or _holds_records(m.file, key)]
+
+
+def _holds_records(file: File, key: str) -> bool:
+    if not (name := file.name.lower()).endswith(".json"):
+        return name.endswith((".jsonl", ".ndjson"))
+    try:
+        text = arrays.as_lines(storage.head(file, 2**20)).lstrip().split(b"\n", 1)[0]
+        first = json.loads(text)
+    except (ValueError, RecursionError):
+        return f'"{key}"'.encode() in text
+    except DamagedFile:  # it may hold them, and its job reports the damage
+        return True
+    return isinstance(first, dict) and key in first
 
 
 def _glob(pattern: str) -> list[File]:

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-from inferaudit.models import explain
+from inferaudit.models import explain, whole_number
 from inferaudit.runtime import loose
 from inferaudit.runtime.loose import ANY
 from inferaudit.runtime.shards import MAX_LINE_BYTES, too_long
 from inferaudit.runtime.uniform import decode_uniform
+from inferaudit.runtime.whole_numbers import with_floats
 
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256
@@ -53,7 +54,7 @@ class Decoded:
 def decode(
     block: bytes, schema: pa.Schema, first_line: int = 1, max_line: int = MAX_LINE_BYTES, max_nesting: int | None = None
 ) -> Decoded:
-    """Every line that is not blank becomes a row or a bad line. Types are never coerced.
+    """Every line that is not blank becomes a row or a bad line. No type is coerced, but `8.0` is a whole number.
 
     Decoding stops soon after `MAX_BAD_LINES` bad lines, since the file will be refused.
     """
@@ -138,6 +139,18 @@ def _with_any(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
 
 
 def _with_arrow(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
+    table = _parsed(piece, schema)
+    if table is not None or (floats := with_floats(schema)) == schema:
+        return table
+    if (table := _parsed(piece, floats)) is not None and (exact := with_floats(schema, table)) != floats:
+        table = _parsed(piece, exact)
+    try:
+        return None if table is None else table.cast(schema)
+    except pa.ArrowInvalid:  # a fraction, or out of range
+        return None
+
+
+def _parsed(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
     try:
         table = arrow_json.read_json(
             pa.BufferReader(piece),
@@ -217,7 +230,8 @@ def _rule(kind: pa.DataType) -> Any:
         return core_schema.no_info_before_validator_function(loose.as_text, core_schema.str_schema(min_length=0))
     if pa.types.is_integer(kind):
         bounds = np.iinfo(str(kind))
-        return core_schema.int_schema(ge=int(bounds.min), le=int(bounds.max))
+        in_bounds = core_schema.int_schema(ge=int(bounds.min), le=int(bounds.max))
+        return core_schema.no_info_before_validator_function(whole_number, in_bounds)
     if pa.types.is_floating(kind):
         return core_schema.float_schema()
     # The length constraint makes pydantic refuse a lone surrogate, which Arrow cannot hold.

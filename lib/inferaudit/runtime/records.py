@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,12 +12,13 @@ import pyarrow as pa
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import EXAMPLES_PER_FILE, Findings
-from inferaudit.runtime import storage
-from inferaudit.runtime.jsonl import MAX_BAD_LINES, decode
+from inferaudit.runtime import arrays, storage
+from inferaudit.runtime.jsonl import MAX_BAD_LINES, Decoded, decode
 from inferaudit.runtime.shards import MAX_LINE_BYTES, LineTooLong, Shard, line_blocks
 
 # Input per frame: enough to spread the fixed cost of a polars query, little enough to bound memory.
 _FRAME_BYTES, _FRAME_ROWS = 32 * 2**20, 250_000
+B = TypeVar("B", bytes, arrays.Items)
 
 
 @dataclass
@@ -75,9 +77,13 @@ def frames(
     max_line: int = MAX_LINE_BYTES,
     max_nesting: int | None = None,
     frame_bytes: int = _FRAME_BYTES,
+    with_row: bool = False,
 ) -> Iterator[pl.DataFrame]:
-    """The records that decode, with their `line`. The others go to the tally."""
-    return _gathered(_tables(shard, schema, tally, max_line, max_nesting), frame_bytes)
+    """The records that decode, with their `line`. The others go to the tally.
+
+    An array's records may share a line. `with_row` adds a `row` that none shares: the line, or the place in the array.
+    """
+    return _gathered(_tables(shard, schema, tally, max_line, max_nesting, with_row), frame_bytes)
 
 
 def pack_frames(pack: Sequence[Shard], schema: pa.Schema, tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
@@ -91,9 +97,13 @@ def pack_frames(pack: Sequence[Shard], schema: pa.Schema, tallies: Sequence[Tall
 
 def blocks(shard: Shard, tally: Tally, max_line: int) -> Iterator[bytes]:
     """A shard's lines, up to damage or a limit, which becomes a finding. The caller adds each block to the tally."""
+    return _within_limits(line_blocks(shard, max_line), shard, tally)
+
+
+def _within_limits(source: Iterator[B], shard: Shard, tally: Tally) -> Iterator[B]:
     try:
-        for block in line_blocks(shard, max_line):
-            if tally.given_up:
+        for block in source:
+            if tally.given_up and isinstance(block, bytes):
                 tally.lines += block.count(b"\n")  # the next shard's line numbers rest on it
                 continue
             yield block
@@ -101,7 +111,7 @@ def blocks(shard: Shard, tally: Tally, max_line: int) -> Iterator[bytes]:
                 message = f"bad lines are over the limit of {MAX_BAD_LINES:,} by here, so the file is not read in full"
                 tally.findings.error("too_many_bad_lines", message, tally.path, tally.lines)
                 tally.given_up = True
-                if shard.file.codec:
+                if shard.file.codec or not isinstance(block, bytes):
                     break
     except DamagedFile as damage:
         code = "line_too_long" if isinstance(damage, LineTooLong) else "unreadable_file"
@@ -110,11 +120,10 @@ def blocks(shard: Shard, tally: Tally, max_line: int) -> Iterator[bytes]:
 
 
 def _tables(
-    shard: Shard, schema: pa.Schema, tally: Tally, max_line: int, max_nesting: int | None
+    shard: Shard, schema: pa.Schema, tally: Tally, max_line: int, max_nesting: int | None, with_row: bool = False
 ) -> Iterator[tuple[pa.Table, int]]:
     """Each block's records, and its size."""
-    for block in blocks(shard, tally, max_line):
-        decoded = decode(block, schema, tally.lines + 1, max_line, max_nesting)
+    for decoded, size in _decoded(shard, schema, tally, max_line, max_nesting):
         tally.lines += decoded.lines
         tally.read += decoded.table.num_rows + len(decoded.bad)
         tally.rejected += len(decoded.bad)
@@ -123,7 +132,37 @@ def _tables(
                 tally.cut_line = bad.line
             else:
                 tally.findings.error(bad.code, bad.reason, tally.path, bad.line)
-        yield decoded.table, len(block)
+        table = decoded.table
+        if "row" not in table.column_names:
+            table = table.append_column("row", table["line"])
+        yield table if with_row else table.drop_columns("row"), size
+
+
+def _decoded(
+    shard: Shard, schema: pa.Schema, tally: Tally, max_line: int, max_nesting: int | None
+) -> Iterator[tuple[Decoded, int]]:
+    if not arrays.holds_array(shard.file):
+        for block in blocks(shard, tally, max_line):
+            yield decode(block, schema, tally.lines + 1, max_line, max_nesting), len(block)
+    elif shard.start == 0:  # an array cannot be entered midway, so its first shard reads it all
+        for items in _within_limits(arrays.items(shard.file, max_line), shard, tally):
+            decoded = _decode_items(items, schema, max_line, max_nesting)
+            yield replace(decoded, lines=decoded.lines - tally.lines), len(items.block)
+
+
+def decode_head(head: bytes, schema: pa.Schema) -> Decoded:
+    """The records at the start of a file."""
+    items = arrays.first_items(head)
+    return _decode_items(items, schema, MAX_LINE_BYTES, None) if items else decode(head, schema)
+
+
+def _decode_items(items: arrays.Items, schema: pa.Schema, max_line: int, max_nesting: int | None) -> Decoded:
+    """With each item's `row` in the array and `line` in the file. `lines` is the line of the last."""
+    decoded = decode(items.block, schema, items.first, max_line, max_nesting)
+    lines = pa.array(items.lines[decoded.table["line"].to_numpy() - items.first], pa.int64())
+    bad = [replace(bad, line=int(items.lines[bad.line - items.first])) for bad in decoded.bad]
+    table = decoded.table.rename_columns({"line": "row"}).append_column("line", lines)
+    return Decoded(table, bad, int(items.lines.max(initial=0)))
 
 
 def _gathered(decoded: Iterable[tuple[pa.Table, int]], frame_bytes: int = _FRAME_BYTES) -> Iterator[pl.DataFrame]:

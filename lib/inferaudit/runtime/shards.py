@@ -15,7 +15,7 @@ MAX_LINE_BYTES = 16 * 2**20
 # What opening a file costs, in bytes of decoding. It keeps a batch of tiny files from growing without bound.
 OPENING_BYTES = 64 * 2**10
 # A line takes memory however short it is, so a decompressed block is cut at this many.
-_BLOCK_LINES = 2**16
+BLOCK_LINES = 2**16
 
 
 class LineTooLong(DamagedFile):
@@ -87,8 +87,8 @@ def _decompressed_lines(file: File, max_line: int) -> Iterator[bytes]:
         if len(partial) + (ends[0] - 1 if len(ends) else len(block)) > max_line:
             raise LineTooLong(file.path, too_long(max_line), lines + 1)
         start = 0
-        for at in range(0, len(ends), _BLOCK_LINES):
-            own = ends[at : at + _BLOCK_LINES]
+        for at in range(0, len(ends), BLOCK_LINES):
+            own = ends[at : at + BLOCK_LINES]
             expansion.require_few_lines(file, lines := lines + len(own))
             yield b"".join((partial, memoryview(block)[start : own[-1]]))
             partial, start = b"", int(own[-1])

@@ -51,7 +51,7 @@ def rank_trials(
     """
     if csv and out is None:
         raise InputError("--csv goes with --out DIR")
-    if not (files := sorted(inputs.jsonl_files(patterns), key=lambda file: file.uri)):
+    if not (files := sorted(inputs.jsonl_files(patterns, "question_id"), key=lambda file: file.uri)):
         raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATTERN'}: no .jsonl file matches")
     described = [] if methods is None else read_methods(os.fspath(methods))
     findings = Findings()
