@@ -54,7 +54,8 @@ def explain(error: ValidationError) -> str:
         return f"{key} is missing"
     if first["type"] in ("model_type", "dict_type"):
         return f"{key or 'the value'} should be a JSON object"
-    if first["type"] == "int_type" and type(first["input"]) is float and abs(first["input"]) >= EXACT_BELOW:
+    given = first["input"]
+    if first["type"] == "int_type" and type(given) is float and given.is_integer() and abs(given) >= EXACT_BELOW:
         return f"{key} is a float too large to have kept all its digits: write it as an integer"
     problem = first["msg"].removeprefix("Value error, ")
     return (

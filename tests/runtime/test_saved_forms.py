@@ -104,6 +104,7 @@ def test_an_array_is_split_wherever_its_blocks_end(tmp_path, monkeypatch, block_
         ('[\n{"n":\n 1},\n\n{"n": 8.5}\n]', 5, "n should be a valid integer"),
         ('[\n{"n": 1},\n{"n": 9007199254740993.0}]', 3, "too large to have kept all its digits"),
         ('[\n{"n": 1},\n{"n": 2', 3, "ends in the middle of its JSON array"),
+        ('[{"n": 1},\n{"n": Infinity}]', 2, "n should be a valid integer"),
         ('[{"n": 1}]\n\n[{"n": 2}]', 3, "more follows"),
     ],
 )
