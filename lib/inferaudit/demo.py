@@ -14,15 +14,20 @@ import inferaudit
 from inferaudit.errors import InputError
 from inferaudit.report.draw import page_of
 from inferaudit.report.page import Page, Section, html_of
+from inferaudit.runtime import destinations
 from inferaudit.samples.workspace import write_samples
 
 _MARKER = ".inferaudit-demo"
+_JOBS = "regime", "diagnose", "compare", "acceptance", "trials", "bank"
 _VLLM = "Real vLLM 0.33.0 with a stand-in for the model: the scheduler's counts are real, the timings simulated."
 _SIMULATED = "The sample is simulated."
 
 
 def run_demo(folder: Path) -> Iterator[Page]:
     """Yields each page as it is written. It replaces the samples of an earlier demo, and no others."""
+    destinations.claim_folder("--out", folder)
+    for name in ("index.html", *(f"{job}.{kind}" for job in _JOBS for kind in ("json", "html"))):
+        destinations.claim_file("--out", folder / name)
     samples = folder / "samples"
     if samples.exists() and not (samples / _MARKER).exists():
         raise InputError(f"{samples} is not from an earlier demo. Name another folder with --out.")

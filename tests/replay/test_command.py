@@ -131,9 +131,9 @@ def test_the_drafter_is_the_mtp_head_or_must_be_named(cli, pair, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--dump", "book.txt"], "is an input"),
-        (["--dump", "x", "--hidden-dump", "x"], "two outputs"),
-        (["--dump", "x", "--output", "x"], "or a dump"),
+        (["--dump", "book.txt"], "replace the input"),
+        (["--dump", "x", "--hidden-dump", "x"], "same place"),
+        (["--dump", "x", "--output", "x"], "same place"),
         (["--dump", "x.gz"], "uncompressed"),
         (["--dump", "book.txt/x"], "book.txt"),
         (["--k", 0], "k should be"),

@@ -21,6 +21,7 @@ from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import Paths, jsonl_files, names
 from inferaudit.runtime.records import Tally
 from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.shards import cut
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Input, Task, keyed_task
@@ -43,6 +44,7 @@ class _Dump:
 Document = dict[str, _Dump]
 
 
+@entry_point
 def measure_acceptance(
     paths: Paths,
     *,

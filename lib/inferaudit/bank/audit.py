@@ -19,6 +19,7 @@ from inferaudit.runtime import inputs, storage
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import PathName, Paths
 from inferaudit.runtime.runner import start
+from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
 
@@ -34,6 +35,7 @@ class _Planned:
     manifest: Manifest | None
 
 
+@entry_point
 def verify_bank(
     paths: Paths = (),
     *,

@@ -45,7 +45,7 @@ def npy_bank(file: File) -> Bank:
 
 
 def find_banks(paths: Paths) -> list[Bank]:
-    arrays, dumps = _classify(expand(paths))
+    arrays, dumps = _classify(expand(paths, (".npy", ".safetensors", _DUMP, SIDECAR)))
     skipped = Findings()
     read = [(series, contents) for series in _series(arrays) if (contents := _read(series, skipped))]
     in_folder = Counter(series.folder for series, _ in read)

@@ -45,7 +45,7 @@ def acceptance(
         draft_cost=draft_cost,
         execution=options.execution(ray, workers, shard_size, work_dir),
     )
-    deliver(report, output, as_json, [file.path for file in report.files], html)
+    deliver(report, output, as_json, html)
     if not as_json:
         show(report)
     raise typer.Exit(1 if not report.valid else 3 if report.gate and not report.gate.passed else 0)

@@ -3,10 +3,12 @@
 import atexit
 import gc
 import os
+import re
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -14,7 +16,11 @@ import typer
 import inferaudit
 from inferaudit.cli import acceptance, bank, compare, demo, diagnose, ingest, regime, replay, report, trials
 from inferaudit.errors import InputError, RunFailed
+from inferaudit.runtime import scope
 from inferaudit.text import printable
+
+# How a lack of memory shows while a library loads or a thread starts.
+_NO_MEMORY = re.compile("failed to map segment|Cannot allocate memory|can't start new thread|could not spawn threads")
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -47,7 +53,7 @@ def _root(
     """Check what LLM experiments leave on disk, and learn what to do next.
 
     Exit codes: 0 answered, 1 the data failed the audit, 2 unusable request, 3 the chunk gate failed, 4 the run could
-    not finish.
+    not finish, 141 the output pipe was closed.
     """
 
 
@@ -55,13 +61,38 @@ class _Stopped(BaseException):
     """Unwinds like KeyboardInterrupt, which Typer would turn into an exit code of its own."""
 
 
-def _stop(*_: object) -> NoReturn:
-    raise _Stopped
+def _causes(error: BaseException | None) -> list[BaseException]:
+    return [error, *_causes(error.__context__)] if error else []
 
 
-def _fail(code: int, message: str) -> NoReturn:
-    print(f"inferaudit: {printable(message)}", file=sys.stderr)
+def _stop(*_: object) -> None:
+    if not any(isinstance(error, _Stopped) for error in _causes(sys.exception())):  # else clean-up is under way
+        raise _Stopped
+
+
+def _exit(code: int, message: str | None = None) -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    if message:
+        with suppress(OSError):
+            print(f"inferaudit: {printable(message)}", file=sys.stderr)
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, complain, and change the exit code
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(code)
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    try:
+        app(arguments, prog_name="inferaudit")
+    except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):  # Typer and Rich turn it into exit 1
+            raise ending.__context__ from None
+        if sys.stdout:
+            sys.stdout.flush()
+        raise
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -72,13 +103,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     try:
-        app(arguments, prog_name="inferaudit")
+        with scope.opened():
+            _run(arguments)
+    except BrokenPipeError:
+        _exit(128 + signal.SIGPIPE)
     except InputError as error:
-        _fail(2, str(error))
+        _exit(2, str(error))
     except RunFailed as error:
-        _fail(4, f"{str(error).rstrip('.')}. No verdict was written.")
+        _exit(4, f"{str(error).rstrip('.')}. No verdict was written.")
     except _Stopped:
-        _fail(4, "Stopped. No verdict was written.")
-    except Exception:  # Python would exit 1, which means "the data failed the audit"
+        _exit(4, "Stopped. No verdict was written.")
+    except BaseException as error:  # Python would exit 1, which means "the data failed the audit"
+        if isinstance(error, SystemExit):
+            raise
+        if _NO_MEMORY.search(str(error)):
+            _exit(4, "Out of memory. No verdict was written.")
         traceback.print_exc()
-        _fail(4, "This is a fault in inferaudit. No verdict was written.")
+        _exit(4, "This is a fault in inferaudit. No verdict was written.")

@@ -53,10 +53,7 @@ def bank(
         max_fills=max_fills,
         execution=options.execution(ray, workers, shard_size, work_dir),
     )
-    beside = [f"{cache_dir}/{name}" for name in ("manifest.json", "lengths.i32") if cache_dir]
-    deliver(
-        report, output, as_json or cache_dir is not None, [report.bank, *(b.bank for b in report.banks), *beside], html
-    )
+    deliver(report, output, as_json or cache_dir is not None, html)
     if cache_dir is None and not as_json:
         from inferaudit.cli.bank_view import show
 

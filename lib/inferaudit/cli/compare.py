@@ -42,13 +42,10 @@ def compare(
       inferaudit compare --store evidence --slo ttft=500
     """
     from inferaudit.cli.output import check_destination, deliver
-    from inferaudit.runtime.storage import identity
 
     check_destination("--output", output)
     check_destination("--html", html)
     check_destination("--csv", csv)
-    if csv and output and identity(csv) == identity(output):
-        raise InputError("--csv and --output name the same file")
     report = inferaudit.compare_runs(
         store,
         by=[key for text in by or () for key in text.split(",") if key.strip()],
@@ -57,15 +54,12 @@ def compare(
         max_regression=None if max_regression is None else _fraction(max_regression),
         execution=options.execution(ray, workers, shard_size, work_dir),
     )
-    results = {path for group in report.groups for path in group.paths if path}
     if csv is not None:
         from inferaudit.compare.table import group_table
         from inferaudit.csv_export import write_csv
 
-        if identity(csv) in map(identity, results):
-            raise InputError(f"--csv {csv} is one of the ingested files. Name another file.")
         write_csv(csv, group_table(report))
-    deliver(report, output, as_json, results, html)
+    deliver(report, output, as_json, html)
     if not as_json:
         from inferaudit.cli.compare_view import show
 

@@ -21,12 +21,9 @@ def demo(out: Annotated[str, Option(metavar="DIR", help="Where to write the page
     if "://" in out:
         raise InputError("--out takes a local folder")
     folder = Path(out).expanduser()
-    try:
-        for page in run_demo(folder):
-            say(page.command, "bold")
-            say(page.answer)
-            say(page.banner or "", "dim")
-    except OSError as error:
-        raise InputError(f"{error.filename or out}: {error.strerror}") from None
+    for page in run_demo(folder):
+        say(page.command, "bold")
+        say(page.answer)
+        say(page.banner or "", "dim")
     say()
     verbatim(f"Open {folder / 'index.html'}")

@@ -43,11 +43,15 @@ def diagnose(
     check_destination("--html", html)
     if (serve_cmd or bench_cmd) and plan_sweep is None:
         raise inferaudit.InputError("--serve-cmd and --bench-cmd go with --plan-sweep DIR")
+    if plan_sweep is not None:
+        from inferaudit.diagnose.plan import claim_folder
+
+        claim_folder(plan_sweep)
     execution = options.execution(ray, workers, shard_size, work_dir)
     report = inferaudit.diagnose_queues(paths, mns=mns, mbbt=mbbt, since=since, until=until, execution=execution)
     if plan_sweep is not None:
         report.plan = inferaudit.plan_sweep(report, plan_sweep, serve_cmd, bench_cmd)
-    deliver(report, output, as_json, [engine.path for engine in report.engines], html)
+    deliver(report, output, as_json, html)
     if not as_json:
         show(report, own_load=bool(bench_cmd))
     raise typer.Exit(1 if any(finding.severity == "error" for finding in report.findings) else 0)

@@ -70,7 +70,7 @@ def ingest(
         limits=limits,
         execution=execution,
     )
-    deliver(report, output, as_json, [file.path for file in report.files if file.status != "skipped"])
+    deliver(report, output, as_json)
     if not as_json:
         show(report)
     raise typer.Exit(1 if any(file.status == "rejected" for file in report.files) else 0)

@@ -72,9 +72,7 @@ def regime(
         allow_keys=allow_key,
         execution=execution,
     )
-    inputs = [report.manifest, *(run.result_path for run in report.runs), *(s.stream for s in report.streams)]
-    inputs += [labels_file, *(log.path for log in report.logs)]
-    deliver(report, output, as_json, inputs, html)
+    deliver(report, output, as_json, html)
     if not as_json:
         show(report)
     raise typer.Exit(1 if report.decision == "STOP_DATA_INVALID" else 0)

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 import inferaudit
 from inferaudit.cli import options
-from inferaudit.errors import InputError
 from inferaudit.runtime.execution import Execution
 from inferaudit.text import printable
 
@@ -56,13 +55,10 @@ def replay(
     from inferaudit.acceptance.table import engine_table
     from inferaudit.cli.output import check_destination, deliver
     from inferaudit.replay.wording import DONE
-    from inferaudit.runtime import storage
 
     check_destination("--output", output)
     check_destination("--dump", dump, folder=True)
     check_destination("--hidden-dump", hidden_dump, folder=True)
-    if output and storage.identity(output) in {storage.identity(path) for path in (corpus, dump, hidden_dump) if path}:
-        raise InputError(f"--output {output} is the corpus or a dump. Name another file.")
 
     stream = sys.stderr if as_json else sys.stdout
 
@@ -88,7 +84,7 @@ def replay(
     for finding in report.findings:
         place = "".join(f"{part}:" for part in (finding.path, finding.line) if part)
         print(printable(f"{place} {finding.severity}: {finding.message} [{finding.code}]".strip()), file=sys.stderr)
-    deliver(report, output, as_json, [document.path for document in report.documents])
+    deliver(report, output, as_json)
     if report.acceptance and report.acceptance.valid:
         for line in [] if as_json else engine_table(report.acceptance).splitlines():
             log(line)

@@ -18,10 +18,13 @@ def report(
     Example:
       inferaudit report audit.json
     """
-    from inferaudit.cli.output import check_destination, write
+    from inferaudit.cli.output import check_destination
     from inferaudit.cli.terminal import verbatim
+    from inferaudit.runtime import storage
 
+    if not html and (file == "-" or storage.is_stream(file)):
+        raise inferaudit.InputError("A report from a pipe needs --html FILE")
     html = html or re.sub(r"(?i)(\.json)?(\.gz|\.zst)?$", "", file, count=1) + ".html"
     check_destination("--html", html)
-    write("--html", html, inferaudit.draw_report(file), [file])
+    storage.write(html, [inferaudit.draw_report(file).encode()])
     verbatim(f"Wrote {html}")

@@ -46,7 +46,7 @@ def trials(
         frame=False,
         execution=options.execution(ray, workers, shard_size, work_dir),
     )
-    deliver(report, output, as_json, [*report.files, methods], html)
+    deliver(report, output, as_json, html)
     if not as_json:
         show(report)
     raise typer.Exit(1 if any(finding.severity == "error" for finding in report.findings) else 0)

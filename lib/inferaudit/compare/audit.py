@@ -17,11 +17,14 @@ from inferaudit.compare.report import CompareReport
 from inferaudit.compare.runs import Stored, grouped, known_keys, normalise_keys, stored_runs, varying
 from inferaudit.errors import InputError
 from inferaudit.findings import Finding, Findings
+from inferaudit.runtime import destinations
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.runner import start
+from inferaudit.runtime.scope import entry_point
 from inferaudit.store.read import Snapshot, snapshot
 
 
+@entry_point
 def compare_runs(
     store: str | os.PathLike[str],
     *,
@@ -42,6 +45,7 @@ def compare_runs(
     if not (everything := stored_runs(rows.filter(pl.col("trace").is_null()))):
         raise InputError(f"{os.fspath(store)} holds no benchmark runs. Traces are not compared.")
 
+    destinations.protect(rows["path"])
     given = normalise_keys(baseline or {})
     base = {key: gate.stored_value(key, given[key], everything) for key in known_keys("--baseline", given, everything)}
     keys = known_keys("--by", [by] if isinstance(by, str) else by, everything) or varying(everything)

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import sys
-import tempfile
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -22,6 +18,7 @@ from inferaudit.runtime.copies import without_copies
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import Paths, expand
 from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.shards import Shard, cut
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Held, Task, keyed_task
@@ -39,6 +36,7 @@ class _Source:
     findings: Findings = field(default_factory=Findings)
 
 
+@entry_point
 def diagnose_queues(
     paths: Paths,
     *,
@@ -58,9 +56,9 @@ def diagnose_queues(
         if limit is not None and not 0 < limit < 2**31:
             raise InputError(f"{flag} must be from 1 to {2**31 - 1}")
     window = window_of(since, until)
-    with ExitStack() as stack:
-        sources = _sources(paths, stack)
-        results = _run(stack.enter_context(start(execution)), sources, mns, mbbt, window)
+    sources = _sources(paths)
+    with start(execution) as runner:
+        results = _run(runner, sources, mns, mbbt, window)
 
     engines: list[Engine] = []
     findings = Findings()
@@ -86,20 +84,11 @@ def diagnose_queues(
     return DiagnoseReport(engines=engines, findings=findings.listed(), finding_counts=findings.counts())
 
 
-def _sources(paths: Paths, stack: ExitStack) -> list[_Source]:
+def _sources(paths: Paths) -> list[_Source]:
     names = inputs.names(paths)
     if not names:
         raise InputError("Name a server log or a step stream, or - for standard input.")
-    on_disk = [name for name in names if name != "-"]
-    sources = [_Source(replace(m.file, growing=True), m.named) for m in (expand(on_disk) if on_disk else ())]
-    if "-" in names:
-        spool = stack.enter_context(tempfile.NamedTemporaryFile(prefix="inferaudit-"))  # noqa: SIM115
-        shutil.copyfileobj(sys.stdin.buffer, spool)
-        spool.flush()
-        file = storage.find(spool.name)
-        assert file is not None
-        sources.append(_Source(replace(file, path="-"), True))
-    return sources
+    return [_Source(replace(match.file, growing=True), match.named) for match in expand(names)]
 
 
 def _run(

@@ -10,11 +10,20 @@ from statistics import fmean
 from inferaudit.diagnose.advice import RECORDER_FLAG, raised_mbbt, raised_mns
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
 from inferaudit.errors import InputError
-from inferaudit.runtime import storage
+from inferaudit.runtime import destinations, storage
+from inferaudit.runtime.scope import entry_point
 
 _LOAD = "--dataset-name random --random-input-len 600 --random-output-len 100 --request-rate 10 --num-prompts 300"
 
 
+def claim_folder(folder: str) -> None:
+    if "://" in folder:
+        raise InputError(f"--plan-sweep {folder}: vLLM reads and writes local folders only")
+    destinations.claim_folder("--plan-sweep", folder)
+    destinations.claim_file("--plan-sweep", os.path.join(folder, "serve-params.json"), rb'\A\[\s*\{\s*"max_num_seqs"')
+
+
+@entry_point
 def plan_sweep(
     report: DiagnoseReport, folder: str | os.PathLike[str], serve_cmd: str | None = None, bench_cmd: str | None = None
 ) -> SweepPlan:
@@ -23,8 +32,8 @@ def plan_sweep(
     engines = [engine for engine in report.engines if engine.engine == "vllm"]
     if not engines:
         raise InputError("--plan-sweep writes a vLLM sweep, and the input has no vLLM engine")
-    if "://" in folder:
-        raise InputError(f"--plan-sweep {folder}: vLLM reads and writes local folders only")
+    claim_folder(folder)
+    destinations.protect(engine.path for engine in report.engines)
     engine = max(engines, key=lambda engine: engine.queued_fraction or 0)
     if engine.mns is None or engine.mbbt is None:
         raise InputError(f"{engine.path} does not state both limits. To plan a sweep, give --mns and --mbbt.")

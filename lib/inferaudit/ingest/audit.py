@@ -24,10 +24,11 @@ from inferaudit.ingest.report import FileStatus, IngestReport, Status
 from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.models import settings
-from inferaudit.runtime import storage
+from inferaudit.runtime import destinations, storage
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import Match, PathName, Paths, expand, names
 from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
 from inferaudit.store import write
@@ -70,6 +71,7 @@ class _Account:
             self.skip(file.path, reason)
 
 
+@entry_point
 def ingest_files(
     paths: Paths,
     store: PathName,
@@ -96,6 +98,7 @@ def ingest_files(
         raise InputError(f"--format takes {', '.join(FORMATS)}, not {format!r}")
     if run_id is not None and not (0 < len(run_id) <= 200 and run_id.isprintable()):
         raise InputError("--run-id takes 1 to 200 printable characters")
+    destinations.claim_folder("--store", store, owned=("commits", "data"))
     dataset = None if inputs is None else storage.find(os.fspath(inputs))
     if inputs is not None and dataset is None:
         raise InputError(f"--inputs {inputs}: no such file")

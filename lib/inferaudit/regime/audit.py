@@ -20,9 +20,11 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.documents import read_document
 from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.runner import start
+from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File
 
 
+@entry_point
 def audit_regime(
     run_root: str | os.PathLike[str],
     manifest: str | os.PathLike[str] | None = None,

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from inferaudit.benchmarks.collect import FoundRun, collect_runs, name_pattern
+from inferaudit.benchmarks.collect import FoundRun, collect_runs
 from inferaudit.benchmarks.columns import ColumnMap
 from inferaudit.benchmarks.labels import Labels
 from inferaudit.benchmarks.slo import Slo
@@ -42,7 +42,7 @@ class StreamStart:
 
 def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap | None, labels: Labels) -> Contents:
     contents, files = Contents(), []
-    for file in _files(root):
+    for file in _files(root, contents.findings):
         if any(part.startswith(".") for part in file.path[len(root) :].split("/")):
             contents.skipped[file.path] = "a hidden file"  # editors' and notebooks' copies
         else:
@@ -61,7 +61,7 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
     collected = collect_runs(runner, others, root=root, columns=columns, labels=labels, slo=slo)
     contents.runs = collected.runs
     contents.findings.merge(collected.findings)
-    _check_for_lost_files(root, others, contents)
+    _check_for_lost_files(others, contents)
     if not contents.runs and not contents.findings.error_codes():
         raise InputError(_why_no_runs(root, collected.skipped, collected.hints, columns))
 
@@ -73,23 +73,21 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
     return contents
 
 
-def _check_for_lost_files(root: str, files: list[File], contents: Contents) -> None:
+def _check_for_lost_files(files: list[File], contents: Contents) -> None:
     """Files of which only the name is left."""
     for file in files:
         if not file.size and re.fullmatch(r"steps-.*\.jsonl", file.name):
             contents.findings.warn("stream_without_header", "the step stream is empty, and is not used", file.path, 1)
-    result_names = {name_pattern(os.path.basename(run.path)) for run in contents.runs}
-    for folder, folders, names in os.walk(root):  # only local folders have links, and listings omit broken ones
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (os.path.join(folder, name) for name in sorted(names) if name_pattern(name) in result_names):
-            if not os.path.exists(path):
-                contents.findings.error("missing_run", "a link to a result that is gone: restore or remove it", path)
 
 
-def _files(root: str) -> list[File]:
+def _files(root: str, findings: Findings) -> list[File]:
     if storage.is_folder(root) and not (storage.list_names(root) or storage.list_folders(root)):
         return []
-    return [match.file for match in expand(root)]
+    broken: list[str] = []
+    files = [match.file for match in expand(root, broken=broken)]
+    for path in broken:
+        findings.error("missing_run", storage.broken_link(path), path)
+    return files
 
 
 def read_stream_start(file: File) -> StreamStart | None:

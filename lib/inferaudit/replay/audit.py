@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
-import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -23,10 +21,11 @@ from inferaudit.replay import folder, wording, worker
 from inferaudit.replay.report import Document, ReplayReport
 from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
 from inferaudit.replay.worker import Job
-from inferaudit.runtime import storage
+from inferaudit.runtime import destinations, scope, storage
 from inferaudit.runtime.actors import Pool, residents
 from inferaudit.runtime.execution import Execution, inside_ray_job
 from inferaudit.runtime.inputs import PathName
+from inferaudit.runtime.scope import entry_point
 
 if TYPE_CHECKING:
     from inferaudit.replay.engine import Engine
@@ -53,6 +52,7 @@ class _Run:
         return storage.absolute(path) if path and (self.execution.ray or inside_ray_job()) else path
 
 
+@entry_point
 def replay_corpus(
     model: PathName,
     corpus: PathName,
@@ -115,30 +115,22 @@ def _name(path: PathName | None) -> str | None:
     return os.fspath(path) if path else None
 
 
-def _require_writable(folder: str) -> None:
-    """Outputs come last, which is too late to learn this."""
-    probe = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
-    try:
-        storage.write(probe, [])
-    except InputError as error:
-        raise InputError(f"Cannot write in {str(error).replace(probe, folder or '.')}") from None
-    storage.delete(probe)
+def _protect_models(settings: Settings) -> None:
+    for name in filter(None, (settings.model, settings.draft)):
+        folder_files = (os.path.join(parent, own) for parent, _, names in os.walk(name) for own in names)
+        destinations.protect([name, *folder_files])
 
 
 def _replay_file(run: _Run) -> _Outcome:
-    if not (file := storage.find(run.corpus)):
-        raise InputError(f"{run.corpus}: no such file or folder")
-    outputs = [path for path in (run.dump, run.hidden_dump, run.hidden_dump and run.hidden_dump + SIDECAR) if path]
-    taken = {storage.identity(path) for path in (run.corpus, run.settings.model, run.settings.draft) if path}
-    for path in outputs:
-        if storage.identity(path) in taken:
-            raise InputError(f"{path} is an input, or named for two outputs. Name another file.")
-        if path.endswith("/") or storage.is_folder(path):
-            raise InputError(f"{path} is a folder, but the corpus is one file. Name a file to write.")
-        if path.lower().endswith(tuple(storage.CODECS)):
-            raise InputError(f"{path}: dumps are written uncompressed. Leave that suffix out.")
-        taken.add(storage.identity(path))
-        _require_writable(os.path.dirname(path))
+    outputs = [("--dump", run.dump), ("--hidden-dump", run.hidden_dump)]
+    with destinations.read_back_later():
+        for flag, path in [*outputs, ("--hidden-dump", run.hidden_dump and run.hidden_dump + SIDECAR)]:
+            if path and path.lower().endswith(tuple(storage.CODECS)):
+                raise InputError(f"{path}: dumps are written uncompressed. Leave that suffix out.")
+            destinations.claim_file(flag, path)
+        _protect_models(run.settings)
+        if not (file := storage.find(run.corpus)):
+            raise InputError(f"{run.corpus}: no such file or folder")
     job = Job(file, run.settings, True, None, run.for_workers(run.hidden_dump), run.execution.progress)
     with run.engines(1, drafts=True) as pool:
         [(_, text)] = pool.map(worker.tokenize, [job])
@@ -152,7 +144,7 @@ def _replay_file(run: _Run) -> _Outcome:
         run.log(line)
     if document.status == "gate_failed":
         return [document], None
-    with tempfile.TemporaryDirectory() as scratch:
+    with scope.temporary_folder() as scratch:
         path = run.dump or os.path.join(scratch, "replay.jsonl")
         storage.write(path, [result.dump])
         document.dump = run.dump
@@ -167,10 +159,14 @@ def _replay_folder(run: _Run) -> _Outcome:
     if run.settings.draft and not dumps:
         run.findings.warn("unused_draft", "--draft has no effect on a folder without --dump DIR")
     members = folder.members(run.corpus)
-    for path in places.values():
-        if storage.find(path):
-            raise InputError(f"{path} is a file, but the corpus is a folder. Name a folder to write in.")
-        _require_writable(path)
+    with destinations.read_back_later():
+        for flag, suffix in (("--dump", folder.DRAFTS), ("--hidden-dump", folder.HIDDENS)):
+            if place := places.get(suffix):
+                destinations.claim_files(
+                    flag, place, [stem + suffix + end for _, stem in members for end in ("", SIDECAR)]
+                )
+        _protect_models(run.settings)
+        destinations.protect(file.path for file, _ in members)
     jobs = [
         Job(
             file,

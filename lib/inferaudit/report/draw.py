@@ -14,6 +14,7 @@ from inferaudit.report import plots
 from inferaudit.report.page import Page, html_of
 from inferaudit.runtime import storage
 from inferaudit.runtime.documents import read_document
+from inferaudit.runtime.scope import entry_point
 
 # By schema: the job, which names both its report's package and its page's module, and the model.
 _KINDS = {
@@ -38,6 +39,7 @@ def page_of(report: Any) -> Page:
     )
 
 
+@entry_point
 def draw_report(report: BaseModel | str | os.PathLike[str]) -> str:
     """One self-contained HTML page, from a job's report or the path of a saved one."""
     if isinstance(report, BaseModel):

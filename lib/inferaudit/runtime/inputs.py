@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import json
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -10,12 +12,17 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from inferaudit.errors import DamagedFile, InputError
-from inferaudit.runtime import arrays, storage
+from inferaudit.runtime import arrays, listing, s3, storage
 from inferaudit.runtime.storage import File
+from inferaudit.text import printable
 
 PathName = str | os.PathLike[str]
 Paths = PathName | Sequence[PathName]
 _WILDCARD = re.compile(r"[*?[]")
+_JSONL = (".jsonl", ".ndjson")
+_DATA = (*_JSONL, ".json", ".csv", ".tsv", ".log", ".txt", ".out", ".err", ".npy", ".safetensors", ".hiddens", ".parquet")
+_NEVER_DATA = (".md", ".rst", ".pdf", ".html", ".png", ".jpg", ".svg", ".py", ".sh", ".ipynb", ".lock", ".pid", ".sock")
+_ALIASES = ("latest", "latest-run", "current", "last")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,38 +36,46 @@ def names(paths: Paths) -> list[str]:
     return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
-def expand(paths: Paths) -> list[Match]:
-    """Each file once, in the order given. A path that matches nothing is refused: the answer would be partial."""
-    found: dict[str, Match] = {}
+def expand(paths: Paths, suffixes: tuple[str, ...] = _DATA, broken: list[str] | None = None) -> list[Match]:
+    """Each file once, in the order given. A path that matches nothing is refused: the answer would be partial.
+
+    So is a broken link that may have led to data: to a folder, or to a file with one of `suffixes`. A job that reports
+    such links as findings passes `broken` to collect them.
+    """
+    found: dict[str, tuple[tuple[bool, ...], Match]] = {}
     for path in names(paths):
         if file := storage.find(path):
-            matches = [Match(file, True)]
-        elif storage.is_folder(path):
-            if not (matches := [Match(file, False) for file in storage.list_files(path)]):
-                raise InputError(f"{path}: the folder holds no files")
-        elif not (matches := [Match(file, False) for file in _glob(path)]):
-            raise InputError(f"{path}: {'no file matches' if _WILDCARD.search(path) else 'no such file or folder'}")
-        for match in matches:
-            identity = storage.identity(match.file.uri)
-            # Of two ways to one file, the one without a link has the name that says what the file is.
-            if match.named or identity not in found or (not found[identity].named and _is_direct(match.file, path)):
-                found[identity] = match
-    return list(found.values())
-
-
-def _is_direct(file: File, folder: str) -> bool:
-    """Whether no link lies between a folder and a file under it."""
-    return storage.identity(file.uri) == os.path.join(storage.identity(folder), os.path.relpath(file.path, folder))
+            found[storage.identity(file.uri)] = (True,), Match(file, True)
+            continue
+        is_folder, lost = storage.is_folder(path), list[str]()
+        if s3.is_uri(path):
+            files = storage.list_files(path) if is_folder else map(storage.listed_object, _glob_objects(path))
+            ranked = [(file.uri, (False, False), file) for file in files]
+        else:
+            entries, lost = _local_entries(path, is_folder, suffixes)
+            ranked = [(entry.real, listing.preference(entry), storage.listed(entry)) for entry in entries]
+        if broken is not None:
+            broken += lost
+        elif lost:
+            more = f" Other broken links: {', '.join(lost[1:6])}{', ...' if lost[6:] else ''}" if lost[1:] else ""
+            raise InputError(f"{lost[0]}: {storage.broken_link(lost[0])}{more}")
+        if not ranked and not lost:
+            missing = "no file matches" if _WILDCARD.search(path) else "no such file or folder"
+            raise InputError(f"{path}: {'the folder holds no files' if is_folder else missing}")
+        for identity, preference, file in ranked:
+            if identity not in found or (False, *preference) > found[identity][0]:
+                found[identity] = (False, *preference), Match(file, False)
+    return [match for _, match in found.values()]
 
 
 def jsonl_files(paths: Paths, key: str) -> list[File]:
     """Every file that was named. Of those that a folder or a glob brought in: JSONL, and JSON records with `key`."""
-    return [m.file for m in expand(paths) if m.named or _holds_records(m.file, key)]
+    return [m.file for m in expand(paths, (*_JSONL, ".json")) if m.named or _holds_records(m.file, key)]
 
 
 def _holds_records(file: File, key: str) -> bool:
     if not (name := file.name.lower()).endswith(".json"):
-        return name.endswith((".jsonl", ".ndjson"))
+        return name.endswith(_JSONL)
     try:
         text = arrays.as_lines(storage.head(file, 2**20)).lstrip().split(b"\n", 1)[0]
         first = json.loads(text)
@@ -71,19 +86,54 @@ def _holds_records(file: File, key: str) -> bool:
     return isinstance(first, dict) and key in first
 
 
-def _glob(pattern: str) -> list[File]:
-    """Walks only what can match. A folder that matches is taken whole, as if the shell had expanded the pattern."""
-    if not (wildcard := _WILDCARD.search(pattern)):
+def _local_entries(path: str, is_folder: bool, suffixes: tuple[str, ...]) -> tuple[list[listing.Entry], list[str]]:
+    """The files under a folder or a glob, and the broken links that may have led to data."""
+    if not is_folder and not _WILDCARD.search(path):
+        return [], []
+    folder, parts = (path, []) if is_folder else _split(path)
+    files, links = [], dict[str, bool]()
+    with storage.local_errors(path):
+        for entry, matches in listing.glob(listing.top(folder, storage.absolute(folder)), parts):
+            if entry.is_file:
+                files.append(entry)
+            elif entry.stat is None and "/." not in f"/{entry.path[len(folder) :]}":
+                links[entry.path] = links.get(entry.path) or _may_be_data(entry, suffixes if matches else ())
+    for link in sorted(link for link, is_data in links.items() if not is_data):
+        logging.getLogger("inferaudit").warning(printable(f"{link}: warning: skipped a link that leads nowhere"))
+    return listing.once_each(files), sorted(link for link, is_data in links.items() if is_data)
+
+
+def _may_be_data(link: listing.Entry, suffixes: tuple[str, ...]) -> bool:
+    """Only the name is left to go by. Any name without a known suffix may be a folder's."""
+    name = File(link.path, link.uri, 0, "").name.lower()
+    if name.endswith(_DATA + _NEVER_DATA):
+        return name.endswith(suffixes)
+    try:
+        os.stat(link.uri)
+    except OSError as error:
+        if error.errno == errno.ELOOP:  # it never led to a folder
+            return False
+    return name not in _ALIASES
+
+
+def _split(pattern: str) -> tuple[str, list[str]]:
+    """The folder before the first wildcard, and the parts after it."""
+    folder = pattern[: _WILDCARD.split(pattern)[0].rfind("/") + 1]
+    return folder, [part for part in pattern[len(folder) :].split("/") if part]
+
+
+def _glob_objects(pattern: str) -> list[File]:
+    """Lists only what can match. A folder that matches is taken whole, as if the shell had expanded the pattern."""
+    if not _WILDCARD.search(pattern):
         return []
-    folder = pattern[: pattern.rfind("/", 0, wildcard.start()) + 1]
-    parts = [part for part in pattern[len(folder) :].split("/") if part]
+    folder, parts = _split(pattern)
     if "**" in parts[0]:
-        files = storage.list_files(folder)
+        files = storage.list_objects(folder)
     else:
-        files = storage.list_files(folder, recursive=False)
+        files = storage.list_objects(folder, recursive=False)
         for name in storage.list_folders(folder):
             if fnmatchcase(name, parts[0]):
-                files += storage.list_files(folder + name)
+                files += storage.list_objects(folder + name)
     matching = (file for file in files if _matches(file.path[len(folder) :].split("/"), parts))
     return sorted(matching, key=lambda file: file.path)
 

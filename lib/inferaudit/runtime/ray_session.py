@@ -5,17 +5,16 @@ from __future__ import annotations
 import logging
 import os
 import secrets
-import signal
 import site
 import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
 import inferaudit
 from inferaudit.errors import InputError, RunFailed
+from inferaudit.runtime import scope
 from inferaudit.runtime.execution import inside_ray_job, local_cores
 from inferaudit.runtime.loopback import environment, private_settings
 
@@ -57,7 +56,7 @@ def _private_cluster(cores: int) -> Iterator[None]:
     with ExitStack() as stack:
         # Ray's sockets live here, and a socket's path holds only about 100 bytes.
         parent = None if len(tempfile.gettempdir()) < 20 else "/tmp"
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ia", dir=parent, ignore_cleanup_errors=True))
+        folder = stack.enter_context(scope.temporary_folder("ia", parent))
         private = private_settings(folder) | {"RAY_AUTH_TOKEN": _LOCAL_TOKEN}
         home = {"HOME": private.pop("HOME"), "PYTHONUSERBASE": site.getuserbase()}
         stack.enter_context(environment(private))
@@ -95,13 +94,13 @@ def _connected(address: str, **options: Any) -> Iterator[None]:
         with _notices_on_stderr():
             yield
         return
-    on_terminate = signal.getsignal(signal.SIGTERM)
     with _notices_on_stderr(), ExitStack() as stack:
-        stack.callback(ray.shutdown)
-        try:
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-        except Exception as error:  # Ray has no one class for a refused token, a wrong version or no answer
-            raise RunFailed(f"Could not start or reach Ray at {address}: {error}") from None
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler exits without our clean-up
+        stack.callback(scope.signals_deferred()(ray.shutdown))
+        # Ray's own SIGTERM handler exits without our clean-up, and Ray cannot stop a cluster that is half started.
+        starting = scope.signals_deferred() if address == "local" else nullcontext()
+        with patch("ray._private.utils.set_sigterm_handler"), starting:
+            try:
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+            except Exception as error:  # Ray has no one class for a refused token, a wrong version or no answer
+                raise RunFailed(f"Could not start or reach Ray at {address}: {error}") from None
         yield

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from inferaudit.errors import InputError, RunFailed
-from inferaudit.runtime import checkpoints, storage, visibility
+from inferaudit.errors import RunFailed
+from inferaudit.runtime import checkpoints, destinations, storage, visibility
 from inferaudit.runtime.execution import Execution, inside_ray_job
 from inferaudit.runtime.progress import track
 from inferaudit.runtime.shards import OPENING_BYTES
@@ -99,9 +99,8 @@ def start(execution: Execution | None) -> Iterator[Runner]:
     execution = execution or Execution()
     root, folder, saved, require_visible = None, None, set(), None
     if execution.work_dir is not None:
-        if storage.find(work_dir := os.fspath(execution.work_dir)):
-            raise InputError(f"--work-dir {work_dir} is a file. Name a folder.")
-        root = storage.absolute(work_dir).rstrip("/")
+        destinations.claim_folder("--work-dir", execution.work_dir, owned=("shards",))
+        root = storage.absolute(os.fspath(execution.work_dir)).rstrip("/")
         folder = f"{root}/shards"
         saved = set(storage.list_names(folder))
     with ExitStack() as stack:

@@ -1,20 +1,24 @@
-"""All file access, through pyarrow.fs. Every path may be local or s3://."""
+"""All file access. Every path may be local or s3://."""
 
 from __future__ import annotations
 
 import errno
 import hashlib
 import os
+import re
+import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from stat import S_ISCHR, S_ISFIFO, S_ISREG
 
 import pyarrow as pa
 from pyarrow import fs
 
 from inferaudit.errors import DamagedFile, InputError, RunFailed
-from inferaudit.runtime import cancel, s3
+from inferaudit.runtime import cancel, listing, s3, scope
 
 BLOCK_BYTES = 4 * 2**20
 CODECS = {".gz": "gzip", ".zst": "zstd"}
@@ -67,29 +71,104 @@ def identity(path: str) -> str:
 
 
 @contextmanager
-def _access(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
+def local_errors(subject: str) -> Iterator[None]:
     """Sort local I/O errors into the user's to mend and the infrastructure's."""
     try:
-        yield _LOCAL, absolute(path)
+        yield
     except UnicodeError:
-        raise InputError(f"{path}: a file name here is not UTF-8. Rename it.") from None
+        raise InputError(f"{subject}: a file name here is not UTF-8. Rename it.") from None
+    except BrokenPipeError:
+        raise
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
-        raise (InputError if error.errno in _WRONG_PATH else RunFailed)(f"{path}: {reason}") from None
+        raise (InputError if error.errno in _WRONG_PATH else RunFailed)(f"{subject}: {reason}") from None
 
 
-def _file(path: str, info: fs.FileInfo) -> File:
+@contextmanager
+def _access(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
+    with local_errors(path):
+        yield _LOCAL, absolute(path)
+
+
+def _local_file(path: str, uri: str, info: os.stat_result) -> File:
     # The change time catches an edit whose modification time was put back, as `cp -p` and `rsync -t` do.
-    return File(path, info.path, info.size, f"{info.mtime_ns}/{os.stat(info.path).st_ctime_ns}")
+    return File(path, uri, info.st_size, f"{info.st_mtime_ns}/{info.st_ctime_ns}")
 
 
-def find(path: str) -> File | None:
+def _local_stat(path: str) -> os.stat_result | None:
+    with _access(path) as (_, inner):
+        inner.encode()  # raises UnicodeError for a name that no report could hold
+        try:
+            return os.stat(inner)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def stat(path: str) -> File | None:
+    """The regular file at a path. For an input, use `find`."""
     if s3.is_uri(path):
         found = s3.stat(absolute(path))
         return File(path, absolute(path), *found) if found else None
-    with _access(path) as (system, inner):
-        info = system.get_file_info(inner)
-        return _file(path, info) if info.is_file else None
+    info = _local_stat(path)
+    return _local_file(path, absolute(path), info) if info and S_ISREG(info.st_mode) else None
+
+
+def file_id(path: str) -> object | None:
+    """The same for every name of a file, hard links included. None if nothing is there."""
+    if s3.is_uri(path):
+        return absolute(path) if stat(path) else None
+    try:
+        info = os.stat(absolute(path))
+    except OSError:
+        return None
+    return info.st_dev, info.st_ino
+
+
+def is_stream(path: str) -> bool:
+    """Whether it is a pipe or a device, such as /dev/null."""
+    info = None if s3.is_uri(path) else _local_stat(path)
+    return info is not None and (S_ISFIFO(info.st_mode) or S_ISCHR(info.st_mode))
+
+
+def find(path: str) -> File | None:
+    """An input. Refuses a broken link, and a file that an output would replace. A pipe or `-` is copied to disk."""
+    run, source = scope.current(), "/dev/stdin" if path == "-" else path
+    if run and run.existing and (claimed := run.existing.get(file_id(source))):
+        claimed.refuse_input(path)
+    if s3.is_uri(path):
+        return stat(path)
+    if run and (path == "-" or _is_pipe(path)):
+        return _spooled(path, run)
+    if (file := stat(path)) is None and os.path.islink(uri := absolute(path)) and not os.path.exists(uri):
+        raise InputError(f"{path}: {broken_link(path)}")
+    return file
+
+
+def broken_link(path: str) -> str:
+    return f"a link to {os.readlink(absolute(path))}, which is missing. Restore it, or remove the link."
+
+
+def _is_pipe(path: str) -> bool:
+    """A file that is named by its descriptor counts too, because a worker could not open that name."""
+    if (info := _local_stat(path)) is None:
+        return False
+    by_descriptor = path == "/dev/stdin" or re.fullmatch(r"(/dev|/proc/self)/fd/\d+", path) is not None
+    return S_ISFIFO(info.st_mode) or by_descriptor
+
+
+def _spooled(path: str, run: scope.Scope) -> File:
+    """A pipe can be read only once, and jobs read by ranges."""
+    standard = path in ("-", "/dev/stdin", "/dev/fd/0")
+    if (key := "-" if standard else absolute(path)) not in run.pipes:
+        copy = os.path.join(run.cleanup.enter_context(scope.temporary_folder()), os.path.basename(path))
+        with (
+            local_errors(f"Copying {path} to {copy}"),
+            nullcontext(sys.stdin.buffer) if standard else open(key, "rb") as source,
+            open(copy, "wb") as sink,
+        ):
+            shutil.copyfileobj(source, sink)
+        run.pipes[key] = _local_file(path, copy, os.stat(copy))
+    return replace(run.pipes[key], path=path)
 
 
 def is_folder(path: str) -> bool:
@@ -99,42 +178,71 @@ def is_folder(path: str) -> bool:
         return bool(system.get_file_info(inner).type == fs.FileType.Directory)
 
 
-def _entries(folder: str, recursive: bool) -> list[fs.FileInfo]:
-    if s3.is_uri(folder):
-        return s3.entries(absolute(folder), recursive)
-    with _access(folder) as (system, inner):
-        return list(system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True)))
+def listed(entry: listing.Entry) -> File:
+    """An input that a local folder or a glob brought in."""
+    assert entry.stat is not None
+    _check_listed(entry.path, (entry.stat.st_dev, entry.stat.st_ino))
+    return _local_file(entry.path, entry.uri, entry.stat)
+
+
+def _check_listed(path: str, key: object) -> None:
+    if (run := scope.current()) and (claimed := run.existing.get(key)):
+        claimed.refuse_input(path, listed=True)
 
 
 def list_files(folder: str, recursive: bool = True) -> list[File]:
-    """The files under a folder, by path; none if there is no such folder."""
+    """Each file under a folder once, by path; none if there is no such folder. Refuses a broken link, unless hidden."""
+    if s3.is_uri(folder):
+        files = list_objects(folder, recursive)
+        return [listed_object(file) for file in files]
     with _access(folder) as (_, root):
-        prefix = len(root.removeprefix("s3://"))
-        infos = sorted((info for info in _entries(folder, recursive) if info.is_file), key=lambda info: info.path)
-        paths = [os.path.join(folder, info.path[prefix:].lstrip("/")) for info in infos]
-        if not s3.is_uri(folder):
-            return [_file(path, info) for path, info in zip(paths, infos, strict=True)]
-    files, uris = [], [f"s3://{info.path}" for info in infos]
-    for path, uri, found in zip(paths, uris, s3.stat_all(uris), strict=True):
+        entries = list((listing.walk if recursive else listing.children)(listing.top(folder, root)))
+    for entry in entries:
+        if entry.stat is None and "/." not in f"/{entry.path[len(folder) :]}":
+            raise InputError(f"{entry.path}: {broken_link(entry.path)}")
+    return [listed(entry) for entry in listing.once_each([entry for entry in entries if entry.is_file])]
+
+
+def listed_object(file: File) -> File:
+    """An input that an S3 folder or glob brought in."""
+    _check_listed(file.path, file.uri)
+    return file
+
+
+def list_objects(folder: str, recursive: bool = True) -> list[File]:
+    prefix = len(absolute(folder).removeprefix("s3://"))
+    keys = sorted(info.path for info in s3.entries(absolute(folder), recursive) if info.is_file)
+    files, uris = [], [f"s3://{key}" for key in keys]
+    for key, uri, found in zip(keys, uris, s3.stat_all(uris), strict=True):
+        path = os.path.join(folder, key[prefix:].lstrip("/"))
         if found is None:
             raise RunFailed(f"{path} vanished while its folder was being listed. Run again once nothing writes there.")
         files.append(File(path, uri, *found))
     return files
 
 
+def _names(folder: str, of_folders: bool) -> list[str]:
+    if s3.is_uri(folder):
+        return sorted(info.base_name for info in s3.entries(absolute(folder), False) if info.is_file != of_folders)
+    with _access(folder) as (_, root):
+        if os.path.islink(root) and not os.path.exists(root):
+            raise InputError(f"{folder}: {broken_link(folder)}")
+        entries = listing.children(listing.top(folder, root))
+    return [os.path.basename(entry.path) for entry in entries if entry.is_folder == of_folders]
+
+
 def list_names(folder: str) -> list[str]:
-    """The names of the files directly under a folder. On S3 this spares `list_files`' request for each."""
-    with _access(folder):
-        return sorted(info.base_name for info in _entries(folder, recursive=False) if info.is_file)
+    """The names of the files directly under a folder, broken links included. On S3 this takes no request for each."""
+    return _names(folder, of_folders=False)
 
 
 def list_folders(folder: str) -> list[str]:
     """The names of the folders directly under one."""
-    return [info.base_name for info in _entries(folder, recursive=False) if info.type == fs.FileType.Directory]
+    return _names(folder, of_folders=True)
 
 
 def unchanged(file: File) -> bool:
-    now = find(file.uri)
+    now = stat(file.uri)
     if now is None:
         return False
     return (now.size, now.version) == (file.size, file.version) or (file.growing and now.size > file.size)
@@ -204,6 +312,10 @@ def write(path: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
     """Write a file that appears whole or not at all, making its folder if need be."""
     if s3.is_uri(path):
         s3.write(absolute(path), chunks)
+        return
+    if is_stream(path):
+        with _access(path) as (_, inner), open(inner, "wb") as stream:
+            stream.writelines(chunks)
         return
     with _access(path) as (system, inner):
         inner = os.path.realpath(inner)  # write through a link, not over it

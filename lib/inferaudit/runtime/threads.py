@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
-from inferaudit.runtime import cancel, checkpoints
+from inferaudit.runtime import cancel, checkpoints, scope
 from inferaudit.runtime.execution import local_cores
 from inferaudit.runtime.tasks import Outcome
 from inferaudit.runtime.worker import Call, execute
@@ -47,10 +46,11 @@ class ThreadExecutor:
 @contextmanager
 def thread_executor(workers: int | None) -> Iterator[ThreadExecutor]:
     workers, stop = workers or local_cores(), threading.Event()
-    with tempfile.TemporaryDirectory(prefix="inferaudit-") as spill:
+    with scope.temporary_folder() as spill:
         pool = ThreadPoolExecutor(workers, initializer=cancel.watch, initargs=(stop,))
         try:
             yield ThreadExecutor(workers, pool, spill)
         finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
+            with scope.signals_deferred():  # a thread that ran on would write to the folder after its removal
+                stop.set()
+                pool.shutdown(cancel_futures=True)

@@ -50,7 +50,7 @@ def problem(files: Sequence[File], marker: str | None) -> str | None:
     """Runs on a worker: what it cannot do, with the remedy."""
     try:
         for file in files:
-            if storage.find(file.uri) is None:
+            if storage.stat(file.uri) is None:
                 return f"cannot see {file.uri}. {_REMEDY}"
             if not storage.unchanged(file):
                 return f"sees another file at {file.uri}, and a copy will not do. {_REMEDY}"

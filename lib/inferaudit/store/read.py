@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from inferaudit.errors import DamagedFile, InputError
-from inferaudit.runtime import storage
+from inferaudit.runtime import destinations, storage
 from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
 
 _DATA_FILE = re.compile(r"data/[\w-]+/[\w-]+\.parquet")
@@ -47,9 +47,11 @@ class Snapshot:
 
 
 def snapshot(store: str | os.PathLike[str], must_exist: bool = True) -> Snapshot:
-    if storage.find(path := os.fspath(store)):
+    if storage.stat(path := os.fspath(store)):
         raise InputError(f"--store {path} is a file. Name a folder.")
     root = storage.absolute(path).rstrip("/")
+    for folder in ("commits", "data"):
+        destinations.protect_folder(f"{root}/{folder}", f"the files of the store {path}")
     names = sorted(name for name in storage.list_names(f"{root}/commits") if re.fullmatch(r"[\w-]+\.parquet", name))
     if must_exist and not names:
         raise InputError(f"{path} holds no commits. Fill it with `inferaudit ingest PATH --store {path}`.")

@@ -16,6 +16,7 @@ from inferaudit.runtime.execution import Execution
 from inferaudit.runtime.inputs import PathName, Paths
 from inferaudit.runtime.records import Tally
 from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.shards import label_of, packed
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Held, Input, Task, keyed_task
@@ -34,6 +35,7 @@ class Trials(NamedTuple):
     frame: pl.DataFrame | None
 
 
+@entry_point
 def rank_trials(
     patterns: Paths,
     *,
@@ -51,6 +53,10 @@ def rank_trials(
     """
     if csv and out is None:
         raise InputError("--csv goes with --out DIR")
+    if out is not None:
+        from inferaudit.trials.export import claim_folder
+
+        claim_folder(os.fspath(out), csv)
     if not (files := sorted(inputs.jsonl_files(patterns, "question_id"), key=lambda file: file.uri)):
         raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATTERN'}: no .jsonl file matches")
     described = [] if methods is None else read_methods(os.fspath(methods))

@@ -9,9 +9,16 @@ import polars as pl
 from pyarrow import parquet
 
 from inferaudit.csv_export import csv_lines
-from inferaudit.runtime import storage
+from inferaudit.runtime import destinations, storage
 from inferaudit.runtime.tasks import Part
 from inferaudit.trials.columns import COLUMNS
+
+
+def claim_folder(folder: str, csv: bool) -> None:
+    destinations.claim_folder("--out", folder)
+    destinations.claim_file("--out", f"{folder}/trials.parquet", rb"\APAR1")
+    if csv:
+        destinations.claim_file("--out", f"{folder}/trials.csv", rb"\A\W*" + r"\W+".join(COLUMNS[:3]).encode())
 
 
 def write_rows(folder: str, parts: list[Part], csv: bool) -> None:
