@@ -19,7 +19,7 @@ from inferaudit.errors import InputError
 from inferaudit.findings import Finding, Findings
 from inferaudit.runtime import destinations
 from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.runner import start
+from inferaudit.runtime.runner import claim_work_dir, start
 from inferaudit.runtime.scope import entry_point
 from inferaudit.store.read import Snapshot, snapshot
 
@@ -40,6 +40,7 @@ def compare_runs(
         raise InputError("--max-regression needs a baseline, such as --baseline name=before")
     if max_regression is not None and not 0 <= max_regression < math.inf:
         raise InputError("--max-regression must be finite and not negative")
+    claim_work_dir(execution)
     current = snapshot(store)
     rows = screen_old_runs(current.table("runs"), current)
     if not (everything := stored_runs(rows.filter(pl.col("trace").is_null()))):

@@ -20,7 +20,20 @@ PathName = str | os.PathLike[str]
 Paths = PathName | Sequence[PathName]
 _WILDCARD = re.compile(r"[*?[]")
 _JSONL = (".jsonl", ".ndjson")
-_DATA = (*_JSONL, ".json", ".csv", ".tsv", ".log", ".txt", ".out", ".err", ".npy", ".safetensors", ".hiddens", ".parquet")
+_DATA = (
+    *_JSONL,
+    ".json",
+    ".csv",
+    ".tsv",
+    ".log",
+    ".txt",
+    ".out",
+    ".err",
+    ".npy",
+    ".safetensors",
+    ".hiddens",
+    ".parquet",
+)
 _NEVER_DATA = (".md", ".rst", ".pdf", ".html", ".png", ".jpg", ".svg", ".py", ".sh", ".ipynb", ".lock", ".pid", ".sock")
 _ALIASES = ("latest", "latest-run", "current", "last")
 

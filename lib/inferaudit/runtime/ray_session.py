@@ -96,8 +96,9 @@ def _connected(address: str, **options: Any) -> Iterator[None]:
         return
     with _notices_on_stderr(), ExitStack() as stack:
         stack.callback(scope.signals_deferred()(ray.shutdown))
-        # Ray's own SIGTERM handler exits without our clean-up, and Ray cannot stop a cluster that is half started.
+        # Ray's own SIGTERM handlers exit without our clean-up, and Ray cannot stop a cluster that is half started.
         starting = scope.signals_deferred() if address == "local" else nullcontext()
+        stack.enter_context(patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
         with patch("ray._private.utils.set_sigterm_handler"), starting:
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)

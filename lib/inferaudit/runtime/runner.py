@@ -94,12 +94,16 @@ def _batched(calls: Sequence[Call], shard_size: int, workers: int) -> list[list[
     return batches
 
 
+def claim_work_dir(execution: Execution | None) -> None:
+    destinations.claim_folder("--work-dir", execution.work_dir if execution else None, owned=("shards",))
+
+
 @contextmanager
 def start(execution: Execution | None) -> Iterator[Runner]:
     execution = execution or Execution()
     root, folder, saved, require_visible = None, None, set(), None
     if execution.work_dir is not None:
-        destinations.claim_folder("--work-dir", execution.work_dir, owned=("shards",))
+        claim_work_dir(execution)
         root = storage.absolute(os.fspath(execution.work_dir)).rstrip("/")
         folder = f"{root}/shards"
         saved = set(storage.list_names(folder))
