@@ -148,7 +148,7 @@ def test_input_from_a_pipe(cli, monkeypatch, command, kind):
 
 
 @each(lambda command: command.lines)
-@pytest.mark.parametrize(("filler", "blocks"), [(b"x", 2048), (b"junk\n", 4)], ids=["endless line", "junk lines"])
+@pytest.mark.parametrize(("filler", "blocks"), [(b"x", 2048), (b"junk\n", 16)], ids=["endless line", "junk lines"])
 def test_a_small_archive_cannot_exhaust_the_machine(cli, command, filler, blocks):
     start = b"".join(Path(command.lines).read_bytes().splitlines(keepends=True)[:20])
     name = f"big{Path(command.lines).suffix}.gz"
