@@ -27,7 +27,7 @@ def add(tmp_path):
         files = [
             (table, draft.write(table, str(n), pl.DataFrame(data))) for n, (table, data) in enumerate(tables) if data
         ]
-        write.commit(draft, name, 1, [(artifact, artifact, *file) for file in files])
+        write.commit(draft, 1, [write.Entry(artifact, name, artifact, *file) for file in files], {})
 
     return store
 

@@ -148,8 +148,8 @@ def test_copies_arrays_and_saved_variants(folder):
     (folder / "array.json").write_bytes(b"\xef\xbb\xbf" + f"[\r\n{result()},\r\n{result(duration=4.0)}]".encode())
     report = ingest_files(folder, "store")
     assert statuses(report)["copy.json"] == "unchanged"
-    assert [run.duration_s for run in report.runs if "array" in run.path] == [2, 4]
-    assert [finding.line for finding in report.findings if "array" in finding.path] == [2, 3]
+    assert [run.duration_s for run in report.runs if "array" in run.path] == [4]
+    assert [finding.line for finding in report.findings if "array" in finding.path] == [2, 3]  # a copy, a warning
 
 
 KILLED = """
@@ -227,7 +227,7 @@ def test_limits_are_refused_by_name(folder, cli, name, content, flags, said):
     (folder / name).write_text(content)
     ended = cli("ingest", folder / name, "--store", "store", *flags)
     assert ended.code == 1 and said in ended.out
-    assert not stored("store/commits")
+    assert read_store("store").is_empty()
 
 
 def test_brackets_in_text_are_not_nesting(folder):

@@ -31,7 +31,7 @@ def ingest(tmp_path):
         store = tmp_path / f"store{next(stores)}"
         report = ingest_files([path], store, execution=Execution(shard_size=shard_size), **options)
         if not report.runs:
-            assert not list(store.rglob("*.parquet"))
+            assert not list(store.rglob("requests-*.parquet"))
             return report, None
         return report, read_store(store, "requests").drop("commit_id")
 

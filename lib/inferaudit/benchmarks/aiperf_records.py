@@ -37,6 +37,8 @@ FOR_FIGURES = (
     *("success", "good", "input_tokens", "output_tokens", "ttft_ns", "tpot_ns", "latency_ns"),
     *("observed_started_ns", "ended_ns"),
 )
+# What tells one record from another.
+FOR_COPIES = ("row", "phase", "provider_request_id", "source_request_id", "scheduled_ns")
 
 
 def read_requests(shard: Shard, lines_before: int, tally: Tally, limits: Limits) -> Iterator[pl.DataFrame]:
@@ -141,6 +143,30 @@ def _classified(requests: pl.DataFrame) -> pl.DataFrame:
         error_code="status",
         cancelled=pl.col("cancelled") | pl.col("category").eq_missing("cancelled"),
     )
+
+
+def without_copies(requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The measured requests, each once, and the lines of the records that repeat an earlier one.
+
+    A copy has the same x_request_id or, without one, the same values. `requests` has FOR_FIGURES and FOR_COPIES.
+    """
+    request_id = pl.col("provider_request_id")
+    has_id = request_id.fill_null("") != ""
+    is_first = request_id.is_first_distinct()
+    if not requests.select(has_id.all()).item():
+        # Records with neither a time nor a number may be equal by chance.
+        is_marked = pl.any_horizontal(pl.col("observed_started_ns", "scheduled_ns", "source_request_id").is_not_null())
+        values = pl.struct(*FOR_FIGURES, *FOR_COPIES[1:])
+        is_first = pl.when(has_id).then(is_first).otherwise(values.is_first_distinct() | ~is_marked)
+    first = requests.select(is_first).to_series()
+    return requests.filter(first, phase="profiling"), requests["row"].filter(~first)
+
+
+def warn_of_copies(parsed: Parsed, lines: pl.Series) -> None:
+    if len(lines):
+        parsed.warnings["duplicate_record"] = (
+            f"records that repeat an earlier one are left out: {len(lines):,}, the first on line {lines[0]}"
+        )
 
 
 def summarise(requests: pl.DataFrame, stated: Parsed | None) -> Parsed:

@@ -197,11 +197,12 @@ def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
         return [stated]
     (whole,), tally = cut(source.file, source.file.size + 1), records.Tally(source.file.path)
     frames = aiperf_records.read_requests(whole, 0, tally, limits)
-    measured = [frame.filter(phase="profiling").select(aiperf_records.FOR_FIGURES) for frame in frames]
+    measured = [frame.select(*aiperf_records.FOR_FIGURES, *aiperf_records.FOR_COPIES) for frame in frames]
     if damage := tally.damage().listed():
         raise DamagedFile(tally.path, damage[0].message, damage[0].line)
-    requests = pl.concat(measured)
+    requests, copies = aiperf_records.without_copies(pl.concat(measured))
     parsed = aiperf_records.summarise(requests, stated)
+    aiperf_records.warn_of_copies(parsed, copies)
     parsed.requests = requests
     return [parsed]
 

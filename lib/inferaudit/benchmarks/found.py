@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from inferaudit.benchmarks import review, vllm
+from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
 from inferaudit.benchmarks.labels import Labels, limit_value, setting_name
@@ -123,7 +122,7 @@ def found_run(
         path=path,
         line=line,
         sha256=sha256,
-        content_id=_content_id(parsed, value.get("date")),
+        content_id=content_id(parsed, document.value if document else None),
         run=run,
         mns=limit_value(settings.get("mns")),
         mbbt=limit_value(settings.get("mbbt")),
@@ -135,7 +134,7 @@ def found_run(
         unmapped=parsed.unmapped,
         warnings=parsed.warnings,
         good=_good(parsed, context.slo),
-        input_lens_sha256=_digest(lengths) if lengths else None,
+        input_lens_sha256=digest(lengths) if lengths else None,
         arrivals=_arrivals(parsed.requests) if value else None,
     )
 
@@ -189,14 +188,3 @@ def _arrivals(requests: pl.DataFrame | None) -> Arrivals | None:
     sent = requests.filter(pl.col("observed_started_ns") > 0)  # 0 marks a request that was never sent
     first = sent.sort("observed_started_ns", maintain_order=True).head(ARRIVALS_KEPT)
     return Arrivals(first["observed_started_ns"].to_list(), first["input_tokens"].to_list()) if first.height else None
-
-
-def _content_id(parsed: Parsed, date: Any) -> str:
-    columns = ("observed_started_ns", "ttft_ns", "latency_ns")
-    timings = None if parsed.requests is None else parsed.requests.select(columns).head(ARRIVALS_KEPT).rows()
-    measured = {measurement.name: measurement.value for measurement in parsed.measurements}
-    return _digest([parsed.run.model_dump(), measured, timings, parsed.unmapped, date])
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

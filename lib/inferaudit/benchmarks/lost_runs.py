@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Protocol
 
 from inferaudit.benchmarks import formats, vllm
-from inferaudit.benchmarks.found import FoundRun
 from inferaudit.benchmarks.labels import limit_value, setting_name
+from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
@@ -24,6 +25,21 @@ from inferaudit.runtime.tasks import Task
 
 _RUN_NUMBER = re.compile(r"run=(\d{1,9})(\.failure)?\.json")
 _RESTORE = "restore it or run it again"
+
+
+class PresentRun(Protocol):
+    """A run whose result is there."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def run(self) -> Run: ...
+    @property
+    def repetition(self) -> int | None: ...
+    @property
+    def mns(self) -> int | None: ...
+    @property
+    def mbbt(self) -> int | None: ...
 
 
 @dataclass(frozen=True)
@@ -43,7 +59,7 @@ class _Summary:
     findings: Findings = field(default_factory=Findings)
 
 
-def check_lost_runs(runner: Runner, files: Sequence[File], runs: Sequence[FoundRun], findings: Findings) -> None:
+def check_lost_runs(runner: Runner, files: Sequence[File], runs: Sequence[PresentRun], findings: Findings) -> None:
     numbers = defaultdict(set)  # by folder. A run that failed has its warning, and is not lost.
     for file in files:
         if match := _RUN_NUMBER.fullmatch(file.name.lower()):
@@ -78,7 +94,7 @@ def check_lost_runs(runner: Runner, files: Sequence[File], runs: Sequence[FoundR
         findings.error("missing_run", f"{name} {why}: {_RESTORE}", os.path.join(folder, name))
 
 
-def _check_table(file: File, listed: Sequence[_Listed], runs: Sequence[FoundRun], findings: Findings) -> None:
+def _check_table(file: File, listed: Sequence[_Listed], runs: Sequence[PresentRun], findings: Findings) -> None:
     """The table names no folders, so its rows are counted against the results with their number and limits."""
     alike = defaultdict(list)
     for row in listed:

@@ -15,6 +15,8 @@ def show(report: IngestReport) -> None:
     formats = ", ".join(f"{name} {n:,}" for name, n in Counter(run.format for run in report.runs).most_common())
     say(f"Added {count(len(report.runs), 'run')} to {report.store}{f': {formats}' if formats else ''}.", "bold")
     say("Files: " + ", ".join(f"{n:,} {status}" for status, n in Counter(f.status for f in report.files).items()) + ".")
+    if report.commit_id and any(file.status == "rejected" for file in report.files):
+        say("The store keeps a note of rejected results for `compare`, until they are ingested whole.")
     measured = [run for run in report.runs if not run.trace]
     if 0 < len(measured) <= SHOWN:
         say()

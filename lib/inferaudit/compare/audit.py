@@ -10,7 +10,8 @@ import polars as pl
 
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import slo_from
-from inferaudit.compare import gate, goodput, ranking
+from inferaudit.compare import gate, goodput, ranking, wording
+from inferaudit.compare.gaps import known_gaps, place
 from inferaudit.compare.groups import check_equal_work, summarise
 from inferaudit.compare.old_runs import screen_old_runs
 from inferaudit.compare.report import CompareReport
@@ -43,12 +44,16 @@ def compare_runs(
     claim_work_dir(execution)
     current = snapshot(store)
     rows = screen_old_runs(current.table("runs"), current)
-    if not (everything := stored_runs(rows.filter(pl.col("trace").is_null()))):
-        raise InputError(f"{os.fspath(store)} holds no benchmark runs. Traces are not compared.")
-
-    destinations.protect(rows["path"])
+    everything = stored_runs(current, rows.filter(pl.col("trace").is_null()))
+    gaps = known_gaps(current, everything)
+    destinations.protect([*rows["path"], *(gap.path for gap in gaps)])
     given = normalise_keys(baseline or {})
-    base = {key: gate.stored_value(key, given[key], everything) for key in known_keys("--baseline", given, everything)}
+    try:
+        if not everything:
+            raise InputError(f"{os.fspath(store)} holds no benchmark runs. Traces are not compared.")
+        base = {k: gate.stored_value(k, given[k], everything) for k in known_keys("--baseline", given, everything)}
+    except InputError as error:
+        raise InputError(f"{error} {wording.absent(gaps)}".rstrip()) from None
     keys = known_keys("--by", [by] if isinstance(by, str) else by, everything) or varying(everything)
     keys += [key for key in base if key not in keys]
 
@@ -70,7 +75,13 @@ def compare_runs(
     ranked, figure = ranking.rank(groups, axes, objectives)
     if ranked:
         ranked[0].best = True
-    comparisons = gate.against_baseline(groups, base, max_regression, bool(objectives), findings) if base else []
+    lost = place(gaps, groups, repeats, base)
+    for gap in gaps:
+        findings.warn(gap.code, gap.message, gap.path, gap.line)
+    lacking = [gap for gap in gaps if not gap.of_baseline]
+    comparisons = (
+        gate.against_baseline(groups, base, max_regression, bool(objectives), lacking, lost, findings) if base else []
+    )
     return CompareReport(
         store=os.fspath(store),
         by=keys,
@@ -85,7 +96,8 @@ def compare_runs(
         baseline=base or None,
         max_regression=max_regression,
         comparisons=comparisons,
-        passed=None if max_regression is None else all(pair.verdict == "pass" for pair in comparisons),
+        passed=None if max_regression is None else not lacking and all(pair.verdict == "pass" for pair in comparisons),
+        gaps=gaps,
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
@@ -93,7 +105,13 @@ def compare_runs(
 
 def _carry_findings(store: Snapshot, runs: Sequence[Stored], findings: Findings) -> None:
     """What `ingest` found in these runs, once for each, under however many names it is stored."""
+    for copy, original in store.copies:
+        findings.warn(
+            "duplicate_run", f"this is a copy of a run stored from {original.path}, and counts once", copy.path
+        )
     commits = {run.run_id: run.commit_id for run in runs}
+    files = {(run.artifact_id, run.commit_id) for run in runs}
     for row in store.table("findings").iter_rows(named=True):
-        if commits.get(row["run_id"]) == row["commit_id"]:
+        of_file = row["run_id"] is None and (row["artifact_id"], row["commit_id"]) in files
+        if of_file or commits.get(row["run_id"]) == row["commit_id"]:
             findings.add(Finding.model_validate({name: row[name] for name in Finding.model_fields}))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from inferaudit.benchmarks.parameters import Parameter, as_given, normalise
-from inferaudit.compare.report import FIGURES, RATES, Change, Comparison, Group, Verdict
+from inferaudit.compare.report import FIGURES, RATES, Change, Comparison, Gap, Group, Verdict
 from inferaudit.compare.runs import Stored, identity, label, shown
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
@@ -23,23 +23,35 @@ def stored_value(key: str, given: Parameter, runs: Sequence[Stored]) -> Paramete
 
 
 def against_baseline(
-    groups: Sequence[Group], baseline: Mapping[str, Parameter], limit: float | None, has_slo: bool, findings: Findings
+    groups: Sequence[Group],
+    baseline: Mapping[str, Parameter],
+    limit: float | None,
+    has_slo: bool,
+    gaps: Sequence[Gap],
+    lost: Mapping[str, str],
+    findings: Findings,
 ) -> list[Comparison]:
+    """`gaps` are those that may be a candidate's, and `lost` has the path of one for each group that may own it."""
     others = [key for key in groups[0].key if key not in baseline]
     wanted = identity(baseline, baseline)
     bases = {identity(group.key, others): group for group in groups if identity(group.key, baseline) == wanted}
     candidates = [group for group in groups if identity(group.key, baseline) != wanted]
     if not bases:
         raise InputError(f"--baseline: no run has all of {label(baseline)}")
-    if not candidates:
+    if not candidates and not gaps:
         raise InputError(f"--baseline: every run has {label(baseline)}, so there is nothing to compare with it")
     paired = {identity(group.key, others) for group in candidates}
     for base in (base for key, base in bases.items() if key not in paired):
         findings.warn("unpaired_baseline", f"no group is compared with the baseline {base.label}")
-    return [_compare(group, bases.get(identity(group.key, others)), others, limit, has_slo) for group in candidates]
+    return [
+        _compare(group, bases.get(identity(group.key, others)), others, limit, has_slo, lost.get(group.label))
+        for group in candidates
+    ]
 
 
-def _compare(group: Group, base: Group | None, others: Sequence[str], limit: float | None, has_slo: bool) -> Comparison:
+def _compare(
+    group: Group, base: Group | None, others: Sequence[str], limit: float | None, has_slo: bool, lost: str | None
+) -> Comparison:
     changes, unknown = [], None
     if base is None:
         unknown = f"no baseline group has the same {', '.join(others)} (choose the keys with --by)"
@@ -53,6 +65,8 @@ def _compare(group: Group, base: Group | None, others: Sequence[str], limit: flo
         ]
         if missing := [change.figure for change in changes if change.baseline is None or change.value is None]:
             unknown = f"a run lacks {', '.join(missing)}"
+    if lost and not unknown:
+        unknown = f"the store lacks {lost}, which may be one of its runs"
     verdict: Verdict = (
         "regressed" if any(c.verdict == "regressed" for c in changes) else "unknown" if unknown else "pass"
     )

@@ -79,6 +79,18 @@ class Comparison(Model):
     unknown_because: str | None
 
 
+class Gap(Model):
+    """A file whose runs the store lacks: it was rejected, it is missing, or the sweep failed there."""
+
+    code: str
+    message: str
+    path: str
+    line: int | None = None
+    name: str | None = None
+    """The --run-id that it was ingested under."""
+    of_baseline: bool = False
+
+
 class CompareReport(Model):
     schema_name: Literal["inferaudit-compare-v1"] = Field("inferaudit-compare-v1", alias="schema")
     store: str
@@ -100,5 +112,6 @@ class CompareReport(Model):
     comparisons: list[Comparison]
     passed: bool | None
     """Null without a gate."""
+    gaps: list[Gap] = []
     findings: list[Finding]
     finding_counts: dict[str, int]

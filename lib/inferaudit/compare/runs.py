@@ -13,6 +13,8 @@ from inferaudit.benchmarks.parameters import Parameter, spelled
 from inferaudit.benchmarks.run import Run
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
+from inferaudit.store.copies import Identity, Originals
+from inferaudit.store.read import Snapshot
 
 _COLUMNS = ("model", "format", "name", "path")
 _FROM_JSON = {"parameters", "trace", "correlation"}
@@ -27,12 +29,13 @@ class Stored:
     settings: dict[str, Parameter]
     """Whatever `--by` can name."""
     run: Run
+    identity: Identity
     good: int | None = None
     """Of `judged` requests, those that met the given SLOs."""
     judged: int = 0
 
 
-def stored_runs(rows: pl.DataFrame) -> list[Stored]:
+def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[Stored]:
     return [
         Stored(
             row["run_id"],
@@ -45,6 +48,7 @@ def stored_runs(rows: pl.DataFrame) -> list[Stored]:
                 for key, value in json.loads(row["parameters"] or "{}").items()
             },
             Run.model_validate({name: row[name] for name in Run.model_fields.keys() - _FROM_JSON}),
+            store.identity(row),
         )
         for row in rows.sort("path", "run_id", "commit_id").iter_rows(named=True)
     ]
@@ -99,9 +103,13 @@ def grouped(runs: Sequence[Stored], keys: Sequence[str], findings: Findings) -> 
 
 
 def _each_once(members: Sequence[Stored], findings: Findings) -> list[Stored]:
-    """One file under two names was still measured once."""
+    """One run under two names was still measured once."""
     latest = {run.artifact_id: run.commit_id for run in sorted(members, key=lambda run: run.commit_id)}
-    for run in members:
-        if run.commit_id != latest[run.artifact_id]:
+    seen, copies = Originals(), set()
+    for run in sorted(members, key=lambda run: run.commit_id, reverse=True):
+        # Without content ids, only the artifact shows that two rows of a table are one run.
+        same_file = run.commit_id != latest[run.artifact_id] and not (run.identity.content and run.identity.content.ids)
+        if same_file or seen.original_of(run.identity):
+            copies.add(run.identity)
             findings.warn("duplicate_run", "this run is stored under several names, and counts once", run.path)
-    return [run for run in members if run.commit_id == latest[run.artifact_id]]
+    return [run for run in members if run.identity not in copies]

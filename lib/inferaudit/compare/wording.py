@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from inferaudit.compare.report import Change, CompareReport, Comparison, Estimate
+from collections.abc import Sequence
+
+from inferaudit.compare.report import Change, CompareReport, Comparison, Estimate, Gap
+from inferaudit.text import count
 
 _RATES = {
     "request_throughput": ("request throughput", "req/s"),
@@ -36,11 +39,25 @@ def objectives(report: CompareReport) -> str:
     return ", ".join(f"{name(latency)} <= {limit:,.10g} ms" for latency, limit in limits.items())
 
 
+def absent(gaps: Sequence[Gap]) -> str:
+    if not (paths := list(dict.fromkeys(gap.path for gap in gaps))):
+        return ""
+    named = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
+    return f"The store lacks the runs of {count(len(paths), 'file')} (rejected, missing or failed): {named}."
+
+
 def answer(report: CompareReport) -> str:
+    return f"{_best(report)} {absent(report.gaps)}".rstrip()
+
+
+def _best(report: CompareReport) -> str:
     best = next((group for group in report.groups if group.best), None)
     if best and (figure := report.best_by):
         within = f" within {objectives(report)}" if report.slo else ""
-        return f"Best{within}: {best.label}, with {name(figure)} {estimate(best.figures[figure])} {unit(figure)}."
+        among = " of the stored runs" if report.gaps else ""
+        return (
+            f"Best{among}{within}: {best.label}, with {name(figure)} {estimate(best.figures[figure])} {unit(figure)}."
+        )
     if not report.slo:
         return f"No best group: none has a known throughput with {report.min_attainment:.0%} of requests completed."
     verb = "meets" if all(group.meets_slo is False for group in report.groups) else "is shown to meet"
@@ -51,6 +68,8 @@ def caveats(report: CompareReport) -> list[str]:
     """What to know before acting on the answer."""
     notes = []
     best = next((group for group in report.groups if group.best), None)
+    if report.gaps:
+        notes.append("The absent runs could change this answer. Restore them or run them again, and ingest them.")
     if close := report.too_close_to_call:
         notes.append(f"Too close to call: {close[0] if len(close) == 1 else f'{len(close):,} other groups'}.")
     if best and best.repeats == 1:
@@ -77,6 +96,8 @@ def gate(report: CompareReport) -> str:
     counted = [
         f"{verdicts.count(kind):,} of {len(verdicts):,} {why}" for kind, why in reasons.items() if kind in verdicts
     ]
+    if any(not gap.of_baseline for gap in report.gaps):
+        counted.append("runs that may be the candidate's were rejected, are missing or failed")
     return f"Gate failed: {'; '.join(counted)}."
 
 

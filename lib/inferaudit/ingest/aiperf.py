@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from inferaudit.benchmarks import aiperf_records
 from inferaudit.benchmarks.aiperf import read_summary
+from inferaudit.benchmarks.content import content_id
 from inferaudit.benchmarks.contradictions import check_consistent
-from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
@@ -24,6 +24,7 @@ from inferaudit.runtime.runner import Runner
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Input, Keyed, Task, keyed_task
+from inferaudit.store.copies import Content
 
 _Parts = dict[int, list[Input]]  # by the index of their source
 
@@ -39,21 +40,21 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
     parts = _scan_records(runner, sources, readings, target)
     _add_sessions(runner, sources, readings, parts, target.limits)
     finishing = {
-        n: keyed_task(source.file.path, _finish, parts.get(n, []), source, target.limits)
+        n: replace(
+            keyed_task(source.file.path, _finish, parts.get(n, []), source, readings[n].request_files, target),
+            reusable=False,
+        )
         for n, source in enumerate(sources)
         if not readings[n].findings.totals
     }
-    for n, outcome in zip(finishing, runner.map("Checking AIPerf runs", list(finishing.values())), strict=True):
-        if isinstance(outcome, Findings):
-            readings[n].findings.merge(outcome)
-        else:
-            readings[n].runs.append(outcome)
-            check_consistent(outcome, (sources[n].summary or sources[n].file).path, readings[n].findings)
+    for n, reading in zip(finishing, runner.map("Checking AIPerf runs", list(finishing.values())), strict=True):
+        target.draft.delete(set(readings[n].request_files) - set(reading.request_files))
+        readings[n] = reading
     return readings
 
 
 def _scan_records(runner: Runner, sources: list[Source], readings: list[Reading], target: Target) -> _Parts:
-    """The measured requests of each sound export."""
+    """The requests of each sound export."""
     exports = [n for n, source in enumerate(sources) if source.kind == "aiperf"]
     plans = dict(zip(exports, numbered_shards(runner, [sources[n].file for n in exports]), strict=True))
     tasks = [
@@ -75,12 +76,12 @@ def _scan_records(runner: Runner, sources: list[Source], readings: list[Reading]
 
 
 def _scan(shard: Shard, lines_before: int, source: Source, target: Target) -> Keyed[_Scanned]:
-    """Writes the shard's requests, and hands on what the figures need of those that were measured."""
+    """Writes the shard's requests, and hands on what the figures and the search for copies need."""
     scanned, measured = _Scanned(records.Tally(shard.file.path)), []
-    kept = (*aiperf_records.FOR_FIGURES, *(("session_id", "turn") if source.inputs else ()))
+    kept = (*aiperf_records.FOR_FIGURES, *aiperf_records.FOR_COPIES, *(("session_id", "turn") if source.inputs else ()))
     for requests in aiperf_records.read_requests(shard, lines_before, scanned.tally, target.limits):
         scanned.request_files.append(target.write_requests(source, requests))
-        measured.append(requests.filter(phase="profiling").select(kept))
+        measured.append(requests.select(kept))
     return Keyed(scanned, {"measured": pl.concat(measured).to_arrow()} if measured else {})
 
 
@@ -110,20 +111,29 @@ def _read_inputs(requests: list[pa.Table], file: File, limits: Limits) -> Keyed[
         return Keyed(_findings(damage), {})
 
 
-def _finish(tables: list[pa.Table], source: Source, limits: Limits) -> Parsed | Findings:
-    """`tables` are the measured requests of each shard, then the sessions if there is an inputs.json."""
+def _finish(tables: list[pa.Table], source: Source, request_files: list[str], target: Target) -> Reading:
+    """`tables` are the requests of each shard, then the sessions if there is an inputs.json."""
+    reading, summary = Reading(request_files=request_files), source.summary
+    if source.kind == "aiperf_summary":
+        summary = source.file
     try:
-        if source.kind == "aiperf_summary":
-            return read_summary(source.file, limits)
-        stated = read_summary(source.summary, limits) if source.summary else None
+        parsed = read_summary(summary, target.limits) if summary else None
     except DamagedFile as damage:
-        return _findings(damage)
-    sessions = pl.DataFrame(tables.pop()) if source.inputs else None
-    requests = pl.concat(pl.DataFrame(table) for table in tables)
-    parsed = aiperf_records.summarise(requests, stated)
-    if sessions is not None:
-        parsed.run = parsed.run.model_copy(update={"correlation": aiperf_inputs.correlate(requests, sessions)})
-    return parsed
+        return replace(reading, findings=_findings(damage))
+    content = Content((content_id(parsed),) if parsed else ())
+    if parsed is None or source.kind == "aiperf":
+        sessions = pl.DataFrame(tables.pop()) if source.inputs else None
+        requests, copies = aiperf_records.without_copies(pl.concat(pl.DataFrame(table) for table in tables))
+        parsed = aiperf_records.summarise(requests, parsed)
+        aiperf_records.warn_of_copies(parsed, copies)
+        content = Content((content_id(replace(parsed, requests=requests)),), covers=content.ids)
+        if len(copies):
+            ids = [f"{target.run_id(source)}/{line}" for line in copies]
+            reading.request_files = [target.draft.without(file, "request_id", ids) for file in request_files]
+        if sessions is not None:
+            parsed.run = parsed.run.model_copy(update={"correlation": aiperf_inputs.correlate(requests, sessions)})
+    check_consistent(parsed, (summary or source.file).path, reading.findings)
+    return replace(reading, runs=[parsed], contents=[content])
 
 
 def _findings(damage: DamagedFile) -> Findings:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 
 from inferaudit.benchmarks.aiperf import group
-from inferaudit.benchmarks.columns import ColumnMap, column_hint, columns_from
+from inferaudit.benchmarks.columns import ColumnMap, columns_from
+from inferaudit.benchmarks.content import digest
 from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, Detected, detect, may_be_table, repeats
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
 from inferaudit.benchmarks.labels import labels_from, unused
 from inferaudit.benchmarks.review import check_failures
 from inferaudit.benchmarks.sources import Candidate, Limits, Source
-from inferaudit.errors import DamagedFile, InputError, RunFailed
+from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
-from inferaudit.ingest import aiperf, results, traces
+from inferaudit.ingest import aiperf, gaps, results, traces
+from inferaudit.ingest.account import Account
 from inferaudit.ingest.digests import artifact_ids
-from inferaudit.ingest.labelling import Labelling, stored_runs
-from inferaudit.ingest.report import FileStatus, IngestReport, Status
+from inferaudit.ingest.holdings import Holdings
+from inferaudit.ingest.labelling import Labelling
+from inferaudit.ingest.report import IngestReport
 from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.models import settings
@@ -31,44 +34,13 @@ from inferaudit.runtime.runner import Runner, start
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
-from inferaudit.store import write
-from inferaudit.store.read import snapshot
+from inferaudit.store import mend, write
+from inferaudit.store.read import Snapshot, snapshot
 
 # Raise it when a reader's output changes: files that an older one read are then read again.
 PARSER_VERSION = 2
 FORMATS = (*traces.FORMATS, "aiperf", *DOCUMENT_FORMATS)
 _TRY_COLUMNS = "For a format of your own, name one file to see which --column flags would read it."
-
-
-@dataclass
-class _Account:
-    """What became of each file."""
-
-    files: dict[str, FileStatus] = field(default_factory=dict)
-    findings: Findings = field(default_factory=Findings)
-
-    def mark(self, source: Source, status: Status, reason: str | None = None) -> None:
-        for file in filter(None, (source.file, source.summary, source.inputs)):
-            why = reason if file is source.file else f"it goes with {os.path.basename(source.file.path)}"
-            self.files[file.path] = FileStatus(
-                path=file.path, status=status, reason=why, artifact_id=source.artifact_id or None
-            )
-
-    def skip(self, path: str, reason: str) -> None:
-        self.files[path] = FileStatus(path=path, status="skipped", reason=reason)
-
-    def reject(self, path: str, code: str, reason: str) -> None:
-        self.files[path] = FileStatus(path=path, status="rejected", reason=reason)
-        self.findings.error(code, reason, path, 1)
-
-    def pass_over(self, file: File, named: bool, reason: str) -> None:
-        if named:
-            with suppress(DamagedFile):
-                if reason == UNKNOWN and (hint := column_hint(file)):
-                    reason = f"{reason}. {hint}"
-            self.reject(file.path, "unknown_format", reason)
-        else:
-            self.skip(file.path, reason)
 
 
 @entry_point
@@ -103,50 +75,63 @@ def ingest_files(
     if inputs is not None and dataset is None:
         raise InputError(f"--inputs {inputs}: no such file")
     column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)
-    before = snapshot(store, must_exist=False)
+    account = Account()
+    before, unreadable = _open(store, account.findings)
     target = Target(write.begin(before.root), run_id, settings(Limits, **(limits or {})), labels.allowed)
-    known = {
-        artifact
-        for artifact, name, parser in before.current.select("artifact_id", "name", "parser_version").iter_rows()
-        if name == run_id and parser >= PARSER_VERSION
-    }
     labelling = Labelling(labels, names(paths))
     # Only reading a stored file again shows whether these change it.
-    if columns or label or label_from or labels_file or allow_keys:
-        labelling.stored, known = stored_runs(before, run_id, known), set()
+    relabels = bool(columns or label or label_from or labels_file or allow_keys)
     own = tuple(f"{before.root}/{folder}/" for folder in ("data", "commits"))
-    matches = [m for m in expand(paths) if not (m.file.uri.startswith(own) and m.file.uri.endswith(".parquet"))]
+    endings = (".parquet", ".spare", ".damaged")
+    matches = [m for m in expand(paths) if not (m.file.uri.startswith(own) and m.file.uri.endswith(endings))]
 
-    account = _Account()
     accepted = Accepted(target, account.findings)
     try:
         with start(execution) as runner:
-            sources = _new(runner, _sources(runner, matches, wanted, column_map, dataset, account), known, account)
+            held = Holdings(runner, before, target, PARSER_VERSION, relabels)
+            sources = _new(runner, _sources(runner, matches, wanted, column_map, dataset, account), held, account)
             with closing(_read(runner, sources, wanted, column_map, target)) as readings:
                 for source, reading in readings:
-                    _settle(sources[source.artifact_id], reading, labelling, account, accepted)
+                    _settle(sources[source.artifact_id], reading, labelling, held, account, accepted)
+            gaps.find_lost_runs(runner, matches, labelling.given, held, account, accepted)
         if all(file.status == "skipped" for file in account.files.values()):
             raise InputError(
                 f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}). {_TRY_COLUMNS}"
             )
         unused(labels, [path for path, file in account.files.items() if file.artifact_id], account.findings)
+        withdrawn = gaps.record(before, unreadable, held, account, accepted)
         accepted.finish()
     except BaseException:
         with suppress(InputError, RunFailed):
             write.discard(target.draft)
         raise
-    if accepted.listed:
-        write.commit(target.draft, run_id, PARSER_VERSION, accepted.listed)
+    if entries := accepted.listed + withdrawn:
+        write.commit(target.draft, PARSER_VERSION, entries, accepted.contents)
     else:
         write.discard(target.draft)
+    for commit_id in unreadable:
+        mend.set_aside(before.root, commit_id)
     return IngestReport(
         store=os.fspath(store),
-        commit_id=target.draft.commit_id if accepted.listed else None,
+        commit_id=target.draft.commit_id if entries else None,
         files=sorted(account.files.values(), key=lambda file: file.path),
         runs=sorted(accepted.runs, key=lambda run: run.path),
         findings=account.findings.listed(),
         finding_counts=account.findings.counts(),
     )
+
+
+def _open(store: PathName, findings: Findings) -> tuple[Snapshot, list[str]]:
+    """The store, after restoring its damaged commits, and the ids of those that could not be restored."""
+    damaged: list[str] = []
+    before = snapshot(store, damaged)
+    for commit_id in damaged:
+        restored = mend.restore_commit(before.root, commit_id)
+        message = "was restored from its spare" if restored else "is set aside: ingest its inputs again"
+        path = os.path.join(store, "commits", f"{commit_id}.parquet")
+        findings.warn("damaged_store", f"this commit was damaged, and {message}", path)
+    unreadable: list[str] = []
+    return snapshot(store, unreadable) if damaged else before, unreadable
 
 
 def _sources(
@@ -155,7 +140,7 @@ def _sources(
     wanted: str | None,
     columns: ColumnMap | None,
     dataset: File | None,
-    account: _Account,
+    account: Account,
 ) -> list[Source]:
     for path, reason in repeats([match.file for match in matches]).items():
         account.skip(path, reason)
@@ -187,15 +172,25 @@ def _detect(file: File) -> Detected:
     return detect(file, traces.sniff)
 
 
-def _new(runner: Runner, sources: list[Source], known: set[str], account: _Account) -> dict[str, list[Source]]:
-    """The sources of each artifact that the store lacks. Copies are read once."""
+def _new(runner: Runner, sources: list[Source], held: Holdings, account: Account) -> dict[str, list[Source]]:
+    """The sources of each artifact that needs reading, the likeliest originals first. Copies are read once."""
+    sources = sorted(
+        sources,
+        key=lambda s: (not s.summary, "summary" in s.file.name.lower() or s.kind == "aiperf_summary", len(s.file.path)),
+    )
     new: dict[str, list[Source]] = {}
     for source, artifact in zip(sources, artifact_ids(runner, [source.file for source in sources]), strict=True):
+        if source.kind == "sweep_failure":  # two failures may have the same text, and the path says what failed
+            artifact = artifact if held.paths.get(artifact) == source.file.path else digest([artifact, source.file.uri])
         source = replace(source, artifact_id=artifact)
-        if artifact in known:
+        if held.needs_reading(source):
+            new.setdefault(artifact, []).append(source)
+        elif (stored := held.paths[artifact]) == source.file.path or storage.identity(stored) == storage.identity(
+            source.file.path
+        ):
             account.mark(source, "unchanged")
         else:
-            new.setdefault(artifact, []).append(source)
+            account.mark_copy(source, stored)
     return new
 
 
@@ -212,28 +207,31 @@ def _read(
 
 
 def _settle(
-    copies: list[Source], reading: Reading, labelling: Labelling, account: _Account, accepted: Accepted
+    copies: list[Source], reading: Reading, labelling: Labelling, held: Holdings, account: Account, accepted: Accepted
 ) -> None:
-    source = copies[0]
-    account.findings.merge(reading.findings)
+    source, stored = copies[0], False
     for parsed in reading.runs:
         check_failures(parsed)
     labelling.apply(source, reading)
     if reading.findings.error_codes():
         for copy in copies:
-            account.mark(copy, "rejected", reading.findings.listed()[0].message)
-        for file in reading.request_files:
-            storage.delete(f"{accepted.target.draft.root}/{file}")
+            account.reject_source(copy, reading.findings.listed()[0])
     elif reading.skipped:
         for copy in copies:
             account.pass_over(copy.file, copy.named, reading.skipped)
-    elif labelling.changes_nothing(source, reading):
-        for copy in copies:
-            account.mark(copy, "unchanged")
-        for file in reading.request_files if source.kind not in results.KINDS else ():  # a batch of results shares one
-            storage.delete(f"{accepted.target.draft.root}/{file}")
     else:
-        accepted.add(source, reading)
+        held.keep_labels(source, reading)
+        held.drop_copies(source, reading)
+        if reading.runs and not reading.kept():
+            account.mark(source, "unchanged", "its runs are stored from another file")
+        elif held.changes_nothing(source, reading):
+            account.mark(source, "unchanged")
+        else:
+            accepted.add(source, reading)
+            account.mark(source, "ingested", "it mends the store" if source.artifact_id in held.damaged else None)
+            stored = True
         for copy in copies[1:]:
-            account.mark(copy, "unchanged", f"the same bytes as {source.file.path}")
-        account.mark(source, "ingested")
+            account.mark_copy(copy, source.file.path)
+    account.findings.merge(reading.findings)
+    if not stored and source.kind not in results.KINDS:  # a batch of results shares one file
+        accepted.target.draft.delete(reading.request_files)

@@ -34,7 +34,7 @@ class IngestReport(Model):
     schema_name: Literal["inferaudit-ingest-v1"] = Field("inferaudit-ingest-v1", alias="schema")
     store: str
     commit_id: str | None
-    """Null when nothing was new."""
+    """Null when nothing was new, not even a rejection."""
     files: list[FileStatus]
     runs: list[IngestedRun]
     """Those that this ingest added."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -10,13 +12,16 @@ import polars as pl
 
 from inferaudit.benchmarks import formats
 from inferaudit.benchmarks.columns import ColumnMap
+from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.sources import Source
 from inferaudit.errors import DamagedFile
 from inferaudit.ingest.sources import Reading, Target
-from inferaudit.runtime import cancel
+from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.storage import File
 from inferaudit.runtime.tasks import Task
+from inferaudit.store.copies import Content
 
 KINDS = ("document", "table", "sweep_failure")
 
@@ -71,4 +76,21 @@ def _read(source: Source, target: Target, wanted: str | None, columns: ColumnMap
         check_consistent(parsed, path, reading.findings)
     if not reading.findings.error_codes():
         reading.runs, reading.skipped = [parsed for parsed, _ in results.runs], results.skipped
+        ids = [content_id(parsed, document.value if document else None) for parsed, document in results.runs]
+        is_table = any(document is None for _, document in results.runs)
+        reading.contents = _of_rows(source.file, ids) if is_table else [Content((one,)) for one in ids]
     return reading
+
+
+def _of_rows(file: File, ids: list[str]) -> list[Content]:
+    """A table's figures may be rounded, so equal rows are not copies.
+
+    A row is a copy in a file with the same text, or at the same path with the same rows above it.
+    """
+    text = hashlib.sha256()
+    for block in storage.content_blocks(file):
+        text.update(block.removeprefix(b"\xef\xbb\xbf").translate(None, b" \r\n"))
+    above = storage.identity(os.path.join(os.path.dirname(file.uri), file.name))
+    return [
+        Content((digest([text.hexdigest(), index]), above := digest([above, one]))) for index, one in enumerate(ids)
+    ]

@@ -9,6 +9,7 @@ import polars as pl
 from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.findings import Findings
+from inferaudit.store.copies import Content
 from inferaudit.store.write import Draft
 
 
@@ -49,3 +50,10 @@ class Reading:
     request_files: list[str] = field(default_factory=list)
     skipped: str | None = None
     """Why, when the file turns out to hold no run."""
+    contents: list[Content] = field(default_factory=list)
+    """One for each run."""
+    copies: set[int] = field(default_factory=set)
+    """The indexes of the runs that are stored already."""
+
+    def kept(self) -> list[tuple[int, Parsed]]:
+        return [(index, parsed) for index, parsed in enumerate(self.runs) if index not in self.copies]

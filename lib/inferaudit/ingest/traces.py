@@ -9,6 +9,7 @@ from functools import reduce
 
 import polars as pl
 
+from inferaudit.benchmarks.content import content_id, digest, row_sum
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.sources import Limits, Source
 from inferaudit.findings import Findings
@@ -20,6 +21,7 @@ from inferaudit.runtime.records import Tally, total
 from inferaudit.runtime.runner import Runner
 from inferaudit.runtime.shards import Shard
 from inferaudit.runtime.tasks import Held, Input, Keyed, Task, keyed_task
+from inferaudit.store.copies import Content
 
 FORMATS = (*trace_jsonl.UNIT_NS, *trace_csv.COLUMNS)
 # Azure gives dates, and BurstGPT counts from midnight.
@@ -65,7 +67,7 @@ class _Scanned:
     files: list[str] = field(default_factory=list)
     stretches: list[_Stretch] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
-    """How many rows have each column, and the number of block `ids`."""
+    """How many rows have each column, the number of block `ids`, and the `row_sum` of the requests."""
 
 
 def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]:
@@ -120,6 +122,8 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
     ]
     for n, trace in zip(sound, runner.map("Summarising traces", summing), strict=True):
         readings[n].runs.append(Parsed(Run(format=sources[n].kind, requests=trace.request_count, trace=trace)))
+        rows = _counts([shard.summary for shard in sound[n]])["row_sum"] % 2**64
+        readings[n].contents.append(Content((digest([content_id(readings[n].runs[0]), rows]),)))
     return readings
 
 
@@ -158,6 +162,7 @@ def _scan(
         scanned.counts.update({column.name: column.count() for column in rows})
         if not layout:
             scanned.counts["ids"] += int(rows["prefix_hash_count"].sum())
+        scanned.counts["row_sum"] += row_sum(rows.select("scheduled_ns", "input_tokens", "output_tokens"))
         scanned.files.append(target.write_requests(source, rows))
         scanned.stretches += _stretches(rows)
         histograms.append(trace_figures.histograms(rows, origin_ns))

@@ -33,7 +33,7 @@ def page(report: CompareReport) -> Page:
         changes = ((pair.group, pair.baseline, pair.verdict, wording.comparison(pair)) for pair in report.comparisons)
         sections.append(Section("Against the baseline", grids=[grid(("Group", "Baseline", "Gate", "Change"), changes)]))
     advice = wording.caveats(report) + ([] if report.passed is None else [wording.gate(report)])
-    failed = report.passed is False or report.best is None
+    failed = report.passed is False or report.best is None or bool(report.gaps)
     return Page("compare", report.store, "bad" if failed else "act", wording.answer(report), advice, sections=sections)
 
 

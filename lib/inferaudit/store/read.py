@@ -1,19 +1,29 @@
-"""Reading: only what a commit lists, and one commit for each artifact and name."""
+"""Reading: only what a commit lists, one commit for each artifact and name, and each run once."""
 
 from __future__ import annotations
 
+import hashlib
+import io
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.runtime import destinations, storage
+from inferaudit.store import checksums
+from inferaudit.store.copies import Content, Identity, Originals
 from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
 
 _DATA_FILE = re.compile(r"data/[\w-]+/[\w-]+\.parquet")
+_MEND = "To mend it, ingest its inputs again with the same flags."
+Contents = dict[str, dict[str, Content]]  # by artifact, then by run
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +34,29 @@ class Listed:
     artifacts: tuple[str, ...]
 
     def read(self, columns: Sequence[str]) -> pl.DataFrame:
-        rows = _parquet(self.uri, list(dict.fromkeys(["artifact_id", *columns])))
+        rows = _parquet(self.uri, self._checked(), list(dict.fromkeys(["artifact_id", *columns])))
         return rows.filter(pl.col("artifact_id").is_in(self.artifacts)).select(columns)
+
+    def is_sound(self) -> bool:
+        try:
+            data = self._checked()
+            if not checksums.in_name(self.uri):
+                _parquet(self.uri, data, TABLES[os.path.basename(self.uri).partition("-")[0]].names())
+        except DamagedFile:
+            return False
+        return True
+
+    def _checked(self) -> bytes:
+        data = _bytes(self.uri)
+        if (expected := checksums.in_name(self.uri)) and hashlib.sha256(data).hexdigest() != expected:
+            raise DamagedFile(self.uri, f"this file of the store is damaged: its checksum differs. {_MEND}")
+        return data
+
+
+@dataclass(frozen=True)
+class Commit:
+    rows: pl.DataFrame
+    contents: Contents | None
 
 
 @dataclass(frozen=True)
@@ -33,53 +64,105 @@ class Snapshot:
     root: str
     current: pl.DataFrame
     """The rows of the commits that count."""
+    contents: dict[str, Contents]
+    """By commit, for those that have content ids."""
 
     def files(self, table: str) -> list[Listed]:
         listed = self.current.filter(table_name=table).group_by("file").agg("artifact_id").sort("file")
         for file in listed["file"]:
-            if not _DATA_FILE.fullmatch(file):
+            if not _DATA_FILE.fullmatch(file or ""):
                 raise InputError(f"{self.root}: a commit lists a file outside data/")
         return [Listed(f"{self.root}/{file}", tuple(artifacts)) for file, artifacts in listed.rows()]
 
     def table(self, table: str) -> pl.DataFrame:
+        rows = self._runs if table == "runs" else self._with_copies(table)
+        copies = [copy.run_id for copy, _ in self.copies]
+        return rows.filter(~pl.col("run_id").is_in(copies).fill_null(False)) if copies else rows
+
+    def identity(self, row: Mapping[str, Any]) -> Identity:
+        """Of a row of `runs`."""
+        if (contents := self.contents.get(row["commit_id"])) is None:
+            return Identity.of(row, None)
+        return Identity.of(row, contents.get(row["artifact_id"], {}).get(row["run_id"], Content(())))
+
+    @cached_property
+    def copies(self) -> list[tuple[Identity, Identity]]:
+        """Each run that is stored twice under one name, with its original.
+
+        An ingest leaves copies out. These come from commits without content ids, or from two ingests at once.
+        """
+        by_name: defaultdict[str | None, Originals] = defaultdict(Originals)
+        rows = self._runs.sort("commit_id", pl.col("path").str.len_chars(), "path", maintain_order=True)
+        runs = ((by_name[row["name"]], self.identity(row)) for row in rows.iter_rows(named=True))
+        return [(run, original) for seen, run in runs if (original := seen.original_of(run))]
+
+    @cached_property
+    def _runs(self) -> pl.DataFrame:
+        return self._with_copies("runs")
+
+    def _with_copies(self, table: str) -> pl.DataFrame:
         schema = TABLES[table]
         return pl.concat([schema.to_frame(), *(listed.read(schema.names()) for listed in self.files(table))])
 
 
-def snapshot(store: str | os.PathLike[str], must_exist: bool = True) -> Snapshot:
+def snapshot(store: str | os.PathLike[str], damaged: list[str] | None = None) -> Snapshot:
+    """A writer passes `damaged`, which takes the ids of commits that cannot be read. The store may then be empty."""
     if storage.stat(path := os.fspath(store)):
         raise InputError(f"--store {path} is a file. Name a folder.")
     root = storage.absolute(path).rstrip("/")
     for folder in ("commits", "data"):
         destinations.protect_folder(f"{root}/{folder}", f"the files of the store {path}")
     names = sorted(name for name in storage.list_names(f"{root}/commits") if re.fullmatch(r"[\w-]+\.parquet", name))
-    if must_exist and not names:
+    if damaged is None and not names:
         raise InputError(f"{path} holds no commits. Fill it with `inferaudit ingest PATH --store {path}`.")
-    commits = pl.concat([COMMIT.to_frame(), *(_commit(f"{root}/commits/{name}") for name in names)])
+    commits = []
+    for name in names:
+        try:
+            commits.append(read_commit(f"{root}/commits/{name}"))
+        except DamagedFile:
+            if damaged is None:
+                raise
+            damaged.append(name.removesuffix(".parquet"))
+    rows = pl.concat([COMMIT.to_frame(), *(commit.rows for commit in commits)])
     newest = pl.col("commit_id").sort_by("parser_version", "commit_id").last().over("artifact_id", "name")
-    return Snapshot(root, commits.filter(pl.col("commit_id") == newest))
+    contents = {commit.rows["commit_id"][0]: commit.contents for commit in commits if commit.contents is not None}
+    return Snapshot(root, rows.filter(pl.col("commit_id") == newest, pl.col("table_name").is_not_null()), contents)
 
 
 def read_store(store: str | os.PathLike[str], table: str = "runs") -> pl.DataFrame:
-    """The current rows of `runs`, `requests`, `measurements` or `findings`."""
+    """The current rows of `runs`, `requests`, `measurements` or `findings`. Raises InputError if a file is damaged."""
     if table not in TABLES:
         raise InputError(f"the store's tables are {', '.join(TABLES)}, not {table!r}")
     return snapshot(store).table(table)
 
 
-def _commit(uri: str) -> pl.DataFrame:
-    rows = _parquet(uri, None)
-    if "format_version" in rows.columns and (rows["format_version"] > FORMAT_VERSION).any():
+def read_commit(uri: str) -> Commit:
+    data = _bytes(uri)
+    if (sealed := checksums.is_sealed(data)) and not checksums.seal_holds(data):
+        raise DamagedFile(uri, f"this commit of the store is damaged: its checksum differs. {_MEND}")
+    rows = _parquet(uri, data, None)
+    if rows.schema.get("format_version", pl.Null()).is_integer() and (rows["format_version"] > FORMAT_VERSION).any():
         raise InputError(f"{uri} was written in a newer format than {FORMAT_VERSION}. Upgrade inferaudit.")
-    if not set(COMMIT) <= set(rows.columns):
+    if not set(COMMIT) <= set(rows.columns) or rows.select(COMMIT.names()).schema != COMMIT:
         raise DamagedFile(uri, "not a commit of an inferaudit store")
-    return rows.select(COMMIT.names())
+    if not sealed:
+        return Commit(rows.select(COMMIT.names()), None)
+    stated = json.loads(pl.read_parquet_metadata(io.BytesIO(data))[checksums.CONTENTS_KEY])
+    contents = {
+        artifact: {run: Content(tuple(ids), tuple(covers)) for run, (ids, covers) in runs.items()}
+        for artifact, runs in stated.items()
+    }
+    return Commit(rows.select(COMMIT.names()), contents)
 
 
-def _parquet(uri: str, columns: list[str] | None) -> pl.DataFrame:
+def _bytes(uri: str) -> bytes:
     if (file := storage.find(uri)) is None:
-        raise DamagedFile(uri, "the store lists this file, but it is gone")
+        raise DamagedFile(uri, f"the store lists this file, but it is gone. {_MEND}")
+    return storage.read_range(uri, 0, file.size)
+
+
+def _parquet(uri: str, data: bytes, columns: list[str] | None) -> pl.DataFrame:
     try:
-        return pl.read_parquet(storage.read_range(uri, 0, file.size), columns=columns)
-    except pl.exceptions.PolarsError:
-        raise DamagedFile(uri, "this file of the store is damaged") from None
+        return pl.read_parquet(data, columns=columns)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise DamagedFile(uri, f"this file of the store is damaged. {_MEND}") from None

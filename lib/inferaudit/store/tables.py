@@ -3,6 +3,8 @@
 import polars as pl
 
 FORMAT_VERSION = 1
+GAP_PREFIX = "gap-"
+"""Starts the artifact id of a path that was rejected or is missing."""
 LATENCIES = ("ttft", "tpot", "e2e")
 RANKS = (50, 95, 99)
 PERCENTILES = tuple(f"{latency}_p{rank}_ms" for latency in LATENCIES for rank in RANKS)
@@ -35,7 +37,7 @@ TABLES = {
     ),
     "findings": _schema((pl.String, "run_id artifact_id commit_id code severity message path"), (pl.Int64, "line")),
 }
-# One row for each input and each file that holds rows of it.
+# One row for each input and each file that holds rows of it. A row without a table withdraws the artifact.
 COMMIT = _schema(
     (pl.String, "commit_id created_utc"),
     (pl.Int64, "format_version parser_version"),

@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 import io
+import json
 import os
 import time
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import polars as pl
 
+from inferaudit.errors import RunFailed
 from inferaudit.runtime import storage
+from inferaudit.store import checksums
+from inferaudit.store.read import Contents
 from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
+
+SPARE_COMMIT = "commit.spare"
+
+
+class Entry(NamedTuple):
+    """A row of a commit. Without a table, it withdraws what earlier commits hold of the artifact."""
+
+    artifact_id: str
+    name: str | None
+    path: str
+    table_name: str | None = None
+    file: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +47,23 @@ class Draft:
             (pl.col(name) if name in given.columns else pl.lit(None)).cast(kind).alias(name)
             for name, kind in TABLES[table].items()
         )
-        _put(f"{self.root}/{(file := f'data/{self.commit_id}/{table}-{part}.parquet')}", whole)
+        data = _parquet(whole)
+        file = f"data/{self.commit_id}/{checksums.file_name(f'{table}-{part}', data)}"
+        storage.write(f"{self.root}/{file}", [data])
         return file
+
+    def without(self, file: str, column: str, values: list[str]) -> str:
+        """Write one of this draft's files again, less some rows. The caller deletes the old one if it differs."""
+        table, _, part = os.path.basename(file).partition("-sha256-")[0].partition("-")
+        if (found := storage.find(f"{self.root}/{file}")) is None:
+            raise RunFailed(f"{self.root}/{file} vanished during the ingest. Run it again.")
+        rows = pl.read_parquet(storage.read_range(found.uri, 0, found.size))
+        kept = rows.filter(~pl.col(column).is_in(values))
+        return file if kept.height == rows.height else self.write(table, part, kept)
+
+    def delete(self, files: Iterable[str]) -> None:
+        for file in files:
+            storage.delete(f"{self.root}/{file}")
 
 
 def begin(root: str) -> Draft:
@@ -39,23 +71,25 @@ def begin(root: str) -> Draft:
     return Draft(storage.absolute(root).rstrip("/"), str(uuid.UUID(bytes=time.time_ns().to_bytes(8) + os.urandom(8))))
 
 
-def commit(draft: Draft, name: str | None, parser_version: int, listed: Iterable[tuple[str, str, str, str]]) -> None:
-    """`listed` is artifact id, input path, table and file."""
-    rows = pl.DataFrame(list(listed), ["artifact_id", "path", "table_name", "file"], orient="row").with_columns(
+def commit(draft: Draft, parser_version: int, entries: Iterable[Entry], contents: Contents) -> None:
+    rows = pl.DataFrame(list(map(tuple, entries)), dict.fromkeys(Entry._fields, pl.String), orient="row").with_columns(
         commit_id=pl.lit(draft.commit_id),
         created_utc=pl.lit(datetime.now(UTC).isoformat(timespec="seconds")),
         format_version=FORMAT_VERSION,
         parser_version=parser_version,
-        name=pl.lit(name),
     )
-    _put(f"{draft.root}/commits/{draft.commit_id}.parquet", rows.select(COMMIT.names()).cast(COMMIT))
+    ids = {artifact: {run: (c.ids, c.covers) for run, c in runs.items()} for artifact, runs in contents.items()}
+    metadata = {checksums.CONTENTS_KEY: json.dumps(ids), **checksums.SEAL_METADATA}
+    data = checksums.seal(_parquet(rows.select(COMMIT.names()).cast(COMMIT), metadata))
+    storage.write(f"{draft.root}/data/{draft.commit_id}/{SPARE_COMMIT}", [data])
+    storage.write(f"{draft.root}/commits/{draft.commit_id}.parquet", [data])
 
 
 def discard(draft: Draft) -> None:
     storage.delete(f"{draft.root}/data/{draft.commit_id}")
 
 
-def _put(path: str, rows: pl.DataFrame) -> None:
+def _parquet(rows: pl.DataFrame, metadata: dict[str, str] | None = None) -> bytes:
     buffer = io.BytesIO()
-    rows.write_parquet(buffer, compression="snappy")
-    storage.write(path, [buffer.getvalue()])
+    rows.write_parquet(buffer, compression="snappy", metadata=metadata)
+    return buffer.getvalue()

@@ -1,0 +1,92 @@
+"""Telling which runs are copies of others."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from inferaudit.redaction import is_digest
+from inferaudit.runtime.storage import CODECS
+from inferaudit.store.tables import TABLES
+
+_FIGURES = ("format", "trace", *(name for name, kind in TABLES["runs"].items() if kind.is_numeric()))
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """What a commit says of a run's content."""
+
+    ids: tuple[str, ...]
+    """Runs that share one are copies."""
+    covers: tuple[str, ...] = ()
+    """The ids of its summary, which adds nothing to it."""
+
+
+@dataclass(eq=False)
+class Identity:
+    artifact_id: str
+    run_id: str
+    path: str | None
+    content: Content | None
+    """None in a commit that has no content ids. The figures then decide."""
+    figures: tuple[Any, ...] | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any], content: Content | None) -> Identity:
+        """From a row of `runs`."""
+        figures = tuple(row[name] for name in _FIGURES)
+        if row["format"] == "table":  # its figures may be rounded, so only the same row of the same file matches
+            stem, suffix = os.path.splitext(row["path"] or "")
+            figures += (stem if suffix.lower() in CODECS else row["path"], row["run_id"].rpartition("-")[2])
+        return cls(
+            row["artifact_id"], row["run_id"], row["path"], content, figures, json.loads(row["parameters"] or "{}")
+        )
+
+
+class Originals:
+    """The runs seen so far, indexed by content."""
+
+    def __init__(self, runs: Iterable[Identity] = ()) -> None:
+        self._by_id: defaultdict[str, list[Identity]] = defaultdict(list)
+        self._by_figures: defaultdict[tuple[bool, object], list[Identity]] = defaultdict(list)
+        self._removed: set[Identity] = set()
+        for run in runs:
+            self.add(run)
+
+    def add(self, run: Identity) -> None:
+        for key in (*run.content.ids, *run.content.covers) if run.content else ():
+            self._by_id[key].append(run)
+        if run.figures:
+            self._by_figures[run.content is None, run.figures].append(run)
+
+    def remove(self, runs: Iterable[Identity]) -> None:
+        self._removed.update(runs)
+
+    def matching(self, run: Identity) -> list[Identity]:
+        """Those of which `run` is a copy."""
+        alike = self._by_figures.get((True, run.figures), [])
+        if run.content is None:
+            alike = alike + self._by_figures.get((False, run.figures), [])
+        found = self.with_ids(run.content.ids if run.content else ())
+        return found + [other for other in alike if other not in self._removed and _settings_agree(run, other)]
+
+    def with_ids(self, ids: Iterable[str]) -> list[Identity]:
+        return [other for key in ids for other in self._by_id.get(key, ()) if other not in self._removed]
+
+    def original_of(self, run: Identity) -> Identity | None:
+        """None for a new run, which is then added."""
+        if found := self.matching(run):
+            return found[0]
+        self.add(run)
+        return None
+
+
+def _settings_agree(one: Identity, other: Identity) -> bool:
+    """A label that only one of them has does not make it another run. Nor does a value that only one hides."""
+    pairs = ((value, other.parameters.get(key, value)) for key, value in one.parameters.items())
+    return all(a == b or is_digest(str(a)) != is_digest(str(b)) for a, b in pairs)
