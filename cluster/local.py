@@ -10,7 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from inferaudit.runtime import loopback
+from inferaudit.runtime.execute import loopback
 
 
 def free_port() -> int:

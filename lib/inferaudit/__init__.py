@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from inferaudit.regime.audit import audit_regime as audit_regime
     from inferaudit.replay.audit import replay_corpus as replay_corpus
     from inferaudit.report.draw import draw_report as draw_report
-    from inferaudit.runtime.execution import Execution as Execution
+    from inferaudit.runtime.execute.execution import Execution as Execution
     from inferaudit.store.read import read_store as read_store
     from inferaudit.trials.audit import rank_trials as rank_trials
 
 # Imported on first use, so that `--help` stays quick.
 _EXPORTS = {
-    "Execution": "runtime.execution",
+    "Execution": "runtime.execute.execution",
     "InputError": "errors",
     "RunFailed": "errors",
     "audit_regime": "regime.audit",

@@ -14,7 +14,7 @@ import inferaudit
 from inferaudit.errors import InputError
 from inferaudit.report.draw import page_of
 from inferaudit.report.page import Page, Section, html_of
-from inferaudit.runtime import destinations
+from inferaudit.runtime.storage import destinations
 from inferaudit.samples.workspace import write_samples
 
 _MARKER = ".inferaudit-demo"

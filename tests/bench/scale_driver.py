@@ -6,10 +6,10 @@ import time
 
 from inferaudit import Execution
 from inferaudit.runtime import storage
-from inferaudit.runtime.records import Tally
-from inferaudit.runtime.runner import start
-from inferaudit.runtime.shards import Shard
-from inferaudit.runtime.tasks import Task
+from inferaudit.runtime.decode.records import Tally
+from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.runner import start
+from inferaudit.runtime.execute.tasks import Task
 
 SIZE = 32 * 2**20
 file = storage.find(sys.argv[2])

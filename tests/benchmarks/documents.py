@@ -3,7 +3,7 @@
 import json
 
 from inferaudit.benchmarks import review
-from inferaudit.runtime.documents import parse_documents
+from inferaudit.runtime.decode.documents import parse_documents
 
 VLLM = {
     "date": "20260101-120000",

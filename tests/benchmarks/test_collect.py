@@ -13,7 +13,7 @@ from inferaudit.benchmarks.columns import columns_from
 from inferaudit.benchmarks.labels import labels_from
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.runtime import storage
-from inferaudit.runtime.runner import start
+from inferaudit.runtime.execute.runner import start
 
 SUMMARY = {"model_id": "m", "tokenizer_id": "m", "num_prompts": 4, "request_rate": "inf", "max_concurrency": 16}
 SUMMARY |= {"duration": 2.0, "completed": 4, "total_input_tokens": 26, "total_output_tokens": 40}

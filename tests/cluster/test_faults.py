@@ -108,8 +108,8 @@ LOST_TABLES = """
 import os, sys, time, pyarrow as pa, pytest, ray
 from inferaudit import Execution
 from inferaudit.errors import RunFailed
-from inferaudit.runtime.runner import start
-from inferaudit.runtime.tasks import Keyed, Task, keyed_task
+from inferaudit.runtime.execute.runner import start
+from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
 
 def make(n):
     time.sleep(0.5)
@@ -123,12 +123,12 @@ with start(Execution(ray=sys.argv[1], shard_size=1)) as runner:
     held = runner.map_keyed("", [Task(f"shard {n}", make, (n,)) for n in range(6)])
     os.kill(lost := held[1].summary, 9) if held[1].summary in raylets else sys.exit("not a raylet")
     assert runner.map("", [keyed_task("sum", total, [h.inputs[0] for h in held])]) == [1_500_000]
-    assert held[1].inputs[0].part.load()["n"][0].as_py() == 1
+    assert held[1].inputs[0].load()[0]["n"][0].as_py() == 1
     (last,) = runner.map_keyed("", [Task("shard 7", make, (7,))])
     os.kill((raylets - {lost}).pop(), 9)
     os.environ["INFERAUDIT_RAY_WAIT_SECONDS"] = "1"
     with pytest.raises(RunFailed, match="shard 7"):
-        last.inputs[0].part.load()
+        last.inputs[0].load()[0]
 """
 
 

@@ -42,7 +42,7 @@ def test_a_private_cluster_gives_the_same_report_on_loopback_only(tmp_path):
 PROBE = """
 import os, sys
 from unittest.mock import patch
-from inferaudit.runtime import loopback
+from inferaudit.runtime.execute import loopback
 
 loopback.apply(loopback.private_settings(sys.argv[1]))
 marker = os.path.expanduser("~/ray_bootstrap_config.yaml")

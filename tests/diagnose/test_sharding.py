@@ -3,7 +3,7 @@ import random
 import pytest
 
 from inferaudit.diagnose.audit import diagnose_queues
-from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.execute.execution import Execution
 from tests.diagnose import inputs
 
 

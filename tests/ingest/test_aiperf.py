@@ -8,7 +8,7 @@ import pytest
 
 import inferaudit
 from inferaudit.benchmarks.aiperf import sniff
-from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.execute.execution import Execution
 
 EPOCH = 1_798_218_385_176_043_367
 MARKER = "zq-private-zq"

@@ -9,7 +9,7 @@ import pytest
 
 from inferaudit import ingest_files, read_store
 from inferaudit.ingest import traces
-from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.execute.execution import Execution
 
 ROW = {"timestamp": 0, "input_length": 600, "output_length": 5, "hash_ids": [0, 1]}
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"

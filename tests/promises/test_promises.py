@@ -16,7 +16,8 @@ import pytest
 
 import inferaudit
 from inferaudit.cli.app import app
-from inferaudit.runtime import runner, storage
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute import runner
 from tests.promises.commands import COMMANDS, each, each_with
 
 

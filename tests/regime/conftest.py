@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from inferaudit import audit_regime
-from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.execute.execution import Execution
 from inferaudit.samples import sweep
 
 

@@ -11,7 +11,8 @@ from inferaudit import Execution
 from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.streams import ClientRun, match_streams
-from inferaudit.runtime import runner, storage
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute import runner
 from inferaudit.telemetry.step_records import read_header
 from tests.regime.stock_sweep import _step, editing, numbered, read_lines, update, write_lines
 

@@ -11,7 +11,7 @@ pytest.importorskip("torch")
 from inferaudit import InputError
 from inferaudit.replay.folder import stems
 from inferaudit.runtime import storage
-from inferaudit.runtime.actors import placement
+from inferaudit.runtime.execute.actors import placement
 from tests.replay.tiny import tiny_model
 
 # The real command, which stops for good after the first chunk of its third file.
@@ -37,7 +37,7 @@ main(sys.argv[1:])
 LOSING = """
 import os, sys
 from inferaudit import Execution, InputError
-from inferaudit.runtime.actors import residents
+from inferaudit.runtime.execute.actors import residents
 
 marker = sys.argv[1]
 

@@ -1,6 +1,6 @@
 import json
 
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 
 def test_a_key_is_found_in_the_right_list_item():

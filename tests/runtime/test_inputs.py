@@ -1,7 +1,7 @@
 import pytest
 
 from inferaudit import InputError
-from inferaudit.runtime.inputs import expand
+from inferaudit.runtime.storage.inputs import expand
 
 
 @pytest.fixture(autouse=True)

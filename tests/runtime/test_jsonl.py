@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from inferaudit.runtime.jsonl import _line_by_line, decode
-from inferaudit.runtime.uniform import decode_uniform
+from inferaudit.runtime.decode.jsonl import _line_by_line, decode
+from inferaudit.runtime.decode.uniform import decode_uniform
 
 SCHEMA = pa.schema(
     {

@@ -4,9 +4,10 @@ import pyarrow as pa
 import pytest
 
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime import records, storage
-from inferaudit.runtime.documents import read_text
-from inferaudit.runtime.shards import cut, line_blocks
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.documents import read_text
+from inferaudit.runtime.decode.shards import cut, line_blocks
 from tests.runtime.test_shards import read
 
 

@@ -1,15 +1,12 @@
-import pickle
-import struct
-import zlib
-
 import pyarrow as pa
 import pytest
 
 from inferaudit import Execution, RunFailed
-from inferaudit.runtime import checkpoints, storage
-from inferaudit.runtime.runner import Runner, _batched, start
-from inferaudit.runtime.tasks import Keyed, Task, keyed_task
-from inferaudit.runtime.worker import Call, execute
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.exchange import ExchangeFile, encode
+from inferaudit.runtime.execute.runner import Runner, batch_ranges, start
+from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
+from inferaudit.runtime.execute.worker import run_batch, store
 
 
 def split(file):
@@ -23,8 +20,8 @@ def gather(tables):
 
 def two_stages(folder, execution):
     with start(execution) as runner:
-        held = runner.map_keyed("", [Task(f.path, split, (f,), f.size) for f in storage.list_files(str(folder))])
-        values = runner.map("", [keyed_task("", gather, [h.inputs[odd] for h in held]) for odd in (0, 1)])
+        _, shuffle = runner.shuffle("", [Task(f.path, split, (f,), f.size) for f in storage.list_files(str(folder))])
+        values = runner.map("", [keyed_task("", gather, [shuffle[odd]]) for odd in (0, 1)])
         return values, runner.computed
 
 
@@ -55,26 +52,37 @@ def test_finished_shards_are_reused_unless_their_input_changed_or_they_are_damag
     assert two_stages(folder, execution) == ([[0, 8, 4], [1, 9, 5]], 3)
 
 
+def test_results_are_reused_however_they_were_batched(folder, tmp_path):
+    for index in range(4, 40):
+        (folder / str(index)).write_text(f"{2 * index} {2 * index + 1}")
+    two_stages(folder, Execution(workers=1, work_dir=tmp_path / "work"))
+    assert len(list((tmp_path / "work/shards").iterdir())) < 10
+    (folder / "3").write_text("6 7")
+    (folder / "17").unlink()
+    fresh, _ = two_stages(folder, Execution())
+    assert two_stages(folder, Execution(workers=3, work_dir=tmp_path / "work")) == (fresh, 3)
+
+
 def test_a_checkpoint_holds_data_only(tmp_path):
-    index = pickle.dumps((print, {}))
-    (path := tmp_path / "shard").write_bytes(struct.pack("<IQ", zlib.crc32(index), len(index)) + index)
-    assert checkpoints.load(str(path)) is None
+    stored = store(str(tmp_path / "shard"), encode([bytes(20)], [print], [{}]))
+    assert ExchangeFile(stored).checked_values(stored.size) is None
 
 
 def test_a_missing_shard_fails_the_run():
     class Forgetful:
-        workers = 1
+        workers = shards_per_batch = 1
 
         def run(self, batches):
             for index, batch in enumerate(batches[:-1]):
-                yield index, [execute(call)[0] for call in batch]
+                yield index, [results for results, _ in run_batch(batch)]
 
     with pytest.raises(RunFailed, match="shard 2"):
         Runner(Execution(), Forgetful()).map("", [Task(f"shard {n}", abs, (n,)) for n in range(3)])
 
 
-def test_small_files_share_tasks():
-    calls = [Call(Task("", abs, (n,), 1000), None, False) for n in range(100_000)]
-    batches = _batched(calls, 32 * 2**20, 2)
-    assert len(batches) < 300
-    assert [call for batch in batches for call in batch] == calls
+@pytest.mark.parametrize(("size", "workers", "most"), [(1000, 2, 40), (2**25, 2, 1700), (2**25, 800, 16_000)])
+def test_batches_are_large_at_first_and_leave_every_worker_some(size, workers, most):
+    ranges = batch_ranges([Task("", abs, (), size)] * 100_000, 2**25, workers, 64)
+    assert 4 * workers <= len(ranges) < most
+    assert [n for own in ranges for n in range(100_000)[own]] == list(range(100_000))
+    assert (ranges[-1].stop - ranges[-1].start) * size <= 2**25

@@ -9,8 +9,8 @@ import pytest
 from inferaudit.errors import DamagedFile, InputError, RunFailed
 from inferaudit.regime.audit import audit_regime
 from inferaudit.runtime import cancel, storage
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import expand
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.storage.inputs import expand
 from inferaudit.samples import sweep
 from tests.compare import assert_same
 

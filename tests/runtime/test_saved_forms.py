@@ -10,8 +10,9 @@ import pytest
 from pydantic import ValidationError
 
 from inferaudit.models import Foreign
-from inferaudit.runtime import jsonl, records, storage
-from inferaudit.runtime.shards import cut
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import jsonl, records
+from inferaudit.runtime.decode.shards import cut
 from tests.runtime.test_shards import read
 
 NUMBERS = range(70)

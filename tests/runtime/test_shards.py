@@ -5,8 +5,9 @@ import pyarrow as pa
 import pytest
 
 from inferaudit.errors import RunFailed
-from inferaudit.runtime import records, storage
-from inferaudit.runtime.shards import cut, line_blocks
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.shards import cut, line_blocks
 
 SCHEMA = pa.schema({"n": pa.int64()})
 

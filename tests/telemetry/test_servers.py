@@ -5,8 +5,8 @@ import pytest
 
 from inferaudit.diagnose.audit import diagnose_queues
 from inferaudit.runtime import storage
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.runner import start
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import start
 from inferaudit.telemetry.servers import may_be_log, read_server_logs
 from tests.diagnose import inputs
 from tests.diagnose.inputs import samples, sglang, started, vllm

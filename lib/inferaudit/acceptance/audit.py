@@ -16,15 +16,16 @@ from inferaudit.acceptance.scan import chain_length, scan_dump
 from inferaudit.acceptance.stretch import Arm, Settings, Spacing, Stretch, summarise
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime.copies import without_copies
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import Paths, jsonl_files, names
-from inferaudit.runtime.records import Tally
-from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.decode.records import Tally
+from inferaudit.runtime.decode.shards import cut
+from inferaudit.runtime.execute.copies import without_copies
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import Runner, start
+from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.shards import cut
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Input, Task, keyed_task
+from inferaudit.runtime.storage.inputs import Paths, jsonl_files, names
 
 EDGES = (0, 512, 2048, 8192, 16384, 32768, 65536)
 MIN_TARGET_AGREEMENT = 0.5
@@ -36,7 +37,7 @@ class _Dump:
     role: Any
     tally: Tally
     last_pos: int = -1
-    parts: dict[int, list[tuple[Input, int]]] = field(default_factory=lambda: defaultdict(list))
+    parts: dict[int, list[tuple[Partition, int]]] = field(default_factory=lambda: defaultdict(list))
     """By stretch, with the lines before each."""
     spacing: list[Spacing] = field(default_factory=list)
 

@@ -12,11 +12,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferaudit.errors import InputError
-from inferaudit.runtime import records, storage
-from inferaudit.runtime.records import Rule, Tally
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.records import Rule, Tally
+from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Keyed
 
 MAX_K = 62  # a row's hits are the bits of one integer
 # Rows are checked and paired a stretch of positions at a time, so that one huge dump is many tasks.

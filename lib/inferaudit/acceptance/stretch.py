@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferaudit.findings import Findings
-from inferaudit.runtime import records
-from inferaudit.runtime.records import Rule, Tally
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.records import Rule, Tally
 
 Ints = NDArray[np.int64]
 # Columns of a pair's sums, after the row count.

@@ -15,13 +15,13 @@ from inferaudit.bank.report import BankReport
 from inferaudit.bank.scan import Scan, Setup, scan_rows
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime import inputs, storage
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import PathName, Paths
-from inferaudit.runtime.runner import start
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import start
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
+from inferaudit.runtime.storage import File, inputs
+from inferaudit.runtime.storage.inputs import PathName, Paths
 
 FEATURES, LENGTHS, MANIFEST = "features.f16.npy", "lengths.i32", "manifest.json"
 # Past this, tasks grow instead of multiplying, so that the plan's memory does not depend on the bank's size.

@@ -18,7 +18,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.models import Foreign, explain
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import read_document
+from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.storage import File
 
 SIDECAR = ".meta.json"

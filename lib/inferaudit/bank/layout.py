@@ -14,8 +14,8 @@ from inferaudit.bank.pieces import Bank
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import cancel, storage
-from inferaudit.runtime.inputs import Match, Paths, expand, names
 from inferaudit.runtime.storage import File
+from inferaudit.runtime.storage.inputs import Match, Paths, expand, names
 
 _DUMP = ".hiddens"
 _LOOKED_FOR = f".npy or .safetensors files of floats, and hidden dumps (*{_DUMP}, or a named file with PATH{SIDECAR})"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from inferaudit.bank.pieces import Bank
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import Document, read_document
+from inferaudit.runtime.decode.documents import Document, read_document
 from inferaudit.runtime.storage import File
 
 _CERTIFICATE = ("completeness_verified_by", "completeness_scan_seconds")

@@ -15,7 +15,7 @@ from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.sources import Candidate, Limits, Source, too_deep
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import nested_beyond, parse_documents, read_text
+from inferaudit.runtime.decode.documents import nested_beyond, parse_documents, read_text
 from inferaudit.runtime.storage import File
 
 _SNIFFED_LINES, _SNIFFED_BYTES = 10, 2**20

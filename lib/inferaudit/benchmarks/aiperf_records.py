@@ -13,8 +13,8 @@ from inferaudit.benchmarks.aiperf_summary import NANOSECONDS, UNITS, measurement
 from inferaudit.benchmarks.failures import classify
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.sources import Limits, session_id_too_long
-from inferaudit.runtime.records import Rule, Tally, accept, frames, names_where
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.decode.records import Rule, Tally, accept, frames, names_where
+from inferaudit.runtime.decode.shards import Shard
 from inferaudit.stats import percentiles
 
 # `timestamp_ns`, `credit_phase` and `ttft` are the pre-release's names.

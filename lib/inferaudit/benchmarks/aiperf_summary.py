@@ -10,7 +10,7 @@ from inferaudit.benchmarks import review
 from inferaudit.benchmarks.parameters import Parameter, model_name, normalise
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
 from inferaudit.models import Foreign
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 NANOSECONDS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": 10**9, "sec": 10**9}
 UNITS = "ns, us, \u00b5s, ms or s"

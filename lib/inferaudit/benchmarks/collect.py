@@ -23,11 +23,12 @@ from inferaudit.benchmarks.sources import Candidate, Limits, Source
 from inferaudit.benchmarks.table_files import folded, is_json
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.runtime import cancel, records, storage
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import cut
+from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.shards import cut
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
 
 __all__ = ["Arrivals", "Collected", "FoundRun", "collect_runs", "name_pattern"]
 

@@ -15,7 +15,7 @@ from inferaudit.benchmarks.table_files import folded
 from inferaudit.benchmarks.table_runs import HEAD_BYTES, head_text
 from inferaudit.errors import DamagedFile
 from inferaudit.redaction import holds_credential
-from inferaudit.runtime.documents import Document, parse_documents, read_text
+from inferaudit.runtime.decode.documents import Document, parse_documents, read_text
 from inferaudit.runtime.storage import File
 
 MAX_LISTED, MAX_JSON_BYTES = 30, 16 * 2**20

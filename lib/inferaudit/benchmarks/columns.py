@@ -17,7 +17,7 @@ from inferaudit.benchmarks.table_files import ABSENT, Row, folded, lookup
 from inferaudit.benchmarks.table_runs import rows_with
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.redaction import digest, reads_as_name
-from inferaudit.runtime.documents import nested_beyond
+from inferaudit.runtime.decode.documents import nested_beyond
 from inferaudit.runtime.storage import File
 from inferaudit.text import count, printable, shortened
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from inferaudit.benchmarks import aiperf, vllm
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime import arrays, storage
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import arrays
 from inferaudit.runtime.storage import File
 
 HEAD_BYTES = 2**20

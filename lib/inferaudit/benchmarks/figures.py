@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, RootModel
 
 from inferaudit.benchmarks.run import Measurement
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 Figure = Annotated[float, Field(ge=0, lt=1e18)]
 LATENCY_KEY = re.compile(

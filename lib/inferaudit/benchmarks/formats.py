@@ -12,7 +12,7 @@ from inferaudit.benchmarks.detect import UNKNOWN
 from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.sources import Limits, Source, too_deep
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime.documents import Document, nested_beyond, parse_documents, read_text
+from inferaudit.runtime.decode.documents import Document, nested_beyond, parse_documents, read_text
 from inferaudit.runtime.storage import File
 
 # A reader takes a document and the keys of `--allow-key`. The last three copy only settings that we know.

@@ -20,7 +20,7 @@ from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 ARRIVALS_KEPT = 256
 # Tools take percentiles in different ways, which matters when there are few requests. It does not explain this.

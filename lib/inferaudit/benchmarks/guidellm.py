@@ -17,7 +17,7 @@ from inferaudit.benchmarks.figures import Figure
 from inferaudit.benchmarks.parameters import model_name, stated
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
 from inferaudit.models import Foreign
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 _RANKS = {"p001": "p0.1", "p01": "p1", "p05": "p5", "p999": "p99.9"} | {
     f"p{n}": f"p{n}" for n in (10, 25, 50, 75, 90, 95, 99)

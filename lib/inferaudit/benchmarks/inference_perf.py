@@ -13,7 +13,7 @@ from inferaudit.benchmarks.figures import Figure
 from inferaudit.benchmarks.parameters import stated
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
 from inferaudit.models import Foreign
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 _STAT = re.compile(r"mean|median|min|max|p(100|\d\d?(\.\d{1,6})?)")
 _IN_RUNS = {"time_to_first_token": "ttft", "time_per_output_token": "tpot", "request_latency": "e2el"}

@@ -15,8 +15,8 @@ from inferaudit.benchmarks.setting_names import limit_value, limits_in_path, set
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import read_text
-from inferaudit.runtime.inputs import PathName
+from inferaudit.runtime.decode.documents import read_text
+from inferaudit.runtime.storage.inputs import PathName
 from inferaudit.text import printable, shortened
 
 __all__ = ["Labels", "labels_from", "labels_of", "limit_value", "limits_in_path", "setting_name", "unused"]

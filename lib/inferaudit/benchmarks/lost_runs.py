@@ -18,10 +18,10 @@ from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.runtime.documents import read_text
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.decode.documents import read_text
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
 
 _RUN_NUMBER = re.compile(r"run=(\d{1,9})(\.failure)?\.json")
 _RESTORE = "restore it or run it again"

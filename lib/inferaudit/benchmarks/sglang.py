@@ -13,7 +13,7 @@ from inferaudit.benchmarks.allow_list import is_harmless_key, may_show_key, may_
 from inferaudit.benchmarks.detailed import Count, Detailed
 from inferaudit.benchmarks.parameters import model_name, stated
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 _SETUP_KEYS = (
     *("tag", "backend", "dataset_name", "request_rate", "max_concurrency"),

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 ABSENT: Any = object()
 """What `lookup` returns for a key that is not there. None is a key with a null value."""

@@ -11,7 +11,7 @@ from inferaudit.benchmarks import table_files, table_numbers
 from inferaudit.benchmarks.table_files import ABSENT, Row, folded, lookup
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import Document, parse_documents, read_text
+from inferaudit.runtime.decode.documents import Document, parse_documents, read_text
 from inferaudit.runtime.storage import File
 
 HEAD_BYTES = 2**18

@@ -14,7 +14,7 @@ from inferaudit.benchmarks.detailed import Count, Detailed
 from inferaudit.benchmarks.figures import Figure, Latencies
 from inferaudit.benchmarks.parameters import Parameter, model_name, normalise
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 SETUP_KEYS = (
     *("endpoint_type", "backend", "label", "model_id", "tokenizer_id"),

@@ -13,7 +13,7 @@ from inferaudit.benchmarks.figures import Figure
 from inferaudit.benchmarks.parameters import model_name, stated
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.models import Foreign
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 # JSON has no tuples, so a list must do; the numbers in it stay strict.
 _Pair = Annotated[tuple[Annotated[float, Field(ge=0, le=100)], Figure], Strict(False)]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from inferaudit.errors import InputError
-from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.execute.execution import Execution
 
 Output = Annotated[str | None, typer.Option("--output", metavar="FILE", help="Write the JSON report here.")]
 Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page with plots.")]

@@ -7,8 +7,9 @@ import os
 from pydantic import BaseModel
 
 from inferaudit.errors import InputError
-from inferaudit.runtime import destinations, storage
-from inferaudit.runtime.execution import inside_ray_job
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.execution import inside_ray_job
+from inferaudit.runtime.storage import destinations
 
 _SIGNATURES = {
     "--output": rb'\n  "schema": "(inferaudit-(?!steps)[a-z]+|action-aware-constraint-pilot-audit)-v\d+"',

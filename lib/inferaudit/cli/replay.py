@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import inferaudit
 from inferaudit.cli import options
-from inferaudit.runtime.execution import Execution
+from inferaudit.runtime.execute.execution import Execution
 from inferaudit.text import printable
 
 

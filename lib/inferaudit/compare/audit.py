@@ -18,10 +18,10 @@ from inferaudit.compare.report import CompareReport
 from inferaudit.compare.runs import Stored, grouped, known_keys, normalise_keys, stored_runs, varying
 from inferaudit.errors import InputError
 from inferaudit.findings import Finding, Findings
-from inferaudit.runtime import destinations
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.runner import claim_work_dir, start
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import claim_work_dir, start
 from inferaudit.runtime.scope import entry_point
+from inferaudit.runtime.storage import destinations
 from inferaudit.store.read import Snapshot, snapshot
 
 

@@ -13,8 +13,8 @@ from inferaudit.compare.report import MIN_ATTAINMENT
 from inferaudit.compare.runs import Stored
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.tasks import Task
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.store.read import Listed, Snapshot
 
 _SOURCES = {"ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "e2e_ms": "latency_ns"}

@@ -13,15 +13,15 @@ from inferaudit.diagnose.stream_scan import Stream, recognise, scan_stream, stre
 from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime import inputs, storage
-from inferaudit.runtime.copies import without_copies
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import Paths, expand
-from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode.shards import Shard, cut
+from inferaudit.runtime.execute.copies import without_copies
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import Held, Runner, start
+from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.shards import Shard, cut
-from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Held, Task, keyed_task
+from inferaudit.runtime.storage import File, inputs
+from inferaudit.runtime.storage.inputs import Paths, expand
 from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings, is_binary
 from inferaudit.telemetry.logs.read import ParsedLog, read_logs
 from inferaudit.telemetry.logs.scan import LOOKED_FOR

@@ -10,8 +10,9 @@ from statistics import fmean
 from inferaudit.diagnose.advice import RECORDER_FLAG, raised_mbbt, raised_mns
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
 from inferaudit.errors import InputError
-from inferaudit.runtime import destinations, storage
+from inferaudit.runtime import storage
 from inferaudit.runtime.scope import entry_point
+from inferaudit.runtime.storage import destinations
 
 _LOAD = "--dataset-name random --random-input-len 600 --random-output-len 100 --request-rate 10 --num-prompts 300"
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.runtime.records import Tally
-from inferaudit.runtime.shards import Shard
-from inferaudit.runtime.tasks import Keyed
+from inferaudit.runtime.decode.records import Tally
+from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.telemetry import caveats, cells
 from inferaudit.telemetry.cells import Setup
 from inferaudit.telemetry.step_records import KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Header, Limits, read_header

@@ -19,14 +19,15 @@ from inferaudit.findings import Findings
 from inferaudit.ingest import aiperf_inputs
 from inferaudit.ingest.lines import numbered_shards
 from inferaudit.ingest.sources import Reading, Target
-from inferaudit.runtime import records
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Input, Keyed, Task, keyed_task
 from inferaudit.store.copies import Content
 
-_Parts = dict[int, list[Input]]  # by the index of their source
+_Parts = dict[int, list[Partition]]  # by the index of their source
 
 
 @dataclass

@@ -18,8 +18,8 @@ from inferaudit.benchmarks.run import Correlation
 from inferaudit.benchmarks.sources import Limits, session_id_too_long, too_deep
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
-from inferaudit.runtime.expansion import bounded_blocks
 from inferaudit.runtime.storage import File
+from inferaudit.runtime.storage.expansion import bounded_blocks
 
 # A chunk's events are held at once, and at worst there is one for each byte.
 _CHUNK_BYTES, _BATCH_SESSIONS = 2**17, 2**14

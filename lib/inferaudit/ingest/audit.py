@@ -27,13 +27,13 @@ from inferaudit.ingest.report import IngestReport
 from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.models import settings
-from inferaudit.runtime import destinations, storage
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import Match, PathName, Paths, expand, names
-from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import Runner, start
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
+from inferaudit.runtime.storage import File, destinations
+from inferaudit.runtime.storage.inputs import Match, PathName, Paths, expand, names
 from inferaudit.store import mend, write
 from inferaudit.store.read import Snapshot, snapshot
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from itertools import islice
 
 from inferaudit.runtime import storage
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
 
 PIECE_BYTES = 64 * 2**20  # part of the store's format: another size gives other ids
 

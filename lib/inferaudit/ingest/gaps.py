@@ -18,9 +18,9 @@ from inferaudit.ingest.holdings import Holdings
 from inferaudit.ingest.report import FileStatus
 from inferaudit.ingest.rows import Accepted
 from inferaudit.runtime import storage
-from inferaudit.runtime.inputs import Match
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
+from inferaudit.runtime.storage.inputs import Match
 from inferaudit.store import mend, write
 from inferaudit.store.read import Snapshot
 from inferaudit.store.tables import GAP_PREFIX

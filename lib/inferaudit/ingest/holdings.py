@@ -14,7 +14,7 @@ from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.sources import Source
 from inferaudit.ingest.rows import run_row
 from inferaudit.ingest.sources import Reading, Target
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
 from inferaudit.store.copies import Identity, Originals
 from inferaudit.store.mend import damaged_files
 from inferaudit.store.read import Snapshot

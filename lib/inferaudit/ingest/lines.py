@@ -7,10 +7,10 @@ from itertools import accumulate, islice
 
 import numpy as np
 
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import Shard, cut, line_blocks
+from inferaudit.runtime.decode.shards import Shard, cut, line_blocks
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
 
 
 def numbered_shards(runner: Runner, files: Sequence[File]) -> list[list[tuple[Shard, int]]]:

@@ -18,9 +18,9 @@ from inferaudit.benchmarks.sources import Source
 from inferaudit.errors import DamagedFile
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.runtime import cancel, storage
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
 from inferaudit.store.copies import Content
 
 KINDS = ("document", "table", "sweep_failure")

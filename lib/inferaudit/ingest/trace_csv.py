@@ -14,8 +14,8 @@ from inferaudit.findings import Findings
 from inferaudit.ingest import trace_cells
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.runtime import storage
-from inferaudit.runtime.records import Rule, Tally, accept, blocks, names_where
-from inferaudit.runtime.shards import Shard, too_long
+from inferaudit.runtime.decode.records import Rule, Tally, accept, blocks, names_where
+from inferaudit.runtime.decode.shards import Shard, too_long
 from inferaudit.runtime.storage import File
 
 # The time, input and output columns.

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferaudit.benchmarks.run import TraceFigures
-from inferaudit.runtime.tasks import Keyed
+from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.stats import Percentiles
 
 SECOND_NS = 10**9

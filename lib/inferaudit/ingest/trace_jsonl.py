@@ -14,8 +14,8 @@ from pydantic_core import from_json
 
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
-from inferaudit.runtime.records import Rule, Tally, accept, frames
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.decode.records import Rule, Tally, accept, frames
+from inferaudit.runtime.decode.shards import Shard
 
 UNIT_NS = {"mooncake": 10**6, "bailian": 10**9}
 _COUNTS = ("input_length", "output_length", "input_tokens", "output_tokens")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from inferaudit.runtime.records import Rule, names_where
+from inferaudit.runtime.decode.records import Rule, names_where
 
 # Nanoseconds in an int64 end in the year 2262.
 LAST_NS = 9.2e18

@@ -17,10 +17,11 @@ from inferaudit.ingest import trace_csv, trace_figures, trace_jsonl
 from inferaudit.ingest.lines import numbered_shards
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.ingest.trace_csv import Layout
-from inferaudit.runtime.records import Tally, total
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import Shard
-from inferaudit.runtime.tasks import Held, Input, Keyed, Task, keyed_task
+from inferaudit.runtime.decode.records import Tally, total
+from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.runner import Held, Runner
+from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
 from inferaudit.store.copies import Content
 
 FORMATS = (*trace_jsonl.UNIT_NS, *trace_csv.COLUMNS)
@@ -112,7 +113,7 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
 
     buckets = _buckets(sound, _HISTOGRAMS)
     adding = [keyed_task(sources[n].file.path, trace_figures.add_up, inputs) for n, inputs in buckets]
-    histograms = defaultdict[int, list[Input]](list)
+    histograms = defaultdict[int, list[Partition]](list)
     for (n, _), held in zip(buckets, runner.map_keyed("Counting lengths", adding), strict=True):
         histograms[n] += held.inputs.values()
 
@@ -235,7 +236,7 @@ def _review(source: Source, shards: list[_Scanned]) -> Reading:
     return reading
 
 
-def _buckets(files: dict[int, list[Held[_Scanned]]], wanted: str) -> list[tuple[int, list[Input]]]:
+def _buckets(files: dict[int, list[Held[_Scanned]]], wanted: str) -> list[tuple[int, list[Partition]]]:
     """Each bucket's file, and its parts."""
     grouped = defaultdict(list)
     for n, shards in files.items():

@@ -17,9 +17,9 @@ from inferaudit.regime.manifest import read_manifest
 from inferaudit.regime.report import DecisionAudit, RegimeReport
 from inferaudit.regime.stock_files import find_contents
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import read_document
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.runner import start
+from inferaudit.runtime.decode.documents import read_document
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File
 

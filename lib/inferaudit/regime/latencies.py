@@ -9,12 +9,12 @@ from itertools import islice
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.runtime import records
-from inferaudit.runtime.records import Rule, Tally
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import Shard, cut
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.records import Rule, Tally
+from inferaudit.runtime.decode.shards import Shard, cut
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Keyed, Task, keyed_task
 from inferaudit.stats import Percentiles, percentiles
 
 _SCHEMA = pa.schema({"ttft_ms": pa.float64(), "tpot_ms": pa.float64()})

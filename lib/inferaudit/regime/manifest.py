@@ -10,7 +10,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.models import Foreign
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import Action
-from inferaudit.runtime.documents import Document
+from inferaudit.runtime.decode.documents import Document
 
 Limit = Annotated[int, Field(gt=0, lt=2**31)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]

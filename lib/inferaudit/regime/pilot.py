@@ -16,8 +16,8 @@ from inferaudit.regime.pilot_files import PlannedRun, Session, find_sessions
 from inferaudit.regime.report import Outcome, Run, Stream
 from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
 from inferaudit.regime.window import Telemetry, window_task
-from inferaudit.runtime.documents import Document
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.decode.documents import Document
+from inferaudit.runtime.execute.runner import Runner
 from inferaudit.telemetry.step_records import Limits
 
 MAX_GAP_S = 1.0

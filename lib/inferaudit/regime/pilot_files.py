@@ -10,10 +10,10 @@ from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.regime.manifest import Config, Manifest, PilotResult, Sidecar
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import Document, read_document
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.decode.documents import Document, read_document
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ import pyarrow as pa
 from inferaudit.regime.busy_periods import PROMPT_COUNTS, split_steps
 from inferaudit.regime.report import Stream
 from inferaudit.runtime import storage
-from inferaudit.runtime.records import Tally
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import Shard, cut
+from inferaudit.runtime.decode.records import Tally
+from inferaudit.runtime.decode.shards import Shard, cut
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Keyed, Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Input, Keyed, Task
 from inferaudit.telemetry.step_records import CHUNKS, COMPLETE, KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Limits
 from inferaudit.telemetry.step_stream import INDEX_GAP, TIME_FALLS, StreamScan, step_frames
 
@@ -64,8 +65,8 @@ class ScannedStream:
     sha256: str
     scan: StreamScan
     sums: dict[Window, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    parts: dict[Window, list[tuple[Input, Origin]]] = field(default_factory=lambda: defaultdict(list))
-    periods: list[Input] = field(default_factory=list)
+    parts: dict[Window, list[tuple[Partition, Origin]]] = field(default_factory=lambda: defaultdict(list))
+    periods: list[Partition] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)
     """The whole stream's `PROMPT_COUNTS`, if the plan asks for busy periods."""
 

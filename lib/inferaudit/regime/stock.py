@@ -18,7 +18,7 @@ from inferaudit.regime.objective import choose_objective, figures_of, has_a_rate
 from inferaudit.regime.report import EvidenceLevel, Run, ServerLog, SkippedFile
 from inferaudit.regime.stock_files import Contents
 from inferaudit.regime.streams import ClientRun, Recorded, match_streams
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
 from inferaudit.text import count
 
 

@@ -13,10 +13,10 @@ from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.inputs import expand
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
+from inferaudit.runtime.storage.inputs import expand
 from inferaudit.telemetry.servers import LoggedServer, may_be_log, read_server_logs
 from inferaudit.telemetry.step_records import Header, read_header
 

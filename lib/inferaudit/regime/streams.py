@@ -16,9 +16,9 @@ from inferaudit.regime.scan import StreamPlan, Window, scan_streams
 from inferaudit.regime.servers import Rank, file_names, group_by_server, is_one_server
 from inferaudit.regime.stretches import Found, Traffic, find_stretches
 from inferaudit.regime.window import Telemetry, window_task
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import keyed_task
 from inferaudit.telemetry.step_records import Header
 
 

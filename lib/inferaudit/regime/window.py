@@ -15,7 +15,7 @@ from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
 from inferaudit.regime.scan import Origin, ScannedStream, Window
-from inferaudit.runtime.tasks import Task, keyed_task
+from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.stats import distribution
 from inferaudit.telemetry.step_records import CHUNKS, Limits
 

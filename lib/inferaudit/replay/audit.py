@@ -21,11 +21,12 @@ from inferaudit.replay import folder, wording, worker
 from inferaudit.replay.report import Document, ReplayReport
 from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
 from inferaudit.replay.worker import Job
-from inferaudit.runtime import destinations, scope, storage
-from inferaudit.runtime.actors import Pool, residents
-from inferaudit.runtime.execution import Execution, inside_ray_job
-from inferaudit.runtime.inputs import PathName
+from inferaudit.runtime import scope, storage
+from inferaudit.runtime.execute.actors import Pool, residents
+from inferaudit.runtime.execute.execution import Execution, inside_ray_job
 from inferaudit.runtime.scope import entry_point
+from inferaudit.runtime.storage import destinations
+from inferaudit.runtime.storage.inputs import PathName
 
 if TYPE_CHECKING:
     from inferaudit.replay.engine import Engine

@@ -11,7 +11,7 @@ from inferaudit.models import Foreign
 from inferaudit.replay.report import Gate
 from inferaudit.replay.settings import Settings
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import read_document
+from inferaudit.runtime.decode.documents import read_document
 
 
 class Sidecar(Foreign):

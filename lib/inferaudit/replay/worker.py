@@ -19,8 +19,8 @@ from inferaudit.replay.settings import MIN_FOLDER_TOKENS, Settings
 from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar
 from inferaudit.replay.track import Track, run_gate
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import read_text
-from inferaudit.runtime.progress import LOG_INTERVAL_S
+from inferaudit.runtime.decode.documents import read_text
+from inferaudit.runtime.execute.progress import LOG_INTERVAL_S
 from inferaudit.runtime.storage import File
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from inferaudit.errors import DamagedFile, InputError
 from inferaudit.report import plots
 from inferaudit.report.page import Page, html_of
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import read_document
+from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.scope import entry_point
 
 # By schema: the job, which names both its report's package and its page's module, and the model.

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 from inferaudit.errors import RunFailed
 
 if TYPE_CHECKING:
-    from inferaudit.runtime.destinations import Destination
     from inferaudit.runtime.storage import File
+    from inferaudit.runtime.storage.destinations import Destination
 
 P = ParamSpec("P")
 R = TypeVar("R")

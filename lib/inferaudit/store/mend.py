@@ -8,8 +8,8 @@ import polars as pl
 
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.tasks import Task
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.store.read import Listed, Snapshot, read_commit
 from inferaudit.store.tables import TABLES
 from inferaudit.store.write import SPARE_COMMIT

@@ -16,7 +16,8 @@ from typing import Any
 import polars as pl
 
 from inferaudit.errors import DamagedFile, InputError
-from inferaudit.runtime import destinations, storage
+from inferaudit.runtime import storage
+from inferaudit.runtime.storage import destinations
 from inferaudit.store import checksums
 from inferaudit.store.copies import Content, Identity, Originals
 from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES

@@ -14,9 +14,9 @@ import pyarrow as pa
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.runner import Runner
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task, keyed_task
 from inferaudit.telemetry.causes import observe
 from inferaudit.telemetry.cells import SAMPLE, Setup
 from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings, is_binary

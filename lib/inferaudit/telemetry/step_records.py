@@ -12,8 +12,8 @@ from pydantic import AfterValidator, Field, NonNegativeInt
 
 from inferaudit.models import Foreign
 from inferaudit.redaction import without_credentials
-from inferaudit.runtime.documents import Document
-from inferaudit.runtime.records import Rule, names_where
+from inferaudit.runtime.decode.documents import Document
+from inferaudit.runtime.decode.records import Rule, names_where
 
 _INT = pa.int64()
 CHUNKS = ("first", "middle", "final", "unsplit", "tokens")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from inferaudit.runtime import records
-from inferaudit.runtime.records import Rule, Tally
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.records import Rule, Tally
+from inferaudit.runtime.decode.shards import Shard
 from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, flatten, value_rules
 
 INDEX_GAP, TIME_FALLS = "contiguous_step_indexes", "monotonic_timestamps"

@@ -14,10 +14,10 @@ import polars as pl
 import pyarrow as pa
 
 from inferaudit.findings import EXAMPLES_PER_FILE, Findings
-from inferaudit.runtime import records
-from inferaudit.runtime.records import Rule, Tally
-from inferaudit.runtime.shards import Shard
-from inferaudit.runtime.tasks import Keyed
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.records import Rule, Tally
+from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.trials import cleaning, columns
 from inferaudit.trials.columns import COLUMNS, SUCCESS
 from inferaudit.trials.methods import Method

@@ -10,16 +10,16 @@ import polars as pl
 
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime import inputs
-from inferaudit.runtime.copies import without_copies
-from inferaudit.runtime.execution import Execution
-from inferaudit.runtime.inputs import PathName, Paths
-from inferaudit.runtime.records import Tally
-from inferaudit.runtime.runner import Runner, start
+from inferaudit.runtime.decode.records import Tally
+from inferaudit.runtime.decode.shards import label_of, packed
+from inferaudit.runtime.execute.copies import without_copies
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import Held, Runner, start
+from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.shards import label_of, packed
-from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Held, Input, Task, keyed_task
+from inferaudit.runtime.storage import File, inputs
+from inferaudit.runtime.storage.inputs import PathName, Paths
 from inferaudit.trials.attempts import ROWS, Chosen, Loading, choose, load_pack
 from inferaudit.trials.methods import Method, read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
@@ -70,12 +70,14 @@ def rank_trials(
             where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
             raise InputError(f"No usable trial record. {where}")
         tables = _tables(runner, buckets, baseline, described, findings)
-        parts = [bucket.inputs[ROWS].part for bucket in buckets if loading.keep_rows]
+        parts = [bucket.inputs[ROWS] for bucket in buckets if loading.keep_rows]
         if out is not None:
             from inferaudit.trials.export import write_rows
 
             write_rows(os.fspath(out), parts, csv)
-        rows = pl.concat(pl.DataFrame(p.load()) for p in parts).sort("trial_id", maintain_order=True) if frame else None
+        rows = (
+            pl.concat(pl.DataFrame(p.load()[0]) for p in parts).sort("trial_id", maintain_order=True) if frame else None
+        )
     endings, accepted = _endings(buckets), sum(tally.accepted for tally in tallies)
     if "success" not in (statuses := sorted({ending.status for ending in endings})):
         findings.warn("no_success", f"only the status success counts as one, and these have {', '.join(statuses[:5])}")
@@ -131,7 +133,7 @@ def _last_attempts(
 def _tables(
     runner: Runner, buckets: list[Held[Chosen]], baseline: str | None, methods: list[Method], findings: Findings
 ) -> list[Table]:
-    groups: dict[Any, list[Input]] = defaultdict(list)
+    groups: dict[Any, list[Partition]] = defaultdict(list)
     for bucket in buckets:
         for key, part in bucket.inputs.items():
             if key != ROWS:

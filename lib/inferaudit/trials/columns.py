@@ -5,9 +5,9 @@ from __future__ import annotations
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.runtime import records
-from inferaudit.runtime.loose import ANY
-from inferaudit.runtime.records import Rule, names_where
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.loose import ANY
+from inferaudit.runtime.decode.records import Rule, names_where
 from inferaudit.trials.methods import LABELS, Method
 
 COLUMNS = [

@@ -9,8 +9,9 @@ import polars as pl
 from pyarrow import parquet
 
 from inferaudit.csv_export import csv_lines
-from inferaudit.runtime import destinations, storage
-from inferaudit.runtime.tasks import Part
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.storage import destinations
 from inferaudit.trials.columns import COLUMNS
 
 
@@ -21,16 +22,16 @@ def claim_folder(folder: str, csv: bool) -> None:
         destinations.claim_file("--out", f"{folder}/trials.csv", rb"\A\W*" + r"\W+".join(COLUMNS[:3]).encode())
 
 
-def write_rows(folder: str, parts: list[Part], csv: bool) -> None:
+def write_rows(folder: str, parts: list[Partition], csv: bool) -> None:
     storage.write(f"{folder}/trials.parquet", _parquet(parts))
     if csv:
         storage.write(f"{folder}/trials.csv", _csv(parts))
 
 
-def _parquet(parts: list[Part]) -> Iterator[bytes]:
+def _parquet(parts: list[Partition]) -> Iterator[bytes]:
     sink, writer = io.BytesIO(), None
     for part in parts:
-        table = part.load()
+        table = part.load()[0]
         writer = writer or parquet.ParquetWriter(sink, table.schema)
         writer.write_table(table)
         yield sink.getvalue()
@@ -40,6 +41,6 @@ def _parquet(parts: list[Part]) -> Iterator[bytes]:
     yield sink.getvalue()
 
 
-def _csv(parts: list[Part]) -> Iterator[bytes]:
+def _csv(parts: list[Partition]) -> Iterator[bytes]:
     yield csv_lines(pl.DataFrame([COLUMNS], orient="row"))
-    yield from (csv_lines(pl.DataFrame(part.load())) for part in parts)
+    yield from (csv_lines(pl.DataFrame(part.load()[0])) for part in parts)

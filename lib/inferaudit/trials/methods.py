@@ -11,7 +11,7 @@ from pydantic import AliasChoices, Field, field_validator
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.models import Foreign
 from inferaudit.runtime import storage
-from inferaudit.runtime.documents import Document, parse_documents, read_text
+from inferaudit.runtime.decode.documents import Document, parse_documents, read_text
 
 LABELS = {
     label.split()[0]: label

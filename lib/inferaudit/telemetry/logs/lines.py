@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferaudit.runtime import storage
-from inferaudit.runtime.shards import Shard, line_blocks
+from inferaudit.runtime.decode.shards import Shard, line_blocks
 from inferaudit.runtime.storage import File
 
 HEAD_BYTES = 2**16

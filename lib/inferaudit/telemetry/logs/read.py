@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from inferaudit.findings import Findings
-from inferaudit.runtime import records
-from inferaudit.runtime.records import Tally
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import Shard, cut, label_of, packed
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.records import Tally
+from inferaudit.runtime.decode.shards import Shard, cut, label_of, packed
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Input, Task
 from inferaudit.telemetry.cells import Cells, Setup
 from inferaudit.telemetry.logs.clock import fill_stamps
 from inferaudit.telemetry.logs.holes import Numbering
@@ -32,7 +33,7 @@ class ParsedLog:
     file: File
     starts: list[ServerStart]
     shards: list[LogShard] = field(default_factory=list)
-    engines: dict[EngineKey, list[Input]] = field(default_factory=dict)
+    engines: dict[EngineKey, list[Partition]] = field(default_factory=dict)
     """Each engine's cells, which stay away from the driver. A task reads them with `cells_by_start`."""
     damage: Findings = field(default_factory=Findings)
     holes: Findings = field(default_factory=Findings)
@@ -63,7 +64,7 @@ def read_logs(
         Task(label_of(pack), scan_logs, (tuple(islice(log_shards, len(pack))), mns, mbbt), sum(s.size for s in pack))
         for pack in packed(files, runner.shard_size)
     ]
-    scanned: list[tuple[Tally, Numbering, dict[EngineKey, Input]]] = []
+    scanned: list[tuple[Tally, Numbering, dict[EngineKey, Partition]]] = []
     for held in runner.map_keyed("Reading", scans):
         offset = len(scanned)
         scanned += [(tally, numbering, {}) for tally, numbering in held.summary]
@@ -88,8 +89,8 @@ def _surveyed(file: File, shards: list[Shard], surveys: list[Survey]) -> ParsedL
     return log
 
 
-def _add_scans(log: ParsedLog, scans: list[tuple[Tally, Numbering, dict[EngineKey, Input]]]) -> None:
-    engines: dict[EngineKey, list[Input]] = defaultdict(list)
+def _add_scans(log: ParsedLog, scans: list[tuple[Tally, Numbering, dict[EngineKey, Partition]]]) -> None:
+    engines: dict[EngineKey, list[Partition]] = defaultdict(list)
     numbering = Numbering()
     for _, own, parts in scans:
         numbering.merge(own, log.file.path)

@@ -13,11 +13,11 @@ import polars as pl
 import pyarrow as pa
 
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime import records
-from inferaudit.runtime.records import Rule, Tally
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.records import Rule, Tally
+from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.runtime.storage import BLOCK_BYTES
-from inferaudit.runtime.tasks import Keyed
 from inferaudit.telemetry import cells
 from inferaudit.telemetry.cells import BATCH, ITERATION, SAMPLE
 from inferaudit.telemetry.logs.holes import Numbering, numbering_of

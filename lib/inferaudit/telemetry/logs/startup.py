@@ -9,7 +9,7 @@ from typing import Any
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.redaction import without_credentials
-from inferaudit.runtime.shards import Shard
+from inferaudit.runtime.decode.shards import Shard
 from inferaudit.telemetry import caveats
 from inferaudit.telemetry.cells import Setup
 from inferaudit.telemetry.logs.holes import NUL_RUN

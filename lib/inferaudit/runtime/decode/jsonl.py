@@ -16,11 +16,11 @@ from pyarrow import json as arrow_json
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from inferaudit.models import explain, whole_number
-from inferaudit.runtime import loose
-from inferaudit.runtime.loose import ANY
-from inferaudit.runtime.shards import MAX_LINE_BYTES, too_long
-from inferaudit.runtime.uniform import decode_uniform
-from inferaudit.runtime.whole_numbers import with_floats
+from inferaudit.runtime.decode import loose
+from inferaudit.runtime.decode.loose import ANY
+from inferaudit.runtime.decode.shards import MAX_LINE_BYTES, too_long
+from inferaudit.runtime.decode.uniform import decode_uniform
+from inferaudit.runtime.decode.whole_numbers import with_floats
 
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256

@@ -12,18 +12,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from inferaudit.errors import InputError, RunFailed
-from inferaudit.runtime import loopback, storage, visibility
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute import loopback, visibility
+from inferaudit.runtime.execute.worker import Batch, Results, run_batch
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Outcome
-from inferaudit.runtime.worker import Call, execute
 
 MAX_RETRIES = 3
+_MAX_ARGUMENTS = 8
 
 
 class _Cores:
@@ -89,16 +91,15 @@ def _losses(labels: Sequence[str]) -> Iterator[None]:
 
 
 @dataclass(frozen=True, slots=True)
-class RayTable:
-    """A table in the object store. Ray computes it again if its node is lost."""
+class InObjectStore:
+    """An exchange file as a Ray object. Ray computes it again if its node is lost."""
 
     reference: Any
-    size: int
     label: str
 
-    def load(self) -> pa.Table:
+    def read(self, start: int, stop: int) -> pa.Buffer:
         with _losses([self.label]):
-            return _fetch(self.reference, [self.label])
+            return pa.py_buffer(_fetch(self.reference, [self.label])[start:stop])
 
 
 class _Variables:
@@ -112,18 +113,22 @@ class _Variables:
         return loopback.apply, (self.variables,)
 
 
-def _run_batch(work: tuple[Any, Sequence[Call]], *_tables: pa.Table) -> Iterator[Any]:
-    """Yields the outcomes, then each keyed table as an object of its own, which the driver never fetches."""
-    _, batch = work
-    results = [execute(call) for call in batch]
-    yield [(outcome, {key: table.nbytes for key, table in tables.items()}) for outcome, tables in results]
-    yield from (table for _, tables in results for table in tables.values())  # Ray calls `send`: a generator has it
+def _run_batch(work: tuple[Any, Batch], *_inputs: Any) -> Iterator[Any]:
+    """Yields each `Results`, then any exchange file as an object of its own, which the driver never fetches."""
+    for results, pieces in run_batch(work[1]):
+        yield results, pieces is not None
+        if pieces:
+            yield np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces])  # Ray maps arrays, uncopied
 
 
-def _needed(batch: Sequence[Call]) -> list[Any]:
-    """Ray fetches a task's arguments before giving it a CPU, which a lost table may need to be computed again."""
-    parts = (held.part for call in batch for held in call.task.inputs or ())
-    return [part.reference for part in parts if isinstance(part, RayTable)]
+def _inputs(batch: Batch) -> list[Any]:
+    """The objects to pass as arguments, which Ray fetches before it gives the task a CPU.
+
+    It would pin all of them at once, so a task that needs many fetches them one by one instead.
+    """
+    spans = {id(own.segments): own.segments for task in batch.tasks for own in task.inputs or ()}
+    files = {segment.location for span in spans.values() for segment in span[: _MAX_ARGUMENTS + 1]}
+    return [file.reference for file in files if isinstance(file, InObjectStore)] if len(files) <= _MAX_ARGUMENTS else []
 
 
 def _probe(work: tuple[Any, Sequence[File], str | None]) -> str | None:
@@ -131,6 +136,9 @@ def _probe(work: tuple[Any, Sequence[File], str | None]) -> str | None:
 
 
 class RayExecutor:
+    # A Ray task costs the driver a few milliseconds, whatever it holds.
+    shards_per_batch = 64
+
     def __init__(self, workers: int | None, variables: dict[str, str | None]) -> None:
         self._limit, self._variables = workers, _Variables(variables)
         self._remote: Any = ray.remote(num_cpus=1, max_retries=MAX_RETRIES)(_run_batch)
@@ -168,18 +176,18 @@ class RayExecutor:
                         storage.require_unchanged(file)  # else the node is not to blame
                     raise InputError(f"The worker node {node} {problem}")
 
-    def run(self, batches: Sequence[Sequence[Call]]) -> Iterator[tuple[int, list[Outcome]]]:
+    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
         waiting = enumerate(batches)
         running: dict[Any, tuple[int, Any]] = {}
         try:
             while True:
                 in_flight = self._limit or 2 * self.workers  # a queued task per core hides the round trip
                 for index, batch in islice(waiting, max(0, in_flight - len(running))):
-                    objects = self._remote.remote((self._variables, batch), *_needed(batch))
+                    objects = self._remote.remote((self._variables, batch), *_inputs(batch))
                     running[objects.completed()] = index, objects
                 if not running:
                     return
-                self._cores.require(call.task.label for index, _ in running.values() for call in batches[index])
+                self._cores.require(task.label for index, _ in running.values() for task in batches[index].tasks)
                 for done in ray.wait(list(running), timeout=1)[0]:
                     index, objects = running.pop(done)
                     yield index, _collect(done, objects, batches[index])
@@ -188,11 +196,14 @@ class RayExecutor:
                 ray.cancel(objects)
 
 
-def _collect(done: Any, objects: Any, batch: Sequence[Call]) -> list[Outcome]:
-    labels = [call.task.label for call in batch]
+def _collect(done: Any, objects: Any, batch: Batch) -> list[Results]:
+    labels, finished, count = [task.label for task in batch.tasks], [], 0
     with _losses(labels):
         ray.get(done)
-        results = _fetch(next(objects), labels)
-    for label, (outcome, sizes) in zip(labels, results, strict=True):
-        outcome.parts.update({key: RayTable(next(objects), size, label) for key, size in sizes.items()})
-    return [outcome for outcome, _ in results]
+        while count < len(labels):
+            results, has_file = _fetch(next(objects), labels)
+            if has_file:
+                results.location = InObjectStore(next(objects), labels[count])
+            finished.append(results)
+            count += len(results.values)
+    return finished

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime import expansion, storage
-from inferaudit.runtime.shards import BLOCK_LINES, LineTooLong
-from inferaudit.runtime.storage import File
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode.shards import BLOCK_LINES, LineTooLong
+from inferaudit.runtime.storage import File, expansion
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[(?=\s*[{\]])")
 _HEAD_BYTES = 2**12

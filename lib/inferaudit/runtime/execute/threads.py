@@ -10,10 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
-from inferaudit.runtime import cancel, checkpoints, scope
-from inferaudit.runtime.execution import local_cores
-from inferaudit.runtime.tasks import Outcome
-from inferaudit.runtime.worker import Call, execute
+from inferaudit.runtime import cancel, scope
+from inferaudit.runtime.execute.execution import local_cores
+from inferaudit.runtime.execute.worker import Batch, Results, run_batch, store
 
 
 @dataclass
@@ -21,10 +20,11 @@ class ThreadExecutor:
     workers: int
     pool: ThreadPoolExecutor
     spill: str
+    shards_per_batch: int = 1
 
-    def run(self, batches: Sequence[Sequence[Call]]) -> Iterator[tuple[int, list[Outcome]]]:
+    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
         waiting = enumerate(batches)
-        running: dict[Future[list[Outcome]], int] = {}
+        running: dict[Future[list[Results]], int] = {}
         while True:
             for index, batch in islice(waiting, 2 * self.workers - len(running)):
                 running[self.pool.submit(self._run_batch, batch)] = index
@@ -33,14 +33,14 @@ class ThreadExecutor:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future.result()
 
-    def _run_batch(self, batch: Sequence[Call]) -> list[Outcome]:
-        outcomes = []
-        for call in batch:
-            outcome, tables = execute(call)
-            if tables:  # to disk, so that memory holds one key's values at a time
-                outcome.parts.update(checkpoints.spill(f"{self.spill}/{uuid.uuid4().hex}", tables).parts)
-            outcomes.append(outcome)
-        return outcomes
+    def _run_batch(self, batch: Batch) -> list[Results]:
+        finished = []
+        for results, pieces in run_batch(batch):
+            if pieces:  # to disk, so that memory holds one key's values at a time
+                results.location = store(f"{self.spill}/{uuid.uuid4().hex}", pieces)
+                pieces.clear()
+            finished.append(results)
+        return finished
 
 
 @contextmanager

@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from inferaudit.errors import InputError, RunFailed
-from inferaudit.runtime import s3, scope, storage
+from inferaudit.runtime import scope, storage
+from inferaudit.runtime.storage import s3
 
 PathName = str | os.PathLike[str]
 _SEARCHED_BYTES = 16 * 2**20

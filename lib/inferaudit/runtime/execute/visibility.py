@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from inferaudit.errors import InputError
-from inferaudit.runtime import s3, storage
-from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.tasks import Task
+from inferaudit.runtime.storage import File, s3
 
 _SAMPLE = 16
 _REMEDY = "Use s3://, or a file system that every node mounts at the same path."

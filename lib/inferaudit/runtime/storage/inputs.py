@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from inferaudit.errors import DamagedFile, InputError
-from inferaudit.runtime import arrays, listing, s3, storage
-from inferaudit.runtime.storage import File
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import arrays
+from inferaudit.runtime.storage import File, listing, s3
 from inferaudit.text import printable
 
 PathName = str | os.PathLike[str]

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.runner import Runner
-from inferaudit.runtime.shards import Shard, line_blocks
+from inferaudit.runtime.decode.shards import Shard, line_blocks
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.tasks import Task
 
 _HEAD_BYTES, _COMPARED_BYTES = 2**14, 2**12
 

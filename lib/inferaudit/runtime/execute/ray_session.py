@@ -15,8 +15,8 @@ from unittest.mock import patch
 import inferaudit
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import scope
-from inferaudit.runtime.execution import inside_ray_job, local_cores
-from inferaudit.runtime.loopback import environment, private_settings
+from inferaudit.runtime.execute.execution import inside_ray_job, local_cores
+from inferaudit.runtime.execute.loopback import environment, private_settings
 
 # Summaries are small, and Ray spills to disk what does not fit.
 _LOCAL_OBJECT_STORE_BYTES = 512 * 2**20

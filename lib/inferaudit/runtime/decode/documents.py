@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from inferaudit.errors import DamagedFile
 from inferaudit.models import M, explain
-from inferaudit.runtime import expansion, storage
-from inferaudit.runtime.storage import File
+from inferaudit.runtime import storage
+from inferaudit.runtime.storage import File, expansion
 
 MAX_DOCUMENT_BYTES = 2**30
 _CONTENT, _ITEM = re.compile(r"\S"), re.compile(r"[^\s,]")

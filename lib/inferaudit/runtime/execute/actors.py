@@ -10,8 +10,8 @@ from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from inferaudit.errors import InputError, RunFailed
-from inferaudit.runtime import loopback
-from inferaudit.runtime.execution import Execution, inside_ray_job, local_cores
+from inferaudit.runtime.execute import loopback
+from inferaudit.runtime.execute.execution import Execution, inside_ray_job, local_cores
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
@@ -108,7 +108,7 @@ def residents(build: Callable[[], R], execution: Execution, *, most: int, gpu: b
         return
     if gpu and execution.ray == "local":
         raise InputError("--ray local has no GPUs. Leave it out to use one GPU, or name a cluster to use several.")
-    from inferaudit.runtime.ray_session import ray_session
+    from inferaudit.runtime.execute.ray_session import ray_session
 
     with ray_session(execution.ray, max(execution.workers or 1, local_cores())) as variables:
         import ray  # not before its settings

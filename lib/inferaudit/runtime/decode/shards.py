@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime import cancel, expansion, storage
-from inferaudit.runtime.storage import File
+from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.storage import File, expansion
 
 MAX_LINE_BYTES = 16 * 2**20
 # What opening a file costs, in bytes of decoding. It keeps a batch of tiny files from growing without bound.
@@ -46,13 +47,14 @@ def cut(file: File, shard_size: int) -> list[Shard]:
 
 
 def packed(files: Iterable[File], shard_size: int) -> list[tuple[Shard, ...]]:
-    """For a job whose fixed cost a task is high. Small files go together; a pack of several holds only whole files."""
+    """Small files go together, to be decoded as one frame; a pack of several holds only whole files."""
     packs: list[list[Shard]] = []
     room = 0
     for file in files:
         for shard in cut(file, shard_size):
             cost = shard_size if file.codec or shard.size < file.size else shard.size + OPENING_BYTES
-            if cost > room:
+            # A break at about every 1,000th name lets the packs after a new file stay as they were, and be reused.
+            if cost > room or not zlib.crc32(file.uri.encode()) % 1024:
                 packs.append([])
                 room = shard_size
             packs[-1].append(shard)

@@ -18,7 +18,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from inferaudit.errors import DamagedFile, InputError, RunFailed
-from inferaudit.runtime import cancel, listing, s3, scope
+from inferaudit.runtime import cancel, scope
+from inferaudit.runtime.storage import listing, s3
 
 BLOCK_BYTES = 4 * 2**20
 CODECS = {".gz": "gzip", ".zst": "zstd"}

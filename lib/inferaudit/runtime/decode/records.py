@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import EXAMPLES_PER_FILE, Findings
-from inferaudit.runtime import arrays, storage
-from inferaudit.runtime.jsonl import MAX_BAD_LINES, Decoded, decode
-from inferaudit.runtime.shards import MAX_LINE_BYTES, LineTooLong, Shard, line_blocks
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import arrays
+from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES, Decoded, decode
+from inferaudit.runtime.decode.shards import MAX_LINE_BYTES, LineTooLong, Shard, line_blocks
 
 # Input per frame: enough to spread the fixed cost of a polars query, little enough to bound memory.
 _FRAME_BYTES, _FRAME_ROWS = 32 * 2**20, 250_000
@@ -39,10 +40,11 @@ class Tally:
     def accepted(self) -> int:
         return self.read - self.rejected
 
-    def merge(self, later: Tally) -> None:
-        self.findings.merge(later.findings, self.lines)
+    def merge(self, later: Tally, lines_before: int | None = None) -> None:
+        offset = self.lines if lines_before is None else lines_before
+        self.findings.merge(later.findings, offset)
         if later.cut_line:
-            self.cut_line = self.lines + later.cut_line
+            self.cut_line = offset + later.cut_line
         self.lines += later.lines
         self.read += later.read
         self.rejected += later.rejected
@@ -70,6 +72,26 @@ class Rule:
     message: pl.Expr | str
 
 
+@dataclass(frozen=True)
+class JsonLines:
+    """For `scan`: the records that decode, with `source` and `line`. The others go to their file's tally."""
+
+    schema: pa.Schema
+    max_line: int = MAX_LINE_BYTES
+    max_nesting: int | None = None
+    frame_bytes: int = _FRAME_BYTES
+    with_row: bool = False
+    """An array's records may share a line. This adds a `row` that none shares: the line, or the place in the array."""
+
+    def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
+        tables = (
+            (table.append_column("source", pa.array(np.full(len(table), source, np.int32))), size)
+            for source, (shard, tally) in enumerate(zip(shards, tallies, strict=True))
+            for table, size in _tables(shard, self.schema, tally, self.max_line, self.max_nesting, self.with_row)
+        )
+        return _gathered(tables, self.frame_bytes)
+
+
 def frames(
     shard: Shard,
     schema: pa.Schema,
@@ -88,11 +110,7 @@ def frames(
 
 def pack_frames(pack: Sequence[Shard], schema: pa.Schema, tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
     """As `frames`, for several shards at once. `source` is the index of a record's shard."""
-    return _gathered(
-        (table.append_column("source", pa.array(np.full(len(table), source, np.int32))), size)
-        for source, (shard, tally) in enumerate(zip(pack, tallies, strict=True))
-        for table, size in _tables(shard, schema, tally, MAX_LINE_BYTES, None)
-    )
+    return JsonLines(schema).frames(pack, tallies)
 
 
 def blocks(shard: Shard, tally: Tally, max_line: int) -> Iterator[bytes]:

@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from inferaudit.runtime import scalars
-from inferaudit.runtime.scalars import INTEGER, NUMBER, STRING, Declined, Place
+from inferaudit.runtime.decode import scalars
+from inferaudit.runtime.decode.scalars import INTEGER, NUMBER, STRING, Declined, Place
 
 # Below this many lines, or above this many values a line, the fixed cost per column outweighs the gain.
 _MIN_LINES, _MAX_SLOTS = 64, 200

@@ -1,0 +1,1 @@
+"""From bytes to records: shards, JSON lines and whole documents."""

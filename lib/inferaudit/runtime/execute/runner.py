@@ -1,0 +1,169 @@
+"""Runs a job's stages on the chosen executor, and returns results in the order of the plan."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Generic
+
+from inferaudit.errors import RunFailed
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode.shards import OPENING_BYTES
+from inferaudit.runtime.execute import checkpoints, visibility
+from inferaudit.runtime.execute.checkpoints import Catalogue
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.execution import Execution, inside_ray_job
+from inferaudit.runtime.execute.progress import track
+from inferaudit.runtime.execute.shuffle import Shuffle
+from inferaudit.runtime.execute.tasks import Keyed, S, Task
+from inferaudit.runtime.execute.threads import thread_executor
+from inferaudit.runtime.execute.worker import Batch, Executor, Results
+from inferaudit.runtime.storage import destinations
+
+
+@dataclass
+class Runner:
+    execution: Execution
+    executor: Executor
+    checkpoint_folder: str | None = None
+    catalogue: Catalogue = field(default_factory=dict)
+    require_visible: Callable[[list[storage.File]], None] | None = None
+    """Where workers may be on other machines. Called once, by the first stage that reads files."""
+    computed: int = 0
+    reused: int = 0
+
+    @property
+    def shard_size(self) -> int:
+        return self.execution.shard_size
+
+    def map(self, stage: str, tasks: Sequence[Task[S]]) -> list[S]:
+        return list(self._run(stage, tasks, Shuffle()))
+
+    def shuffle(self, stage: str, tasks: Sequence[Task[Keyed[S]]]) -> tuple[list[S], Shuffle]:
+        """A first stage: each task's summary, and the tables by key, to pass to `keyed_task` for the second."""
+        return list(self._run(stage, tasks, shuffle := Shuffle())), shuffle
+
+    @contextmanager
+    def stream(self, stage: str, tasks: Sequence[Task[Any]], shuffle: Shuffle | None = None) -> Iterator[Iterator[Any]]:
+        """As `map` or `shuffle`, for a driver that merges results as they come instead of holding them all."""
+        with closing(self._run(stage, tasks, Shuffle() if shuffle is None else shuffle)) as results:
+            yield results
+
+    def map_keyed(self, stage: str, tasks: Sequence[Task[Keyed[S]]]) -> list[Held[S]]:
+        """For jobs that do not use `scan` or `shuffle` yet. The driver holds an entry for each task and key."""
+        listed: list[Any]
+        listed, shuffle = self.shuffle(
+            stage,
+            [
+                replace(
+                    t,
+                    function=_with_keys,
+                    args=(t.function, *t.args) if t.inputs is None else (_Last(t.function), *t.args),
+                )
+                for t in tasks
+            ],
+        )
+        return [
+            Held(summary, {key: shuffle.partition(key, range(n, n + 1), size) for key, size in sizes.items()})
+            for n, (summary, sizes) in enumerate(listed)
+        ]
+
+    def _run(self, stage: str, tasks: Sequence[Task[Any]], shuffle: Shuffle) -> Generator[Any, None, None]:
+        if self.require_visible and (files := visibility.sample(tasks)):
+            self.require_visible(files)
+            self.require_visible = None
+        if self.checkpoint_folder:
+            shuffle.names = [checkpoints.name_of(task) for task in tasks]
+        ranges = batch_ranges(tasks, self.shard_size, self.executor.workers, self.executor.shards_per_batch)
+        batches = [self._batch(tasks[own], shuffle.names[own]) for own in ranges]
+        finished: dict[int, list[Results]] = {}
+        due = done = 0
+        with track(stage, sum(task.size for task in tasks), self.execution.progress) as advance:
+            for index, results in self.executor.run(batches):
+                if sum(len(own.values) for own in results) == len(batches[index].tasks):
+                    finished[index] = results
+                advance(sum(task.size for task in batches[index].tasks))
+                while due in finished:
+                    for own in finished.pop(due):
+                        shuffle.add(own, done)
+                        done += len(own.values)
+                        self.reused += len(own.values) * own.reused
+                        self.computed += len(own.values) * (not own.reused)
+                        yield from own.values
+                    due += 1
+        # Merge against the plan: a missing shard fails the run, and never makes it smaller.
+        if lost := [task.label for n in range(due, len(batches)) if n not in finished for task in batches[n].tasks]:
+            raise RunFailed(f"No result came back for {len(lost)} shards: {', '.join(lost[:10])}")
+
+    def _batch(self, tasks: Sequence[Task[Any]], names: list[bytes]) -> Batch:
+        if not self.checkpoint_folder:
+            return Batch(tasks)
+        kept = [self.catalogue.get(name) if task.reusable else None for task, name in zip(tasks, names, strict=True)]
+        return Batch(tasks, self.checkpoint_folder, names, kept)
+
+
+@dataclass(frozen=True, slots=True)
+class Held(Generic[S]):
+    summary: S
+    inputs: dict[Any, Partition]
+
+
+@dataclass(frozen=True)
+class _Last:
+    function: Any
+
+
+def _with_keys(*args: Any) -> Keyed[Any]:
+    result = args[1].function(args[0], *args[2:]) if isinstance(args[0], list) else args[0](*args[1:])
+    result = result if isinstance(result, Keyed) else Keyed(result, {})
+    return Keyed((result.summary, {key: table.nbytes for key, table in result.tables.items()}), result.tables)
+
+
+def batch_ranges(tasks: Sequence[Task[Any]], shard_size: int, workers: int, shards_per_batch: int) -> list[slice]:
+    """Large batches spare the driver, and they shrink towards the end so that all workers finish together."""
+    costs = [task.size + OPENING_BYTES for task in tasks]
+    left, largest = sum(costs), shards_per_batch * (shard_size + OPENING_BYTES)
+    smallest = min(shard_size, left // (4 * workers))
+    starts, room = [], 0
+    for number, cost in enumerate(costs):
+        if cost > room:
+            starts.append(number)
+            room = max(smallest, min(largest, left // (2 * workers)))
+        room, left = room - cost, left - cost
+    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(tasks)], strict=False)]
+
+
+def claim_work_dir(execution: Execution | None) -> None:
+    destinations.claim_folder("--work-dir", execution.work_dir if execution else None, owned=("shards",))
+
+
+@contextmanager
+def start(execution: Execution | None) -> Iterator[Runner]:
+    execution = execution or Execution()
+    claim_work_dir(execution)
+    root = None if execution.work_dir is None else storage.absolute(os.fspath(execution.work_dir)).rstrip("/")
+    kept = checkpoints.kept_files(f"{root}/shards") if root else []
+    with ExitStack() as stack:
+        if execution.ray or inside_ray_job():
+            from inferaudit.runtime.execute.ray_session import ray_session
+
+            variables = stack.enter_context(ray_session(execution.ray, execution.workers))
+            from inferaudit.runtime.execute.ray_executor import RayExecutor  # Ray must come after its settings
+
+            runner = Runner(execution, on_ray := RayExecutor(execution.workers, variables))
+            if execution.ray != "local":
+                runner.require_visible = partial(on_ray.require_visible, work_dir=root)
+        else:
+            runner = Runner(execution, stack.enter_context(thread_executor(execution.workers)))
+        if root:
+            names = runner.map("Finding checkpoints", [Task(f.uri, checkpoints.names_in, (f,)) for f in kept])
+            runner.catalogue = checkpoints.catalogue_of(kept, names)
+            runner.checkpoint_folder, runner.computed = f"{root}/shards", 0
+        yield runner
+    if root and execution.progress:
+        total = runner.reused + runner.computed
+        print(f"Reused {runner.reused:,} of {total:,} shards from {execution.work_dir}.", file=sys.stderr)

@@ -1,0 +1,142 @@
+"""What runs on a worker, the same under both executors."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from inferaudit.errors import InputError
+from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.execute import checkpoints, exchange
+from inferaudit.runtime.execute.exchange import NAME_BYTES, ExchangeFile, Location, Stored
+from inferaudit.runtime.execute.tasks import Keyed, Task
+
+# A batch writes one exchange file, or one for each this many bytes of tables, which bounds its memory.
+_FILE_BYTES = 64 * 2**20
+_NO_NAME = bytes(NAME_BYTES)
+Pieces = list[bytes | pa.Buffer]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive tasks of a stage, which one worker runs in turn."""
+
+    tasks: Sequence[Task[Any]]
+    folder: str | None = None
+    """Where to keep their results."""
+    names: Sequence[bytes] = ()
+    kept: Sequence[tuple[Stored, int] | None] = ()
+    """Where an earlier run kept each."""
+
+
+@dataclass
+class Results:
+    """Of consecutive tasks of a batch, whose tables share an exchange file."""
+
+    values: list[Any] = field(default_factory=list)
+    keys: dict[Hashable, list[int]] = field(default_factory=dict)
+    """For each key: the first and the last of these tasks that have it, and its bytes."""
+    location: Location | None = None
+    first_in_file: int = 0
+    reused: bool = False
+
+    def add(self, value: Any, sizes: dict[Hashable, int]) -> None:
+        for key, size in sizes.items():
+            extent = self.keys.setdefault(key, [len(self.values), 0, 0])
+            extent[1:] = len(self.values), extent[2] + size
+        self.values.append(value)
+
+
+class Executor(Protocol):
+    shards_per_batch: int
+    """The most that is worth sending to a worker at once."""
+
+    @property
+    def workers(self) -> int: ...
+
+    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
+        """Each batch's index and results, as they finish. Raises rather than leave one out."""
+
+
+def run_batch(batch: Batch) -> Iterator[tuple[Results, Pieces | None]]:
+    """Results in order, each with its exchange file if the executor must still find a place for that."""
+    kept, opened = _Kept(), dict[Location, ExchangeFile]()
+    results, names, tables = Results(), list[bytes](), list[dict[Hashable, pa.Buffer]]()
+    for number, task in enumerate(batch.tasks):
+        cancel.check()
+        found = batch.kept[number] if batch.kept else None
+        found = found if found and kept.is_sound(found[0]) else None
+        if results.values and not _continues(results, found):
+            yield _finished(results, batch.folder, names, tables)
+            results, names, tables = Results(), [], []
+        if found:
+            if not results.values:
+                results = Results(location=found[0], first_in_file=found[1], reused=True)
+            results.add(*kept.result(*found))
+            continue
+        value, bodies = _run(task, opened)
+        results.add(value, {key: body.size for key, body in bodies.items()})
+        names.append(batch.names[number] if batch.folder and task.reusable else _NO_NAME)
+        tables.append(bodies)
+    if results.values:
+        yield _finished(results, batch.folder, names, tables)
+
+
+def _run(task: Task[Any], opened: dict[Location, ExchangeFile]) -> tuple[Any, dict[Hashable, pa.Buffer]]:
+    inputs = () if task.inputs is None else ([table for own in task.inputs for table in own.tables(opened)],)
+    result = task.function(*inputs, *task.args)
+    if not isinstance(result, Keyed):
+        return result, {}
+    return result.summary, {key: exchange.serialise(result.tables.pop(key)) for key in list(result.tables)}
+
+
+def _continues(results: Results, found: tuple[Stored, int] | None) -> bool:
+    if found:
+        return results.reused and found == (results.location, results.first_in_file + len(results.values))
+    return not results.reused and sum(size for *_, size in results.keys.values()) < _FILE_BYTES
+
+
+def _finished(
+    results: Results, folder: str | None, names: list[bytes], tables: list[dict[Hashable, pa.Buffer]]
+) -> tuple[Results, Pieces | None]:
+    if folder and any(name != _NO_NAME for name in names):
+        values = [None if name == _NO_NAME else value for name, value in zip(names, results.values, strict=True)]
+        results.location = store(f"{folder}/{checkpoints.new_file_name()}", exchange.encode(names, values, tables))
+    elif results.keys and not results.reused:
+        return results, exchange.encode(names, None, tables)
+    return results, None
+
+
+def store(uri: str, pieces: Pieces) -> Stored:
+    storage.write(uri, pieces)
+    return Stored(uri, sum(map(len, pieces)))
+
+
+class _Kept:
+    """The checkpoints that a batch reuses. Each is read and checked once."""
+
+    def __init__(self) -> None:
+        self._files: dict[Stored, list[tuple[Any, dict[Hashable, int]]] | None] = {}
+
+    def is_sound(self, stored: Stored) -> bool:
+        if stored not in self._files:
+            self._files[stored], file = None, ExchangeFile(stored)
+            with suppress(InputError):  # removed since the listing
+                if (values := file.checked_values(stored.size)) is None:
+                    storage.delete(stored.uri)  # or it would hide the results that replace it
+                    return False
+                own: list[tuple[Any, dict[Hashable, int]]] = [(value, {}) for value in values]
+                for key, entries in file.index.items():
+                    for place, _, size in entries:
+                        own[place][1][key] = size
+                self._files[stored] = own
+        return self._files[stored] is not None
+
+    def result(self, stored: Stored, place: int) -> tuple[Any, dict[Hashable, int]]:
+        results = self._files[stored]
+        assert results is not None
+        return results[place]
