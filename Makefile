@@ -5,34 +5,42 @@ VLLM_BIN := .venv-vllm/bin
 VLLM_INSTALLED := .venv-vllm/.installed
 REPLAY_BIN := .venv-replay/bin
 REPLAY_INSTALLED := .venv-replay/.installed
+UV := build/uv/bin/uv
+INSTALL := $(UV) pip install --quiet --python
+# torch goes through pip, whose settings are where people name a smaller build than the default one.
 
 .PHONY: install install-vllm install-replay install-s3 install-schemas demo test test-install test-cluster test-vllm test-replay lint check bench cluster schemas lock
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml requirements.lock
+$(UV):
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/pip install --quiet uv
+
+$(INSTALLED): pyproject.toml requirements.lock | $(UV)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements.lock
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(INSTALL) $(BIN) -r requirements.lock
+	$(INSTALL) $(BIN) --no-deps --editable .
 	touch $@
 
 # vLLM has an environment of its own (2 GB), which holds this package without its dependencies, as a server's would.
 install-vllm: $(VLLM_INSTALLED)
 
-$(VLLM_INSTALLED): tests/recorder/requirements.txt tests/recorder/requirements-no-deps.txt
+$(VLLM_INSTALLED): tests/recorder/requirements.txt tests/recorder/requirements-no-deps.txt | $(UV)
 	test -x $(VLLM_BIN)/pip || $(PYTHON) -m venv .venv-vllm
-	$(VLLM_BIN)/pip install --quiet --no-compile -r tests/recorder/requirements.txt
-	$(VLLM_BIN)/pip install --quiet --no-compile --no-deps -r tests/recorder/requirements-no-deps.txt --editable .
+	$(VLLM_BIN)/pip install --quiet --no-compile --no-deps $$(grep ^torch tests/recorder/requirements.txt)
+	$(INSTALL) $(VLLM_BIN) -r tests/recorder/requirements.txt
+	$(INSTALL) $(VLLM_BIN) --no-deps -r tests/recorder/requirements-no-deps.txt --editable .
 	touch $@
 
 # The replay extra has an environment of its own, so that `make test` proves that nothing else needs torch.
 install-replay: $(REPLAY_INSTALLED)
 
-$(REPLAY_INSTALLED): requirements.lock tests/replay/requirements.txt
+$(REPLAY_INSTALLED): requirements.lock tests/replay/requirements.txt | $(UV)
 	test -x $(REPLAY_BIN)/pip || $(PYTHON) -m venv .venv-replay
-	$(REPLAY_BIN)/pip install --quiet --no-compile torch==2.13.0
-	$(REPLAY_BIN)/pip install --quiet --no-compile -r requirements.lock -r tests/replay/requirements.txt
-	$(REPLAY_BIN)/pip install --quiet --no-deps --editable .
+	$(REPLAY_BIN)/pip install --quiet --no-compile --no-deps $$(grep ^torch tests/replay/requirements.txt)
+	$(INSTALL) $(REPLAY_BIN) -r requirements.lock -r tests/replay/requirements.txt
+	$(INSTALL) $(REPLAY_BIN) --no-deps --editable .
 	touch $@
 
 # MinIO, for the tests of s3:// paths. Needs micromamba.
@@ -54,15 +62,16 @@ demo: $(INSTALLED)
 	$(BIN)/inferaudit demo --out build/demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not slow" --ignore=tests/install
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not slow" --ignore=tests/install --ignore=tests/cluster
 
 # Installs in a new environment, from a wheel and from the last commit. `make test-install QUICK=1` tries only the wheel.
 test-install: $(INSTALLED)
 	$(BIN)/pytest tests/install $(if $(QUICK),-m "not slow")
 
-# Everything on several Ray nodes, the slow tests included. Run `make install-s3 install-schemas` first.
+# Jobs on several Ray nodes, with faults. Run `make install-s3 install-schemas` first.
+# `make test-cluster QUICK=1` keeps a lost node, resume and an S3 outage, and submits only some of the jobs.
 test-cluster: $(INSTALLED)
-	$(BIN)/pytest tests/cluster
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile tests/cluster $(if $(QUICK),-m "not slow")
 
 # The recorder inside real vLLM, without a GPU. `make test-vllm QUICK=1` leaves out the real server.
 test-vllm: $(INSTALLED) $(VLLM_INSTALLED)
@@ -92,7 +101,7 @@ cluster: $(INSTALLED)
 schemas: $(INSTALLED)
 	$(BIN)/python -m inferaudit.report_schemas docs/schemas
 
-# Needs uv. The lock holds names and versions only, so it installs from any index.
-lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+# The lock holds names and versions only, so it installs from any index.
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml --output-file requirements.lock

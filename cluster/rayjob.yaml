@@ -15,6 +15,8 @@ spec:
     --work-dir s3://my-bucket/work
   # A retry would also repeat an audit that the data failed. To resume, create the job again.
   backoffLimit: 0
+  # Six hours, the wait for machines included. Then the job fails and its cluster goes; the work directory stays.
+  activeDeadlineSeconds: 21600
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600
   rayClusterSpec:

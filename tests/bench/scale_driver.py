@@ -1,32 +1,46 @@
-"""`scale_driver.py ADDRESS FILE`: what the runtime itself costs, with tasks that do next to nothing."""
+"""`scale_driver.py ADDRESS FILE SHARDS KEYS [WORK_DIR]`: what the driver costs, with tasks that do next to nothing."""
 
 import resource
 import sys
 import time
+
+import pyarrow as pa
 
 from inferaudit import Execution
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.execute.runner import start
-from inferaudit.runtime.execute.tasks import Task
+from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
 
 SIZE = 32 * 2**20
-file = storage.find(sys.argv[2])
+address, file, shards, keys = sys.argv[1], storage.find(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
+ROW = pa.table({"n": [1]})
 
 
-def plan(shards):
-    """Each is as large as a shard, so each is a Ray task of its own. It returns an empty tally."""
+def first_stage(shard):
+    """As in `trials`, every shard has a row for every key."""
+    return Keyed(Tally(shard.file.path), dict.fromkeys(range(keys), ROW))
+
+
+def second_stage(tables):
+    return len(tables)
+
+
+def run(runner, shards):
     pieces = (Shard(file, n * SIZE, (n + 1) * SIZE) for n in range(shards))
-    return [Task(shard.label, Tally, (shard,), SIZE) for shard in pieces]
+    tallies, shuffle = runner.shuffle("", [Task(shard.label, first_stage, (shard,), SIZE) for shard in pieces])
+    counts = runner.map("", [keyed_task(f"key {key}", second_stage, [shuffle[key]]) for key in shuffle])
+    assert [len(tallies), *counts] == [shards] * (1 + keys)
 
 
-with start(Execution(ray=sys.argv[1])) as runner:
-    runner.map("warm", plan(50))
-    wall, processor, shards = time.perf_counter(), time.process_time(), 100_000
-    assert len(runner.map("", plan(shards))) == shards
+with start(Execution(ray=address, work_dir=sys.argv[5] if sys.argv[5:] else None)) as runner:
+    run(runner, 50)
+    wall, processor = time.perf_counter(), time.process_time()
+    run(runner, shards)
     wall, processor = time.perf_counter() - wall, time.process_time() - processor
+where, peak = ", with a work directory" if sys.argv[5:] else "", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 print(
-    f"{shards:,} empty shards on Ray: {wall:.0f} s, or {wall / shards * 1000:.2f} ms a task; the driver took "
-    f"{processor:.0f} s of processor time and {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
+    f"{shards:,} shards by {keys} keys on Ray{where}: {wall:.0f} s; "
+    f"the driver took {processor / shards * 1000:.2f} ms of CPU a shard and {peak / 1024:.0f} MB"
 )

@@ -2,8 +2,6 @@
 
 import sys
 
-import pytest
-
 SCRIPT = """
 import random, sys, tempfile, pathlib, ray, inferaudit
 from tests.bank.test_scan import check
@@ -21,7 +19,6 @@ with tempfile.TemporaryDirectory() as folder:
 """
 
 
-@pytest.mark.slow
 def test_random_bank_damage_and_the_expected_trial_rows(cluster):
     ended = cluster.run(sys.executable, "-c", SCRIPT, cluster.address)
     assert ended.returncode == 0, ended.stderr

@@ -18,7 +18,7 @@ from tests.compare import assert_same
 
 slow = pytest.mark.slow
 SMALL = "--shard-size", "32KB"
-MIDWAY = 50  # checkpoints, of nearly 300
+MIDWAY = 12  # checkpoint files; the streams alone fill more than twice as many
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def regime(root, *flags, cluster=None, cwd=None, **variables):
 
 
 def saved(work):
-    """Each finished shard's inode, which writing it again would change."""
+    """Each checkpoint's inode, which writing it again would change."""
     return {path.name: path.stat().st_ino for path in work.glob("shards/[!.]*")}
 
 
@@ -88,7 +88,6 @@ def test_a_path_that_workers_cannot_see(cluster, root, hidden):
     assert not list(root.parent.glob("work/*"))
 
 
-@slow
 def test_a_lost_node_changes_nothing_and_losing_all_is_exit_4(root, tmp_path):
     with running_cluster(tmp_path / "state") as cluster:
         with regime(root, *SMALL, "--work-dir", tmp_path / "one", cluster=cluster) as run:
@@ -112,7 +111,7 @@ from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
 
 def make(n):
-    time.sleep(0.5)
+    time.sleep(0.2)
     return Keyed(os.getppid(), {0: pa.table({"n": [n] * 100_000})})  # too large to travel with the reply
 
 def total(tables):
@@ -120,19 +119,18 @@ def total(tables):
 
 with start(Execution(ray=sys.argv[1], shard_size=1)) as runner:
     raylets = {int(pid) for pid in sys.argv[2:]}
-    held = runner.map_keyed("", [Task(f"shard {n}", make, (n,)) for n in range(6)])
-    os.kill(lost := held[1].summary, 9) if held[1].summary in raylets else sys.exit("not a raylet")
-    assert runner.map("", [keyed_task("sum", total, [h.inputs[0] for h in held])]) == [1_500_000]
-    assert held[1].inputs[0].load()[0]["n"][0].as_py() == 1
-    (last,) = runner.map_keyed("", [Task("shard 7", make, (7,))])
+    parents, shuffle = runner.shuffle("", [Task(f"shard {n}", make, (n,)) for n in range(12)])
+    os.kill(lost := parents[1], 9) if parents[1] in raylets else sys.exit("not a raylet")
+    assert runner.map("", [keyed_task("sum", total, [shuffle[0]])]) == [6_600_000]
+    assert shuffle[0].load()[1]["n"][0].as_py() == 1
+    _, last = runner.shuffle("", [Task("shard 17", make, (17,))])
     os.kill((raylets - {lost}).pop(), 9)
     os.environ["INFERAUDIT_RAY_WAIT_SECONDS"] = "1"
-    with pytest.raises(RunFailed, match="shard 7"):
-        last.inputs[0].load()[0]
+    with pytest.raises(RunFailed, match="shard 17"):
+        last[0].load()
 """
 
 
-@slow
 def test_tables_lost_between_stages_are_computed_again_while_a_node_is_left(tmp_path):
     with running_cluster(tmp_path) as cluster:
         ended = cluster.run(sys.executable, "-c", LOST_TABLES, cluster.address, *cluster.raylets)
@@ -152,7 +150,6 @@ def test_when_retries_run_out(cluster, root, tmp_path):
     assert not (tmp_path / "audit.json").exists()
 
 
-@slow
 def test_a_killed_driver_resumes_and_a_changed_input_is_read_again(cluster, tmp_path):
     sweep.main([str(root := tmp_path / "sweep"), "--duration", "10"])
     flags = *SMALL, "--work-dir", (work := tmp_path / "work")
@@ -173,7 +170,6 @@ def test_a_killed_driver_resumes_and_a_changed_input_is_read_again(cluster, tmp_
         assert_right(run, root)
 
 
-@slow
 def test_an_s3_outage(cluster, s3, root, tmp_path):
     """The cluster started without the AWS variables, so this also shows that workers get the driver's."""
     url = s3.upload(root, "sweep")

@@ -16,7 +16,7 @@ slow = pytest.mark.slow
 JOBS = [
     pytest.param("regime", "--run-root {}/sweep --slo ttft=500", id="regime"),
     pytest.param("diagnose", "{0}/server.log {0}/sweep/steps", id="diagnose", marks=slow),
-    pytest.param("bank", "--cache-dir {}/cache --no-update-manifest", id="bank", marks=slow),
+    pytest.param("bank", "--cache-dir {}/cache --no-update-manifest", id="bank"),
     pytest.param("ingest", "{0}/sweep {0}/trace.jsonl --store {0}/{1}", id="ingest", marks=slow),
     pytest.param("compare", "--store {}/store --slo ttft=500", id="compare", marks=slow),
     pytest.param(

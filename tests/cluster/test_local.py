@@ -1,18 +1,20 @@
 """`--ray local`: a private cluster that stays on loopback and leaves nothing behind."""
 
 import json
+import re
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from inferaudit import audit_regime
 from inferaudit.samples import sweep
-from tests.cluster.rig import endpoints, family, is_loopback
+from tests.cluster.rig import ROOT, endpoints, family, is_loopback
 from tests.compare import assert_same
 
 
@@ -60,3 +62,36 @@ print(get.call_count)
 def test_the_marker_file_is_what_stops_the_metadata_probe(tmp_path, marker):
     calls = int(subprocess.check_output([sys.executable, "-c", PROBE, tmp_path, str(marker)]))
     assert (calls == 0) == marker
+
+
+CHANGED_RAY = """
+import sys
+from unittest.mock import patch
+import ray, inferaudit
+from ray._common.usage import usage_lib
+from ray._private import ray_constants
+
+if sys.argv[1] == "network address":
+    ray.util.get_node_ip_address = lambda: "192.0.2.1"
+elif sys.argv[1] == "cloud-metadata":
+    usage_lib.get_cluster_config_to_report = lambda path: usage_lib.get_cloud_from_metadata_requests()
+else:
+    del ray_constants.ENABLE_RAY_CLUSTER
+with patch("ray.init", side_effect=SystemExit("started")), patch("requests.get", side_effect=SystemExit("probed")):
+    try:
+        inferaudit.verify_bank(sys.argv[2], execution=inferaudit.Execution(ray="local"))
+    except inferaudit.InputError as error:
+        print(error)
+"""
+
+
+@pytest.mark.parametrize("problem", ["network address", "cloud-metadata", "internals have changed"])
+def test_a_ray_on_which_the_settings_do_not_take_is_refused(tmp_path, problem):
+    np.save(bank := tmp_path / "bank.npy", np.ones((2, 2), "f2"))
+    said = subprocess.check_output([sys.executable, "-c", CHANGED_RAY, problem, bank], text=True)
+    assert "--ray local cannot keep Ray" in said and problem in said
+
+
+def test_only_one_module_uses_rays_internals():
+    users = [path.name for path in (ROOT / "lib").rglob("*.py") if re.search(r"\bray\._[a-z]", path.read_text())]
+    assert users == ["ray_internals.py"]

@@ -36,11 +36,10 @@ def pod_schema():
 
 
 @pytest.fixture(scope="module")
-def rayjob_schema():
+def rayjob_schema(request):
     """KubeRay's ray-operator/config/crd/bases/ray.io_rayjobs.yaml, which no package that we install holds."""
-    if not (path := os.environ.get("INFERAUDIT_KUBERAY_CRD")):
-        pytest.skip("INFERAUDIT_KUBERAY_CRD does not name KubeRay's ray.io_rayjobs.yaml")
-    versions = yaml.safe_load(Path(path).read_text())["spec"]["versions"]
+    path = os.environ.get("INFERAUDIT_KUBERAY_CRD") or request.getfixturevalue("corpus") / "schemas/ray.io_rayjobs.yaml"
+    versions = yaml.load(Path(path).read_text(), yaml.CSafeLoader)["spec"]["versions"]
     return next(version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1")
 
 
@@ -108,7 +107,9 @@ def test_rayjob_fits_kuberays_schema(rayjob_schema):
     assert faults(JOB, rayjob_schema) == []
 
 
-@pytest.mark.parametrize("key", ["authOptions", "shutdownAfterJobFinishes", "replicas", "secretRef"])
+@pytest.mark.parametrize(
+    "key", ["activeDeadlineSeconds", "authOptions", "shutdownAfterJobFinishes", "replicas", "secretRef"]
+)
 def test_misspelt_rayjob_key_fails(rayjob_schema, key):
     assert any(f"'{key}x'" in fault for fault in faults(misspelt(RAYJOB, key), rayjob_schema))
 
@@ -116,6 +117,7 @@ def test_misspelt_rayjob_key_fails(rayjob_schema, key):
 def test_rayjob_follows_the_operators_rules():
     assert (JOB["apiVersion"], JOB["kind"]) == ("ray.io/v1", "RayJob")
     assert JOB["spec"]["shutdownAfterJobFinishes"] is True
+    assert JOB["spec"]["activeDeadlineSeconds"] > 0
     assert CLUSTER["authOptions"] == {"mode": "token"}
     assert CLUSTER["headGroupSpec"]["rayStartParams"]["num-cpus"] == "0"
     (workers,) = CLUSTER["workerGroupSpecs"]
@@ -151,5 +153,5 @@ def test_image_copies_what_exists_and_is_let_through():
     lines = [line.split() for line in DOCKERFILE.splitlines() if line.startswith("COPY ")]
     copied = {word for words in lines for word in words[1:-1] if not word.startswith("--")}
     assert copied == set(re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
-    assert {"requirements.lock", "lib"} <= copied
+    assert {"requirements.lock", "lib", "tests/replay/requirements.txt"} <= copied
     assert all((ROOT / name).exists() for name in copied)

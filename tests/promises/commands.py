@@ -80,6 +80,7 @@ COMMANDS = [
         needs_model=True,
     ),
     Command("report {} --html page.html", "saved.json", "saved.json", outputs=("--html",), folders=(), walks=False),
+    Command("work-dir {}", "logs", None, outputs=(), folders=(), walks=False, pipe=False),
     Command("demo", None, None, outputs=(), folders=("--out",), walks=False, pipe=False),
 ]
 

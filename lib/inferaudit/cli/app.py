@@ -14,7 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import acceptance, bank, compare, demo, diagnose, ingest, regime, replay, report, trials
+from inferaudit.cli import acceptance, bank, compare, demo, diagnose, ingest, regime, replay, report, trials, work_dir
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import scope
 from inferaudit.text import printable
@@ -38,6 +38,7 @@ app.command()(replay.replay)
 app.command()(trials.trials)
 app.command()(report.report)
 app.command()(demo.demo)
+app.command("work-dir")(work_dir.work_dir)
 
 
 def _print_version(wanted: bool) -> None:

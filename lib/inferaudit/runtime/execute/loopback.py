@@ -1,6 +1,6 @@
 """Settings under which Ray listens on loopback only and contacts no other host.
 
-The first setting and the marker file lean on Ray's internals; tests/cluster checks them against the locked version.
+The first setting and the marker file lean on Ray's internals; `ray_internals` checks them before a cluster starts.
 """
 
 import os
@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+# Ray probes the cloud-metadata addresses unless this file is in the home folder. No setting turns that off.
+MARKER_FILE = "ray_bootstrap_config.yaml"
+
 
 def private_settings(folder: str) -> dict[str, str | None]:
     """The environment for a cluster that keeps its files in `folder`. None means unset."""
-    # Ray probes the cloud-metadata addresses unless this file is in the home folder. No setting turns that off.
-    Path(folder, "ray_bootstrap_config.yaml").write_text("{}\n")
+    Path(folder, MARKER_FILE).write_text("{}\n")
     return {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes the node address 127.0.0.1
         "HOME": folder,

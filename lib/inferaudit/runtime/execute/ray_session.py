@@ -6,15 +6,16 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from typing import Any
-from unittest.mock import patch
 
 import inferaudit
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import scope
+from inferaudit.runtime.execute import ray_internals
 from inferaudit.runtime.execute.execution import inside_ray_job, local_cores
 from inferaudit.runtime.execute.loopback import environment, private_settings
 
@@ -60,27 +61,12 @@ def _private_cluster(cores: int) -> Iterator[None]:
         private = private_settings(folder) | {"RAY_AUTH_TOKEN": _LOCAL_TOKEN}
         home = {"HOME": private.pop("HOME"), "PYTHONUSERBASE": site.getuserbase()}
         stack.enter_context(environment(private))
-        from ray._private import ray_constants
-
-        # Ray reads these two on import, which a caller may have done before us.
-        stack.enter_context(
-            patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
-        )
         with environment(home):
+            stack.enter_context(ray_internals.on_loopback())
             options = {"num_cpus": cores, "num_gpus": 0, "object_store_memory": _LOCAL_OBJECT_STORE_BYTES}
             stack.enter_context(
                 _connected("local", include_dashboard=False, _system_config=dict(_LOCAL_CONFIG), **options)
             )
-        yield
-
-
-@contextmanager
-def _notices_on_stderr() -> Iterator[None]:
-    """Ray announces a lost worker on standard output, where the report goes. No setting moves that."""
-    from ray._private import worker
-
-    announce: Any = worker.print_to_stdstream
-    with patch.object(worker, "print_to_stdstream", lambda data, **how: announce(data | {"is_err": True}, **how)):
         yield
 
 
@@ -91,15 +77,13 @@ def _connected(address: str, **options: Any) -> Iterator[None]:
     if ray.is_initialized():
         if address not in ("auto", ray.get_runtime_context().gcs_address):
             raise InputError('This process is already connected to Ray. Pass ray="auto" to use that connection.')
-        with _notices_on_stderr():
-            yield
+        yield
         return
-    with _notices_on_stderr(), ExitStack() as stack:
+    # Ray announces a lost worker on standard output, where the report goes.
+    with redirect_stdout(sys.stderr), ray_internals.own_signal_handlers(), ExitStack() as stack:
         stack.callback(scope.signals_deferred()(ray.shutdown))
-        # Ray's own SIGTERM handlers exit without our clean-up, and Ray cannot stop a cluster that is half started.
-        starting = scope.signals_deferred() if address == "local" else nullcontext()
-        stack.enter_context(patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
-        with patch("ray._private.utils.set_sigterm_handler"), starting:
+        # Ray cannot stop a cluster that is half started.
+        with scope.signals_deferred() if address == "local" else nullcontext():
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
             except Exception as error:  # Ray has no one class for a refused token, a wrong version or no answer
