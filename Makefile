@@ -6,7 +6,7 @@ VLLM_INSTALLED := .venv-vllm/.installed
 REPLAY_BIN := .venv-replay/bin
 REPLAY_INSTALLED := .venv-replay/.installed
 UV := build/uv/bin/uv
-INSTALL := $(UV) pip install --quiet --python
+INSTALL := $(UV) pip install --quiet --system-certs --python
 # torch goes through pip, whose settings are where people name a smaller build than the default one.
 
 .PHONY: install install-vllm install-replay install-s3 install-schemas demo test test-install test-cluster test-vllm test-replay lint check bench cluster schemas lock
@@ -19,8 +19,8 @@ $(UV):
 
 $(INSTALLED): pyproject.toml requirements.lock | $(UV)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) $(BIN) -r requirements.lock
-	$(INSTALL) $(BIN) --no-deps --editable .
+	$(INSTALL) $(BIN)/python -r requirements.lock
+	$(INSTALL) $(BIN)/python --no-deps --editable .
 	touch $@
 
 # vLLM has an environment of its own (2 GB), which holds this package without its dependencies, as a server's would.
@@ -29,8 +29,8 @@ install-vllm: $(VLLM_INSTALLED)
 $(VLLM_INSTALLED): tests/recorder/requirements.txt tests/recorder/requirements-no-deps.txt | $(UV)
 	test -x $(VLLM_BIN)/pip || $(PYTHON) -m venv .venv-vllm
 	$(VLLM_BIN)/pip install --quiet --no-compile --no-deps $$(grep ^torch tests/recorder/requirements.txt)
-	$(INSTALL) $(VLLM_BIN) -r tests/recorder/requirements.txt
-	$(INSTALL) $(VLLM_BIN) --no-deps -r tests/recorder/requirements-no-deps.txt --editable .
+	$(INSTALL) $(VLLM_BIN)/python -r tests/recorder/requirements.txt
+	$(INSTALL) $(VLLM_BIN)/python --no-deps -r tests/recorder/requirements-no-deps.txt --editable .
 	touch $@
 
 # The replay extra has an environment of its own, so that `make test` proves that nothing else needs torch.
@@ -39,8 +39,8 @@ install-replay: $(REPLAY_INSTALLED)
 $(REPLAY_INSTALLED): requirements.lock tests/replay/requirements.txt | $(UV)
 	test -x $(REPLAY_BIN)/pip || $(PYTHON) -m venv .venv-replay
 	$(REPLAY_BIN)/pip install --quiet --no-compile --no-deps $$(grep ^torch tests/replay/requirements.txt)
-	$(INSTALL) $(REPLAY_BIN) -r requirements.lock -r tests/replay/requirements.txt
-	$(INSTALL) $(REPLAY_BIN) --no-deps --editable .
+	$(INSTALL) $(REPLAY_BIN)/python -r requirements.lock -r tests/replay/requirements.txt
+	$(INSTALL) $(REPLAY_BIN)/python --no-deps --editable .
 	touch $@
 
 # MinIO, for the tests of s3:// paths. Needs micromamba.
@@ -103,5 +103,5 @@ schemas: $(INSTALLED)
 
 # The lock holds names and versions only, so it installs from any index.
 lock: $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	$(UV) pip compile --quiet --system-certs --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml --output-file requirements.lock
