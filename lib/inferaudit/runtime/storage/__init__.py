@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import io
 import os
 import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from stat import S_ISCHR, S_ISFIFO, S_ISREG
+from typing import TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
 
 from inferaudit.errors import DamagedFile, InputError, RunFailed
 from inferaudit.runtime import cancel, scope
-from inferaudit.runtime.storage import listing, s3
+from inferaudit.runtime.storage import expansion, listing, overlap, s3
 
+T = TypeVar("T")
 BLOCK_BYTES = 4 * 2**20
+_LARGEST_READ = 2**30
 CODECS = {".gz": "gzip", ".zst": "zstd"}
+_COMPRESSED = tuple(CODECS)
 _LOCAL = fs.LocalFileSystem()
 _WRONG_PATH = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP}
 _WRONG_PATH |= {errno.ENAMETOOLONG, errno.EROFS}
@@ -49,13 +55,19 @@ class File:
 
     @property
     def codec(self) -> str | None:
+        if not self.path.lower().endswith(_COMPRESSED):  # the usual case, and much faster than `splitext`
+            return None
         return CODECS.get(os.path.splitext(self.path)[1].lower())
 
     @property
     def name(self) -> str:
         """The base name without a compression suffix."""
-        name = os.path.basename(self.path)
+        name = self.path.rpartition("/")[2]
         return os.path.splitext(name)[0] if self.codec else name
+
+
+Range = tuple[File, int, int]
+"""A file, the first byte wanted, and the byte after the last."""
 
 
 def absolute(path: str) -> str:
@@ -81,8 +93,12 @@ def local_errors(subject: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else str(error)
-        raise (InputError if error.errno in _WRONG_PATH else RunFailed)(f"{subject}: {reason}") from None
+        raise _local_error(subject, error) from None
+
+
+def _local_error(subject: str, error: OSError) -> InputError | RunFailed:
+    message = f"{subject}: {os.strerror(error.errno) if error.errno else error}"
+    return InputError(message) if error.errno in _WRONG_PATH else RunFailed(message)
 
 
 @contextmanager
@@ -92,8 +108,12 @@ def _access(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
 
 
 def _local_file(path: str, uri: str, info: os.stat_result) -> File:
+    return File(path, path if uri == path else uri, info.st_size, _local_version(info))  # one string, if it serves both
+
+
+def _local_version(info: os.stat_result) -> str:
     # The change time catches an edit whose modification time was put back, as `cp -p` and `rsync -t` do.
-    return File(path, uri, info.st_size, f"{info.st_mtime_ns}/{info.st_ctime_ns}")
+    return f"{info.st_mtime_ns}/{info.st_ctime_ns}"
 
 
 def _local_stat(path: str) -> os.stat_result | None:
@@ -242,48 +262,110 @@ def list_folders(folder: str) -> list[str]:
     return _names(folder, of_folders=True)
 
 
+def _is_as_planned(file: File, size: int, version: str) -> bool:
+    return (size == file.size and version == file.version) or (file.growing and size > file.size)
+
+
+def _changed(file: File) -> RunFailed:
+    return RunFailed(f"{file.path} changed while it was being read. Run again once nothing writes to it.")
+
+
 def unchanged(file: File) -> bool:
-    now = stat(file.uri)
-    if now is None:
+    if s3.is_uri(file.uri):
+        return (found := s3.stat(file.uri)) is not None and _is_as_planned(file, *found)
+    try:
+        info = os.stat(file.uri)
+    except (FileNotFoundError, NotADirectoryError):
         return False
-    return (now.size, now.version) == (file.size, file.version) or (file.growing and now.size > file.size)
+    except OSError as error:
+        raise _local_error(file.path, error) from None
+    return _is_as_planned(file, info.st_size, _local_version(info))
 
 
 def require_unchanged(file: File) -> None:
     if not unchanged(file):
-        raise RunFailed(f"{file.path} changed while it was being read. Run again once nothing writes to it.")
+        raise _changed(file)
+
+
+def _read_local(uri: str, start: int, stop: int) -> tuple[bytes, os.stat_result]:
+    """A range, and the file's state once it was read."""
+    try:
+        descriptor = os.open(uri, os.O_RDONLY)
+        try:
+            parts = []
+            while start < stop and (part := os.pread(descriptor, min(stop - start, _LARGEST_READ), start)):
+                parts.append(part)
+                start += len(part)
+            return b"".join(parts), os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise _local_error(uri, error) from None
 
 
 def read_range(uri: str, start: int, stop: int) -> bytes:
     if s3.is_uri(uri):
         return s3.read_range(absolute(uri), start, stop)
-    with _access(uri) as (system, inner), system.open_input_file(inner) as source:
-        return bytes(source.read_at(stop - start, start))
+    return _read_local(uri if uri.startswith("/") else absolute(uri), start, stop)[0]
+
+
+def _each(read: Callable[[Range], T], ranges: Iterable[Range]) -> Iterator[T]:
+    for remote, run in groupby(ranges, lambda wanted: s3.is_uri(wanted[0].uri)):
+        if remote:
+            yield from overlap.in_order(read, run, lambda wanted: wanted[2] - wanted[1])
+        else:
+            for wanted in run:
+                cancel.check()
+                yield read(wanted)
+
+
+def read_ranges(requests: Iterable[Range]) -> Iterator[bytes]:
+    """The stored bytes of each range, in order, with several requests in flight on S3.
+
+    `requests` is consumed ahead of the results. Check afterwards that the files are unchanged.
+    """
+    return _each(lambda wanted: read_range(wanted[0].uri, wanted[1], min(wanted[2], wanted[0].size)), requests)
+
+
+def _read_whole(wanted: Range) -> tuple[File, bytes | InputError]:
+    file = wanted[0]
+    try:
+        if s3.is_uri(file.uri):
+            stored = s3.read_range(file.uri, 0, file.size)
+            require_unchanged(file)
+        else:
+            stored, info = _read_local(file.uri, 0, file.size)
+            if not _is_as_planned(file, info.st_size, _local_version(info)):
+                raise _changed(file)
+    except InputError as error:
+        return file, error
+    return file, stored
+
+
+def read_many(files: Iterable[File]) -> Iterator[bytes | InputError]:
+    """The whole content of each small file, decompressed and in order, with several requests in flight on S3.
+
+    A file that cannot be opened, is damaged or expands too far gives its error in its place. One that has changed
+    raises RunFailed, so there is no need for `require_unchanged`.
+    """
+    for file, content in _each(_read_whole, ((file, 0, file.size) for file in files)):
+        if file.codec and isinstance(content, bytes):
+            try:
+                content = b"".join(expansion.bounded(file, _decompressed(file, pa.BufferReader(content))))
+            except DamagedFile as error:
+                content = error
+        yield content
 
 
 def stored_blocks(file: File, start: int, stop: int) -> Iterator[bytes]:
-    """A range of the bytes as they are stored."""
-    for at in range(start, stop, BLOCK_BYTES):
-        cancel.check()
-        yield read_range(file.uri, at, min(stop, at + BLOCK_BYTES))
+    """A range of the bytes as they are stored. On S3 it reads ahead."""
+    return read_ranges((file, at, min(stop, at + BLOCK_BYTES)) for at in range(start, stop, BLOCK_BYTES))
 
 
-def _decompressed(file: File) -> pa.NativeFile:
-    if not s3.is_uri(file.uri):
-        return _LOCAL.open_input_stream(file.uri, compression=file.codec)
-    # The decompressor asks for little at a time, and each range is a request.
-    stored = pa.BufferedInputStream(pa.PythonFile(s3.Reader(file.uri, file.size), mode="r"), BLOCK_BYTES)
-    return pa.CompressedInputStream(stored, file.codec)
-
-
-def content_blocks(file: File) -> Iterator[bytes]:
-    """The whole content, decompressed."""
-    if not file.codec:
-        yield from stored_blocks(file, 0, file.size)
-        return
-    with _access(file.uri), _decompressed(file) as source:
+def _decompressed(file: File, stored: pa.NativeFile, block_bytes: int = 2**18) -> Iterator[bytes]:
+    with local_errors(file.path), pa.CompressedInputStream(stored, file.codec) as source:
         try:
-            while block := source.read(BLOCK_BYTES):
+            while block := source.read(block_bytes):
                 cancel.check()
                 yield block
         except OSError as error:
@@ -294,11 +376,38 @@ def content_blocks(file: File) -> Iterator[bytes]:
             raise DamagedFile(file.path, f"the {file.codec} data is cut or corrupt ({error})") from None
 
 
+def content_blocks(file: File) -> Iterator[bytes]:
+    """The whole content, decompressed."""
+    if not file.codec:
+        return stored_blocks(file, 0, file.size)
+    return _decompressed(file, _as_stream(stored_blocks(file, 0, file.size)), BLOCK_BYTES)
+
+
+class _BlockReader(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._block = blocks, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if not (part := self._block.read(size)):
+            self._block = io.BytesIO(next(self._blocks, b""))
+            part = self._block.read(size)
+        return part
+
+
+def _as_stream(blocks: Iterator[bytes]) -> pa.NativeFile:
+    return pa.PythonFile(_BlockReader(blocks), mode="r")
+
+
 def head(file: File, size: int) -> bytes:
     """The start of the content, for telling formats apart."""
     if not file.codec:
         return read_range(file.uri, 0, min(size, file.size))
-    return next(content_blocks(file), b"")[:size]
+    step = max(size, 2**16)  # no reading ahead: the first range is nearly always enough
+    stored = (read_range(file.uri, at, min(file.size, at + step)) for at in range(0, file.size, step))
+    return next(_decompressed(file, _as_stream(stored), size), b"")
 
 
 def sha256(file: File) -> str:
