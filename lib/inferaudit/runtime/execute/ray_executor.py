@@ -26,6 +26,8 @@ from inferaudit.runtime.storage import File
 
 MAX_RETRIES = 3
 _MAX_ARGUMENTS = 8
+# Ray sends an object of up to 100 KiB to the driver, and leaves a larger one on its node. So smaller ones are padded.
+_MIN_OBJECT_BYTES = 101 * 2**10
 
 
 class _Cores:
@@ -118,6 +120,7 @@ def _run_batch(work: tuple[Any, Batch], *_inputs: Any) -> Iterator[Any]:
     for results, pieces in run_batch(work[1]):
         yield results, pieces is not None
         if pieces:
+            pieces.append(bytes(max(0, _MIN_OBJECT_BYTES - sum(map(len, pieces)))))
             yield np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces])  # Ray maps arrays, uncopied
 
 
