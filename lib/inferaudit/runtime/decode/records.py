@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from itertools import groupby
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,8 +14,8 @@ import pyarrow as pa
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import EXAMPLES_PER_FILE, Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.decode import arrays
-from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES, Decoded, decode
+from inferaudit.runtime.decode import arrays, joined
+from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES, BadLine, Decoded, decode
 from inferaudit.runtime.decode.shards import MAX_LINE_BYTES, LineTooLong, Shard, line_blocks
 
 # Input per frame: enough to spread the fixed cost of a polars query, little enough to bound memory.
@@ -22,7 +23,7 @@ _FRAME_BYTES, _FRAME_ROWS = 32 * 2**20, 250_000
 B = TypeVar("B", bytes, arrays.Items)
 
 
-@dataclass
+@dataclass(slots=True)
 class Tally:
     """Line numbers are the shard's own until `merge` makes them absolute."""
 
@@ -35,6 +36,17 @@ class Tally:
     """A broken last line with no newline. It is rejected, but whether it is damage is for the job to say."""
     given_up: bool = False
     """Whether it has too many bad lines to be read further."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tally, (self.path, self.lines, self.read, self.rejected, self.findings, self.cut_line, self.given_up)
+
+    def reject(self, bad: BadLine) -> None:
+        self.read += 1
+        self.rejected += 1
+        if bad.code == "cut_line":
+            self.cut_line = bad.line
+        else:
+            self.findings.error(bad.code, bad.reason, self.path, bad.line)
 
     @property
     def accepted(self) -> int:
@@ -84,12 +96,41 @@ class JsonLines:
     """An array's records may share a line. This adds a `row` that none shares: the line, or the place in the array."""
 
     def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
-        tables = (
-            (table.append_column("source", pa.array(np.full(len(table), source, np.int32))), size)
-            for source, (shard, tally) in enumerate(zip(shards, tallies, strict=True))
-            for table, size in _tables(shard, self.schema, tally, self.max_line, self.max_nesting, self.with_row)
-        )
-        return _gathered(tables, self.frame_bytes)
+        return _gathered(self._pack_tables(shards, tallies), self.frame_bytes)
+
+    def _pack_tables(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[tuple[pa.Table, int]]:
+        for is_small, run in groupby(range(len(shards)), lambda source: len(shards) > 1 and shards[source].is_small):
+            if not is_small:
+                yield from self._one_by_one(run, shards, tallies)
+                continue
+            for group in joined.groups({source: shards[source].file for source in run}, self.max_line):
+                if isinstance(group, int):
+                    yield from self._one_by_one([group], shards, tallies)
+                elif (table := self._together(group, tallies)) is None:
+                    yield from self._one_by_one([part.source for part in group], shards, tallies)
+                else:
+                    yield table, sum(len(part.block) for part in group)
+
+    def _together(self, parts: list[joined.Part], tallies: Sequence[Tally]) -> pa.Table | None:
+        """None past the limit of bad lines, which each file has to itself."""
+        decoded = decode(b"".join(part.block for part in parts), self.schema, 1, self.max_line, self.max_nesting)
+        if len(decoded.bad) > MAX_BAD_LINES:
+            return None
+        table, rows, bad_lines = joined.traced(parts, decoded)
+        for part, count in zip(parts, rows, strict=True):
+            tallies[part.source].lines += part.file_lines
+            tallies[part.source].read += count
+        for source, bad in bad_lines:
+            tallies[source].reject(bad)
+        return table if self.with_row else table.drop_columns("row")
+
+    def _one_by_one(
+        self, sources: Iterable[int], shards: Sequence[Shard], tallies: Sequence[Tally]
+    ) -> Iterator[tuple[pa.Table, int]]:
+        limits = self.max_line, self.max_nesting
+        for source in sources:
+            for table, size in _tables(shards[source], self.schema, tallies[source], *limits, self.with_row):
+                yield table.append_column("source", pa.array(np.full(len(table), source, np.int32))), size
 
 
 def frames(
@@ -143,13 +184,9 @@ def _tables(
     """Each block's records, and its size."""
     for decoded, size in _decoded(shard, schema, tally, max_line, max_nesting):
         tally.lines += decoded.lines
-        tally.read += decoded.table.num_rows + len(decoded.bad)
-        tally.rejected += len(decoded.bad)
+        tally.read += decoded.table.num_rows
         for bad in decoded.bad:
-            if bad.code == "cut_line":
-                tally.cut_line = bad.line
-            else:
-                tally.findings.error(bad.code, bad.reason, tally.path, bad.line)
+            tally.reject(bad)
         table = decoded.table
         if "row" not in table.column_names:
             table = table.append_column("row", table["line"])
@@ -179,7 +216,7 @@ def _decode_items(items: arrays.Items, schema: pa.Schema, max_line: int, max_nes
     decoded = decode(items.block, schema, items.first, max_line, max_nesting)
     lines = pa.array(items.lines[decoded.table["line"].to_numpy() - items.first], pa.int64())
     bad = [replace(bad, line=int(items.lines[bad.line - items.first])) for bad in decoded.bad]
-    table = decoded.table.rename_columns({"line": "row"}).append_column("line", lines)
+    table = decoded.table.drop_columns("line").append_column("line", lines).append_column("row", decoded.table["line"])
     return Decoded(table, bad, int(items.lines.max(initial=0)))
 
 
@@ -219,12 +256,30 @@ def accept(frame: pl.DataFrame, rules: Sequence[Rule], tally: Tally) -> pl.DataF
     return frame.filter(~broken) if broken.any() else frame
 
 
+def flag_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.Series:
+    """As `flag`, for a frame with `source`: each finding goes to the tally of its row's file."""
+    broken = _broken(frame, rules)
+    for rule, mask in zip(rules, broken, strict=True):
+        if not mask.any():
+            continue
+        rows = frame.filter(mask)
+        message = pl.lit(rule.message) if isinstance(rule.message, str) else rule.message
+        examples = rows.filter(pl.int_range(pl.len()).over("source") < EXAMPLES_PER_FILE)
+        for source, line, text in examples.select("source", "line", message.alias("message")).rows():
+            tallies[source].findings.error(rule.code, text, tallies[source].path, line)
+        for source, count in rows.group_by("source").len().filter(pl.col("len") > EXAMPLES_PER_FILE).rows():
+            tallies[source].findings.totals["error", rule.code] += count - EXAMPLES_PER_FILE
+    return broken.select(pl.any_horizontal(pl.all())).to_series()
+
+
 def accept_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.DataFrame:
-    """As `accept`, for a frame of `pack_frames` and rules that look at one row."""
-    broken = _broken(frame, rules).select(pl.any_horizontal(pl.all())).to_series()
-    for (source,), rows in frame.filter(broken).partition_by("source", as_dict=True).items():
-        accept(rows, rules, tallies[source])
-    return frame.filter(~broken) if broken.any() else frame
+    """As `accept`, for a frame with `source`."""
+    broken = flag_pack(frame, rules, tallies)
+    if not broken.any():
+        return frame
+    for source, count in frame["source"].filter(broken).value_counts().rows():
+        tallies[source].rejected += count
+    return frame.filter(~broken)
 
 
 def names_where(tests: dict[str, pl.Expr]) -> pl.Expr:

@@ -1,0 +1,90 @@
+"""Small files joined into one block, so that decoding starts once for all of them, and the way back to each file."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode import arrays
+from inferaudit.runtime.decode.jsonl import BadLine, Decoded
+from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES
+from inferaudit.runtime.storage import File
+
+
+@dataclass(slots=True)
+class Part:
+    """One file's share of a block."""
+
+    source: int
+    block: bytes
+    """One record to a line, each with its newline."""
+    block_lines: int
+    lacked_newline: bool = False
+    item_lines: NDArray[np.int64] | None = None
+    """For a JSON array: the line of the file on which each item starts."""
+
+    @property
+    def file_lines(self) -> int:
+        return self.block_lines if self.item_lines is None else int(self.item_lines[-1])
+
+
+def groups(files: Mapping[int, File], max_line: int) -> Iterator[list[Part] | int]:
+    """In order: about a block's worth of parts, or the source of a file that must be read on its own."""
+    parts: list[Part] = []
+    size = lines = 0
+    for source, content in zip(files, storage.read_many(list(files.values())), strict=True):
+        part = _part(source, content, max_line) if isinstance(content, bytes) else None
+        if part:
+            parts.append(part)
+            size, lines = size + len(part.block), lines + part.block_lines
+        if parts and (not part or size >= storage.BLOCK_BYTES or lines >= BLOCK_LINES):
+            yield parts
+            parts, size, lines = [], 0, 0
+        if not part:
+            yield source
+    if parts:
+        yield parts
+
+
+def _part(source: int, content: bytes, max_line: int) -> Part | None:
+    """None for a file that may pass a limit, or is a damaged array."""
+    if len(content) > min(max_line, SMALL_BYTES) or (lines := content.count(b"\n")) > BLOCK_LINES:
+        return None
+    if arrays.opens_array(content):
+        items = arrays.all_items(content, max_line)
+        return items and Part(source, items.block, len(items.lines), item_lines=items.lines)
+    block = content.removeprefix(codecs.BOM_UTF8)
+    if content and not content.endswith(b"\n"):
+        return Part(source, block + b"\n", lines + 1, lacked_newline=True)
+    return Part(source, block, lines)
+
+
+def traced(parts: Sequence[Part], decoded: Decoded) -> tuple[pa.Table, list[int], list[tuple[int, BadLine]]]:
+    """The rows with their file's `line`, `row` and `source`; how many each part has; each bad line with its source."""
+    counts = np.array([part.block_lines for part in parts])
+    starts = np.cumsum(counts) - counts
+    # For each line of the block: its part, its place there, and its line in the file.
+    owners = np.repeat(np.arange(len(parts)), counts)
+    rows = np.arange(1, len(owners) + 1) - starts[owners]
+    lines = rows.copy()
+    for part, start in zip(parts, starts.tolist(), strict=True):
+        if part.item_lines is not None:
+            lines[start : start + part.block_lines] = part.item_lines
+
+    kept = decoded.table["line"].to_numpy() - 1
+    sources = np.array([part.source for part in parts], np.int32)
+    table = decoded.table.drop_columns("line")
+    for name, column in (("line", lines[kept]), ("row", rows[kept]), ("source", sources[owners[kept]])):
+        table = table.append_column(name, pa.array(column))
+    bad_lines = []
+    for bad in decoded.bad:
+        part, moved = parts[owners[bad.line - 1]], replace(bad, line=int(lines[bad.line - 1]))
+        is_last = part.lacked_newline and moved.line == part.block_lines
+        bad_lines.append((part.source, moved.without_newline() if is_last else moved))
+    return table, np.bincount(owners[kept], minlength=len(parts)).tolist(), bad_lines
