@@ -13,8 +13,8 @@ from tests.bench.measure import OURS, discard, empty_store, generated, ingest, o
 
 COUNTS = 10_000, 100_000
 SAMPLE = (
-    "INFO 12-25 18:00:{:02} [loggers.py:259] Engine 000: Avg prompt throughput: 900.0 tokens/s, Avg generation "
-    "throughput: 300.0 tokens/s, Running: 8 reqs, Waiting: {} reqs, GPU KV cache usage: 12.0%\n"
+    "INFO 12-25 18:00:{:02} [loggers.py:259] Engine 000: Avg prompt throughput: {:.1f} tokens/s, Avg generation "
+    "throughput: 300.0 tokens/s, Running: 8 reqs, Waiting: {} reqs, GPU KV cache usage: {:.1f}%\n"
 )
 
 
@@ -25,8 +25,11 @@ def regime(folder, count):
 
 
 def diagnose(folder, count):
+    rng = np.random.default_rng(0)
     for n in range(count):
-        (folder / f"{n}.log").write_text("".join(SAMPLE.format(second, n % 7) for second in range(0, 60, 10)))
+        draws = rng.uniform((100, 0, 5), (2000, 7, 55), (6, 3)).tolist()
+        lines = (SAMPLE.format(10 * at, prompt, int(waiting), kv) for at, (prompt, waiting, kv) in enumerate(draws))
+        (folder / f"{n}.log").write_text("".join(lines))
 
 
 def acceptance(folder, count):
