@@ -32,9 +32,13 @@ class Items:
     """The place of the first in the array."""
 
 
+def opens_array(content: bytes) -> bool:
+    return bool(_OPENING.match(content, 0, _HEAD_BYTES))
+
+
 def holds_array(file: File) -> bool:
     try:
-        return bool(_OPENING.match(storage.head(file, _HEAD_BYTES)))
+        return opens_array(storage.head(file, _HEAD_BYTES))
     except DamagedFile:  # whoever reads the file reports it
         return False
 
@@ -44,6 +48,15 @@ def items(file: File, max_item: int) -> Iterator[Items]:
     for found in _split(file.path, expansion.bounded_blocks(file), max_item):
         expansion.require_few_lines(file, found.first + len(found.lines))
         yield found
+
+
+def all_items(content: bytes, max_item: int) -> Items | None:
+    """The items of a small file's array. None if it is damaged or passes a limit."""
+    try:
+        found = list(_split("", [content], max_item))
+    except DamagedFile:
+        return None
+    return found[0] if len(found) == 1 else None
 
 
 def first_items(head: bytes) -> Items | None:

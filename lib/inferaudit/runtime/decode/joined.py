@@ -58,7 +58,7 @@ def _part(source: int, content: bytes, max_line: int) -> Part | None:
         return None
     if arrays.opens_array(content):
         items = arrays.all_items(content, max_line)
-        return items and Part(source, items.block, len(items.lines), item_lines=items.lines)
+        return Part(source, items.block, len(items.lines), item_lines=items.lines) if items else None
     block = content.removeprefix(codecs.BOM_UTF8)
     if content and not content.endswith(b"\n"):
         return Part(source, block + b"\n", lines + 1, lacked_newline=True)

@@ -25,6 +25,7 @@ from inferaudit.runtime.decode.whole_numbers import with_floats
 # A block that fails is tried again in pieces of this many lines, so one bad line does not slow the rest.
 _PIECE_LINES = 256
 MAX_BAD_LINES = 20_000
+_CR_ALONE = "lines end in CR alone: save the file with LF or CRLF"
 Offsets = NDArray[np.int64]
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
@@ -40,6 +41,12 @@ class BadLine:
     line: int
     code: str
     reason: str
+
+    def without_newline(self) -> BadLine:
+        """What this is as the last line of a file, with no newline after it: broken JSON there is a cut line."""
+        if self.code != "malformed_line" or self.reason == _CR_ALONE:
+            return self
+        return BadLine(self.line, "cut_line", "the file ends in the middle of a line")
 
 
 @dataclass(frozen=True)
@@ -191,12 +198,8 @@ def _line_by_line(
         except ValidationError as error:
             bad.append(BadLine(number, "wrong_type", explain(error)))
         except (ValueError, RecursionError) as error:
-            if b"}\r{" in block[start:end]:
-                bad.append(BadLine(number, "malformed_line", "lines end in CR alone: save the file with LF or CRLF"))
-            elif end == len(block):
-                bad.append(BadLine(number, "cut_line", "the file ends in the middle of a line"))
-            else:
-                bad.append(BadLine(number, "malformed_line", _malformed(error)))
+            broken = BadLine(number, "malformed_line", _CR_ALONE if b"}\r{" in block[start:end] else _malformed(error))
+            bad.append(broken.without_newline() if end == len(block) else broken)
     return _numbered(pa.Table.from_pylist(rows, schema), kept), bad
 
 

@@ -17,6 +17,9 @@ MAX_LINE_BYTES = 16 * 2**20
 OPENING_BYTES = 64 * 2**10
 # A line takes memory however short it is, so a decompressed block is cut at this many.
 BLOCK_LINES = 2**16
+# Files up to this size are read whole and decoded together.
+SMALL_BYTES = 2**20
+_USUAL_COMPRESSION = 16
 
 
 class LineTooLong(DamagedFile):
@@ -36,6 +39,14 @@ class Shard:
         return self.stop - self.start
 
     @property
+    def is_small(self) -> bool:
+        return self.size == self.file.size and self.likely_text_bytes <= SMALL_BYTES
+
+    @property
+    def likely_text_bytes(self) -> int:
+        return self.size * (_USUAL_COMPRESSION if self.file.codec else 1)
+
+    @property
     def label(self) -> str:
         return self.file.path if self.size == self.file.size else f"{self.file.path} bytes {self.start}:{self.stop}"
 
@@ -52,7 +63,7 @@ def packed(files: Iterable[File], shard_size: int) -> list[tuple[Shard, ...]]:
     room = 0
     for file in files:
         for shard in cut(file, shard_size):
-            cost = shard_size if file.codec or shard.size < file.size else shard.size + OPENING_BYTES
+            cost = shard_size if shard.size < file.size else shard.likely_text_bytes + OPENING_BYTES
             # A break at about every 1,000th name lets the packs after a new file stay as they were, and be reused.
             if cost > room or not zlib.crc32(file.uri.encode()) % 1024:
                 packs.append([])
