@@ -64,7 +64,7 @@ def test_a_rerun_with_other_gates_reuses_shards_and_equals_a_fresh_run(pilot, pi
     again = pilot.audit(gates, **kept)
     assert again == pilot.audit(gates)
     assert again["runs"][0]["phases"].keys() == {"0.10", "0.60"}
-    assert runners[1].computed == len(again["runs"])  # only the windows depend on a gate
+    assert runners[1].computed == len(again["streams"])  # only windows depend on a gate, and short ones share a task
 
 
 def test_a_rerun_sees_changed_inputs(pilot, pilot_report):

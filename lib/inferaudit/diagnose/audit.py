@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
 
 from inferaudit.diagnose import advice
 from inferaudit.diagnose.judge import Judged, judge_log, judge_stream, withdraw
 from inferaudit.diagnose.report import DiagnoseReport, Engine
-from inferaudit.diagnose.stream_scan import Stream, recognise, scan_stream, stream_findings
+from inferaudit.diagnose.stream_scan import ParsedStream, Stream, read_streams, recognise
 from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
@@ -17,7 +16,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.decode.shards import Shard, cut
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.execution import Execution
-from inferaudit.runtime.execute.runner import Held, Runner, start
+from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
@@ -108,18 +107,11 @@ def _run(
 
     _drop_copies(runner, [source for source in sources if source.shards])
     logs = iter(read_logs(runner, [s.file for s in sources if s.shards and not s.stream], mns, mbbt))
-    scans = [
-        Task(shard.label, scan_stream, (shard, source.stream, mns, mbbt), shard.size)
-        for source in sources
-        if source.stream
-        for shard in source.shards
-    ]
-    streams = iter(runner.map_keyed("Reading steps", scans))
+    streams = read_streams(runner, {s.file: s.stream for s in sources if s.shards and s.stream}, mns, mbbt)
     plans = []
     for source in sources:
         if source.stream and source.shards:
-            held = list(islice(streams, len(source.shards)))
-            plans.append([_stream_task(source, source.stream, held, mns, mbbt, window)])
+            plans.append([_stream_task(source, source.stream, streams[source.file.path], mns, mbbt, window)])
         else:
             plans.append(_log_tasks(source, next(logs), mns, mbbt, window) if source.shards else [])
     judged = iter(runner.map("Judging", [task for plan in plans for task in plan]))
@@ -137,12 +129,11 @@ def _drop_copies(runner: Runner, sources: list[_Source]) -> None:
 
 
 def _stream_task(
-    source: _Source, stream: Stream, held: list[Held[Any]], mns: int | None, mbbt: int | None, window: Window
+    source: _Source, stream: Stream, parsed: ParsedStream, mns: int | None, mbbt: int | None, window: Window
 ) -> Task[Judged]:
     path = source.file.path
-    source.findings.merge(stream_findings(path, [shard.summary for shard in held]))
-    parts = [part for shard in held for part in shard.inputs.values()]
-    return keyed_task(path, judge_stream, parts, path, stream, stream.setup(mns, mbbt), window)
+    source.findings.merge(parsed.findings)
+    return keyed_task(path, judge_stream, parsed.parts, path, stream, stream.setup(mns, mbbt), window)
 
 
 def _log_tasks(

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.runtime.decode.records import Tally
-from inferaudit.runtime.decode.shards import Shard
-from inferaudit.runtime.execute.tasks import Keyed
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.scan import Partial, Sources, scan
+from inferaudit.runtime.storage import File
 from inferaudit.telemetry import caveats, cells
 from inferaudit.telemetry.cells import Setup
-from inferaudit.telemetry.step_records import KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Header, Limits, read_header
-from inferaudit.telemetry.step_stream import StreamScan, step_frames
+from inferaudit.telemetry.step_records import (
+    HITS_MBBT,
+    HITS_MNS,
+    KV_USAGE,
+    QUEUE,
+    RUNNING,
+    SUBMIT,
+    TOKENS,
+    Header,
+    Limits,
+    read_header,
+)
+from inferaudit.telemetry.step_stream import STEP_READER, StreamScan, check_steps, rows_by_source
 
 _NO_LIMIT = 2**62
 
@@ -59,37 +72,63 @@ def recognise(path: str, head: bytes) -> Stream | None:
     return Stream(header, int(first[1]) if first else 0) if header or first else None
 
 
-def scan_stream(shard: Shard, stream: Stream, mns: int | None, mbbt: int | None) -> Keyed[StreamScan]:
-    limits = stream.header.limits if stream.header else Limits(mns or _NO_LIMIT, mbbt or _NO_LIMIT)
+@dataclass(frozen=True)
+class ParsedStream:
+    findings: Findings
+    parts: list[Partition]
+    """Its cells. Empty if it has no steps."""
+
+
+def read_streams(
+    runner: Runner, streams: Mapping[File, Stream], mns: int | None, mbbt: int | None
+) -> dict[str, ParsedStream]:
+    """By path. `mns` and `mbbt` serve for streams without a header."""
+    by_path = {file.path: stream for file, stream in streams.items()}
+    given = Limits(mns or _NO_LIMIT, mbbt or _NO_LIMIT)
+    read = scan(runner, "Reading steps", list(streams), STEP_READER, _to_cells, given, contexts=by_path)
+    return {
+        path: ParsedStream(
+            _findings(read.summaries.get(path) or StreamScan(path), tally.findings),
+            [read.shuffle[path]] if path in read.shuffle else [],
+        )
+        for path, tally in read.tallies.items()
+    }
+
+
+def _to_cells(frame: pl.DataFrame, sources: Sources, given: Limits) -> Partial:
+    limits = [stream.header.limits if stream.header else given for stream in sources.contexts]
+    steps, scans = check_steps(frame, sources.tallies, limits)
     failed = pl.col("kv.alloc_failed")
     tests = {
-        cells.AT_MNS: limits.hits_mns(),
-        cells.AT_MBBT: limits.hits_mbbt(),
+        cells.AT_MNS: HITS_MNS,
+        cells.AT_MBBT: HITS_MBBT,
         cells.KV_FAILED: failed | (pl.col("preemptions") > 0),
         cells.KV_HIGH: failed.is_null() & (KV_USAGE >= cells.KV_FULL),
         cells.NO_TOKENS: TOKENS == 0,
     }
-    scan, parts = StreamScan(Tally(shard.file.path)), []
-    for frame in step_frames(shard, scan, limits.rules()):
-        rows = frame.lazy().with_columns(
-            waiting=QUEUE,
-            deferred="queues.deferred",
-            running=RUNNING,
-            kv=KV_USAGE,
-            time=((SUBMIT - stream.origin_ns) // 1000).cast(pl.Float64),
-            kind=pl.lit(cells.STEP, pl.Int8),
-            weight=pl.lit(1, pl.Int64),
-        )
-        rows = rows.with_columns(cells.pack(tests), second=(SUBMIT - stream.origin_ns) // 10**9)
-        parts.append(cells.reduce(rows, ["second"]).drop("second"))
-    return Keyed(scan, {None: pl.concat(parts, rechunk=True).to_arrow()} if parts else {})
+    elapsed_ns = SUBMIT - pl.Series([stream.origin_ns for stream in sources.contexts]).gather(steps["source"])
+    rows = steps.lazy().with_columns(
+        waiting=QUEUE,
+        deferred="queues.deferred",
+        running=RUNNING,
+        kv=KV_USAGE,
+        time=(elapsed_ns // 1000).cast(pl.Float64),
+        second=elapsed_ns // 10**9,
+        kind=pl.lit(cells.STEP, pl.Int8),
+        weight=pl.lit(1, pl.Int64),
+    )
+    reduced = cells.reduce(rows.with_columns(cells.pack(tests)), ["source", "second"]).sort("source", "line")
+    table = reduced.drop("source", "second").to_arrow()
+    return Partial(
+        {own.path: own for own in scans.values()},
+        {scans[source].path: table[own] for source, own in rows_by_source(reduced).items()},
+    )
 
 
-def stream_findings(path: str, scans: list[StreamScan]) -> Findings:
-    whole = StreamScan(Tally(path))
-    for scan in scans:
-        whole.merge(scan)
-    findings = whole.tally.findings  # a cut last line is left out: the server is still writing, or was killed
+def _findings(whole: StreamScan, findings: Findings) -> Findings:
+    """A cut last line is not among them: the server is still writing, or was killed."""
+    path = whole.path
+    findings.merge(whole.findings)
     if whole.first and whole.first.index:
         message = f"the stream starts at step {whole.first.index}: the diagnosis covers only what follows"
         findings.warn("starts_midway", message, path, whole.first.line)

@@ -15,7 +15,7 @@ from inferaudit.regime.manifest import Config, Manifest
 from inferaudit.regime.pilot_files import PlannedRun, Session, find_sessions
 from inferaudit.regime.report import Outcome, Run, Stream
 from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
-from inferaudit.regime.window import Telemetry, window_task
+from inferaudit.regime.window import Telemetry, summarise_windows
 from inferaudit.runtime.decode.documents import Document
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.telemetry.step_records import Limits
@@ -49,13 +49,12 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     latencies = read_latencies(runner, [file for session in sessions for file in session.requests.values()])
     for read in latencies.values():
         findings.merge(read.tally.damage())
-    tasks = [
-        window_task(run.document.path, [scanned[s.config.id]] if s.stream else [], window(run), gates, False)
-        for s, run in runs
-    ]
+    windows = [([scanned[s.config.id]] if s.stream else [], window(run)) for s, run in runs]
+    summarised = dict(summarise_windows(runner, windows, gates, False))
     stated = Counter(run.result.tp for _, run in runs if run.result.tp is not None)
     tp = manifest.engine.tp or max(stated, key=lambda value: stated[value], default=None)
-    for (session, run), telemetry in zip(runs, runner.map("Summarising runs", tasks), strict=True):
+    for index, (session, run) in enumerate(runs):
+        telemetry = summarised.get(index)
         requests = latencies[file] if (file := session.requests.get(run.number)) else None
         invariants = _result_invariants(run, session.config, manifest, tp, requests, findings)
         invariants |= _telemetry_invariants(run, session, telemetry, findings)
@@ -67,7 +66,7 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     planned = len(manifest.configs), len(manifest.repetitions)
     evidence.all_runs_present = len(runs) == planned[0] * planned[1]
     evidence.all_streams_sound = len(scanned) == planned[0] and not any(
-        stream.scan.tally.damage().error_codes() for stream in scanned.values()
+        stream.tally.damage().error_codes() for stream in scanned.values()
     )
     if planned == (5, 3):
         evidence.invariants |= {"fifteen_runs": len(runs) == 15, "five_streams": len(scanned) == 5}
@@ -202,12 +201,12 @@ def _report_run(
 
 
 def _report_stream(stream: ScannedStream, session: Session, findings: Findings) -> Stream:
-    scan, footer, path = stream.scan, stream.scan.footer, stream.scan.tally.path
-    findings.merge(scan.tally.damage())
+    scan, footer, path = stream.scan, stream.scan.footer, stream.tally.path
+    findings.merge(stream.tally.damage())
     footer_last = footer is not None and scan.footers == 1 and footer.line == scan.last_record_line
     if footer is None:
         message = 'no line has the record_type "footer", so the end of the stream may be lost'
-        findings.error("one_footer_last", message, path, scan.tally.lines or 1)
+        findings.error("one_footer_last", message, path, stream.tally.lines or 1)
     elif not footer_last:
         findings.error("one_footer_last", "more records follow this footer", path, footer.line)
     held = dict.fromkeys(("sidecar_final", "zero_drops", "written_matches_records"), False)

@@ -1,32 +1,74 @@
-"""First stage: check each shard of a step stream, and reduce its steps to what their run's window needs."""
+"""First stage: check the step streams, and reduce their steps to what each run's window needs."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from inferaudit.regime.busy_periods import PROMPT_COUNTS, split_steps
 from inferaudit.regime.report import Stream
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import Tally
-from inferaudit.runtime.decode.shards import Shard, cut
 from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import Keyed, Task
+from inferaudit.runtime.execute.scan import Partial, Scan, Sources, scan
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.step_records import CHUNKS, COMPLETE, KV_USAGE, QUEUE, RUNNING, SUBMIT, TOKENS, Limits
-from inferaudit.telemetry.step_stream import INDEX_GAP, TIME_FALLS, StreamScan, step_frames
+from inferaudit.telemetry.step_records import (
+    CHUNKS,
+    COMPLETE,
+    HITS_MBBT,
+    HITS_MNS,
+    KV_USAGE,
+    QUEUE,
+    RUNNING,
+    SUBMIT,
+    TOKENS,
+    Limits,
+)
+from inferaudit.telemetry.step_stream import INDEX_GAP, STEP_READER, TIME_FALLS, StreamScan, check_steps, rows_by_source
 
-_PERIODS = "busy periods"
+Columns = dict[str, NDArray[Any]]
+# Short windows share a key of the shuffle, and so a task of the second stage, up to these limits.
+_GROUP_SECONDS, _GROUP_WINDOWS = 60, 256
+_EXECUTED = pl.col("model_executed")
+_COUNTS = {"running": RUNNING, "queue": QUEUE, "tokens": TOKENS} | {
+    name: pl.col(name) for name in ("prefill_tokens", "preemptions")
+}
+# Percentiles must be exact and phases are a gate, so these values stay raw until the second stage.
+_KEPT = {
+    "line": pl.col("line"),
+    "submit": SUBMIT,
+    "complete": COMPLETE,
+    "executed": _EXECUTED,
+    # A count that does not fit is already a finding.
+    **{name: count.cast(pl.Int32, wrap_numerical=True) for name, count in _COUNTS.items()},
+    "kv_usage": KV_USAGE,
+    "hits_mns": HITS_MNS,
+    "hits_mbbt": HITS_MBBT,
+    "chunks_differ": _EXECUTED & (pl.col("chunked_prefill.tokens") != pl.col("prefill_tokens")),
+    "hits_exceed": _EXECUTED & (pl.col("prefix.local.hits") > pl.col("prefix.local.queries")),
+}
+_SUMMED = {
+    **{
+        name: pl.col(name) * (_EXECUTED & (pl.col("prefill_tokens") > 0))
+        for name in ("prefill_requests", "prefill_tokens")
+    },
+    **{f"chunked_prefill.{name}": pl.col(f"chunked_prefill.{name}") * _EXECUTED for name in CHUNKS},
+    **{name: pl.col(name) * _EXECUTED for name in ("decode_tokens", "prefix.local.queries", "prefix.local.hits")},
+    **{name: PROMPT_COUNTS[name] for name in ("accounted", "looked_up")},
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Window:
     start_ns: int
     duration_s: float
@@ -44,37 +86,58 @@ class StreamPlan:
     """Whether to keep the stream's busy periods too."""
 
 
+@dataclass(frozen=True)
+class _Wanted:
+    """A plan as the workers get it. Windows are numbered in order of time."""
+
+    limits: Limits
+    with_periods: bool
+    starts: tuple[int, ...]
+    stops: tuple[int, ...]
+    groups: tuple[int, ...]
+
+
 @dataclass
-class ShardSummary:
+class _Summary:
     scan: StreamScan
-    sums: dict[Window, Counter[str]] = field(default_factory=dict)
+    windows: list[int] = field(default_factory=list)
+    """The numbers of those that have steps."""
     totals: Counter[str] = field(default_factory=Counter)
 
+    def merge(self, later: _Summary) -> None:
+        self.scan.merge(later.scan)
+        self.windows = sorted({*self.windows, *later.windows})
+        self.totals.update(later.totals)
 
-@dataclass(frozen=True)
-class Origin:
-    """Where a part's steps came from, to name their lines."""
+    def move_lines(self, by: int) -> None:
+        self.scan.move_lines(by)
 
-    path: str
-    line_offset: int
+
+@dataclass(frozen=True, eq=False)
+class WindowGroup:
+    """Where one stream's rows for some windows are. Each row's `window` column has its window's number."""
+
+    steps: Partition
+    sums: Partition
 
 
 @dataclass
 class ScannedStream:
     plan: StreamPlan
     sha256: str
+    tally: Tally
     scan: StreamScan
-    sums: dict[Window, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    parts: dict[Window, list[tuple[Partition, Origin]]] = field(default_factory=lambda: defaultdict(list))
-    periods: list[Partition] = field(default_factory=list)
+    parts: dict[Window, tuple[WindowGroup, int]]
+    """The group and the number of each window that has steps."""
+    periods: list[Partition]
     totals: Counter[str] = field(default_factory=Counter)
     """The whole stream's `PROMPT_COUNTS`, if the plan asks for busy periods."""
 
     def order_invariants(self) -> dict[str, bool]:
-        return {code: code not in self.scan.tally.findings.error_codes() for code in (INDEX_GAP, TIME_FALLS)}
+        return {code: code not in self.tally.findings.error_codes() for code in (INDEX_GAP, TIME_FALLS)}
 
     def report(self, config_id: str | None, invariants: dict[str, bool]) -> Stream:
-        tally = self.scan.tally
+        tally = self.tally
         return Stream(
             config_id=config_id,
             stream=tally.path,
@@ -87,87 +150,90 @@ class ScannedStream:
         )
 
 
-def summarise_shard(
-    shard: Shard, limits: Limits, windows: tuple[Window, ...], with_periods: bool
-) -> Keyed[ShardSummary]:
-    summary = ShardSummary(StreamScan(Tally(shard.file.path)))
-    kept: dict[Window, list[pl.DataFrame]] = defaultdict(list)
-    pieces = []
-    for frame in step_frames(shard, summary.scan, limits.rules()):
-        if frame.is_empty():
-            continue
-        if with_periods:
-            pieces.append(split_steps(frame))
-            summary.totals.update({name: int(pieces[-1][name].to_numpy().sum()) for name in PROMPT_COUNTS})
-        earliest, latest = frame.select(SUBMIT.min().alias("earliest"), SUBMIT.max()).row(0)
-        for window in windows:
-            if window.start_ns > latest or window.stop_ns() < earliest:
-                continue
-            inside = frame.lazy().filter(SUBMIT.is_between(window.start_ns, window.stop_ns()))
-            steps, sums = pl.collect_all([_narrow(inside, limits), _sums(inside)])
-            if steps.height:
-                kept[window].append(steps)
-                summary.sums.setdefault(window, Counter()).update(sums.row(0, named=True))
-    tables: dict[Window | str, pa.Table] = {window: pl.concat(steps).to_arrow() for window, steps in kept.items()}
-    if pieces:
-        tables[_PERIODS] = pa.concat_tables(pieces)
-    return Keyed(summary, tables)
-
-
-def _narrow(steps: pl.LazyFrame, limits: Limits) -> pl.LazyFrame:
-    """Percentiles must be exact and phases are a gate, so these values stay raw until the second stage."""
-
-    def small(count: pl.Expr) -> pl.Expr:
-        return count.cast(pl.Int32, wrap_numerical=True)  # a count that does not fit is already a finding
-
-    executed = pl.col("model_executed")
-    return steps.select(
-        "line",
-        submit=SUBMIT,
-        complete=COMPLETE,
-        executed=executed,
-        running=small(RUNNING),
-        queue=small(QUEUE),
-        tokens=small(TOKENS),
-        prefill_tokens=small(pl.col("prefill_tokens")),
-        preemptions=small(pl.col("preemptions")),
-        kv_usage=KV_USAGE,
-        hits_mns=limits.hits_mns(),
-        hits_mbbt=limits.hits_mbbt(),
-        chunks_differ=executed & (pl.col("chunked_prefill.tokens") != pl.col("prefill_tokens")),
-        hits_exceed=executed & (pl.col("prefix.local.hits") > pl.col("prefix.local.queries")),
-    )
-
-
-def _sums(steps: pl.LazyFrame) -> pl.LazyFrame:
-    executed = pl.col("model_executed")
-    prefill = executed & (pl.col("prefill_tokens") > 0)
-    return steps.select(
-        (pl.col("prefill_requests", "prefill_tokens") * prefill).sum(),
-        *((pl.col(f"chunked_prefill.{name}") * executed).sum() for name in CHUNKS),
-        (pl.col("decode_tokens", "prefix.local.queries", "prefix.local.hits") * executed).sum(),
-        *(PROMPT_COUNTS[name].sum().alias(name) for name in ("accounted", "looked_up")),
-    )
-
-
 def scan_streams(runner: Runner, plans: Sequence[StreamPlan]) -> list[ScannedStream]:
-    shards = [cut(plan.file, runner.shard_size) for plan in plans]
-    # A digest cannot be split, so those tasks start first.
-    tasks: list[Task[Any]] = [Task(f"digest of {p.file.path}", storage.sha256, (p.file,), p.file.size) for p in plans]
-    for plan, own in zip(plans, shards, strict=True):
-        arguments = plan.limits, plan.windows, plan.with_periods
-        tasks += [Task(shard.label, summarise_shard, (shard, *arguments), shard.size) for shard in own]
-    results = iter(runner.map_keyed("Reading steps", tasks))
-    streams = [ScannedStream(plan, next(results).summary, StreamScan(Tally(plan.file.path))) for plan in plans]
-    for stream, own in zip(streams, shards, strict=True):
-        for held in islice(results, len(own)):
-            origin = Origin(stream.plan.file.path, stream.scan.tally.lines)
-            for window, sums in held.summary.sums.items():
-                stream.parts[window].append((held.inputs[window], origin))
-                stream.sums[window].update(sums)
-            if _PERIODS in held.inputs:
-                stream.periods.append(held.inputs[_PERIODS])
-            stream.totals.update(held.summary.totals)
-            stream.scan.merge(held.summary.scan)
-        stream.scan.require_start()
-    return streams
+    digests = runner.map("Hashing streams", [Task(p.file.path, storage.sha256, (p.file,), p.file.size) for p in plans])
+    return read_streams(runner, plans, digests)
+
+
+def read_streams(runner: Runner, plans: Sequence[StreamPlan], digests: Sequence[str]) -> list[ScannedStream]:
+    wanted = {plan.file.path: _wanted(plan) for plan in plans}
+    read = scan(runner, "Reading steps", [plan.file for plan in plans], STEP_READER, _summarise, contexts=wanted)
+    return [_scanned(p, digest, wanted[p.file.path], read) for p, digest in zip(plans, digests, strict=True)]
+
+
+def _in_order(plan: StreamPlan) -> list[Window]:
+    return sorted(plan.windows, key=lambda window: window.start_ns)
+
+
+def _wanted(plan: StreamPlan) -> _Wanted:
+    windows, groups = _in_order(plan), list[int]()
+    first, seconds = 0, 0.0
+    for number, window in enumerate(windows):
+        if seconds + window.duration_s > _GROUP_SECONDS or number - first == _GROUP_WINDOWS:
+            first, seconds = number, 0.0
+        seconds += window.duration_s
+        groups.append(first)
+    starts, stops = tuple(w.start_ns for w in windows), tuple(w.stop_ns() for w in windows)
+    return _Wanted(plan.limits, plan.with_periods, starts, stops, tuple(groups))
+
+
+def _scanned(plan: StreamPlan, sha256: str, wanted: _Wanted, read: Scan) -> ScannedStream:
+    path, windows = plan.file.path, _in_order(plan)
+    tally, summary = read.tallies[path], read.summaries.get(path) or _Summary(StreamScan(path))
+    tally.findings.merge(summary.scan.findings)
+    if (first := summary.scan.first) and first.index != 0:
+        message = f"the first step is {first.index}, not 0: the start of the stream was lost"
+        tally.findings.error(INDEX_GAP, message, path, first.line)
+    parts: dict[Window, tuple[WindowGroup, int]] = {}
+    for key, numbers in groupby(summary.windows, wanted.groups.__getitem__):
+        group = WindowGroup(read.shuffle[path, "steps", key], read.shuffle[path, "sums", key])
+        parts |= {windows[number]: (group, number) for number in numbers}
+    periods = [read.shuffle[path, "periods"]] if (path, "periods") in read.shuffle else []
+    return ScannedStream(plan, sha256, tally, summary.scan, parts, periods, summary.totals)
+
+
+def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
+    steps, scans = check_steps(frame, sources.tallies, [wanted.limits for wanted in sources.contexts])
+    partial = Partial({own.path: _Summary(own) for own in scans.values()})
+    submit = steps["submit_mono_ns"].to_numpy()
+    kept: Columns = {}
+    summed: Columns = {}
+    for source, own in rows_by_source(steps).items():
+        path, wanted = scans[source].path, sources.contexts[source]
+        summary = partial.summaries[path]
+        if wanted.with_periods:
+            pieces = partial.tables[path, "periods"] = _tagged(split_steps(steps[own]), path)
+            summary.totals.update({name: int(pieces[name].to_numpy().sum()) for name in PROMPT_COUNTS})
+        inside = _rows_in_windows(submit[own], wanted)
+        for group, found in groupby(inside, wanted.groups.__getitem__):
+            kept, summed = kept or _columns(steps, _KEPT), summed or _columns(steps, _SUMMED)
+            numbers = list(found)
+            each = [inside[number] for number in numbers]
+            summary.windows += numbers
+            rows, counts = np.concatenate(each) + own.start, np.array([len(rows) for rows in each])
+            window = np.array(numbers, np.int32)
+            raw = {name: values[rows] for name, values in kept.items()} | {"window": window.repeat(counts)}
+            sums = {name: np.add.reduceat(values[rows], counts.cumsum() - counts) for name, values in summed.items()}
+            partial.tables[path, "steps", group] = _tagged(pa.table(raw), path)
+            partial.tables[path, "sums", group] = _tagged(pa.table(sums | {"window": window}), path)
+    return partial
+
+
+def _columns(steps: pl.DataFrame, expressions: dict[str, pl.Expr]) -> Columns:
+    return {column.name: column.to_numpy() for column in steps.lazy().select(**expressions).collect(engine="in-memory")}
+
+
+def _rows_in_windows(submit: NDArray[np.int64], wanted: _Wanted) -> dict[int, NDArray[np.intp]]:
+    """By window number: its rows, if any, in the order of the file, even if time falls there."""
+    order = submit.argsort(kind="stable")
+    firsts, stops = np.searchsorted(submit[order], wanted.starts), np.searchsorted(submit[order], wanted.stops, "right")
+    return {n: np.sort(order[firsts[n] : stops[n]], kind="stable") for n in np.flatnonzero(firsts < stops).tolist()}
+
+
+def _tagged(table: pa.Table, path: str) -> pa.Table:
+    return table.replace_schema_metadata({"path": path})
+
+
+def by_stream(tables: Sequence[pa.Table]) -> dict[str, list[pa.Table]]:
+    """Split the tables that a second-stage task is given by their stream's path."""
+    return {path.decode(): list(own) for path, own in groupby(tables, lambda table: table.schema.metadata[b"path"])}

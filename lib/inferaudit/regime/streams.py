@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,10 +11,10 @@ from inferaudit.findings import Findings
 from inferaudit.regime.clocks import Sought, free_candidates, place_runs, without_results
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import Stream
-from inferaudit.regime.scan import StreamPlan, Window, scan_streams
+from inferaudit.regime.scan import StreamPlan, Window, read_streams, scan_streams
 from inferaudit.regime.servers import Rank, file_names, group_by_server, is_one_server
 from inferaudit.regime.stretches import Found, Traffic, find_stretches
-from inferaudit.regime.window import Telemetry, window_task
+from inferaudit.regime.window import Telemetry, summarise_windows
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
@@ -108,9 +107,9 @@ def match_streams(
     _read_windows(runner, ranks, [run for run in served if run and run.matched_by == "tokens"])
     served = [run and replace(run, ranks=[r for r in run.ranks if r.stream.parts.get(run.window)]) for run in served]
 
-    matched = [(client, run) for client, run in zip(clients, served, strict=True) if run]
-    tasks = [window_task(c.path, [r.stream for r in run.ranks], run.window, gates, True) for c, run in matched]
-    telemetry = iter(runner.map("Summarising runs", tasks))
+    matched = {index: ([rank.stream for rank in run.ranks], run.window) for index, run in enumerate(served) if run}
+    summarised = dict(summarise_windows(runner, list(matched.values()), gates, True))
+    telemetry = (summarised.get(number) for number in range(len(matched)))
     recorded = [
         _check_run(client, run, next(telemetry), findings)
         if run
@@ -144,8 +143,8 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
     fitting = [[i for i, client in enumerate(clients) if _fits(server[0].header, client)] for server in servers]
     tasks = []
     for number, (server, own) in enumerate(zip(servers, fitting, strict=True)):
-        pieces, counts = [p for rank in server for p in rank.stream.periods], [len(r.stream.periods) for r in server]
-        arguments = counts, number, [traffic[index] for index in own], server[0].header.kv_connector is None
+        pieces = [piece for rank in server for piece in rank.stream.periods]
+        arguments = number, [traffic[index] for index in own], server[0].header.kv_connector is None
         tasks.append(keyed_task(server[0].path, find_stretches, pieces, *arguments))
     found: list[list[Found]] = [[] for _ in clients]
     for own, results in zip(fitting, runner.map("Matching runs to streams", tasks), strict=True):
@@ -221,13 +220,12 @@ def _read_windows(runner: Runner, ranks: Sequence[Rank], runs: Sequence[Served])
     """Add to the streams the steps of windows that were not known when they were first read."""
     streams, plans = [], []
     for rank in ranks:
-        if windows := tuple(run.window for run in runs if any(rank is own for own in run.ranks)):
+        if windows := tuple(dict.fromkeys(run.window for run in runs if any(rank is own for own in run.ranks))):
             streams.append(rank.stream)
             plans.append(StreamPlan(rank.stream.plan.file, rank.header.limits, windows))
     if plans:
-        for stream, again in zip(streams, scan_streams(runner, plans), strict=True):
+        for stream, again in zip(streams, read_streams(runner, plans, [s.sha256 for s in streams]), strict=True):
             stream.parts.update(again.parts)
-            stream.sums.update(again.sums)
 
 
 def _check_run(client: ClientRun, run: Served, telemetry: Telemetry | None, findings: Findings) -> Recorded:
@@ -239,16 +237,16 @@ def _check_run(client: ClientRun, run: Served, telemetry: Telemetry | None, find
         "stream_outlasts_window": True,
         "prompt_tokens_covered": _covers_prompts(client, run, telemetry, findings),
     }
-    for scan in (rank.stream.scan for rank in run.ranks):
+    for scan, tally in ((rank.stream.scan, rank.stream.tally) for rank in run.ranks):
         if scan.last and scan.last.submit_ns <= run.window.stop_ns() and not scan.last.idle:
             invariants["stream_outlasts_window"] = False
             message = f"the stream ends on a busy step within the window of {client.path}, so its tail was lost"
-            findings.error("stream_outlasts_window", message, scan.tally.path, scan.tally.cut_line or scan.last.line)
+            findings.error("stream_outlasts_window", message, tally.path, tally.cut_line or scan.last.line)
     return Recorded([r.header for r in run.ranks], [r.path for r in run.ranks], telemetry, invariants, run.matched_by)
 
 
 def _covers_prompts(client: ClientRun, run: Served, telemetry: Telemetry, findings: Findings) -> bool:
-    sums = sum((rank.stream.sums[run.window] for rank in run.ranks), Counter[str]())
+    sums = telemetry.sums
     if sums["accounted"] >= client.input_tokens:
         return True
     message = f"the client sent {client.input_tokens:,} prompt tokens, but the steps account for {sums['accounted']:,}"
@@ -275,7 +273,7 @@ def _check_streams(
     least_tokens = min((client.input_tokens for client in clients), default=0) / 2
     sound = True
     for rank in ranks:
-        tally, totals = rank.stream.scan.tally, rank.stream.totals
+        tally, totals = rank.stream.tally, rank.stream.totals
         if rank.path in used:
             findings.merge(tally.findings)
             sound &= not tally.findings.error_codes()

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferaudit.regime.busy_periods import BusyPeriods, Floats, join_pieces
-from inferaudit.regime.scan import Window
+from inferaudit.regime.scan import Window, by_stream
 
 Indexes = NDArray[np.intp]
 # How long after its client has finished a server may still submit a step.
@@ -69,12 +68,9 @@ class Found:
     """Those that could be another repetition of the run."""
 
 
-def find_stretches(
-    tables: list[pa.Table], tables_per_rank: list[int], server: int, runs: Sequence[Traffic], loads_unknown: bool
-) -> list[Found]:
+def find_stretches(tables: list[pa.Table], server: int, runs: Sequence[Traffic], loads_unknown: bool) -> list[Found]:
     """`loads_unknown` says that the streams would not show what a KV connector loaded."""
-    remaining = iter(tables)
-    periods = join_pieces([list(islice(remaining, count)) for count in tables_per_rank])
+    periods = join_pieces(list(by_stream(tables).values()))
     if periods is None:
         return [Found() for _ in runs]
     search = _Search(periods, server)

@@ -1,10 +1,12 @@
-"""Second stage, one task per run: binding, phases, coverage, mechanism and state of its window."""
+"""Second stage, the binding, phases, coverage, mechanism and state of each run's window."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,15 @@ from numpy.typing import NDArray
 from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
-from inferaudit.regime.scan import Origin, ScannedStream, Window
-from inferaudit.runtime.execute.tasks import Task, keyed_task
+from inferaudit.regime.scan import Columns, ScannedStream, Window, WindowGroup, by_stream
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.stats import distribution
 from inferaudit.telemetry.step_records import CHUNKS, Limits
 
 Place = tuple[str, int]
 Steps = dict[str, NDArray[Any]]
-"""The columns of `scan._narrow`, one rank after another. A `kv_usage` that is not known is NaN."""
+"""The columns of `scan._KEPT`, one rank after another. A `kv_usage` that is not known is NaN."""
 _NO_STEP_BEFORE = np.iinfo(np.int64).min
 
 
@@ -35,42 +38,90 @@ class Telemetry:
     places: dict[str, Place]
     """The step at which each gap of the coverage is found."""
     findings: Findings
+    sums: dict[str, int]
+    """The columns of `scan._SUMMED`, over all ranks."""
 
     def figures(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("binding", "phases", "coverage", "mechanism", "state")}
 
 
-def window_task(
-    label: str, ranks: Sequence[ScannedStream], window: Window, gates: Gates, overlapping: bool
-) -> Task[Telemetry | None]:
-    """`ranks` are the streams of one server. `overlapping` says that steps may run at the same time."""
-    parts = [part for stream in ranks for part in stream.parts[window]]
-    sums: Counter[str] = Counter()
-    for stream in ranks:
-        sums.update(stream.sums[window])
-    limits = ranks[0].plan.limits if ranks else None
-    arguments = [origin for _, origin in parts], window, limits, dict(sums), gates.phase_fractions, overlapping
-    return keyed_task(label, summarise_window, [held for held, _ in parts], *arguments)
+def summarise_windows(
+    runner: Runner, runs: Sequence[tuple[Sequence[ScannedStream], Window]], gates: Gates, overlapping: bool
+) -> Iterator[tuple[int, Telemetry]]:
+    """Yield the index and the telemetry of each run that has steps. A run is one server's streams and a window.
+
+    `overlapping` says that steps may run at the same time.
+    """
+    together: dict[tuple[WindowGroup, ...], list[int]] = defaultdict(list)
+    for index, (ranks, window) in enumerate(runs):
+        if groups := tuple(rank.parts[window][0] for rank in ranks if window in rank.parts):
+            together[groups].append(index)
+    tasks = []
+    for groups, indexes in together.items():
+        own, plan = [runs[index] for index in indexes], runs[indexes[0]][0][0].plan
+        windows = [(w, tuple(rank.parts[w][1] for rank in ranks if w in rank.parts)) for ranks, w in own]
+        parts = [part for group in groups for part in (group.steps, group.sums)]
+        arguments = windows, plan.limits, gates.phase_fractions, overlapping
+        tasks.append(keyed_task(plan.file.path, _summarise_group, parts, *arguments))
+    with runner.stream("Summarising runs", tasks) as results:
+        for indexes, telemetry in zip(together.values(), results, strict=True):
+            yield from zip(indexes, telemetry, strict=True)
 
 
-def summarise_window(
+def _summarise_group(
     tables: list[pa.Table],
-    origins: list[Origin],
-    window: Window,
+    windows: list[tuple[Window, tuple[int, ...]]],
     limits: Limits,
-    sums: dict[str, int],
     fractions: list[float],
     overlapping: bool,
-) -> Telemetry | None:
-    if not tables:
-        return None
-    paths = list(dict.fromkeys(origin.path for origin in origins))
-    steps = _steps(tables, [paths.index(origin.path) for origin in origins], window)
-    first_rows = np.cumsum([0, *map(len, tables)])
+) -> list[Telemetry]:
+    """Each window comes with its number in each rank."""
+    streams = by_stream(tables)
+    steps = [_by_window([table for table in own if "line" in table.column_names]) for own in streams.values()]
+    sums = [_sums([table for table in own if "line" not in table.column_names]) for own in streams.values()]
+    summarised = []
+    for window, numbers in windows:
+        ranks = {path: own[number] for path, own, number in zip(streams, steps, numbers, strict=True)}
+        total = _added([row for own, number in zip(sums, numbers, strict=True) for row in own[number]])
+        summarised.append(_summarise_window(ranks, total, window, limits, fractions, overlapping))
+    return summarised
+
+
+def _by_window(tables: list[pa.Table]) -> dict[int, Columns]:
+    whole = pa.concat_tables(tables)
+    columns = {name: whole[name].to_numpy() for name in whole.column_names}
+    window = columns.pop("window")
+    if (window[1:] < window[:-1]).any():  # windows that overlap, or steps out of order
+        order = window.argsort(kind="stable")
+        window, columns = window[order], {name: values[order] for name, values in columns.items()}
+    bounds = [0, *(np.flatnonzero(np.diff(window)) + 1).tolist(), len(window)]
+    return {int(window[a]): {name: values[a:b] for name, values in columns.items()} for a, b in pairwise(bounds)}
+
+
+def _sums(tables: list[pa.Table]) -> dict[int, list[dict[str, int]]]:
+    by_window = defaultdict(list)
+    for row in pa.concat_tables(tables).to_pylist():
+        by_window[row.pop("window")].append(row)
+    return by_window
+
+
+def _added(rows: list[dict[str, int]]) -> dict[str, int]:
+    return rows[0] if len(rows) == 1 else {name: sum(row[name] for row in rows) for name in rows[0]}
+
+
+def _summarise_window(
+    ranks: dict[str, Columns],
+    sums: dict[str, int],
+    window: Window,
+    limits: Limits,
+    fractions: list[float],
+    overlapping: bool,
+) -> Telemetry:
+    paths, first_rows = list(ranks), [0, *accumulate(len(rank["line"]) for rank in ranks.values())]
+    steps = _steps(list(ranks.values()), np.array(first_rows[:-1]), window)
 
     def place(row: np.intp) -> Place:
-        origin = origins[np.searchsorted(first_rows, row, "right") - 1]
-        return origin.path, int(steps["line"][row]) + origin.line_offset
+        return paths[bisect_right(first_rows, int(row)) - 1], int(steps["line"][row])
 
     findings = Findings()
     places = {
@@ -93,15 +144,13 @@ def summarise_window(
     binding = _binding(steps, np.ones(first_rows[-1], bool), limits)
     assert binding is not None
     state = _state(steps, sums, window, len(paths))
-    return Telemetry(binding, phases, _coverage(steps, window), mechanism, state, places, findings)
+    return Telemetry(binding, phases, _coverage(steps, window), mechanism, state, places, findings, sums)
 
 
-def _steps(tables: list[pa.Table], ranks: list[int], window: Window) -> Steps:
+def _steps(ranks: list[Columns], firsts: NDArray[np.intp], window: Window) -> Steps:
     """Adds what compares a step with its neighbours in its own rank."""
-    whole = pa.concat_tables(tables)
-    steps = {name: whole[name].to_numpy() for name in whole.column_names}
+    steps = {name: np.concatenate([rank[name] for rank in ranks]) for name in ranks[0]} if ranks[1:] else dict(ranks[0])
     submit = steps["submit"]
-    firsts = np.cumsum([0, *map(len, tables)])[np.flatnonzero(np.diff(ranks, prepend=-1))]
     gaps = np.roll(submit, -1) - submit
     steps["held_for"], steps["uncovered"] = gaps.copy(), submit - np.roll(steps["complete"], 1)
     steps["held_for"][firsts - 1] = window.stop_ns() - submit[firsts - 1]

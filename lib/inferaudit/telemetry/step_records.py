@@ -59,23 +59,12 @@ class Limits:
     speculative_slots: int = 0
     """What each scheduled request costs of the token budget, beyond its tokens."""
 
-    def hits_mns(self) -> pl.Expr:
-        return RUNNING == self.mns
 
-    def hits_mbbt(self) -> pl.Expr:
-        if not self.speculative_slots:
-            return TOKENS == self.mbbt
-        requests = pl.col("prefill_requests") + pl.col("decode_requests").fill_null(0)
-        return TOKENS + self.speculative_slots * (requests + 1) >= self.mbbt
-
-    def rules(self) -> list[Rule]:
-        return [
-            Rule("step_above_limit", used > limit, pl.format(f"{{}} {what}, but {name} is {limit}", used))
-            for used, what, name, limit in (
-                (RUNNING, "requests are running", "MNS", self.mns),
-                (TOKENS, "tokens are scheduled", "MBBT", self.mbbt),
-            )
-        ]
+# These read a frame that has a column for each field of `Limits`.
+_MNS, _MBBT, _SLOTS = pl.col("mns"), pl.col("mbbt"), pl.col("speculative_slots")
+_REQUESTS = pl.col("prefill_requests") + pl.col("decode_requests").fill_null(0)
+HITS_MNS = RUNNING == _MNS
+HITS_MBBT = (TOKENS == _MBBT) | ((_SLOTS > 0) & (TOKENS + _SLOTS * (_REQUESTS + 1) >= _MBBT))
 
 
 class Header(Foreign):
@@ -136,4 +125,6 @@ def value_rules() -> list[Rule]:
         Rule("counter_too_large", pl.any_horizontal(huge.values()), pl.format("{} is 2^31 or more", names_where(huge))),
         Rule("negative_duration", COMPLETE < SUBMIT, "complete_mono_ns is before submit_mono_ns"),
         Rule("ratio_out_of_range", ~KV_USAGE.is_between(0, 1), pl.format("kv.usage is {}, outside 0 to 1", KV_USAGE)),
+        Rule("step_above_limit", RUNNING > _MNS, pl.format("{} requests are running, but MNS is {}", RUNNING, _MNS)),
+        Rule("step_above_limit", TOKENS > _MBBT, pl.format("{} tokens are scheduled, but MBBT is {}", TOKENS, _MBBT)),
     ]

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 
 import polars as pl
 
-from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.records import Rule, Tally
-from inferaudit.runtime.decode.shards import Shard
-from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, flatten, value_rules
+from inferaudit.findings import Findings
+from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept_pack, flag_pack, required
+from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, Limits, flatten, value_rules
 
+STEP_READER = JsonLines(SCHEMA)
 INDEX_GAP, TIME_FALLS = "contiguous_step_indexes", "monotonic_timestamps"
 _GAP_MESSAGE = "step {} follows step {}: records were lost or repeated"
 _FALL_MESSAGE = "submit_mono_ns is earlier than on the step before"
+_INDEX, _SOURCE = pl.col("step_index"), pl.col("source")
+_SAME_FILE = _SOURCE.diff() == 0
+_ORDER_RULES = [
+    Rule(INDEX_GAP, _SAME_FILE & (_INDEX.diff() != 1), pl.format(_GAP_MESSAGE, _INDEX, "index_before")),
+    Rule(TIME_FALLS, _SAME_FILE & (SUBMIT.shift() > SUBMIT), _FALL_MESSAGE),
+]
+_VALUE_RULES = value_rules()
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,9 @@ class Footer:
 
 @dataclass
 class StreamScan:
-    tally: Tally
+    """The summary of consecutive lines of one stream."""
+
+    path: str
     steps: int = 0
     first: Edge | None = None
     last: Edge | None = None
@@ -44,61 +53,67 @@ class StreamScan:
     footer: Footer | None = None
     """The first one."""
     last_record_line: int = 0
+    findings: Findings = field(default_factory=Findings)
+    """Steps out of order where two frames meet. All other findings are in the file's tally."""
 
     def merge(self, later: StreamScan) -> None:
-        offset = self.tally.lines
-        if later.first and later.last:
-            self._extend(*(replace(edge, line=edge.line + offset) for edge in (later.first, later.last)))
-        if later.footer and not self.footer:
-            self.footer = replace(later.footer, line=later.footer.line + offset)
-        if later.last_record_line:
-            self.last_record_line = later.last_record_line + offset
+        if (last := self.last) and (first := later.first):
+            if first.index != last.index + 1:
+                self.findings.error(INDEX_GAP, _GAP_MESSAGE.format(first.index, last.index), self.path, first.line)
+            if first.submit_ns < last.submit_ns:
+                self.findings.error(TIME_FALLS, _FALL_MESSAGE, self.path, first.line)
+        self.first, self.last = self.first or later.first, later.last or self.last
+        self.footer, self.last_record_line = self.footer or later.footer, later.last_record_line
         self.steps += later.steps
         self.footers += later.footers
-        self.tally.merge(later.tally)
+        self.findings.merge(later.findings)
 
-    def _extend(self, first: Edge, last: Edge) -> None:
-        findings, path = self.tally.findings, self.tally.path
-        if self.last and first.index != self.last.index + 1:
-            findings.error(INDEX_GAP, _GAP_MESSAGE.format(first.index, self.last.index), path, first.line)
-        if self.last and first.submit_ns < self.last.submit_ns:
-            findings.error(TIME_FALLS, _FALL_MESSAGE, path, first.line)
-        self.first, self.last = self.first or first, last
-
-    def require_start(self) -> None:
-        """Call once all shards are merged."""
-        if self.first and self.first.index != 0:
-            message = f"the first step is {self.first.index}, not 0: the start of the stream was lost"
-            self.tally.findings.error(INDEX_GAP, message, self.tally.path, self.first.line)
+    def move_lines(self, by: int) -> None:
+        self.first, self.last = (edge and replace(edge, line=edge.line + by) for edge in (self.first, self.last))
+        self.footer = self.footer and replace(self.footer, line=self.footer.line + by)
+        self.last_record_line += by
+        unmoved, self.findings = self.findings, Findings()
+        self.findings.merge(unmoved, by)
 
 
-def step_frames(shard: Shard, scan: StreamScan, more_rules: Sequence[Rule] = ()) -> Iterator[pl.DataFrame]:
-    """A shard's steps, flattened. One that lacks a field is rejected; one with a wrong value is kept, and flagged."""
-    index = pl.col("step_index")
-    order_rules = [
-        Rule(INDEX_GAP, index.diff() != 1, pl.format(_GAP_MESSAGE, index, index - pl.col("index_rise"))),
-        Rule(TIME_FALLS, SUBMIT.shift() > SUBMIT, _FALL_MESSAGE),
-    ]
-    for frame in records.frames(shard, SCHEMA, scan.tally):
-        if frame.is_empty():
-            continue
-        frame = flatten(frame)
-        scan.last_record_line = frame["line"][-1]
-        if frame["step_index"].has_nulls():
-            others = frame.filter(index.is_null() & (pl.col("record_type") == "footer"))
-            scan.footers += others.height
-            if others.height and not scan.footer:
-                scan.footer = Footer(*others.select("line", "written_records", "dropped_records").row(0))
-            frame = frame.filter(index.is_not_null())
-        scan.steps += frame.height
+def check_steps(
+    frame: pl.DataFrame, tallies: Sequence[Tally], limits: Sequence[Limits]
+) -> tuple[pl.DataFrame, dict[int, StreamScan]]:
+    """Return the steps in a frame of `STEP_READER`, flattened and with their limits, and a summary for each source.
 
-        # A step that lacks some other field still has its place in the order.
-        order = frame.select("line", index, SUBMIT, IDLE.fill_null(False).alias("idle")).drop_nulls()
-        if order.height:
-            scan._extend(Edge(*order.row(0)), Edge(*order.row(-1)))
-            records.flag(order.with_columns(index_rise=index.diff()), order_rules, scan.tally)
+    `tallies` and `limits` are by source. A step that lacks a field is rejected; one with a wrong value is flagged.
+    """
+    frame = flatten(frame)
+    ends = frame.select(_SOURCE, "line").filter(_SOURCE.ne_missing(_SOURCE.shift(-1)))
+    scans = {source: StreamScan(tallies[source].path, last_record_line=line) for source, line in ends.rows()}
+    if frame["step_index"].has_nulls():
+        footers = frame.filter(_INDEX.is_null() & (pl.col("record_type") == "footer"))
+        for source, *footer in footers.select(_SOURCE, "line", "written_records", "dropped_records").iter_rows():
+            scans[source].footers += 1
+            scans[source].footer = scans[source].footer or Footer(*footer)
+        frame = frame.filter(_INDEX.is_not_null())
+    for source, rows in rows_by_source(frame).items():
+        scans[source].steps = rows.stop - rows.start
 
-        if any(frame[name].has_nulls() for name in REQUIRED):
-            frame = records.accept(frame, [records.required(REQUIRED)], scan.tally)
-        records.flag(frame, [*value_rules(), *more_rules], scan.tally)
-        yield frame.with_columns(KV_USAGE.clip(-1e6, 1e6).fill_nan(None))  # flagged above; reports must stay finite
+    # A step that lacks some other field still has its place in the order.
+    order = frame.select(_SOURCE, "line", _INDEX, SUBMIT, IDLE.fill_null(False).alias("idle")).drop_nulls()
+    for source, rows in rows_by_source(order).items():
+        scans[source].first, scans[source].last = (Edge(*order.row(at)[1:]) for at in (rows.start, rows.stop - 1))
+    flag_pack(order.with_columns(index_before=_INDEX.shift()), _ORDER_RULES, tallies)
+
+    if any(frame[name].has_nulls() for name in REQUIRED):
+        frame = accept_pack(frame, [required(REQUIRED)], tallies)
+    frame = frame.with_columns(**{f.name: _by_source([getattr(own, f.name) for own in limits]) for f in fields(Limits)})
+    flag_pack(frame, _VALUE_RULES, tallies)
+    return frame.with_columns(KV_USAGE.clip(-1e6, 1e6).fill_nan(None)), scans  # flagged above; reports must stay finite
+
+
+def _by_source(values: list[int]) -> pl.Expr:
+    return pl.lit(values[0], pl.Int64) if len(set(values)) == 1 else pl.lit(pl.Series(values)).gather(_SOURCE)
+
+
+def rows_by_source(frame: pl.DataFrame) -> dict[int, slice]:
+    rows, start = {}, 0
+    for count, source in frame["source"].rle().struct.unnest().rows():
+        rows[source] = slice(start, start := start + count)
+    return rows
