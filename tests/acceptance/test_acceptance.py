@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from inferaudit import Execution, measure_acceptance
-from inferaudit.acceptance import scan
+from inferaudit.acceptance import scan, stretch
 from inferaudit.samples.dumps import draw_hits, passages, write_dump
 from tests.compare import assert_same
 
@@ -142,7 +142,8 @@ def test_a_true_difference_is_real_unless_the_gate_is_as_noisy(tmp_path):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_shards_order_and_spelling_change_no_figure(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(scan, "STRETCH_BITS", 11)
+    for module in (scan, stretch):
+        monkeypatch.setattr(module, "STRETCH_BITS", 11)
     rng = random.Random(seed)
     dump(ours := tmp_path / "a.jsonl", 400), dump(theirs := tmp_path / "b.jsonl", 380, 1)
     expected = measure_acceptance(ours, baseline=theirs).model_dump(exclude={"files"})
@@ -169,3 +170,20 @@ def test_a_copied_dump_is_not_more_evidence(tmp_path):
     (tmp_path / "bf16.jsonl.gz").write_bytes(gzip.compress(text.encode()))
     report = measure_acceptance(tmp_path)
     assert (report.overall.n, report.finding_counts) == (90, {"duplicate_file": 2})
+
+
+@pytest.mark.parametrize("shard_size", [2**25, 700])
+def test_findings_in_documents_read_together_name_their_own_file(tmp_path, shard_size):
+    for n in range(12):
+        dump(tmp_path / f"{n}.jsonl", 30, n)
+    edit(tmp_path / "3.jsonl", lambda rows: rows.pop(9))
+    edit(tmp_path / "5.jsonl", stick)
+    edit(tmp_path / "7.jsonl", lambda rows: rows.append(rows[2]))
+    report = measure_acceptance(tmp_path, execution=Execution(shard_size=shard_size))
+    found = [(finding.code, finding.path.rpartition("/")[2], finding.line) for finding in report.findings]
+    assert found == [
+        ("repeated_position", "7.jsonl", 31),
+        ("stride_gap", "3.jsonl", 10),
+        ("stuck_drafter", "5.jsonl", 1),
+    ]
+    assert [own.path for own in report.files if own.records_rejected] == [str(tmp_path / "7.jsonl")]

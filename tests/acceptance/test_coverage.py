@@ -5,16 +5,17 @@ import polars as pl
 import pytest
 
 from inferaudit.acceptance import judge
-from inferaudit.acceptance.stretch import Arm, Settings, summarise
+from inferaudit.acceptance.stretch import Settings, summarise
 from inferaudit.samples.dumps import RATES, draw_hits, passages
 
 SETTINGS, TRIALS = Settings(4, (0,), 64), 400
+PATHS = {"dump": ["a"], "baseline": ["b"]}
 
 
-def table(hits):
+def table(hits, role):
     index = np.arange(len(hits))
     columns = {"pos": index, "line": index, "hits": hits @ (1 << np.arange(4)), "draft": index, "target": index}
-    return pl.DataFrame(columns).to_arrow()
+    return pl.DataFrame(columns | {"document": 0 * index}).to_arrow().replace_schema_metadata({"role": role})
 
 
 @pytest.mark.parametrize(("documents", "rows"), [(1, 127), (1, 4095), (8, 100)])
@@ -25,8 +26,8 @@ def test_intervals_cover_the_truth_and_noise_is_rarely_called_real(documents, ro
         for _ in range(documents):
             ease = passages(rng, rows)
             # Each arm also has passages of its own in which it does better or worse.
-            tables = [table(draw_hits(rng, (ease + passages(rng, rows)) / 1.8)) for _ in range(2)]
-            stretches.append(summarise(tables, [Arm(role, "", (0,)) for role in ("dump", "baseline")], SETTINGS, None))
+            tables = [table(draw_hits(rng, (ease + passages(rng, rows)) / 1.8), role) for role in PATHS]
+            stretches.append(summarise(tables, PATHS, SETTINGS, []))
         bucket = judge.bucket_of(
             next(judge.clusters_of(list(enumerate(s.blocks for s in stretches)), 8, SETTINGS)), 4, None
         )

@@ -7,12 +7,19 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 
-from inferaudit.bank.layout import find_banks, npy_bank
+from inferaudit.bank import layout
+from inferaudit.bank.layout import npy_bank
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
+from inferaudit.runtime.execute.runner import start
 
 ROWS = np.arange(12, dtype="f2").reshape(3, 4)
 TYPES = {"float16": "F16", "uint16": "BF16", "float32": "F32", "float64": "F64", "int64": "I64", "uint8": "F8_E5M2"}
+
+
+def find_banks(paths):
+    with start(None) as runner:
+        return layout.find_banks(runner, paths, layout.list_inputs(paths))
 
 
 @pytest.fixture(autouse=True)

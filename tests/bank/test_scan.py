@@ -38,8 +38,8 @@ def check(folder, rng, execution):
 def test_random_damage(tmp_path, monkeypatch, seed, cap):
     rng = random.Random(seed)
     monkeypatch.setattr(ranges, "MAX_RANGES", cap)
-    monkeypatch.setattr(scan, "_ROWS_AT_ONCE", rng.choice([13, 2**19]))
-    monkeypatch.setattr(scan, "_LOCAL_BLOCK_BYTES", rng.choice([1, 9000, 2**20]))
+    monkeypatch.setattr(scan, "ROWS_AT_ONCE", rng.choice([13, 2**19]))
+    monkeypatch.setattr(scan, "_BLOCK_BYTES", rng.choice([1, 9000, 2**20]))
     check(tmp_path, rng, Execution(workers=rng.choice([1, 3])))
 
 

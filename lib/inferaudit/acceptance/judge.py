@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -26,9 +27,11 @@ class Clusters:
 
 
 def clusters_of(blocks: list[tuple[int, bytes]], width: int, settings: Settings) -> Iterator[Clusters]:
-    """All rows, then each bucket that has any. `blocks` are by document, in order of position."""
-    rows = np.frombuffer(b"".join(sums for _, sums in blocks), np.int64).reshape(-1, width + 2)
-    documents = np.repeat([document for document, _ in blocks], [len(sums) // (8 * (width + 2)) for _, sums in blocks])
+    """All rows, then each bucket that has any. Each stretch's `blocks` come with its group's first document."""
+    rows = np.frombuffer(b"".join(sums for _, sums in blocks), np.int64).reshape(-1, width + 3)
+    firsts = np.repeat([first for first, _ in blocks], [len(sums) // (8 * (width + 3)) for _, sums in blocks])
+    order = np.argsort(firsts + rows[:, 0], kind="stable")
+    documents, rows = (firsts + rows[:, 0])[order], rows[order, 1:]
     yield _clusters(documents, rows[:, 1:], settings.edges[0], None)
     for bucket, (lo, hi) in enumerate(zip(settings.edges, [*settings.edges[1:], None], strict=True)):
         if (own := rows[:, 0] == bucket).any():
@@ -108,16 +111,28 @@ def difference_of(clusters: Clusters, k: int, noise_floor: float | None) -> Diff
     )
 
 
-def check_stride(path: str, stretches: list[Spacing], findings: Findings) -> None:
+def check_strides(spacings: Iterable[bytes], paths: dict[int, str], findings: Findings) -> None:
+    """Warn of missing rows in one arm of a group. `paths` has the documents to check."""
+    by_document = defaultdict(list)
+    for row in np.frombuffer(b"".join(spacings), np.int64).reshape(-1, len(Spacing._fields)).tolist():
+        by_document[row[0]].append(Spacing(*row))
+    for document, stretches in by_document.items():
+        if document in paths:
+            _check_stride(paths[document], stretches, findings)
+
+
+def _check_stride(path: str, stretches: list[Spacing], findings: Findings) -> None:
     """The stride is the least distance between positions. The first row lies one stride in."""
-    steps = [(step, *facts) for stretch in stretches for step, facts in stretch.steps.items()]
+    steps = [(own.least_step, own.least_steps, own.least_step_line) for own in stretches if own.least_steps]
     steps += [(b.first - a.last, 1, b.first_line) for a, b in pairwise(stretches)]
     if not steps:
         return
-    stride = min(step for step, _, _ in steps if step)
+    stride = min(steps)[0]
+    gaps = [(line, count) for step, count, line in steps if step != stride]
+    gaps += [(own.longer_step_line, own.longer_steps) for own in stretches if own.longer_steps]
     if stretches[0].first > stride:
-        steps.append((0, 1, stretches[0].first_line))
-    if gaps := [(line, count) for step, count, line in steps if step != stride]:
+        gaps.append((stretches[0].first_line, 1))
+    if gaps:
         message = (
             f"rows are missing before this one, at a stride of {stride} (gaps in the file: {sum(n for _, n in gaps):,})"
         )

@@ -1,38 +1,49 @@
-"""The first stage: a shard of a dump, checked row by row and cut down to what the second needs."""
+"""The first stage: a frame of dumps, checked row by row and cut down to what the second needs."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from inferaudit.acceptance.documents import Role
+from inferaudit.acceptance.stretch import STRETCH_BITS, Ints
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.records import Rule, Tally
-from inferaudit.runtime.decode.shards import Shard
-from inferaudit.runtime.execute.tasks import Keyed
+from inferaudit.runtime.decode.records import JsonLines, Rule, Tally
+from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.runtime.storage import File
 
 MAX_K = 62  # a row's hits are the bits of one integer
-# Rows are checked and paired a stretch of positions at a time, so that one huge dump is many tasks.
-STRETCH_BITS = 21
 _IDS = pa.list_(pa.int64())
 SCHEMA = pa.schema({"pos": pa.int64(), "drafts": _IDS, "targets": _IDS, "hits": pa.list_(pa.bool_())})
 # Half a shard: the queries are cheap, and smaller columns fault in fewer pages.
-_FRAME_BYTES = 14 * 2**20
+READER = JsonLines(SCHEMA, frame_bytes=14 * 2**20)
 _LISTS = ("drafts", "targets", "hits")
 
 
+@dataclass(frozen=True, slots=True)
+class Member:
+    """Where a dump belongs."""
+
+    group: str
+    document: int
+    """Within the group."""
+    is_gated: bool
+    """Whether the group has a gate dump to compare this arm with, which needs every token id."""
+
+
 @dataclass
-class Scanned:
-    tally: Tally
-    last_pos: int = -1
+class LastPosition:
+    pos: int
+
+    def merge(self, later: LastPosition) -> None:
+        self.pos = max(self.pos, later.pos)
 
 
 def chain_length(files: list[File]) -> int:
@@ -50,32 +61,39 @@ def chain_length(files: list[File]) -> int:
     raise InputError(f'{cause} Looked for lines with "pos", "drafts", "targets" and "hits".')
 
 
-def scan_dump(shard: Shard, k: int, with_ids: bool) -> Keyed[Scanned]:
-    """`with_ids` keeps every token id, which only the gate needs."""
-    scanned, tables = Scanned(Tally(shard.file.path)), defaultdict(list)
-    for frame in records.frames(shard, SCHEMA, scanned.tally, frame_bytes=_FRAME_BYTES):
-        if (rows := _sound_rows(frame, k, with_ids, scanned.tally)).height:
-            pos = rows["pos"].to_numpy()
-            scanned.last_pos = max(scanned.last_pos, int(pos.max()))
-            for stretch, part in _by_stretch(rows, pos >> STRETCH_BITS):
-                tables[stretch].append(part)
-    return Keyed(scanned, {stretch: _narrowed(pl.concat(parts)) for stretch, parts in tables.items()})
+def scan_dumps(frame: pl.DataFrame, sources: Sources, k: int, role: Role) -> Partial:
+    """Tables are by group and stretch. Gated dumps also have a `LastPosition`, by path."""
+    members: Sequence[Member] = sources.contexts
+    with_ids, partial = any(member.is_gated for member in members), Partial()
+    rows = _sound_rows(frame, k, with_ids, sources.tallies)
+    for source, pos in rows.group_by("source").agg(pl.max("pos")).rows() if with_ids else ():
+        partial.summaries[sources.tallies[source].path] = LastPosition(pos)
+    source = rows["source"].to_numpy()
+    documents = np.array([member.document for member in members], np.int32)[source]
+    groups = np.cumsum([0, *(a.group != b.group for a, b in pairwise(members))])[source]
+    stretches = rows["pos"].to_numpy() >> STRETCH_BITS
+    for part in _split(rows.with_columns(pl.Series("document", documents)), groups << (63 - STRETCH_BITS) | stretches):
+        member = members[part["source"][0]]
+        kept = part.drop("source", *(() if member.is_gated else ("drafts", "targets")), strict=False)
+        partial.tables[member.group, part["pos"][0] >> STRETCH_BITS] = _narrowed(kept, role)
+    return partial
 
 
-def _by_stretch(rows: pl.DataFrame, stretches: NDArray[np.int64]) -> list[tuple[int, pl.DataFrame]]:
-    if (np.diff(stretches) < 0).any():
-        order = np.argsort(stretches, kind="stable")
-        rows, stretches = rows[order], stretches[order]
-    edges = [*np.flatnonzero(np.diff(stretches, prepend=-1)).tolist(), len(rows)]
-    return [(int(stretches[start]), rows[start:stop]) for start, stop in pairwise(edges)]
+def _split(rows: pl.DataFrame, keys: Ints) -> Iterator[pl.DataFrame]:
+    if (np.diff(keys) < 0).any():
+        order = np.argsort(keys, kind="stable")
+        rows, keys = rows[order], keys[order]
+    edges = [*np.flatnonzero(np.diff(keys, prepend=-1)).tolist(), len(rows)]
+    return (rows[start:stop] for start, stop in pairwise(edges))
 
 
-def _narrowed(rows: pl.DataFrame) -> pa.Table:
-    """It waits on disk for the second stage, and this more than halves it."""
-    return pl.DataFrame([column.shrink_dtype() if column.dtype == pl.Int64 else column for column in rows]).to_arrow()
+def _narrowed(rows: pl.DataFrame, role: Role) -> pa.Table:
+    """The table waits on disk for the second stage, and narrow integers more than halve it."""
+    narrow = pl.DataFrame([column.shrink_dtype() if column.dtype.is_integer() else column for column in rows])
+    return narrow.to_arrow().replace_schema_metadata({"role": role})
 
 
-def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tally: Tally) -> pl.DataFrame:
+def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[Tally]) -> pl.DataFrame:
     sizes = [pl.col(name).list.len() for name in _LISTS]
     shape = [
         records.required(SCHEMA.names),
@@ -86,21 +104,23 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tally: Tally) -> pl
             pl.format(f"K is {k}, but this row has {{}} drafts, {{}} targets and {{}} hits", *sizes),
         ),
     ]
-    frame = records.accept(frame, shape, tally)
+    frame = records.accept_pack(frame, shape, tallies)
     flat = [frame[name].explode() for name in _LISTS]
     if any(column.has_nulls() for column in flat):
         holed = pl.any_horizontal(pl.col(*_LISTS).list.contains(None))
-        frame = records.accept(frame, [Rule("wrong_type", holed, "a list holds null")], tally)
+        frame = records.accept_pack(frame, [Rule("wrong_type", holed, "a list holds null")], tallies)
         flat = [frame[name].explode() for name in _LISTS]
     drafts, targets, hits = (column.to_numpy().reshape(-1, k) for column in flat)
     bits, matches = 1 << np.arange(k), drafts == targets
     stated = hits @ bits
     ids = {"drafts": drafts, "targets": targets} if with_ids else {}
-    rows = frame.select("pos", "line").with_columns(
+    rows = frame.select("source", "pos", "line").with_columns(
         pl.Series(name, values)
         for name, values in {"hits": stated, "draft": drafts[:, 0], "target": targets[:, 0], **ids}.items()
     )
     if (hits != matches).any():
         disagree = Rule("hits_disagree", pl.col("hits") != pl.col("actual"), "hits disagrees with drafts and targets")
-        rows = records.accept(rows.with_columns(pl.Series("actual", matches @ bits)), [disagree], tally).drop("actual")
+        rows = records.accept_pack(rows.with_columns(pl.Series("actual", matches @ bits)), [disagree], tallies).drop(
+            "actual"
+        )
     return rows

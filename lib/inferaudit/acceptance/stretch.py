@@ -1,33 +1,32 @@
-"""The second stage: one stretch of one document's positions, in every arm."""
+"""The second stage: one stretch of positions, in every arm of a group of documents.
+
+Rows have `document`, which counts within the group, and `place`, which orders them by document and then by position.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from inferaudit.acceptance.documents import Role
 from inferaudit.findings import Findings
 from inferaudit.runtime.decode import records
 from inferaudit.runtime.decode.records import Rule, Tally
 
 Ints = NDArray[np.int64]
+# Rows are checked and paired a stretch of positions at a time, so that one huge dump is many tasks.
+STRETCH_BITS = 21
 # Columns of a pair's sums, after the row count.
 WINS, LOSSES, RUN_DELTA, AGREEING = range(1, 5)
 _MIN_ROWS_TO_CALL_STUCK = 16
-
-
-@dataclass(frozen=True, slots=True)
-class Arm:
-    role: str
-    path: str
-    line_offsets: tuple[int, ...]
-    """One for each of its tables."""
+_NO_STEP = 2**62
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,116 +37,160 @@ class Settings:
     """How many to cut each bucket's rows into."""
 
 
-@dataclass
-class Spacing:
+class Spacing(NamedTuple):
+    """How far apart one document's positions are. A line is the first on which that distance ends."""
+
+    document: int
     first: int
     first_line: int
     last: int
-    steps: dict[int, tuple[int, int]]
-    """The smallest distance between neighbours, and 0 for all others: how often, and the first line."""
+    least_step: int
+    least_steps: int
+    least_step_line: int
+    longer_steps: int
+    longer_step_line: int
 
 
 @dataclass
 class Stretch:
+    """Its `bytes` are rows of int64, which a checkpoint can hold."""
+
     findings: Findings = field(default_factory=Findings)
-    spacing: dict[str, Spacing] = field(default_factory=dict)
-    repeats: Counter[str] = field(default_factory=Counter)
+    spacing: dict[Role, bytes] = field(default_factory=dict)
+    repeats: Counter[tuple[Role, str]] = field(default_factory=Counter)
+    """Rejected rows, by role and path."""
     blocks: bytes = b""
     pairs: bytes = b""
-    """Rows of int64: the bucket, the row count, then sums."""
+    """Both hold the document, the bucket, the row count, then sums."""
     gate: Counter[str] = field(default_factory=Counter)
 
 
-def summarise(tables: list[pa.Table], arms: list[Arm], settings: Settings, gate_until: int | None) -> Stretch:
-    stretch, rows, parts = Stretch(), {}, iter(tables)
-    for arm in arms:
-        own = pl.concat(_widened(next(parts), lines) for lines in arm.line_offsets)
-        rows[arm.role] = _checked(own.rechunk(), arm, stretch)
+def summarise(
+    tables: list[pa.Table], paths: dict[Role, list[str]], settings: Settings, gate_until: Sequence[int]
+) -> Stretch:
+    """`paths` and `gate_until` are by document. Each table's metadata names its role."""
+    stretch, rows = Stretch(), {}
+    for role in paths:
+        if own := [table for table in tables if table.schema.metadata[b"role"] == role.encode()]:
+            rows[role] = _without_repeats(_widened(own), role, paths[role], stretch)
+            starts = np.flatnonzero(np.diff(rows[role]["document"].to_numpy(), prepend=-1))
+            stretch.spacing[role] = _spacing(rows[role], starts).tobytes()
+            _warn_if_stuck(rows[role], starts, paths[role], stretch.findings)
     if (dump := rows.get("dump")) is not None:
         hits = dump["hits"].to_numpy()
         leading = _leading(hits)
         columns = [hits >> slot & 1 for slot in range(settings.k)] + [leading > slot for slot in range(settings.k)]
-        stretch.blocks = _block_sums(dump["pos"].to_numpy(), columns, settings)
+        stretch.blocks = _block_sums(dump, columns, settings)
         if "baseline" in rows:
             stretch.pairs = _pairs(dump, rows["baseline"], settings)
-    if gate_until is not None:
-        _gate(rows, arms, gate_until, stretch)
+    if max(gate_until, default=-1) >= 0:
+        _gate(rows, paths, np.array(gate_until), stretch)
     return stretch
 
 
-def _widened(table: pa.Table, lines_before: int) -> pl.DataFrame:
-    rows = pl.DataFrame(
-        [column.cast(pl.Int64) if column.dtype.is_integer() else column for column in pl.DataFrame(table)]
+def _widened(tables: list[pa.Table]) -> pl.DataFrame:
+    parts = (pl.DataFrame(table) for table in tables)
+    rows = pl.concat(
+        pl.DataFrame([own.cast(pl.Int64) if own.dtype.is_integer() else own for own in part]) for part in parts
+    ).rechunk()
+    place = rows["document"].to_numpy() << STRETCH_BITS | rows["pos"].to_numpy() & (2**STRETCH_BITS - 1)
+    return rows.with_columns(pl.Series("place", place))
+
+
+def _flag(rows: pl.DataFrame, rule: Rule, paths: list[str], findings: Findings) -> pl.Series:
+    tallies = [Tally(path, findings=findings) for path in paths]
+    return records.flag_pack(rows.rename({"document": "source"}), [rule], tallies)
+
+
+def _without_repeats(rows: pl.DataFrame, role: Role, paths: list[str], stretch: Stretch) -> pl.DataFrame:
+    """Sort the rows by place, and reject those whose position came before."""
+    if (np.diff(rows["place"].to_numpy()) > 0).all():
+        return rows
+    rows = rows.sort("place", "line")
+    rule = Rule("repeated_position", pl.col("place").diff() == 0, pl.format("pos {} is on an earlier line too", "pos"))
+    repeated = _flag(rows, rule, paths, stretch.findings)
+    for document, count in rows["document"].filter(repeated).value_counts().rows():
+        stretch.repeats[role, paths[document]] = count
+    return rows.filter(~repeated)
+
+
+def _spacing(rows: pl.DataFrame, starts: Ints) -> Ints:
+    """A `Spacing` for each document. `starts` are the documents' first rows."""
+    documents, positions, lines = (rows[name].to_numpy() for name in ("document", "pos", "line"))
+    stops = np.append(starts[1:], len(rows))
+    steps = np.diff(positions, prepend=0)
+    steps[starts] = _NO_STEP
+    least = np.minimum.reduceat(steps, starts)
+    is_least = steps == np.repeat(least, stops - starts)
+    columns = [documents[starts], positions[starts], lines[starts], positions[stops - 1], least]
+    for chosen in (is_least, ~is_least):
+        chosen[starts] = False
+        at = np.append(np.flatnonzero(chosen), len(rows))
+        first = np.searchsorted(at, starts)
+        columns += [np.searchsorted(at, stops) - first, lines.take(at[first], mode="clip")]
+    return np.column_stack(columns)
+
+
+def _warn_if_stuck(rows: pl.DataFrame, starts: Ints, paths: list[str], findings: Findings) -> None:
+    sizes = np.diff(starts, append=len(rows))
+    # A token that most chains start with is also their median.
+    medians = rows.group_by("document", maintain_order=True).agg(pl.col("draft").quantile(0.5, "higher"))
+    tokens = medians["draft"].cast(pl.Int64, strict=False).fill_null(0).to_numpy()
+    drafted, wanted = (
+        np.add.reduceat(rows[name].to_numpy() == np.repeat(tokens, sizes), starts, dtype=np.int64) / sizes
+        for name in ("draft", "target")
     )
-    return rows.with_columns(rows["line"] + lines_before)
-
-
-def _checked(rows: pl.DataFrame, arm: Arm, stretch: Stretch) -> pl.DataFrame:
-    """In order of position, each once."""
-    pos = pl.col("pos")
-    if (np.diff(rows["pos"].to_numpy()) <= 0).any():
-        repeated = Rule("repeated_position", pos.diff() == 0, pl.format("pos {} is on an earlier line too", pos))
-        tally = Tally(arm.path, findings=stretch.findings)
-        rows = records.accept(rows.sort("pos", "line"), [repeated], tally)
-        stretch.repeats[arm.role] = tally.rejected
-    positions, lines = rows["pos"].to_numpy(), rows["line"].to_numpy()
-    steps, distances = {}, np.diff(positions)
-    if len(distances):
-        least = distances == distances.min()
-        for step, where in ((int(distances.min()), least), (0, ~least)):
-            if where.any():
-                steps[step] = int(where.sum()), int(lines[1 + where.argmax()])
-    stretch.spacing[arm.role] = Spacing(int(positions[0]), int(lines[0]), int(positions[-1]), steps)
-
-    drafts = rows["draft"].to_numpy()
-    token = int(np.partition(drafts, len(drafts) // 2)[len(drafts) // 2])  # a majority is also the median
-    drafted, wanted = np.mean(drafts == token), np.mean(rows["target"].to_numpy() == token)
-    if len(drafts) >= _MIN_ROWS_TO_CALL_STUCK and drafted > 0.5 and drafted > 2 * wanted:
-        message = f"{drafted:.0%} of chains start with token {token}: the drafter may have NaN weights"
-        stretch.findings.warn("stuck_drafter", message, arm.path, int(lines[0]))
-    return rows
+    for n in np.flatnonzero((sizes >= _MIN_ROWS_TO_CALL_STUCK) & (drafted > 0.5) & (drafted > 2 * wanted)):
+        message = f"{drafted[n]:.0%} of chains start with token {tokens[n]}: the drafter may have NaN weights"
+        first = rows.row(int(starts[n]), named=True)
+        findings.warn("stuck_drafter", message, paths[first["document"]], first["line"])
 
 
 def _leading(hits: Ints) -> Ints:
     return np.asarray(np.bitwise_count(hits & ~(hits + 1)), np.int64)
 
 
-def _block_sums(positions: Ints, columns: list[NDArray[Any]], settings: Settings) -> bytes:
-    buckets, starts = [], []
-    for bucket, (start, stop) in enumerate(pairwise([*np.searchsorted(positions, settings.edges), len(positions)])):
-        blocks = min(settings.blocks, stop - start)
-        starts += [start + (stop - start) * block // blocks for block in range(blocks)]
-        buckets += [bucket] * blocks
-    if not starts:
+def _block_sums(rows: pl.DataFrame, columns: list[NDArray[Any]], settings: Settings) -> bytes:
+    """Cut the rows that each document has in each bucket into blocks, and sum the columns over each block."""
+    if rows.is_empty():
         return b""
+    stretch_start = rows["pos"][0] >> STRETCH_BITS << STRETCH_BITS
+    edges = np.clip(np.array(settings.edges) - stretch_start, 0, 2**STRETCH_BITS)
+    documents = np.arange(rows["document"][-1] + 1)
+    firsts = np.searchsorted(rows["place"].to_numpy(), ((documents[:, None] << STRETCH_BITS) + edges).ravel())
+    sizes = np.diff(firsts, append=len(rows))
+    blocks = np.minimum(settings.blocks, sizes)
+    owner = np.repeat(np.arange(len(blocks)), blocks)
+    block = np.arange(len(owner)) - (np.cumsum(blocks) - blocks)[owner]
+    starts = firsts[owner] + sizes[owner] * block // blocks[owner]
     sums = [np.add.reduceat(column, starts, dtype=np.int64) for column in columns]
-    return np.column_stack([buckets, np.diff([*starts, len(positions)]), *sums]).tobytes()
+    return np.column_stack([*np.divmod(owner, len(edges)), np.diff(starts, append=len(rows)), *sums]).tobytes()
 
 
 def _pairs(dump: pl.DataFrame, baseline: pl.DataFrame, settings: Settings) -> bytes:
-    paired = dump.join(baseline.select("pos", "hits", "target"), "pos", maintain_order="left")
+    paired = dump.join(baseline.select("place", "hits", "target"), "place", maintain_order="left")
     ours, theirs = paired["hits"].to_numpy(), paired["hits_right"].to_numpy()
     agreeing = (paired["target"] == paired["target_right"]).to_numpy()
     columns = [ours & ~theirs & 1, theirs & ~ours & 1, _leading(ours) - _leading(theirs), agreeing]
-    return _block_sums(paired["pos"].to_numpy(), columns, settings)
+    return _block_sums(paired, columns, settings)
 
 
-def _gate(rows: dict[str, pl.DataFrame], arms: list[Arm], until: int, stretch: Stretch) -> None:
-    """Over the prefix that both dumps cover."""
-    paths = {arm.role: arm.path for arm in arms}
-    prefix = {role: rows[role].filter(pl.col("pos") <= until) for role in ("dump", "gate") if role in rows}
+def _gate(rows: dict[Role, pl.DataFrame], paths: dict[Role, list[str]], until: Ints, stretch: Stretch) -> None:
+    """Compare the dump with the gate dump, over the positions that both reach."""
+    prefix = {
+        role: own.filter(own["pos"].to_numpy() <= until[own["document"].to_numpy()])
+        for role, own in rows.items()
+        if role != "baseline"
+    }
     for role, own in prefix.items():
         other = prefix.get("gate" if role == "dump" else "dump")
-        alone = pl.col("pos").is_in([] if other is None else other["pos"].implode()).not_()
+        alone = pl.col("place").is_in([] if other is None else other["place"].implode()).not_()
         rule = Rule("gate_position", alone, pl.format("the other chunk size has no row at pos {}", "pos"))
-        stretch.gate["positions_diff"] += int(
-            records.flag(own, [rule], Tally(paths[role], findings=stretch.findings)).sum()
-        )
+        stretch.gate["positions_diff"] += int(_flag(own, rule, paths[role], stretch.findings).sum())
     if len(prefix) == 2:
-        paired = prefix["gate"].join(prefix["dump"], "pos", maintain_order="left")
+        paired = prefix["gate"].join(prefix["dump"], "place", maintain_order="left")
         moved = pl.col("targets") != pl.col("targets_right")
         rule = Rule("gate_target", moved, pl.format("the targets at pos {} depend on the chunk size", "pos"))
-        tally = Tally(paths["gate"], findings=stretch.findings)
-        stretch.gate["targets_diff"] += int(records.flag(paired, [rule], tally).sum())
+        stretch.gate["targets_diff"] += int(_flag(paired, rule, paths["gate"], stretch.findings).sum())
         stretch.gate["slots_diff"] += int((paired["drafts"].to_numpy() != paired["drafts_right"].to_numpy()).sum())
         stretch.gate["rows"] += paired.height

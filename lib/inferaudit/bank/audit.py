@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from itertools import islice
 
 from inferaudit.bank import judge, manifest
-from inferaudit.bank.layout import find_banks, npy_bank
+from inferaudit.bank.layout import find_banks, list_inputs, npy_bank
 from inferaudit.bank.manifest import Manifest
-from inferaudit.bank.pieces import Bank
+from inferaudit.bank.pieces import Bank, Span
 from inferaudit.bank.report import BankReport
-from inferaudit.bank.scan import Scan, Setup, scan_rows
+from inferaudit.bank.scan import ROWS_AT_ONCE, Scan, Setup, scan_rows
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
+from inferaudit.runtime.decode.shards import OPENING_BYTES
+from inferaudit.runtime.execute.each_file import map_files
 from inferaudit.runtime.execute.execution import Execution
-from inferaudit.runtime.execute.runner import start
+from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import File, inputs
+from inferaudit.runtime.storage import inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
 
 FEATURES, LENGTHS, MANIFEST = "features.f16.npy", "lengths.i32", "manifest.json"
@@ -57,21 +59,22 @@ def verify_bank(
     if (cache_dir is None) != bool(names := inputs.names(paths)):
         raise InputError("Give either --cache-dir DIR or the paths of banks.")
     started = time.monotonic()
-    banks = find_banks(names) if cache_dir is None else [_cached_bank(os.fspath(cache_dir))]
-    plans = [_plan(bank, torn, unit_norm) for bank in banks]
-
+    matches, cached = ([], _cached_bank(os.fspath(cache_dir))) if cache_dir is not None else (list_inputs(names), None)
     results, findings = [], Findings()
     with start(execution) as runner:
+        banks = [cached] if cached else find_banks(runner, names, matches)
+        plans = [_plan(bank, torn, unit_norm) for bank in banks]
         size = sum(piece.rows * piece.row_bytes for bank in banks for piece in bank.pieces)
         tasks = [_tasks(plan, chunk, runner.shard_size, size // _MAX_TASKS) for plan in plans]
+        merged = [Scan() for _ in plans]
         with runner.stream("Scanning", [task for own in tasks for task in own]) as scans:
-            for plan, own in zip(plans, tasks, strict=True):
-                merged = Scan()
+            for total, own in zip(merged, tasks, strict=True):
                 for scan in islice(scans, len(own)):
-                    merged.merge(scan)
-                _check_unchanged(plan)
-                results.append(judge.judge(plan.bank, merged, plan.setup, max_fills))
-                findings.merge(plan.bank.findings)
+                    total.merge(scan)
+        _check_unchanged(runner, plans)
+    for plan, total in zip(plans, merged, strict=True):
+        results.append(judge.judge(plan.bank, total, plan.setup, max_fills))
+        findings.merge(plan.bank.findings)
 
     whole = results[0] if len(results) == 1 else judge.totals(" ".join(names[:3]), results)
     report = BankReport(
@@ -112,21 +115,46 @@ def _plan(bank: Bank, torn: bool, unit_norm: bool) -> _Planned:
 
 
 def _tasks(plan: _Planned, chunk: int | None, shard_size: int, least_bytes: int) -> list[Task[Scan]]:
-    tasks, base = [], 0
-    for piece in plan.bank.pieces:
-        step = max(1, chunk or shard_size // piece.row_bytes, least_bytes // piece.row_bytes)
-        for first in range(0, piece.rows, step):
-            stop = min(piece.rows, first + step)
-            arguments = piece, first, stop, base, plan.setup
-            label, size = f"{piece.file.path} rows {first}:{stop}", (stop - first) * piece.row_bytes
-            tasks.append(Task(label, scan_rows, arguments, size, reusable=piece.file.has_exact_version))
-        base += piece.rows
+    tasks, first = [], 0
+    for spans in _packs(plan.bank, chunk, max(shard_size, least_bytes), least_bytes):
+        label = f"{spans[0].piece.file.path} rows {spans[0].start}:{spans[0].stop}"
+        label += f" to {spans[-1].piece.file.path}" if len(spans) > 1 else ""
+        reusable = all(span.piece.file.has_exact_version for span in spans)
+        size = sum(span.size for span in spans)
+        tasks.append(Task(label, scan_rows, (tuple(spans), first, plan.setup), size, reusable=reusable))
+        first += sum(span.stop - span.start for span in spans)
     return tasks
 
 
-def _check_unchanged(plan: _Planned) -> None:
-    files: set[File | None] = {piece.file for piece in plan.bank.pieces}
-    for file in files | {plan.setup.lengths, plan.manifest.file if plan.manifest else None}:
-        if file and not storage.unchanged(file):
+def _packs(bank: Bank, chunk: int | None, task_bytes: int, least_bytes: int) -> list[list[Span]]:
+    """The rows of each task: a range of a large file, or many small files."""
+    packs: list[list[Span]] = []
+    room = rows = 0
+    for piece in bank.pieces:
+        step = max(1, chunk or task_bytes // piece.row_bytes, least_bytes // piece.row_bytes)
+        for first in range(0, piece.rows, step):
+            span = Span(piece, first, min(piece.rows, first + step))
+            room, rows = room - span.size - OPENING_BYTES, rows + span.stop - span.start
+            if room < 0 or rows > min(chunk or ROWS_AT_ONCE, ROWS_AT_ONCE):
+                packs.append([])
+                room, rows = task_bytes - span.size, span.stop - span.start
+            packs[-1].append(span)
+    return packs
+
+
+def _check_unchanged(runner: Runner, plans: list[_Planned]) -> None:
+    read = [
+        (plan.bank, file)
+        for plan in plans
+        for file in (
+            *(piece.file for piece in plan.bank.pieces),
+            plan.setup.lengths,
+            plan.manifest and plan.manifest.file,
+        )
+        if file
+    ]
+    unchanged = map_files(runner, "Checking for changes", storage.unchanged, [file for _, file in read])
+    for (bank, file), is_unchanged in zip(read, unchanged, strict=True):
+        if not is_unchanged:
             message = "it changed during the scan. Scan again once nothing writes to it."
-            plan.bank.findings.error("changed_during_scan", message, file.path)
+            bank.findings.error("changed_during_scan", message, file.path)

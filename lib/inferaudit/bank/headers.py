@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import io
 import math
+import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from tokenize import TokenError
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from numpy.lib import format as npy
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -27,9 +30,10 @@ MAX_SAFETENSORS_HEADER_BYTES = 2**24
 MAX_ARRAY_BYTES = 2**62
 _DTYPES: dict[str, Dtype] = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _Count = Annotated[int, Field(ge=0)]
+_WARNING_FILTERS = threading.Lock()
 
 
-@dataclass
+@dataclass(slots=True)
 class Contents:
     file: File
     pieces: dict[str, Piece] = field(default_factory=dict)
@@ -83,18 +87,30 @@ def is_npy(file: File) -> bool:
     return storage.read_range(file.uri, 0, min(file.size, len(npy.MAGIC_PREFIX))) == npy.MAGIC_PREFIX
 
 
+def read_header(file: File) -> Contents:
+    return read_safetensors(file) if file.name.lower().endswith(".safetensors") else read_npy(file)
+
+
+@lru_cache(maxsize=64)
+def _parse_npy(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Parse what follows the magic string. Most shards of a bank have the same header, so results are cached."""
+    # Version 3 differs from 2 only in the encoding of field names, which an array of floats does not have.
+    read = npy.read_array_header_1_0 if header[0] == 1 else npy.read_array_header_2_0
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+        return read(io.BytesIO(header[2:]), max_header_size=MAX_NPY_HEADER_BYTES)
+
+
 def read_npy(file: File) -> Contents:
     if file.codec:
         return _compressed(file)
     contents = Contents(file)
-    head = io.BytesIO(storage.read_range(file.uri, 0, min(file.size, MAX_NPY_HEADER_BYTES)))
+    head = storage.read_range(file.uri, 0, min(file.size, MAX_NPY_HEADER_BYTES))
     try:
-        if (version := npy.read_magic(head)) not in {(1, 0), (2, 0), (3, 0)}:
+        if (version := npy.read_magic(io.BytesIO(head))) not in {(1, 0), (2, 0), (3, 0)}:
             return contents.damaged(f"unknown .npy version {version[0]}.{version[1]}")
-        # Version 3 differs from 2 only in the encoding of field names, which an array of floats does not have.
-        read = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-        with warnings.catch_warnings(action="ignore"):
-            shape, fortran_order, dtype = read(head, max_header_size=MAX_NPY_HEADER_BYTES)
+        text_start = npy.MAGIC_LEN + (2 if version == (1, 0) else 4)
+        start = text_start + int.from_bytes(head[npy.MAGIC_LEN : text_start], "little")
+        shape, fortran_order, dtype = _parse_npy(head[len(npy.MAGIC_PREFIX) : start])
     except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError, MemoryError) as error:
         return contents.damaged(f"the .npy header is cut, damaged or too long ({str(error)[:120]})")
     if min(shape, default=0) < 0:
@@ -104,8 +120,8 @@ def read_npy(file: File) -> Contents:
         return contents.refused(f"it holds {held}. Save the features as float16, float32 or float64.", no_floats=True)
     if fortran_order and 0 not in shape and sum(length > 1 for length in shape) > 1:
         return contents.refused("the array is in Fortran order. Save numpy.ascontiguousarray(array) instead.")
-    contents.add("", head.tell(), shape, known, dtype.str.startswith(">"))
-    return contents.expect_size(head.tell() + math.prod(shape) * dtype.itemsize)
+    contents.add("", start, shape, known, dtype.str.startswith(">"))
+    return contents.expect_size(start + math.prod(shape) * dtype.itemsize)
 
 
 class _Tensor(Foreign):

@@ -7,13 +7,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from inferaudit.bank import headers
 from inferaudit.bank.headers import SIDECAR, Contents
 from inferaudit.bank.pieces import Bank
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime import cancel, storage
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.each_file import map_files
+from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match, Paths, expand, names
 
@@ -44,10 +47,18 @@ def npy_bank(file: File) -> Bank:
     return _assemble(file.path, [headers.read_npy(file)], Findings())[0]
 
 
-def find_banks(paths: Paths) -> list[Bank]:
-    arrays, dumps = _classify(expand(paths, (".npy", ".safetensors", _DUMP, SIDECAR)))
-    skipped = Findings()
-    read = [(series, contents) for series in _series(arrays) if (contents := _read(series, skipped))]
+def list_inputs(paths: Paths) -> list[Match]:
+    return expand(paths, (".npy", ".safetensors", _DUMP, SIDECAR))
+
+
+def find_banks(runner: Runner, paths: Paths, matches: list[Match]) -> list[Bank]:
+    arrays, dump_paths = _classify(matches)
+    dumps = _dump_banks(runner, dump_paths, {match.file.path: match.file for match in matches})
+    every_series, skipped = list(_series(arrays)), Findings()
+    files = [match.file for series in every_series for match in series.matches]
+    found = iter(map_files(runner, "Reading headers", headers.read_header, files))
+    read = [(series, list(islice(found, len(series.matches)))) for series in every_series]
+    read = [(series, contents) for series, contents in read if _holds_features(series, contents, skipped)]
     in_folder = Counter(series.folder for series, _ in read)
     in_folder.update(os.path.dirname(dump.name) or "." for dump in dumps)
     banks = []
@@ -68,8 +79,8 @@ def _suffix(file: File) -> str:
     return os.path.splitext(file.name)[1].lower()
 
 
-def _classify(matches: list[Match]) -> tuple[list[Match], list[Bank]]:
-    """The files that have a header, and the hidden dumps."""
+def _classify(matches: list[Match]) -> tuple[list[Match], list[str]]:
+    """The files that have a header, and the paths of hidden dumps."""
     arrays = []
     dumps: dict[str, str] = {}
     for match in matches:
@@ -89,16 +100,20 @@ def _classify(matches: list[Match]) -> tuple[list[Match], list[Bank]]:
             raise InputError(f"{file.path}: an .npz archive cannot be read by row ranges. Unzip it first.")
         elif match.named:
             raise InputError(f"{file.path}: not a feature bank. Looked for {_LOOKED_FOR}.")
-    return arrays, [_dump_bank(path) for path in dumps.values()]
+    return arrays, list(dumps.values())
 
 
-def _dump_bank(path: str) -> Bank:
-    cancel.check()
-    if not (file := storage.find(path)):
+def _dump_banks(runner: Runner, paths: list[str], listed: dict[str, File]) -> list[Bank]:
+    files = [file for path in paths if (file := listed.get(path) or storage.find(path))]
+    read = {own.file.path: own for own in map_files(runner, "Reading sidecars", headers.read_hidden_dump, files)}
+    return [_dump_bank(path, read.get(path)) for path in paths]
+
+
+def _dump_bank(path: str, contents: Contents | None) -> Bank:
+    if contents is None:
         bank = Bank(path)
         bank.findings.error("missing_dump", f"the sidecar has no {os.path.basename(path)} beside it", path + SIDECAR)
         return bank
-    contents = headers.read_hidden_dump(file)
     if contents.refusal:
         raise InputError(f"{path}: {contents.refusal}")
     return _assemble(path, [contents], Findings())[0]
@@ -130,20 +145,15 @@ def _series(matches: list[Match]) -> Iterator[_Series]:
             yield series
 
 
-def _read(series: _Series, skipped: Findings) -> list[Contents]:
-    """The headers of a series; none if it is unrelated."""
-    contents = []
-    for match in series.matches:
-        cancel.check()
-        read = headers.read_safetensors if _suffix(match.file) == ".safetensors" else headers.read_npy
-        contents.append(read(match.file))
+def _holds_features(series: _Series, contents: list[Contents], skipped: Findings) -> bool:
+    """False for an unrelated series, such as labels. Raises InputError if none of its files can be scanned."""
     if all(one.no_floats for one in contents) and not any(match.named for match in series.matches):
         for one in contents:
             skipped.warn("skipped_file", f"skipped: {one.refusal}", one.file.path)
-        return []
+        return False
     if all(one.refusal for one in contents):
         raise InputError(f"{contents[0].file.path}: {contents[0].refusal}")
-    return contents
+    return True
 
 
 def _check_numbers(series: _Series) -> Findings:

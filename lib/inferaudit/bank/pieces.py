@@ -34,6 +34,19 @@ class Piece:
         return min(self.rows, max(0, self.file.size - self.offset) // self.row_bytes)
 
 
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A range of a piece's rows."""
+
+    piece: Piece
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return (self.stop - self.start) * self.piece.row_bytes
+
+
 @dataclass
 class Bank:
     name: str

@@ -147,7 +147,8 @@ def fills(ranges: Ranges, max_fills: int | None) -> list[tuple[int, int]]:
 
 def bin_edges(rows: int) -> Ints:
     bins = min(BINS, rows)
-    return np.array([rows * n // max(bins, 1) for n in range(bins + 1)])
+    whole, rest = divmod(rows, max(bins, 1))  # rows times bins could overflow
+    return np.arange(bins + 1) * whole + np.arange(bins + 1) * rest // max(bins, 1)
 
 
 def damage_by_rank(summary: Runs, ranges: Ranges) -> list[float]:

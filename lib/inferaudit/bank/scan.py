@@ -6,7 +6,7 @@ import errno
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -14,16 +14,15 @@ import numpy as np
 
 from inferaudit.bank import ranges
 from inferaudit.bank.faults import ABSENT, NONFINITE, OFF_NORM, PAGE, TORN, ZERO, Bytes, mark_torn, row_faults
-from inferaudit.bank.pieces import Piece
+from inferaudit.bank.pieces import Piece, Span
 from inferaudit.bank.ranges import Runs
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File
 
-# A local block stays in the CPU's last cache between the read and the tests; with smaller ones, threads queue for the
-# GIL. A remote one must be worth a request.
-_LOCAL_BLOCK_BYTES, _REMOTE_BLOCK_BYTES = 4 * 2**20, 16 * 2**20
-_ROWS_AT_ONCE = 2**19
+# A block stays in the CPU's last cache between the read and the tests. With smaller ones, threads queue for the GIL.
+_BLOCK_BYTES = 4 * 2**20
+ROWS_AT_ONCE = 2**19
 _KINDS = {"zero": ZERO, "nonfinite": NONFINITE, "torn": TORN, "off_norm": OFF_NORM, "absent": ABSENT}
 _scratch = threading.local()
 
@@ -51,60 +50,97 @@ class Scan:
         self.by_row, self.by_rank = ranges.merge(self.by_row, later.by_row), ranges.merge(self.by_rank, later.by_rank)
 
 
-def scan_rows(piece: Piece, start: int, stop: int, base: int, setup: Setup) -> Scan:
-    """`base` is the global number of the piece's first row."""
-    scan = None
-    with _opened(piece.file) as descriptor:
-        while start < stop:
-            if start >= piece.present_rows and not setup.lengths:  # a damaged header can promise any number
-                end, part = stop, _absent(base + start, base + stop, setup)
-            else:
-                end = min(stop, start + _ROWS_AT_ONCE)
-                part = _summarise(_faults(descriptor, piece, start, end, setup), base + start, setup)
-            if scan is None:
-                scan = part
-            else:
-                scan.merge(part)
-            start = end
-    return scan or Scan()
+def scan_rows(spans: Sequence[Span], first: int, setup: Setup) -> Scan:
+    """Scan consecutive rows: part of one file, or many small files. `first` is the global number of the first."""
+    if len(spans) > 1:
+        return _summarise(np.concatenate(_faults(spans, setup)), first, setup)
+    scans, piece, start, stop = [], spans[0].piece, spans[0].start, spans[0].stop
+    while start < stop:
+        if start >= piece.present_rows and not setup.lengths:  # a damaged header can promise any number
+            end, part = stop, _absent(first, first + stop - start, setup)
+        else:
+            end = min(stop, start + ROWS_AT_ONCE)
+            part = _summarise(_faults([Span(piece, start, end)], setup)[0], first, setup)
+        scans.append(part)
+        if len(scans) > 1:
+            scans[0].merge(scans.pop())
+        start, first = end, first + end - start
+    return scans[0]
+
+
+def _faults(spans: Sequence[Span], setup: Setup) -> list[Bytes]:
+    """For each span, what is wrong with each row. A row that the file does not hold stays absent."""
+    faults = [np.full(span.stop - span.start, ABSENT) for span in spans]
+    read = _local_blocks if "://" not in spans[0].piece.file.uri else _remote_blocks
+    for block, pages in read(spans, faults):
+        lead, piece = block.offset % PAGE, block.piece
+        if len(pages) >= (end := lead + len(block.faults) * piece.row_bytes):  # else the file was cut since the plan
+            block.faults[:] = 0
+            row_faults(pages[lead:end], piece, block.faults, setup.unit_norm)
+            if setup.torn and len(pages) >= PAGE:
+                mark_torn(pages, lead, piece.row_bytes, block.faults)
+    return faults
+
+
+@dataclass(frozen=True, slots=True)
+class _Block:
+    """Rows that are read and tested together."""
+
+    piece: Piece
+    row: int
+    faults: Bytes
+    """Their part of the span's array."""
+
+    @property
+    def offset(self) -> int:
+        return self.piece.offset + self.row * self.piece.row_bytes
+
+    @property
+    def pages(self) -> tuple[int, int]:
+        """The range of whole pages that holds them."""
+        stop = self.offset + len(self.faults) * self.piece.row_bytes
+        return self.offset // PAGE * PAGE, min(self.piece.file.size, -(-stop // PAGE) * PAGE)
+
+
+def _block_at(span: Span, row: int, faults: Bytes) -> _Block:
+    stop = min(span.stop, span.piece.present_rows, row + max(1, _BLOCK_BYTES // span.piece.row_bytes))
+    return _Block(span.piece, row, faults[row - span.start : stop - span.start])
+
+
+def _remote_blocks(spans: Sequence[Span], faults: list[Bytes]) -> Iterator[tuple[_Block, Bytes]]:
+    blocks = []
+    for span, own in zip(spans, faults, strict=True):
+        row = span.start
+        while row < min(span.stop, span.piece.present_rows):
+            blocks.append(_block_at(span, row, own))
+            row += len(blocks[-1].faults)
+    for block, pages in zip(blocks, storage.read_ranges((b.piece.file, *b.pages) for b in blocks), strict=True):
+        yield block, np.frombuffer(pages, np.uint8)
+
+
+def _local_blocks(spans: Sequence[Span], faults: list[Bytes]) -> Iterator[tuple[_Block, Bytes]]:
+    """Read directly, to reuse one buffer. Rows in a hole of the file are marked as zero without being read."""
+    for span, own in zip(spans, faults, strict=True):
+        piece, row, present = span.piece, span.start, min(span.stop, span.piece.present_rows)
+        with _opened(piece.file) as descriptor:
+            while row < present:
+                cancel.check()
+                block, done = _block_at(span, row, own), row - span.start
+                hole = _hole(descriptor, block.offset) if not done or own[done - 1] == ZERO else 0
+                if skipped := min(present - row, hole // piece.row_bytes):
+                    own[done : done + skipped] = ZERO
+                else:
+                    yield block, _read(descriptor, *block.pages)
+                row += skipped or len(block.faults)
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[int | None]:
-    """A local file is read directly, to reuse one buffer and to find its holes."""
-    if "://" in file.uri:
-        yield None
-        return
+def _opened(file: File) -> Iterator[int]:
     try:
         with open(file.uri, "rb", buffering=0) as source:
             yield source.fileno()
     except OSError as error:
         raise RunFailed(f"{file.path}: {error.strerror}") from None
-
-
-def _faults(descriptor: int | None, piece: Piece, start: int, stop: int, setup: Setup) -> Bytes:
-    faults, row_bytes = np.zeros(stop - start, np.uint8), piece.row_bytes
-    step = max(1, (_REMOTE_BLOCK_BYTES if descriptor is None else _LOCAL_BLOCK_BYTES) // row_bytes)
-    row, present = start, min(stop, piece.present_rows)
-    while row < present:
-        cancel.check()
-        at, own = piece.offset + row * row_bytes, faults[row - start : present - start]
-        may_be_hole = row == start or faults[row - start - 1] == ZERO
-        if may_be_hole and descriptor is not None and (skipped := min(len(own), _hole(descriptor, at) // row_bytes)):
-            own[:skipped] = ZERO
-            row += skipped
-            continue
-        own, lead = own[:step], at % PAGE
-        end = lead + len(own) * row_bytes
-        pages = _read(descriptor, piece.file, at - lead, -(-end // PAGE) * PAGE)
-        if len(pages) < end:  # cut since the plan, which the driver will notice
-            break
-        row_faults(pages[lead:end], piece, own, setup.unit_norm)
-        if setup.torn:
-            mark_torn(pages, lead, row_bytes, own)
-        row += len(own)
-    faults[row - start :] = ABSENT
-    return faults
 
 
 def _hole(descriptor: int, at: int) -> int:
@@ -115,9 +151,8 @@ def _hole(descriptor: int, at: int) -> int:
         return max(0, os.fstat(descriptor).st_size - at) if error.errno == errno.ENXIO else 0
 
 
-def _read(descriptor: int | None, file: File, at: int, size: int) -> Bytes:
-    if descriptor is None:
-        return np.frombuffer(storage.read_range(file.uri, at, min(file.size, at + size)), np.uint8)
+def _read(descriptor: int, at: int, stop: int) -> Bytes:
+    size = stop - at
     if len(getattr(_scratch, "buffer", ())) < size:
         _scratch.buffer = np.empty(size + 2 * PAGE, np.uint8)
     buffer: Bytes = _scratch.buffer[:size]
