@@ -1,4 +1,5 @@
 # Ships our source only. The dependencies must be on the nodes already: clusters often have no package index.
+# They are in requirements.lock, and include botocore for s3:// paths.
 # Paths are relative to where `ray job submit` runs, which is the root of the checkout.
 working_dir: .
 py_modules:

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from pyarrow import fs
 
+# For every test and benchmark, with or without the fixture: no S3 client may look for a cloud's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 
 def find_minio():
     return shutil.which("minio") or shutil.which("minio", path=Path(__file__).parents[1] / "build/s3/bin")
@@ -28,10 +31,12 @@ class Server:
             "AWS_REGION": "us-east-1",
             "AWS_ENDPOINT_URL": f"http://{self.address}",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": str(self.folder / "no-config"),
+            "AWS_SHARED_CREDENTIALS_FILE": str(self.folder / "no-credentials"),
+            "no_proxy": "127.0.0.1",
         }
 
     def client(self):
-        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # also for callers without the fixture
         return fs.S3FileSystem(
             access_key=self.key,
             secret_key=self.secret,

@@ -187,7 +187,7 @@ def test_a_run_that_cannot_finish_is_exit_4(cli, monkeypatch, command, fault):
         os.kill(os.getpid(), signal.SIGTERM)
         return reads(*_)
 
-    reads = storage.absolute if command.needs_model or command.name == "work-dir" else storage.read_range
-    monkeypatch.setattr(storage, reads.__name__, fail)
+    reads = storage.absolute if command.needs_model or command.name == "work-dir" else storage.reading._read_local
+    monkeypatch.setattr(f"{reads.__module__}.{reads.__name__}", fail)
     ended = cli(*command.arguments())
     assert (ended.code, len(ended.err.splitlines())) == (4, 1), ended.err

@@ -53,6 +53,7 @@ def test_short_compressed_lines_come_whole_in_bounded_blocks(tmp_path):
 
 def test_line_numbers_stay_true_after_a_shard_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(storage.reading, "BLOCK_BYTES", 50)
     monkeypatch.setattr(records, "MAX_BAD_LINES", 3)
     (path := tmp_path / "a.jsonl").write_text("junk\n" * 50 + '{"n": 1}\n' * 50 + '{"n": "x"}\n')
     lines = {finding.code: finding.line for finding in read(path, 400).findings.listed()}

@@ -91,6 +91,7 @@ def test_a_csv_trace_in_other_spellings(cli, tmp_path, rows):
 @pytest.mark.parametrize("block_bytes", [7, 64, 2**20])
 def test_an_array_is_split_wherever_its_blocks_end(tmp_path, monkeypatch, block_bytes):
     monkeypatch.setattr(storage, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(storage.reading, "BLOCK_BYTES", block_bytes)
     rng = random.Random(0)
     rows = [{"n": n, "text": "".join(rng.choices('\\"[]{},\n é', k=6))} for n in range(50)]
     (path := tmp_path / "a.json").write_text(json.dumps(rows, indent=1))

@@ -117,7 +117,7 @@ def _line_start(file: File, at: int, limit: int) -> int:
     at, probe = at - 1, 2**14
     while at < limit:
         cancel.check()
-        newline = storage.read_range(file.uri, at, min(limit, at + probe)).find(b"\n")
+        newline = storage.read(file, at, min(limit, at + probe)).find(b"\n")
         if newline >= 0:
             return at + newline + 1
         at, probe = at + probe, min(2 * probe, storage.BLOCK_BYTES)

@@ -176,7 +176,8 @@ class RayExecutor:
                     continue
                 if problem:
                     for file in files:
-                        storage.require_unchanged(file)  # else the node is not to blame
+                        if not storage.unchanged(file):  # then the node is not to blame
+                            raise storage.changed(file)
                     raise InputError(f"The worker node {node} {problem}")
 
     def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:

@@ -1,0 +1,178 @@
+"""Reading files by ranges, whole or decompressed. Each read of an object in S3 checks its ETag."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import TypeVar
+
+import pyarrow as pa
+
+from inferaudit.errors import DamagedFile, InputError
+from inferaudit.runtime import cancel
+from inferaudit.runtime.storage import expansion, overlap, s3
+from inferaudit.runtime.storage.files import (
+    File,
+    absolute,
+    changed,
+    is_as_planned,
+    local_error,
+    local_errors,
+    local_version,
+    unchanged,
+)
+
+T = TypeVar("T")
+BLOCK_BYTES = 4 * 2**20
+_LARGEST_READ = 2**30
+Range = tuple[File, int, int]
+"""A file, the first byte wanted, and the byte after the last."""
+
+
+def require_unchanged(file: File) -> None:
+    """Call this after reading a file. An object in S3 needs no request, because each read has checked it."""
+    if not s3.is_uri(file.uri) and not unchanged(file):
+        raise changed(file)
+
+
+def _read_local(uri: str, start: int, stop: int) -> tuple[bytes, os.stat_result]:
+    """A range, and the file's state once it was read."""
+    try:
+        descriptor = os.open(uri, os.O_RDONLY)
+        try:
+            parts = []
+            while start < stop and (part := os.pread(descriptor, min(stop - start, _LARGEST_READ), start)):
+                parts.append(part)
+                start += len(part)
+            return b"".join(parts), os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise local_error(uri, error) from None
+
+
+def read_range(uri: str, start: int, stop: int) -> bytes:
+    """A range of whatever is there now. For an input, use `read`."""
+    if s3.is_uri(uri):
+        return s3.get(absolute(uri), start, stop)[0] if start < stop else b""
+    return _read_local(uri if uri.startswith("/") else absolute(uri), start, stop)[0]
+
+
+def read(file: File, start: int, stop: int) -> bytes:
+    """A range of the stored bytes, up to the size that the plan saw. Call `require_unchanged` after the last read."""
+    stop = min(stop, file.size)
+    if not s3.is_uri(file.uri) or start >= stop:
+        return read_range(file.uri, start, stop)
+    stored, found = s3.get(file.uri, start, stop)
+    if found is None or not is_as_planned(file, *found):
+        raise changed(file)
+    return stored
+
+
+def _each(fetch: Callable[[Range], T], ranges: Iterable[Range]) -> Iterator[T]:
+    for remote, run in groupby(ranges, lambda wanted: s3.is_uri(wanted[0].uri)):
+        if remote:
+            yield from overlap.in_order(fetch, run, lambda wanted: wanted[2] - wanted[1])
+        else:
+            for wanted in run:
+                cancel.check()
+                yield fetch(wanted)
+
+
+def read_ranges(requests: Iterable[Range]) -> Iterator[bytes]:
+    """The stored bytes of each range, in order, with several requests in flight on S3.
+
+    `requests` is consumed ahead of the results. Call `require_unchanged` after the last read of a file.
+    """
+    return _each(lambda wanted: read(*wanted), requests)
+
+
+def _read_whole(wanted: Range) -> tuple[File, bytes | InputError]:
+    file = wanted[0]
+    try:
+        if s3.is_uri(file.uri):
+            stored = read(*wanted)
+        else:
+            stored, info = _read_local(file.uri, 0, file.size)
+            if not is_as_planned(file, info.st_size, local_version(info)):
+                raise changed(file)
+    except InputError as error:
+        return file, error
+    return file, stored
+
+
+def read_many(files: Iterable[File]) -> Iterator[bytes | InputError]:
+    """The whole content of each small file, decompressed and in order, with several requests in flight on S3.
+
+    A file that cannot be opened, is damaged or expands too far gives its error in its place. One that has changed
+    raises RunFailed, so there is no need for `require_unchanged`.
+    """
+    for file, content in _each(_read_whole, ((file, 0, file.size) for file in files)):
+        if file.codec and isinstance(content, bytes):
+            try:
+                content = b"".join(expansion.bounded(file, _decompressed(file, pa.BufferReader(content))))
+            except DamagedFile as error:
+                content = error
+        yield content
+
+
+def stored_blocks(file: File, start: int, stop: int) -> Iterator[bytes]:
+    """A range of the bytes as they are stored. On S3 it reads ahead."""
+    return read_ranges((file, at, min(stop, at + BLOCK_BYTES)) for at in range(start, stop, BLOCK_BYTES))
+
+
+def _decompressed(file: File, stored: pa.NativeFile, block_bytes: int = 2**18) -> Iterator[bytes]:
+    with local_errors(file.path), pa.CompressedInputStream(stored, file.codec) as source:
+        try:
+            while block := source.read(block_bytes):
+                cancel.check()
+                yield block
+        except OSError as error:
+            if error.errno:
+                raise
+            raise DamagedFile(file.path, f"the {file.codec} data is cut or corrupt ({error})") from None
+
+
+def content_blocks(file: File) -> Iterator[bytes]:
+    """The whole content, decompressed."""
+    if not file.codec:
+        return stored_blocks(file, 0, file.size)
+    return _decompressed(file, _as_stream(stored_blocks(file, 0, file.size)), BLOCK_BYTES)
+
+
+class _BlockReader(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._block = blocks, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if not (part := self._block.read(size)):
+            self._block = io.BytesIO(next(self._blocks, b""))
+            part = self._block.read(size)
+        return part
+
+
+def _as_stream(blocks: Iterator[bytes]) -> pa.NativeFile:
+    return pa.PythonFile(_BlockReader(blocks), mode="r")
+
+
+def head(file: File, size: int) -> bytes:
+    """The start of the content, for telling formats apart."""
+    if not file.codec:
+        return read(file, 0, size)
+    step = max(size, 2**16)  # no reading ahead: the first range is nearly always enough
+    stored = (read(file, at, at + step) for at in range(0, file.size, step))
+    return next(_decompressed(file, _as_stream(stored), size), b"")
+
+
+def sha256(file: File) -> str:
+    digest = hashlib.sha256()
+    for block in stored_blocks(file, 0, file.size):
+        digest.update(block)
+    require_unchanged(file)
+    return digest.hexdigest()
