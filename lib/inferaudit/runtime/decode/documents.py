@@ -85,10 +85,14 @@ def read_text(file: File, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:
     except DamagedFile as damage:
         raise DamagedFile(file.path, damage.reason, content.count(b"\n") + 1) from None
     storage.require_unchanged(file)
+    return _text(file.path, content)
+
+
+def _text(path: str, content: bytes | bytearray) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise DamagedFile(file.path, "not UTF-8 text", content.count(b"\n", 0, error.start) + 1) from None
+        raise DamagedFile(path, "not UTF-8 text", content.count(b"\n", 0, error.start) + 1) from None
 
 
 def parse_documents(path: str, text: str) -> Iterator[Document]:
@@ -109,8 +113,17 @@ def parse_documents(path: str, text: str) -> Iterator[Document]:
 
 
 def read_document(file: File) -> Document:
-    documents = parse_documents(file.path, read_text(file))
+    return _only_document(file.path, read_text(file))
+
+
+def document_of(path: str, content: bytes) -> Document:
+    """As `read_document`, for a file that has been read."""
+    return _only_document(path, _text(path, content))
+
+
+def _only_document(path: str, text: str) -> Document:
+    documents = parse_documents(path, text)
     first = next(documents)
     if extra := next(documents, None):
-        raise DamagedFile(file.path, "more follows the end of the JSON document", extra.line)
+        raise DamagedFile(path, "more follows the end of the JSON document", extra.line)
     return first
