@@ -9,15 +9,15 @@ from typing import Any
 from inferaudit.benchmarks.columns import columns_from
 from inferaudit.benchmarks.labels import Labels, labels_from
 from inferaudit.benchmarks.slo import slo_from
-from inferaudit.errors import InputError
+from inferaudit.errors import DamagedFile, InputError
 from inferaudit.models import settings
 from inferaudit.regime import changes, judge, pilot, ranking, stock
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.manifest import read_manifest
+from inferaudit.regime.pilot_results import read_hashed
 from inferaudit.regime.report import DecisionAudit, RegimeReport
 from inferaudit.regime.stock_files import find_contents
 from inferaudit.runtime import storage
-from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point
@@ -47,13 +47,16 @@ def audit_regime(
     """
     root, limits = os.fspath(run_root), slo_from(slo)
     column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)
-    if not storage.is_folder(root) and not storage.find(root):
+    is_folder = storage.is_folder(root)
+    if not is_folder and not storage.find(root):
         raise InputError(f"{root}: no such folder or file. --run-root names the sweep's results.")
-    manifest_file = _find_manifest(root, manifest)
+    manifest_file = _find_manifest(root, manifest) if is_folder or manifest is not None else None
     overrides = {name: value for name, value in (gates or {}).items() if value is not None}
 
     if manifest_file:
-        document = read_document(manifest_file)
+        if isinstance(read := next(read_hashed([manifest_file])), DamagedFile):
+            raise read
+        document, manifest_sha256 = read
         planned = read_manifest(document)
         if limits:
             raise InputError("--slo does not apply to a pilot sweep: its SLO was fixed when it ran.")
@@ -77,7 +80,7 @@ def audit_regime(
         layout="pilot" if manifest_file else "stock",
         run_root=root,
         manifest=manifest_file.path if manifest_file else None,
-        manifest_sha256=storage.sha256(manifest_file) if manifest_file else None,
+        manifest_sha256=manifest_sha256 if manifest_file else None,
         gates=thresholds,
         slo=limits,
         best_config=None,
@@ -104,7 +107,7 @@ def _find_manifest(root: str, named: str | os.PathLike[str] | None) -> File | No
         if (file := storage.find(os.fspath(named))) is None:
             raise InputError(f"{named}: no such file. Leave --manifest out for a stock sweep.")
         return file
-    if not storage.is_folder(root) or (file := storage.find(os.path.join(root, "manifest.json"))) is None:
+    if (file := storage.find(os.path.join(root, "manifest.json"))) is None:
         return None
     # People's own harnesses write a manifest.json too.
     is_pilot = storage.is_folder(os.path.join(root, "sessions")) or b"action-aware" in storage.head(file, 2**20)

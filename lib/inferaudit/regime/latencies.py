@@ -4,50 +4,76 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.records import Rule, Tally
-from inferaudit.runtime.decode.shards import Shard, cut
+from inferaudit.findings import Findings
+from inferaudit.regime.compact import Compactor
+from inferaudit.runtime.decode.records import JsonLines, Rule, accept_pack
+from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
+from inferaudit.runtime.execute.scan import Partial, Sources, scan
+from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
 from inferaudit.stats import Percentiles, percentiles
+from inferaudit.telemetry.step_stream import rows_by_source
 
 _SCHEMA = pa.schema({"ttft_ms": pa.float64(), "tpot_ms": pa.float64()})
+_RULES = [
+    Rule("invalid_latency", ~pl.col(name).is_between(0, 1e15), pl.format(f"{name} is {{}}", name))
+    for name in _SCHEMA.names
+]
+# Files share a key of the shuffle up to about this size.
+_GROUP_BYTES = 32 * 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Latencies:
-    tally: Tally
-    ttft_ms: Percentiles | None
-    tpot_ms: Percentiles | None
+    path: str
+    lines: int
+    read: int
+    accepted: int
+    ttft_ms: Percentiles | None = None
+    tpot_ms: Percentiles | None = None
 
 
-def read_shard(shard: Shard) -> Keyed[Tally]:
-    tally = Tally(shard.file.path)
-    rules = [
-        Rule("invalid_latency", ~pl.col(name).is_between(0, 1e15), pl.format(f"{name} is {{}}", name))
-        for name in _SCHEMA.names
-    ]
-    kept = [records.accept(frame, rules, tally).drop("line") for frame in records.frames(shard, _SCHEMA, tally)]
-    return Keyed(tally, {"values": pl.concat(kept).to_arrow() if kept else _SCHEMA.empty_table()})
+def read_latencies(
+    runner: Runner, files: Sequence[File], findings: Findings, compactor: Compactor
+) -> dict[str, Latencies]:
+    """By path."""
+    places, size = {}, 0
+    for number, file in enumerate(files):
+        places[file.path] = size // _GROUP_BYTES, number
+        size += file.size + OPENING_BYTES
+    read = scan(runner, "Reading requests", files, JsonLines(_SCHEMA), _valid_latencies, contexts=places)
+    latencies = {}
+    for path, tally in read.tallies.items():
+        findings.merge(tally.damage())
+        latencies[path] = Latencies(path, tally.lines, tally.read, tally.accepted)
+    tasks = [keyed_task(f"latencies, group {key}", _rank, [read.shuffle[key]]) for key in read.shuffle]
+    with runner.stream("Ranking latencies", tasks) as results:
+        for ranked in results:
+            for number, ranks in ranked.items():
+                own = latencies[files[number].path]
+                own.ttft_ms, own.tpot_ms = (rank and compactor.compact(rank) for rank in ranks)
+    return latencies
 
 
-def summarise_file(tables: list[pa.Table]) -> list[Percentiles | None]:
-    return [percentiles(column) for column in pl.DataFrame(pa.concat_tables(tables))]
+def _valid_latencies(frame: pl.DataFrame, sources: Sources) -> Partial:
+    """By group. In these tables `source` is the file's number among all of them."""
+    frame = accept_pack(frame, _RULES, sources.tallies)
+    groups, numbers = (
+        pl.Series(c, dtype=pl.Int32).gather(frame["source"]) for c in zip(*sources.contexts, strict=True)
+    )
+    parts = frame.select(*_SCHEMA.names, group=groups, source=numbers).partition_by("group")
+    return Partial(tables={part["group"][0]: part.drop("group").to_arrow() for part in parts if part.height})
 
 
-def read_latencies(runner: Runner, files: Sequence[File]) -> dict[File, Latencies]:
-    shards = [cut(file, runner.shard_size) for file in files]
-    tasks = [Task(shard.label, read_shard, (shard,), shard.size) for own in shards for shard in own]
-    results = iter(runner.map_keyed("Reading requests", tasks))
-    by_file = {file: list(islice(results, len(own))) for file, own in zip(files, shards, strict=True)}
-    second = [keyed_task(f.path, summarise_file, [h.inputs["values"] for h in held]) for f, held in by_file.items()]
+def _rank(tables: list[pa.Table]) -> dict[int, list[Percentiles | None]]:
+    frame = pl.DataFrame(pa.concat_tables(tables))
+    columns = [(frame[name].to_numpy(), frame[name].is_not_null().to_numpy()) for name in _SCHEMA.names]
     return {
-        file: Latencies(records.total(file.path, (shard.summary for shard in held)), *ranks)
-        for (file, held), ranks in zip(by_file.items(), runner.map("Ranking latencies", second), strict=True)
+        number: [percentiles(values[rows][known[rows]]) for values, known in columns]
+        for number, rows in rows_by_source(frame).items()
     }

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from itertools import pairwise
-from typing import Any
 
-from inferaudit.findings import Findings
+from inferaudit.findings import Finding, Findings
+from inferaudit.regime.compact import Compactor
 from inferaudit.regime.evidence import Design, Evidence
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.latencies import Latencies, read_latencies
-from inferaudit.regime.manifest import Config, Manifest
-from inferaudit.regime.pilot_files import PlannedRun, Session, find_sessions
+from inferaudit.regime.manifest import Manifest
+from inferaudit.regime.pilot_files import Session, find_sessions
+from inferaudit.regime.pilot_results import PlannedRun, expect, mismatch
 from inferaudit.regime.report import Outcome, Run, Stream
 from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
 from inferaudit.regime.window import Telemetry, summarise_windows
@@ -29,13 +29,13 @@ _GAPS = {
 
 
 def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gates: Gates) -> Evidence:
-    evidence = Evidence()
+    evidence, compactor = Evidence(), Compactor()
     findings = evidence.findings
     evidence.designs = _designs(manifest, source, findings)
-    sessions = find_sessions(runner, root, manifest, findings)
+    sessions = find_sessions(runner, root, manifest, findings, compactor)
 
     def window(run: PlannedRun) -> Window:
-        return Window(run.result.interval.start_mono_ns, manifest.engine.duration_s)
+        return Window(run.start_ns, manifest.engine.duration_s)
 
     recorded = {
         s.config.id: StreamPlan(
@@ -46,19 +46,20 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     }
     scanned = dict(zip(recorded, scan_streams(runner, list(recorded.values())), strict=True))
     runs = [(session, run) for session in sessions for run in session.runs]
-    latencies = read_latencies(runner, [file for session in sessions for file in session.requests.values()])
-    for read in latencies.values():
-        findings.merge(read.tally.damage())
-    windows = [([scanned[s.config.id]] if s.stream else [], window(run)) for s, run in runs]
-    summarised = dict(summarise_windows(runner, windows, gates, False))
-    stated = Counter(run.result.tp for _, run in runs if run.result.tp is not None)
+    latencies = read_latencies(runner, [file for s in sessions for file in s.requests.values()], findings, compactor)
+    stated = Counter(run.tp for _, run in runs if run.tp is not None)
     tp = manifest.engine.tp or max(stated, key=lambda value: stated[value], default=None)
-    for index, (session, run) in enumerate(runs):
-        telemetry = summarised.get(index)
-        requests = latencies[file] if (file := session.requests.get(run.number)) else None
-        invariants = _result_invariants(run, session.config, manifest, tp, requests, findings)
+
+    def report(index: int, telemetry: Telemetry | None) -> Run:
+        session, run = runs[index]
+        requests = latencies.pop(file.path) if (file := session.requests.pop(run.number, None)) else None
+        invariants = _result_invariants(run, tp, requests, findings)
         invariants |= _telemetry_invariants(run, session, telemetry, findings)
-        evidence.runs.append(_report_run(run, session, manifest, invariants, requests, telemetry))
+        return compactor.compact(_report_run(run, session, manifest, invariants, requests, telemetry))
+
+    windows = [([scanned[s.config.id]] if s.stream else [], window(run)) for s, run in runs]
+    reported = {index: report(index, own) for index, own in summarise_windows(runner, windows, gates, False)}
+    evidence.runs = [reported.get(index) or report(index, None) for index in range(len(runs))]
     for session in sessions:
         _check_windows_apart(session, manifest, findings)
     evidence.streams = [_report_stream(scanned[s.config.id], s, findings) for s in sessions if s.stream]
@@ -70,7 +71,7 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     )
     if planned == (5, 3):
         evidence.invariants |= {"fifteen_runs": len(runs) == 15, "five_streams": len(scanned) == 5}
-    rates = {run.result.pass_rate for _, run in runs}
+    rates = {run.pass_rate for _, run in runs}
     evidence.invariants["per_config_results_not_all_identical"] = len(rates) != 1
     if len(rates) == 1:
         message = f"every run has the pass rate {rates.pop():g}, so the sweep shows nothing: change the load or the SLO"
@@ -92,52 +93,16 @@ def _designs(manifest: Manifest, source: Document, findings: Findings) -> dict[s
     return designs
 
 
-def _expect(document: Document, findings: Findings, checks: dict[str, tuple[str, Any, Any]]) -> dict[str, bool]:
-    """Each invariant holds when a key has the wanted value, with the wanted type."""
-    held = {}
-    for invariant, (key, found, wanted) in checks.items():
-        held[invariant] = found is not None and type(found) is type(wanted) and found == wanted
-        if not held[invariant]:
-            shown = "missing" if found is None else json.dumps(found)[:80]
-            message = f"{key} is {shown}" + ("" if wanted is None else f", but should be {json.dumps(wanted)}")
-            findings.error(invariant, message, document.path, document.line_of(key.split(".")))
-    return held
-
-
 def _result_invariants(
-    run: PlannedRun, config: Config, manifest: Manifest, tp: int | None, requests: Latencies | None, findings: Findings
+    run: PlannedRun, tp: int | None, requests: Latencies | None, findings: Findings
 ) -> dict[str, bool]:
-    result, document = run.result, run.document
-    planned, used = manifest.repetitions[str(run.number)].selection, result.selection
-    checks = {
-        "result_schema": ("schema", result.schema_name, "action-aware-pilot-result-v0"),
-        "config_id": ("config_id", result.config_id, config.id),
-        "mns": ("mns", result.mns, config.mns),
-        "mbbt": ("mbbt", result.mbbt, config.mbbt),
-        "tp": ("tp", result.tp, tp),
-        "uncensored": ("early_stopped", result.early_stopped, False),
-        "slo_early_stop_disabled": ("slo_early_stop_disabled", result.slo_early_stop_disabled, True),
-        "selection_count": ("selection.count", used.count, planned.selected_count),
-        "request_accounting": ("observed_count", result.observed_count, planned.selected_count),
-    }
-    for invariant, key, wanted in (
-        ("request_hash", "request_id_order_sha256", planned.request_id_order_sha256),
-        ("arrival_hash", "arrival_order_sha256", planned.arrival_order_sha256),
-        ("length_hash", "raw_length_order_sha256", planned.input_length_order_sha256),
-    ):
-        checks[invariant] = f"selection.{key}", getattr(used, key), wanted
-    held = _expect(document, findings, checks)
-
-    if not 0 <= result.pass_rate <= 1:
-        message = f"pass_rate is {result.pass_rate}, outside 0 to 1"
-        findings.error("ratio_out_of_range", message, document.path, document.line_of(["pass_rate"]))
-    if result.slo_pass_count > planned.selected_count:
-        message = f"slo_pass_count is {result.slo_pass_count}, of only {planned.selected_count} requests"
-        findings.error("ratio_out_of_range", message, document.path, document.line_of(["slo_pass_count"]))
-    if requests and (tally := requests.tally).read != result.observed_count:
-        message = f"the file has {tally.read} requests, but the result's observed_count is {result.observed_count}"
-        findings.error("request_count", message, tally.path, max(1, tally.lines))
-    held["request_accounting"] &= requests is not None and requests.tally.accepted == result.observed_count
+    if wrong_tp := mismatch("tp", run.tp, tp):
+        findings.error("tp", wrong_tp, run.path, run.tp_line)
+    if requests and requests.read != run.observed_count:
+        message = f"the file has {requests.read} requests, but the result's observed_count is {run.observed_count}"
+        findings.error("request_count", message, requests.path, max(1, requests.lines))
+    held = run.invariants | {"tp": not wrong_tp}
+    held["request_accounting"] &= requests is not None and requests.accepted == run.observed_count
     return held
 
 
@@ -146,8 +111,9 @@ def _telemetry_invariants(
 ) -> dict[str, bool]:
     if telemetry is None:
         if session.stream:
-            line = run.document.line_of(["interval", "start_mono_ns"])
-            findings.error("empty_window", f"{session.stream.path} has no step in this window", run.document.path, line)
+            findings.error(
+                "empty_window", f"{session.stream.path} has no step in this window", run.path, run.start_line
+            )
         return {"telemetry_coverage": False, "mechanism_summary": False}
     findings.merge(telemetry.findings)
     wide = {name: gap for name in _GAPS if (gap := getattr(telemetry.coverage, name)) > MAX_GAP_S}
@@ -159,12 +125,11 @@ def _telemetry_invariants(
 
 def _check_windows_apart(session: Session, manifest: Manifest, findings: Findings) -> None:
     """Repetitions that share steps are not independent, and one of the results is probably a copy."""
-    ordered = sorted(session.runs, key=lambda run: run.result.interval.start_mono_ns)
+    ordered = sorted(session.runs, key=lambda run: run.start_ns)
     for earlier, later in pairwise(ordered):
-        stop_ns = Window(earlier.result.interval.start_mono_ns, manifest.engine.duration_s).stop_ns()
-        if later.result.interval.start_mono_ns < stop_ns:
-            line = later.document.line_of(["interval", "start_mono_ns"])
-            findings.warn("windows_overlap", f"the window overlaps rep{earlier.number}'s", later.document.path, line)
+        stop_ns = Window(earlier.start_ns, manifest.engine.duration_s).stop_ns()
+        if later.start_ns < stop_ns:
+            findings.warn("windows_overlap", f"the window overlaps rep{earlier.number}'s", later.path, later.start_line)
 
 
 def _report_run(
@@ -175,13 +140,12 @@ def _report_run(
     requests: Latencies | None,
     telemetry: Telemetry | None,
 ) -> Run:
-    result = run.result
     outcome = Outcome(
-        slo_goodput_req_s=result.slo_pass_count / manifest.engine.duration_s,
-        slo_pass_count=result.slo_pass_count,
-        pass_rate=result.pass_rate,
-        feasible=result.feasible,
-        elapsed_s=result.interval.elapsed_s,
+        slo_goodput_req_s=run.slo_pass_count / manifest.engine.duration_s,
+        slo_pass_count=run.slo_pass_count,
+        pass_rate=run.pass_rate,
+        feasible=run.feasible,
+        elapsed_s=run.elapsed_s,
         ttft_ms=requests.ttft_ms if requests else None,
         tpot_ms=requests.tpot_ms if requests else None,
     )
@@ -190,10 +154,10 @@ def _report_run(
         repetition=run.number,
         mns=session.config.mns,
         mbbt=session.config.mbbt,
-        result_path=run.document.path,
+        result_path=run.path,
         result_sha256=run.sha256,
         streams=[session.stream.path] if session.stream else [],
-        selection=result.selection.model_dump(),
+        selection=run.selection,
         invariants=invariants,
         outcome=outcome,
         **(telemetry.figures() if telemetry else {}),
@@ -217,7 +181,10 @@ def _report_stream(stream: ScannedStream, session: Session, findings: Findings) 
             "zero_drops": ("dropped_records", sidecar.dropped_records, 0),
             "written_matches_records": ("written_records", sidecar.written_records, scan.steps),
         }
-        held = _expect(document, findings, checks)
+        errors: list[Finding] = []
+        held = expect(document, errors, checks)
+        for error in errors:
+            findings.add(error)
     for invariant, key, wanted in (
         ("zero_drops", "dropped_records", 0),
         ("written_matches_records", "written_records", scan.steps),

@@ -5,23 +5,20 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from inferaudit.errors import DamagedFile, InputError
-from inferaudit.findings import Findings
-from inferaudit.regime.manifest import Config, Manifest, PilotResult, Sidecar
+from inferaudit.findings import Finding, Findings
+from inferaudit.regime.compact import Compactor
+from inferaudit.regime.manifest import Config, Manifest, Sidecar
+from inferaudit.regime.pilot_results import PlannedRun, WantedResult, error, read_hashed, read_results
 from inferaudit.runtime import storage
-from inferaudit.runtime.decode.documents import Document, read_document
+from inferaudit.runtime.decode.documents import Document
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 
-
-@dataclass(frozen=True)
-class PlannedRun:
-    number: int
-    document: Document
-    sha256: str
-    result: PilotResult
+_RESULTS_PER_TASK = 256
 
 
 @dataclass
@@ -34,26 +31,15 @@ class Session:
     """By repetition, whether or not its result could be read."""
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    reason: str
-    line: int | None
-
-
-def read_small_file(file: File) -> tuple[Document, str] | Unreadable:
-    try:
-        return read_document(file), storage.sha256(file)
-    except DamagedFile as damage:
-        return Unreadable(damage.reason, damage.line)
-
-
-def find_sessions(runner: Runner, root: str, manifest: Manifest, findings: Findings) -> list[Session]:
+def find_sessions(
+    runner: Runner, root: str, manifest: Manifest, findings: Findings, compactor: Compactor
+) -> list[Session]:
     """Whatever is missing or unreadable becomes a finding, and is left out."""
     top = os.path.join(root, "sessions")
     folders: dict[str, list[File]] = defaultdict(list)
     for file in storage.list_files(top):
         if not file.name.startswith("."):
-            folders[os.path.dirname(file.path)].append(file)
+            folders[file.path.rpartition("/")[0]].append(file)
     if not any(f.startswith(os.path.join(top, config.id, "")) for f in folders for config in manifest.configs):
         raise InputError(f"{top} holds none of the manifest's configs. Check --run-root and --manifest.")
 
@@ -67,30 +53,48 @@ def find_sessions(runner: Runner, root: str, manifest: Manifest, findings: Findi
         return found[0] if len(found) == 1 else None
 
     sessions = [Session(config) for config in manifest.configs]
-    wanted: list[tuple[File | None, Session, int | None]] = []
+    by_id = {session.config.id: session for session in sessions}
+    selections = sorted((int(number), planned.selection) for number, planned in manifest.repetitions.items())
+    wanted, sidecars = [], []
     for session in sessions:
-        folder = os.path.join(top, session.config.id)
-        session.stream = only(os.path.join(folder, "opprof"), "*.jsonl", "stream")
-        wanted.append((only(os.path.join(folder, "opprof"), "*.jsonl.footer.json", "sidecar"), session, None))
-        for number in sorted(map(int, manifest.repetitions)):
-            own = os.path.join(folder, f"rep{number}")
-            wanted.append((only(own, "result.json", "result"), session, number))
-            if requests := only(own, "requests.jsonl", "requests"):
+        folder = os.path.join(top, session.config.id, "")
+        session.stream = only(f"{folder}opprof", "*.jsonl", "stream")
+        if sidecar := only(f"{folder}opprof", "*.jsonl.footer.json", "sidecar"):
+            sidecars.append((session, sidecar))
+        for number, selection in selections:
+            if result := only(f"{folder}rep{number}", "result.json", "result"):
+                wanted.append(WantedResult(result, session.config, number, selection))
+            if requests := only(f"{folder}rep{number}", "requests.jsonl", "requests"):
                 session.requests[number] = requests
 
-    tasks = [Task(file.path, read_small_file, (file,), file.size) for file, *_ in wanted if file]
-    loaded = iter(runner.map("Reading results", tasks))
-    for found, session, repetition in wanted:
-        if found is None:
-            continue
-        try:
-            if isinstance(content := next(loaded), Unreadable):
-                raise DamagedFile(found.path, content.reason, content.line)
-            document, sha256 = content
-            if repetition is None:
-                session.sidecar = document, document.validate(Sidecar)
+    packs = [wanted[at : at + _RESULTS_PER_TASK] for at in range(0, len(wanted), _RESULTS_PER_TASK)]
+    tasks: list[Task[Any]] = [
+        Task(top, _read_sidecars, ([file for _, file in sidecars],)),
+        *(Task(pack[0].file.path, read_results, (pack,), sum(own.file.size for own in pack)) for pack in packs),
+    ]
+    with runner.stream("Reading results", tasks) as results:
+        for (session, _), read in zip(sidecars, next(results), strict=True):
+            if isinstance(read, Finding):
+                findings.add(read)
             else:
-                session.runs.append(PlannedRun(repetition, document, sha256, document.validate(PilotResult)))
-        except DamagedFile as damage:
-            findings.error("unreadable_file", damage.reason, damage.path, damage.line)
+                session.sidecar = read
+        for pack, (runs, errors) in zip(packs, results, strict=True):
+            for finding in errors:
+                findings.add(finding)
+            for own, run in zip(pack, runs, strict=True):
+                if run:
+                    run.selection, run.invariants = map(compactor.shared_dict, (run.selection, run.invariants))
+                    by_id[own.config.id].runs.append(run)
     return sessions
+
+
+def _read_sidecars(files: list[File]) -> list[tuple[Document, Sidecar] | Finding]:
+    sidecars: list[tuple[Document, Sidecar] | Finding] = []
+    for read in read_hashed(files):
+        try:
+            if isinstance(read, DamagedFile):
+                raise read
+            sidecars.append((read[0], read[0].validate(Sidecar)))
+        except DamagedFile as damage:
+            sidecars.append(error("unreadable_file", damage.reason, damage.path, damage.line))
+    return sidecars

@@ -52,8 +52,8 @@ _KEPT = {
     # A count that does not fit is already a finding.
     **{name: count.cast(pl.Int32, wrap_numerical=True) for name, count in _COUNTS.items()},
     "kv_usage": KV_USAGE,
-    "hits_mns": HITS_MNS,
-    "hits_mbbt": HITS_MBBT,
+    # Why requests wait: 0 if none does, then 1 at neither limit, 2 at MNS, 3 at MBBT and 4 at both.
+    "cause": (QUEUE > 0).cast(pl.Int8) * (1 + HITS_MNS.cast(pl.Int8) + 2 * HITS_MBBT.cast(pl.Int8)),
     "chunks_differ": _EXECUTED & (pl.col("chunked_prefill.tokens") != pl.col("prefill_tokens")),
     "hits_exceed": _EXECUTED & (pl.col("prefix.local.hits") > pl.col("prefix.local.queries")),
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from itertools import chain
 
 from inferaudit.benchmarks.collect import FoundRun, collect_runs
 from inferaudit.benchmarks.columns import ColumnMap
@@ -20,7 +21,7 @@ from inferaudit.runtime.storage.inputs import expand
 from inferaudit.telemetry.servers import LoggedServer, may_be_log, read_server_logs
 from inferaudit.telemetry.step_records import Header, read_header
 
-_HEAD_BYTES = 2**16
+_HEAD_BYTES, _FILES_PER_TASK = 2**16, 256
 
 
 @dataclass
@@ -49,9 +50,10 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
             files.append(file)
 
     in_json = [file for file in files if file.name.lower().endswith((".json", ".jsonl"))]
-    tasks = [Task(file.path, read_stream_start, (file,), min(file.size, _HEAD_BYTES)) for file in in_json]
+    packs = [in_json[at : at + _FILES_PER_TASK] for at in range(0, len(in_json), _FILES_PER_TASK)]
+    tasks = [Task(p[0].path, read_stream_starts, (p,), sum(min(file.size, _HEAD_BYTES) for file in p)) for p in packs]
     streams = set()
-    for file, start in zip(in_json, runner.map("Finding step streams", tasks), strict=True):
+    for file, start in zip(in_json, chain.from_iterable(runner.map("Finding step streams", tasks)), strict=True):
         if start:
             streams.add(file)
             contents.findings.merge(start.findings)
@@ -90,13 +92,20 @@ def _files(root: str, findings: Findings) -> list[File]:
     return files
 
 
-def read_stream_start(file: File) -> StreamStart | None:
+def read_stream_starts(files: list[File]) -> list[StreamStart | None]:
     """None for a file that is not a step stream."""
+    plain_heads = storage.read_ranges([(file, 0, _HEAD_BYTES) for file in files if not file.codec])
+    starts: list[StreamStart | None] = []
+    for file in files:
+        try:
+            starts.append(_stream_start(file, storage.head(file, _HEAD_BYTES) if file.codec else next(plain_heads)))
+        except DamagedFile:
+            starts.append(None)  # the reader of results reports it
+    return starts
+
+
+def _stream_start(file: File, head: bytes) -> StreamStart | None:
     findings = Findings()
-    try:
-        head = storage.head(file, _HEAD_BYTES)
-    except DamagedFile:
-        return None  # the reader of results reports it
     first_line = head.lstrip().partition(b"\n")[0]
     try:
         if header := read_header(file.path, head):

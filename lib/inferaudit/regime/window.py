@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -129,7 +130,8 @@ def _summarise_window(
         "end_gap_s": place(steps["submit"].argmax()),
         "max_uncovered_gap_s": place(steps["uncovered"].argmax()),
     }
-    phases = {phase_key(f): _binding(steps, steps["submit"] <= window.stop_ns(f), limits) for f in fractions}
+    ends = {phase_key(fraction): window.stop_ns(fraction) for fraction in fractions}
+    binding, phases = _bindings(steps, ends, limits)
     for key in (key for key, phase in phases.items() if phase is None):
         findings.error("empty_phase", f"phase {key} ends before its run's first step", *places["start_gap_s"])
 
@@ -141,8 +143,6 @@ def _summarise_window(
         if not mechanism.sanity.invariants[invariant]:
             findings.error(invariant, f"{message}, here and in the window's sum", *place(steps[suspects].argmax()))
 
-    binding = _binding(steps, np.ones(first_rows[-1], bool), limits)
-    assert binding is not None
     state = _state(steps, sums, window, len(paths))
     return Telemetry(binding, phases, _coverage(steps, window), mechanism, state, places, findings, sums)
 
@@ -151,41 +151,53 @@ def _steps(ranks: list[Columns], firsts: NDArray[np.intp], window: Window) -> St
     """Adds what compares a step with its neighbours in its own rank."""
     steps = {name: np.concatenate([rank[name] for rank in ranks]) for name in ranks[0]} if ranks[1:] else dict(ranks[0])
     submit = steps["submit"]
-    gaps = np.roll(submit, -1) - submit
-    steps["held_for"], steps["uncovered"] = gaps.copy(), submit - np.roll(steps["complete"], 1)
-    steps["held_for"][firsts - 1] = window.stop_ns() - submit[firsts - 1]
-    steps["uncovered"][firsts] = _NO_STEP_BEFORE
-    return steps | {"submit_gap": np.delete(gaps, firsts - 1)}
+    held_for, uncovered = np.empty_like(submit), np.empty_like(submit)
+    held_for[:-1], uncovered[1:] = submit[1:] - submit[:-1], submit[1:] - steps["complete"][:-1]
+    submit_gap = np.delete(held_for, firsts - 1) if ranks[1:] else held_for[:-1]
+    held_for[firsts - 1] = window.stop_ns() - submit[firsts - 1]
+    uncovered[firsts] = _NO_STEP_BEFORE
+    return steps | {"held_for": held_for, "uncovered": uncovered, "submit_gap": submit_gap}
 
 
-def _binding(steps: Steps, chosen: NDArray[np.bool_], limits: Limits) -> Binding | None:
-    if not (count := int(np.count_nonzero(chosen))):
-        return None
-    rows = slice(count) if chosen[:count].all() else chosen  # with one rank, a phase needs no copy
-    queued, mns, mbbt = steps["queue"][rows] > 0, steps["hits_mns"][rows], steps["hits_mbbt"][rows]
-    causes = {
-        "waiting": queued,
-        "both": queued & mns & mbbt,
-        "mns_exclusive": queued & mns & ~mbbt,
-        "mbbt_exclusive": queued & mbbt & ~mns,
-        "waiting_unresolved": queued & ~mns & ~mbbt,
-    }
-    figures: dict[str, Any] = {}
-    for name, cause in causes.items():
-        found = int(np.count_nonzero(cause))
-        figures |= {f"{name}_count": found, f"{name}_fraction": found / count}
-    running, tokens, kv_usage = (steps[name][rows] for name in ("running", "tokens", "kv_usage"))
-    kv_usage = kv_usage[~np.isnan(kv_usage)]
+def _bindings(steps: Steps, ends_ns: dict[str, int], limits: Limits) -> tuple[Binding, dict[str, Binding | None]]:
+    """Of the whole window, and of each phase. Phases that hold the same steps share one."""
+    submit = steps["submit"]
+    in_order = not (submit[1:] < submit[:-1]).any()
+    by_count: dict[int, Binding | None] = {0: None, len(submit): (whole := _binding(steps, slice(None), limits))}
+    phases = {}
+    for key, end in ends_ns.items():
+        chosen = submit <= end
+        if (count := int(np.count_nonzero(chosen))) not in by_count:
+            by_count[count] = _binding(steps, slice(count) if in_order else chosen, limits)  # a slice needs no copy
+        phases[key] = by_count[count]
+    return whole, phases
+
+
+def _binding(steps: Steps, rows: slice | NDArray[np.bool_], limits: Limits) -> Binding:
+    unresolved, mns, mbbt, both = np.bincount(steps["cause"][rows], minlength=5).tolist()[1:]
+    running, tokens, kv_usage = steps["running"][rows], steps["tokens"][rows], steps["kv_usage"][rows]
+    count, waiting = len(running), unresolved + mns + mbbt + both
+    if math.isnan(kv_sum := kv_usage.sum()):
+        kv_sum = (kv_usage := kv_usage[~np.isnan(kv_usage)]).sum()
     return Binding(
-        **figures,
         records=count,
-        running_utilization_mean=running.mean() / limits.mns,
-        running_utilization_max=running.max() / limits.mns,
-        token_utilization_mean=tokens.mean() / limits.mbbt,
-        token_utilization_max=tokens.max() / limits.mbbt,
-        kv_usage_mean=kv_usage.mean() if len(kv_usage) else None,
-        kv_usage_max=kv_usage.max() if len(kv_usage) else None,
-        preemptions=int(steps["preemptions"][rows].sum(dtype=np.int64)),
+        waiting_count=waiting,
+        waiting_fraction=waiting / count,
+        both_count=both,
+        both_fraction=both / count,
+        mns_exclusive_count=mns,
+        mns_exclusive_fraction=mns / count,
+        mbbt_exclusive_count=mbbt,
+        mbbt_exclusive_fraction=mbbt / count,
+        waiting_unresolved_count=unresolved,
+        waiting_unresolved_fraction=unresolved / count,
+        running_utilization_mean=int(running.sum()) / count / limits.mns,
+        running_utilization_max=int(running[running.argmax()]) / limits.mns,
+        token_utilization_mean=int(tokens.sum()) / count / limits.mbbt,
+        token_utilization_max=int(tokens[tokens.argmax()]) / limits.mbbt,
+        kv_usage_mean=float(kv_sum) / len(kv_usage) if len(kv_usage) else None,
+        kv_usage_max=float(kv_usage[kv_usage.argmax()]) if len(kv_usage) else None,
+        preemptions=int(steps["preemptions"][rows].sum()),
     )
 
 
@@ -203,7 +215,6 @@ def _mechanism(steps: Steps, sums: dict[str, int], overlapping: bool) -> Mechani
     executed, ns = steps["executed"], steps["complete"] - steps["submit"]
     prefill = executed & (steps["prefill_tokens"] > 0)
     executed_steps, prefill_steps = int(np.count_nonzero(executed)), int(np.count_nonzero(prefill))
-    overlap = np.where(steps["uncovered"] == _NO_STEP_BEFORE, 0, np.minimum(steps["uncovered"], 0))
     queries, hits = sums["prefix.local.queries"], sums["prefix.local.hits"]
     invariants = {
         "nonnegative_counts": min(sums.values()) >= 0,
@@ -217,7 +228,7 @@ def _mechanism(steps: Steps, sums: dict[str, int], overlapping: bool) -> Mechani
         step_duration_ms=distribution(ns[executed] / 1e6),
         prefill_step_duration_ms=distribution(ns[prefill] / 1e6),
         decode_only_step_duration_ms=distribution(ns[executed & ~prefill] / 1e6),
-        step_cost_ms=distribution((ns + overlap)[executed] / 1e6) if overlapping else None,
+        step_cost_ms=distribution((ns + _overlap(steps))[executed] / 1e6) if overlapping else None,
         prefill=Prefill(
             requests=sums["prefill_requests"],
             tokens=sums["prefill_tokens"],
@@ -230,12 +241,16 @@ def _mechanism(steps: Steps, sums: dict[str, int], overlapping: bool) -> Mechani
     )
 
 
+def _overlap(steps: Steps) -> NDArray[Any]:
+    """How long before the end of the step before it each step was submitted, as a negative time."""
+    return np.where(steps["uncovered"] == _NO_STEP_BEFORE, 0, np.minimum(steps["uncovered"], 0))
+
+
 def _state(steps: Steps, sums: dict[str, int], window: Window, ranks: int) -> State:
     """Each step's reading holds until the next. Requests add up over ranks; KV use is their mean."""
     held_for = steps["held_for"].astype(float)
-    running, waiting, kv_usage = (
-        np.nansum(steps[name] * held_for) / (window.duration_s * 1e9) for name in ("running", "queue", "kv_usage")
-    )
+    readings = steps["running"], steps["queue"], np.where(np.isnan(steps["kv_usage"]), 0, steps["kv_usage"])
+    running, waiting, kv_usage = (float((own * held_for).sum()) / (window.duration_s * 1e9) for own in readings)
     return State(
         steps_per_s=len(held_for) / window.duration_s,
         prefill_tokens_per_s=sums["prefill_tokens"] / window.duration_s,

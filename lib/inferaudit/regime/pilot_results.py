@@ -1,0 +1,146 @@
+"""A pilot's results, read and checked against the manifest on the workers, many to a task."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from inferaudit.errors import DamagedFile, InputError
+from inferaudit.findings import Finding
+from inferaudit.regime.manifest import Config, PilotResult, Selection
+from inferaudit.runtime import storage
+from inferaudit.runtime.decode.documents import Document, document_of, read_document
+from inferaudit.runtime.decode.shards import SMALL_BYTES
+from inferaudit.runtime.storage import File
+
+
+@dataclass(slots=True)
+class PlannedRun:
+    """What is kept of a result."""
+
+    number: int
+    path: str
+    sha256: str
+    start_ns: int
+    start_line: int
+    elapsed_s: float
+    slo_pass_count: int
+    pass_rate: float
+    feasible: bool
+    observed_count: Any
+    tp: int | None
+    tp_line: int
+    selection: dict[str, Any]
+    invariants: dict[str, bool]
+    """Those that the result and the manifest settle. `tp` is settled later, since other results may decide it."""
+
+
+@dataclass(frozen=True)
+class WantedResult:
+    file: File
+    config: Config
+    number: int
+    selection: Selection
+
+
+def read_hashed(files: Sequence[File]) -> Iterator[tuple[Document, str] | DamagedFile]:
+    """Yield each file's document with the SHA-256 of its stored bytes, or its damage. A small file is read once."""
+    is_plain = [file.size <= SMALL_BYTES and not file.codec for file in files]
+    contents = storage.read_many([file for file, plain in zip(files, is_plain, strict=True) if plain])
+    for file, plain in zip(files, is_plain, strict=True):
+        try:
+            if not plain:
+                yield read_document(file), storage.sha256(file)
+            elif isinstance(content := next(contents), InputError):
+                raise content
+            else:
+                yield document_of(file.path, content), hashlib.sha256(content).hexdigest()
+        except DamagedFile as damage:
+            yield damage
+
+
+def error(code: str, message: str, path: str, line: int | None) -> Finding:
+    return Finding(code=code, severity="error", message=message, path=path, line=line)
+
+
+def read_results(wanted: Sequence[WantedResult]) -> tuple[list[PlannedRun | None], list[Finding]]:
+    """A result that cannot be read is None."""
+    runs: list[PlannedRun | None] = []
+    errors: list[Finding] = []
+    for own, read in zip(wanted, read_hashed([own.file for own in wanted]), strict=True):
+        try:
+            if isinstance(read, DamagedFile):
+                raise read
+            runs.append(_checked(*read, own, errors))
+        except DamagedFile as damage:
+            runs.append(None)
+            errors.append(error("unreadable_file", damage.reason, damage.path, damage.line))
+    return runs, errors
+
+
+def mismatch(key: str, found: Any, wanted: Any) -> str | None:
+    """Say what is wrong, unless a key has the wanted value with the wanted type."""
+    if found is not None and type(found) is type(wanted) and found == wanted:
+        return None
+    shown = "missing" if found is None else json.dumps(found)[:80]
+    return f"{key} is {shown}" + ("" if wanted is None else f", but should be {json.dumps(wanted)}")
+
+
+def expect(document: Document, errors: list[Finding], checks: dict[str, tuple[str, Any, Any]]) -> dict[str, bool]:
+    """Return whether each invariant holds. Its check is a key, the value found and the value wanted."""
+    held = dict.fromkeys(checks, True)
+    for invariant, (key, found, wanted) in checks.items():
+        if message := mismatch(key, found, wanted):
+            held[invariant] = False
+            errors.append(error(invariant, message, document.path, document.line_of(key.split("."))))
+    return held
+
+
+def _checked(document: Document, sha256: str, wanted: WantedResult, errors: list[Finding]) -> PlannedRun:
+    result = document.validate(PilotResult)
+    config, planned, used = wanted.config, wanted.selection, result.selection
+    identity = {
+        "result_schema": ("schema", result.schema_name, "action-aware-pilot-result-v0"),
+        "config_id": ("config_id", result.config_id, config.id),
+        "mns": ("mns", result.mns, config.mns),
+        "mbbt": ("mbbt", result.mbbt, config.mbbt),
+    }
+    workload: dict[str, tuple[str, Any, Any]] = {
+        "uncensored": ("early_stopped", result.early_stopped, False),
+        "slo_early_stop_disabled": ("slo_early_stop_disabled", result.slo_early_stop_disabled, True),
+        "selection_count": ("selection.count", used.count, planned.selected_count),
+        "request_accounting": ("observed_count", result.observed_count, planned.selected_count),
+    }
+    for invariant, key, digest in (
+        ("request_hash", "request_id_order_sha256", planned.request_id_order_sha256),
+        ("arrival_hash", "arrival_order_sha256", planned.arrival_order_sha256),
+        ("length_hash", "raw_length_order_sha256", planned.input_length_order_sha256),
+    ):
+        workload[invariant] = f"selection.{key}", getattr(used, key), digest
+    invariants = expect(document, errors, identity) | {"tp": True} | expect(document, errors, workload)
+
+    if not 0 <= result.pass_rate <= 1:
+        message = f"pass_rate is {result.pass_rate}, outside 0 to 1"
+        errors.append(error("ratio_out_of_range", message, document.path, document.line_of(["pass_rate"])))
+    if result.slo_pass_count > planned.selected_count:
+        message = f"slo_pass_count is {result.slo_pass_count}, of only {planned.selected_count} requests"
+        errors.append(error("ratio_out_of_range", message, document.path, document.line_of(["slo_pass_count"])))
+    return PlannedRun(
+        number=wanted.number,
+        path=wanted.file.path,
+        sha256=sha256,
+        start_ns=result.interval.start_mono_ns,
+        start_line=document.line_of(["interval", "start_mono_ns"]),
+        elapsed_s=result.interval.elapsed_s,
+        slo_pass_count=result.slo_pass_count,
+        pass_rate=result.pass_rate,
+        feasible=result.feasible,
+        observed_count=result.observed_count,
+        tp=result.tp,
+        tp_line=document.line_of(["tp"]),
+        selection=used.model_dump(),
+        invariants=invariants,
+    )
