@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from typing import Literal
 
 from inferaudit.diagnose import advice
+from inferaudit.diagnose.compact import Compactor
 from inferaudit.diagnose.judge import Judged, judge_log, judge_stream, withdraw
 from inferaudit.diagnose.report import DiagnoseReport, Engine
-from inferaudit.diagnose.stream_scan import ParsedStream, Stream, read_streams, recognise
+from inferaudit.diagnose.stream_scan import Stream, read_streams, recognise
 from inferaudit.diagnose.times import Window, window_of
-from inferaudit.errors import DamagedFile, InputError
+from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime import storage
-from inferaudit.runtime.decode.shards import Shard, cut
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
-from inferaudit.runtime.execute.tasks import Task, keyed_task
+from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
 from inferaudit.runtime.storage.inputs import Paths, expand
-from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings, is_binary
-from inferaudit.telemetry.logs.read import ParsedLog, read_logs
+from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, inspect_heads, is_binary
+from inferaudit.telemetry.logs.read import judge_engines, read_logs
 from inferaudit.telemetry.logs.scan import LOOKED_FOR
 
 
 @dataclass
-class _Source:
-    file: File
-    named: bool
-    stream: Stream | None = None
-    shards: list[Shard] = field(default_factory=list)
+class _Results:
+    """What the stages have found so far, by path."""
+
+    engines: dict[str, list[Engine]] = field(default_factory=dict)
+    """Lists every file that has a usable line, even if --since and --until leave it no engine."""
+    file_findings: dict[str, Findings] = field(default_factory=lambda: defaultdict(Findings))
+    """An error here withdraws the verdicts of the whole file."""
     findings: Findings = field(default_factory=Findings)
+    spans: dict[str, list[str]] = field(default_factory=dict)
+    compactor: Compactor = field(default_factory=Compactor)
+
+    def add(self, path: str, judged: Judged) -> None:
+        self.engines.setdefault(path, []).extend(map(self.compactor.engine, judged.engines))
+        self.findings.merge(judged.findings)
+        if judged.spans:
+            self.spans.setdefault(path, []).extend(judged.spans)
 
 
 @entry_point
@@ -55,107 +65,108 @@ def diagnose_queues(
         if limit is not None and not 0 < limit < 2**31:
             raise InputError(f"{flag} must be from 1 to {2**31 - 1}")
     window = window_of(since, until)
-    sources = _sources(paths)
+    files, named = _files(paths)
+    results = _Results()
     with start(execution) as runner:
-        results = _run(runner, sources, mns, mbbt, window)
+        logs, streams = _sort_files(runner, files, named, results)
+        _diagnose_logs(runner, logs, named, mns, mbbt, window, results)
+        _diagnose_streams(runner, streams, mns, mbbt, window, results)
 
-    engines: list[Engine] = []
-    findings = Findings()
-    for source, lanes in zip(sources, results, strict=True):
-        damage = source.findings.error_codes()
-        if not lanes and not damage and source.named:
-            source.findings.error("no_usable_line", f"no usable line. Looked for {LOOKED_FOR}.", source.file.path)
-        own = [engine for lane in lanes for engine in lane.engines]
-        _check_flags(source, own, mns, mbbt)
-        for engine in own:
-            if damage:
-                withdraw(engine, damage)
-            elif "log_hole" in source.findings.counts():
-                engine.notes.append("Part of this log is lost, so it may miss the worst queueing. See the findings.")
-            engine.advice = advice.advise(engine)
-        for found in (source.findings, *(lane.findings for lane in lanes)):
-            findings.merge(found)
-        engines += own
+    engines = [engine for file in files for engine in _finish(file.path, file.path in named, mns, mbbt, results)]
+    findings = results.findings
     if not engines:
-        raise InputError(
-            _why_nothing(paths, findings, [span for own in results for lane in own for span in lane.spans])
-        )
+        spans = [span for file in files for span in results.spans.get(file.path, ())]
+        raise InputError(_why_nothing(paths, findings, spans))
     return DiagnoseReport(engines=engines, findings=findings.listed(), finding_counts=findings.counts())
 
 
-def _sources(paths: Paths) -> list[_Source]:
+def _files(paths: Paths) -> tuple[list[File], set[str]]:
+    """Return the files, and the paths of those that the user named, as opposed to a folder that holds them."""
     names = inputs.names(paths)
     if not names:
         raise InputError("Name a server log or a step stream, or - for standard input.")
-    return [_Source(replace(match.file, growing=True), match.named) for match in expand(names)]
+    matches = expand(names)
+    return [replace(match.file, growing=True) for match in matches], {m.file.path for m in matches if m.named}
 
 
-def _run(
-    runner: Runner, sources: list[_Source], mns: int | None, mbbt: int | None, window: Window
-) -> list[list[Judged]]:
-    for source in sources:
-        try:
-            head = storage.head(source.file, HEAD_BYTES)
-            if source.named and has_cr_endings(head):
-                raise DamagedFile(source.file.path, CR_ENDINGS, 1)
-            source.stream = recognise(source.file.path, head)
-        except DamagedFile as damage:
-            source.findings.error("unreadable_file", damage.reason, source.file.path, damage.line)
-        else:
-            if source.named or not is_binary(source.file, head):
-                source.shards = cut(source.file, runner.shard_size)
-
-    _drop_copies(runner, [source for source in sources if source.shards])
-    logs = iter(read_logs(runner, [s.file for s in sources if s.shards and not s.stream], mns, mbbt))
-    streams = read_streams(runner, {s.file: s.stream for s in sources if s.shards and s.stream}, mns, mbbt)
-    plans = []
-    for source in sources:
-        if source.stream and source.shards:
-            plans.append([_stream_task(source, source.stream, streams[source.file.path], mns, mbbt, window)])
-        else:
-            plans.append(_log_tasks(source, next(logs), mns, mbbt, window) if source.shards else [])
-    judged = iter(runner.map("Judging", [task for plan in plans for task in plan]))
-    return [list(islice(judged, len(plan))) for plan in plans]
+def _kind_of(file: File, head: bytes) -> tuple[Stream | Literal["log", "binary"], bool]:
+    """Return what the file is, and whether its lines end in CR alone."""
+    stream = recognise(file.path, head)
+    return stream or ("binary" if is_binary(file, head) else "log"), has_cr_endings(head)
 
 
-def _drop_copies(runner: Runner, sources: list[_Source]) -> None:
-    copies = Findings()
-    kept = set(without_copies(runner, [source.file for source in sources], copies))
-    for source in sources:
-        if source.file not in kept:
-            source.shards, source.named = [], False
-            for finding in copies.examples["duplicate_file", source.file.path]:
-                source.findings.add(finding)
+def _sort_files(
+    runner: Runner, files: list[File], named: set[str], results: _Results
+) -> tuple[list[File], dict[File, Stream]]:
+    """Return the logs and the step streams. Copies are left out, and removed from `named`."""
+    readable, streams = [], {}
+    for file, found in zip(files, inspect_heads(runner, files, _kind_of), strict=True):
+        if isinstance(found, Findings):
+            results.file_findings[file.path].merge(found)
+        elif found[1] and file.path in named:
+            results.file_findings[file.path].error("unreadable_file", CR_ENDINGS, file.path, 1)
+        elif found[0] != "binary" or file.path in named:
+            readable.append(file)
+            if isinstance(found[0], Stream):
+                streams[file.path] = found[0]
+    kept = without_copies(runner, readable, results.findings)
+    named -= {path for _, path in results.findings.examples}
+    return [f for f in kept if f.path not in streams], {f: streams[f.path] for f in kept if f.path in streams}
 
 
-def _stream_task(
-    source: _Source, stream: Stream, parsed: ParsedStream, mns: int | None, mbbt: int | None, window: Window
-) -> Task[Judged]:
-    path = source.file.path
-    source.findings.merge(parsed.findings)
-    return keyed_task(path, judge_stream, parsed.parts, path, stream, stream.setup(mns, mbbt), window)
+def _diagnose_logs(
+    runner: Runner,
+    files: list[File],
+    named: set[str],
+    mns: int | None,
+    mbbt: int | None,
+    window: Window,
+    results: _Results,
+) -> None:
+    logs = read_logs(runner, files, mns, mbbt)
+    for path, judged in judge_engines(runner, logs, judge_log, window):
+        results.add(path, judged)
+    for path, damage in logs.damage.items():
+        results.file_findings[path].merge(damage)
+    for path, findings in (*logs.unreadable_lines.items(), *logs.holes.items()):
+        if path in results.engines or path in named:
+            results.file_findings[path].merge(findings)
 
 
-def _log_tasks(
-    source: _Source, log: ParsedLog, mns: int | None, mbbt: int | None, window: Window
-) -> list[Task[Judged]]:
-    source.findings.merge(log.damage)
-    if log.engines or source.named:
-        source.findings.merge(log.unreadable_lines)
-        source.findings.merge(log.holes)
-    path, tasks = source.file.path, []
-    for key, parts in log.engines.items():
-        worker, rank, _ = key
-        name = f"{worker}, rank {rank}" if worker else f"rank {rank}"
-        tasks.append(keyed_task(path, judge_log, parts, path, name, log.setups(key, mns, mbbt), window))
-    return tasks
+def _diagnose_streams(
+    runner: Runner, streams: dict[File, Stream], mns: int | None, mbbt: int | None, window: Window, results: _Results
+) -> None:
+    parsed, tasks = read_streams(runner, streams, mns, mbbt), []
+    for file, stream in streams.items():
+        own = parsed.pop(file.path)
+        if own.findings.totals:
+            results.file_findings[file.path].merge(own.findings)
+        tasks.append(keyed_task(file.path, judge_stream, own.parts, file.path, stream, stream.setup(mns, mbbt), window))
+    with runner.stream("Judging steps", tasks) as judged:
+        for file, one in zip(streams, judged, strict=True):
+            results.add(file.path, one)
 
 
-def _check_flags(source: _Source, engines: list[Engine], mns: int | None, mbbt: int | None) -> None:
+def _finish(path: str, named: bool, mns: int | None, mbbt: int | None, results: _Results) -> list[Engine]:
+    """Apply a file's findings to its engines, and give each its advice."""
+    findings = results.file_findings.pop(path, None) or Findings()
+    damage = findings.error_codes()
+    if named and not damage and path not in results.engines:
+        findings.error("no_usable_line", f"no usable line. Looked for {LOOKED_FOR}.", path)
+    engines = results.engines.pop(path, [])
     for name, given in (("mns", mns), ("mbbt", mbbt)):
         for stated in sorted({getattr(engine, name) for engine in engines} - {given}) if given else ():
-            message = f"--{name} is {given}, but the file states {stated}, which is used"
-            source.findings.warn("limit_contradicted", message, source.file.path)
+            findings.warn(
+                "limit_contradicted", f"--{name} is {given}, but the file states {stated}, which is used", path
+            )
+    for engine in engines:
+        if damage:
+            withdraw(engine, damage)
+        elif ("warning", "log_hole") in findings.totals:
+            engine.notes.append("Part of this log is lost, so it may miss the worst queueing. See the findings.")
+        engine.advice = results.compactor.advice(advice.advise(engine))
+    results.findings.merge(findings)
+    return engines
 
 
 def _why_nothing(paths: Paths, findings: Findings, spans: list[str]) -> str:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from inferaudit.diagnose.report import Episode, Point, WorstEpisode
+from inferaudit.diagnose.report import Episode, Timeline, WorstEpisode
 from inferaudit.diagnose.times import Clock
 from inferaudit.telemetry.causes import CAUSES, CLEAR, MIN_QUEUED, Observed, classify, leading, verdict_of, weigh
-from inferaudit.telemetry.cells import KV_UNSEEN, PPM, QUEUED, STEP, Array, Setup
+from inferaudit.telemetry.cells import KV_UNSEEN, PPM, QUEUED, STEP, Array, Setup, peak, run_starts
 
 MAX_EPISODES = 100
 MAX_BINS = 400
@@ -18,97 +21,100 @@ MAX_BINS = 400
 _MAX_GAP = 2.5
 
 
-@dataclass(frozen=True)
+@dataclass
 class History:
     episodes: list[Episode]
     episode_count: int
     worst: WorstEpisode | None
-    timeline: list[Point]
+    timeline: Timeline
 
 
 def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> History:
     if not len(cells := seen.cells):
-        return History([], 0, None, [])
-    timed = not np.isnan(cells.first[0])
+        return History([], 0, None, Timeline(b""))
+    timed = not math.isnan(cells.first[0])
     # A slot is the cells of one second.
-    starts = _starts(seen.second)
-    stops, seconds = np.append(starts[1:], len(cells)), seen.second[starts]
-    spacing = float(np.median(np.diff(seconds))) if len(starts) > 1 else 1.0
-    timeline = _timeline(seen, causes, spacing) if timed else []
+    starts = run_starts(seen.second)
+    seconds = seen.second[starts]
+    spacing = _median(seconds[1:] - seconds[:-1]) if len(starts) > 1 else 1.0
+    slots = seconds.searchsorted(seen.second) * (CLEAR + 1) + causes
+    by_cause = np.bincount(slots, cells.weight, len(starts) * (CLEAR + 1)).reshape(-1, CLEAR + 1)
+    timeline = _timeline(seen, starts, seconds, by_cause, spacing) if timed else Timeline(b"")
     total = np.add.reduceat(cells.weight, starts)
-    queued = np.flatnonzero(np.add.reduceat(cells.weight * (causes < CLEAR), starts) / total >= MIN_QUEUED)
+    (queued,) = ((total - by_cause[:, CLEAR]) / total >= MIN_QUEUED).nonzero()
     if not len(queued):
         return History([], 0, None, timeline)
+    is_queued = cells.passed(QUEUED)
 
-    def describe(first: int, last: int) -> dict[str, Any]:
-        part = seen[starts[first] : stops[last]]
-        own = part.cells[part.cells.passed(QUEUED)]
-        fraction = own.weight.sum() / part.cells.weight.sum()
-        facts = {"queued_fraction": float(fraction), "peak_waiting": int(own.waiting.max())}
+    def rows_of(run: tuple[int, int]) -> slice:
+        return slice(starts[run[0]], starts[run[1] + 1] if run[1] + 1 < len(starts) else len(cells))
+
+    def describe(run: tuple[int, int]) -> dict[str, Any]:
+        rows = rows_of(run)
+        own = is_queued[rows].nonzero()[0] + rows.start
+        fraction = float(np.add.reduce(cells.weight[own]) / np.add.reduce(cells.weight[rows]))
+        facts = {"queued_fraction": fraction, "peak_waiting": peak(cells.waiting[own])}
         if not timed:
             return facts | dict.fromkeys(("start_s", "end_s", "start", "end"))
-        ends = (own.first.min(), own.last.max())
-        start_s, end_s = ends if own.kind[0] == STEP else seconds[[first, last]]
-        start, end = map(clock.label, ends)
-        return facts | {"start_s": float(start_s), "end_s": float(end_s), "start": start, "end": end}
+        firsts, lasts = cells.first[own], cells.last[own]
+        first, last = firsts.item(firsts.argmin()), lasts.item(lasts.argmax())
+        start_s, end_s = (first, last) if cells.kind[0] == STEP else (seconds.item(run[0]), seconds.item(run[1]))
+        return facts | {"start_s": start_s, "end_s": end_s, "start": clock.label(first), "end": clock.label(last)}
 
-    def runs(opens: Array) -> tuple[Array, Array, Array]:
-        """The first and last slot of each run of queued slots, and the waiting in it."""
-        at = np.flatnonzero(opens)
-        return queued[at], queued[np.append(at[1:], len(queued)) - 1], np.add.reduceat(waiting[queued], at)
+    def largest_runs(breaks: Array, most: int) -> tuple[list[tuple[int, int, int]], int]:
+        """Split the queued slots after each break, and return the runs with the most waiting, and how many there are.
 
-    waiting = np.add.reduceat(cells.waiting_sum, starts) / total
+        A run is its first and last slot, and its place in `queued`.
+        """
+        at = [0, *(breaks.nonzero()[0] + 1).tolist(), len(queued)]
+        kept: Sequence[int] = range(count := len(at) - 1)
+        if count > most:
+            waiting = (np.add.reduceat(cells.waiting_sum, starts) / total)[queued]
+            kept = sorted((-np.add.reduceat(waiting, at[:-1])).argsort(kind="stable")[:most].tolist())
+        return [(queued.item(at[n]), queued.item(at[n + 1] - 1), at[n]) for n in kept], count
+
     # Iterations and stalled samples differ in spacing, so neighbouring slots are held to a looser bound.
-    gaps, adjacent = np.diff(seconds[queued], prepend=-np.inf), np.diff(queued, prepend=-2) == 1
-    apart = (gaps > _MAX_GAP * spacing) & ~(adjacent & (gaps <= 30))
-    slot_cause = leading(_by_cause(seen, causes, starts)[queued])
-    firsts, lasts, sizes = runs(apart | (np.diff(slot_cause, prepend=-1) != 0))
-    episodes = []
-    for n in np.sort(np.argsort(-sizes, kind="stable")[:MAX_EPISODES]):
-        cause = CAUSES[slot_cause[np.searchsorted(queued, firsts[n])]]
-        episodes.append(Episode(cause=cause, **describe(firsts[n], lasts[n])))
-    count = len(sizes)
+    queued_seconds, slot_cause = seconds[queued], leading(by_cause[queued])
+    gaps = queued_seconds[1:] - queued_seconds[:-1]
+    apart = gaps > _MAX_GAP * spacing
+    if np.count_nonzero(apart):
+        apart &= (queued[1:] - queued[:-1] > 1) | (gaps > 30)
+    runs, count = largest_runs(apart | (slot_cause[1:] != slot_cause[:-1]), MAX_EPISODES)
+    described = {run[:2]: describe(run[:2]) for run in runs}
+    episodes = [Episode(cause=CAUSES[slot_cause[run[2]]], **described[run[:2]]) for run in runs]
 
     # The worst is a whole stretch of queueing, whatever its causes, judged as if it were the whole input.
-    firsts, lasts, sizes = runs(apart)
-    first, last = firsts[sizes.argmax()], lasts[sizes.argmax()]
-    part = seen[starts[first] : stops[last]]
-    own_causes = classify(part, setup)
+    worst = (runs if count == 1 else largest_runs(apart, 1)[0])[0][:2]
+    part = seen[rows_of(worst)]
+    own_causes = causes if len(part.cells) == len(cells) else classify(part, setup)
     verdict = verdict_of(part.cells, own_causes, setup)
     cause = CAUSES[int(leading(weigh(part.cells, own_causes)))] if verdict == "none" else verdict
-    return History(episodes, count, WorstEpisode(cause=cause, verdict=verdict, **describe(first, last)), timeline)
+    facts = described.get(worst) or describe(worst)
+    return History(episodes, count, WorstEpisode(cause=cause, verdict=verdict, **facts), timeline)
 
 
-def _starts(keys: Array) -> Array:
-    return np.flatnonzero(np.diff(keys, prepend=-1))
+def _median(values: Array) -> float:
+    """Sorts `values`. For a few of them, `np.median` takes ten times as long."""
+    values.sort()
+    return float(values.item(len(values) // 2) + values.item((len(values) - 1) // 2)) / 2
 
 
-def _by_cause(seen: Observed, causes: Array, starts: Array) -> Array:
-    return np.stack([np.add.reduceat(seen.cells.weight * (causes == n), starts) for n in range(CLEAR + 1)], axis=1)
-
-
-def _timeline(seen: Observed, causes: Array, spacing: float) -> list[Point]:
-    """Bins without an observation are left out."""
-    cells, origin = seen.cells, seen.second[0]
-    span = max(np.ceil((seen.second[-1] - origin + 1) / MAX_BINS), np.ceil(spacing))
-    bins = (seen.second - origin) // span
-    starts = _starts(bins)
-    weights = _by_cause(seen, causes, starts)
+def _timeline(seen: Observed, starts: Array, seconds: Array, by_cause: Array, spacing: float) -> Timeline:
+    """The arguments describe the slots. Bins without an observation are left out."""
+    cells, origin = seen.cells, seconds.item(0)
+    span = max(math.ceil((seconds.item(-1) - origin + 1) / MAX_BINS), math.ceil(spacing))
+    bins = (seconds - origin) // span
+    firsts = run_starts(bins)
+    starts, weights = starts[firsts], np.add.reduceat(by_cause, firsts)
     sums = (cells.weight, cells.waiting_sum, cells.running_sum, cells.kv_sum, cells.weight * ~cells.passed(KV_UNSEEN))
-    return [
-        Point(
-            time_s=origin + span * number,
-            span_s=span,
-            waiting=waiting / count,
-            running=running / count,
-            kv_usage=kv / kv_count / PPM if kv_count else None,
-            cause=CAUSES[cause] if clear < count else None,
-        )
-        for number, cause, clear, count, waiting, running, kv, kv_count in zip(
-            bins[starts].tolist(),
-            weights[:, :CLEAR].argmax(axis=1).tolist(),
-            weights[:, CLEAR].tolist(),
-            *(np.add.reduceat(column, starts).tolist() for column in sums),
-            strict=True,
-        )
-    ]
+    values: list[float] = []
+    for number, own, count, waiting, running, kv, kv_count in zip(
+        bins[firsts].tolist(),
+        weights.tolist(),
+        *[np.add.reduceat(column, starts).tolist() for column in sums],
+        strict=True,
+    ):
+        cause = own.index(max(own[:CLEAR])) if own[CLEAR] < count else math.nan
+        kv_usage = kv / kv_count / PPM if kv_count else math.nan
+        values += origin + span * number, span, waiting / count, running / count, kv_usage, cause
+    return Timeline(array("d", values).tobytes())

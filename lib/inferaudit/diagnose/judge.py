@@ -14,9 +14,9 @@ from inferaudit.diagnose.stream_scan import Stream
 from inferaudit.diagnose.times import Clock, Moment, Window, log_clock
 from inferaudit.findings import Findings
 from inferaudit.telemetry import cells as c
-from inferaudit.telemetry.causes import CAUSES, observe, weigh
+from inferaudit.telemetry.causes import CAUSES, observe
 from inferaudit.telemetry.cells import Array, Cells, Setup
-from inferaudit.telemetry.logs.read import cells_by_start
+from inferaudit.telemetry.logs.read import EngineLog
 from inferaudit.telemetry.queueing import assess, check_limits, seconds_of
 
 _SOURCES = {
@@ -47,15 +47,13 @@ def judge_stream(tables: list[pa.Table], path: str, stream: Stream, setup: Setup
     return judged
 
 
-def judge_log(tables: list[pa.Table], path: str, name: str, setups: dict[int, Setup], window: Window) -> Judged:
-    """`setups` is by the line at which the server started."""
-    judged = Judged()
-    cells, starts = cells_by_start(tables)
-    clock = log_clock(cells.first)
-    bounds = _Bounds.of(window, clock, cells.first)
-    for number, (line, own) in enumerate(starts.items(), 1):
-        label = f"{name}, start {number}" if len(starts) > 1 else name
-        _judge(judged, path, label, own, int(own.kind.min()), setups[line], clock, bounds)
+def judge_log(log: EngineLog, window: Window) -> Judged:
+    judged, clock = Judged(), log_clock(log.cells.first)
+    bounds = _Bounds.of(window, clock, log.cells.first)
+    name = f"{log.worker}, rank {log.rank}" if log.worker else f"rank {log.rank}"
+    for number, (_, setup, cells) in enumerate(log.starts, 1):
+        label = f"{name}, start {number}" if len(log.starts) > 1 else name
+        _judge(judged, log.path, label, cells, cells.kind.item(cells.kind.argmin()), setup, clock, bounds)
     return judged
 
 
@@ -68,7 +66,10 @@ class _Bounds:
     placeable: bool
 
     @classmethod
-    def of(cls, window: Window, clock: Clock, stamps: Array) -> _Bounds:
+    def of(cls, window: Window, clock: Clock, stamps: Array) -> _Bounds | None:
+        """None without --since and --until."""
+        if window.since is None and window.until is None:
+            return None
         times, seconds, placeable = [-np.inf, np.inf], [-np.inf, np.inf], True
         for side, bound in enumerate((window.since, window.until)):
             if bound is None:
@@ -89,26 +90,25 @@ class _Bounds:
 
 
 def _judge(
-    judged: Judged, path: str, name: str, cells: Cells, kind: int, setup: Setup, clock: Clock, bounds: _Bounds
+    judged: Judged, path: str, name: str, cells: Cells, kind: int, setup: Setup, clock: Clock, bounds: _Bounds | None
 ) -> None:
-    if not bounds.placeable and len(cells):
+    if bounds and not bounds.placeable and len(cells):
         problem = (
             "its lines have no times" if np.isnan(cells.first[0]) else "it has no wall clock; give seconds instead"
         )
         judged.findings.error("no_clock", f"--since and --until cannot be applied: {problem}", path)
         return
     second = seconds_of(cells)
-    inside = bounds.hold(cells, second)
-    if len(cells) and not inside.any():
+    if bounds and len(cells) and not bounds.hold(cells, second).any():
         ends = clock.label(cells.first[0]), clock.label(cells.last[-1])
         judged.spans.append(f"{path} covers {second[-1]:.0f} s" + (f", {ends[0]} to {ends[1]}" if all(ends) else ""))
         return
     seen = observe(cells, second)
-    if not inside.all():
+    if bounds and not (inside := bounds.hold(cells, second)).all():
         cells, seen = cells[inside], seen[bounds.hold(seen.cells, seen.second)]
     found = assess(cells, seen, kind, setup)
     seen, total = found.seen, found.observations
-    weights, history = weigh(seen.cells, found.causes), history_of(seen, found.causes, setup, clock)
+    history = history_of(seen, found.causes, setup, clock)
     engine = Engine(
         **dict(zip(("source", "evidence"), _SOURCES[found.kind], strict=True)),
         path=path,
@@ -122,7 +122,7 @@ def _judge(
         verdict=found.verdict,
         observations=total,
         queued_fraction=found.queued_fraction,
-        causes={cause: weights[n] / total for n, cause in enumerate(CAUSES)} if total else {},
+        causes={cause: found.weights[n] / total for n, cause in enumerate(CAUSES)} if total else {},
         peak_waiting=found.peak_waiting,
         peak_running=found.peak_running,
         peak_kv_usage=found.peak_kv_usage,
@@ -132,6 +132,7 @@ def _judge(
         episode_count=history.episode_count,
         worst_episode=history.worst,
         timeline=history.timeline,
+        advice=[],
     )
     engine.notes = notes.notes_on(engine, setup, seen)
     if not total:

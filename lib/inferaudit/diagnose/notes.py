@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from inferaudit.diagnose.report import Engine
 from inferaudit.telemetry import cells as c
 from inferaudit.telemetry.causes import Observed
@@ -24,15 +26,15 @@ _SUSPECTS = {
 
 
 def notes_on(engine: Engine, setup: Setup, seen: Observed) -> list[str]:
-    queued = seen.cells[seen.cells.passed(c.QUEUED)]
+    queued = seen.cells.passed(c.QUEUED)
     verdicts = {engine.verdict, engine.worst_episode.verdict if engine.worst_episode else None}
     notes = []
     if engine.stalled:
         notes.append("The engine has stalled: requests waited while it produced no tokens. No limit explains that.")
-    elif seen.stalled.any():
+    elif np.count_nonzero(seen.stalled):
         notes.append("At times requests waited while the engine produced no tokens. That is counted as other.")
     if "other" in verdicts and not engine.stalled:
-        if queued.passed(c.NO_PREFILL).mean() >= 0.5:
+        if seen.cells.passed(c.NO_PREFILL)[queued].mean() >= 0.5:
             notes.append("Requests waited with low KV use and no prefill. Suspect LoRA slots or a scheduler deadlock.")
         else:
             suspects = "" if setup.other_causes else f" {_SUSPECTS[engine.engine]}"
@@ -44,17 +46,18 @@ def notes_on(engine: Engine, setup: Setup, seen: Observed) -> list[str]:
     peak_kv = engine.peak_kv_usage or 0
     if "unknown" in verdicts and engine.evidence == "sampled" and c.KV_ROOMY <= peak_kv < c.KV_FULL:
         notes.append(f"KV use peaked at {peak_kv:.0%} while requests waited: too high to rule out, too low to blame.")
-    if len(queued):
-        notes += _missing_limits(engine, setup, queued) + setup.other_causes + setup.caveats
+    if np.count_nonzero(queued):
+        notes += _missing_limits(engine, setup, seen.cells) + setup.other_causes + setup.caveats
     if engine.observations and (evidence := _EVIDENCE.get(engine.source)):
         notes.append(evidence.format(decode_interval=setup.decode_interval))
     return notes
 
 
-def _missing_limits(engine: Engine, setup: Setup, queued: Cells) -> list[str]:
+def _missing_limits(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
     notes = []
     if not setup.mns:
         notes.append(f"The input does not state {setup.mns_flag}. Give it as --mns.")
+        queued = cells[cells.passed(c.QUEUED)]
         peak = int(queued.running.max())
         if queued.weight[queued.running >= peak - max(1, peak // 16)].sum() >= queued.weight.sum() / 2 and peak:
             default = "the default" if peak in _DEFAULT_MNS and engine.engine == "vllm" else "a limit"

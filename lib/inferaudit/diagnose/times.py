@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal
-
-import numpy as np
 
 from inferaudit.errors import InputError
 from inferaudit.telemetry.cells import Array
@@ -49,8 +48,7 @@ class Clock:
     def label(self, time: float) -> str | None:
         if self.origin is None or not 0 <= self.origin + time < 2**37:
             return None
-        pattern = "%Y-%m-%d %H:%M:%S" if self.has_year else "%m-%d %H:%M:%S"
-        return datetime.fromtimestamp(self.origin + time, self.zone).strftime(pattern)
+        return datetime.fromtimestamp(self.origin + time, self.zone).isoformat(" ")[0 if self.has_year else 5 : 19]
 
     def place(self, moment: Moment, first: float, last: float) -> float:
         """The moment as a cell's time. What it leaves out is filled in to fall within the input, or nearest to it."""
@@ -102,4 +100,4 @@ def _parse(flag: str, text: str | None) -> Moment | float | None:
 
 
 def log_clock(stamps: Array) -> Clock:
-    return Clock(None) if np.isnan(stamps[0]) else Clock(0.0, UTC, has_year(stamps[0]))
+    return Clock(None) if math.isnan(first := stamps.item(0)) else Clock(0.0, UTC, has_year(first))

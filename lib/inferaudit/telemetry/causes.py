@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import get_args
 
 import numpy as np
@@ -18,8 +19,27 @@ CLEAR = len(CAUSES)
 MIN_QUEUED = 0.05
 MIN_BOTH = 0.25
 
+Rules = tuple[tuple[int, int], ...]
+"""Pairs of tests and a cause. The first pair whose tests a queued observation has all passed gives its cause."""
+_STEP_RULES: Rules = (
+    (c.KV_FAILED, KV),
+    (c.AT_MNS | c.AT_MBBT, BOTH),
+    (c.AT_MNS, MNS),
+    (c.AT_MBBT, MBBT),
+    (c.KV_HIGH, KV),
+    (c.NEAR_MNS, MNS),
+    (c.ONLY_DEFERRED, DEFERRED),
+)
+_SAMPLE_RULES: Rules = (
+    (c.KV_FAILED, KV),
+    (c.NEAR_MNS, MNS),
+    (c.ONLY_DEFERRED, DEFERRED),
+    (c.NO_PREFILL | c.KV_LOW, OTHER),
+    (c.KV_UNSEEN, UNKNOWN),
+)
 
-@dataclass(frozen=True)
+
+@dataclass
 class Observed:
     """The cells that count, with what judging them needs."""
 
@@ -36,14 +56,14 @@ class Observed:
 
 def observe(cells: Cells, second: Array) -> Observed:
     """Iterations take their queue from the periodic line before them. Before the first, they have none."""
-    stalled = cells.passed(c.QUEUED) & cells.passed(c.NO_TOKENS) & ~cells.passed(c.ONLY_DEFERRED)
-    if stalled.any() and cells.kind[0] == c.STEP:
+    stalled = cells.tests & (c.QUEUED | c.NO_TOKENS | c.ONLY_DEFERRED) == c.QUEUED | c.NO_TOKENS
+    if np.count_nonzero(stalled) and cells.kind[0] == c.STEP:
         # Under async scheduling a healthy step can be empty, so it takes two seconds of nothing else.
         slot = np.cumsum(np.diff(second, prepend=second[0]) > 0)
         idle = np.pad(np.bincount(slot, ~stalled) == 0, 1)
         stalled = (idle[1:-1] & (idle[:-2] | idle[2:]))[slot]
     iteration = cells.kind == c.ITERATION
-    if not iteration.any():
+    if not np.count_nonzero(iteration):
         return Observed(cells, second, cells.tests, stalled)
     source = np.maximum.accumulate(np.where(iteration, -1, np.arange(len(cells))))
     sample, waiting, kv = cells.tests[source], cells.waiting[source], cells.kv[source]
@@ -63,47 +83,37 @@ def observe(cells: Cells, second: Array) -> Observed:
 def classify(seen: Observed, setup: Setup) -> Array:
     """For each cell, the first cause that applies."""
     cells = seen.cells
-    has = cells.passed
-    unexplained = OTHER if setup.mns and setup.mbbt else UNKNOWN
-    rules: list[tuple[Array, int | Array]] = [(~has(c.QUEUED), CLEAR), (seen.stalled, OTHER)]
-    if (cells.kind == c.SAMPLE).all():
-        rules.append((has(c.QUEUED), _of_samples(cells.tests, _peak_kv(cells), setup)))
+    if _only_samples(cells):
+        causes = _of_samples(cells.tests, cells, setup)
     else:
-        rules += [
-            (has(c.KV_FAILED), KV),
-            (has(c.AT_MNS) & has(c.AT_MBBT), BOTH),
-            (has(c.AT_MNS), MNS),
-            (has(c.AT_MBBT), MBBT),
-            (has(c.KV_HIGH), KV),
-            (has(c.NEAR_MNS), MNS),
-            (has(c.ONLY_DEFERRED), DEFERRED),
-        ]
-        if (iteration := cells.kind == c.ITERATION).any():
-            sampled = _of_samples(seen.sample, _peak_kv(cells), setup)
+        unexplained = OTHER if setup.mns and setup.mbbt else UNKNOWN
+        causes = _causes_by_tests(_STEP_RULES, unexplained)[cells.tests]
+        if (undecided := (cells.kind == c.ITERATION) & (causes == unexplained)).any():
+            sampled = _of_samples(seen.sample, cells, setup)
             # What the step's own figures refute, the periodic line cannot claim.
-            refuted = ((sampled == MBBT) & bool(setup.mbbt)) | ((sampled == KV) & has(c.KV_LOW))
-            rules.append((iteration & ~refuted, sampled))
-    return np.select([holds for holds, _ in rules], [cause for _, cause in rules], unexplained).astype(np.int8)
+            refuted = ((sampled == MBBT) & bool(setup.mbbt)) | ((sampled == KV) & cells.passed(c.KV_LOW))
+            causes = np.where(undecided & ~refuted, sampled, causes)
+    causes[seen.stalled] = OTHER
+    return causes
 
 
-def _peak_kv(cells: Cells) -> float:
-    return int(cells.kv[cells.passed(c.QUEUED)].max(initial=0)) / c.PPM
+def _only_samples(cells: Cells) -> bool:
+    return not np.count_nonzero(cells.kind != c.SAMPLE)
 
 
-def _of_samples(tests: Array, peak_kv: float, setup: Setup) -> Array:
-    def has(test: int) -> Array:
-        return np.asarray(tests & test != 0)
-
+def _of_samples(tests: Array, cells: Cells, setup: Setup) -> Array:
+    peak_kv = (c.peak(cells.kv[cells.passed(c.QUEUED)]) or 0) / c.PPM
     by_elimination = UNKNOWN if not setup.mns else OTHER if setup.other_causes else MBBT
-    rules = [
-        (has(c.KV_FAILED), KV),
-        (has(c.NEAR_MNS), MNS),
-        (has(c.ONLY_DEFERRED), DEFERRED),
-        (has(c.NO_PREFILL) & has(c.KV_LOW), OTHER),
-        (has(c.KV_UNSEEN), UNKNOWN),
-    ]
     rest = KV if peak_kv >= c.KV_FULL else by_elimination if peak_kv < c.KV_ROOMY else UNKNOWN
-    return np.select([holds for holds, _ in rules], [cause for _, cause in rules], rest)
+    return _causes_by_tests(_SAMPLE_RULES, rest).take(tests)
+
+
+@cache
+def _causes_by_tests(rules: Rules, rest: int) -> Array:
+    """A table of the cause for every combination of tests. `rest` is for queued observations that no rule fits."""
+    tests = np.arange(2**c.TEST_BITS)
+    fits = [tests & c.QUEUED == 0, *(tests & needed == needed for needed, _ in rules)]
+    return np.select(fits, [CLEAR, *(cause for _, cause in rules)], rest).astype(np.int8)
 
 
 def weigh(cells: Cells, causes: Array) -> Array:
@@ -112,21 +122,24 @@ def weigh(cells: Cells, causes: Array) -> Array:
 
 
 def leading(weights: Array) -> Array:
-    """The cause that names a set of observations. The last axis is that of `weigh`."""
+    """The cause that names a set of observations, some of them queued. The last axis is that of `weigh`."""
     queued = weights[..., :CLEAR]
-    return np.where(queued[..., BOTH] >= MIN_BOTH * queued.sum(axis=-1), BOTH, queued.argmax(axis=-1))
+    most = queued.argmax(axis=-1)
+    if not np.count_nonzero(both := queued[..., BOTH]):
+        return np.asarray(most)
+    return np.where(both >= MIN_BOTH * queued.sum(axis=-1), BOTH, most)
 
 
 def verdict_of(cells: Cells, causes: Array, setup: Setup) -> Verdict:
     weights = weigh(cells, causes)
-    queued = weights[:CLEAR].sum()
-    if not weights.any():
+    total = sum(weights.tolist())
+    if not total:
         return "unknown"
-    if queued / weights.sum() < MIN_QUEUED:
+    if (queued := total - weights[CLEAR]) / total < MIN_QUEUED:
         return "none"
     cause = int(leading(weights))
     # Samples miss the limit about half the time, so many at it, and the rest not far below, is still MNS.
-    doubtful = cause in (MBBT, UNKNOWN) and weights[MNS] >= queued / 4 and (cells.kind == c.SAMPLE).all()
+    doubtful = cause in (MBBT, UNKNOWN) and weights[MNS] >= queued / 4 and _only_samples(cells)
     if doubtful and setup.mns and cells.running[causes == cause].mean() >= 0.75 * setup.mns:
         return "mns"
     return CAUSES[cause]

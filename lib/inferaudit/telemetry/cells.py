@@ -21,8 +21,9 @@ PPM = 10**6
 # Kinds of observation.
 STEP, ITERATION, SAMPLE, BATCH = range(4)
 # The tests, as bits.
+TEST_BITS = 12
 QUEUED, ONLY_DEFERRED, AT_MNS, NEAR_MNS, AT_MBBT, ABOVE_LIMIT = (1 << bit for bit in range(6))
-KV_FAILED, KV_HIGH, KV_LOW, KV_UNSEEN, NO_PREFILL, NO_TOKENS = (1 << bit for bit in range(6, 12))
+KV_FAILED, KV_HIGH, KV_LOW, KV_UNSEEN, NO_PREFILL, NO_TOKENS = (1 << bit for bit in range(6, TEST_BITS))
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Setup:
     """Settings that can hold a queue under both limits. They rule out elimination."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cells:
     """One engine's cells, in the order of the file."""
 
@@ -65,14 +66,39 @@ class Cells:
     def of(cls, table: pa.Table) -> Cells:
         return cls(*(table[column.name].to_numpy() for column in fields(cls)))
 
+    @classmethod
+    def drain(cls, tables: list[pa.Table]) -> Cells:
+        """As `of`, for many tables. Each is dropped from the list once copied, so the cells are never held twice."""
+        stop = sum(map(len, tables))
+        cells = cls(*(np.empty(stop, column.dtype) for column in vars(cls.of(tables[0])).values()))
+        while tables:
+            part = cls.of(tables.pop())
+            for name, column in vars(part).items():
+                getattr(cells, name)[stop - len(part) : stop] = column
+            stop -= len(part)
+        return cells
+
     def __len__(self) -> int:
         return len(self.line)
 
     def __getitem__(self, rows: Array | slice) -> Cells:
-        return Cells(*(getattr(self, column.name)[rows] for column in fields(self)))
+        return Cells(*[column[rows] for column in vars(self).values()])
 
     def passed(self, test: int) -> Array:
-        return np.asarray(self.tests & test != 0)
+        return (self.tests & test).astype(bool)
+
+
+def peak(values: Array) -> int | None:
+    """The largest value. For a few of them, `argmax` takes a fraction of the time of `max`."""
+    return int(values.item(values.argmax())) if len(values) else None
+
+
+def run_starts(values: Array) -> Array:
+    """The index at which each run of equal values starts."""
+    opens = np.empty(len(values), bool)
+    opens[:1] = True
+    np.not_equal(values[1:], values[:-1], out=opens[1:])
+    return opens.nonzero()[0]
 
 
 def pack(tests: dict[int, pl.Expr]) -> pl.Expr:

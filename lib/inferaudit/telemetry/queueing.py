@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +15,15 @@ from inferaudit.telemetry.logs.clock import elapsed
 from inferaudit.telemetry.verdicts import Verdict
 
 
-@dataclass(frozen=True)
+@dataclass
 class Assessment:
     kind: int
     """The kind of observation that the verdict rests on."""
     seen: Observed
     causes: Array
     """For each cell of `seen`."""
+    weights: list[float]
+    """Observations by cause, and last those that were not queued."""
     verdict: Verdict
     stalled: bool
     observations: int
@@ -32,7 +35,7 @@ class Assessment:
 
 def seconds_of(cells: Cells) -> Array:
     """Seconds from the first cell. Without a clock, the number of the sample."""
-    timed = len(cells) and not np.isnan(cells.first[0])
+    timed = len(cells) and not math.isnan(cells.first[0])
     return elapsed(cells.first) if timed else np.cumsum(cells.kind != c.ITERATION).astype(float)
 
 
@@ -42,27 +45,28 @@ def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
     if kind == c.ITERATION:
         kind, seen = _better_source(seen)
     causes = classify(seen, setup)
-    weights = weigh(seen.cells, causes)
-    total = int(weights.sum())
-    kv = seen.cells.kv[seen.cells.passed(c.QUEUED) & ~seen.cells.passed(c.KV_UNSEEN)]
+    weights = weigh(seen.cells, causes).tolist()
+    total = int(sum(weights))
+    kv = c.peak(seen.cells.kv[seen.cells.tests & (c.QUEUED | c.KV_UNSEEN) == c.QUEUED])
     return Assessment(
         kind=kind,
         seen=seen,
         causes=causes,
+        weights=weights,
         verdict=verdict_of(seen.cells, causes, setup),
         stalled=stalled,
         observations=total,
-        queued_fraction=float(weights[:CLEAR].sum() / total) if total else None,
-        peak_waiting=int(seen.cells.waiting.max()) if total else None,
-        peak_running=int(cells.running.max()) if len(cells) else None,
-        peak_kv_usage=int(kv.max()) / c.PPM if len(kv) else None,
+        queued_fraction=sum(weights[:CLEAR]) / total if total else None,
+        peak_waiting=c.peak(seen.cells.waiting) if total else None,
+        peak_running=c.peak(cells.running),
+        peak_kv_usage=None if kv is None else kv / c.PPM,
     )
 
 
 def check_limits(path: str, cells: Cells, setup: Setup) -> Findings:
     """Report the first line that exceeds the engine's limits. Such an engine gets no verdict."""
     findings = Findings()
-    if (above := cells.passed(c.ABOVE_LIMIT)).any():
+    if np.count_nonzero(above := cells.passed(c.ABOVE_LIMIT)):
         limits = " or ".join(f"{n} {limit}" for n, limit in (("MNS", setup.mns), ("MBBT", setup.mbbt)) if limit)
         message = f"this line passes {limits}: the limit is wrong, or the log mixes servers"
         findings.error("step_above_limit", message, path, int(cells.line[above].min()))
@@ -81,7 +85,7 @@ def _better_source(seen: Observed) -> tuple[int, Observed]:
 
 def _has_stalled(seen: Observed) -> bool:
     """Whether the input ends in a stall, or stalls make up half of its queueing."""
-    if not seen.stalled.any():
+    if not np.count_nonzero(seen.stalled):
         return False
     weight = seen.cells.weight
     return bool(seen.stalled[-1] or 2 * weight[seen.stalled].sum() >= weight[seen.cells.passed(c.QUEUED)].sum())

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Literal
 
-import pyarrow as pa
-
-from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import Task, keyed_task
+from inferaudit.runtime.execute.scan import scan
 from inferaudit.runtime.storage import File
 from inferaudit.telemetry.causes import observe
 from inferaudit.telemetry.cells import SAMPLE, Setup
-from inferaudit.telemetry.logs.lines import CR_ENDINGS, HEAD_BYTES, has_cr_endings, is_binary
-from inferaudit.telemetry.logs.outcomes import StartOutcome, read_outcomes
-from inferaudit.telemetry.logs.read import ParsedLog, cells_by_start, read_logs
+from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, inspect_heads, is_binary
+from inferaudit.telemetry.logs.outcomes import EVENT_LINES, StartOutcome, scan_outcomes
+from inferaudit.telemetry.logs.read import EngineLog, judge_engines, read_logs
 from inferaudit.telemetry.logs.settings import Settings
+from inferaudit.telemetry.logs.startup import ServerStart
 from inferaudit.telemetry.queueing import assess, check_limits, seconds_of
 
 # A suffix has a letter first: `serve-util0.90` has none, and `server.log.1` is a rotated log.
@@ -87,49 +83,49 @@ def may_be_log(file: File) -> bool:
 def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[LoggedServer], Findings]:
     """A file without server lines gives nothing. A damaged log gives error findings, and the verdict `unknown`."""
     findings, texts, cr_endings = Findings(), [], set()
-    for file in (replace(file, growing=True) for file in files):
-        try:
-            head = storage.head(file, HEAD_BYTES)
-        except DamagedFile as damage:
-            findings.error("unreadable_file", damage.reason, file.path, damage.line)
-            continue
-        if head and not is_binary(file, head):
+    files = [replace(file, growing=True) for file in files]
+    for file, kind in zip(files, inspect_heads(runner, files, _kind_of), strict=True):
+        if isinstance(kind, Findings):
+            findings.merge(kind)
+        elif kind != "other":
             texts.append(file)
-            if has_cr_endings(head):
+            if kind == "cr_endings":
                 cr_endings.add(file)
 
     logs = read_logs(runner, texts)
-    searches = [Task(s.shard.label, read_outcomes, (s,), s.shard.size) for log in logs for s in log.shards]
-    outcomes = iter(runner.map("Reading start-ups", searches))
-    judgements = [
-        keyed_task(log.file.path, _judge_rank, parts, log.file.path, log.setups(key))
-        for log in logs
-        for key, parts in log.engines.items()
-    ]
-    judged = iter(runner.map("Judging logs", judgements))
+    outcomes = scan(runner, "Reading start-ups", texts, EVENT_LINES, scan_outcomes, contexts=logs.starts).summaries
+    outcomes = defaultdict(StartOutcome, outcomes)
+    ranks_of: dict[str, list[_Rank]] = defaultdict(list)
+    for path, ranks in judge_engines(runner, logs, _judge_rank):
+        ranks_of[path] += ranks
 
     servers = []
-    for log in logs:
-        ranks = [rank for own in islice(judged, len(log.engines)) for rank in own]
-        found = _servers_of(log, ranks, _merged(islice(outcomes, len(log.shards))))
+    for file in texts:
+        ranks = ranks_of.pop(file.path, [])
+        found = _servers_of(file.path, logs.starts[file.path], ranks, outcomes)
         own = Findings()
-        if found or log.file.codec:  # a damaged archive may hide its server lines
-            own.merge(log.damage)
-            own.merge(log.holes)
-        if found:
-            own.merge(log.unreadable_lines)
-            if log.file in cr_endings:
-                own.error("unreadable_file", CR_ENDINGS, log.file.path, 1)
+        # A damaged archive may hide its server lines.
+        relevant = [logs.damage, logs.holes] if found or file.codec else []
+        for by_path in [*relevant, logs.unreadable_lines] if found else relevant:
+            if file.path in by_path:
+                own.merge(by_path[file.path])
+        if found and file in cr_endings:
+            own.error("unreadable_file", CR_ENDINGS, file.path, 1)
         servers += [_without_verdict(server) for server in found] if own.error_codes() else found
         for more in (own, *(rank.findings for rank in ranks)):
             findings.merge(more)
     return servers, findings
 
 
-def _judge_rank(tables: list[pa.Table], path: str, setups: dict[int, Setup]) -> list[_Rank]:
+def _kind_of(file: File, head: bytes) -> Literal["text", "cr_endings", "other"]:
+    if not head or is_binary(file, head):
+        return "other"
+    return "cr_endings" if has_cr_endings(head) else "text"
+
+
+def _judge_rank(log: EngineLog) -> list[_Rank]:
     ranks = []
-    for start, cells in cells_by_start(tables)[1].items():
-        setup = setups[start]
+    for start, setup, cells in log.starts:
         found = assess(cells, observe(cells, seconds_of(cells)), int(cells.kind.min()), setup)
         queueing = Queueing(
             verdict=found.verdict,
@@ -140,23 +136,16 @@ def _judge_rank(tables: list[pa.Table], path: str, setups: dict[int, Setup]) -> 
             peak_waiting=found.peak_waiting,
             peak_kv_usage=found.peak_kv_usage,
         )
-        ranks.append(_Rank(start, int(cells.line[0]), setup.engine, queueing, check_limits(path, cells, setup)))
+        ranks.append(_Rank(start, int(cells.line[0]), setup.engine, queueing, check_limits(log.path, cells, setup)))
     return ranks
 
 
-def _merged(shards: Iterable[dict[int, StartOutcome]]) -> dict[int, StartOutcome]:
-    outcomes: dict[int, StartOutcome] = defaultdict(StartOutcome)
-    for shard in shards:
-        for start, outcome in shard.items():
-            outcomes[start].merge(outcome)
-    return outcomes
-
-
-def _servers_of(log: ParsedLog, ranks: list[_Rank], outcomes: dict[int, StartOutcome]) -> list[LoggedServer]:
-    path = log.file.path
-    if not log.starts and not ranks:
-        setup = Setup(engine="sglang" if outcomes[0].names_sglang else "vllm")
-        server = _server(path, 1, setup, outcomes[0], scheduled=False)
+def _servers_of(
+    path: str, starts: list[ServerStart], ranks: list[_Rank], outcomes: dict[tuple[str, int], StartOutcome]
+) -> list[LoggedServer]:
+    if not starts and not ranks:
+        setup = Setup(engine="sglang" if outcomes[path, 0].names_sglang else "vllm")
+        server = _server(path, 1, setup, outcomes[path, 0], scheduled=False)
         return [server] if server.failed_to_start else []
 
     ranks_of: dict[tuple[int, str], list[_Rank]] = defaultdict(list)
@@ -165,9 +154,9 @@ def _servers_of(log: ParsedLog, ranks: list[_Rank], outcomes: dict[int, StartOut
     # Workers are pooled when they agree in everything, and have started equally often.
     pools: dict[Hashable, tuple[LoggedServer, list[_Rank]]] = {}
     starts_so_far: Counter[str] = Counter()
-    for start in log.starts:
+    for start in starts:
         own = ranks_of.pop((start.line, start.setup.engine), [])
-        server = _server(path, start.line, start.setup, outcomes[start.line], scheduled=bool(own))
+        server = _server(path, start.line, start.setup, outcomes[path, start.line], scheduled=bool(own))
         starts_so_far[start.worker] += 1
         config = (server.engine, server.model, server.mns, server.mbbt, frozenset(server.settings.items()))
         pools.setdefault((starts_so_far[start.worker], config, server.failed_to_start), (server, []))[1].extend(own)

@@ -19,18 +19,20 @@ def has_year(stamp: float) -> bool:
 
 def fill_stamps(stamps: Array) -> Array:
     """A line without a time takes the one before it, and a log without years may run into the next."""
-    known = ~np.isnan(stamps)
-    if not known.any():
-        return stamps
-    stamps = stamps[np.maximum.accumulate(np.where(known, np.arange(len(stamps)), known.argmax()))]
-    if not has_year(stamps[0]):
-        stamps = stamps + 366 * _DAY * np.cumsum(np.diff(stamps, prepend=stamps[0]) < -183 * _DAY)
+    if missing := np.count_nonzero(unknown := np.isnan(stamps)):
+        if missing == len(stamps):
+            return stamps
+        stamps = stamps[np.maximum.accumulate(np.where(unknown, unknown.argmin(), np.arange(len(stamps))))]
+    if not has_year(stamps.item(0)) and np.count_nonzero(new_year := stamps[1:] - stamps[:-1] < -183 * _DAY):
+        stamps = stamps + 366 * _DAY * np.append(0, new_year.cumsum())
     return stamps
 
 
 def elapsed(times: Array) -> Array:
     """Whole seconds from the first record. It never runs backwards, though a clock may."""
     seconds = np.floor(times)
-    rises = np.diff(seconds, prepend=seconds[:1])
-    no_leap_day = (seconds - rises < _LEAP_DAY) & (seconds >= _LEAP_DAY + _DAY)
-    return np.cumsum(np.maximum(rises - _DAY * no_leap_day, 0))
+    rises = seconds[1:] - seconds[:-1]
+    if seconds.item(seconds.argmin()) < _LEAP_DAY:
+        rises -= _DAY * ((seconds[:-1] < _LEAP_DAY) & (seconds[1:] >= _LEAP_DAY + _DAY))
+    seconds[0], seconds[1:] = 0, np.maximum(rises, 0).cumsum()
+    return seconds

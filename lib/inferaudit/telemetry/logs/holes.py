@@ -17,21 +17,27 @@ _JUMP = "iteration {} follows iteration {}: the lines between were lost, and the
 class Numbering:
     """The iteration numbers of a stretch of a log, by worker and rank."""
 
+    path: str
     first: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
     """The number and its line."""
     last: dict[tuple[str, int], int] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)
 
-    def merge(self, later: Numbering, path: str) -> None:
+    def merge(self, later: Numbering) -> None:
         for engine, (number, line) in later.first.items():
             if number > self.last.get(engine, number) + 1:  # a lower number is a restart
-                self.findings.warn("log_hole", _JUMP.format(number, self.last[engine]), path, line)
+                self.findings.warn("log_hole", _JUMP.format(number, self.last[engine]), self.path, line)
         self.first, self.last = later.first | self.first, self.last | later.last
         self.findings.merge(later.findings)
 
+    def move_lines(self, by: int) -> None:
+        self.first = {engine: (number, line + by) for engine, (number, line) in self.first.items()}
+        relative, self.findings = self.findings, Findings()
+        self.findings.merge(relative, by)
 
-def numbering_of(rows: pl.DataFrame, paths: list[str]) -> dict[int, Numbering]:
-    """By source. `rows` are in the order of their lines, and have `source`, `worker`, `rank` and `iteration`."""
+
+def numbering_of(rows: pl.DataFrame, paths: list[str]) -> dict[str, Numbering]:
+    """By path. `rows` are in the order of their lines, and have `source`, `worker`, `rank` and `iteration`."""
     number, line = pl.col("iteration"), pl.col("line")
     jumps = number.diff() > 1
     engines = (
@@ -46,9 +52,9 @@ def numbering_of(rows: pl.DataFrame, paths: list[str]) -> dict[int, Numbering]:
             examples=pl.struct(line, number, before=number.shift()).filter(jumps).head(EXAMPLES_PER_FILE),
         )
     )
-    found: dict[int, Numbering] = {}
+    found: dict[str, Numbering] = {}
     for source, worker, rank, first, first_line, last, count, examples in engines.collect(engine="in-memory").rows():
-        own = found.setdefault(source, Numbering())
+        own = found.setdefault(paths[source], Numbering(paths[source]))
         own.first[worker, rank], own.last[worker, rank] = (first, first_line), last
         for jump in examples:
             own.findings.warn("log_hole", _JUMP.format(jump["iteration"], jump["before"]), paths[source], jump["line"])

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
-from inferaudit.runtime.decode.shards import Shard, line_blocks
-from inferaudit.runtime.storage import File
+from inferaudit.runtime.decode.records import Tally
+from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES, Shard, line_blocks
 
-HEAD_BYTES = 2**16
-"""How much of a file is read to tell what it is."""
-CR_ENDINGS = "lines end in CR alone: save the file with LF or CRLF"
 # vLLM prints no year. This one has a 29 February.
 NO_YEAR = 2000
+# A frame is large enough to spread the fixed cost of a query. A line takes memory however short it is.
+_FRAME_BYTES, _BYTES_PER_LINE = 8 * 2**20, 32
 TEXT, PREFIX = pl.col("text"), pl.col("prefix")
 _COLOUR = r"(?:\x1b|\\u001b|\^\[|#033)\[[0-9;]*[mK]"
 _COLOUR_STARTS = b"\x1b\\^#"
@@ -35,35 +36,78 @@ _TIME = r"(?:\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
 _QUOTED = PREFIX.str.contains(r"Receive|prompt[:=]")
 
 
-def has_cr_endings(head: bytes) -> bool:
-    return b"\n" not in head.rstrip() and head.count(b"\r") > 1
+@dataclass(slots=True)
+class _Part:
+    """Whole lines of one file."""
+
+    source: int
+    block: bytes
+    first_line: int
+    lines: int
 
 
-def is_binary(file: File, head: bytes) -> bool:
-    """A folder may hold model weights too. A log with a hole has long runs of NUL bytes, and no lone ones."""
-    if not head.strip(b"\0"):
-        return ".log" not in file.name.lower()
-    return b"\0" in re.sub(rb"\x00{16,}", b"", head).rstrip(b"\0")
+@dataclass(frozen=True)
+class LogLines:
+    """For `scan`: the `text` of each line that matches the pattern `wanted`, without colour codes."""
 
+    wanted: str = ""
+    reports_damage: bool = False
+    """Every pass stops at damage, and one of them reports it."""
 
-def line_frames(shard: Shard, first_line: int, wanted: str = "") -> Iterator[tuple[int, pl.DataFrame]]:
-    """For each block, how many lines it has, and the `line` and `text` of those that match, without colour codes."""
-    for block in line_blocks(shard):
+    def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
+        parts, size = [], 0
+        for source, block in self._blocks(shards, tallies):
+            parts.append(part := _Part(source, block, tallies[source].lines + 1, _count_lines(block)))
+            tallies[source].lines += part.lines
+            if (size := size + len(block) + _BYTES_PER_LINE * part.lines) >= _FRAME_BYTES:
+                yield self._frame(parts)
+                parts, size = [], 0
+        if parts:
+            yield self._frame(parts)
+
+    def _blocks(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[tuple[int, bytes]]:
+        for is_small, run in groupby(range(len(shards)), lambda source: shards[source].is_small):
+            sources = list(run)
+            contents: Iterable[object] = [None] * len(sources)
+            if is_small:
+                contents = storage.read_many([shards[source].file for source in sources])
+            for source, content in zip(sources, contents, strict=True):
+                if isinstance(content, bytes) and len(content) <= SMALL_BYTES and content.count(b"\n") <= BLOCK_LINES:
+                    blocks: Iterable[bytes] = [content] if content else []
+                else:
+                    blocks = self._until_damage(shards[source], tallies[source])
+                for block in blocks:
+                    yield source, block
+
+    def _until_damage(self, shard: Shard, tally: Tally) -> Iterator[bytes]:
+        try:
+            yield from line_blocks(shard)
+            storage.require_unchanged(shard.file)
+        except DamagedFile as damage:
+            if self.reports_damage:
+                tally.findings.error("unreadable_file", damage.reason, tally.path, tally.lines + 1)
+
+    def _frame(self, parts: list[_Part]) -> pl.DataFrame:
+        block = b"".join(part.block if part.block.endswith(b"\n") else part.block + b"\n" for part in parts)
         if not block.isascii():
             block = block.decode("utf-8", "replace").encode()
-        newlines = np.frombuffer(block, np.uint8)[:-1] == ord("\n")
-        count, whole = int(np.count_nonzero(newlines)) + 1, _pieces(block, np.array([len(block)]))
+        whole = _pieces(block, np.array([len(block)]))
         # One search of the whole block usually saves one for each line.
-        if wanted and not whole.str.contains(wanted).item():
-            yield count, pl.DataFrame()
-        else:
-            text = _pieces(block, np.append(np.flatnonzero(newlines) + 1, len(block)))
-            if any(byte in block for byte in _COLOUR_STARTS) and whole.str.contains(_COLOUR).item():
-                text = text.str.replace_all(_COLOUR, "")
-            frame = pl.DataFrame({"text": text, "line": np.arange(first_line, first_line + count)})
-            yield count, frame.filter(TEXT.str.contains(wanted)) if wanted else frame
-        first_line += count
-    storage.require_unchanged(shard.file)
+        if self.wanted and not whole.str.contains(self.wanted).item():
+            return pl.DataFrame()
+        text = _pieces(block, np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1)
+        if any(byte in block for byte in _COLOUR_STARTS) and whole.str.contains(_COLOUR).item():
+            text = text.str.replace_all(_COLOUR, "")
+        sources, firsts, counts = np.array([(part.source, part.first_line, part.lines) for part in parts]).T
+        line = np.arange(len(text)) + (firsts - (counts.cumsum() - counts)).repeat(counts)
+        frame = pl.DataFrame({"text": text, "line": line, "source": sources.astype(np.int32).repeat(counts)})
+        return frame.filter(TEXT.str.contains(self.wanted)) if self.wanted else frame
+
+
+def _count_lines(block: bytes) -> int:
+    if len(block) < 2**13:  # numpy counts faster, but takes longer to start
+        return block.count(b"\n", 0, -1) + 1
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n"))) + 1
 
 
 def _pieces(block: bytes, ends: NDArray[np.int64]) -> pl.Series:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from inferaudit.errors import DamagedFile
-from inferaudit.telemetry.logs.lines import PREFIX, TEXT, line_frames, with_origin
-from inferaudit.telemetry.logs.scan import LogShard
+from inferaudit.runtime.execute.scan import Partial, Sources
+from inferaudit.telemetry.logs.lines import PREFIX, TEXT, LogLines, with_origin
 from inferaudit.telemetry.logs.settings import Settings, read_settings
-from inferaudit.telemetry.logs.startup import STAGES, STARTUP_MARKER, ServerStart
+from inferaudit.telemetry.logs.startup import STAGES, STARTUP_MARKER, ServerStart, starts_in
 
 _WARM_UP = "its warm-up request failed"
 _ENGINE_DIED = "its engine stopped during start-up"
@@ -44,6 +42,7 @@ _FAILURES = {
 _LISTENING = "Application startup complete|Uvicorn running on"
 _SERVING = r'The server is fired up|POST /(?:v1/[\w/]+|generate) HTTP/[\d.]+\\?" 200'
 _EVENT = "|".join([STARTUP_MARKER, _LISTENING, _SERVING, *_FAILURES.values()])
+EVENT_LINES = LogLines(_EVENT)
 # An error counts only as a program prints it: not in a warning, a line of source code or a sentence of someone's notes.
 _ERROR_LINE = (
     r"(?:^\x{feff}?|[\])|]:? +|\d\d:\d\d:\d\d\S* +(?:\w+ [FP] )?|\"log\": ?\")"
@@ -79,6 +78,10 @@ class StartOutcome:
         self.served |= later.served
         self.names_sglang |= later.names_sglang
 
+    def move_lines(self, by: int) -> None:
+        self.last_startup_line += by if self.last_startup_line else 0
+        self.errors = {reason: (first + by, last + by) for reason, (first, last) in self.errors.items()}
+
     def stated_settings(self) -> Settings:
         """SGLang prints all its arguments. vLLM prints only those that were changed, so later lines add to them."""
         if "server_args=" in self.settings:
@@ -104,21 +107,22 @@ class StartOutcome:
         return None
 
 
-def read_outcomes(log_shard: LogShard) -> dict[int, StartOutcome]:
-    """By the line at which the server started. 0 is for lines before any start."""
-    outcomes: dict[int, StartOutcome] = {}
-    with suppress(DamagedFile):  # the first pass reported it
-        for _, frame in line_frames(log_shard.shard, log_shard.first_line, _EVENT):
-            if frame.is_empty():
-                continue
-            for line, worker, event, text in _events(frame, log_shard.starts).rows():
-                outcome = outcomes.setdefault(_start_of(log_shard.starts, worker, line), StartOutcome())
-                outcome.merge(_outcome_of(line, event, text))
-    return outcomes
+def scan_outcomes(frame: pl.DataFrame, sources: Sources) -> Partial:
+    """Return outcomes by path and the line at which the server started, which is 0 for lines before any start.
+
+    `frame` holds `EVENT_LINES`, and a file's context is its server starts.
+    """
+    outcomes: dict[tuple[str, int], StartOutcome] = {}
+    for source, line, worker, event, text in _events(frame).rows():
+        shard = sources.shards[source]
+        earlier = [start for at, start in starts_in(shard, sources.contexts[source]) if at <= line]
+        outcome = outcomes.setdefault((shard.file.path, _start_of(earlier, worker)), StartOutcome())
+        outcome.merge(_outcome_of(line, event, text))
+    return Partial(outcomes)
 
 
-def _events(frame: pl.DataFrame, starts: list[ServerStart]) -> pl.DataFrame:
-    """The first and last line of each event between two starts."""
+def _events(frame: pl.DataFrame) -> pl.DataFrame:
+    """The first and last line of each event between two start-up lines."""
     before_event = TEXT.str.replace(f"(?s)(?:{_EVENT}).*", "")
     is_error = TEXT.str.contains(_ERROR_LINE) & ~PREFIX.str.contains(_HARMLESS)
     event = pl.coalesce(
@@ -128,15 +132,12 @@ def _events(frame: pl.DataFrame, starts: list[ServerStart]) -> pl.DataFrame:
         *(pl.when(is_error & TEXT.str.contains(errors)).then(pl.lit(reason)) for reason, errors in _FAILURES.items()),
     )
     rows = with_origin(frame.with_columns(prefix=before_event)).with_columns(event=event).drop_nulls("event")
-    start_lines = pl.Series(sorted(start.line for start in starts), dtype=pl.Int64)
-    rows = rows.with_columns(stretch=start_lines.search_sorted(rows["line"], side="right"))
-    key = pl.struct("stretch", "worker", "event")
-    return rows.filter(key.is_first_distinct() | key.is_last_distinct())["line", "worker", "event", "text"]
+    key = pl.struct(pl.col("event").is_in(list(STAGES)).cum_sum().alias("stretch"), "source", "worker", "event")
+    return rows.filter(key.is_first_distinct() | key.is_last_distinct())["source", "line", "worker", "event", "text"]
 
 
-def _start_of(starts: list[ServerStart], worker: str, line: int) -> int:
+def _start_of(earlier: list[ServerStart], worker: str) -> int:
     """The worker's latest start. A traceback often lacks its worker's prefix, so failing that, anyone's latest."""
-    earlier = [start for start in starts if start.line <= line]
     return max((start.line for start in [s for s in earlier if s.worker == worker] or earlier), default=0)
 
 

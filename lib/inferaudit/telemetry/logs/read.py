@@ -1,114 +1,130 @@
-"""Run both passes over many logs, and gather each log's results."""
+"""Run both passes over many logs, and hand each engine's cells to a function that judges them."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
-import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from inferaudit.findings import Findings
-from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.records import Tally
-from inferaudit.runtime.decode.shards import Shard, cut, label_of, packed
-from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import Task
+from inferaudit.runtime.execute.scan import scan
+from inferaudit.runtime.execute.shuffle import Shuffle
+from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.cells import Cells, Setup
+from inferaudit.telemetry.cells import Array, Cells, Setup, run_starts
 from inferaudit.telemetry.logs.clock import fill_stamps
-from inferaudit.telemetry.logs.holes import Numbering
-from inferaudit.telemetry.logs.scan import EngineKey, LogShard, scan_logs
-from inferaudit.telemetry.logs.startup import ServerStart, Survey, find_starts, setup_of, survey
+from inferaudit.telemetry.logs.lines import LogLines
+from inferaudit.telemetry.logs.scan import ENGINE_COLUMNS, EngineKey, ShuffleKey, scan_lines
+from inferaudit.telemetry.logs.startup import SURVEYED_LINES, ServerStart, find_starts, setup_of, survey
 
 # Processes that share a log tear a line now and then. More than this is another format, or damage.
 _MAX_UNREADABLE = 0.1
+T = TypeVar("T")
 
 
 @dataclass
-class ParsedLog:
-    file: File
-    starts: list[ServerStart]
-    shards: list[LogShard] = field(default_factory=list)
-    engines: dict[EngineKey, list[Partition]] = field(default_factory=dict)
-    """Each engine's cells, which stay away from the driver. A task reads them with `cells_by_start`."""
-    damage: Findings = field(default_factory=Findings)
-    holes: Findings = field(default_factory=Findings)
-    unreadable_lines: Findings = field(default_factory=Findings)
+class Logs:
+    """By path. A log that has no finding of a kind is not listed under it."""
+
+    mns: int | None
+    mbbt: int | None
+    starts: dict[str, list[ServerStart]] = field(default_factory=dict)
+    damage: dict[str, Findings] = field(default_factory=dict)
+    holes: dict[str, Findings] = field(default_factory=dict)
+    unreadable_lines: dict[str, Findings] = field(default_factory=dict)
     """Errors if there are many, and otherwise warnings."""
-
-    def setups(self, key: EngineKey, mns: int | None = None, mbbt: int | None = None) -> dict[int, Setup]:
-        """An engine's setup by the line at which its server started. 0 is for lines before any start."""
-        worker, rank, sglang = key
-        starts = {0: None} | {start.line: start for start in self.starts if start.worker == worker}
-        return {line: setup_of(start, rank, sglang, mns, mbbt) for line, start in starts.items()}
+    cells: Shuffle = field(default_factory=Shuffle)
+    """They stay away from the driver: see `judge_engines`."""
 
 
-def read_logs(
-    runner: Runner, files: Sequence[File], mns: int | None = None, mbbt: int | None = None
-) -> list[ParsedLog]:
+@dataclass
+class EngineLog:
+    """The scheduler lines of one rank of one worker."""
+
+    path: str
+    worker: str
+    rank: int
+    cells: Cells
+    starts: list[tuple[int, Setup, Cells]]
+    """The same cells by server start, each with its line. That is 0 for lines before any start."""
+
+
+def read_logs(runner: Runner, files: Sequence[File], mns: int | None = None, mbbt: int | None = None) -> Logs:
     """Read each log twice, because a line is tested against limits that an earlier shard states.
 
     `mns` and `mbbt` serve where a log states no limit.
     """
-    shards = [cut(file, runner.shard_size) for file in files]
-    tasks = [Task(shard.label, survey, (shard,), shard.size) for own in shards for shard in own]
-    surveys = iter(runner.map("Finding limits", tasks))
-    logs = [_surveyed(file, own, list(islice(surveys, len(own)))) for file, own in zip(files, shards, strict=True)]
-
-    log_shards = (shard for log in logs for shard in log.shards)
-    scans = [
-        Task(label_of(pack), scan_logs, (tuple(islice(log_shards, len(pack))), mns, mbbt), sum(s.size for s in pack))
-        for pack in packed(files, runner.shard_size)
-    ]
-    scanned: list[tuple[Tally, Numbering, dict[EngineKey, Partition]]] = []
-    for held in runner.map_keyed("Reading", scans):
-        offset = len(scanned)
-        scanned += [(tally, numbering, {}) for tally, numbering in held.summary]
-        for (index, key), part in held.inputs.items():
-            scanned[offset + index][2][key] = part
-    remaining = iter(scanned)
-    for log in logs:
-        _add_scans(log, list(islice(remaining, len(log.shards))))
+    logs = _surveyed(runner, files, Logs(mns, mbbt))
+    scanned = scan(runner, "Reading", files, LogLines(), scan_lines, mns, mbbt, contexts=logs.starts)
+    for path, numbering in scanned.summaries.items():
+        if numbering.findings.totals:
+            logs.holes.setdefault(path, Findings()).merge(numbering.findings)
+    for path, tally in scanned.tallies.items():
+        if tally.rejected:
+            damaged = tally.rejected > max(1, _MAX_UNREADABLE * tally.read)
+            logs.unreadable_lines[path] = tally.findings if damaged else tally.findings.as_warnings()
+    logs.cells = scanned.shuffle
     return logs
 
 
-def _surveyed(file: File, shards: list[Shard], surveys: list[Survey]) -> ParsedLog:
-    log, line = ParsedLog(file, find_starts(surveys)), 1
-    for shard, found in zip(shards, surveys, strict=True):
-        running = {start.worker: start for start in log.starts if start.line < line}
-        starts = [*running.values(), *(start for start in log.starts if line <= start.line < line + found.lines)]
-        log.shards.append(LogShard(shard, line, starts))
-        log.holes.merge(found.holes, line - 1)
-        line += found.lines
-        if found.damage:
-            log.damage.error("unreadable_file", found.damage, file.path, line)
-    return log
+def _surveyed(runner: Runner, files: Sequence[File], logs: Logs) -> Logs:
+    surveyed = scan(runner, "Finding limits", files, SURVEYED_LINES, survey)
+    for path, tally in surveyed.tallies.items():
+        found = surveyed.summaries.pop(path, None)
+        logs.starts[path] = find_starts(found.statements) if found else []
+        if found and found.holes.totals:
+            logs.holes[path] = found.holes
+        if tally.findings.totals:
+            logs.damage[path] = tally.findings
+    return logs
 
 
-def _add_scans(log: ParsedLog, scans: list[tuple[Tally, Numbering, dict[EngineKey, Partition]]]) -> None:
-    engines: dict[EngineKey, list[Partition]] = defaultdict(list)
-    numbering = Numbering()
-    for _, own, parts in scans:
-        numbering.merge(own, log.file.path)
-        for key, part in parts.items():
-            engines[key].append(part)
-    log.engines = dict(sorted(engines.items()))
-    log.holes.merge(numbering.findings)
-    tally = records.total(log.file.path, [tally for tally, *_ in scans])
-    damaged = tally.rejected > max(1, _MAX_UNREADABLE * tally.read)
-    log.unreadable_lines = tally.findings if damaged else tally.findings.as_warnings()
+def judge_engines(runner: Runner, logs: Logs, judge: Callable[..., T], *args: Any) -> Iterator[tuple[str, T]]:
+    """Call `judge(engine_log, *args)` on the workers. Yield each result with its path, by file and then by engine."""
+    order = {path: number for number, path in enumerate(logs.starts)}
+    tasks = []
+    for key in sorted(logs.cells, key=lambda key: (order[key[0][0]], key[1])):
+        starts = [logs.starts[path] for path in key[0]]
+        tasks.append(keyed_task(key[0][0], _judge, [logs.cells[key]], key, starts, logs.mns, logs.mbbt, judge, args))
+    with runner.stream("Judging logs", tasks) as results:
+        yield from chain.from_iterable(results)
 
 
-def cells_by_start(tables: list[pa.Table]) -> tuple[Cells, dict[int, Cells]]:
-    """Return one engine's cells, and the same split by the line at which their server started. Empties `tables`."""
-    start = pa.concat_tables(tables)["start"].to_numpy()
-    cells = Cells.of(pa.concat_tables(tables))
-    tables.clear()  # they are copied, and judging needs the room
-    stamps = fill_stamps(cells.first)
-    cells = replace(cells, first=stamps, last=stamps)
-    edges = [*np.flatnonzero(np.diff(start, prepend=-1)), len(cells)]
-    return cells, {int(start[first]): cells[first:stop] for first, stop in pairwise(edges)}
+def _judge(
+    tables: list[pa.Table],
+    key: ShuffleKey,
+    starts: list[list[ServerStart]],
+    mns: int | None,
+    mbbt: int | None,
+    judge: Callable[..., T],
+    args: tuple[Any, ...],
+) -> list[tuple[str, T]]:
+    results = []
+    for source, (worker, rank, sglang), cells, start_lines in _engines(tables, key[1]):
+        cells.first = cells.last = fill_stamps(cells.first)
+        log = EngineLog(key[0][source], worker, rank, cells, [])
+        by_line = {start.line: start for start in starts[source]}
+        edges = [0] if start_lines[0] == start_lines[-1] else run_starts(start_lines).tolist()
+        for first, stop in pairwise([*edges, len(cells)]):
+            line = int(start_lines[first])
+            log.starts.append((line, setup_of(by_line.get(line), rank, sglang, mns, mbbt), cells[first:stop]))
+        results.append((log.path, judge(log, *args)))
+    return results
+
+
+def _engines(tables: list[pa.Table], only: EngineKey | None) -> Iterator[tuple[int, EngineKey, Cells, Array]]:
+    """Each engine's source, key and cells, and the line at which each cell's server started. Empties `tables`."""
+    if only:
+        start_lines = pa.concat_tables(tables)["start"].to_numpy().copy()
+        yield 0, only, Cells.drain(tables), start_lines
+        return
+    rows = pl.DataFrame(pa.concat_tables(tables)).sort(*ENGINE_COLUMNS, "line")
+    cells, start_lines, first = Cells.of(rows.to_arrow()), rows["start"].to_numpy(), 0
+    for source, worker, rank, sglang, count in rows.group_by(ENGINE_COLUMNS, maintain_order=True).len().rows():
+        own = slice(first, first := first + count)
+        yield source, (worker, rank, sglang), cells[own], start_lines[own]

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import starmap
-
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from inferaudit.errors import DamagedFile
 from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.records import Rule, Tally
-from inferaudit.runtime.decode.shards import Shard
-from inferaudit.runtime.execute.tasks import Keyed
-from inferaudit.runtime.storage import BLOCK_BYTES
+from inferaudit.runtime.decode.records import Rule
+from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.telemetry import cells
 from inferaudit.telemetry.cells import BATCH, ITERATION, SAMPLE
-from inferaudit.telemetry.logs.holes import Numbering, numbering_of
-from inferaudit.telemetry.logs.lines import TEXT, line_frames, with_origin
-from inferaudit.telemetry.logs.startup import ServerStart, setup_of
+from inferaudit.telemetry.logs.holes import numbering_of
+from inferaudit.telemetry.logs.lines import TEXT, with_origin
+from inferaudit.telemetry.logs.startup import setup_of, starts_in
 
 LOOKED_FOR = (
     "step records (JSON lines with step_index), vLLM's 'Avg prompt throughput: ... Running: ... Waiting: ...' and "
@@ -30,9 +20,10 @@ LOOKED_FOR = (
 )
 EngineKey = tuple[str, int, bool]
 """Worker, rank, and whether it is SGLang."""
-_ENGINE_KEY = ("worker", "rank", "sglang")
+ShuffleKey = tuple[tuple[str, ...], EngineKey | None]
+"""One log and one of its engines, or many small logs and None. Their table then has `ENGINE_COLUMNS` too."""
+ENGINE_COLUMNS = ("source", "worker", "rank", "sglang")
 _BODY = pl.col("body")
-_RARE_LINES, _BLOCKS_AT_A_TIME = 2000, 2
 _COLUMNS = {
     "kind": pl.Int8,
     **dict.fromkeys(("running", "waiting", "deferred", "tokens"), pl.Int32),
@@ -117,112 +108,70 @@ _MESSAGES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class LogShard:
-    """A shard, with what the first pass learnt of it."""
+def scan_lines(frame: pl.DataFrame, sources: Sources, mns: int | None, mbbt: int | None) -> Partial:
+    """Return a `Numbering` for each path, and cells by `ShuffleKey`. A file's context is its server starts.
 
-    shard: Shard
-    first_line: int
-    starts: list[ServerStart]
-
-
-def scan_logs(pack: tuple[LogShard, ...], mns: int | None, mbbt: int | None) -> Keyed[list[tuple[Tally, Numbering]]]:
-    """Cells by index in the pack and engine. Small logs are read together, since each query has a fixed cost.
-
-    `start` is the line at which a cell's server started, or 0. Line numbers are the file's.
+    A cell's `start` is the line of the file at which its server started, or 0.
     """
-    tallies = [Tally(log_shard.shard.file.path) for log_shard in pack]
-    numberings = [Numbering() for _ in pack]
-    found: dict[tuple[int, EngineKey], list[pa.Table]] = defaultdict(list)
-    for parts in _marked_lines(_frames(pack)):
-        if (rows := _usable(parts, tallies, numberings)).is_empty():
-            continue
-        engines = rows.with_columns(sglang=pl.col("kind") == BATCH).with_row_index().group_by("source", *_ENGINE_KEY)
-        members = engines.agg("index").sort("source", *_ENGINE_KEY)
-        keys = [(source, (worker, rank, sglang)) for source, worker, rank, sglang in members.drop("index").rows()]
-        sizes = members["index"].list.len().to_numpy().astype(np.int64)
-        rows = rows[members["index"].explode(empty_as_null=False)].with_columns(
-            engine=np.arange(len(keys)).repeat(sizes)
-        )
-        reduced = _cells(rows.hstack(_limits(pack, keys, rows["line"].to_numpy(), sizes, mns, mbbt)))
-        for (engine,), own in reduced.partition_by("engine", as_dict=True, include_key=False).items():
-            found[keys[engine]].append(own.to_arrow())
-    tables = {key: pa.concat_tables(parts).combine_chunks() for key, parts in found.items()}
-    return Keyed(list(zip(tallies, numberings, strict=True)), tables)
+    if not (messages := _messages(frame)):
+        return Partial()
+    paths = [tally.path for tally in sources.tallies]
+    rows = with_origin(pl.concat(messages)).drop("prefix").sort("line")
+    numberings = numbering_of(rows, paths)
+    if (rows := _usable(rows, sources)).is_empty():
+        return Partial(numberings)
+    by_engine = rows.with_columns(sglang=pl.col("kind") == BATCH).with_row_index().group_by(ENGINE_COLUMNS)
+    members = by_engine.agg("index").sort(ENGINE_COLUMNS)
+    engines, sizes = members.drop("index"), members["index"].list.len().to_numpy().astype(np.int64)
+    rows = rows[members["index"].explode(empty_as_null=False)].with_columns(engine=np.arange(len(sizes)).repeat(sizes))
+    reduced = _cells(rows.hstack(_limits(sources, engines, rows["line"].to_numpy(), sizes, mns, mbbt)))
+    if len(paths) > 1:
+        table = reduced.drop("engine").hstack(engines[reduced["engine"]]).to_arrow()
+        return Partial(numberings, {(tuple(paths), None): table})
+    tables = reduced.partition_by("engine", as_dict=True, include_key=False)
+    return Partial(numberings, {(tuple(paths), engines.row(n)[1:]): own.to_arrow() for (n,), own in tables.items()})
 
 
-def _frames(pack: tuple[LogShard, ...]) -> Iterator[pl.DataFrame]:
-    """Lines, about a block at a time. `source` is the index of a line's shard in the pack."""
-    waiting, size = [], 0.0
-    for source, log_shard in enumerate(pack):
-        with suppress(DamagedFile):  # the first pass reported it
-            for _, frame in line_frames(log_shard.shard, log_shard.first_line):
-                waiting.append(frame.hstack([pl.Series("source", np.full(frame.height, source, np.int32))]))
-                if (size := size + frame.estimated_size()) >= BLOCK_BYTES / 2:
-                    yield pl.concat(waiting, rechunk=True)
-                    waiting, size = [], 0
-    if waiting:
-        yield pl.concat(waiting, rechunk=True)
+def _messages(frame: pl.DataFrame) -> list[pl.DataFrame]:
+    """The lines of each type of message, as columns."""
+    messages = []
+    for marker, read in _MESSAGES.items():
+        if (mask := frame["text"].str.contains(marker, literal=True)).any():
+            halves = TEXT.str.splitn(marker, 2).struct.rename_fields(["prefix", "body"])
+            lines, frame = frame.filter(mask).with_columns(halves).unnest("text"), frame.filter(~mask)
+            rows = read(lines.lazy()).collect(engine="in-memory")
+            columns = ((pl.col(n) if n in rows else pl.lit(None)).cast(dtype).alias(n) for n, dtype in _COLUMNS.items())
+            messages.append(rows.select("source", "line", "prefix", *columns))
+    return messages
 
 
-def _marked_lines(frames: Iterator[pl.DataFrame]) -> Iterator[list[pl.DataFrame]]:
-    """The messages of a few blocks at a time, as columns. Rare types are buffered: a query has a fixed cost."""
-    parts: list[pl.DataFrame] = []
-    waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
-    for number, frame in enumerate(frames, 1):
-        for marker in _MESSAGES:
-            if (mask := frame["text"].str.contains(marker, literal=True)).any():
-                halves = TEXT.str.splitn(marker, 2).struct.rename_fields(["prefix", "body"])
-                lines, frame = frame.filter(mask).with_columns(halves).unnest("text"), frame.filter(~mask)
-                if lines.height < _RARE_LINES:
-                    waiting[marker].append(lines)
-                else:
-                    parts.append(_read(marker, [lines]))
-        if number % _BLOCKS_AT_A_TIME == 0 and (parts or waiting):
-            yield [*parts, *starmap(_read, waiting.items())]
-            parts, waiting = [], defaultdict(list)
-    if parts or waiting:
-        yield [*parts, *starmap(_read, waiting.items())]
-
-
-def _read(marker: str, lines: list[pl.DataFrame]) -> pl.DataFrame:
-    rows = _MESSAGES[marker](pl.concat(lines).lazy()).collect(engine="in-memory")
-    columns = ((pl.col(n) if n in rows else pl.lit(None)).cast(dtype).alias(n) for n, dtype in _COLUMNS.items())
-    return rows.select("source", "line", "prefix", *columns)
-
-
-def _usable(parts: list[pl.DataFrame], tallies: list[Tally], numberings: list[Numbering]) -> pl.DataFrame:
-    rows = with_origin(pl.concat(parts)).drop("prefix").sort("line")
-    for tally, count in zip(tallies, np.bincount(rows["source"], minlength=len(tallies)).tolist(), strict=True):
+def _usable(rows: pl.DataFrame, sources: Sources) -> pl.DataFrame:
+    for tally, count in zip(sources.tallies, np.bincount(rows["source"]).tolist(), strict=False):
         tally.read += count
-    for source, numbering in numbering_of(rows, [tally.path for tally in tallies]).items():
-        numberings[source].merge(numbering, tallies[source].path)
     if not rows["readable"].all():
         message = "a scheduler line lacks its counts, and was left out"
-        rows = records.accept_pack(rows, [Rule("unreadable_line", ~pl.col("readable"), message)], tallies)
+        rows = records.accept_pack(rows, [Rule("unreadable_line", ~pl.col("readable"), message)], sources.tallies)
     return rows.filter((pl.col("kind") != ITERATION) | ~pl.col("no_tokens").fill_null(False))
 
 
 def _limits(
-    pack: tuple[LogShard, ...],
-    keys: list[tuple[int, EngineKey]],
-    lines: cells.Array,
-    sizes: cells.Array,
-    mns: int | None,
-    mbbt: int | None,
+    sources: Sources, engines: pl.DataFrame, lines: cells.Array, sizes: cells.Array, mns: int | None, mbbt: int | None
 ) -> pl.DataFrame:
-    """Return the MNS and MBBT that apply to each line. `lines` are grouped by engine, in the order of `keys`."""
-    limits: list[tuple[int | None, ...]] = []
-    in_force = []
-    for (source, (worker, rank, sglang)), own in zip(keys, np.split(lines, sizes.cumsum()[:-1]), strict=True):
-        starts = [start for start in pack[source].starts if start.worker == worker]
-        start_index = np.searchsorted([start.line for start in starts], own)
-        in_force.append(len(limits) + start_index - start_index[0])
-        for start in [None, *starts][start_index[0] : start_index[-1] + 1]:
-            setup = setup_of(start, rank, sglang, mns, mbbt)
-            limits.append((start.line if start else 0, setup.mns, setup.mbbt, setup.decode_interval))
+    """Return the MNS and MBBT that apply to each line. `lines` are grouped by engine, in the order of `engines`."""
+    limits, counts, first = [], [], 0
+    for (source, worker, rank, sglang), stop in zip(engines.rows(), sizes.cumsum().tolist(), strict=True):
+        starts = [own for own in starts_in(sources.shards[source], sources.contexts[source]) if own[1].worker == worker]
+        ends = (
+            (first + lines[first:stop].searchsorted([line for line, _ in starts], "right")).tolist() if starts else []
+        )
+        for start, end in zip([None, *(start for _, start in starts)], [*ends, stop], strict=True):
+            if end > first:
+                setup = setup_of(start, rank, sglang, mns, mbbt)
+                limits.append((start.line if start else 0, setup.mns, setup.mbbt, setup.decode_interval))
+                counts.append(end - first)
+                first = end
     table = pl.DataFrame(limits, dict.fromkeys(("start", "mns", "mbbt", "interval"), pl.Int64), orient="row")
-    return table[np.concatenate(in_force)]
+    return table[np.arange(len(counts)).repeat(counts)]
 
 
 def _cells(rows: pl.DataFrame) -> pl.DataFrame:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from inferaudit.errors import DamagedFile
+import polars as pl
+
 from inferaudit.findings import Findings
 from inferaudit.redaction import without_credentials
 from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.telemetry import caveats
 from inferaudit.telemetry.cells import Setup
 from inferaudit.telemetry.logs.holes import NUL_RUN
-from inferaudit.telemetry.logs.lines import TEXT, line_frames, with_origin
+from inferaudit.telemetry.logs.lines import TEXT, LogLines, with_origin
 
 # By the stage of a start-up at which they are printed.
 STAGES = {
@@ -26,6 +29,7 @@ STAGES = {
     "Chunked prefill is enabled with ": None,  # any process may print it, at any stage
 }
 STARTUP_MARKER = "|".join(map(re.escape, STAGES))
+SURVEYED_LINES = LogLines(f"{STARTUP_MARKER}|{NUL_RUN}", reports_damage=True)
 _SGLANG: dict[str, Any] = {
     "engine": "sglang",
     "mns_flag": "--max-running-requests",
@@ -33,11 +37,13 @@ _SGLANG: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Statement:
     """The few settings that we take from one start-up line. The line itself can hold keys, and is not kept."""
 
     line: int
+    place: tuple[int, int]
+    """The first byte of its shard, and its line within that shard."""
     worker: str
     rank: int
     process: str
@@ -47,45 +53,55 @@ class Statement:
 
 @dataclass
 class Survey:
-    lines: int = 0
     statements: list[Statement] = field(default_factory=list)
-    damage: str | None = None
     holes: Findings = field(default_factory=Findings)
 
+    def merge(self, later: Survey) -> None:
+        self.statements += later.statements
+        self.holes.merge(later.holes)
 
-@dataclass
+    def move_lines(self, by: int) -> None:
+        self.statements = [replace(said, line=said.line + by) for said in self.statements]
+        relative, self.holes = self.holes, Findings()
+        self.holes.merge(relative, by)
+
+
+@dataclass(slots=True)
 class ServerStart:
     """One start of one worker's server. It lasts until that worker's next."""
 
     line: int
+    place: tuple[int, int]
+    """As in `Statement`."""
     worker: str
     setup: Setup = field(default_factory=Setup)
     ranks: dict[int, Setup] = field(default_factory=dict)
     """Those that stated limits of their own."""
 
 
-def survey(shard: Shard) -> Survey:
-    found = Survey()
-    try:
-        for count, marked in line_frames(shard, 1, f"{STARTUP_MARKER}|{NUL_RUN}"):
-            found.lines += count
-            if marked.is_empty():
-                continue
-            for line in marked.filter(TEXT.str.contains(NUL_RUN))["line"]:
-                message = "a stretch of NUL bytes stands where lines were lost, and the verdict covers only the rest"
-                found.holes.warn("log_hole", message, shard.file.path, line)
-            if (marked := marked.filter(TEXT.str.contains(STARTUP_MARKER))).is_empty():
-                continue
-            marked = marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{STARTUP_MARKER}).*", ""))
-            for line, text, prefix, worker, rank in with_origin(marked)[
-                "line", "text", "prefix", "worker", "rank"
-            ].rows():
-                marker = next(marker for marker in STAGES if text.startswith(marker, len(prefix)))
-                process = " ".join([str(rank), *re.findall(r"\b[TPE]P\d+", prefix)])
-                found.statements.append(Statement(line, worker, rank, process, STAGES[marker], _read(marker, text)))
-    except DamagedFile as damage:
-        found.damage = damage.reason
-    return found
+def starts_in(shard: Shard, starts: list[ServerStart]) -> list[tuple[int, ServerStart]]:
+    """The starts up to a shard's end, each with its line within the shard. That is 0 for those before the shard."""
+    return [(s.place[1] if s.place[0] == shard.start else 0, s) for s in starts if s.place[0] <= shard.start]
+
+
+def survey(marked: pl.DataFrame, sources: Sources) -> Partial:
+    """Return a `Survey` for each path, from a frame of `SURVEYED_LINES`."""
+    found: dict[str, Survey] = defaultdict(Survey)
+    for source, line in marked.filter(TEXT.str.contains(NUL_RUN))["source", "line"].rows():
+        path = sources.shards[source].file.path
+        message = "a stretch of NUL bytes stands where lines were lost, and the verdict covers only the rest"
+        found[path].holes.warn("log_hole", message, path, line)
+    if not (marked := marked.filter(TEXT.str.contains(STARTUP_MARKER))).is_empty():
+        rows = with_origin(marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{STARTUP_MARKER}).*", "")))
+        for source, line, text, prefix, worker, rank in rows[
+            "source", "line", "text", "prefix", "worker", "rank"
+        ].rows():
+            shard = sources.shards[source]
+            marker = next(marker for marker in STAGES if text.startswith(marker, len(prefix)))
+            process = " ".join([str(rank), *re.findall(r"\b[TPE]P\d+", prefix)])
+            said = Statement(line, (shard.start, line), worker, rank, process, STAGES[marker], _read(marker, text))
+            found[shard.file.path].statements.append(said)
+    return Partial(dict(found))
 
 
 def _read(marker: str, text: str) -> dict[str, Any]:
@@ -133,29 +149,26 @@ def _read(marker: str, text: str) -> dict[str, Any]:
     return {key: found for key, found in settings.items() if found}
 
 
-def find_starts(surveys: list[Survey]) -> list[ServerStart]:
+def find_starts(statements: list[Statement]) -> list[ServerStart]:
     """A worker has restarted when its start-up goes back a stage, or a process repeats one."""
     starts: list[ServerStart] = []
     current: dict[str, tuple[ServerStart, set[tuple[int, str]]]] = {}
-    offset = 0
-    for found in surveys:
-        for said in found.statements:
-            start, seen = current.get(said.worker, (None, set()))
-            again = said.stage is not None and (
-                (said.stage, said.process) in seen or any(stage > said.stage for stage, _ in seen)
-            )
-            if start is None or again:
-                start, seen = current[said.worker] = ServerStart(offset + said.line, said.worker), set()
-                starts.append(start)
-            settings = said.settings
-            if said.stage is not None:
-                seen.add((said.stage, said.process))
-            elif start.setup.mbbt_flag != Setup.mbbt_flag:  # a tighter budget was stated
-                settings = {}
-            start.setup = replace(start.setup, **settings)
-            if start.setup.engine == "sglang" and "mns" in settings:
-                start.ranks[said.rank] = start.setup
-        offset += found.lines
+    for said in statements:
+        start, seen = current.get(said.worker, (None, set()))
+        again = said.stage is not None and (
+            (said.stage, said.process) in seen or any(stage > said.stage for stage, _ in seen)
+        )
+        if start is None or again:
+            start, seen = current[said.worker] = ServerStart(said.line, said.place, said.worker), set()
+            starts.append(start)
+        settings = said.settings
+        if said.stage is not None:
+            seen.add((said.stage, said.process))
+        elif start.setup.mbbt_flag != Setup.mbbt_flag:  # a tighter budget was stated
+            settings = {}
+        start.setup = replace(start.setup, **settings)
+        if start.setup.engine == "sglang" and "mns" in settings:
+            start.ranks[said.rank] = start.setup
     return starts
 
 
@@ -163,5 +176,5 @@ def setup_of(start: ServerStart | None, rank: int, sglang: bool, mns: int | None
     """Flags fill in only what the log does not state."""
     stated = start.ranks.get(rank, start.setup) if start else None
     if stated is None or (stated.engine == "sglang") != sglang:
-        stated = Setup(**_SGLANG) if sglang else Setup()
+        return Setup(**(_SGLANG if sglang else {}), mns=mns, mbbt=mbbt)
     return replace(stated, mns=stated.mns or mns, mbbt=stated.mbbt or mbbt)
