@@ -29,8 +29,8 @@ def outcome(chance):
     return {"metrics": {tag: {"value": v, "unit": unit} for unit, of in units.items() for tag, v in of.items()}}
 
 
-def write_records(folder, size):
-    chance, n = random.Random(1), 0
+def write_records(folder, size, seed=1):
+    chance, n = random.Random(seed), 0
     with (folder / "profile_export.jsonl").open("w") as stream:
         while size > 0:
             start = 1_798_218_385_176_043_367 + n * 10**7 + chance.randrange(10**6)
@@ -70,6 +70,18 @@ def write_inputs(folder, size):
             size -= stream.write((",\n" if n else "") + session.replace("ID", f"session_{n:06}"))
             n += 1
         stream.write("\n]}\n")
+
+
+def small_exports(folder, count):
+    """A folder for each run, with about ten records, their summary and the dataset."""
+    sessions = json.dumps({"data": [{"session_id": f"session_{n:06}", "payloads": [{}]} for n in range(12)]})
+    for seed in range(count):
+        (run := folder / f"run-{seed}").mkdir()
+        write_records(run, 25_000, seed)
+        latency = {"request_latency": {"unit": "ms", "avg": 400 + seed / 1000}}
+        summary = latency | {"input_config": {"loadgen": {"concurrency": seed % 50 + 1}}, "error_summary": []}
+        (run / "profile_export_aiperf.json").write_text(json.dumps(summary))
+        (run / "inputs.json").write_text(sessions)
 
 
 def days_later(text, n):

@@ -7,6 +7,7 @@ import numpy as np
 from inferaudit.samples import sweep
 from inferaudit.samples.attempts import write_attempts
 from inferaudit.samples.dumps import draw_hits, passages, write_dump
+from tests.bench.bench_aiperf import small_exports
 from tests.bench.bench_bank import unit_rows
 from tests.bench.bench_results import small_results
 from tests.bench.measure import OURS, discard, empty_store, generated, ingest, once, size_of
@@ -52,10 +53,18 @@ def bank(folder, count):
         np.save(folder / f"shard_{n}.npy", rows)
 
 
+def stored_results(folder, count):
+    (results := folder / "results").mkdir()
+    small_results(results, count)
+    once([*OURS, "ingest", results, "--store", folder / "store"])
+
+
 JOBS = {
     "regime": (regime, lambda folder: [*OURS, "regime", "--run-root", folder]),
     "diagnose": (diagnose, lambda folder: [*OURS, "diagnose", folder, "--mns", 8]),
     "ingest": (small_results, ingest),
+    "aiperf": (small_exports, ingest),
+    "compare": (stored_results, lambda folder: [*OURS, "compare", "--store", folder / "store"]),
     "acceptance": (acceptance, lambda folder: [*OURS, "acceptance", folder]),
     "trials": (trials, lambda folder: [*OURS, "trials", folder, "--baseline", "A1"]),
     "bank": (bank, lambda folder: [*OURS, "bank", folder]),

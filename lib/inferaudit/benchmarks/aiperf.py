@@ -99,10 +99,10 @@ def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source
     return sources, skipped
 
 
-def read_summary(file: File, limits: Limits) -> Parsed:
+def read_summary(file: File, limits: Limits, content: bytes | None = None) -> Parsed:
     if file.size > limits.max_document_bytes:
         raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
-    first, *more = islice(parse_documents(file.path, read_text(file, limits.max_document_bytes)), 2)
+    first, *more = islice(parse_documents(file.path, read_text(file, limits.max_document_bytes, content)), 2)
     if more:
         raise DamagedFile(file.path, "more follows the end of the JSON document", more[0].line)
     if nested_beyond(first.value, limits.max_nesting):

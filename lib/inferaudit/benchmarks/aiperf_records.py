@@ -1,21 +1,17 @@
-"""AIPerf's `profile_export.jsonl`: a shard's records as rows of the store, and a run's figures from those."""
+"""AIPerf's `profile_export.jsonl`: its records as rows of the store."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache
 
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.benchmarks import review
-from inferaudit.benchmarks.aiperf_summary import NANOSECONDS, UNITS, measurements
+from inferaudit.benchmarks.aiperf_summary import NANOSECONDS, UNITS
 from inferaudit.benchmarks.failures import classify
-from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.sources import Limits, session_id_too_long
-from inferaudit.runtime.decode.records import Rule, Tally, accept, frames, names_where
-from inferaudit.runtime.decode.shards import Shard
-from inferaudit.stats import percentiles
+from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept_pack, names_where
 
 # `timestamp_ns`, `credit_phase` and `ttft` are the pre-release's names.
 _INTEGERS = ("session_num", "turn_index", "credit_issued_ns", "request_start_ns", "request_end_ns", "timestamp_ns")
@@ -33,29 +29,27 @@ _ERROR = {"code": pa.int64(), "type": pa.string()}
 _SCHEMA = pa.schema({"metadata": pa.struct(_METADATA), "metrics": pa.struct(_METRICS), "error": pa.struct(_ERROR)})
 # Sums of counts, and durations in nanoseconds, must fit 64 bits.
 _MAX_COUNT, _MAX_NS = 2**31, 2**62
-FOR_FIGURES = (
-    *("success", "good", "input_tokens", "output_tokens", "ttft_ns", "tpot_ns", "latency_ns"),
-    *("observed_started_ns", "ended_ns"),
-)
-# What tells one record from another.
-FOR_COPIES = ("row", "phase", "provider_request_id", "source_request_id", "scheduled_ns")
 
 
-def read_requests(shard: Shard, lines_before: int, tally: Tally, limits: Limits) -> Iterator[pl.DataFrame]:
-    """A shard's requests, warm-up too. Damaged lines go to the tally."""
+def reader(limits: Limits) -> JsonLines:
+    return JsonLines(_SCHEMA, limits.max_line_bytes, limits.max_nesting, with_row=True)
+
+
+def requests_of(frame: pl.DataFrame, tallies: Sequence[Tally], limits: Limits) -> pl.DataFrame:
+    """The requests in a frame of `reader`, warm-up too, with `source` and `row`. Damaged lines go to the tallies."""
     too_long = pl.col("conversation_id").str.len_chars() > limits.max_session_id_length
     rules = [*_rules(), Rule("over_limit", too_long, session_id_too_long("conversation_id", limits))]
-    for frame in frames(shard, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting, with_row=True):
-        records = accept(frame.select(_flat()), rules, tally)
-        if not records.is_empty() and not tally.rejected:  # once the file will be refused, only findings are of use
-            yield _classified(records.select(**_request(), row=pl.col("row") + lines_before))
+    records = accept_pack(frame.select(_flat()), rules, tallies)
+    if refused := [source for source, tally in enumerate(tallies) if tally.rejected]:  # only their findings are of use
+        records = records.filter(~pl.col("source").is_in(refused))
+    return _classified(records.select("source", "row", **_request()))
 
 
 @cache
 def _flat() -> list[pl.Expr]:
     metrics = pl.col("metrics").struct
     return [
-        pl.col("line", "row"),
+        pl.col("source", "line", "row"),
         *(pl.col(name).is_not_null().alias(f"has_{name}") for name in _SCHEMA.names),
         pl.col("metadata").struct.unnest(),
         pl.col("error").struct.unnest(),
@@ -142,72 +136,4 @@ def _classified(requests: pl.DataFrame) -> pl.DataFrame:
         error_type=pl.when("cancelled").then(pl.lit("cancelled")).otherwise("category"),
         error_code="status",
         cancelled=pl.col("cancelled") | pl.col("category").eq_missing("cancelled"),
-    )
-
-
-def without_copies(requests: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """The measured requests, each once, and the lines of the records that repeat an earlier one.
-
-    A copy has the same x_request_id or, without one, the same values. `requests` has FOR_FIGURES and FOR_COPIES.
-    """
-    request_id = pl.col("provider_request_id")
-    has_id = request_id.fill_null("") != ""
-    is_first = request_id.is_first_distinct()
-    if not requests.select(has_id.all()).item():
-        # Records with neither a time nor a number may be equal by chance.
-        is_marked = pl.any_horizontal(pl.col("observed_started_ns", "scheduled_ns", "source_request_id").is_not_null())
-        values = pl.struct(*FOR_FIGURES, *FOR_COPIES[1:])
-        is_first = pl.when(has_id).then(is_first).otherwise(values.is_first_distinct() | ~is_marked)
-    first = requests.select(is_first).to_series()
-    return requests.filter(first, phase="profiling"), requests["row"].filter(~first)
-
-
-def warn_of_copies(parsed: Parsed, lines: pl.Series) -> None:
-    if len(lines):
-        parsed.warnings["duplicate_record"] = (
-            f"records that repeat an earlier one are left out: {len(lines):,}, the first on line {lines[0]}"
-        )
-
-
-def summarise(requests: pl.DataFrame, stated: Parsed | None) -> Parsed:
-    """The run, from its measured requests and the producer's summary of them."""
-    successes = requests.filter("success")
-    own = _figures(requests, successes)
-    parsed = stated or Parsed(Run(format="aiperf"))
-    parsed.stated = parsed.stated or parsed.run
-    if requests.height >= (parsed.run.requests or 0):  # fewer are only a sample of the run
-        # The producer's rates stand while its counts do: they know the phase's window, which the records do not.
-        agreed = (parsed.run.requests, parsed.run.completed) == (own.requests, own.completed)
-        totals = {"input_tokens", "output_tokens", "duration_s", "request_throughput", "output_throughput", "goodput"}
-        taken = {name: getattr(own, name) for name in totals if not agreed or getattr(parsed.run, name) is None}
-        parsed.run = parsed.run.model_copy(update=taken)
-    review.reconcile(parsed, requests)
-    latencies = successes["latency_ns"].drop_nulls().sort()
-    p95_ms = latencies[-(-95 * len(latencies) // 100) - 1] / 1e6 if len(latencies) else None
-    parsed.measurements = measurements(own, p95_ms, "nearest_rank_percentile")
-    return parsed
-
-
-def _figures(requests: pl.DataFrame, successes: pl.DataFrame) -> Run:
-    def total(column: str) -> int | None:
-        return None if successes[column].has_nulls() else int(successes[column].sum())
-
-    span_ns = requests.select(pl.col("ended_ns").max() - pl.col("observed_started_ns").min()).item()
-    duration_s = span_ns / 1e9 if span_ns and span_ns > 0 else None
-
-    def rate(count: int | None) -> float | None:
-        return None if count is None or duration_s is None else count / duration_s
-
-    ttft = percentiles(successes["ttft_ns"])
-    return Run(
-        format="aiperf",
-        requests=requests.height,
-        completed=successes.height,
-        input_tokens=total("input_tokens"),
-        output_tokens=total("output_tokens"),
-        duration_s=duration_s,
-        request_throughput=rate(successes.height),
-        output_throughput=rate(total("output_tokens")),
-        goodput=rate(int(successes["good"].sum())) if successes["good"].count() else None,
-        ttft_p50_ms=ttft.p50 / 1e6 if ttft else None,
     )

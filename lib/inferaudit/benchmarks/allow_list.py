@@ -73,6 +73,7 @@ def is_harmless_key(key: str) -> bool:
     return key in _NAMES or all(map(_is_known, _words(key)))
 
 
+@lru_cache(maxsize=4096, typed=True)
 def may_show_value(key: str, value: str | float | None) -> bool:
     if value is None or isinstance(value, bool) or (isinstance(value, str) and is_digest(value)):
         return True

@@ -11,20 +11,21 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from inferaudit.benchmarks import aiperf, aiperf_records, formats, vllm
+from inferaudit.benchmarks import aiperf, aiperf_records, aiperf_runs, formats, vllm
 from inferaudit.benchmarks.columns import ColumnMap, column_hint, read_table
-from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, detect, may_be_table, repeats
+from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, detect_all, may_be_table, repeats
 from inferaudit.benchmarks.found import Arrivals, Context, FoundRun, found_run
 from inferaudit.benchmarks.labels import Labels, unused
 from inferaudit.benchmarks.lost_runs import check_lost_runs
 from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.slo import Slo
-from inferaudit.benchmarks.sources import Candidate, Limits, Source
+from inferaudit.benchmarks.sources import Candidate, Limits, Source, batches
 from inferaudit.benchmarks.table_files import folded, is_json
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.decode import records
+from inferaudit.runtime.decode.documents import read_ahead
 from inferaudit.runtime.decode.shards import cut
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
@@ -32,7 +33,7 @@ from inferaudit.runtime.storage import File
 
 __all__ = ["Arrivals", "Collected", "FoundRun", "collect_runs", "name_pattern"]
 
-_NO_LABELS = Labels()
+_NO_LABELS, _LIMITS = Labels(), Limits()
 _HINTS = 3
 _NOT_RESULTS = (".log", ".prom", ".md", ".png", ".jpg", ".svg", ".pdf", ".html", ".sh", ".py", ".yaml", ".yml")
 _VLLM_KEYS = re.compile(rb'"(tokenizer_id|endpoint_type)"\s*:.*"(duration|completed|start_times)"\s*:', re.DOTALL)
@@ -80,7 +81,7 @@ def collect_runs(
     context = Context(root, labels, slo)
     tasks = [
         Task(batch[0].file.path, _read_batch, (batch, columns, context), sum(source.file.size for source in batch))
-        for batch in formats.batches(sources)
+        for batch in batches(sources, lambda source: source.file.size)
     ]
     reads = (read for batch in runner.map("Reading results", tasks) for read in batch)
     by_file = dict(zip((source.file for source in sources), reads, strict=True)) | damaged
@@ -121,15 +122,14 @@ def _sources(
             collected.skipped[file.path] = UNKNOWN
         elif file.path not in collected.skipped:
             unknown.append(file)
-    tasks = [Task(file.path, detect, (file,), min(file.size, HEAD_BYTES)) for file in unknown]
     sources, of_aiperf, damaged = [], [], {}
-    for file, found in zip(unknown, runner.map("Detecting formats", tasks), strict=True):
+    for file, found in zip(unknown, detect_all(runner, unknown), strict=True):
         if found.damage:
             damaged[file] = _Read(skipped=found.damage, damaged=True, is_result=len(files) == 1)
         elif found.kind and found.kind.startswith("aiperf"):
             of_aiperf.append(Candidate(file, False, found.kind))
         elif found.kind or (columns is not None and (may_be_table(file) or len(files) == 1)):
-            sources.append(Source(file, len(files) == 1, found.kind or "table"))
+            sources.append(Source(file, len(files) == 1, found.kind or "table", artifact_id=found.sha256))
         else:
             collected.skipped[file.path] = UNKNOWN
     exports, left_out = aiperf.group(of_aiperf, None)
@@ -141,20 +141,21 @@ def _sources(
 
 
 def _read_batch(sources: list[Source], columns: ColumnMap | None, context: Context) -> list[_Read]:
-    return [_read(source, columns, context) for source in sources]
+    contents = read_ahead([source.file if source.kind == "document" else None for source in sources])
+    return [_read(source, content, columns, context) for source, content in zip(sources, contents, strict=True)]
 
 
-def _read(source: Source, columns: ColumnMap | None, context: Context) -> _Read:
+def _read(source: Source, content: bytes | None, columns: ColumnMap | None, context: Context) -> _Read:
     cancel.check()
     read, file = _Read(), source.file
     try:
         if source.kind.startswith("aiperf"):
             results = formats.Results([(parsed, None) for parsed in _read_aiperf(source, columns)])
         else:
-            results = formats.read_results(source, Limits(), columns=columns, allowed=context.labels.allowed)
+            results = formats.read_results(source, _LIMITS, None, columns, context.labels.allowed, content)
         if results.skipped and source.kind == "document" and _VLLM_KEYS.search(storage.head(file, 2**12)):
             _require_whole(file)
-        sha256 = storage.sha256(file) if results.runs else ""
+        sha256 = source.artifact_id or storage.sha256(file) if results.runs else ""
         for parsed, document in results.runs:
             if run := found_run(parsed, document, file.path, sha256, context, read.findings):
                 read.runs.append(run)
@@ -197,13 +198,14 @@ def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
     if stated and source.kind == "aiperf_summary":
         return [stated]
     (whole,), tally = cut(source.file, source.file.size + 1), records.Tally(source.file.path)
-    frames = aiperf_records.read_requests(whole, 0, tally, limits)
-    measured = [frame.select(*aiperf_records.FOR_FIGURES, *aiperf_records.FOR_COPIES) for frame in frames]
+    frames = [
+        aiperf_records.requests_of(frame, [tally], limits).rename({"source": "export"}).select(aiperf_runs.COLUMNS)
+        for frame in aiperf_records.reader(limits).frames([whole], [tally])
+    ]
     if damage := tally.damage().listed():
         raise DamagedFile(tally.path, damage[0].message, damage[0].line)
-    requests, copies = aiperf_records.without_copies(pl.concat(measured))
-    parsed = aiperf_records.summarise(requests, stated)
-    aiperf_records.warn_of_copies(parsed, copies)
+    requests, copies = aiperf_runs.without_copies(pl.concat(frames))
+    parsed = aiperf_runs.summarise(aiperf_runs.measure(requests, [0])[0], stated, copies.get(0))
     parsed.requests = requests
     return [parsed]
 

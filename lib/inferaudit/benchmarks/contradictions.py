@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 import polars as pl
@@ -18,6 +19,7 @@ _ROUNDING = 1.02
 _ONE_TIME_BASE = ("vllm", "sglang")
 _OTHER_TIME_BASE = 1.5
 _LATENCIES, _RANKS = ("ttft", "tpot", "e2e"), (50, 95, 99)
+_FIELDS = {latency: {rank: f"{latency}_p{rank}_ms" for rank in _RANKS} for latency in _LATENCIES}
 _STAT = re.compile(r"(?<=\.)(median|p[\d.]+)(?=_)")
 
 
@@ -57,14 +59,13 @@ def _rates(run: Run, slack: float) -> Iterator[str]:
 
 def _percentiles(parsed: Parsed, run: Run) -> Iterator[str]:
     ranked: dict[str, dict[float, float]] = defaultdict(dict)
-    for latency in _LATENCIES:
-        ranked[latency] = {rank: ms for rank in _RANKS if (ms := getattr(run, f"{latency}_p{rank}_ms")) is not None}
+    for latency, names in _FIELDS.items():
+        ranked[latency] = {rank: ms for rank, name in names.items() if (ms := getattr(run, name)) is not None}
     if parsed.run.format != "aiperf":  # whose measurements are ours, and not the producer's
         for measurement in parsed.measurements:
             rank = 50 if measurement.stat == "median" else measurement.percentile
             if rank is not None and measurement.value:
-                name = _STAT.sub("", measurement.name).partition(".")[2].removesuffix("_ms").strip("._")
-                ranked[name][rank] = measurement.value
+                ranked[_metric(measurement.name)][rank] = measurement.value
     for name, values in ranked.items():
         for (rank, value), (higher_rank, higher) in pairwise(sorted(values.items())):
             if value > higher * _ROUNDING:
@@ -72,9 +73,14 @@ def _percentiles(parsed: Parsed, run: Run) -> Iterator[str]:
                 return
 
 
+@lru_cache(maxsize=4096)
+def _metric(measurement: str) -> str:
+    return _STAT.sub("", measurement).partition(".")[2].removesuffix("_ms").strip("._")
+
+
 def _latencies(run: Run, slack: float) -> Iterator[str]:
     for rank in _RANKS:
-        of_rank = {latency: getattr(run, f"{latency}_p{rank}_ms") for latency in _LATENCIES}
+        of_rank = {latency: getattr(run, names[rank]) for latency, names in _FIELDS.items()}
         if (ttft := of_rank["ttft"]) and (e2e := of_rank["e2e"]) and ttft > e2e * _ROUNDING:
             yield f"ttft p{rank} ({ttft:.6g} ms) is above the end-to-end p{rank} ({e2e:.6g} ms)"
         for latency, ms in of_rank.items():

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from inferaudit.benchmarks import aiperf, vllm
+from inferaudit.benchmarks.sources import batches
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import arrays
+from inferaudit.runtime.decode.documents import read_ahead
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 
+Sniff = Callable[[bytes], str | None]
 HEAD_BYTES = 2**20
 UNKNOWN = "not a trace or benchmark result that inferaudit reads"
 _RESULT_KEYS = re.compile(rb'"(completed|total_output_tokens_retokenized|benchmarks|load_summary)"\s*:')
@@ -24,12 +31,34 @@ _TABLE_SUFFIXES = (*_DATA_SUFFIXES, ".ndjson", ".tsv")
 class Detected:
     kind: str | None = None
     damage: str | None = None
+    sha256: str = ""
+    """Of a file that was small enough to be read whole."""
 
 
-def detect(file: File, sniff_other: Callable[[bytes], str | None] | None = None) -> Detected:
+def detect_all(runner: Runner, files: Sequence[File], sniff_other: Sniff | None = None) -> Iterator[Detected]:
     """`sniff_other` knows the kinds of file that are not results."""
+    tasks = [
+        Task(batch[0].path, _detect_batch, (batch, sniff_other), sum(map(_head_size, batch)))
+        for batch in batches(files, _head_size)
+    ]
+    return chain.from_iterable(runner.map("Detecting formats", tasks))
+
+
+def _head_size(file: File) -> int:
+    return min(file.size, HEAD_BYTES)
+
+
+def _detect_batch(files: list[File], sniff_other: Sniff | None) -> list[Detected]:
+    found = []
+    for file, content in zip(files, read_ahead(files), strict=True):
+        one = detect(file, sniff_other, content)
+        found.append(one if content is None else Detected(one.kind, one.damage, hashlib.sha256(content).hexdigest()))
+    return found
+
+
+def detect(file: File, sniff_other: Sniff | None = None, content: bytes | None = None) -> Detected:
     try:
-        head = storage.head(file, HEAD_BYTES)
+        head = storage.head(file, HEAD_BYTES) if content is None else content
     except DamagedFile as damage:
         return Detected(damage=damage.reason)
     start, looks_like_data = head.removeprefix(b"\xef\xbb\xbf").lstrip(), file.name.lower().endswith(_DATA_SUFFIXES)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, RootModel
@@ -31,22 +31,31 @@ class _Figures(RootModel[dict[str, Figure | None]]):
 
 def checked(document: Document, values: Mapping[str, Any]) -> dict[str, float]:
     """The values that are not null. Each must be a finite number that is not negative."""
-    figures = replace(document, value=values).validate(_Figures).root
+    figures = Document(document.path, document.text, values, document.line).validate(_Figures).root
     return {key: value for key, value in figures.items() if value is not None}
 
 
 def stated_latencies(document: Document, values: Mapping[str, Any]) -> Latencies:
     """Keys such as `p99_ttft_ms`. One fork leaves out `_ms`, and means seconds."""
-    matches = {key: match for key in values if (match := LATENCY_KEY.fullmatch(key))}
+    named = {key: name for key in values if (name := _latency_named(key))}
     latencies = {}
-    for key, value in checked(document, {key: values[key] for key in matches}).items():
-        stat, metric, in_ms = matches[key].group("stat", "metric", "ms")
-        if stat.startswith("p"):
-            if not 0 <= float(stat[1:]) <= 100:
-                raise DamagedFile(document.path, f"the rank of {key} is not in 0 to 100", document.line_of([key]))
-            stat = f"p{float(stat[1:]):g}"
-        latencies[metric, stat] = value if in_ms else value * 1e3
+    for key, value in checked(document, {key: values[key] for key in named}).items():
+        metric, stat, to_ms = named[key]
+        if stat is None:
+            raise DamagedFile(document.path, f"the rank of {key} is not in 0 to 100", document.line_of([key]))
+        latencies[metric, stat] = value * to_ms
     return latencies
+
+
+@lru_cache(maxsize=4096)
+def _latency_named(key: str) -> tuple[str, str | None, float] | None:
+    """The metric, the statistic (None for an impossible rank), and the factor that gives milliseconds."""
+    if not (match := LATENCY_KEY.fullmatch(key)):
+        return None
+    stat, metric, in_ms = match.group("stat", "metric", "ms")
+    if stat.startswith("p"):
+        stat = f"p{float(stat[1:]):g}" if 0 <= float(stat[1:]) <= 100 else None
+    return metric, stat, 1.0 if in_ms else 1e3
 
 
 def sampled(latencies: Latencies) -> Latencies:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from inferaudit.benchmarks import guidellm, inference_perf, sglang, vllm, vllm_replayer
@@ -25,7 +25,6 @@ _READERS: list[tuple[str, Callable[[Any], bool], Callable[[Document, Collection[
 ]
 DOCUMENT_FORMATS = tuple(dict.fromkeys(name for name, _, _ in _READERS))
 """Those that are read whole. AIPerf's come as several files."""
-_BATCH_FILES, _BATCH_BYTES = 250, 8 * 2**20
 
 
 @dataclass
@@ -38,26 +37,13 @@ class Results:
     """Why, when there is no run."""
 
 
-def batches(sources: Sequence[Source]) -> Iterator[list[Source]]:
-    """Results are small and many, so a task takes several."""
-    batch: list[Source] = []
-    size = 0
-    for source in sources:
-        batch.append(source)
-        size += source.file.size
-        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
 def read_results(
     source: Source,
     limits: Limits,
     wanted: str | None = None,
     columns: ColumnMap | None = None,
     allowed: Collection[str] = (),
+    content: bytes | None = None,
 ) -> Results:
     """A `document` or a `table`. One that has all the sources of `columns` is read by them. Raises DamagedFile."""
     file, skipped = source.file, f"not in the format {wanted}" if wanted else UNKNOWN
@@ -65,23 +51,23 @@ def read_results(
         if not isinstance(mapped := read_table(file, columns, limits.max_document_bytes), str):
             return Results([(parsed, None) for parsed in mapped])
         skipped = mapped
-    runs = list(_known_runs(file, limits, wanted, allowed)) if source.kind == "document" else []
+    runs = list(_known_runs(file, limits, wanted, allowed, content)) if source.kind == "document" else []
     return Results(runs, None if runs else skipped)
 
 
 def _known_runs(
-    file: File, limits: Limits, wanted: str | None, allowed: Collection[str]
+    file: File, limits: Limits, wanted: str | None, allowed: Collection[str], content: bytes | None
 ) -> Iterator[tuple[Parsed, Document | None]]:
     if file.size > limits.max_document_bytes:
         raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
     known, strangers = False, []
-    for document in documents(file, limits):
+    for document in documents(file, limits, content):
         for name, is_result, read_result in _READERS:
             if wanted in (None, name) and is_result(document.value):
                 known = True
-                yield from (
-                    (replace(run, line=run.line or document.line), document) for run in read_result(document, allowed)
-                )
+                for run in read_result(document, allowed):
+                    run.line = run.line or document.line
+                    yield run, document
                 break
         else:
             strangers.append(document.line)
@@ -89,9 +75,9 @@ def _known_runs(
         raise DamagedFile(file.path, "this is not a result like the others in the file", strangers[0])
 
 
-def documents(file: File, limits: Limits) -> Iterator[Document]:
+def documents(file: File, limits: Limits, content: bytes | None = None) -> Iterator[Document]:
     """One object, several in a row, or an array of them."""
-    for document in parse_documents(file.path, read_text(file, limits.max_document_bytes)):
+    for document in parse_documents(file.path, read_text(file, limits.max_document_bytes, content)):
         if nested_beyond(document.value, limits.max_nesting):
             raise DamagedFile(file.path, too_deep(limits), document.line)
         yield from document.items() if isinstance(document.value, list) else [document]

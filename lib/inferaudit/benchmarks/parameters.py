@@ -10,6 +10,7 @@ import json
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from inferaudit.benchmarks.allow_list import may_show_key, may_show_value
@@ -41,9 +42,29 @@ def normalise(raw: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str
     What is neither on the allow-list nor under one of the `allowed` keys becomes a digest.
     """
     settings: dict[str, Parameter] = {}
-    for key, value, is_allowed in _leaves(raw, "", allowed):
+    for key, value in raw.items():
+        settings |= (_remembered if _is_short(value) else _normalised)(key, value, tuple(allowed))
+    return settings
+
+
+def _normalised(raw_key: str, raw_value: Any, allowed: tuple[str, ...]) -> dict[str, Parameter]:
+    settings: dict[str, Parameter] = {}
+    for key, value, is_allowed in _leaves({raw_key: raw_value}, "", allowed):
         settings |= {key: as_given(value)} if is_allowed else screened({key: _flat_value(key, value)})
     return settings
+
+
+# The results of a sweep repeat most of their settings.
+_remembered = lru_cache(maxsize=4096, typed=True)(_normalised)
+
+
+def _is_short(value: Any) -> bool:
+    """Whether it can be a key of the cache. There 0.0 would equal -0.0, whose digest differs."""
+    return (
+        value is None
+        or isinstance(value, int)
+        or (isinstance(value, str | float) and value != 0 and len(str(value)) <= MAX_SHOWN_LENGTH)
+    )
 
 
 def stated(raw: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Parameter]:
@@ -107,6 +128,7 @@ def _key_digest(key: str) -> str:
     return digest(key).replace("-", "_")
 
 
+@lru_cache(maxsize=4096)
 def _shown_key(key: str) -> str:
     if may_show_key(key) or is_digest(key.replace("_", "-")):
         return key

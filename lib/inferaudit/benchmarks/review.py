@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import polars as pl
 
 from inferaudit.benchmarks.run import Parsed
-from inferaudit.stats import percentiles
+from inferaudit.stats import Percentiles, percentiles
 
 MAX_FAILURE_RATE, MAX_DISAGREEMENT, MAX_CLIENT_WAIT = 0.01, 0.005, 0.10
-_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
-_PERCENTILES = [f"{latency}_p{rank}_ms" for latency in _COLUMNS for rank in (50, 95, 99)]
+LATENCY_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
+_PERCENTILES = [f"{latency}_p{rank}_ms" for latency in LATENCY_COLUMNS for rank in (50, 95, 99)]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a run's measured requests show."""
+
+    requests: int
+    completed: int
+    empty: int
+    """Completed without a token."""
+    latencies_ns: Mapping[str, Percentiles | None]
+    """Of the completed, by the keys of LATENCY_COLUMNS."""
 
 
 def reconcile(parsed: Parsed, requests: pl.DataFrame) -> None:
@@ -17,21 +32,29 @@ def reconcile(parsed: Parsed, requests: pl.DataFrame) -> None:
 
     The frame has `success`, `output_tokens`, `ttft_ns`, `tpot_ns` and `latency_ns`.
     """
-    run, successes = parsed.run, requests.filter("success")
+    successes = requests.filter("success")
+    latencies = {latency: percentiles(successes[column]) for latency, column in LATENCY_COLUMNS.items()}
+    empty = int((successes["output_tokens"] == 0).sum())
+    reconcile_observed(parsed, Observed(requests.height, successes.height, empty, latencies))
+
+
+def reconcile_observed(parsed: Parsed, seen: Observed) -> None:
+    run = parsed.run
     parsed.stated = parsed.stated or run
-    counts = {"requests": requests.height, "completed": successes.height, "failed": requests.height - successes.height}
+    counts = {"requests": seen.requests, "completed": seen.completed, "failed": seen.requests - seen.completed}
     figures = {
         f"{latency}_{rank}_ms": max(value, 0) / 1e6
-        for latency, column in _COLUMNS.items()
-        for rank, value in percentiles(successes[column]) or ()
+        for latency, ranks in seen.latencies_ns.items()
+        if ranks
+        for rank, value in vars(ranks).items()
     }
     differences = [
         f"{name} is {stated:,} in the summary and {count:,} in the requests"
         for name, count in counts.items()
         if (stated := getattr(run, name)) is not None and stated != count
     ]
-    if empty := int((successes["output_tokens"] == 0).sum()):
-        parsed.warnings["empty_completions"] = f"{empty:,} requests count as completed, but gave no tokens"
+    if seen.empty:
+        parsed.warnings["empty_completions"] = f"{seen.empty:,} requests count as completed, but gave no tokens"
     else:  # with empty completions, the producer's percentiles hold zeros that ours leave out
         differences += [
             f"{name} is {stated:.6g} in the summary and {value:.6g} in the requests"
@@ -41,7 +64,7 @@ def reconcile(parsed: Parsed, requests: pl.DataFrame) -> None:
         ]
     if differences:
         parsed.warnings["summary_mismatch"] = "; ".join(differences[:3])
-    if requests.height >= (run.requests or run.completed or 0):  # fewer are only a sample of the run
+    if seen.requests >= (run.requests or run.completed or 0):  # fewer are only a sample of the run
         parsed.run = run.model_copy(update=counts | figures)
 
 

@@ -63,7 +63,7 @@ class Run(Model):
     correlation: Correlation | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Measurement:
     name: str
     value: float

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pydantic import PositiveInt
 
 from inferaudit.models import Model
 from inferaudit.runtime.storage import File
+
+T = TypeVar("T")
+_BATCH_FILES, _BATCH_BYTES = 250, 8 * 2**20
 
 
 class Limits(Model):
@@ -39,6 +44,21 @@ class Source:
     inputs: File | None = None
     """What lies beside an AIPerf export."""
     artifact_id: str = ""
+    """Of a small file, the SHA-256 of its bytes. Empty until it is known."""
+
+
+def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Results are small and many, so a task takes several."""
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def too_deep(limits: Limits) -> str:

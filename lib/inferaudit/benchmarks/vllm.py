@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from statistics import fmean, quantiles
 from typing import Any, Self
 
@@ -103,8 +104,13 @@ def setup(value: dict[str, Any], allowed: Collection[str] = ()) -> dict[str, Par
 
 
 def swept(value: dict[str, Any], allowed: Collection[str] = ()) -> dict[str, Parameter]:
-    added = normalise({key: item for key, item in value.items() if not _CLIENT_KEYS.fullmatch(key)}, allowed)
+    added = normalise({key: item for key, item in value.items() if _is_added(key)}, allowed)
     return {key: item for key, item in added.items() if key not in SETUP_KEYS}
+
+
+@lru_cache(maxsize=4096)
+def _is_added(key: str) -> bool:
+    return key not in SETUP_KEYS and not _CLIENT_KEYS.fullmatch(key)
 
 
 def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:

@@ -1,140 +1,221 @@
-"""AIPerf exports: the stages that read them into the store."""
+"""AIPerf exports: the stages that read them into the store.
+
+An export is known by its index among the sources. Small ones go through each stage in batches.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain
+from typing import Self
 
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.benchmarks import aiperf_records
+from inferaudit.benchmarks import aiperf_records, aiperf_runs
 from inferaudit.benchmarks.aiperf import read_summary
-from inferaudit.benchmarks.content import content_id
+from inferaudit.benchmarks.content import content_id, export_id
 from inferaudit.benchmarks.contradictions import check_consistent
-from inferaudit.benchmarks.sources import Limits, Source
+from inferaudit.benchmarks.run import Correlation
+from inferaudit.benchmarks.sources import Limits, Source, batches
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.ingest import aiperf_inputs
-from inferaudit.ingest.lines import numbered_shards
 from inferaudit.ingest.sources import Reading, Target
-from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.shards import Shard
-from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.decode.documents import read_ahead
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
+from inferaudit.runtime.execute.scan import Partial, Sources, scan
+from inferaudit.runtime.execute.shuffle import Shuffle
+from inferaudit.runtime.execute.tasks import Keyed, keyed_task
 from inferaudit.runtime.storage import File
 from inferaudit.store.copies import Content
 
-_Parts = dict[int, list[Partition]]  # by the index of their source
+_FOR_SESSIONS = ("export", "session_id", "turn")
+
+
+@dataclass(frozen=True, slots=True)
+class _Export:
+    index: int
+    batch: int
+    source: Source
 
 
 @dataclass
-class _Scanned:
-    tally: records.Tally
-    request_files: list[str] = field(default_factory=list)
+class _Written:
+    """The files that hold an export's requests. No two batches share one."""
+
+    files: list[str] = field(default_factory=list)
+
+    def merge(self, later: Self) -> None:
+        self.files += later.files
+
+
+@dataclass
+class _Checked:
+    readings: dict[int, Reading]
+    rewritten: dict[str, str]
+    """The files of requests that held repeated records, and those that replace them."""
 
 
 def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]:
-    readings = [Reading() for _ in sources]
-    parts = _scan_records(runner, sources, readings, target)
-    _add_sessions(runner, sources, readings, parts, target.limits)
-    finishing = {
-        n: replace(
-            keyed_task(source.file.path, _finish, parts.get(n, []), source, readings[n].request_files, target),
+    batched = list(batches(range(len(sources)), lambda index: sources[index].file.size))
+    exports = [_Export(index, batch, sources[index]) for batch, indexes in enumerate(batched) for index in indexes]
+    readings, requests = _scan_records(runner, exports, target)
+    sound = [[exports[index] for index in indexes if not readings[index].findings.totals] for indexes in batched]
+    written = [reading.request_files for reading in readings]
+    tasks = [
+        replace(
+            keyed_task(
+                own[0].source.file.path,
+                _check_batch,
+                [requests[own[0].batch]] if own[0].batch in requests else [],
+                own,
+                {export.index: written[export.index] for export in own},
+                target,
+            ),
             reusable=False,
         )
-        for n, source in enumerate(sources)
-        if not readings[n].findings.totals
-    }
-    for n, reading in zip(finishing, runner.map("Checking AIPerf runs", list(finishing.values())), strict=True):
-        target.draft.delete(set(readings[n].request_files) - set(reading.request_files))
-        readings[n] = reading
+        for own in sound
+        if own
+    ]
+    checked, sent = runner.shuffle("Checking AIPerf runs", tasks)
+    rewritten = {old: new for batch in checked for old, new in batch.rewritten.items()}
+    target.draft.delete(rewritten)
+    for batch in checked:
+        for index, reading in batch.readings.items():
+            readings[index] = reading
+    for reading, files in zip(readings, written, strict=True):
+        reading.request_files = [rewritten.get(file, file) for file in files]
+    _add_correlations(runner, [export for own in sound for export in own], sent, readings, target.limits)
     return readings
 
 
-def _scan_records(runner: Runner, sources: list[Source], readings: list[Reading], target: Target) -> _Parts:
-    """The requests of each sound export."""
-    exports = [n for n, source in enumerate(sources) if source.kind == "aiperf"]
-    plans = dict(zip(exports, numbered_shards(runner, [sources[n].file for n in exports]), strict=True))
-    tasks = [
-        Task(shard.label, _scan, (shard, before, sources[n], target), shard.size, reusable=False)
-        for n, plan in plans.items()
-        for shard, before in plan
-    ]
-    scanned, parts = iter(runner.map_keyed("Reading AIPerf records", tasks)), {}
-    for n, plan in plans.items():
-        shards, reading = list(islice(scanned, len(plan))), readings[n]
-        tally = records.total(sources[n].file.path, (shard.summary.tally for shard in shards))
-        reading.findings = tally.damage()
-        reading.request_files = [file for shard in shards for file in shard.summary.request_files]
+def _scan_records(runner: Runner, exports: list[_Export], target: Target) -> tuple[list[Reading], Shuffle]:
+    """Each export's damage and files of requests, and the requests by batch."""
+    by_path = {export.source.file.path: export for export in exports if export.source.kind == "aiperf"}
+    scanned = scan(
+        runner,
+        "Reading AIPerf records",
+        [export.source.file for export in by_path.values()],
+        aiperf_records.reader(target.limits),
+        _store_requests,
+        target,
+        contexts=by_path,
+        absolute_lines=True,
+        reusable=False,
+    )
+    readings = [Reading() for _ in exports]
+    for path, tally in scanned.tallies.items():
+        reading = readings[index := by_path[path].index]
+        reading.findings, reading.request_files = tally.damage(), scanned.summaries.get(index, _Written()).files
         if not tally.read and not reading.findings.totals:
-            reading.findings.error("damaged_file", "the file is empty", tally.path, 1)
-        if not reading.findings.totals:
-            parts[n] = [part for shard in shards for part in shard.inputs.values()]
-    return parts
+            reading.findings.error("damaged_file", "the file is empty", path, 1)
+    return readings, scanned.shuffle
 
 
-def _scan(shard: Shard, lines_before: int, source: Source, target: Target) -> Keyed[_Scanned]:
-    """Writes the shard's requests, and hands on what the figures and the search for copies need."""
-    scanned, measured = _Scanned(records.Tally(shard.file.path)), []
-    kept = (*aiperf_records.FOR_FIGURES, *aiperf_records.FOR_COPIES, *(("session_id", "turn") if source.inputs else ()))
-    for requests in aiperf_records.read_requests(shard, lines_before, scanned.tally, target.limits):
-        scanned.request_files.append(target.write_requests(source, requests))
-        measured.append(requests.select(kept))
-    return Keyed(scanned, {"measured": pl.concat(measured).to_arrow()} if measured else {})
+def _store_requests(frame: pl.DataFrame, sources: Sources, target: Target) -> Partial:
+    """Write the requests, and hand on what the figures and the search for copies need."""
+    exports: list[_Export] = list(sources.contexts)
+    ids = pl.DataFrame(
+        [(e.index, e.batch, target.run_id(e.source), e.source.artifact_id) for e in exports],
+        ["export", "batch", "run_id", "artifact_id"],
+        orient="row",
+    )
+    requests = aiperf_records.requests_of(frame, sources.tallies, target.limits)
+    requests = requests.hstack(ids[requests["source"]]).with_columns(
+        request_id=pl.concat_str("run_id", "row", separator="/"), evidence_level=pl.lit("observed")
+    )
+    partial = Partial()
+    for (batch,), own in requests.partition_by("batch", as_dict=True).items():
+        file = target.draft.write("requests", f"{own['artifact_id'][0][:16]}-{own['row'][0]:012}", own)
+        partial.summaries |= {index: _Written([file]) for index in own["export"].unique()}
+        sessions = _FOR_SESSIONS[1:] if any(export.source.inputs for export in exports) else ()
+        partial.tables[batch] = own.select(*aiperf_runs.COLUMNS, *sessions).to_arrow()
+    return partial
 
 
-def _add_sessions(
-    runner: Runner, sources: list[Source], readings: list[Reading], parts: _Parts, limits: Limits
+def _check_batch(
+    tables: list[pa.Table], exports: list[_Export], written: dict[int, list[str]], target: Target
+) -> Keyed[_Checked]:
+    """Each export's run. Hands on the sessions that the measured requests name."""
+    measured: dict[int, aiperf_runs.Measured] = {}
+    copies: dict[int, list[int]] = {}
+    sent = {}
+    if tables:
+        requests, copies = aiperf_runs.without_copies(pl.concat(map(pl.DataFrame, tables), how="diagonal"))
+        measured = aiperf_runs.measure(requests, [e.index for e in exports if e.source.kind == "aiperf"])
+        if "session_id" in requests.columns:
+            sent[exports[0].batch] = requests.select(_FOR_SESSIONS).to_arrow()
+    summaries = [e.source.file if e.source.kind == "aiperf_summary" else e.source.summary for e in exports]
+    readings, repeated = {}, defaultdict(list)
+    for export, summary, content in zip(exports, summaries, read_ahead(summaries), strict=True):
+        lines = copies.get(index := export.index, [])
+        readings[index] = _reading(export.source, summary, content, measured.get(index), lines, target.limits)
+        ids = [f"{target.run_id(export.source)}/{line}" for line in lines]
+        for file in written[index] if ids else ():
+            repeated[file].append(ids)
+    new = {file: target.draft.without(file, "request_id", list(chain(*ids))) for file, ids in repeated.items()}
+    return Keyed(_Checked(readings, {file: other for file, other in new.items() if other != file}), sent)
+
+
+def _reading(
+    source: Source,
+    summary: File | None,
+    summary_content: bytes | None,
+    measured: aiperf_runs.Measured | None,
+    copied_lines: list[int],
+    limits: Limits,
+) -> Reading:
+    try:
+        parsed = read_summary(summary, limits, summary_content) if summary else None
+    except DamagedFile as damage:
+        return Reading(findings=_findings(damage))
+    content = Content((content_id(parsed),) if parsed else ())
+    if measured:
+        parsed = aiperf_runs.summarise(measured, parsed, copied_lines)
+        content = Content((export_id(parsed, measured.timings, measured.has_start_times),), covers=content.ids)
+    assert parsed
+    reading = Reading([parsed], contents=[content])
+    check_consistent(parsed, (summary or source.file).path, reading.findings)
+    return reading
+
+
+def _add_correlations(
+    runner: Runner, exports: list[_Export], sent: Shuffle, readings: list[Reading], limits: Limits
 ) -> None:
     """Exports may share an inputs.json, which is then read once."""
     users = defaultdict(list)
-    for n in parts:
-        if inputs := sources[n].inputs:
-            users[inputs].append(n)
-    tasks = [
-        replace(keyed_task(file.path, _read_inputs, [p for n in using for p in parts[n]], file, limits), size=file.size)
-        for file, using in users.items()
-    ]
-    for using, held in zip(users.values(), runner.map_keyed("Reading AIPerf inputs", tasks), strict=True):
-        for n in using:
-            readings[n].findings.merge(held.summary)
-            parts[n] += held.inputs.values()
+    for export in exports:
+        if export.source.inputs:
+            users[export.source.inputs].append(export)
+    tasks = []
+    for files in batches(users, lambda file: file.size):
+        datasets = {export.index: dataset for dataset, file in enumerate(files) for export in users[file]}
+        inputs = [sent[batch] for batch in sorted({export.batch for file in files for export in users[file]})]
+        task = keyed_task(files[0].path, _correlate, inputs, files, datasets, limits)
+        tasks.append(replace(task, size=sum(file.size for file in files), reusable=False))
+    for outcomes in runner.map("Reading AIPerf inputs", tasks):
+        for index, outcome in outcomes.items():
+            if isinstance(outcome, Findings):
+                readings[index] = Reading(findings=outcome, request_files=readings[index].request_files)
+            else:
+                for parsed in readings[index].runs:
+                    parsed.run = parsed.run.model_copy(update={"correlation": outcome})
 
 
-def _read_inputs(requests: list[pa.Table], file: File, limits: Limits) -> Keyed[Findings]:
-    sent = pl.concat(pl.DataFrame(table.select(["session_id"])) for table in requests).unique()
-    try:
-        return Keyed(Findings(), {"sessions": aiperf_inputs.read_sessions(file, limits, sent).to_arrow()})
-    except DamagedFile as damage:
-        return Keyed(_findings(damage), {})
-
-
-def _finish(tables: list[pa.Table], source: Source, request_files: list[str], target: Target) -> Reading:
-    """`tables` are the requests of each shard, then the sessions if there is an inputs.json."""
-    reading, summary = Reading(request_files=request_files), source.summary
-    if source.kind == "aiperf_summary":
-        summary = source.file
-    try:
-        parsed = read_summary(summary, target.limits) if summary else None
-    except DamagedFile as damage:
-        return replace(reading, findings=_findings(damage))
-    content = Content((content_id(parsed),) if parsed else ())
-    if parsed is None or source.kind == "aiperf":
-        sessions = pl.DataFrame(tables.pop()) if source.inputs else None
-        requests, copies = aiperf_records.without_copies(pl.concat(pl.DataFrame(table) for table in tables))
-        parsed = aiperf_records.summarise(requests, parsed)
-        aiperf_records.warn_of_copies(parsed, copies)
-        content = Content((content_id(replace(parsed, requests=requests)),), covers=content.ids)
-        if len(copies):
-            ids = [f"{target.run_id(source)}/{line}" for line in copies]
-            reading.request_files = [target.draft.without(file, "request_id", ids) for file in request_files]
-        if sessions is not None:
-            parsed.run = parsed.run.model_copy(update={"correlation": aiperf_inputs.correlate(requests, sessions)})
-    check_consistent(parsed, (summary or source.file).path, reading.findings)
-    return replace(reading, runs=[parsed], contents=[content])
+def _correlate(
+    tables: list[pa.Table], files: list[File], datasets: dict[int, int], limits: Limits
+) -> dict[int, Correlation | Findings]:
+    """`datasets` has, for each export, the index of its file. Findings say how that file is damaged."""
+    of_export = pl.DataFrame({"export": list(datasets), "dataset": list(datasets.values())})
+    requests = pl.concat(map(pl.DataFrame, tables)).join(of_export, on="export")
+    sessions, damaged = aiperf_inputs.read_sessions(files, limits, requests.select("dataset", "session_id").unique())
+    found = aiperf_inputs.correlate(requests, sessions)
+    return {
+        index: _findings(damaged[dataset]) if dataset in damaged else found.get(index) or Correlation()
+        for index, dataset in datasets.items()
+    }
 
 
 def _findings(damage: DamagedFile) -> Findings:

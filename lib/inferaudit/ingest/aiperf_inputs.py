@@ -5,9 +5,10 @@ from __future__ import annotations
 import codecs
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import ijson
@@ -18,12 +19,14 @@ from inferaudit.benchmarks.run import Correlation
 from inferaudit.benchmarks.sources import Limits, session_id_too_long, too_deep
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
+from inferaudit.runtime.decode.documents import read_ahead
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.expansion import bounded_blocks
 
 # A chunk's events are held at once, and at worst there is one for each byte.
 _CHUNK_BYTES, _BATCH_SESSIONS = 2**17, 2**14
-_SESSIONS = pl.Schema({"session_id": pl.String, "turns": pl.Int64, "event": pl.Int64})
+_SESSIONS = pl.Schema({"dataset": pl.Int64, "session_id": pl.String, "turns": pl.Int64})
+_Session = tuple[str, int, int]  # its id, its number of turns, and the event that names it
 # The text of these quotes the input, so it is never passed on.
 _PARSER_ERRORS = (ijson.JSONError, ValueError, ArithmeticError)
 _SHAPE = 'should be an object whose "data" is an array of sessions'
@@ -41,12 +44,14 @@ class _Stream:
     """The parser's events. It gives no positions, so the line of a fault is found by parsing up to it again."""
 
     file: File
+    content: bytes | None
+    """If it was read ahead."""
     max_value_bytes: int
     totals: list[int] = field(default_factory=list)
     """The number of events up to the end of each chunk."""
 
     def chunks(self) -> Iterator[bytes]:
-        for index, block in enumerate(bounded_blocks(self.file)):
+        for index, block in enumerate(bounded_blocks(self.file) if self.content is None else [self.content]):
             start = len(codecs.BOM_UTF8) if index == 0 and block.startswith(codecs.BOM_UTF8) else 0
             yield from (block[at : at + _CHUNK_BYTES] for at in range(start, len(block), _CHUNK_BYTES))
 
@@ -86,35 +91,61 @@ class _Stream:
         return line
 
 
-def read_sessions(file: File, limits: Limits, sent: pl.DataFrame) -> pl.DataFrame:
-    """`session_id` and `turns` of the sessions in `sent`. The others are checked too, but cost only a hash each."""
-    stream, hashes, kept = _Stream(file, limits.max_line_bytes), array("Q"), []
+def read_sessions(
+    files: Sequence[File], limits: Limits, sent: pl.DataFrame
+) -> tuple[pl.DataFrame, dict[int, DamagedFile]]:
+    """The sessions in `sent` with their `turns`, and the damage by file.
+
+    `sent` has `session_id` and `dataset`, an index of `files`.
+    """
+    rows: list[tuple[int, str, int]] = []
+    kept, damaged = [], {}
+
+    def keep_sent() -> None:
+        kept.append(sent.join(pl.DataFrame(rows, _SESSIONS, orient="row"), on=["dataset", "session_id"]))
+        rows.clear()
+
+    for dataset, (file, content) in enumerate(zip(files, read_ahead(files), strict=True)):
+        try:
+            for sessions in _checked_sessions(file, content, limits):
+                rows.extend((dataset, session_id, turns) for session_id, turns, _ in sessions)
+                if len(rows) >= _BATCH_SESSIONS:
+                    keep_sent()
+        except DamagedFile as damage:
+            damaged[dataset] = damage
+    keep_sent()
+    return pl.concat(kept), damaged
+
+
+def _checked_sessions(file: File, content: bytes | None, limits: Limits) -> Iterator[list[_Session]]:
+    """Raises DamagedFile, perhaps after the last session. Finding an id that repeats costs only a hash of each."""
+    stream, hashes = _Stream(file, content, limits.max_line_bytes), array("q")
     try:
         for sessions in _sessions(stream, limits):
-            hashes.frombytes(sessions["session_id"].hash().to_numpy().tobytes())
-            kept.append(sent.join(sessions.drop("event"), on="session_id", how="inner"))
-        (ordered := np.frombuffer(hashes, np.uint64)).sort()
+            hashes.extend(hash(session[0]) for session in sessions)
+            yield sessions
+        (ordered := np.frombuffer(hashes, np.int64)).sort()
         if len(suspects := ordered[1:][ordered[1:] == ordered[:-1]]):
-            stream = _Stream(file, limits.max_line_bytes)
-            _require_distinct(_sessions(stream, limits), pl.Series(suspects).unique())
+            stream = _Stream(file, content, limits.max_line_bytes)
+            _require_distinct(_sessions(stream, limits), set(np.unique(suspects).tolist()))
     except _Fault as fault:
         raise DamagedFile(file.path, fault.reason, stream.line_of(fault.event)) from None
-    storage.require_unchanged(file)
-    return pl.concat(kept)
+    if content is None:
+        storage.require_unchanged(file)
 
 
-def _require_distinct(batches: Iterator[pl.DataFrame], suspects: pl.Series) -> None:
+def _require_distinct(batches: Iterator[list[_Session]], suspects: set[int]) -> None:
     seen = set()
-    for sessions in batches:
-        for session_id, _, event in sessions.filter(pl.col("session_id").hash().is_in(suspects.implode())).rows():
-            if session_id in seen:
-                raise _Fault("session_id repeats that of an earlier session", event)
+    for session_id, _, event in chain.from_iterable(batches):
+        if session_id in seen:
+            raise _Fault("session_id repeats that of an earlier session", event)
+        if hash(session_id) in suspects:
             seen.add(session_id)
 
 
-def _sessions(stream: _Stream, limits: Limits) -> Iterator[pl.DataFrame]:
+def _sessions(stream: _Stream, limits: Limits) -> Iterator[list[_Session]]:
     """A value's depth says what it is: 1 a member of the document, 2 a session, 3 its member, 4 a payload."""
-    rows: list[tuple[str, int, int]] = []
+    rows: list[_Session] = []
     depth = number = opened = named = 0
     key = session_id = ""
     turns: int | None = None
@@ -162,11 +193,11 @@ def _sessions(stream: _Stream, limits: Limits) -> Iterator[pl.DataFrame]:
                 if depth > max_nesting:
                     raise _Fault(too_deep(limits), number)
         if len(rows) >= _BATCH_SESSIONS:
-            yield pl.DataFrame(rows, _SESSIONS, orient="row")
+            yield rows
             rows = []
     if not has_data:
         raise _Fault(f"the document {_SHAPE}", 1)
-    yield pl.DataFrame(rows, _SESSIONS, orient="row")
+    yield rows
 
 
 def _session_id(value: Any, event: int, limits: Limits) -> str:
@@ -177,14 +208,17 @@ def _session_id(value: Any, event: int, limits: Limits) -> str:
     return value
 
 
-def correlate(requests: pl.DataFrame, sessions: pl.DataFrame) -> Correlation:
-    """`requests` has `session_id` and `turn`."""
-    named = requests.select("session_id", "turn").drop_nulls()
-    known = named.join(sessions, on="session_id")
-    matched = int((known["turn"] < known["turns"]).sum())
-    return Correlation(
-        matched=matched,
-        missing_session=named.height - known.height,
-        turn_out_of_range=known.height - matched,
-        no_id=requests.height - named.height,
+def correlate(requests: pl.DataFrame, sessions: pl.DataFrame) -> dict[int, Correlation]:
+    """By export. `requests` has `export`, `dataset`, `session_id` and `turn`."""
+    named = pl.col("session_id").is_not_null() & pl.col("turn").is_not_null()
+    counts = (
+        requests.join(sessions, on=["dataset", "session_id"], how="left")
+        .group_by("export")
+        .agg(
+            matched=(pl.col("turn") < pl.col("turns")).sum(),
+            missing_session=(named & pl.col("turns").is_null()).sum(),
+            turn_out_of_range=(pl.col("turn") >= pl.col("turns")).sum(),
+            no_id=(~named).sum(),
+        )
     )
+    return {row.pop("export"): Correlation(**row) for row in counts.iter_rows(named=True)}

@@ -11,7 +11,7 @@ from itertools import chain
 from inferaudit.benchmarks.aiperf import group
 from inferaudit.benchmarks.columns import ColumnMap, columns_from
 from inferaudit.benchmarks.content import digest
-from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, Detected, detect, may_be_table, repeats
+from inferaudit.benchmarks.detect import UNKNOWN, detect_all, may_be_table, repeats
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
 from inferaudit.benchmarks.labels import labels_from, unused
 from inferaudit.benchmarks.review import check_failures
@@ -24,13 +24,12 @@ from inferaudit.ingest.digests import artifact_ids
 from inferaudit.ingest.holdings import Holdings
 from inferaudit.ingest.labelling import Labelling
 from inferaudit.ingest.report import IngestReport
-from inferaudit.ingest.rows import Accepted
+from inferaudit.ingest.rows import Accepted, take_reported
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.models import settings
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
-from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, destinations
 from inferaudit.runtime.storage.inputs import Match, PathName, Paths, expand, names
@@ -105,17 +104,20 @@ def ingest_files(
         with suppress(InputError, RunFailed):
             write.discard(target.draft)
         raise
+    del held, sources, matches  # the report needs the memory
     if entries := accepted.listed + withdrawn:
         write.commit(target.draft, PARSER_VERSION, entries, accepted.contents)
     else:
         write.discard(target.draft)
     for commit_id in unreadable:
         mend.set_aside(before.root, commit_id)
+    committed, added = target.draft.commit_id if entries else None, accepted.added
+    del accepted, entries
     return IngestReport(
         store=os.fspath(store),
-        commit_id=target.draft.commit_id if entries else None,
+        commit_id=committed,
         files=sorted(account.files.values(), key=lambda file: file.path),
-        runs=sorted(accepted.runs, key=lambda run: run.path),
+        runs=take_reported(added),
         findings=account.findings.listed(),
         finding_counts=account.findings.counts(),
     )
@@ -145,9 +147,8 @@ def _sources(
     for path, reason in repeats([match.file for match in matches]).items():
         account.skip(path, reason)
     matches = [match for match in matches if match.file.path not in account.files]
-    tasks = [Task(match.file.path, _detect, (match.file,), min(match.file.size, HEAD_BYTES)) for match in matches]
-    sources, of_aiperf = [], []
-    for match, found in zip(matches, runner.map("Detecting formats", tasks), strict=True):
+    sources, of_aiperf, digests = [], [], {}
+    for match, found in zip(matches, detect_all(runner, [match.file for match in matches], traces.sniff), strict=True):
         file, kind = match.file, found.kind
         if wanted and not (kind or "").startswith(wanted):
             forced = "document" if wanted in DOCUMENT_FORMATS else wanted
@@ -160,16 +161,13 @@ def _sources(
             account.pass_over(file, match.named, f"not in the format {wanted}" if wanted else UNKNOWN)
         elif kind.startswith("aiperf"):
             of_aiperf.append(Candidate(file, match.named, kind))
+            digests[file.uri] = found.sha256
         else:
-            sources.append(Source(file, match.named, kind))
+            sources.append(Source(file, match.named, kind, artifact_id=found.sha256))
     exports, skipped = group(of_aiperf, dataset)
     for path, reason in skipped.items():
         account.skip(path, reason)
-    return sources + exports
-
-
-def _detect(file: File) -> Detected:
-    return detect(file, traces.sniff)
+    return sources + [replace(export, artifact_id=digests.get(export.file.uri, "")) for export in exports]
 
 
 def _new(runner: Runner, sources: list[Source], held: Holdings, account: Account) -> dict[str, list[Source]]:
@@ -179,10 +177,12 @@ def _new(runner: Runner, sources: list[Source], held: Holdings, account: Account
         key=lambda s: (not s.summary, "summary" in s.file.name.lower() or s.kind == "aiperf_summary", len(s.file.path)),
     )
     new: dict[str, list[Source]] = {}
-    for source, artifact in zip(sources, artifact_ids(runner, [source.file for source in sources]), strict=True):
+    hashed = iter(artifact_ids(runner, [source.file for source in sources if not source.artifact_id]))
+    for source in sources:
+        artifact = source.artifact_id or next(hashed)
         if source.kind == "sweep_failure":  # two failures may have the same text, and the path says what failed
             artifact = artifact if held.paths.get(artifact) == source.file.path else digest([artifact, source.file.uri])
-        source = replace(source, artifact_id=artifact)
+        source = source if artifact == source.artifact_id else replace(source, artifact_id=artifact)
         if held.needs_reading(source):
             new.setdefault(artifact, []).append(source)
         elif (stored := held.paths[artifact]) == source.file.path or storage.identity(stored) == storage.identity(
@@ -233,5 +233,5 @@ def _settle(
         for copy in copies[1:]:
             account.mark_copy(copy, source.file.path)
     account.findings.merge(reading.findings)
-    if not stored and source.kind not in results.KINDS:  # a batch of results shares one file
-        accepted.target.draft.delete(reading.request_files)
+    if not stored:
+        accepted.leave_out(source, reading, range(len(reading.runs) or 1))

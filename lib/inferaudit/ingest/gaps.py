@@ -16,7 +16,7 @@ from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.account import Account, gap
 from inferaudit.ingest.holdings import Holdings
 from inferaudit.ingest.report import FileStatus
-from inferaudit.ingest.rows import Accepted
+from inferaudit.ingest.rows import Accepted, reported
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
@@ -82,7 +82,9 @@ def find_lost_runs(
     """Only whole folders are checked: files and globs may leave runs out on purpose."""
     folders = tuple(os.path.join(path, "") for path in given)
     files = [match.file for match in matches if match.file.path.startswith(folders)]
-    runs: dict[str, Run] = held.first_runs() | {run.artifact_id: run for run in accepted.runs}
+    of_sweeps = {s.artifact_id for f in files if vllm.is_run_file(f.name) and (s := account.files.get(f.path))}
+    runs = held.first_runs(of_sweeps)
+    runs |= {added.artifact_id: reported(added) for added in accepted.added if added.artifact_id in of_sweeps}
     stored = {held.paths[artifact] for artifact in held.rows}
     for lost in _lost_runs(runner, files, account.files, runs):
         if lost.path not in stored:
@@ -97,9 +99,9 @@ def record(
     name, statuses = accepted.target.name, account.files.values()
     whole = [file.path for file in statuses if file.status in ("ingested", "unchanged")]
     whole += [file.path for file in statuses if file.status == "skipped" and file.path.lower().endswith("summary.csv")]
-    present = {(file.artifact_id, name) for file in statuses if file.status != "rejected"}
-    present |= set(before.current.select("artifact_id", "name").rows())
     for commit_id in unreadable:
+        present = {(file.artifact_id, name) for file in statuses if file.status != "rejected"}
+        present |= set(before.current.select("artifact_id", "name").rows())
         for artifact, its_name, path in sorted(mend.inputs_of(before.root, commit_id), key=str):
             if (artifact, its_name) not in present:
                 under = f" with --run-id {its_name}" if its_name else ""

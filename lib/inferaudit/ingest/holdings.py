@@ -12,15 +12,13 @@ import polars as pl
 from inferaudit.benchmarks.parameters import screened
 from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.sources import Source
-from inferaudit.ingest.rows import run_row
+from inferaudit.ingest.rows import NESTED, run_row
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.store.copies import Identity, Originals
 from inferaudit.store.mend import damaged_files
 from inferaudit.store.read import Snapshot
 from inferaudit.store.tables import TABLES
-
-_NESTED = ("parameters", "trace", "correlation")
 
 
 class Holdings:
@@ -97,8 +95,8 @@ class Holdings:
         stored = sorted(self.rows.get(source.artifact_id, ()), key=lambda row: int(row["run_id"].rpartition("-")[2]))
         return source.artifact_id in self.sound and list(map(_run, stored)) == [p.run for _, p in reading.kept()]
 
-    def first_runs(self) -> dict[str, Run]:
-        return {artifact: _run(rows[0]) for artifact, rows in self.rows.items()}
+    def first_runs(self, artifacts: set[str | None]) -> dict[str, Run]:
+        return {artifact: _run(rows[0]) for artifact, rows in self.rows.items() if artifact in artifacts}
 
     def _is_sound(self, artifact: str) -> bool:
         return artifact in self._admitted or artifact not in self.damaged
@@ -119,5 +117,5 @@ class Holdings:
 
 
 def _run(row: dict[str, Any]) -> Run:
-    nested = {key: json.loads(row[key] or "null") for key in _NESTED}
+    nested = {key: json.loads(row[key] or "null") for key in NESTED}
     return Run.model_validate({key: row[key] for key in Run.model_fields} | nested)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from inferaudit.benchmarks.labels import Labels
 from inferaudit.benchmarks.placement import added_settings
@@ -23,11 +24,15 @@ class Labelling:
         root = os.path.dirname(path) if source.named else self._root(path)
         for parsed in reading.runs:
             added, contradictions = added_settings(parsed.run.parameters, path, root, self.labels)
-            parsed.run = parsed.run.model_copy(update={"parameters": parsed.run.parameters | added})
+            if added:
+                parsed.run = parsed.run.model_copy(update={"parameters": parsed.run.parameters | added})
             if contradictions:
                 parsed.warnings["path_contradicts_file"] = "; ".join(contradictions)
 
     def _root(self, path: str) -> str:
         """The folder that brought a file in, or the part of a glob before its wildcards."""
-        starts = (re.split(r"[*?[]", given)[0] for given in self.given)
-        return max((start for start in (*self.given, *starts) if path.startswith(start)), key=len, default="")
+        return next((start for start in self._starts if path.startswith(start)), "")
+
+    @cached_property
+    def _starts(self) -> list[str]:
+        return sorted({*self.given, *(re.split(r"[*?[]", given)[0] for given in self.given)}, key=len, reverse=True)

@@ -14,10 +14,11 @@ from inferaudit.benchmarks import formats
 from inferaudit.benchmarks.columns import ColumnMap
 from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
-from inferaudit.benchmarks.sources import Source
+from inferaudit.benchmarks.sources import Source, batches
 from inferaudit.errors import DamagedFile
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.decode.documents import read_ahead
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
@@ -39,17 +40,18 @@ def stream(
             sum(source.file.size for source in batch),
             reusable=False,
         )
-        for batch in formats.batches(sources)
+        for batch in batches(sources, lambda source: source.file.size)
     ]
-    with runner.stream("Reading results", tasks) as batches:
-        yield chain.from_iterable(batches)
+    with runner.stream("Reading results", tasks) as readings:
+        yield chain.from_iterable(readings)
 
 
 def read_batch(sources: list[Source], target: Target, wanted: str | None, columns: ColumnMap | None) -> list[Reading]:
     readings, frames, with_requests = [], [], []
-    for source in sources:
+    contents = read_ahead([source.file if source.kind == "document" else None for source in sources])
+    for source, content in zip(sources, contents, strict=True):
         cancel.check()
-        readings.append(reading := _read(source, target, wanted, columns))
+        readings.append(reading := _read(source, content, target, wanted, columns))
         for index, parsed in enumerate(reading.runs):
             if parsed.requests is not None and parsed.requests.height:
                 frames.append(target.identify(source, parsed.requests.with_row_index("row"), index))
@@ -62,13 +64,15 @@ def read_batch(sources: list[Source], target: Target, wanted: str | None, column
     return readings
 
 
-def _read(source: Source, target: Target, wanted: str | None, columns: ColumnMap | None) -> Reading:
+def _read(
+    source: Source, content: bytes | None, target: Target, wanted: str | None, columns: ColumnMap | None
+) -> Reading:
     reading, path = Reading(), source.file.path
     if source.kind == "sweep_failure":  # its text is private, and its name says what failed
         reading.findings.warn("sweep_failure", "the sweep could not run this config, so it has no result", path)
         return reading
     try:
-        results = formats.read_results(source, target.limits, wanted, columns, target.allowed_keys)
+        results = formats.read_results(source, target.limits, wanted, columns, target.allowed_keys, content)
     except DamagedFile as damage:
         reading.findings.error("damaged_file", damage.reason, path, damage.line)
         return reading

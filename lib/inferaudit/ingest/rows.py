@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import json
+from array import array
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 import polars as pl
+from pydantic import BaseModel
 
-from inferaudit.benchmarks.run import Run
+from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.sources import Source
 from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.report import IngestedRun
@@ -19,6 +24,29 @@ from inferaudit.store.tables import TABLES
 from inferaudit.store.write import Entry
 
 _ROWS_A_FILE = 100_000
+# The order of the values in a row. A draft adds the other columns.
+_COLUMNS = {
+    "runs": ("run_id", "artifact_id", "name", "path", *Run.model_fields),
+    "measurements": ("run_id", "artifact_id", "name", "value_float", "unit", "aggregation", "dimensions"),
+    "findings": ("run_id", "artifact_id", *Finding.model_fields),
+}
+NESTED = ("parameters", "trace", "correlation")
+"""The columns of `runs` that hold JSON."""
+_ALL_FIELDS = set(IngestedRun.model_fields)
+_RUN_VALUES, _FINDING_VALUES = attrgetter(*Run.model_fields), attrgetter(*Finding.model_fields)
+
+
+class Added(NamedTuple):
+    """A run of the report, in a quarter of the memory that its model takes."""
+
+    row: tuple[Any, ...]
+    warnings: tuple[str, ...]
+    names: tuple[str, ...]
+    values: array[float]
+
+    @property
+    def artifact_id(self) -> str:
+        return str(self.row[1])
 
 
 @dataclass
@@ -27,81 +55,119 @@ class Accepted:
 
     target: Target
     findings: Findings
-    runs: list[IngestedRun] = field(default_factory=list)
     listed: list[Entry] = field(default_factory=list)
     """For the commit."""
     contents: Contents = field(default_factory=dict)
-    copied: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """By file of requests, the runs in it that turned out to be copies."""
-    rows: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By file of requests, the runs in it that turned out to be copies or damaged."""
+    rows: dict[str, list[tuple[Any, ...]]] = field(default_factory=lambda: defaultdict(list))
     paths: dict[str, str] = field(default_factory=dict)
     gap_names: dict[str, str | None] = field(default_factory=dict)
+    added: list[Added] = field(default_factory=list)
+    _names: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+    """The lists of measurements' names, so that runs share them."""
 
     def add(self, source: Source, reading: Reading) -> None:
         artifact, path = source.artifact_id, source.file.path
         self.paths[artifact] = path
         self.listed += [Entry(artifact, self.target.name, path, "requests", file) for file in reading.request_files]
-        for file in reading.request_files if reading.copies else ():
-            self.copied[file] += [self.target.run_id(source, index) for index in reading.copies]
-        self.contents[artifact] = {self.target.run_id(source, n): reading.contents[n] for n, _ in reading.kept()}
-        of_file = {"artifact_id": artifact, "run_id": self.target.run_id(source) if len(reading.runs) == 1 else None}
-        self.rows["findings"] += [dict(finding) | of_file for finding in reading.findings.listed()]
+        self.leave_out(source, reading, reading.copies)
+        self.contents[artifact] = contents = {}
+        if reading.findings.totals:
+            only_run = self.target.run_id(source) if len(reading.runs) == 1 else None
+            self.rows["findings"] += [(only_run, artifact, *_FINDING_VALUES(f)) for f in reading.findings.listed()]
         for index, parsed in reading.kept():
-            ids = {"run_id": self.target.run_id(source, index), "artifact_id": artifact}
-            values = {measurement.name: measurement.value for measurement in parsed.measurements}
-            facts = {"name": self.target.name, "path": path, "warnings": list(parsed.warnings), "measurements": values}
-            self.runs.append(run := IngestedRun.model_validate(dict(parsed.run) | ids | facts))
-            self.rows["runs"].append(run_row(run))
-            for code, message in parsed.warnings.items():
-                self.findings.add(
-                    found := Finding(code=code, severity="warning", message=message, path=path, line=parsed.line)
-                )
-                self.rows["findings"].append(dict(found) | ids)
-            self.rows["measurements"] += [
-                {
-                    **ids,
-                    "measurement_id": f"{run.run_id}/{m.name}",
-                    "name": m.name,
-                    "value_float": float(m.value),
-                    "unit": m.unit,
-                    "aggregation": m.aggregation,
-                    "dimensions": _json(
-                        {"producer": run.format, "stat": m.stat, "percentile": m.percentile, "time_scale": m.time_scale}
-                    ),
-                    "evidence_level": "derived",
-                }
-                for m in parsed.measurements
-            ]
+            contents[run_id := self.target.run_id(source, index)] = reading.contents[index]
+            self._add_run(parsed, run_id, artifact, path)
         for table in [table for table, rows in self.rows.items() if len(rows) >= _ROWS_A_FILE]:
             self._write(table)
+
+    def _add_run(self, parsed: Parsed, run_id: str, artifact: str, path: str) -> None:
+        row = (run_id, artifact, self.target.name, path, *_RUN_VALUES(parsed.run))
+        names, values = tuple([m.name for m in parsed.measurements]), array("d", [m.value for m in parsed.measurements])
+        self.added.append(Added(row, tuple(parsed.warnings), self._names.setdefault(names, names), values))
+        self.rows["runs"].append(row)
+        for code, message in parsed.warnings.items():
+            self.findings.add(
+                found := Finding(code=code, severity="warning", message=message, path=path, line=parsed.line)
+            )
+            self.rows["findings"].append((run_id, artifact, *_FINDING_VALUES(found)))
+        producer = parsed.run.format
+        self.rows["measurements"] += [
+            (
+                run_id,
+                artifact,
+                m.name,
+                value,
+                m.unit,
+                m.aggregation,
+                _dimensions(producer, m.stat, m.percentile, m.time_scale),
+            )
+            for m, value in zip(parsed.measurements, values, strict=True)
+        ]
+
+    def leave_out(self, source: Source, reading: Reading, indexes: Collection[int]) -> None:
+        """These runs' requests were written before it was known that they are not wanted."""
+        for file in reading.request_files if indexes else ():
+            self.left_out[file] += [self.target.run_id(source, index) for index in indexes]
 
     def add_gap(self, gap_id: str, findings: list[Finding], name: str | None) -> None:
         self.gap_names[gap_id] = name
         self.paths[gap_id] = findings[0].path or ""
-        self.rows["findings"] += [dict(finding) | {"artifact_id": gap_id} for finding in findings]
+        self.rows["findings"] += [(None, gap_id, *_FINDING_VALUES(finding)) for finding in findings]
 
     def finish(self) -> None:
-        draft = self.target.draft
-        renamed = {file: draft.without(file, "run_id", runs) for file, runs in self.copied.items()}
-        draft.delete(old for old, new in renamed.items() if old != new)
-        self.listed = [entry._replace(file=renamed.get(entry.file or "", entry.file)) for entry in self.listed]
+        draft, used = self.target.draft, {entry.file for entry in self.listed}
+        renamed = {file: draft.without(file, "run_id", runs) for file, runs in self.left_out.items() if file in used}
+        draft.delete(file for file in self.left_out if renamed.get(file) != file)
+        self.listed = [e._replace(file=renamed[e.file]) if e.file in renamed else e for e in self.listed]
         for table in list(self.rows):
             self._write(table)
 
     def _write(self, table: str) -> None:
-        if rows := self.rows.pop(table):
-            frame = pl.DataFrame({name: [row.get(name) for row in rows] for name in TABLES[table]}, TABLES[table])
-            file = self.target.draft.write(table, str(len(self.listed)), frame)
-            artifacts = dict.fromkeys(row["artifact_id"] for row in rows)
-            self.listed += [
-                Entry(a, self.gap_names.get(a, self.target.name), self.paths[a], table, file) for a in artifacts
-            ]
+        if not (rows := self.rows.pop(table)):
+            return
+        frame = pl.DataFrame([_column(table, place, rows) for place in range(len(_COLUMNS[table]))])
+        if table == "measurements":
+            frame = frame.with_columns(
+                measurement_id=pl.concat_str("run_id", "name", separator="/"), evidence_level=pl.lit("derived")
+            )
+        file = self.target.draft.write(table, str(len(self.listed)), frame)
+        artifacts = dict.fromkeys(map(itemgetter(1), rows))
+        self.listed += [
+            Entry(a, self.gap_names.get(a, self.target.name), self.paths[a], table, file) for a in artifacts
+        ]
+
+
+def _column(table: str, place: int, rows: list[tuple[Any, ...]]) -> pl.Series:
+    name, values = _COLUMNS[table][place], map(itemgetter(place), rows)
+    return pl.Series(name, list(map(_json, values) if name in NESTED else values), TABLES[table][name])
+
+
+def reported(added: Added) -> IngestedRun:
+    """The runs share one set of field names, which would be half of their memory."""
+    values = dict(zip(_COLUMNS["runs"], added.row, strict=True))
+    measurements = dict(zip(added.names, added.values, strict=True))
+    run = IngestedRun(**values, warnings=list(added.warnings), measurements=measurements)
+    run.__pydantic_fields_set__ = _ALL_FIELDS
+    return run
+
+
+def take_reported(added: list[Added]) -> list[IngestedRun]:
+    """By path. Empties `added` on the way, so that both forms are never held whole."""
+    runs = [reported(added.pop()) for _ in range(len(added))]
+    runs.reverse()  # a file's runs stay in order
+    return sorted(runs, key=attrgetter("path"))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _dimensions(producer: str, stat: str | None, percentile: float | None, time_scale: float | None) -> str:
+    return json.dumps({"producer": producer, "stat": stat, "percentile": percentile, "time_scale": time_scale})
 
 
 def run_row(run: Run) -> dict[str, Any]:
-    nested = run.model_dump(include={"parameters", "trace", "correlation"})
-    return dict(run) | {key: _json(value) for key, value in nested.items()}
+    return vars(run) | {key: _json(getattr(run, key)) for key in NESTED}
 
 
-def _json(value: Any) -> str | None:
-    return None if value is None else json.dumps(value)
+def _json(value: BaseModel | dict[str, Any] | None) -> str | None:
+    return None if value is None else json.dumps(value if isinstance(value, dict) else value.model_dump())

@@ -11,9 +11,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from inferaudit.errors import DamagedFile
+from inferaudit.errors import DamagedFile, InputError
 from inferaudit.models import M, explain
 from inferaudit.runtime import storage
+from inferaudit.runtime.decode.shards import SMALL_BYTES
 from inferaudit.runtime.storage import File, expansion
 
 MAX_DOCUMENT_BYTES = 2**30
@@ -72,20 +73,39 @@ def nested_beyond(value: Any, depth: int) -> bool:
     return bool(level)
 
 
-def read_text(file: File, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:
-    too_large = DamagedFile(file.path, f"the document is over the limit of {max_bytes:,} bytes")
+def read_ahead(files: Sequence[File | None]) -> Iterator[bytes | None]:
+    """The content of each small, uncompressed file, with several requests in flight. None for the others."""
+    small = [file if file and not file.codec and file.size < SMALL_BYTES else None for file in files]
+    contents = storage.read_many(filter(None, small))
+    for file in small:
+        content = next(contents) if file else None
+        if isinstance(content, InputError):
+            raise content
+        yield content
+
+
+def read_text(file: File, max_bytes: int = MAX_DOCUMENT_BYTES, content: bytes | None = None) -> str:
+    """`content` is what `read_ahead` gave for the file."""
     if file.size > max_bytes:
-        raise too_large
+        raise _too_large(file, max_bytes)
+    return _text(file.path, _read_content(file, max_bytes) if content is None else content)
+
+
+def _too_large(file: File, max_bytes: int) -> DamagedFile:
+    return DamagedFile(file.path, f"the document is over the limit of {max_bytes:,} bytes")
+
+
+def _read_content(file: File, max_bytes: int) -> bytearray:
     content = bytearray()
     try:
         for block in expansion.bounded_blocks(file, expansion.DOCUMENT_RATIO):
             content += block
             if len(content) > max_bytes:
-                raise too_large
+                raise _too_large(file, max_bytes)
     except DamagedFile as damage:
         raise DamagedFile(file.path, damage.reason, content.count(b"\n") + 1) from None
     storage.require_unchanged(file)
-    return _text(file.path, content)
+    return content
 
 
 def _text(path: str, content: bytes | bytearray) -> str:
