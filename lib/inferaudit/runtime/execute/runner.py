@@ -125,7 +125,7 @@ def _with_keys(*args: Any) -> Keyed[Any]:
 
 def batch_ranges(tasks: Sequence[Task[Any]], shard_size: int, workers: int, shards_per_batch: int) -> list[slice]:
     """Large batches spare the driver, and they shrink towards the end so that all workers finish together."""
-    costs = [task.size + OPENING_BYTES for task in tasks]
+    costs = [task.size + task.files * OPENING_BYTES for task in tasks]
     left, largest = sum(costs), shards_per_batch * (shard_size + OPENING_BYTES)
     smallest = min(shard_size, left // (4 * workers))
     starts, room = [], 0

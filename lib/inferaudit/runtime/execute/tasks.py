@@ -27,6 +27,8 @@ class Task(Generic[R]):
     """In a second stage: their tables are passed as one list, before `args`."""
     reusable: bool = True
     """False for a task that writes something, or whose input may change unseen, and so must run every time."""
+    files: int = 1
+    """How many it opens. A batch takes fewer of the tasks that open many, and so holds fewer results at once."""
 
 
 @dataclass(frozen=True)
