@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 from inferaudit.benchmarks.parameters import Parameter
 
@@ -27,6 +28,7 @@ _NEXT_NUMBER = re.compile(r"[-_](?!20\d\d[-_]\d\d[-_]\d\d)([1-9]\d{0,5}k?)(?![a-
 _KEY_WITHOUT_VALUE = re.compile(rf"[-_]?{_KEY}(?![a-z]|[-_=: ]?\d)", re.IGNORECASE)
 
 
+@lru_cache(maxsize=4096)
 def setting_name(key: str) -> str:
     """One name for every spelling of a setting. Any other key comes back in lower snake_case."""
     name = re.sub(r"[^\w.]+", "_", key.lower()).strip("_")

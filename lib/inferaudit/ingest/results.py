@@ -39,6 +39,7 @@ def stream(
             (batch, target, wanted, columns),
             sum(source.file.size for source in batch),
             reusable=False,
+            files=len(batch),
         )
         for batch in batches(sources, lambda source: source.file.size)
     ]

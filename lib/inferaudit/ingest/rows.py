@@ -23,7 +23,7 @@ from inferaudit.store.read import Contents
 from inferaudit.store.tables import TABLES
 from inferaudit.store.write import Entry
 
-_ROWS_A_FILE = 100_000
+_ROWS_A_FILE = 25_000
 # The order of the values in a row. A draft adds the other columns.
 _COLUMNS = {
     "runs": ("run_id", "artifact_id", "name", "path", *Run.model_fields),
@@ -166,7 +166,8 @@ def _dimensions(producer: str, stat: str | None, percentile: float | None, time_
 
 
 def run_row(run: Run) -> dict[str, Any]:
-    return vars(run) | {key: _json(getattr(run, key)) for key in NESTED}
+    """For `Identity.of`."""
+    return vars(run) | {"trace": _json(run.trace)}
 
 
 def _json(value: BaseModel | dict[str, Any] | None) -> str | None:

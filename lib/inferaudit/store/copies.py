@@ -7,13 +7,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from inferaudit.redaction import is_digest
 from inferaudit.runtime.storage import CODECS
 from inferaudit.store.tables import TABLES
 
-_FIGURES = ("format", "trace", *(name for name, kind in TABLES["runs"].items() if kind.is_numeric()))
+_figures_of = itemgetter("format", "trace", *(name for name, kind in TABLES["runs"].items() if kind.is_numeric()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Content:
     """The ids of its summary, which adds nothing to it."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Identity:
     artifact_id: str
     run_id: str
@@ -38,14 +39,13 @@ class Identity:
 
     @classmethod
     def of(cls, row: Mapping[str, Any], content: Content | None) -> Identity:
-        """From a row of `runs`."""
-        figures = tuple(row[name] for name in _FIGURES)
+        """From a row of `runs`, whose `parameters` may be parsed already."""
+        figures = _figures_of(row)
         if row["format"] == "table":  # its figures may be rounded, so only the same row of the same file matches
             stem, suffix = os.path.splitext(row["path"] or "")
             figures += (stem if suffix.lower() in CODECS else row["path"], row["run_id"].rpartition("-")[2])
-        return cls(
-            row["artifact_id"], row["run_id"], row["path"], content, figures, json.loads(row["parameters"] or "{}")
-        )
+        parameters = given if isinstance(given := row["parameters"], dict) else json.loads(given or "{}")
+        return cls(row["artifact_id"], row["run_id"], row["path"], content, figures, parameters)
 
 
 class Originals:
