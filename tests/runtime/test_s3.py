@@ -70,6 +70,7 @@ def test_every_read_notices_a_replaced_object(s3, content):
     for read in (lambda: storage.read(file, 3, 5), lambda: storage.head(file, 2), lambda: storage.sha256(file)):
         with pytest.raises(RunFailed, match="changed while"):
             read()
+    assert list(storage.read_ranges([(file, 3, 5)], checked=False)) == [content[3:5]]
 
 
 def test_ranges_follow_an_object_that_is_replaced(s3):

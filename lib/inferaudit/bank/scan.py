@@ -114,7 +114,8 @@ def _remote_blocks(spans: Sequence[Span], faults: list[Bytes]) -> Iterator[tuple
         while row < min(span.stop, span.piece.present_rows):
             blocks.append(_block_at(span, row, own))
             row += len(blocks[-1].faults)
-    for block, pages in zip(blocks, storage.read_ranges((b.piece.file, *b.pages) for b in blocks), strict=True):
+    stored = storage.read_ranges(((b.piece.file, *b.pages) for b in blocks), checked=False)  # a change is a finding
+    for block, pages in zip(blocks, stored, strict=True):
         yield block, np.frombuffer(pages, np.uint8)
 
 

@@ -82,11 +82,14 @@ def _each(fetch: Callable[[Range], T], ranges: Iterable[Range]) -> Iterator[T]:
                 yield fetch(wanted)
 
 
-def read_ranges(requests: Iterable[Range]) -> Iterator[bytes]:
+def read_ranges(requests: Iterable[Range], *, checked: bool = True) -> Iterator[bytes]:
     """The stored bytes of each range, in order, with several requests in flight on S3.
 
     `requests` is consumed ahead of the results. Call `require_unchanged` after the last read of a file.
+    A caller that reports changes itself passes `checked=False`, and asks `unchanged` instead.
     """
+    if not checked:
+        return _each(lambda wanted: read_range(wanted[0].uri, wanted[1], min(wanted[2], wanted[0].size)), requests)
     return _each(lambda wanted: read(*wanted), requests)
 
 
