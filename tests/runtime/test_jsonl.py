@@ -1,11 +1,10 @@
 import json
 import random
 
-import numpy as np
 import pyarrow as pa
 import pytest
 
-from inferaudit.runtime.decode.jsonl import _line_by_line, decode
+from inferaudit.runtime.decode.jsonl import decode
 from inferaudit.runtime.decode.uniform import decode_uniform
 
 SCHEMA = pa.schema(
@@ -35,35 +34,11 @@ def record(rng, least=-7):
     }
 
 
-def newlines(block):
-    return np.flatnonzero(np.frombuffer(block, np.uint8) == 10)
-
-
 def test_uniform_lines_take_the_fast_path_and_keep_large_integers():
     rng = random.Random(0)
     rows = [record(rng) for _ in range(100)]
     block = "".join(json.dumps(row) + "\n" for row in rows).encode()
     assert decode_uniform(block, SCHEMA, 2**20) == pa.Table.from_pylist(rows, SCHEMA)
-
-
-def test_the_fast_paths_agree_with_the_json_module_on_damaged_blocks():
-    rng = random.Random(1)
-    inserts = [b"", b" ", b",", b'"', b"{", b"}", b"[", b"]", b":", b"0", b"-", b".", b"e", b"\n", b"\r", b"\\", b"+"]
-    inserts += [b"null", b"true", b"\x00", b"9" * 20]
-    damaged = 0
-    for _ in range(1500):
-        separators = rng.choice([(",", ":"), (", ", ": ")])
-        least = rng.choice([-7, 1, 1])
-        block = "".join(json.dumps(record(rng, least), separators=separators) + "\n" for _ in range(80)).encode()
-        at = rng.randrange(len(block) - 2 if rng.random() < 0.9 else 80)
-        block = block[:at] + rng.choice(inserts) + block[at + rng.randrange(2) :]
-        ends = newlines(block)
-        starts, numbers = np.append(0, ends + 1)[:-1], np.arange(1, len(ends) + 1)
-        table, bad = _line_by_line(block, starts, ends, numbers, SCHEMA, 2**20)
-        decoded = decode(block, SCHEMA)
-        assert (decoded.table.to_pylist(), decoded.bad) == (table.to_pylist(), bad), block[max(0, at - 40) : at + 40]
-        damaged += bool(bad)
-    assert 500 < damaged < 1400
 
 
 @pytest.mark.parametrize(

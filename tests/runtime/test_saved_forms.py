@@ -118,7 +118,7 @@ def test_a_fault_in_an_array_is_named_at_its_line(tmp_path, text, line, cause):
 
 
 def test_whole_floats_are_decoded_in_bulk_and_large_integers_beside_them_stay_exact(monkeypatch):
-    monkeypatch.delattr(jsonl, "_line_by_line")
+    monkeypatch.delattr(jsonl, "decode_by_line")
     schema = pa.schema({"ids": pa.list_(pa.uint64()), "in": pa.struct({"ns": pa.list_(pa.int64())})})
     table = jsonl.decode(b'{"ids": [18446744073709551615], "in": {"ns": [8.0, 1e3]}}\n{}\n', schema).table
     assert table.to_pylist()[0] == {"ids": [2**64 - 1], "in": {"ns": [8, 1000]}, "line": 1}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from inferaudit.redaction import error_code
-from inferaudit.runtime.decode.loose import ANY
+from inferaudit.runtime.decode.rows import ANY
 from inferaudit.trials.columns import BYTES, NUMBERS, SCHEMA
 
 _IDS = ("trial_id", "attempt_id", "question_id", "document_id", "cluster_id")

@@ -6,8 +6,8 @@ import polars as pl
 import pyarrow as pa
 
 from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.loose import ANY
 from inferaudit.runtime.decode.records import Rule, names_where
+from inferaudit.runtime.decode.rows import ANY
 from inferaudit.trials.methods import LABELS, Method
 
 COLUMNS = [

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import arrays
-from inferaudit.runtime.decode.jsonl import BadLine, Decoded
+from inferaudit.runtime.decode.jsonl import Decoded
+from inferaudit.runtime.decode.rows import BadLine
 from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES
 from inferaudit.runtime.storage import File
 

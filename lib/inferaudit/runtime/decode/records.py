@@ -15,7 +15,8 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import EXAMPLES_PER_FILE, Findings
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import arrays, joined
-from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES, BadLine, Decoded, decode
+from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES, Decoded, decode
+from inferaudit.runtime.decode.rows import BadLine
 from inferaudit.runtime.decode.shards import MAX_LINE_BYTES, LineTooLong, Shard, line_blocks
 
 # Input per frame: enough to spread the fixed cost of a polars query, little enough to bound memory.

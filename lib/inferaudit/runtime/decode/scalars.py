@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Offsets = NDArray[np.int64]
+from inferaudit.runtime.decode.rows import Offsets
+
 Words = NDArray[np.uint64]
 INTEGER = r"-?(0|[1-9][0-9]{0,30})"
 NUMBER = INTEGER + r"(\.[0-9]+)?([eE][-+]?[0-9]+)?"
