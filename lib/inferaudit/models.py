@@ -9,6 +9,7 @@ from inferaudit.errors import InputError
 M = TypeVar("M", bound=BaseModel)
 EXACT_BELOW = 2**53
 """From here on, a float cannot tell a whole number from the next."""
+_FIELD_SETS: dict[tuple[Any, ...], set[str]] = {}
 
 
 class Model(BaseModel):
@@ -17,6 +18,11 @@ class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", allow_inf_nan=False, serialize_by_alias=True, validate_by_name=True, defer_build=True
     )
+
+    def model_post_init(self, _context: Any, /) -> None:
+        """Share the set of given fields. It is most of the memory of a report with a model for each file."""
+        given = self.__pydantic_fields_set__
+        object.__setattr__(self, "__pydantic_fields_set__", _FIELD_SETS.setdefault((type(self), *given), given))
 
 
 class Foreign(BaseModel):
