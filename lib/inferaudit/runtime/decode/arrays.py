@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,7 @@ def opens_array(content: bytes) -> bool:
     return bool(_OPENING.match(content, 0, _HEAD_BYTES))
 
 
+@lru_cache(maxsize=64)  # every shard of a file asks
 def holds_array(file: File) -> bool:
     try:
         return opens_array(storage.head(file, _HEAD_BYTES))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime import cancel, storage
+from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File, expansion
 
 MAX_LINE_BYTES = 16 * 2**20
@@ -19,7 +19,7 @@ OPENING_BYTES = 64 * 2**10
 BLOCK_LINES = 2**16
 # Files up to this size are read whole and decoded together.
 SMALL_BYTES = 2**20
-_USUAL_COMPRESSION = 16
+_USUAL_COMPRESSION, _USUAL_LINE_BYTES = 16, 2**14
 
 
 class LineTooLong(DamagedFile):
@@ -79,13 +79,9 @@ def label_of(pack: tuple[Shard, ...]) -> str:
 
 def line_blocks(shard: Shard, max_line: int = MAX_LINE_BYTES) -> Iterator[bytes]:
     """Blocks of whole lines. Only the last line of the file can lack its newline."""
-    file = shard.file
-    if file.codec:
-        yield from _decompressed_lines(file, max_line)
-        return
-    start = _line_start(file, shard.start, shard.stop)
-    if start < shard.stop:
-        yield from _whole_lines(storage.stored_blocks(file, start, _line_start(file, shard.stop, file.size)), max_line)
+    if shard.file.codec:
+        return _decompressed_lines(shard.file, max_line)
+    return _whole_lines(_own_bytes(shard), max_line)
 
 
 def too_long(max_line: int) -> str:
@@ -110,18 +106,24 @@ def _decompressed_lines(file: File, max_line: int) -> Iterator[bytes]:
         yield partial
 
 
-def _line_start(file: File, at: int, limit: int) -> int:
-    """The first offset from `at` on where a line starts, or `limit`."""
-    if at == 0 or at >= limit:
-        return at
-    at, probe = at - 1, 2**14
-    while at < limit:
-        cancel.check()
-        newline = storage.read(file, at, min(limit, at + probe)).find(b"\n")
-        if newline >= 0:
-            return at + newline + 1
-        at, probe = at + probe, min(2 * probe, storage.BLOCK_BYTES)
-    return limit
+def _own_bytes(shard: Shard) -> Iterator[bytes]:
+    """The lines that start within the shard. Their ends are found while reading, which saves S3 two round trips."""
+    file, at, in_earlier_line = shard.file, max(0, shard.start - 1), shard.start > 0
+    likely_end = min(file.size, shard.stop + _USUAL_LINE_BYTES)
+    for start, stop in ((at, likely_end), (likely_end, file.size)):
+        for block in storage.stored_blocks(file, start, stop):
+            last = max(0, shard.stop - 1 - at)  # the shard's last line ends at the first newline from here on
+            first = block.find(b"\n", 0, last) + 1 if in_earlier_line else 0
+            at += len(block)
+            if in_earlier_line and not first:
+                if at >= shard.stop - 1:
+                    return
+                continue
+            in_earlier_line = False
+            if end := block.find(b"\n", last) + 1:
+                yield block[first:end]
+                return
+            yield block[first:]
 
 
 def _whole_lines(blocks: Iterable[bytes], max_line: int) -> Iterator[bytes]:
