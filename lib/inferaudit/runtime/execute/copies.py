@@ -5,18 +5,20 @@ from __future__ import annotations
 import codecs
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from inferaudit.errors import DamagedFile
+from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.decode.shards import Shard, line_blocks
+from inferaudit.runtime.decode.shards import Shard, label_of, line_blocks, packed
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 
 _HEAD_BYTES, _COMPARED_BYTES = 2**14, 2**12
+_HEADS_PER_TASK = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +32,11 @@ def without_copies(runner: Runner, files: Sequence[File], findings: Findings) ->
     """Of each set of copies, keep the file with the shortest path. Only files that start alike are read whole."""
     if len(files) < 2:
         return list(files)
-    tasks = [Task(file.path, _start, (file,), min(file.size, _HEAD_BYTES)) for file in files]
-    alike = defaultdict(list)
-    for file, start in zip(files, runner.map("Looking for copies", tasks), strict=True):
-        if start:
-            alike[start.digest].append((file, start.is_plain))
-    suspects = [file for group in alike.values() for file in _may_be_equal(group)]
-    suspects.sort(key=lambda file: (len(file.path), file.path))
-    digests = runner.map("Comparing files", [Task(file.path, _whole, (file,), file.size) for file in suspects])
+    suspects = sorted(_suspects(runner, files), key=lambda file: (len(file.path), file.path))
+    packs = [pack for pack in packed(suspects, runner.shard_size) if not pack[0].start]
+    wholes = [tuple(Shard(shard.file, 0, shard.file.size) for shard in pack) for pack in packs]
+    tasks = [Task(label_of(pack), _digests, (pack,), sum(shard.size for shard in pack)) for pack in wholes]
+    digests = chain.from_iterable(runner.map("Comparing files", tasks))
     originals: dict[str, File] = {}
     copies = set()
     for file, digest in zip(suspects, digests, strict=True):
@@ -45,6 +44,17 @@ def without_copies(runner: Runner, files: Sequence[File], findings: Findings) ->
             findings.warn("duplicate_file", f"this is a copy of {original.path}, and is counted once", file.path)
             copies.add(file)
     return [file for file in files if file not in copies]
+
+
+def _suspects(runner: Runner, files: Sequence[File]) -> list[File]:
+    groups = [files[at : at + _HEADS_PER_TASK] for at in range(0, len(files), _HEADS_PER_TASK)]
+    tasks = [Task(own[0].path, _starts, (own,), sum(min(file.size, _HEAD_BYTES) for file in own)) for own in groups]
+    alike = defaultdict(list)
+    with runner.stream("Looking for copies", tasks) as starts:
+        for file, start in zip(files, chain.from_iterable(starts), strict=True):
+            if start:
+                alike[start.digest].append((file, start.is_plain))
+    return [file for group in alike.values() if len(group) > 1 for file in _may_be_equal(group)]
 
 
 def _may_be_equal(group: list[tuple[File, bool]]) -> list[File]:
@@ -58,22 +68,51 @@ def _compared(text: bytes) -> bytes:
     return text.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").replace(b"\n", b"")
 
 
-def _start(file: File) -> _Start | None:
-    """None for a file that is empty or damaged: its job reports that."""
+def _starts(files: Sequence[File]) -> list[_Start | None]:
+    plain = [file for file in files if not file.codec]
+    small = [file for file in files if file.codec and Shard(file, 0, file.size).is_small]
+    heads = chain(storage.read_ranges((file, 0, _HEAD_BYTES) for file in plain), _contents(small))
+    starts = {file.uri: _start(file, head[:_HEAD_BYTES]) for file, head in zip(plain + small, heads, strict=True)}
+    return [starts[file.uri] if file.uri in starts else _start(file, _head(file)) for file in files]
+
+
+def _contents(files: Sequence[File]) -> Iterator[bytes]:
+    """A damaged file counts as empty."""
+    for content in storage.read_many(files):
+        if isinstance(content, InputError) and not isinstance(content, DamagedFile):
+            raise content
+        yield content if isinstance(content, bytes) else b""
+
+
+def _head(file: File) -> bytes:
     try:
-        head = storage.head(file, _HEAD_BYTES)
+        return storage.head(file, _HEAD_BYTES)
     except DamagedFile:
-        return None
+        return b""
+
+
+def _start(file: File, head: bytes) -> _Start | None:
+    """None for a file that is empty or damaged: its job reports that."""
     if not (text := _compared(head)[:_COMPARED_BYTES]):
         return None
     is_plain = not file.codec and b"\r" not in head and not head.startswith(codecs.BOM_UTF8)
     return _Start(hashlib.sha256(text).hexdigest()[:16], is_plain)
 
 
-def _whole(file: File) -> str | None:
+def _digests(pack: Sequence[Shard]) -> list[str | None]:
+    """Of each whole file. None for a damaged one."""
+    contents = _contents([shard.file for shard in pack if shard.is_small])
+    return [_digest(next(contents)) if shard.is_small else _digest_in_blocks(shard) for shard in pack]
+
+
+def _digest(content: bytes) -> str | None:
+    return hashlib.sha256(_compared(content)).hexdigest() if content else None
+
+
+def _digest_in_blocks(shard: Shard) -> str | None:
     digest = hashlib.sha256()
     try:
-        for block in line_blocks(Shard(file, 0, file.size)):
+        for block in line_blocks(shard):
             digest.update(_compared(block))
     except DamagedFile:
         return None
