@@ -3,31 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.findings import EXAMPLES_PER_FILE, Findings
+from inferaudit.findings import Findings
 from inferaudit.runtime.decode import records
-from inferaudit.runtime.decode.records import Rule, Tally
-from inferaudit.runtime.decode.shards import Shard
+from inferaudit.runtime.decode.records import Rule
+from inferaudit.runtime.execute.buckets import joined, split
+from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.runtime.execute.tasks import Keyed
-from inferaudit.trials import cleaning, columns
-from inferaudit.trials.columns import COLUMNS, SUCCESS
+from inferaudit.trials import cleaning, columns, scale
+from inferaudit.trials.columns import ARM, COLUMNS, SUCCESS
+from inferaudit.trials.examples import add_findings
 from inferaudit.trials.methods import Method
 from inferaudit.trials.report import COSTS
 
 ROWS = "rows"
-"""The key of a bucket's output rows. Its other keys are a task family and a model pair."""
+"""With a bucket's number, the key of its output rows. The other keys are the numbers of buckets of questions."""
 _FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "fingerprint")
 _ENDINGS = ("task_family", "pair", "method_id", "status", "error_code")
-_FOR_TABLES = ("condition", "cluster", "question", "timed", "path", "line")
+_FOR_TABLES = ("cluster", "question", "timed", "path", "line")
 _REPEATED = (*_ENDINGS, "condition", "experiment_id", "protocol_hash")
 _FIGURES = ("quality", "quality_operational", "cost_build_ms", *COSTS)
 
@@ -42,41 +43,32 @@ class Loading:
     """Shards that were hashed differently must never meet."""
 
 
-def load_pack(pack: tuple[Shard, ...], loading: Loading) -> Keyed[list[Tally]]:
-    tallies, tables = [Tally(shard.file.path) for shard in pack], defaultdict(list)
-    wanted = dict.fromkeys(
-        (*_FOR_CHOOSING, *_ENDINGS, *_FOR_TABLES, *_FIGURES, *(COLUMNS if loading.keep_rows else ()))
-    )
+def by_trial(frame: pl.DataFrame, sources: Sources, loading: Loading) -> Partial:
+    """The sound records as rows, in buckets by trial."""
+    wanted = (*_FOR_CHOOSING, *_ENDINGS, *ARM, *_FOR_TABLES, *_FIGURES, *(COLUMNS if loading.keep_rows else ()))
     unreadable = pl.when(pl.col("instant").is_null()).then("timestamp_utc").str.strip_chars() != ""
     rules = [*columns.rules(), Rule("bad_timestamp", unreadable, "timestamp_utc is neither year first nor Unix time")]
     unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not loading.keep_rows}
-    for frame in records.pack_frames(pack, columns.SCHEMA if loading.keep_rows else columns.TABLES_SCHEMA, tallies):
-        frame = cleaning.normalised(frame)
-        frame = records.accept_pack(
-            columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"])), rules, tallies
+    frame = cleaning.normalised(frame.rechunk())
+    frame = columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"]))
+    frame = records.accept_pack(frame, rules, sources.tallies)
+    rows = (
+        columns.flatten(frame.lazy().with_columns(**unread, fingerprint=columns.fingerprints(frame)), loading.methods)
+        .with_columns(
+            pl.col(*_REPEATED).cast(pl.Categorical),
+            cluster=pl.coalesce("cluster_id", "document_id", "question_id"),
+            question=pl.struct("document_id", "question_id").hash(),
+            path=pl.Series([tally.path for tally in sources.tallies], dtype=pl.Categorical).gather(frame["source"]),
         )
-        bucket = pl.coalesce("trial_id", "question_id").hash() % loading.buckets
-        rows = (
-            columns.flatten(
-                frame.lazy().with_columns(**unread, fingerprint=columns.fingerprints(frame)), loading.methods
-            )
-            .with_columns(
-                pl.col(*_REPEATED).cast(pl.Categorical),
-                cluster=pl.coalesce("cluster_id", "document_id", "question_id"),
-                question=pl.struct("document_id", "question_id").hash(),
-                path=pl.Series([tally.path for tally in tallies], dtype=pl.Categorical).gather(frame["source"]),
-            )
-            .select(*wanted, bucket=bucket)
-            .collect(engine="in-memory")
+        .select(
+            *dict.fromkeys(wanted),
+            bucket=pl.coalesce("trial_id", "question_id").hash() % loading.buckets,
+            # By document, which is the usual cluster, so that most clusters are summed within one bucket.
+            question_bucket=(pl.coalesce("document_id", "question_id").hash() % loading.buckets).cast(pl.UInt16),
         )
-        if loading.keep_rows:
-            rows = cleaning.without_free_text(rows)
-        # One conversion and a slice for each bucket, so that more buckets cost little more.
-        table, start = rows.sort("bucket", maintain_order=True).drop("bucket").to_arrow(), 0
-        for key, count in rows["bucket"].value_counts().sort("bucket").rows():
-            tables[key].append(table.slice(start, count))
-            start += count
-    return Keyed(tallies, {key: pa.concat_tables(parts) for key, parts in tables.items()})
+        .collect(engine="in-memory")
+    )
+    return Partial(tables=split(cleaning.without_free_text(rows) if loading.keep_rows else rows, "bucket"))
 
 
 def _instants(texts: pl.Series) -> pl.Series:
@@ -106,19 +98,25 @@ def _instant(text: str) -> int | None:
 
 @dataclass
 class Chosen:
-    trials: int
-    endings: list[tuple[Any, ...]]
-    """`_ENDINGS`, then the counts of attempts and of superseded ones."""
-    findings: Findings
+    attempts: Counter[tuple[Any, ...]] = field(default_factory=Counter)
+    """By `_ENDINGS`."""
+    superseded: Counter[tuple[Any, ...]] = field(default_factory=Counter)
+    arms: dict[tuple[str, ...], Counter[str]] = field(default_factory=dict)
+    """By `ARM`: its `trials`, its `successes`, and `scale.COUNTS`."""
+    findings: Findings = field(default_factory=Findings)
+
+    def merge(self, other: Chosen) -> None:
+        self.attempts.update(other.attempts)
+        self.superseded.update(other.superseded)
+        for arm, counts in other.arms.items():
+            self.arms.setdefault(arm, Counter()).update(counts)
+        self.findings.merge(other.findings)
 
 
-def choose(tables: list[pa.Table], line_offsets: list[int], all_attempts: bool, keep_rows: bool) -> Keyed[Chosen]:
-    """The tables are in the order of files and lines. An offset is the number of lines before that table's."""
+def choose(tables: list[pa.Table], bucket: int, all_attempts: bool, keep_rows: bool) -> Keyed[Chosen]:
+    """The tables are in the order of files and lines."""
     trial = pl.col("trial_id")
-    # A large input gives each bucket many small tables. Arrow joins them far more cheaply than polars takes each in.
-    attempts = pl.DataFrame(pa.concat_tables(tables).combine_chunks()).with_columns(
-        pl.col("line") + np.repeat(line_offsets, [len(table) for table in tables])
-    )
+    attempts = joined(tables)
     findings, is_first = Findings(), attempts["fingerprint"].is_first_distinct()
     if not is_first.all():
         _warn_of(attempts.filter(~is_first), "duplicate_attempt", "has this record twice; it is counted once", findings)
@@ -127,15 +125,21 @@ def choose(tables: list[pa.Table], line_offsets: list[int], all_attempts: bool, 
     attempts = attempts.sort("trial_id", "instant", "attempt_id", "attempt_text", maintain_order=True).with_columns(
         superseded=(trial == trial.shift(-1)).fill_null(False)
     )
-    endings = attempts.group_by(_ENDINGS).agg(pl.len(), pl.col("superseded").sum()).rows()
-    kept = attempts if all_attempts else attempts.filter(~pl.col("superseded"))
-    chosen = Chosen(attempts.height - int(attempts["superseded"].sum()), endings, findings)
     _warn(attempts, findings)
-    narrow = kept.select(*_FOR_TABLES, *_FIGURES, "method_id", "task_family", "pair", success=SUCCESS)
-    parts: dict[Any, pl.DataFrame] = dict(narrow.partition_by("task_family", "pair", include_key=False, as_dict=True))
+    chosen = Chosen(findings=findings)
+    for *ending, count, superseded in attempts.group_by(_ENDINGS).agg(pl.len(), pl.col("superseded").sum()).rows():
+        chosen.attempts[tuple(ending)], chosen.superseded[tuple(ending)] = count, superseded
+    kept = attempts.lazy() if all_attempts else attempts.lazy().filter(~pl.col("superseded"))
+    narrow = kept.select(*ARM, *_FOR_TABLES, *_FIGURES, "question_bucket", success=SUCCESS).collect(engine="in-memory")
+    narrow = narrow.with_columns(pl.when("success").then("quality"))
+    counts = narrow.with_columns(**scale.COUNTS).group_by(ARM)
+    for row in counts.agg(pl.col(*scale.COUNTS).sum(), trials=pl.len(), successes=pl.col("success").sum()).to_dicts():
+        arm = tuple(row.pop(name) for name in ARM)
+        chosen.arms[arm] = Counter(row)
+    parts = split(narrow, "question_bucket")
     if keep_rows:
-        parts[ROWS] = kept.select(COLUMNS).cast({pl.Categorical: pl.String})
-    return Keyed(chosen, {key: part.to_arrow() for key, part in parts.items()})
+        parts[ROWS, bucket] = kept.select(COLUMNS).collect().cast({pl.Categorical: pl.String}).to_arrow()
+    return Keyed(chosen, parts)
 
 
 def _warn(attempts: pl.DataFrame, findings: Findings) -> None:
@@ -168,9 +172,6 @@ def _warn(attempts: pl.DataFrame, findings: Findings) -> None:
 
 
 def _warn_of(attempts: pl.DataFrame, code: str, what: str, findings: Findings) -> None:
-    found = attempts.select("path", "line", pl.col("trial_id").str.head(80)).sort("path", "line")
-    examples = found.group_by("path", maintain_order=True).head(EXAMPLES_PER_FILE)
-    for path, line, name in examples.rows():
-        findings.warn(code, f"trial {name or 'without an id'} {what}", path, line)
-    if more := found.height - examples.height:
-        findings.totals["warning", code] += more
+    add_findings(
+        findings, "warning", code, attempts, lambda row: f"trial {(row['trial_id'] or 'without an id')[:80]} {what}"
+    )

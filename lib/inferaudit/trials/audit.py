@@ -1,26 +1,26 @@
-"""Trials from end to end: load shards, choose last attempts by bucket, then tabulate by family and pair."""
+"""Trials from end to end: load shards, choose last attempts by bucket, then tabulate."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.runtime.decode.records import Tally
-from inferaudit.runtime.decode.shards import label_of, packed
+from inferaudit.runtime.decode.records import JsonLines, Tally
 from inferaudit.runtime.execute.copies import without_copies
-from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.execution import Execution
-from inferaudit.runtime.execute.runner import Held, Runner, start
-from inferaudit.runtime.execute.tasks import Task, keyed_task
+from inferaudit.runtime.execute.runner import Runner, start
+from inferaudit.runtime.execute.scan import scan
+from inferaudit.runtime.execute.shuffle import Shuffle
+from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
-from inferaudit.trials.attempts import ROWS, Chosen, Loading, choose, load_pack
+from inferaudit.trials.attempts import ROWS, Chosen, Loading, by_trial, choose
+from inferaudit.trials.columns import SCHEMA, TABLES_SCHEMA
 from inferaudit.trials.methods import Method, read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
 from inferaudit.trials.tables import tabulate
@@ -64,13 +64,15 @@ def rank_trials(
     with start(execution) as runner:
         distinct = without_copies(runner, files, findings)
         loading = _loading(distinct, described, keep_rows=frame or out is not None)
-        tallies, buckets = _last_attempts(runner, distinct, loading, all_attempts, findings)
-        if not buckets:
+        tallies, chosen, shuffle = _last_attempts(runner, distinct, loading, all_attempts, findings)
+        if not chosen.arms:
             first = next((finding for finding in findings.listed() if finding.line), None)
             where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
             raise InputError(f"No usable trial record. {where}")
-        tables = _tables(runner, buckets, baseline, described, findings)
-        parts = [bucket.inputs[ROWS] for bucket in buckets if loading.keep_rows]
+        buckets = [shuffle[key] for key in sorted(key for key in shuffle if isinstance(key, int))]
+        tables = tabulate(runner, buckets, chosen.arms, baseline, described, findings)
+        _check_baseline(tables, baseline, findings)
+        parts = [shuffle[ROWS, bucket] for bucket in range(loading.buckets) if (ROWS, bucket) in shuffle]
         if out is not None:
             from inferaudit.trials.export import write_rows
 
@@ -78,7 +80,7 @@ def rank_trials(
         rows = (
             pl.concat(pl.DataFrame(p.load()[0]) for p in parts).sort("trial_id", maintain_order=True) if frame else None
         )
-    endings, accepted = _endings(buckets), sum(tally.accepted for tally in tallies)
+    endings, accepted = _endings(chosen), sum(tally.accepted for tally in tallies)
     if "success" not in (statuses := sorted({ending.status for ending in endings})):
         findings.warn("no_success", f"only the status success counts as one, and these have {', '.join(statuses[:5])}")
     report = TrialsReport(
@@ -87,7 +89,7 @@ def rank_trials(
         records_accepted=accepted,
         records_repeated=accepted - sum(ending.attempts for ending in endings),
         records_rejected=sum(tally.rejected for tally in tallies),
-        trials=sum(bucket.summary.trials for bucket in buckets),
+        trials=chosen.attempts.total() - chosen.superseded.total(),
         all_attempts=all_attempts,
         baseline=baseline,
         tables=tables,
@@ -106,60 +108,36 @@ def _loading(files: list[File], methods: list[Method], keep_rows: bool) -> Loadi
 
 def _last_attempts(
     runner: Runner, files: list[File], loading: Loading, all_attempts: bool, findings: Findings
-) -> tuple[list[Tally], list[Held[Chosen]]]:
-    packs = packed(files, runner.shard_size)
-    tasks = [Task(label_of(pack), load_pack, (pack, loading), sum(shard.size for shard in pack)) for pack in packs]
-    tallies = {file: Tally(file.path) for file in files}
-    parts, offsets = defaultdict(list), defaultdict(list)
-    for pack, held in zip(packs, runner.map_keyed("Reading attempts", tasks), strict=True):
-        for bucket, part in held.inputs.items():
-            parts[bucket].append(part)
-            offsets[bucket].append(tallies[pack[0].file].lines)
-        for shard, tally in zip(pack, held.summary, strict=True):
-            tallies[shard.file].merge(tally)
-    for tally in tallies.values():
+) -> tuple[list[Tally], Chosen, Shuffle]:
+    reader = JsonLines(SCHEMA if loading.keep_rows else TABLES_SCHEMA)
+    scanned = scan(runner, "Reading attempts", files, reader, by_trial, loading)
+    for tally in scanned.tallies.values():
         findings.merge(tally.damage())
         if not tally.read:
             findings.warn("no_records", "the file has no records", tally.path, 1)
     choices = [
-        keyed_task(f"bucket {n}", choose, parts[n], offsets[n], all_attempts, loading.keep_rows) for n in sorted(parts)
+        keyed_task(f"bucket {n}", choose, [scanned.shuffle[n]], n, all_attempts, loading.keep_rows)
+        for n in sorted(scanned.shuffle)
     ]
-    buckets = runner.map_keyed("Choosing last attempts", choices)
-    for held_bucket in buckets:
-        findings.merge(held_bucket.summary.findings)
-    return list(tallies.values()), buckets
+    chosen = Chosen()
+    with runner.stream("Choosing last attempts", choices, shuffle := Shuffle()) as results:
+        for result in results:
+            chosen.merge(result)
+    findings.merge(chosen.findings)
+    return list(scanned.tallies.values()), chosen, shuffle
 
 
-def _tables(
-    runner: Runner, buckets: list[Held[Chosen]], baseline: str | None, methods: list[Method], findings: Findings
-) -> list[Table]:
-    groups: dict[Any, list[Partition]] = defaultdict(list)
-    for bucket in buckets:
-        for key, part in bucket.inputs.items():
-            if key != ROWS:
-                groups[key].append(part)
-    tabulated = runner.map(
-        "Tabulating", [keyed_task(" ".join(k), tabulate, groups[k], *k, baseline, methods) for k in sorted(groups)]
-    )
-    tables = [table for table, _ in tabulated]
-    for _, found in tabulated:
-        findings.merge(found)
+def _check_baseline(tables: list[Table], baseline: str | None, findings: Findings) -> None:
     lacking = [t for t in tables if baseline and all(baseline not in (a.method_id, a.condition) for a in t.methods)]
     if len(lacking) == len(tables):
         known = sorted({arm.method_id for table in tables for arm in table.methods})
         raise InputError(f"--baseline {baseline} is not among the methods: {', '.join(known[:30])}")
     for table in lacking:
         findings.warn("no_baseline", f"{table.task_family} on {table.pair} has no trial of {baseline}")
-    return tables
 
 
-def _endings(buckets: list[Held[Chosen]]) -> list[Failures]:
-    attempts: Counter[tuple[Any, ...]] = Counter()
-    superseded: Counter[tuple[Any, ...]] = Counter()
-    for bucket in buckets:
-        for *key, count, replaced in bucket.summary.endings:
-            attempts[tuple(key)] += count
-            superseded[tuple(key)] += replaced
+def _endings(chosen: Chosen) -> list[Failures]:
+    attempts, superseded = chosen.attempts, chosen.superseded
     return [
         Failures.model_validate(dict(zip(Failures.model_fields, (*key, attempts[key], superseded[key]), strict=True)))
         for key in sorted(attempts, key=lambda key: (*key[:-1], key[-1] is not None, key[-1]))

@@ -55,6 +55,8 @@ ONLY_FOR_ROWS = ("cost_with_source", "evidence_artifact")
 TABLES_SCHEMA = pa.schema(field for field in SCHEMA if field.name not in ONLY_FOR_ROWS)
 # Far above any real value, and low enough that no sum overflows.
 _MAX = 1e18
+ARM = ("task_family", "pair", "method_id", "condition")
+"""What names one method under one condition, in one table."""
 SUCCESS = pl.col("status") == "success"
 
 

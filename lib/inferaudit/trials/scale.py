@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+
 import polars as pl
 
-from inferaudit.findings import EXAMPLES_PER_FILE, Findings
+from inferaudit.findings import Findings
+from inferaudit.trials.examples import add_findings
 
 _ROUNDING = 1e-6
 # Of a method's scores above 0, the share that must exceed 1 for them to be percentages.
 _MOST = 0.95
 
 
-def top_score(trials: pl.DataFrame) -> int:
+def _is_outside(top: int | pl.Expr) -> pl.Expr:
+    return ~pl.col("quality").is_between(-_ROUNDING, top + _ROUNDING)
+
+
+COUNTS = {
+    "above_0": pl.col("quality") > 0,
+    "above_1": pl.col("quality") > 1 + _ROUNDING,
+    "outside_1": _is_outside(1),
+    "outside_100": _is_outside(100),
+}
+"""What to count among each method's scores."""
+
+
+def top_score(methods: Sequence[Counter[str]]) -> int:
     """100 if every method scores in percent, else 1."""
-    above_one = pl.col("quality") > 1 + _ROUNDING
-    if not trials.select(above_one.any()).item():
-        return 1
-    shares = trials.filter(pl.col("quality") > 0).group_by("method_id", "condition").agg(share=above_one.mean())
-    return 100 if (shares["share"] >= _MOST).all() else 1
+    shares = [counts["above_1"] / counts["above_0"] for counts in methods if counts["above_0"]]
+    return 100 if shares and min(shares) >= _MOST else 1
 
 
-def out_of_scale(trials: pl.DataFrame, top: int, findings: Findings) -> set[tuple[str, str]]:
-    """Report each score outside 0 to `top`, and return the methods and conditions that have one."""
-    found = trials.filter(~pl.col("quality").is_between(-_ROUNDING, top + _ROUNDING)).sort("path", "line")
-    examples = found.group_by("path", maintain_order=True).head(EXAMPLES_PER_FILE)
-    for path, line, method, score in examples.select("path", "line", "method_id", "quality").rows():
-        message = f"{method[:80]} scores {score:g}, outside 0 to {top}: put every method's scores on that scale"
-        findings.error("score_out_of_scale", message, path, line)
-    if more := found.height - examples.height:
-        findings.totals["error", "score_out_of_scale"] += more
-    return set(found.select("method_id", "condition").unique().rows())
+def is_misscaled(counts: Counter[str], top: int) -> bool:
+    return counts[f"outside_{top}"] > 0
+
+
+def report_outside(trials: pl.DataFrame, findings: Findings) -> None:
+    """Report each score outside 0 to its row's `top`."""
+    message = "{method_id:.80} scores {quality:g}, outside 0 to {top}: put every method's scores on that scale"
+    add_findings(findings, "error", "score_out_of_scale", trials.filter(_is_outside(pl.col("top"))), message.format_map)

@@ -1,128 +1,140 @@
-"""The table of one task family and model pair."""
+"""The table of each task family and model pair: sums by bucket of questions, then intervals by method."""
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
-import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from inferaudit.findings import Findings
-from inferaudit.intervals import Interval, bounded_interval, cluster_intervals, independent_clusters, rate_interval
 from inferaudit.pareto import on_front
-from inferaudit.trials import scale, wording
+from inferaudit.runtime.execute.exchange import Partition
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.shuffle import Shuffle
+from inferaudit.runtime.execute.tasks import Keyed, keyed_task
+from inferaudit.trials import questions, scale, wording
 from inferaudit.trials.columns import described
-from inferaudit.trials.coverage import coverage_of
+from inferaudit.trials.coverage import Coverage, coverage_of
 from inferaudit.trials.methods import Method
+from inferaudit.trials.quality import qualities
+from inferaudit.trials.questions import OWN, PAIRED, QUALITIES, SHARED, ArmPlan, Sums
 from inferaudit.trials.report import COSTS, Arm, Paired, Reuse, Standing, Table
 from inferaudit.trials.reuse import no_dearer
 
-_ARM = ("method_id", "condition")
-_QUALITIES = ("quality", "quality_operational")
-_TIMES = ("cost_build_ms", "cost_cold_ms", "cost_warm_query_ms", "cost_amortized_ms")
-_PAIRED = (*_QUALITIES, "cost_build_ms", "cost_warm_query_ms")
-_ROUNDING = 1e-9
+ArmCounts = Mapping[tuple[str, ...], Counter[str]]
+
+
+@dataclass
+class _Figures:
+    sums: Sums = field(default_factory=Sums)
+    qualities: dict[tuple[int, str], dict[str, Any]] = field(default_factory=dict)
+
+    def of(self, arm: int, sample: str) -> dict[str, Any]:
+        """By their names in the report."""
+        delta = "_delta" if sample == PAIRED else ""
+        figures = {cost: self.sums.mean(arm, sample, cost) for cost in questions.COSTS}
+        for name in QUALITIES:
+            mean, interval = self.qualities.get((arm, sample), {}).get(name, (None, None))
+            figures |= {f"{name}{delta}": mean, f"{name}{delta}_interval": interval}
+        return figures
 
 
 def tabulate(
-    tables: list[pa.Table], family: str, pair: str, baseline: str | None, methods: list[Method]
-) -> tuple[Table, Findings]:
-    success = pl.col("success")
-    trials = pl.concat(pl.DataFrame(table) for table in tables)
-    names = trials["cluster"].unique().sort()
-    trials = trials.with_columns(
-        trials["cluster"].replace_strict(names, pl.int_range(len(names), dtype=pl.UInt32, eager=True)),  # to sum by
-        # A failed attempt has no spans, and would look cheapest.
-        pl.when(success).then(pl.col("quality", "serialized_payload_bytes")),
-        pl.when(success & pl.col("timed")).then(pl.col(*_TIMES)),
-    )
-    table, findings, top = Table(task_family=family, pair=pair, methods=[]), Findings(), scale.top_score(trials)
-    if top != 1:
-        findings.warn(
-            "scores_in_percent", f"{wording.title(table)}: every method scores above 1, so the scale is 0 to {top}"
-        )
-    misscaled = scale.out_of_scale(trials, top, findings)
-    trials = trials.drop("path", "line")
-    for method, condition in misscaled:  # its other scores may be on the wrong scale too
-        other = (pl.col("method_id") != method) | (pl.col("condition") != condition)
-        trials = trials.with_columns(pl.when(other).then(pl.col(*_QUALITIES)))
-    of_baseline = (pl.col("method_id") == baseline) | (pl.col("condition") == baseline) if baseline else pl.lit(False)
-    reference, answered = _by_question(trials.filter(of_baseline)), {}
-    for index, (method, condition) in enumerate(sorted(trials.select(_ARM).unique().rows())):
-        own = trials.filter(method_id=method, condition=condition)
-        questions = own["question"].filter(own["quality_operational"].is_not_null()).sort().unique(maintain_order=True)
-        facts = own.select(pl.col(*_ARM).first(), trials=pl.len(), success_rate=success.mean())
-        named = facts.with_columns(**described(methods)).row(0, named=True)
-        table.methods.append(arm := Arm(**named, **_figures(own, top), questions=len(questions)))
-        if reference.height and baseline not in (arm.method_id, arm.condition):
-            arm.against_baseline = _paired(_by_question(own), reference, top)
-        if len(questions):
-            answered[index] = questions
-        else:
-            arm.not_ranked = "score_out_of_scale" if (method, condition) in misscaled else "no_score"
-    _restrict_to_shared(table, trials, answered, top, findings)
-    _rank([arm for arm in table.methods if not arm.not_ranked])
-    return table, findings
+    runner: Runner,
+    buckets: Sequence[Partition],
+    counts: ArmCounts,
+    baseline: str | None,
+    methods: list[Method],
+    findings: Findings,
+) -> list[Table]:
+    plans, figures = _plans(counts, baseline), _Figures()
+    _measure(runner, questions.sum_all, buckets, plans, figures)
+    findings.merge(figures.sums.findings)
+    answers = defaultdict[int, dict[tuple[int, ...], int]](dict)
+    for arms, count in figures.sums.answers.items():
+        answers[plans[arms[0]].table][arms] = count
+    by_table = [list(own) for _, own in groupby(plans, lambda plan: plan.table)]
+    coverages = [coverage_of(answers[table]) for table in range(len(by_table))]
+    differing = [own for own in coverages if any(own.answered[arm] > own.shared for arm in own.ranked)]
+    if restricted := [plans[arm] for own in differing for arm in own.ranked]:
+        _measure(runner, questions.sum_shared, buckets, restricted, figures)
+    names = pl.DataFrame({"method_id": [plan.method_id for plan in plans]}).with_columns(**described(methods))
+    facts = [
+        named | {"trials": own["trials"], "success_rate": own["successes"] / own["trials"]}
+        for named, (_, own) in zip(names.to_dicts(), sorted(counts.items()), strict=True)
+    ]
+    return [_table(*own, facts, figures, findings) for own in zip(by_table, coverages, strict=True)]
 
 
-def _restrict_to_shared(
-    table: Table, trials: pl.DataFrame, answered: dict[int, pl.Series], top: int, findings: Findings
+def _plans(counts: ArmCounts, baseline: str | None) -> list[ArmPlan]:
+    plans: list[ArmPlan] = []
+    for table, (_, group) in enumerate(groupby(sorted(counts), lambda key: key[:2])):
+        keys = list(group)
+        top = scale.top_score([counts[key] for key in keys])
+        for key in keys:
+            family, pair, method, condition = key
+            misscaled, is_baseline = scale.is_misscaled(counts[key], top), bool(baseline) and baseline in key[2:]
+            plans.append(ArmPlan(family, pair, method, condition, len(plans), table, top, misscaled, is_baseline))
+    return plans
+
+
+def _measure(
+    runner: Runner,
+    add_up: Callable[..., Keyed[Sums]],
+    buckets: Sequence[Partition],
+    plans: Sequence[ArmPlan],
+    figures: _Figures,
 ) -> None:
-    """Mark the methods that cannot be ranked, and give the others their figures on the questions that they share."""
-    coverage = coverage_of(answered)
-    table.shared_questions = len(coverage.shared) if coverage.ranked else 0
-    differ = any(len(answered[index]) > len(coverage.shared) for index in coverage.ranked)
-    shared = trials.filter(pl.col("question").is_in(coverage.shared.implode())) if differ else None
-    for index, questions in answered.items():
-        arm = table.methods[index]
-        if index not in coverage.ranked:
-            arm.not_ranked = "too_few_questions" if len(questions) < coverage.needed else "too_few_shared"
-        elif shared is not None:
-            figures = _figures(shared.filter(method_id=arm.method_id, condition=arm.condition), top)
-            arm.on_shared_questions = Standing(**{name: figures[name] for name in Standing.model_fields})
+    adding = [keyed_task(f"bucket {bucket.key}", add_up, [bucket], plans) for bucket in buckets]
+    with runner.stream("Tabulating", adding, clusters := Shuffle()) as results:
+        for sums in results:
+            figures.sums.merge(sums)
+    samples, by_arm = sorted(clusters), {plan.arm: plan for plan in plans}
+    tasks = []
+    for arm, sample in samples:
+        top = by_arm[arm].top
+        low = -top if sample == PAIRED else 0
+        tasks.append(keyed_task(by_arm[arm].method_id, qualities, [clusters[arm, sample]], low, top))
+    figures.qualities.update(zip(samples, runner.map("Estimating intervals", tasks), strict=True))
+
+
+def _table(
+    plans: list[ArmPlan], coverage: Coverage, facts: list[dict[str, Any]], figures: _Figures, findings: Findings
+) -> Table:
+    table = Table(task_family=plans[0].task_family, pair=plans[0].pair, methods=[], shared_questions=coverage.shared)
+    has_baseline = any(plan.is_baseline for plan in plans)
+    for plan in plans:
+        answered = coverage.answered[plan.arm]
+        arm = Arm(**facts[plan.arm], **figures.of(plan.arm, OWN), condition=plan.condition, questions=answered)
+        table.methods.append(arm)
+        if has_baseline and not plan.is_baseline:
+            arm.against_baseline = _paired(plan.arm, figures)
+        if not answered:
+            arm.not_ranked = "score_out_of_scale" if plan.is_misscaled else "no_score"
+        elif plan.arm not in coverage.ranked:
+            arm.not_ranked = "too_few_questions" if answered < coverage.needed else "too_few_shared"
+        elif (plan.arm, SHARED) in figures.qualities:
+            shared = figures.of(plan.arm, SHARED)
+            arm.on_shared_questions = Standing(**{name: shared[name] for name in Standing.model_fields})
+    if (top := plans[0].top) != 1:
+        message = f"{wording.title(table)}: every method scores above 1, so the scale is 0 to {top}"
+        findings.warn("scores_in_percent", message)
     if not coverage.is_equal:
         findings.warn("unequal_coverage", wording.unequal_coverage(table, coverage.needed))
+    _rank([arm for arm in table.methods if not arm.not_ranked])
+    return table
 
 
-def _figures(trials: pl.DataFrame, top: int) -> dict[str, Any]:
-    costs = trials.select(pl.col("serialized_payload_bytes", *_TIMES).mean()).row(0, named=True)
-    return costs | _qualities(trials, "", 0, top)
-
-
-def _qualities(rows: pl.DataFrame, suffix: str, low: int, high: int) -> dict[str, Any]:
-    """The mean of each quality, with its interval. The values lie from `low` to `high`."""
-    figures: dict[str, float | Interval | None] = {}
-    for name in _QUALITIES:
-        clusters, values = (column.to_numpy() for column in rows.select("cluster", name).drop_nulls(name))
-        totals, counts = np.bincount(clusters, values), np.bincount(clusters)
-        totals, counts = totals[counts > 0], counts[counts > 0]
-        figures[name + suffix] = totals.sum() / counts.sum() if len(counts) else None
-        (spread,) = cluster_intervals(totals[:, None], counts[:, None])
-        if spread:
-            # When all clusters agree, nothing shows that the trials within one are independent.
-            count = independent_clusters(counts) if spread.high - spread.low < _ROUNDING else len(values)
-            spread = bounded_interval(spread, totals.sum() / len(values), count, low, high)
-        if (low, high) == (0, 1) and ((values == 0) | (values == 1)).all():
-            spread = rate_interval(spread, totals.sum(), counts.sum())
-        figures[f"{name}{suffix}_interval"] = spread
-    return figures
-
-
-def _by_question(trials: pl.DataFrame) -> pl.DataFrame:
-    rows = trials.select("question", "cluster", *_PAIRED).sort("question", maintain_order=True)
-    if not (rows["question"] == rows["question"].shift()).any():  # as usual, one trial of each
-        return rows
-    return rows.group_by("question", maintain_order=True).agg(pl.col("cluster").min(), pl.col(*_PAIRED).mean())
-
-
-def _paired(own: pl.DataFrame, reference: pl.DataFrame, top: int) -> Paired:
-    both = own.join(reference.drop("cluster"), "question", maintain_order="left")
-    differences = both.select("cluster", *(pl.col(name) - pl.col(f"{name}_right") for name in _PAIRED))
-    build, warm = differences.select(pl.col("cost_build_ms", "cost_warm_query_ms").mean()).row(0)
+def _paired(arm: int, figures: _Figures) -> Paired:
+    differences = figures.of(arm, PAIRED)
+    build, warm = differences["cost_build_ms"], differences["cost_warm_query_ms"]
     return Paired(
-        questions=both.height,
-        **_qualities(differences, "_delta", -top, top),
+        questions=figures.sums.samples.get((arm, PAIRED), Counter())["rows"],
+        **{name: value for name, value in differences.items() if name not in questions.COSTS},
         cost_build_delta_ms=build,
         cost_warm_query_delta_ms=warm,
         break_even=None if build is None else no_dearer([(build, warm)]),
