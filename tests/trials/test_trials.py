@@ -214,3 +214,18 @@ def test_small_files_that_share_a_task_keep_their_own_paths_and_lines(tmp_path):
     assert together.finding_counts == {"missing_field": 75, "untimed_success": 30}
     places = {(finding.code, Path(finding.path).name, finding.line) for finding in together.findings}
     assert {("missing_field", "13.jsonl", 15), ("untimed_success", "29.jsonl", 30)} <= places
+
+
+def test_partial_coverage_is_the_same_in_any_number_of_buckets(load, monkeypatch):
+    trials = [
+        {"trial_id": f"{method}{n}", "method_id": method, "question_id": n, "cluster_id": n % 7}
+        | {"task_scores": {"correct": n % step / step}}
+        for method, step, questions in (("A1", 2, range(60)), ("B2", 3, range(10, 70)), ("B4", 5, range(65, 95)))
+        for n in questions
+    ]
+    whole = load(*trials, baseline="A1").report
+    monkeypatch.setattr(audit, "_BUCKET_BYTES", 15_000)
+    assert_same(load(*trials, baseline="A1").report.model_dump(), whole.model_dump())
+    (table,) = whole.tables
+    assert (table.shared_questions, [arm.not_ranked for arm in table.methods]) == (50, [None, None, "too_few_shared"])
+    assert [arm.against_baseline.questions for arm in table.methods[1:]] == [50, 0]

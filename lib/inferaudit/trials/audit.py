@@ -26,7 +26,7 @@ from inferaudit.trials.report import Failures, Table, TrialsReport
 from inferaudit.trials.tables import tabulate
 
 # Every shard has a part in every bucket, so past this number buckets grow instead.
-_BUCKET_BYTES, _MAX_BUCKETS = 96 * 2**20, 128
+_BUCKET_BYTES, _MAX_BUCKETS = 32 * 2**20, 128
 _USUAL_COMPRESSION = 8
 
 
@@ -64,7 +64,7 @@ def rank_trials(
     with start(execution) as runner:
         distinct = without_copies(runner, files, findings)
         loading = _loading(distinct, described, keep_rows=frame or out is not None)
-        tallies, chosen, shuffle = _last_attempts(runner, distinct, loading, all_attempts, findings)
+        records, chosen, shuffle = _last_attempts(runner, distinct, loading, all_attempts, findings)
         if not chosen.arms:
             first = next((finding for finding in findings.listed() if finding.line), None)
             where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
@@ -80,15 +80,15 @@ def rank_trials(
         rows = (
             pl.concat(pl.DataFrame(p.load()[0]) for p in parts).sort("trial_id", maintain_order=True) if frame else None
         )
-    endings, accepted = _endings(chosen), sum(tally.accepted for tally in tallies)
+    endings, accepted = _endings(chosen), records.accepted
     if "success" not in (statuses := sorted({ending.status for ending in endings})):
         findings.warn("no_success", f"only the status success counts as one, and these have {', '.join(statuses[:5])}")
     report = TrialsReport(
         files=[file.path for file in files],
-        records_read=sum(tally.read for tally in tallies),
+        records_read=records.read,
         records_accepted=accepted,
         records_repeated=accepted - sum(ending.attempts for ending in endings),
-        records_rejected=sum(tally.rejected for tally in tallies),
+        records_rejected=records.rejected,
         trials=chosen.attempts.total() - chosen.superseded.total(),
         all_attempts=all_attempts,
         baseline=baseline,
@@ -102,16 +102,18 @@ def rank_trials(
 
 def _loading(files: list[File], methods: list[Method], keep_rows: bool) -> Loading:
     size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
-    bucket_bytes = _BUCKET_BYTES // 3 if keep_rows else _BUCKET_BYTES  # whole rows are over three times as wide
-    return Loading(methods, min(_MAX_BUCKETS, 1 + size // bucket_bytes), keep_rows)
+    return Loading(methods, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), keep_rows)
 
 
 def _last_attempts(
     runner: Runner, files: list[File], loading: Loading, all_attempts: bool, findings: Findings
-) -> tuple[list[Tally], Chosen, Shuffle]:
+) -> tuple[Tally, Chosen, Shuffle]:
     reader = JsonLines(SCHEMA if loading.keep_rows else TABLES_SCHEMA)
     scanned = scan(runner, "Reading attempts", files, reader, by_trial, loading)
-    for tally in scanned.tallies.values():
+    records = Tally("")
+    for file in files:
+        tally = scanned.tallies.pop(file.path)  # frees its memory for the next stages
+        records.read, records.rejected = records.read + tally.read, records.rejected + tally.rejected
         findings.merge(tally.damage())
         if not tally.read:
             findings.warn("no_records", "the file has no records", tally.path, 1)
@@ -124,7 +126,7 @@ def _last_attempts(
         for result in results:
             chosen.merge(result)
     findings.merge(chosen.findings)
-    return list(scanned.tallies.values()), chosen, shuffle
+    return records, chosen, shuffle
 
 
 def _check_baseline(tables: list[Table], baseline: str | None, findings: Findings) -> None:

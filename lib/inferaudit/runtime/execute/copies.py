@@ -35,7 +35,9 @@ def without_copies(runner: Runner, files: Sequence[File], findings: Findings) ->
     suspects = sorted(_suspects(runner, files), key=lambda file: (len(file.path), file.path))
     packs = [pack for pack in packed(suspects, runner.shard_size) if not pack[0].start]
     wholes = [tuple(Shard(shard.file, 0, shard.file.size) for shard in pack) for pack in packs]
-    tasks = [Task(label_of(pack), _digests, (pack,), sum(shard.size for shard in pack)) for pack in wholes]
+    tasks = [
+        Task(label_of(pack), _digests, (pack,), sum(shard.size for shard in pack), files=len(pack)) for pack in wholes
+    ]
     digests = chain.from_iterable(runner.map("Comparing files", tasks))
     originals: dict[str, File] = {}
     copies = set()
@@ -48,7 +50,10 @@ def without_copies(runner: Runner, files: Sequence[File], findings: Findings) ->
 
 def _suspects(runner: Runner, files: Sequence[File]) -> list[File]:
     groups = [files[at : at + _HEADS_PER_TASK] for at in range(0, len(files), _HEADS_PER_TASK)]
-    tasks = [Task(own[0].path, _starts, (own,), sum(min(file.size, _HEAD_BYTES) for file in own)) for own in groups]
+    tasks = [
+        Task(own[0].path, _starts, (own,), sum(min(file.size, _HEAD_BYTES) for file in own), files=len(own))
+        for own in groups
+    ]
     alike = defaultdict(list)
     with runner.stream("Looking for copies", tasks) as starts:
         for file, start in zip(files, chain.from_iterable(starts), strict=True):
