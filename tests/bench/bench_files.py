@@ -10,6 +10,7 @@ from inferaudit.samples.dumps import draw_hits, passages, write_dump
 from tests.bench.bench_aiperf import small_exports
 from tests.bench.bench_bank import unit_rows
 from tests.bench.bench_results import small_results
+from tests.bench.bench_traces import small_traces
 from tests.bench.measure import OURS, discard, empty_store, generated, ingest, once, size_of
 
 COUNTS = 10_000, 100_000
@@ -63,6 +64,7 @@ JOBS = {
     "regime": (regime, lambda folder: [*OURS, "regime", "--run-root", folder]),
     "diagnose": (diagnose, lambda folder: [*OURS, "diagnose", folder, "--mns", 8]),
     "ingest": (small_results, ingest),
+    "traces": (small_traces, ingest),
     "aiperf": (small_exports, ingest),
     "compare": (stored_results, lambda folder: [*OURS, "compare", "--store", folder / "store"]),
     "acceptance": (acceptance, lambda folder: [*OURS, "acceptance", folder]),

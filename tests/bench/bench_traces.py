@@ -38,3 +38,16 @@ def run():
     folder, ours = job()
     peer = "peer_traces.py", folder / "trace.jsonl", STORE / "peer.parquet"
     yield against_duckdb("`ingest`", f"Mooncake trace, {size_of(folder)}", ours, *peer, before=empty_store)
+
+
+def small_traces(folder, count):
+    """Half are Mooncake traces and half Vidur's CSV, of 20 requests each."""
+    draw = random.Random(0)
+    for n in range(count):
+        rows = [(500 * at, draw.randrange(1, 9000), draw.randrange(1, 700)) for at in range(20)]
+        if n % 2:
+            lines = ["arrived_at,num_prefill_tokens,num_decode_tokens", *(f"{t / 1000},{i},{o}" for t, i, o in rows)]
+        else:
+            keys = ("timestamp", "input_length", "output_length", "hash_ids")
+            lines = [json.dumps(dict(zip(keys, (*row, [0, *row[1:]]), strict=True))) for row in rows]
+        (folder / f"{n}.{'csv' if n % 2 else 'jsonl'}").write_text("\n".join(lines) + "\n")

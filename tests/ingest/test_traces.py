@@ -242,3 +242,26 @@ def test_public_traces(corpus, tmp_path):
     assert (round(trace.prefix_reuse, 6), trace.timestamp_span_ms) == (0.366412, 3_536_999)
     azure, vidur = (run.trace for run in report.runs if run.format != "mooncake")
     assert azure == vidur  # the same requests, in other units
+
+
+def test_small_traces_read_together_are_as_when_read_apart(tmp_path):
+    (folder := tmp_path / "traces").mkdir()
+    for n in range(1, 9):
+        times = [0, 700 * n, 300 * n, 2500 * n]
+        rows = [ROW | {"timestamp": time, "input_length": n + time, "hash_ids": [0, time % 64, n]} for time in times]
+        (folder / f"{n}.jsonl").write_text(jsonl(*rows, *["{oops"] * (n == 3)))
+        cells = "".join(f"{time / 1000};{n};{-1 if n == 4 else 2}\n" for time in times)
+        (folder / f"v{n}.csv").write_text(VIDUR.replace(",", ";") + cells.replace(".", ",."[n % 2]))
+        date = ("13/11/2023", "11/13/2023", "10/11/2023")[n % 3]
+        (folder / f"a{n}.csv").write_text(f"{AZURE}{date} 18:00,{n},1\n\n{date} 18:0{n},1,1")
+    together, apart = (
+        ingest_files([folder], tmp_path / str(size), execution=Execution(shard_size=size)) for size in (2**25, 200)
+    )
+    assert (together.runs, together.findings) == (apart.runs, apart.findings)
+    errors = [(finding.code, finding.line) for finding in together.findings if finding.severity == "error"]
+    assert Counter(code for code, _ in errors) == {"ambiguous_date": 3, "malformed_line": 1, "negative_value": 4}
+    requests = [
+        read_store(tmp_path / str(size), "requests").drop("commit_id").sort("request_id") for size in (2**25, 200)
+    ]
+    assert requests[0].equals(requests[1]) and requests[0].height == 7 * 4 + 7 * 4 + 5 * 2
+    assert len(list((tmp_path / str(2**25)).rglob("requests-*.parquet"))) < len(together.runs) / 2

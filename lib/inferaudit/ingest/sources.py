@@ -35,11 +35,6 @@ class Target:
             evidence_level=pl.lit("observed"),
         )
 
-    def write_requests(self, source: Source, requests: pl.DataFrame) -> str:
-        """For a file that is one run, a frame at a time. The frame is not empty."""
-        part = f"{source.artifact_id[:16]}-{requests['row'][0]:012}"
-        return self.draft.write("requests", part, self.identify(source, requests))
-
 
 @dataclass
 class Reading:

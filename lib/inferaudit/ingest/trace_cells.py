@@ -46,11 +46,10 @@ def number(cell: pl.Expr, decimal: str | None) -> pl.Expr:
     return plain.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
 
 
-def day_first(cells: pl.Series) -> bool | None:
+def day_first(cells: pl.Expr) -> pl.Expr:
     """Whether dates such as 16/11/2023 start with the day, by the first that can be read only one way."""
-    one, two = cells.str.extract_groups(EITHER_ORDER).struct.unnest().cast(pl.Int64)
-    telling = (one > 12).filter((one > 12) != (two > 12))
-    return telling[0] if len(telling) else None
+    one, two = (cells.str.extract(EITHER_ORDER, group).cast(pl.Int64) > 12 for group in (1, 2))
+    return one.filter(one != two).first()
 
 
 def epoch_ns(cells: pl.Series, day_leads: bool | None) -> pl.Series:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
+import numpy as np
 import polars as pl
 
 from inferaudit.errors import DamagedFile
@@ -14,8 +17,9 @@ from inferaudit.findings import Findings
 from inferaudit.ingest import trace_cells
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.runtime import storage
-from inferaudit.runtime.decode.records import Rule, Tally, accept, blocks, names_where
-from inferaudit.runtime.decode.shards import Shard, too_long
+from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES
+from inferaudit.runtime.decode.records import Rule, Tally, accept_pack, blocks, names_where
+from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES, Shard, too_long
 from inferaudit.runtime.storage import File
 
 # The time, input and output columns.
@@ -46,6 +50,7 @@ def sniff(head: bytes) -> str | None:
     return layout.kind if layout else None
 
 
+@lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_\"-]", "", name).lower()
 
@@ -61,52 +66,110 @@ def _header(head: bytes) -> Layout | None:
     return None
 
 
-def survey(file: File, kind: str, max_line: int) -> Layout | Findings:
-    """Reads the start of the file, and further only while the order of day and month is open."""
+def survey(files: Sequence[File], kind: str, max_line: int) -> list[Layout | Findings]:
+    """Reads the start of each file, and further only while the order of day and month is open."""
+    shards = [Shard(file, 0, file.size) for file in files]
+    contents = zip(files, _small_contents(shards), strict=True)
+    surveyed = [_checked_header(file, content, kind) for file, content in contents]
+    together = defaultdict(list)
+    for n, layout in enumerate(surveyed):
+        if isinstance(layout, Layout):
+            together[layout, None if shards[n].is_small else n].append(n)
+    for (layout, _), own in together.items():
+        for n, spelt in zip(own, _spellings([shards[n] for n in own], layout, max_line), strict=True):
+            surveyed[n] = spelt
+    return surveyed
+
+
+def _small_contents(shards: Sequence[Shard]) -> Iterator[bytes | None]:
+    """None for a shard that must be read in blocks, since it is large or damaged."""
+    contents = storage.read_many(shard.file for shard in shards if shard.is_small)
+    for shard in shards:
+        content = next(contents) if shard.is_small else None
+        yield content if isinstance(content, bytes) and len(content) <= SMALL_BYTES else None
+
+
+def _checked_header(file: File, content: bytes | None, kind: str) -> Layout | Findings:
     refusal = Findings()
     try:
-        head = next(storage.content_blocks(file), b"")[:_HEAD_BYTES]
-        layout = _header(head)
-        if layout is None or layout.kind != kind:
-            refusal.error("missing_field", f"no header names the columns {', '.join(COLUMNS[kind])}", file.path, 1)
-        elif twice := [name for name in COLUMNS[kind] if layout.names.count(_plain(name)) > 1]:
-            refusal.error("malformed_line", f"two columns are named {twice[0]}", file.path, layout.header_line)
-        elif b"\r" in head.strip() and b"\n" not in head.strip():
-            refusal.error("malformed_line", "lines end in CR alone: save the file with LF or CRLF", file.path, 1)
-        else:
-            return _spelling(file, layout, max_line, refusal)
+        head = (next(storage.content_blocks(file), b"") if content is None else content)[:_HEAD_BYTES]
     except DamagedFile as damage:
         refusal.error("unreadable_file", damage.reason, file.path)
-    return refusal
-
-
-def _spelling(file: File, layout: Layout, max_line: int, refusal: Findings) -> Layout | Findings:
-    open_line = None
-    for index, rows in enumerate(_rows(Shard(file, 0, file.size), layout, 0, Tally(file.path), max_line)):
-        if index == 0:
-            layout = replace(layout, decimal=_decimal_mark(rows.head(_SAMPLED_ROWS), layout))
-        slashed = rows.filter(pl.col("time").str.contains(trace_cells.EITHER_ORDER))
-        if layout.kind != "azure" or (slashed.is_empty() and open_line is None):
-            return layout
-        if (order := trace_cells.day_first(slashed["time"])) is not None:
-            return replace(layout, day_first=order)
-        open_line = open_line or slashed["line"][0]
-    if open_line is None:
+        return refusal
+    layout = _header(head)
+    if layout is None or layout.kind != kind:
+        refusal.error("missing_field", f"no header names the columns {', '.join(COLUMNS[kind])}", file.path, 1)
+    elif twice := [name for name in COLUMNS[kind] if layout.names.count(_plain(name)) > 1]:
+        refusal.error("malformed_line", f"two columns are named {twice[0]}", file.path, layout.header_line)
+    elif b"\r" in head.strip() and b"\n" not in head.strip():
+        refusal.error("malformed_line", "lines end in CR alone: save the file with LF or CRLF", file.path, 1)
+    else:
         return layout
-    message = "no date in the file shows whether the day or the month comes first: save dates as YYYY-MM-DD"
-    refusal.error("ambiguous_date", message, file.path, open_line)
     return refusal
 
 
-def _decimal_mark(rows: pl.DataFrame, layout: Layout) -> str | None:
-    times = [] if layout.kind == "azure" else rows["time"].to_list()
+def _spellings(shards: Sequence[Shard], layout: Layout, max_line: int) -> Iterator[Layout | Findings]:
+    """For small files with one header, or for one large file."""
+    marks, orders, open_lines = dict[int, str | None](), dict[int, bool | None](), dict[int, int]()
+    for rows in _rows(shards, layout, [Tally(shard.file.path) for shard in shards], max_line):
+        samples = rows.group_by("source").agg(pl.col("time", "input", "output").head(_SAMPLED_ROWS))
+        for source, times, inputs, outputs in samples.iter_rows():
+            if source not in marks:
+                marks[source] = _decimal_mark(times, inputs + outputs, layout)
+        slashed = rows.filter(pl.col("time").str.contains(trace_cells.EITHER_ORDER) & (layout.kind == "azure"))
+        first = slashed.group_by("source").agg(pl.col("line").first(), trace_cells.day_first(pl.col("time")))
+        for source, line, order in first.rows():
+            open_lines.setdefault(source, line)
+            if orders.get(source) is None:
+                orders[source] = order
+        if len(shards) == 1 and (not orders or orders[0] is not None):
+            break
+    for source, shard in enumerate(shards):
+        if source in orders and orders[source] is None:
+            message = "no date in the file shows whether the day or the month comes first: save dates as YYYY-MM-DD"
+            (refusal := Findings()).error("ambiguous_date", message, shard.file.path, open_lines[source])
+            yield refusal
+        else:
+            yield replace(layout, decimal=marks.get(source), day_first=orders.get(source))
+
+
+def _decimal_mark(times: list[str], counts: list[str], layout: Layout) -> str | None:
+    times = [] if layout.kind == "azure" else times
     if layout.separator == ",":  # here a count of 4.500 is a mistake, not a sign of another convention
         return trace_cells.decimal_mark(times, []) or "."
-    return trace_cells.decimal_mark(times, [*rows["input"], *rows["output"]])
+    return trace_cells.decimal_mark(times, counts)
 
 
-def _rows(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_line: int) -> Iterator[pl.DataFrame]:
-    """The rows below the header that fit it, as `line` and the text of `time`, `input` and `output`."""
+def _lines(shards: Sequence[Shard], tallies: Sequence[Tally], max_line: int) -> Iterator[pl.DataFrame]:
+    """About a block at a time, as `source`, `line` and `text`. Small files share a frame."""
+    waiting: list[tuple[int, bytes, int]] = []
+    size = lines = 0
+    for source, (shard, content) in enumerate(zip(shards, _small_contents(shards), strict=True)):
+        # Only `blocks` applies the limits of a compressed file, and gives up on one that has too many bad lines.
+        is_whole = content is not None and len(content) <= max_line and content.count(b"\n") <= MAX_BAD_LINES
+        for block in filter(None, [content] if is_whole else blocks(shard, tallies[source], max_line)):
+            waiting.append((source, text := block.removesuffix(b"\n"), count := text.count(b"\n") + 1))
+            size, lines = size + len(block), lines + count
+            if not is_whole or size >= storage.BLOCK_BYTES or lines >= BLOCK_LINES:
+                yield _numbered(waiting, tallies)
+                waiting, size, lines = [], 0, 0
+    if waiting:
+        yield _numbered(waiting, tallies)
+
+
+def _numbered(parts: Sequence[tuple[int, bytes, int]], tallies: Sequence[Tally]) -> pl.DataFrame:
+    """Each part is a source, its next lines, and how many they are."""
+    sources, texts, counts = zip(*parts, strict=True)
+    firsts = np.array([tallies[source].lines + 1 for source in sources]) - (np.cumsum(counts) - counts)
+    for source, _, count in parts:
+        tallies[source].lines += count
+    text = pl.Series([b"\n".join(texts).decode(errors="replace")]).str.split("\n")[0]
+    lines = np.arange(len(text)) + np.repeat(firsts, counts)
+    return pl.DataFrame({"source": np.repeat(np.array(sources, np.int32), counts), "line": lines, "text": text})
+
+
+def _rows(shards: Sequence[Shard], layout: Layout, tallies: Sequence[Tally], max_line: int) -> Iterator[pl.DataFrame]:
+    """The rows below the header that fit it, as `source`, `line` and the text of `time`, `input` and `output`."""
     text, cells, separator = pl.col("text"), pl.col("cells"), re.escape(layout.separator)
     places = [layout.names.index(_plain(name)) for name in COLUMNS[layout.kind]]
     width = max(place for place, name in enumerate(layout.names, 1) if name)
@@ -122,32 +185,29 @@ def _rows(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_lin
     )
     untimed = ~cells.list.get(places[0], null_on_oob=True).str.contains("[0-9]").fill_null(False)
     is_total = untimed & text.str.contains(rf'(?i)(^|{separator})[\s"]*({_TOTALS})[\s":]*({separator}|$)')
-    for block in blocks(shard, tally, max_line):
-        lines = pl.Series("text", [block.decode(errors="replace").removesuffix("\n")]).str.split("\n")[0]
-        frame = pl.DataFrame({"text": lines}).with_columns(line=pl.int_range(pl.len()) + tally.lines + 1)
-        tally.lines += frame.height
-        frame = frame.filter(
-            pl.col("line") + lines_before > layout.header_line, text.str.contains(rf'[^\s"{separator}]')
-        )
-        frame = accept(frame, [overlong], tally)
-        if b'"' in block:
+    for lines in _lines(shards, tallies, max_line):
+        frame = lines.filter(pl.col("line") > layout.header_line, text.str.contains(rf'[^\s"{separator}]'))
+        frame = accept_pack(frame, [overlong], tallies)
+        if frame["text"].str.contains('"', literal=True).any():
             split = (text + layout.separator).str.extract_all(rf'(?:"[^"]*"|[^"{separator}])*{separator}')
-            frame = accept(frame, [unclosed], tally)
+            frame = accept_pack(frame, [unclosed], tallies)
         else:
             split = text.str.split(layout.separator)
-        frame = accept(frame.with_columns(cells=split).filter(~is_total), [misfit], tally)
+        frame = accept_pack(frame.with_columns(cells=split).filter(~is_total), [misfit], tallies)
         if frame.height:
             chosen = (cells.list.get(place).str.strip_chars(f'" \t\r\xa0{layout.separator}') for place in places)
-            yield frame.select("line", **dict(zip(("time", "input", "output"), chosen, strict=True)))
+            yield frame.select("source", "line", **dict(zip(("time", "input", "output"), chosen, strict=True)))
 
 
-def requests(shard: Shard, layout: Layout, lines_before: int, tally: Tally, max_line: int) -> Iterator[pl.DataFrame]:
-    """The sound rows, as `line`, `row`, `input_tokens`, `output_tokens` and `scheduled_ns`."""
-    for rows in _rows(shard, layout, lines_before, tally, max_line):
-        yield _values(rows, layout, tally)
+def requests(
+    shards: Sequence[Shard], layout: Layout, tallies: Sequence[Tally], max_line: int
+) -> Iterator[pl.DataFrame]:
+    """The sound rows, as `source`, `line`, `row`, `input_tokens`, `output_tokens` and `scheduled_ns`."""
+    for rows in _rows(shards, layout, tallies, max_line):
+        yield _values(rows, layout, tallies)
 
 
-def _values(rows: pl.DataFrame, layout: Layout, tally: Tally) -> pl.DataFrame:
+def _values(rows: pl.DataFrame, layout: Layout, tallies: Sequence[Tally]) -> pl.DataFrame:
     dated = layout.kind == "azure"
     names = dict(zip(("time", "input", "output"), COLUMNS[layout.kind], strict=True))
     cells = ("input", "output") if dated else tuple(names)
@@ -176,8 +236,9 @@ def _values(rows: pl.DataFrame, layout: Layout, tally: Tally) -> pl.DataFrame:
     else:
         rules.append(in_range(names["time"], time, 10**9))
     untimed = f"{names['time']} is empty: if this row holds totals, label it Total or delete it"
-    rows = accept(rows, [Rule("missing_field", pl.col("time") == "", untimed)], tally)
-    return accept(rows, rules, tally).select(
+    rows = accept_pack(rows, [Rule("missing_field", pl.col("time") == "", untimed)], tallies)
+    return accept_pack(rows, rules, tallies).select(
+        "source",
         "line",
         row="line",
         input_tokens=inputs.cast(pl.Int64),

@@ -1,8 +1,8 @@
-"""A trace's figures, exact, from values that stay small however many requests there are."""
+"""Traces' figures, exact, from values that stay small however many requests there are. `file` numbers the traces."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,72 +11,66 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from inferaudit.benchmarks.run import TraceFigures
+from inferaudit.runtime.execute.buckets import joined
 from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.stats import Percentiles
 
-SECOND_NS = 10**9
-_COUNTS = dict.fromkeys(("value", "count", "of"), pl.Int64)
-# A bitmap that leaves out its empty words: a bit for each dense id, and still right for any 64-bit one.
-Bitmap = tuple[NDArray[np.uint64], NDArray[np.uint64]]
+_QUANTILES = (0.5, 0.95, 0.99)
+_COUNTED = ("input_tokens", "output_tokens", "second")
+# Three columns: a file, the number of a 64-bit word that holds an id, and that word. A bitmap that leaves out its
+# empty words takes a bit for each dense id, and is still right for any 64-bit one.
+Bitmap = tuple[NDArray[np.int32], NDArray[np.uint64], NDArray[np.uint64]]
+_IDS_AT_A_TIME = 2**16  # to stay within the processor's cache
 
 
-def bitmap(ids: NDArray[np.uint64]) -> Bitmap:
-    """The numbers of the words that hold an id, and those words."""
-    # A request's ids mostly follow one another, so joining neighbours first leaves little to sort.
-    return _union([_join_neighbours(ids >> np.uint64(6), np.uint64(1) << (ids & np.uint64(63)))])
+def id_bitmap(requests: pl.DataFrame) -> pl.DataFrame:
+    """The block ids of each `file`, as `word` and `bits`."""
+    ids = requests["hash_ids"].explode(empty_as_null=False, keep_nulls=False).to_numpy()
+    files = np.repeat(requests["file"].to_numpy(), requests["prefix_hash_count"].fill_null(0).to_numpy())
+    parts = []
+    for at in range(0, max(len(ids), 1), _IDS_AT_A_TIME):
+        own = ids[at : at + _IDS_AT_A_TIME]
+        # A request's ids mostly follow one another, so joining neighbours first leaves little to sort.
+        parts.append(_join_neighbours(files[at : at + len(own)], own >> 6, np.uint64(1) << (own & 63)))
+    return pl.DataFrame(_union(*map(np.concatenate, zip(*parts, strict=True))), ["file", "word", "bits"], orient="col")
 
 
-def _union(bitmaps: Sequence[Bitmap]) -> Bitmap:
-    words, bits = (np.concatenate(column) for column in zip(*bitmaps, strict=True))
+def _union(files: NDArray[np.int32], words: NDArray[np.uint64], bits: NDArray[np.uint64]) -> Bitmap:
     order = np.argsort(words)
-    return _join_neighbours(words[order], bits[order])
+    order = order[np.argsort(files[order], kind="stable")]
+    return _join_neighbours(files[order], words[order], bits[order])
 
 
-def _join_neighbours(words: NDArray[np.uint64], bits: NDArray[np.uint64]) -> Bitmap:
-    starts = np.flatnonzero(np.append(True, words[1:] != words[:-1]))
-    return words[starts], np.bitwise_or.reduceat(bits, starts)
+def _join_neighbours(files: NDArray[np.int32], words: NDArray[np.uint64], bits: NDArray[np.uint64]) -> Bitmap:
+    starts = np.flatnonzero(np.append(len(words) > 0, (words[1:] != words[:-1]) | (files[1:] != files[:-1])))
+    return files[starts], words[starts], np.bitwise_or.reduceat(bits, starts)
 
 
-def split_ids(bitmaps: Sequence[Bitmap], buckets: int) -> dict[int, pa.Table]:
-    """A word always goes to the same bucket, so each bucket's ids can be counted apart."""
-    if not bitmaps:
-        return {}
-    words, bits = (np.concatenate(column) for column in zip(*bitmaps, strict=True))
-    # Multiplying first spreads ids that share their low bits.
-    bucket = (words * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) % np.uint64(buckets)
-    parts = pl.DataFrame({"word": words, "bits": bits, "bucket": bucket}).partition_by("bucket")
-    return {part["bucket"][0]: part.drop("bucket").to_arrow() for part in parts}
+def distinct_ids(tables: list[pa.Table]) -> dict[int, int]:
+    """By file. A word always goes to the same bucket, so each bucket's ids can be counted apart."""
+    files, _, bits = _union(*(column.to_numpy() for column in joined(tables)))
+    counts = pl.DataFrame({"file": files, "ids": np.bitwise_count(bits).astype(np.int64)})
+    return dict(counts.group_by("file").sum().iter_rows())
 
 
-def distinct_ids(tables: list[pa.Table]) -> int:
-    _, bits = _union([(table["word"].to_numpy(), table["bits"].to_numpy()) for table in tables])
-    return int(np.bitwise_count(bits).sum())
-
-
-def histograms(requests: pl.DataFrame, origin_ns: int) -> pl.DataFrame:
-    """How many requests have each input length, output length and second of arrival after the first request.
+def histograms(requests: pl.DataFrame) -> pl.DataFrame:
+    """How many requests of each `file` have each input length, output length and second of arrival.
 
     `of` numbers those three.
     """
-    columns = requests.select("input_tokens", "output_tokens", second=(pl.col("scheduled_ns") - origin_ns) // SECOND_NS)
     return pl.concat(
-        column.drop_nulls().rename("value").value_counts().cast(pl.Int64).with_columns(of=pl.lit(of, pl.Int8))
-        for of, column in enumerate(columns)
+        requests.select("file", value=name)
+        .drop_nulls()
+        .group_by("file", "value")
+        .agg(count=pl.len().cast(pl.Int64))
+        .with_columns(of=pl.lit(of, pl.Int8))
+        for of, name in enumerate(_COUNTED)
     )
 
 
-def split_histograms(parts: Sequence[pl.DataFrame], buckets: int) -> dict[int, pa.Table]:
+def add_up(tables: list[pa.Table], group: int) -> Keyed[None]:
     """Every shard has most lengths, so they are added up a bucket at a time before they meet in one task."""
-    if not parts:
-        return {}
-    counts = pl.concat(parts).with_columns(bucket=pl.col("value") % buckets)
-    split = counts.partition_by("bucket", as_dict=True, include_key=False)
-    return {bucket: part.to_arrow() for (bucket,), part in split.items()}
-
-
-def add_up(tables: list[pa.Table]) -> Keyed[None]:
-    counts = pl.DataFrame(pa.concat_tables(tables)).lazy().group_by("of", "value").agg(pl.col("count").sum())
-    return Keyed(None, {0: counts.collect(engine="in-memory").to_arrow()})
+    return Keyed(None, {group: joined(tables).group_by("file", "of", "value").agg(pl.col("count").sum()).to_arrow()})
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,39 +81,62 @@ class Totals:
     distinct_ids: int
 
 
-def figures(tables: list[pa.Table], totals: Totals) -> TraceFigures:
-    """The tables are those of `add_up`."""
-    counts = pl.DataFrame(pa.concat_tables(tables)) if tables else pl.DataFrame(schema=_COUNTS)
-    inputs, outputs, seconds = (counts.filter(of=of).sort("value") for of in range(3))
-    # Later turns that only give a delay arrive when the server lets them, so their trace has no rate.
-    timed = seconds["count"].sum() == totals.requests
-    return TraceFigures(
-        request_count=totals.requests,
-        prefix_hash_count=totals.ids,
-        max_input_length=inputs["value"][-1] if inputs.height else None,
-        max_output_length=outputs["value"][-1] if outputs.height else None,
-        timestamp_span_ms=None if totals.span_ns is None else totals.span_ns / 10**6,
-        input_length=_percentiles(inputs),
-        output_length=_percentiles(outputs),
-        arrival_rate=_percentiles(_rates(seconds)) if timed else None,
-        prefix_reuse=1 - totals.distinct_ids / totals.ids if totals.ids else None,
+@dataclass(frozen=True, slots=True)
+class _Spread:
+    percentiles: Percentiles | None = None
+    greatest: int | None = None
+
+
+def figures(tables: list[pa.Table], totals: Mapping[int, Totals]) -> dict[int, TraceFigures]:
+    """By file. The tables are those of `add_up`."""
+    counts = (
+        joined(tables) if tables else pl.DataFrame(schema=dict.fromkeys(("file", "of", "value", "count"), pl.Int64))
     )
+    inputs, outputs, seconds = (counts.filter(of=of).drop("of") for of in range(len(_COUNTED)))
+    spreads, nothing = [_spreads(own) for own in (inputs, outputs, _rates(seconds))], _Spread()
+    timed = dict(seconds.group_by("file").agg(pl.col("count").sum()).iter_rows())
+    found = {}
+    for file, total in totals.items():
+        input_length, output_length, rate = (own.get(file, nothing) for own in spreads)
+        found[file] = TraceFigures(
+            request_count=total.requests,
+            prefix_hash_count=total.ids,
+            max_input_length=input_length.greatest,
+            max_output_length=output_length.greatest,
+            timestamp_span_ms=None if total.span_ns is None else total.span_ns / 10**6,
+            input_length=input_length.percentiles,
+            output_length=output_length.percentiles,
+            # Later turns that only give a delay arrive when the server lets them, so their trace has no rate.
+            arrival_rate=rate.percentiles if timed.get(file) == total.requests else None,
+            prefix_reuse=1 - total.distinct_ids / total.ids if total.ids else None,
+        )
+    return found
 
 
 def _rates(seconds: pl.DataFrame) -> pl.DataFrame:
-    """How many seconds saw each number of arrivals, from the first arrival's second to the last's."""
-    idle = seconds["value"][-1] - seconds["value"][0] + 1 - seconds.height
-    busy = seconds["count"].rename("value").value_counts().cast(pl.Int64).sort("value")
-    return pl.concat([pl.DataFrame({"value": [0], "count": [idle]}), busy])
+    """How many seconds saw each number of arrivals, from a file's first arrival's second to its last's."""
+    second = pl.col("value")
+    idle = seconds.group_by("file").agg(value=pl.lit(0, pl.Int64), count=second.max() - second.min() + 1 - pl.len())
+    busy = seconds.group_by("file", value="count").agg(count=pl.len().cast(pl.Int64))
+    return pl.concat([idle, busy])
 
 
-def _percentiles(histogram: pl.DataFrame) -> Percentiles | None:
-    """As `stats.percentiles`, for sorted values with counts."""
-    if histogram.is_empty():
-        return None
-    ends = histogram["count"].cum_sum().to_numpy()
-    positions = (ends[-1] - 1) * np.array([0.5, 0.95, 0.99])
-    values = histogram["value"].to_numpy()
-    low, high = (values[np.searchsorted(ends, near(positions), "right")] for near in (np.floor, np.ceil))
-    p50, p95, p99 = (low + (high - low) * (positions % 1)).tolist()
-    return Percentiles(p50=p50, p95=p95, p99=p99)
+def _spreads(histograms: pl.DataFrame) -> dict[int, _Spread]:
+    """By file. The percentiles are as `stats.percentiles` gives them."""
+    ordered = histograms.sort("file", "value")
+    totals = ordered.group_by("file", maintain_order=True).agg(pl.col("value").last(), pl.col("count").sum())
+    counts, ends, values = (
+        totals["count"].to_numpy(),
+        ordered["count"].cum_sum().to_numpy(),
+        ordered["value"].to_numpy(),
+    )
+    positions, before = np.outer(counts - 1, _QUANTILES), (np.cumsum(counts) - counts)[:, None]
+    low, high = (
+        values[np.searchsorted(ends, before + near(positions).astype(np.int64), "right")]
+        for near in (np.floor, np.ceil)
+    )
+    percentiles = (low + (high - low) * (positions % 1)).tolist()
+    return {
+        file: _Spread(Percentiles(p50=p50, p95=p95, p99=p99), greatest)
+        for (file, greatest, _), (p50, p95, p99) in zip(totals.iter_rows(), percentiles, strict=True)
+    }

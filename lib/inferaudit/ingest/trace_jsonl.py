@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -14,7 +13,7 @@ from pydantic_core import from_json
 
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
-from inferaudit.runtime.decode.records import Rule, Tally, accept, frames
+from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept_pack
 from inferaudit.runtime.decode.shards import Shard
 
 UNIT_NS = {"mooncake": 10**6, "bailian": 10**9}
@@ -31,7 +30,8 @@ _SCHEMA = pa.schema(
 )
 _TELLING_KEY = re.compile(rb'"(?:input_length|input_tokens|hash_ids|text_input|messages|payload|chat_id)"')
 _SNIFFED_LINES = 20
-_PIECE_BYTES = 4 * 2**20
+# Decoded ids take several times the room of other records, so less is decoded at a time.
+_FRAME_BYTES = 15 * 2**20
 
 
 def sniff(head: bytes) -> str | None:
@@ -63,8 +63,8 @@ def _format_of(record: dict[str, Any]) -> str | None:
     return "mooncake" if request and numbered else None
 
 
-def requests(shard: Shard, kind: str, tally: Tally, limits: Limits) -> Iterator[pl.DataFrame]:
-    """The sound lines, as `line`, `row`, `input_tokens`, `output_tokens`, `scheduled_ns` and `hash_ids`."""
+def requests(shards: Sequence[Shard], kind: str, tallies: Sequence[Tally], limits: Limits) -> Iterator[pl.DataFrame]:
+    """The sound lines, as `source`, `line`, `row`, `input_tokens`, `output_tokens`, `scheduled_ns` and `hash_ids`."""
     time = pl.coalesce("timestamp", "created_time")
     rules = [
         Rule(
@@ -77,12 +77,11 @@ def requests(shard: Shard, kind: str, tally: Tally, limits: Limits) -> Iterator[
         in_range("delay", pl.coalesce("delay", "delay_ms"), UNIT_NS["mooncake"]),
     ]
     holed = Rule("wrong_type", pl.col("hash_ids").list.contains(None), "hash_ids holds a null")
-    decoded = (
-        frames(piece, _SCHEMA, tally, limits.max_line_bytes, limits.max_nesting, with_row=True)
-        for piece in _pieces(shard)
-    )
-    for frame in chain.from_iterable(decoded):
-        yield accept(frame, [*rules, holed], tally).select(
+    reader = JsonLines(_SCHEMA, limits.max_line_bytes, limits.max_nesting, _FRAME_BYTES, with_row=True)
+    for frame in reader.frames(shards, tallies):
+        has_holes = any(chunk.values.null_count for chunk in (ids.to_arrow() for ids in frame["hash_ids"].get_chunks()))
+        yield accept_pack(frame, [*rules, holed] if has_holes else rules, tallies).select(
+            "source",
             "line",
             "row",
             "hash_ids",
@@ -90,12 +89,3 @@ def requests(shard: Shard, kind: str, tally: Tally, limits: Limits) -> Iterator[
             output_tokens=pl.coalesce("output_length", "output_tokens"),
             scheduled_ns=nanoseconds(time, UNIT_NS[kind]),
         )
-
-
-def _pieces(shard: Shard) -> list[Shard]:
-    """Decoded ids take several times the room of other records, so less is decoded at a time."""
-    if shard.file.codec:
-        return [shard]
-    return [
-        Shard(shard.file, at, min(at + _PIECE_BYTES, shard.stop)) for at in range(shard.start, shard.stop, _PIECE_BYTES)
-    ]
