@@ -14,7 +14,6 @@ from typing import Protocol
 
 from inferaudit.benchmarks import formats, vllm
 from inferaudit.benchmarks.labels import limit_value, setting_name
-from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
@@ -27,13 +26,22 @@ _RUN_NUMBER = re.compile(r"run=(\d{1,9})(\.failure)?\.json")
 _RESTORE = "restore it or run it again"
 
 
+class RunFacts(Protocol):
+    """The fields of a `Run` that the check reads."""
+
+    @property
+    def format(self) -> str: ...
+    @property
+    def duration_s(self) -> float | None: ...
+
+
 class PresentRun(Protocol):
     """A run whose result is there."""
 
     @property
     def path(self) -> str: ...
     @property
-    def run(self) -> Run: ...
+    def run(self) -> RunFacts: ...
     @property
     def repetition(self) -> int | None: ...
     @property

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -13,14 +15,14 @@ from inferaudit.benchmarks.parameters import Parameter, spelled
 from inferaudit.benchmarks.run import Run
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.store.copies import Identity, Originals
+from inferaudit.store.copies import Identity, Originals, parse_parameters
 from inferaudit.store.read import Snapshot
 
 _COLUMNS = ("model", "format", "name", "path")
 _FROM_JSON = {"parameters", "trace", "correlation"}
 
 
-@dataclass
+@dataclass(slots=True)
 class Stored:
     run_id: str
     artifact_id: str
@@ -45,13 +47,18 @@ def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[Stored]:
             {column: row[column] for column in _COLUMNS}
             | {
                 f"parameters.{key}" if key in _COLUMNS else key: value
-                for key, value in json.loads(row["parameters"] or "{}").items()
+                for key, value in parse_parameters(row["parameters"]).items()
             },
             Run.model_validate({name: row[name] for name in Run.model_fields.keys() - _FROM_JSON}),
             store.identity(row),
         )
-        for row in rows.sort("path", "run_id", "commit_id").iter_rows(named=True)
+        for row in map(_interned, rows.sort("path", "run_id", "commit_id").iter_rows(named=True))
     ]
+
+
+def _interned(row: dict[str, Any]) -> dict[str, Any]:
+    """Keep one copy of each text that many runs have."""
+    return row | {name: sys.intern(row[name]) for name in ("commit_id", "name", "format", "model") if row[name]}
 
 
 def normalise_keys(settings: Mapping[str, Parameter]) -> dict[str, Parameter]:

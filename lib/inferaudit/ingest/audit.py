@@ -20,11 +20,12 @@ from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.ingest import aiperf, gaps, results, traces
 from inferaudit.ingest.account import Account
+from inferaudit.ingest.compressed import CompressedList
 from inferaudit.ingest.digests import artifact_ids
 from inferaudit.ingest.holdings import Holdings
 from inferaudit.ingest.labelling import Labelling
 from inferaudit.ingest.report import IngestReport
-from inferaudit.ingest.rows import Accepted, take_reported
+from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.models import settings
 from inferaudit.runtime import storage
@@ -104,22 +105,24 @@ def ingest_files(
         with suppress(InputError, RunFailed):
             write.discard(target.draft)
         raise
-    del held, sources, matches  # the report needs the memory
-    if entries := accepted.listed + withdrawn:
-        write.commit(target.draft, PARSER_VERSION, entries, accepted.contents)
+    committed = target.draft.commit_id if accepted.listed or withdrawn else None
+    entries, contents, added = CompressedList(accepted.listed + withdrawn), accepted.contents, accepted.added
+    files, findings = CompressedList(account.files[path] for path in sorted(account.files)), account.findings
+    # Free every small object that is kept for each file, or Python cannot return their memory before the commit.
+    del held, sources, matches, accepted, account
+    if committed:
+        write.commit(target.draft, PARSER_VERSION, entries, contents)
     else:
         write.discard(target.draft)
     for commit_id in unreadable:
         mend.set_aside(before.root, commit_id)
-    committed, added = target.draft.commit_id if entries else None, accepted.added
-    del accepted, entries
     return IngestReport(
         store=os.fspath(store),
         commit_id=committed,
-        files=sorted(account.files.values(), key=lambda file: file.path),
-        runs=take_reported(added),
-        findings=account.findings.listed(),
-        finding_counts=account.findings.counts(),
+        files=list(files),
+        runs=sorted(added, key=lambda run: run.path),
+        findings=findings.listed(),
+        finding_counts=findings.counts(),
     )
 
 

@@ -16,7 +16,7 @@ from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.account import Account, gap
 from inferaudit.ingest.holdings import Holdings
 from inferaudit.ingest.report import FileStatus
-from inferaudit.ingest.rows import Accepted, reported
+from inferaudit.ingest.rows import Accepted
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
@@ -27,9 +27,24 @@ from inferaudit.store.tables import GAP_PREFIX
 
 
 @dataclass(frozen=True, slots=True)
+class _Facts:
+    """What the check for lost runs needs of a run. Whole runs of a large sweep would take too much memory."""
+
+    format: str = "unknown"
+    duration_s: float | None = None
+    mns: int | None = None
+    mbbt: int | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> _Facts:
+        limits = {setting_name(key): limit_value(value) for key, value in run.parameters.items()}
+        return cls(run.format, run.duration_s, limits.get("mns"), limits.get("mbbt"))
+
+
+@dataclass(frozen=True, slots=True)
 class _SweepRun:
     path: str
-    run: Run
+    run: _Facts
     repetition: int | None
     mns: int | None
     mbbt: int | None
@@ -43,16 +58,15 @@ def _gap_id(path: str) -> str:
 
 
 def _lost_runs(
-    runner: Runner, files: Sequence[File], statuses: Mapping[str, FileStatus], runs: Mapping[str, Run]
+    runner: Runner, files: Sequence[File], statuses: Mapping[str, FileStatus], runs: Mapping[str, _Facts]
 ) -> list[Finding]:
     """What the sweeps among `files` lack. `runs` has a run of each artifact."""
     found, findings = [], Findings()
     for file in files:
         if vllm.is_run_file(file.name) and (status := statuses.get(file.path)):
-            run = runs.get(status.artifact_id or "") or Run(format="unknown")
-            limits = {setting_name(key): limit_value(value) for key, value in run.parameters.items()}
+            run = runs.get(status.artifact_id or "") or _Facts()
             number = int(re.sub(r"\D", "", file.name))
-            found.append(_SweepRun(file.path, run, number, limits.get("mns"), limits.get("mbbt")))
+            found.append(_SweepRun(file.path, run, number, run.mns, run.mbbt))
     # The last run of a folder says how the folder is numbered, so those that were read come last.
     check_lost_runs(runner, files, sorted(found, key=lambda one: one.run.format != "unknown"), findings)
     listed = (finding for examples in findings.examples.values() for finding in examples)
@@ -83,8 +97,9 @@ def find_lost_runs(
     folders = tuple(os.path.join(path, "") for path in given)
     files = [match.file for match in matches if match.file.path.startswith(folders)]
     of_sweeps = {s.artifact_id for f in files if vllm.is_run_file(f.name) and (s := account.files.get(f.path))}
-    runs = held.first_runs(of_sweeps)
-    runs |= {added.artifact_id: reported(added) for added in accepted.added if added.artifact_id in of_sweeps}
+    runs = {artifact: _Facts.of(run) for artifact, run in held.first_runs(of_sweeps).items()}
+    if of_sweeps:
+        runs |= {run.artifact_id: _Facts.of(run) for run in accepted.added if run.artifact_id in of_sweeps}
     stored = {held.paths[artifact] for artifact in held.rows}
     for lost in _lost_runs(runner, files, account.files, runs):
         if lost.path not in stored:

@@ -85,6 +85,7 @@ class Holdings:
                 message = f"this is a copy of a run stored from {sound[0].path}, and is counted once"
                 reading.findings.warn("duplicate_run", message, path, reading.runs[index].line)
             else:
+                run.figures = None  # only runs without content ids are looked up by figures, and new runs have ids
                 self._originals.add(run)
                 self._admitted.add(artifact)
                 self.replaced.discard(artifact)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-from array import array
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 from pydantic import BaseModel
@@ -17,9 +16,10 @@ from pydantic import BaseModel
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.sources import Source
 from inferaudit.findings import Finding, Findings
-from inferaudit.ingest.report import IngestedRun
+from inferaudit.ingest.added import AddedRuns
+from inferaudit.ingest.compressed import CompressedList
 from inferaudit.ingest.sources import Reading, Target
-from inferaudit.store.read import Contents
+from inferaudit.store.copies import Content
 from inferaudit.store.tables import TABLES
 from inferaudit.store.write import Entry
 
@@ -32,21 +32,7 @@ _COLUMNS = {
 }
 NESTED = ("parameters", "trace", "correlation")
 """The columns of `runs` that hold JSON."""
-_ALL_FIELDS = set(IngestedRun.model_fields)
 _RUN_VALUES, _FINDING_VALUES = attrgetter(*Run.model_fields), attrgetter(*Finding.model_fields)
-
-
-class Added(NamedTuple):
-    """A run of the report, in a quarter of the memory that its model takes."""
-
-    row: tuple[Any, ...]
-    warnings: tuple[str, ...]
-    names: tuple[str, ...]
-    values: array[float]
-
-    @property
-    def artifact_id(self) -> str:
-        return str(self.row[1])
 
 
 @dataclass
@@ -57,36 +43,34 @@ class Accepted:
     findings: Findings
     listed: list[Entry] = field(default_factory=list)
     """For the commit."""
-    contents: Contents = field(default_factory=dict)
+    contents: CompressedList[tuple[str, dict[str, Content]]] = field(default_factory=CompressedList)
+    """Each artifact, with the contents of its runs."""
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """By file of requests, the runs in it that turned out to be copies or damaged."""
     rows: dict[str, list[tuple[Any, ...]]] = field(default_factory=lambda: defaultdict(list))
     paths: dict[str, str] = field(default_factory=dict)
     gap_names: dict[str, str | None] = field(default_factory=dict)
-    added: list[Added] = field(default_factory=list)
-    _names: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
-    """The lists of measurements' names, so that runs share them."""
+    added: AddedRuns = field(default_factory=AddedRuns)
 
     def add(self, source: Source, reading: Reading) -> None:
         artifact, path = source.artifact_id, source.file.path
         self.paths[artifact] = path
         self.listed += [Entry(artifact, self.target.name, path, "requests", file) for file in reading.request_files]
         self.leave_out(source, reading, reading.copies)
-        self.contents[artifact] = contents = {}
+        contents = {}
         if reading.findings.totals:
             only_run = self.target.run_id(source) if len(reading.runs) == 1 else None
             self.rows["findings"] += [(only_run, artifact, *_FINDING_VALUES(f)) for f in reading.findings.listed()]
         for index, parsed in reading.kept():
             contents[run_id := self.target.run_id(source, index)] = reading.contents[index]
             self._add_run(parsed, run_id, artifact, path)
+        self.contents.append((artifact, contents))
         for table in [table for table, rows in self.rows.items() if len(rows) >= _ROWS_A_FILE]:
             self._write(table)
 
     def _add_run(self, parsed: Parsed, run_id: str, artifact: str, path: str) -> None:
-        row = (run_id, artifact, self.target.name, path, *_RUN_VALUES(parsed.run))
-        names, values = tuple([m.name for m in parsed.measurements]), array("d", [m.value for m in parsed.measurements])
-        self.added.append(Added(row, tuple(parsed.warnings), self._names.setdefault(names, names), values))
-        self.rows["runs"].append(row)
+        self.added.add(parsed, run_id, artifact, self.target.name, path)
+        self.rows["runs"].append((run_id, artifact, self.target.name, path, *_RUN_VALUES(parsed.run)))
         for code, message in parsed.warnings.items():
             self.findings.add(
                 found := Finding(code=code, severity="warning", message=message, path=path, line=parsed.line)
@@ -98,12 +82,12 @@ class Accepted:
                 run_id,
                 artifact,
                 m.name,
-                value,
+                float(m.value),
                 m.unit,
                 m.aggregation,
                 _dimensions(producer, m.stat, m.percentile, m.time_scale),
             )
-            for m, value in zip(parsed.measurements, values, strict=True)
+            for m in parsed.measurements
         ]
 
     def leave_out(self, source: Source, reading: Reading, indexes: Collection[int]) -> None:
@@ -142,22 +126,6 @@ class Accepted:
 def _column(table: str, place: int, rows: list[tuple[Any, ...]]) -> pl.Series:
     name, values = _COLUMNS[table][place], map(itemgetter(place), rows)
     return pl.Series(name, list(map(_json, values) if name in NESTED else values), TABLES[table][name])
-
-
-def reported(added: Added) -> IngestedRun:
-    """The runs share one set of field names, which would be half of their memory."""
-    values = dict(zip(_COLUMNS["runs"], added.row, strict=True))
-    measurements = dict(zip(added.names, added.values, strict=True))
-    run = IngestedRun(**values, warnings=list(added.warnings), measurements=measurements)
-    run.__pydantic_fields_set__ = _ALL_FIELDS
-    return run
-
-
-def take_reported(added: list[Added]) -> list[IngestedRun]:
-    """By path. Empties `added` on the way, so that both forms are never held whole."""
-    runs = [reported(added.pop()) for _ in range(len(added))]
-    runs.reverse()  # a file's runs stay in order
-    return sorted(runs, key=attrgetter("path"))
 
 
 @lru_cache(maxsize=1024, typed=True)

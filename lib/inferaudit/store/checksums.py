@@ -23,8 +23,8 @@ def in_name(file: str) -> str | None:
 
 def seal(commit: bytes) -> bytes:
     """Fill in the checksum in a commit's metadata: that of the file with zeros in its place."""
-    before, _, after = commit.rpartition(_UNSEALED)
-    return before + _SEAL + hashlib.sha256(commit).hexdigest().encode() + after
+    start, view = commit.rindex(_UNSEALED) + len(_SEAL), memoryview(commit)
+    return b"".join([view[:start], hashlib.sha256(commit).hexdigest().encode(), view[start + 64 :]])
 
 
 def is_sealed(commit: bytes) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +17,12 @@ from inferaudit.runtime.storage import CODECS
 from inferaudit.store.tables import TABLES
 
 _figures_of = itemgetter("format", "trace", *(name for name, kind in TABLES["runs"].items() if kind.is_numeric()))
+
+
+@lru_cache(maxsize=1024)
+def parse_parameters(text: str | None) -> Mapping[str, Any]:
+    """Parse a cell of the column `parameters`. To save memory, repeats share the result and all runs share the keys."""
+    return {sys.intern(key): value for key, value in json.loads(text or "{}").items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +43,7 @@ class Identity:
     content: Content | None
     """None in a commit that has no content ids. The figures then decide."""
     figures: tuple[Any, ...] | None = None
-    parameters: dict[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, row: Mapping[str, Any], content: Content | None) -> Identity:
@@ -44,7 +52,7 @@ class Identity:
         if row["format"] == "table":  # its figures may be rounded, so only the same row of the same file matches
             stem, suffix = os.path.splitext(row["path"] or "")
             figures += (stem if suffix.lower() in CODECS else row["path"], row["run_id"].rpartition("-")[2])
-        parameters = given if isinstance(given := row["parameters"], dict) else json.loads(given or "{}")
+        parameters = given if isinstance(given := row["parameters"], dict) else parse_parameters(given)
         return cls(row["artifact_id"], row["run_id"], row["path"], content, figures, parameters)
 
 

@@ -148,11 +148,10 @@ def read_commit(uri: str) -> Commit:
         raise DamagedFile(uri, "not a commit of an inferaudit store")
     if not sealed:
         return Commit(rows.select(COMMIT.names()), None)
-    stated = json.loads(pl.read_parquet_metadata(io.BytesIO(data))[checksums.CONTENTS_KEY])
-    contents = {
-        artifact: {run: Content(tuple(ids), tuple(covers)) for run, (ids, covers) in runs.items()}
-        for artifact, runs in stated.items()
-    }
+    contents = json.loads(pl.read_parquet_metadata(io.BytesIO(data))[checksums.CONTENTS_KEY])
+    for runs in contents.values():  # in place, so that the two forms are never both held whole
+        for run, (ids, covers) in runs.items():
+            runs[run] = Content(tuple(ids), tuple(covers))
     return Commit(rows.select(COMMIT.names()), contents)
 
 

@@ -10,6 +10,8 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 import polars as pl
@@ -17,10 +19,11 @@ import polars as pl
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import storage
 from inferaudit.store import checksums
-from inferaudit.store.read import Contents
+from inferaudit.store.copies import Content
 from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
 
 SPARE_COMMIT = "commit.spare"
+_ENTRIES_AT_ONCE = 5_000
 
 
 class Entry(NamedTuple):
@@ -71,18 +74,34 @@ def begin(root: str) -> Draft:
     return Draft(storage.absolute(root).rstrip("/"), str(uuid.UUID(bytes=time.time_ns().to_bytes(8) + os.urandom(8))))
 
 
-def commit(draft: Draft, parser_version: int, entries: Iterable[Entry], contents: Contents) -> None:
-    rows = pl.DataFrame(list(map(tuple, entries)), dict.fromkeys(Entry._fields, pl.String), orient="row").with_columns(
+def commit(
+    draft: Draft, parser_version: int, entries: Iterable[Entry], contents: Iterable[tuple[str, dict[str, Content]]]
+) -> None:
+    """`contents` has each artifact once, with the content of each of its runs."""
+    rows = _entry_rows(entries).with_columns(
         commit_id=pl.lit(draft.commit_id),
         created_utc=pl.lit(datetime.now(UTC).isoformat(timespec="seconds")),
         format_version=FORMAT_VERSION,
         parser_version=parser_version,
     )
-    ids = {artifact: {run: (c.ids, c.covers) for run, c in runs.items()} for artifact, runs in contents.items()}
-    metadata = {checksums.CONTENTS_KEY: json.dumps(ids), **checksums.SEAL_METADATA}
+    metadata = {checksums.CONTENTS_KEY: _contents_json(contents), **checksums.SEAL_METADATA}
     data = checksums.seal(_parquet(rows.select(COMMIT.names()).cast(COMMIT), metadata))
     storage.write(f"{draft.root}/data/{draft.commit_id}/{SPARE_COMMIT}", [data])
     storage.write(f"{draft.root}/commits/{draft.commit_id}.parquet", [data])
+
+
+def _entry_rows(entries: Iterable[Entry]) -> pl.DataFrame:
+    schema, remaining = pl.Schema(dict.fromkeys(Entry._fields, pl.String)), map(tuple, entries)
+    frames = [schema.to_frame()]
+    while batch := list(islice(remaining, _ENTRIES_AT_ONCE)):
+        frames.append(pl.DataFrame(batch, schema, orient="row"))
+    return pl.concat(frames)
+
+
+def _contents_json(contents: Iterable[tuple[str, dict[str, Content]]]) -> str:
+    """One JSON object, encoded an artifact at a time to save memory."""
+    encode = json.JSONEncoder(default=attrgetter("ids", "covers")).encode
+    return "{" + ", ".join(f"{encode(artifact)}: {encode(runs)}" for artifact, runs in contents) + "}"
 
 
 def discard(draft: Draft) -> None:
