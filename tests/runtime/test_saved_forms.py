@@ -96,8 +96,8 @@ def test_an_array_is_split_wherever_its_blocks_end(tmp_path, monkeypatch, block_
     rows = [{"n": n, "text": "".join(rng.choices('\\"[]{},\n é', k=6))} for n in range(50)]
     (path := tmp_path / "a.json").write_text(json.dumps(rows, indent=1))
     (shard,) = cut(storage.find(str(path)), 2**20)
-    frames = records.frames(shard, pa.schema({"n": pa.int64(), "text": pa.string()}), records.Tally("a"))
-    assert pl.concat(frames).to_dicts() == [row | {"line": 2 + 4 * row["n"]} for row in rows]
+    frames = records.JsonLines(pa.schema({"n": pa.int64(), "text": pa.string()})).frames([shard], [records.Tally("a")])
+    assert pl.concat(frames).drop("source").to_dicts() == [row | {"line": 2 + 4 * row["n"]} for row in rows]
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,10 @@ def read(path, shard_size):
     tallies = []
     for shard in cut(storage.find(str(path)), shard_size):
         tallies.append(records.Tally(str(path)))
-        list(records.frames(shard, SCHEMA, tallies[-1]))
-    return records.total(str(path), tallies)
+        list(records.JsonLines(SCHEMA).frames([shard], tallies[-1:]))
+    for later in tallies[1:]:
+        tallies[0].merge(later)
+    return tallies[0]
 
 
 @pytest.mark.parametrize("shard_size", [3, 20, 1000])
@@ -49,7 +51,7 @@ def test_a_file_that_changes_after_the_plan_fails_the_run(tmp_path):
     (shard,) = cut(storage.find(str(path)), 100)
     path.write_text('{"n": 22}\n')
     with pytest.raises(RunFailed, match="changed while"):
-        list(records.frames(shard, SCHEMA, records.Tally("a")))
+        list(records.JsonLines(SCHEMA).frames([shard], [records.Tally("a")]))
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

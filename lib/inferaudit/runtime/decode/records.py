@@ -71,13 +71,6 @@ class Tally:
         return findings
 
 
-def total(path: str, tallies: Iterable[Tally]) -> Tally:
-    merged = Tally(path)
-    for tally in tallies:
-        merged.merge(tally)
-    return merged
-
-
 @dataclass(frozen=True)
 class Rule:
     code: str
@@ -132,27 +125,6 @@ class JsonLines:
         for source in sources:
             for table, size in _tables(shards[source], self.schema, tallies[source], *limits, self.with_row):
                 yield table.append_column("source", pa.array(np.full(len(table), source, np.int32))), size
-
-
-def frames(
-    shard: Shard,
-    schema: pa.Schema,
-    tally: Tally,
-    max_line: int = MAX_LINE_BYTES,
-    max_nesting: int | None = None,
-    frame_bytes: int = _FRAME_BYTES,
-    with_row: bool = False,
-) -> Iterator[pl.DataFrame]:
-    """The records that decode, with their `line`. The others go to the tally.
-
-    An array's records may share a line. `with_row` adds a `row` that none shares: the line, or the place in the array.
-    """
-    return _gathered(_tables(shard, schema, tally, max_line, max_nesting, with_row), frame_bytes)
-
-
-def pack_frames(pack: Sequence[Shard], schema: pa.Schema, tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
-    """As `frames`, for several shards at once. `source` is the index of a record's shard."""
-    return JsonLines(schema).frames(pack, tallies)
 
 
 def blocks(shard: Shard, tally: Tally, max_line: int) -> Iterator[bytes]:
@@ -237,28 +209,8 @@ def _broken(frame: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
     return frame.lazy().select(rule.broken.fill_null(False).alias(str(n)) for n, rule in enumerate(rules)).collect()
 
 
-def flag(frame: pl.DataFrame, rules: Sequence[Rule], tally: Tally) -> pl.Series:
-    """Record a finding for each row that breaks a rule, and return which rows did."""
-    broken = _broken(frame, rules)
-    for rule, mask in zip(rules, broken, strict=True):
-        if count := int(mask.sum()):
-            message = pl.lit(rule.message) if isinstance(rule.message, str) else rule.message
-            examples = frame.filter(mask).head(EXAMPLES_PER_FILE).select("line", message.alias("message"))
-            for line, text in examples.rows():
-                tally.findings.error(rule.code, text, tally.path, line)
-            tally.findings.totals["error", rule.code] += count - examples.height
-    return broken.select(pl.any_horizontal(pl.all())).to_series()
-
-
-def accept(frame: pl.DataFrame, rules: Sequence[Rule], tally: Tally) -> pl.DataFrame:
-    """The rows that break no rule. The others are rejected, with findings."""
-    broken = flag(frame, rules, tally)
-    tally.rejected += int(broken.sum())
-    return frame.filter(~broken) if broken.any() else frame
-
-
 def flag_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.Series:
-    """As `flag`, for a frame with `source`: each finding goes to the tally of its row's file."""
+    """Return which rows break a rule. Each is a finding in the tally of its `source`."""
     broken = _broken(frame, rules)
     for rule, mask in zip(rules, broken, strict=True):
         if not mask.any():
@@ -274,7 +226,7 @@ def flag_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tall
 
 
 def accept_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.DataFrame:
-    """As `accept`, for a frame with `source`."""
+    """Return the rows that break no rule. The others are rejected, with findings."""
     broken = flag_pack(frame, rules, tallies)
     if not broken.any():
         return frame

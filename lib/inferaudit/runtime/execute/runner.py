@@ -6,16 +6,15 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic
+from typing import Any
 
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute import checkpoints, visibility
 from inferaudit.runtime.execute.checkpoints import Catalogue
-from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.execution import Execution, inside_ray_job
 from inferaudit.runtime.execute.progress import track
 from inferaudit.runtime.execute.shuffle import Shuffle
@@ -53,25 +52,6 @@ class Runner:
         with closing(self._run(stage, tasks, Shuffle() if shuffle is None else shuffle)) as results:
             yield results
 
-    def map_keyed(self, stage: str, tasks: Sequence[Task[Keyed[S]]]) -> list[Held[S]]:
-        """For jobs that do not use `scan` or `shuffle` yet. The driver holds an entry for each task and key."""
-        listed: list[Any]
-        listed, shuffle = self.shuffle(
-            stage,
-            [
-                replace(
-                    t,
-                    function=_with_keys,
-                    args=(t.function, *t.args) if t.inputs is None else (_Last(t.function), *t.args),
-                )
-                for t in tasks
-            ],
-        )
-        return [
-            Held(summary, {key: shuffle.partition(key, range(n, n + 1), size) for key, size in sizes.items()})
-            for n, (summary, sizes) in enumerate(listed)
-        ]
-
     def _run(self, stage: str, tasks: Sequence[Task[Any]], shuffle: Shuffle) -> Generator[Any, None, None]:
         if self.require_visible and (files := visibility.sample(tasks)):
             self.require_visible(files)
@@ -104,23 +84,6 @@ class Runner:
             return Batch(tasks)
         kept = [self.catalogue.get(name) if task.reusable else None for task, name in zip(tasks, names, strict=True)]
         return Batch(tasks, self.checkpoint_folder, names, kept)
-
-
-@dataclass(frozen=True, slots=True)
-class Held(Generic[S]):
-    summary: S
-    inputs: dict[Any, Partition]
-
-
-@dataclass(frozen=True)
-class _Last:
-    function: Any
-
-
-def _with_keys(*args: Any) -> Keyed[Any]:
-    result = args[1].function(args[0], *args[2:]) if isinstance(args[0], list) else args[0](*args[1:])
-    result = result if isinstance(result, Keyed) else Keyed(result, {})
-    return Keyed((result.summary, {key: table.nbytes for key, table in result.tables.items()}), result.tables)
 
 
 def batch_ranges(tasks: Sequence[Task[Any]], shard_size: int, workers: int, shards_per_batch: int) -> list[slice]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 
 import pyarrow as pa
-from pyarrow import fs
 
 from inferaudit.errors import InputError
 from inferaudit.runtime.storage import s3
@@ -17,8 +17,6 @@ from inferaudit.runtime.storage.files import (
     is_stream,
     local_errors,
 )
-
-_LOCAL = fs.LocalFileSystem()
 
 
 def write(path: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
@@ -35,16 +33,15 @@ def write(path: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
         folder = os.path.dirname(inner)
         if os.path.exists(inner) and not os.path.isfile(inner):
             raise InputError(f"{path} is not a regular file. Name a file to write.")
-        _LOCAL.create_dir(folder)
+        os.makedirs(folder, exist_ok=True)
         partial = f"{folder}/.{uuid.uuid4().hex}.partial"
         try:
-            with _LOCAL.open_output_stream(partial, compression=None) as sink:
-                for chunk in chunks:
-                    sink.write(chunk)
-            _LOCAL.move(partial, inner)
+            with open(partial, "wb") as sink:
+                sink.writelines(chunks)
+            os.replace(partial, inner)
         finally:
             with suppress(OSError):
-                _LOCAL.delete_file(partial)
+                os.unlink(partial)
 
 
 def delete(path: str) -> None:
@@ -54,4 +51,4 @@ def delete(path: str) -> None:
         return
     inner = absolute(path)
     with local_errors(path), suppress(FileNotFoundError):
-        _LOCAL.delete_dir(inner) if os.path.isdir(inner) else _LOCAL.delete_file(inner)
+        shutil.rmtree(inner) if os.path.isdir(inner) else os.unlink(inner)
