@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, TypeVar
 
 from inferaudit.diagnose.report import Advice, Engine
@@ -18,6 +17,7 @@ class Compactor:
     _advice: dict[tuple[Any, ...], Advice] = field(default_factory=dict)
 
     def engine(self, engine: Engine) -> Engine:
+        engine.name = sys.intern(engine.name)
         engine.notes[:] = map(sys.intern, engine.notes)
         engine.episodes[:] = map(_compact, engine.episodes)
         engine.worst_episode = engine.worst_episode and _compact(engine.worst_episode)
@@ -28,16 +28,11 @@ class Compactor:
 
 
 def _compact(model: M) -> M:
-    """An equal model in less memory. pydantic gives each instance its own dict and set of field names."""
+    """An equal model in less memory. pydantic gives each instance its own table of field names."""
     copy = object.__new__(type(model))
     for name, value in vars(model).items():
         object.__setattr__(copy, name, value)  # attributes that are set one by one share their keys with the class
-    object.__setattr__(copy, "__pydantic_fields_set__", _field_names(type(model)))
+    object.__setattr__(copy, "__pydantic_fields_set__", model.model_fields_set)
     object.__setattr__(copy, "__pydantic_extra__", None)
     object.__setattr__(copy, "__pydantic_private__", None)
     return copy
-
-
-@cache
-def _field_names(model: type[Model]) -> set[str]:
-    return set(model.model_fields)

@@ -19,6 +19,8 @@ MAX_EPISODES = 100
 MAX_BINS = 400
 # In usual spacings of the observations: one clear second or sample does not end an episode, and two do.
 _MAX_GAP = 2.5
+# Slots worked on at a time, which bounds the temporary arrays of a long log.
+_CHUNK = 2**16
 
 
 @dataclass
@@ -37,13 +39,14 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
     starts = run_starts(seen.second)
     seconds = seen.second[starts]
     spacing = _median(seconds[1:] - seconds[:-1]) if len(starts) > 1 else 1.0
-    slots = seconds.searchsorted(seen.second) * (CLEAR + 1) + causes
-    by_cause = np.bincount(slots, cells.weight, len(starts) * (CLEAR + 1)).reshape(-1, CLEAR + 1)
+    by_cause = _weigh_slots(seen, causes, starts, seconds)
     timeline = _timeline(seen, starts, seconds, by_cause, spacing) if timed else Timeline(b"")
     total = np.add.reduceat(cells.weight, starts)
     (queued,) = ((total - by_cause[:, CLEAR]) / total >= MIN_QUEUED).nonzero()
     if not len(queued):
         return History([], 0, None, timeline)
+    slot_cause = np.concatenate([leading(by_cause[queued[at : at + _CHUNK]]) for at in range(0, len(queued), _CHUNK)])
+    del by_cause
     is_queued = cells.passed(QUEUED)
 
     def rows_of(run: tuple[int, int]) -> slice:
@@ -51,13 +54,13 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
 
     def describe(run: tuple[int, int]) -> dict[str, Any]:
         rows = rows_of(run)
-        own = is_queued[rows].nonzero()[0] + rows.start
-        fraction = float(np.add.reduce(cells.weight[own]) / np.add.reduce(cells.weight[rows]))
-        facts = {"queued_fraction": fraction, "peak_waiting": peak(cells.waiting[own])}
+        own, weight = is_queued[rows], cells.weight[rows]
+        fraction = float(np.add.reduce(weight[own]) / np.add.reduce(weight))
+        facts = {"queued_fraction": fraction, "peak_waiting": peak(cells.waiting[rows][own])}
         if not timed:
             return facts | dict.fromkeys(("start_s", "end_s", "start", "end"))
-        firsts, lasts = cells.first[own], cells.last[own]
-        first, last = firsts.item(firsts.argmin()), lasts.item(lasts.argmax())
+        first = float(np.minimum.reduce(cells.first[rows], where=own, initial=math.inf))
+        last = float(np.maximum.reduce(cells.last[rows], where=own, initial=-math.inf))
         start_s, end_s = (first, last) if cells.kind[0] == STEP else (seconds.item(run[0]), seconds.item(run[1]))
         return facts | {"start_s": start_s, "end_s": end_s, "start": clock.label(first), "end": clock.label(last)}
 
@@ -74,7 +77,7 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
         return [(queued.item(at[n]), queued.item(at[n + 1] - 1), at[n]) for n in kept], count
 
     # Iterations and stalled samples differ in spacing, so neighbouring slots are held to a looser bound.
-    queued_seconds, slot_cause = seconds[queued], leading(by_cause[queued])
+    queued_seconds = seconds[queued]
     gaps = queued_seconds[1:] - queued_seconds[:-1]
     apart = gaps > _MAX_GAP * spacing
     if np.count_nonzero(apart):
@@ -91,6 +94,17 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
     cause = CAUSES[int(leading(weigh(part.cells, own_causes)))] if verdict == "none" else verdict
     facts = described.get(worst) or describe(worst)
     return History(episodes, count, WorstEpisode(cause=cause, verdict=verdict, **facts), timeline)
+
+
+def _weigh_slots(seen: Observed, causes: Array, starts: Array, seconds: Array) -> Array:
+    """For each slot, its observations by cause, and last those that were not queued."""
+    by_cause = np.empty((len(starts), CLEAR + 1))
+    for at in range(0, len(starts), _CHUNK):
+        stop = at + _CHUNK
+        rows, own = slice(starts[at], starts[stop] if stop < len(starts) else None), by_cause[at:stop]
+        bins = seconds[at:stop].searchsorted(seen.second[rows]) * (CLEAR + 1) + causes[rows]
+        own[:] = np.bincount(bins, seen.cells.weight[rows], own.size).reshape(own.shape)
+    return by_cause
 
 
 def _median(values: Array) -> float:

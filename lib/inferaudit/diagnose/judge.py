@@ -106,6 +106,7 @@ def _judge(
     seen = observe(cells, second)
     if bounds and not (inside := bounds.hold(cells, second)).all():
         cells, seen = cells[inside], seen[bounds.hold(seen.cells, seen.second)]
+    del second
     found = assess(cells, seen, kind, setup)
     seen, total = found.seen, found.observations
     history = history_of(seen, found.causes, setup, clock)

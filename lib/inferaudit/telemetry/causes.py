@@ -65,7 +65,9 @@ def observe(cells: Cells, second: Array) -> Observed:
     iteration = cells.kind == c.ITERATION
     if not np.count_nonzero(iteration):
         return Observed(cells, second, cells.tests, stalled)
-    source = np.maximum.accumulate(np.where(iteration, -1, np.arange(len(cells))))
+    source = np.arange(len(cells), dtype=np.min_scalar_type(-len(cells)))
+    source[iteration] = -1
+    np.maximum.accumulate(source, out=source)
     sample, waiting, kv = cells.tests[source], cells.waiting[source], cells.kv[source]
     blind, kv_tests = cells.passed(c.KV_UNSEEN), c.KV_HIGH | c.KV_LOW | c.KV_UNSEEN
     tests = np.where(blind, cells.tests & ~kv_tests | sample & kv_tests, cells.tests)
@@ -73,9 +75,9 @@ def observe(cells: Cells, second: Array) -> Observed:
         cells,
         tests=tests | sample & (c.QUEUED | c.ONLY_DEFERRED),
         waiting=waiting,
-        waiting_sum=waiting * cells.weight,
+        waiting_sum=c.weighted(waiting, cells.weight),
         kv=np.where(blind, kv, cells.kv),
-        kv_sum=np.where(blind, kv * cells.weight, cells.kv_sum),
+        kv_sum=np.where(blind, c.weighted(kv, cells.weight), cells.kv_sum),
     )
     return Observed(carried, second, sample, stalled)[int((source < 0).sum()) :]
 

@@ -45,7 +45,7 @@ class Setup:
 
 @dataclass
 class Cells:
-    """One engine's cells, in the order of the file."""
+    """One engine's cells, in the order of the file. Integers may be as narrow as int8: widen them to multiply."""
 
     line: Array
     kind: Array
@@ -70,7 +70,8 @@ class Cells:
     def drain(cls, tables: list[pa.Table]) -> Cells:
         """As `of`, for many tables. Each is dropped from the list once copied, so the cells are never held twice."""
         stop = sum(map(len, tables))
-        cells = cls(*(np.empty(stop, column.dtype) for column in vars(cls.of(tables[0])).values()))
+        widest = pa.unify_schemas([table.schema for table in tables], promote_options="permissive")
+        cells = cls(*(np.empty(stop, column.dtype) for column in vars(cls.of(widest.empty_table())).values()))
         while tables:
             part = cls.of(tables.pop())
             for name, column in vars(part).items():
@@ -82,7 +83,8 @@ class Cells:
         return len(self.line)
 
     def __getitem__(self, rows: Array | slice) -> Cells:
-        return Cells(*[column[rows] for column in vars(self).values()])
+        first = self.first[rows]  # in a log it is also `last`, and one copy serves as both
+        return Cells(*[first if column is self.first else column[rows] for column in vars(self).values()])
 
     def passed(self, test: int) -> Array:
         return (self.tests & test).astype(bool)
@@ -99,6 +101,18 @@ def run_starts(values: Array) -> Array:
     opens[:1] = True
     np.not_equal(values[1:], values[:-1], out=opens[1:])
     return opens.nonzero()[0]
+
+
+def narrow(cells: pl.DataFrame) -> pl.DataFrame:
+    """Give each count the smallest type that holds it, because a long log has millions of cells."""
+    counts = ("start", "weight", "waiting", "running", "kv", "waiting_sum", "running_sum", "kv_sum")
+    return cells.with_columns(cells[name].shrink_dtype() for name in counts)
+
+
+def weighted(values: Array, weight: Array) -> Array:
+    """The products of two counts, in the smallest type that is sure to hold them."""
+    largest = (peak(values) or 0) * (peak(weight) or 0)
+    return np.asarray(np.multiply(values, weight, dtype=np.min_scalar_type(-min(largest + 1, 2**63))))
 
 
 def pack(tests: dict[int, pl.Expr]) -> pl.Expr:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -90,7 +91,8 @@ def judge_engines(runner: Runner, logs: Logs, judge: Callable[..., T], *args: An
     tasks = []
     for key in sorted(logs.cells, key=lambda key: (order[key[0][0]], key[1])):
         starts = [logs.starts[path] for path in key[0]]
-        tasks.append(keyed_task(key[0][0], _judge, [logs.cells[key]], key, starts, logs.mns, logs.mbbt, judge, args))
+        task = keyed_task(key[0][0], _judge, [logs.cells[key]], key, starts, logs.mns, logs.mbbt, judge, args)
+        tasks.append(replace(task, files=len(starts)))  # a small log's result is larger than its cells
     with runner.stream("Judging logs", tasks) as results:
         yield from chain.from_iterable(results)
 
@@ -120,7 +122,7 @@ def _judge(
 def _engines(tables: list[pa.Table], only: EngineKey | None) -> Iterator[tuple[int, EngineKey, Cells, Array]]:
     """Each engine's source, key and cells, and the line at which each cell's server started. Empties `tables`."""
     if only:
-        start_lines = pa.concat_tables(tables)["start"].to_numpy().copy()
+        start_lines = np.concatenate([table["start"].to_numpy() for table in tables])
         yield 0, only, Cells.drain(tables), start_lines
         return
     rows = pl.DataFrame(pa.concat_tables(tables)).sort(*ENGINE_COLUMNS, "line")
