@@ -97,8 +97,8 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
 
 
 def _weigh_slots(seen: Observed, causes: Array, starts: Array, seconds: Array) -> Array:
-    """For each slot, its observations by cause, and last those that were not queued."""
-    by_cause = np.empty((len(starts), CLEAR + 1))
+    """For each slot, its observations by cause, and last those that were not queued. The type holds their sum."""
+    by_cause = np.empty((len(starts), CLEAR + 1), np.min_scalar_type(np.add.reduce(seen.cells.weight)))
     for at in range(0, len(starts), _CHUNK):
         stop = at + _CHUNK
         rows, own = slice(starts[at], starts[stop] if stop < len(starts) else None), by_cause[at:stop]
@@ -119,7 +119,7 @@ def _timeline(seen: Observed, starts: Array, seconds: Array, by_cause: Array, sp
     span = max(math.ceil((seconds.item(-1) - origin + 1) / MAX_BINS), math.ceil(spacing))
     bins = (seconds - origin) // span
     firsts = run_starts(bins)
-    starts, weights = starts[firsts], np.add.reduceat(by_cause, firsts)
+    starts, weights = starts[firsts], np.add.reduceat(by_cause, firsts, dtype=by_cause.dtype)
     sums = (cells.weight, cells.waiting_sum, cells.running_sum, cells.kv_sum, cells.weight * ~cells.passed(KV_UNSEEN))
     values: list[float] = []
     for number, own, count, waiting, running, kv, kv_count in zip(

@@ -53,6 +53,10 @@ class Observed:
     def __getitem__(self, rows: Array | slice) -> Observed:
         return Observed(self.cells[rows], self.second[rows], self.sample[rows], self.stalled[rows])
 
+    def keep(self, rows: Array) -> None:
+        self.second, self.sample, self.stalled = self.second[rows], self.sample[rows], self.stalled[rows]
+        self.cells.keep(rows)
+
 
 def observe(cells: Cells, second: Array) -> Observed:
     """Iterations take their queue from the periodic line before them. Before the first, they have none."""

@@ -68,16 +68,18 @@ class Cells:
 
     @classmethod
     def drain(cls, tables: list[pa.Table]) -> Cells:
-        """As `of`, for many tables. Each is dropped from the list once copied, so the cells are never held twice."""
+        """As `of`, for a log's tables, where `first` is also `last`. Each is dropped from the list once copied."""
         stop = sum(map(len, tables))
-        widest = pa.unify_schemas([table.schema for table in tables], promote_options="permissive")
-        cells = cls(*(np.empty(stop, column.dtype) for column in vars(cls.of(widest.empty_table())).values()))
+        widest = pa.unify_schemas([table.schema for table in tables], promote_options="permissive").empty_table()
+        types = {column.name: widest[column.name].to_numpy().dtype for column in fields(cls) if column.name != "last"}
+        types["line"] = np.min_scalar_type(max(table["line"].to_numpy().max() for table in tables))
+        columns = {name: np.empty(stop, dtype) for name, dtype in types.items()}
         while tables:
-            part = cls.of(tables.pop())
-            for name, column in vars(part).items():
-                getattr(cells, name)[stop - len(part) : stop] = column
+            part = tables.pop()
+            for name, column in columns.items():
+                column[stop - len(part) : stop] = part[name].to_numpy()
             stop -= len(part)
-        return cells
+        return cls(**columns, last=columns["first"])
 
     def __len__(self) -> int:
         return len(self.line)
@@ -85,6 +87,12 @@ class Cells:
     def __getitem__(self, rows: Array | slice) -> Cells:
         first = self.first[rows]  # in a log it is also `last`, and one copy serves as both
         return Cells(*[first if column is self.first else column[rows] for column in vars(self).values()])
+
+    def keep(self, rows: Array) -> None:
+        """Drop the other rows, a column at a time, so that the cells are never held twice."""
+        shared = self.last is self.first
+        for name in vars(self):
+            setattr(self, name, self.first if shared and name == "last" else getattr(self, name)[rows])
 
     def passed(self, test: int) -> Array:
         return (self.tests & test).astype(bool)

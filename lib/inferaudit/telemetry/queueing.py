@@ -40,10 +40,14 @@ def seconds_of(cells: Cells) -> Array:
 
 
 def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
-    """`seen` is what `observe` made of `cells`, and `kind` is the most detailed kind of observation in the input."""
+    """`seen` is what `observe` made of `cells`, and loses the rows that the verdict does not rest on.
+
+    `kind` is the most detailed kind of observation in the input.
+    """
     stalled = _has_stalled(seen[seen.cells.kind != c.ITERATION] if kind == c.ITERATION else seen)
     if kind == c.ITERATION:
-        kind, seen = _better_source(seen)
+        kind, rows = _better_source(seen)
+        seen.keep(rows)
     causes = classify(seen, setup)
     weights = weigh(seen.cells, causes).tolist()
     total = int(sum(weights))
@@ -73,14 +77,14 @@ def check_limits(path: str, cells: Cells, setup: Setup) -> Findings:
     return findings
 
 
-def _better_source(seen: Observed) -> tuple[int, Observed]:
+def _better_source(seen: Observed) -> tuple[int, Array]:
     """Iteration lines, unless they are absent for most of the time that requests queued, as in a stall."""
     iteration = seen.cells.kind == c.ITERATION
     waited = ~iteration & seen.cells.passed(c.QUEUED)
     followed = np.append(iteration[1:], False)
     if len(iteration) and (not iteration.any() or 2 * (waited & followed).sum() < waited.sum()):
-        return c.SAMPLE, seen[~iteration]
-    return c.ITERATION, seen[iteration | seen.stalled]
+        return c.SAMPLE, ~iteration
+    return c.ITERATION, iteration | seen.stalled
 
 
 def _has_stalled(seen: Observed) -> bool:

@@ -33,6 +33,7 @@ def elapsed(times: Array) -> Array:
     seconds = np.floor(times)
     rises = seconds[1:] - seconds[:-1]
     if seconds.item(seconds.argmin()) < _LEAP_DAY:
-        rises -= _DAY * ((seconds[:-1] < _LEAP_DAY) & (seconds[1:] >= _LEAP_DAY + _DAY))
-    seconds[0], seconds[1:] = 0, np.maximum(rises, 0).cumsum()
+        rises[(seconds[:-1] < _LEAP_DAY) & (seconds[1:] >= _LEAP_DAY + _DAY)] -= _DAY
+    seconds[0] = 0
+    np.maximum(rises, 0, out=rises).cumsum(out=seconds[1:])
     return seconds

@@ -128,7 +128,7 @@ def scan_lines(frame: pl.DataFrame, sources: Sources, mns: int | None, mbbt: int
     if len(paths) > 1:
         table = reduced.drop("engine").hstack(engines[reduced["engine"]]).to_arrow()
         return Partial(numberings, {(tuple(paths), None): table})
-    tables = cells.narrow(reduced).partition_by("engine", as_dict=True, include_key=False)
+    tables = cells.narrow(reduced.drop("last")).partition_by("engine", as_dict=True, include_key=False)
     return Partial(numberings, {(tuple(paths), engines.row(n)[1:]): own.to_arrow() for (n,), own in tables.items()})
 
 
