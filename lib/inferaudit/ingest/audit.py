@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -110,6 +111,7 @@ def ingest_files(
     files, findings = CompressedList(account.files[path] for path in sorted(account.files)), account.findings
     # Free every small object that is kept for each file, or Python cannot return their memory before the commit.
     del held, sources, matches, accepted, account
+    gc.collect()  # also empties Python's free lists, whose few objects keep whole arenas in use
     if committed:
         write.commit(target.draft, PARSER_VERSION, entries, contents)
     else:
