@@ -21,9 +21,9 @@ SAMPLE = (
 
 
 def regime(folder, count):
-    """Each run has two files."""
+    """Each run has two files, about five requests, and about 10 KB of its config's step stream."""
     repetitions = count // (2 * len(sweep.CONFIGS))
-    sweep.main([str(folder), "--repetitions", str(repetitions), "--duration", "0.1", "--rate", "200"])
+    sweep.main([str(folder), "--repetitions", str(repetitions), "--duration", "0.2", "--max-output", "9"])
 
 
 def diagnose(folder, count):

@@ -13,7 +13,7 @@ from inferaudit.errors import DamagedFile, InputError
 from inferaudit.models import settings
 from inferaudit.regime import changes, judge, pilot, ranking, stock
 from inferaudit.regime.gates import Gates
-from inferaudit.regime.manifest import read_manifest
+from inferaudit.regime.manifest import Plan, read_plan
 from inferaudit.regime.pilot_results import read_hashed
 from inferaudit.regime.report import DecisionAudit, RegimeReport
 from inferaudit.regime.stock_files import find_contents
@@ -54,17 +54,14 @@ def audit_regime(
     overrides = {name: value for name, value in (gates or {}).items() if value is not None}
 
     if manifest_file:
-        if isinstance(read := next(read_hashed([manifest_file])), DamagedFile):
-            raise read
-        document, manifest_sha256 = read
-        planned = read_manifest(document)
+        planned, manifest_sha256 = _read_plan(manifest_file)
         if limits:
             raise InputError("--slo does not apply to a pilot sweep: its SLO was fixed when it ran.")
         if column_map or labels != Labels(allowed=labels.allowed):
             raise InputError("--column and labels do not apply to a pilot sweep: its manifest states its configs.")
         thresholds = settings(Gates, **(dict(planned.gates) | overrides))
         with start(execution) as runner:
-            evidence = pilot.gather(runner, root, planned, document, thresholds)
+            evidence = pilot.gather(runner, root, planned, thresholds)
     else:
         thresholds = settings(Gates, **overrides)
         with start(execution) as runner:
@@ -100,6 +97,13 @@ def audit_regime(
     changes.warn_of_limits_never_reached(report.changes, report.runs, evidence.findings)
     report.findings, report.finding_counts = evidence.findings.listed(), evidence.findings.counts()
     return report
+
+
+def _read_plan(file: File) -> tuple[Plan, str]:
+    """With the file's SHA-256. The document, which is many times the plan's size, is not kept."""
+    if isinstance(read := next(read_hashed([file])), DamagedFile):
+        raise read
+    return read_plan(read[0]), read[1]
 
 
 def _find_manifest(root: str, named: str | os.PathLike[str] | None) -> File | None:

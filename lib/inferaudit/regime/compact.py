@@ -15,19 +15,16 @@ class Compactor:
     """Makes finished report models share what they have in common. Nothing in them may be changed afterwards."""
 
     def __init__(self) -> None:
-        self._layouts: dict[type, tuple[dict[str, Any], set[str]]] = {}
+        self._layouts: dict[type, dict[str, Any]] = {}
         self._floats: dict[float, float] = {}
         self._dicts: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def compact(self, model: M) -> M:
         if type(model) not in self._layouts:
-            self._layouts[type(model)] = _key_sharing_dict(model), set(model.__dict__)
-        template, fields_set = self._layouts[type(model)]
-        if model.__pydantic_fields_set__ is fields_set:
-            return model
+            self._layouts[type(model)] = _key_sharing_dict(model)
         if len(self._floats) > _VALUES_KEPT:
             self._floats.clear()
-        values, shared_float = template.copy(), self._floats.setdefault
+        values, shared_float = self._layouts[type(model)].copy(), self._floats.setdefault
         for name, value in model.__dict__.items():
             if (kind := type(value)) is float:
                 value = shared_float(value, value)
@@ -37,14 +34,13 @@ class Compactor:
                 self.compact(value)
             values[name] = value
         object.__setattr__(model, "__dict__", values)
-        object.__setattr__(model, "__pydantic_fields_set__", fields_set)
         return model
 
     def shared_dict(self, values: dict[str, Any]) -> dict[str, Any]:
         """Return an equal dictionary that was seen before, if it holds only plain values."""
         kinds = tuple(map(type, values.values()))  # 1 equals True, but a report must tell them apart
         if not {bool, int, str}.issuperset(kinds):
-            for value in values.values():
+            for value in {id(value): value for value in values.values()}.values():  # phases may share a model
                 if isinstance(value, BaseModel):
                     self.compact(value)
             return values

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, NonNegativeFloat
 
@@ -64,7 +65,30 @@ class Manifest(Foreign):
     gates: ManifestGates = ManifestGates()
 
 
-def read_manifest(document: Document) -> Manifest:
+class PlannedRequests(NamedTuple):
+    """A `Selection`, in less memory."""
+
+    selected_count: int
+    request_id_order_sha256: str
+    arrival_order_sha256: str
+    input_length_order_sha256: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is kept of a manifest."""
+
+    path: str
+    engine: Engine
+    configs: list[Config]
+    repetitions: dict[int, PlannedRequests]
+    """In order of their numbers."""
+    regimes: dict[str, PlannedRegime]
+    regime_lines: dict[str, int]
+    gates: ManifestGates
+
+
+def read_plan(document: Document) -> Plan:
     manifest = document.validate(Manifest)
     ids = [config.id for config in manifest.configs]
     if repeated := [name for name in ids if ids.count(name) > 1]:
@@ -74,7 +98,16 @@ def read_manifest(document: Document) -> Manifest:
             if config_id not in ids:
                 reason = f"regime {name!r} names {config_id!r}, which is not among the configs"
                 raise DamagedFile(document.path, reason, document.line_of(["regimes", name, config_id]))
-    return manifest
+    requests = {int(number): PlannedRequests(**vars(own.selection)) for number, own in manifest.repetitions.items()}
+    return Plan(
+        path=document.path,
+        engine=manifest.engine,
+        configs=manifest.configs,
+        repetitions=dict(sorted(requests.items())),
+        regimes=manifest.regimes,
+        regime_lines={name: document.line_of(["regimes", name]) for name in manifest.regimes},
+        gates=manifest.gates,
+    )
 
 
 class Interval(Foreign):

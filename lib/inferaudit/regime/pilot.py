@@ -10,13 +10,12 @@ from inferaudit.regime.compact import Compactor
 from inferaudit.regime.evidence import Design, Evidence
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.latencies import Latencies, read_latencies
-from inferaudit.regime.manifest import Manifest
+from inferaudit.regime.manifest import Plan
 from inferaudit.regime.pilot_files import Session, find_sessions
 from inferaudit.regime.pilot_results import PlannedRun, expect, mismatch
 from inferaudit.regime.report import Outcome, Run, Stream
 from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
 from inferaudit.regime.window import Telemetry, summarise_windows
-from inferaudit.runtime.decode.documents import Document
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.telemetry.step_records import Limits
 
@@ -28,14 +27,14 @@ _GAPS = {
 }
 
 
-def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gates: Gates) -> Evidence:
+def gather(runner: Runner, root: str, plan: Plan, gates: Gates) -> Evidence:
     evidence, compactor = Evidence(), Compactor()
     findings = evidence.findings
-    evidence.designs = _designs(manifest, source, findings)
-    sessions = find_sessions(runner, root, manifest, findings, compactor)
+    evidence.designs = _designs(plan, findings)
+    sessions = find_sessions(runner, root, plan, findings, compactor)
 
     def window(run: PlannedRun) -> Window:
-        return Window(run.start_ns, manifest.engine.duration_s)
+        return Window(run.start_ns, plan.engine.duration_s)
 
     recorded = {
         s.config.id: StreamPlan(
@@ -48,23 +47,23 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     runs = [(session, run) for session in sessions for run in session.runs]
     latencies = read_latencies(runner, [file for s in sessions for file in s.requests.values()], findings, compactor)
     stated = Counter(run.tp for _, run in runs if run.tp is not None)
-    tp = manifest.engine.tp or max(stated, key=lambda value: stated[value], default=None)
+    tp = plan.engine.tp or max(stated, key=lambda value: stated[value], default=None)
 
     def report(index: int, telemetry: Telemetry | None) -> Run:
         session, run = runs[index]
         requests = latencies.pop(file.path) if (file := session.requests.pop(run.number, None)) else None
         invariants = _result_invariants(run, tp, requests, findings)
         invariants |= _telemetry_invariants(run, session, telemetry, findings)
-        return compactor.compact(_report_run(run, session, manifest, invariants, requests, telemetry))
+        return compactor.compact(_report_run(run, session, plan, invariants, requests, telemetry))
 
     windows = [([scanned[s.config.id]] if s.stream else [], window(run)) for s, run in runs]
     reported = {index: report(index, own) for index, own in summarise_windows(runner, windows, gates, False)}
     evidence.runs = [reported.get(index) or report(index, None) for index in range(len(runs))]
     for session in sessions:
-        _check_windows_apart(session, manifest, findings)
+        _check_windows_apart(session, plan, findings)
     evidence.streams = [_report_stream(scanned[s.config.id], s, findings) for s in sessions if s.stream]
 
-    planned = len(manifest.configs), len(manifest.repetitions)
+    planned = len(plan.configs), len(plan.repetitions)
     evidence.all_runs_present = len(runs) == planned[0] * planned[1]
     evidence.all_streams_sound = len(scanned) == planned[0] and not any(
         stream.tally.damage().error_codes() for stream in scanned.values()
@@ -79,16 +78,16 @@ def gather(runner: Runner, root: str, manifest: Manifest, source: Document, gate
     return evidence
 
 
-def _designs(manifest: Manifest, source: Document, findings: Findings) -> dict[str, Design]:
-    configs = {config.id: config for config in manifest.configs}
+def _designs(plan: Plan, findings: Findings) -> dict[str, Design]:
+    configs = {config.id: config for config in plan.configs}
     designs = {}
-    for name, regime in manifest.regimes.items():
+    for name, regime in plan.regimes.items():
         base, mns, mbbt = configs[regime.source], configs[regime.actions.mns], configs[regime.actions.mbbt]
         if not (mns.mns > base.mns == mbbt.mns and mbbt.mbbt > base.mbbt == mns.mbbt):
             message = f"in regime {name}, each action should raise its own limit and leave the other as it is"
-            findings.warn("action_not_isolated", message, source.path, source.line_of(["regimes", name]))
+            findings.warn("action_not_isolated", message, plan.path, plan.regime_lines[name])
         expected = regime.expected_winner or ("mns" if name == "A" else "mbbt")
-        repetitions = sorted(map(int, manifest.repetitions))
+        repetitions = list(plan.repetitions)
         designs[name] = Design(base.id, {"mns": mns.id, "mbbt": mbbt.id}, repetitions, expected)
     return designs
 
@@ -123,11 +122,11 @@ def _telemetry_invariants(
     return {"telemetry_coverage": not wide, "mechanism_summary": all(telemetry.mechanism.sanity.invariants.values())}
 
 
-def _check_windows_apart(session: Session, manifest: Manifest, findings: Findings) -> None:
+def _check_windows_apart(session: Session, plan: Plan, findings: Findings) -> None:
     """Repetitions that share steps are not independent, and one of the results is probably a copy."""
     ordered = sorted(session.runs, key=lambda run: run.start_ns)
     for earlier, later in pairwise(ordered):
-        stop_ns = Window(earlier.start_ns, manifest.engine.duration_s).stop_ns()
+        stop_ns = Window(earlier.start_ns, plan.engine.duration_s).stop_ns()
         if later.start_ns < stop_ns:
             findings.warn("windows_overlap", f"the window overlaps rep{earlier.number}'s", later.path, later.start_line)
 
@@ -135,13 +134,13 @@ def _check_windows_apart(session: Session, manifest: Manifest, findings: Finding
 def _report_run(
     run: PlannedRun,
     session: Session,
-    manifest: Manifest,
+    plan: Plan,
     invariants: dict[str, bool],
     requests: Latencies | None,
     telemetry: Telemetry | None,
 ) -> Run:
     outcome = Outcome(
-        slo_goodput_req_s=run.slo_pass_count / manifest.engine.duration_s,
+        slo_goodput_req_s=run.slo_pass_count / plan.engine.duration_s,
         slo_pass_count=run.slo_pass_count,
         pass_rate=run.pass_rate,
         feasible=run.feasible,

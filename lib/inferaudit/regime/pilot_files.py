@@ -10,7 +10,7 @@ from typing import Any
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Finding, Findings
 from inferaudit.regime.compact import Compactor
-from inferaudit.regime.manifest import Config, Manifest, Sidecar
+from inferaudit.regime.manifest import Config, Plan, Sidecar
 from inferaudit.regime.pilot_results import PlannedRun, WantedResult, error, read_hashed, read_results
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import Document
@@ -31,16 +31,14 @@ class Session:
     """By repetition, whether or not its result could be read."""
 
 
-def find_sessions(
-    runner: Runner, root: str, manifest: Manifest, findings: Findings, compactor: Compactor
-) -> list[Session]:
+def find_sessions(runner: Runner, root: str, plan: Plan, findings: Findings, compactor: Compactor) -> list[Session]:
     """Whatever is missing or unreadable becomes a finding, and is left out."""
     top = os.path.join(root, "sessions")
     folders: dict[str, list[File]] = defaultdict(list)
     for file in storage.list_files(top):
         if not file.name.startswith("."):
             folders[file.path.rpartition("/")[0]].append(file)
-    if not any(f.startswith(os.path.join(top, config.id, "")) for f in folders for config in manifest.configs):
+    if not any(f.startswith(os.path.join(top, config.id, "")) for f in folders for config in plan.configs):
         raise InputError(f"{top} holds none of the manifest's configs. Check --run-root and --manifest.")
 
     def only(folder: str, name: str, code: str) -> File | None:
@@ -52,21 +50,21 @@ def find_sessions(
             findings.error(f"extra_{code}", f"expected one {name}, found {names}: keep the right one", folder)
         return found[0] if len(found) == 1 else None
 
-    sessions = [Session(config) for config in manifest.configs]
+    sessions = [Session(config) for config in plan.configs]
     by_id = {session.config.id: session for session in sessions}
-    selections = sorted((int(number), planned.selection) for number, planned in manifest.repetitions.items())
     wanted, sidecars = [], []
     for session in sessions:
         folder = os.path.join(top, session.config.id, "")
         session.stream = only(f"{folder}opprof", "*.jsonl", "stream")
         if sidecar := only(f"{folder}opprof", "*.jsonl.footer.json", "sidecar"):
             sidecars.append((session, sidecar))
-        for number, selection in selections:
+        for number, selection in plan.repetitions.items():
             if result := only(f"{folder}rep{number}", "result.json", "result"):
                 wanted.append(WantedResult(result, session.config, number, selection))
             if requests := only(f"{folder}rep{number}", "requests.jsonl", "requests"):
                 session.requests[number] = requests
 
+    folders.clear()
     packs = [wanted[at : at + _RESULTS_PER_TASK] for at in range(0, len(wanted), _RESULTS_PER_TASK)]
     tasks: list[Task[Any]] = [
         Task(top, _read_sidecars, ([file for _, file in sidecars],)),

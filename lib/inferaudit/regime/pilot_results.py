@@ -10,7 +10,7 @@ from typing import Any
 
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Finding
-from inferaudit.regime.manifest import Config, PilotResult, Selection
+from inferaudit.regime.manifest import Config, PilotResult, PlannedRequests
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import Document, document_of, read_document
 from inferaudit.runtime.decode.shards import SMALL_BYTES
@@ -38,12 +38,12 @@ class PlannedRun:
     """Those that the result and the manifest settle. `tp` is settled later, since other results may decide it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class WantedResult:
     file: File
     config: Config
     number: int
-    selection: Selection
+    selection: PlannedRequests
 
 
 def read_hashed(files: Sequence[File]) -> Iterator[tuple[Document, str] | DamagedFile]:

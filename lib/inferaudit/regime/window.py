@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,15 +16,22 @@ from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
 from inferaudit.regime.scan import Columns, ScannedStream, Window, WindowGroup, by_stream
+from inferaudit.regime.segments import Segments, rows_of
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
-from inferaudit.stats import distribution
+from inferaudit.stats import Distribution
 from inferaudit.telemetry.step_records import CHUNKS, Limits
 
 Place = tuple[str, int]
 Steps = dict[str, NDArray[Any]]
-"""The columns of `scan._KEPT`, one rank after another. A `kv_usage` that is not known is NaN."""
-_NO_STEP_BEFORE = np.iinfo(np.int64).min
+"""The columns of `scan._KEPT`, by window and then by rank. A `kv_usage` that is not known is NaN."""
+_NO_NEIGHBOUR = np.iinfo(np.int64).min
+_CAUSES = "waiting_unresolved", "mns_exclusive", "mbbt_exclusive", "both"
+# By invariant: the column that marks the steps that break it, and what is wrong with them.
+_SUSPECTS = {
+    "chunk_tokens_match_prefill_tokens": ("chunks_differ", "chunked_prefill.tokens differs from prefill_tokens"),
+    "prefix_hits_bounded": ("hits_exceed", "prefix.local.hits is above prefix.local.queries"),
+}
 
 
 @dataclass
@@ -71,150 +76,162 @@ def summarise_windows(
 
 def _summarise_group(
     tables: list[pa.Table],
-    windows: list[tuple[Window, tuple[int, ...]]],
+    numbered: list[tuple[Window, tuple[int, ...]]],
     limits: Limits,
     fractions: list[float],
     overlapping: bool,
 ) -> list[Telemetry]:
-    """Each window comes with its number in each rank."""
-    streams = by_stream(tables)
-    steps = [_by_window([table for table in own if "line" in table.column_names]) for own in streams.values()]
-    sums = [_sums([table for table in own if "line" not in table.column_names]) for own in streams.values()]
+    """Each window comes with its number in each rank. All windows are computed at once."""
+    streams, windows = by_stream(tables), [window for window, _ in numbered]
+    numbers = [own for _, own in numbered]
+    steps, pieces = _gather(streams, numbers, with_lines=True)
+    each = Segments.adjoining(pieces.counts.reshape(-1, len(streams)).sum(axis=1))
+    stops_ns = np.array([window.stop_ns() for window in windows])
+    steps |= _compare_neighbours(steps, pieces, stops_ns.repeat(len(streams)))
+    summed, summed_pieces = _gather(streams, numbers, with_lines=False)
+    by_window = Segments.adjoining(summed_pieces.counts.reshape(-1, len(streams)).sum(axis=1))
+    sums = rows_of(**{name: by_window.sum(values) for name, values in summed.items()})
+
+    ends = {phase_key(fraction): np.array([w.stop_ns(fraction) for w in windows]) for fraction in fractions}
+    figures = zip(
+        _bindings(steps, each, ends, limits),
+        _coverages(steps, each, windows),
+        _mechanisms(steps, each, sums, overlapping),
+        _states(steps, each, sums, windows, len(streams)),
+        sums,
+        map(slice, each.starts.tolist(), each.stops.tolist()),
+        strict=True,
+    )
+    paths, first_rows = list(streams), pieces.starts.tolist()
+
+    def place(rows: slice, at: np.intp) -> Place:
+        row = rows.start + int(at)
+        return paths[(bisect_right(first_rows, row) - 1) % len(paths)], int(steps["line"][row])
+
     summarised = []
-    for window, numbers in windows:
-        ranks = {path: own[number] for path, own, number in zip(streams, steps, numbers, strict=True)}
-        total = _added([row for own, number in zip(sums, numbers, strict=True) for row in own[number]])
-        summarised.append(_summarise_window(ranks, total, window, limits, fractions, overlapping))
+    for (binding, phases), coverage, mechanism, state, total, rows in figures:
+        findings = Findings()
+        places = {
+            "start_gap_s": place(rows, steps["submit"][rows].argmin()),
+            "end_gap_s": place(rows, steps["submit"][rows].argmax()),
+            "max_uncovered_gap_s": place(rows, steps["uncovered"][rows].argmax()),
+        }
+        for key in (key for key, phase in phases.items() if phase is None):
+            findings.error("empty_phase", f"phase {key} ends before its run's first step", *places["start_gap_s"])
+        for invariant, (suspects, message) in _SUSPECTS.items():
+            if not mechanism.sanity.invariants[invariant]:
+                first = place(rows, steps[suspects][rows].argmax())
+                findings.error(invariant, f"{message}, here and in the window's sum", *first)
+        summarised.append(Telemetry(binding, phases, coverage, mechanism, state, places, findings, total))
     return summarised
 
 
-def _by_window(tables: list[pa.Table]) -> dict[int, Columns]:
-    whole = pa.concat_tables(tables)
+def _gather(
+    streams: dict[str, list[pa.Table]], numbers: list[tuple[int, ...]], with_lines: bool
+) -> tuple[Columns, Segments]:
+    """The rows of the steps, which have lines, or of the sums. There is a segment for each rank of each window."""
+    ranks = [pa.concat_tables(t for t in own if ("line" in t.column_names) == with_lines) for own in streams.values()]
+    whole = pa.concat_tables(ranks)
     columns = {name: whole[name].to_numpy() for name in whole.column_names}
-    window = columns.pop("window")
-    if (window[1:] < window[:-1]).any():  # windows that overlap, or steps out of order
-        order = window.argsort(kind="stable")
-        window, columns = window[order], {name: values[order] for name, values in columns.items()}
-    bounds = [0, *(np.flatnonzero(np.diff(window)) + 1).tolist(), len(window)]
-    return {int(window[a]): {name: values[a:b] for name, values in columns.items()} for a, b in pairwise(bounds)}
+    keys = (np.arange(len(ranks)) << 32).repeat([len(rank) for rank in ranks]) + columns.pop("window")
+    wanted = ((np.arange(len(ranks)) << 32) + np.array(numbers)).ravel()
+    order = keys.argsort(kind="stable")
+    starts, stops = (np.searchsorted(keys, wanted, side, order) for side in ("left", "right"))
+    pieces = Segments.adjoining(stops - starts)
+    rows = np.concatenate([order[start:stop] for start, stop in zip(starts, stops, strict=True)])
+    if not np.array_equal(rows, np.arange(len(keys))):
+        columns = {name: values[rows] for name, values in columns.items()}
+    return columns, pieces
 
 
-def _sums(tables: list[pa.Table]) -> dict[int, list[dict[str, int]]]:
-    by_window = defaultdict(list)
-    for row in pa.concat_tables(tables).to_pylist():
-        by_window[row.pop("window")].append(row)
-    return by_window
-
-
-def _added(rows: list[dict[str, int]]) -> dict[str, int]:
-    return rows[0] if len(rows) == 1 else {name: sum(row[name] for row in rows) for name in rows[0]}
-
-
-def _summarise_window(
-    ranks: dict[str, Columns],
-    sums: dict[str, int],
-    window: Window,
-    limits: Limits,
-    fractions: list[float],
-    overlapping: bool,
-) -> Telemetry:
-    paths, first_rows = list(ranks), [0, *accumulate(len(rank["line"]) for rank in ranks.values())]
-    steps = _steps(list(ranks.values()), np.array(first_rows[:-1]), window)
-
-    def place(row: np.intp) -> Place:
-        return paths[bisect_right(first_rows, int(row)) - 1], int(steps["line"][row])
-
-    findings = Findings()
-    places = {
-        "start_gap_s": place(steps["submit"].argmin()),
-        "end_gap_s": place(steps["submit"].argmax()),
-        "max_uncovered_gap_s": place(steps["uncovered"].argmax()),
-    }
-    ends = {phase_key(fraction): window.stop_ns(fraction) for fraction in fractions}
-    binding, phases = _bindings(steps, ends, limits)
-    for key in (key for key, phase in phases.items() if phase is None):
-        findings.error("empty_phase", f"phase {key} ends before its run's first step", *places["start_gap_s"])
-
-    mechanism = _mechanism(steps, sums, overlapping)
-    for invariant, suspects, message in (
-        ("chunk_tokens_match_prefill_tokens", "chunks_differ", "chunked_prefill.tokens differs from prefill_tokens"),
-        ("prefix_hits_bounded", "hits_exceed", "prefix.local.hits is above prefix.local.queries"),
-    ):
-        if not mechanism.sanity.invariants[invariant]:
-            findings.error(invariant, f"{message}, here and in the window's sum", *place(steps[suspects].argmax()))
-
-    state = _state(steps, sums, window, len(paths))
-    return Telemetry(binding, phases, _coverage(steps, window), mechanism, state, places, findings, sums)
-
-
-def _steps(ranks: list[Columns], firsts: NDArray[np.intp], window: Window) -> Steps:
-    """Adds what compares a step with its neighbours in its own rank."""
-    steps = {name: np.concatenate([rank[name] for rank in ranks]) for name in ranks[0]} if ranks[1:] else dict(ranks[0])
-    submit = steps["submit"]
+def _compare_neighbours(steps: Steps, pieces: Segments, stops_ns: NDArray[np.int64]) -> Steps:
+    """Compare each step with the one before and the one after it, in its own window and rank."""
+    submit, lasts = steps["submit"], pieces.stops - 1
     held_for, uncovered = np.empty_like(submit), np.empty_like(submit)
     held_for[:-1], uncovered[1:] = submit[1:] - submit[:-1], submit[1:] - steps["complete"][:-1]
-    submit_gap = np.delete(held_for, firsts - 1) if ranks[1:] else held_for[:-1]
-    held_for[firsts - 1] = window.stop_ns() - submit[firsts - 1]
-    uncovered[firsts] = _NO_STEP_BEFORE
-    return steps | {"held_for": held_for, "uncovered": uncovered, "submit_gap": submit_gap}
+    submit_gap = held_for.copy()
+    held_for[lasts] = stops_ns - submit[lasts]
+    submit_gap[lasts] = uncovered[pieces.starts] = _NO_NEIGHBOUR
+    return {"held_for": held_for, "uncovered": uncovered, "submit_gap": submit_gap}
 
 
-def _bindings(steps: Steps, ends_ns: dict[str, int], limits: Limits) -> tuple[Binding, dict[str, Binding | None]]:
-    """Of the whole window, and of each phase. Phases that hold the same steps share one."""
-    submit = steps["submit"]
-    in_order = not (submit[1:] < submit[:-1]).any()
-    by_count: dict[int, Binding | None] = {0: None, len(submit): (whole := _binding(steps, slice(None), limits))}
-    phases = {}
-    for key, end in ends_ns.items():
-        chosen = submit <= end
-        if (count := int(np.count_nonzero(chosen))) not in by_count:
-            by_count[count] = _binding(steps, slice(count) if in_order else chosen, limits)  # a slice needs no copy
-        phases[key] = by_count[count]
-    return whole, phases
+def _bindings(
+    steps: Steps, each: Segments, ends_ns: dict[str, NDArray[np.int64]], limits: Limits
+) -> list[tuple[Binding, dict[str, Binding | None]]]:
+    """Of each whole window, and of its phases. Phases that hold the same steps share one."""
+    falls = np.flatnonzero(steps["submit"][1:] < steps["submit"][:-1]) + 1
+    if not np.isin(falls, each.starts).all():  # in order of time, a phase is the start of its window
+        order = np.lexsort((steps["submit"], each.starts.repeat(each.counts)))
+        steps = {name: values[order] for name, values in steps.items()}
+    by_count = [{whole.records: whole} for whole in _binding(steps, each, limits)]
+    phases: list[dict[str, Binding | None]] = [{} for _ in by_count]
+    for key, ends in ends_ns.items():
+        counts = each.sum(steps["submit"] <= ends.repeat(each.counts))
+        if new := [i for i, count in enumerate(counts.tolist()) if count and count not in by_count[i]]:
+            for i, binding in zip(new, _binding(steps, Segments(each.starts[new], counts[new]), limits), strict=True):
+                by_count[i][binding.records] = binding
+        for own, known, count in zip(phases, by_count, counts.tolist(), strict=True):
+            own[key] = known.get(count)
+    return [(known[count], own) for own, known, count in zip(phases, by_count, each.counts.tolist(), strict=True)]
 
 
-def _binding(steps: Steps, rows: slice | NDArray[np.bool_], limits: Limits) -> Binding:
-    unresolved, mns, mbbt, both = np.bincount(steps["cause"][rows], minlength=5).tolist()[1:]
-    running, tokens, kv_usage = steps["running"][rows], steps["tokens"][rows], steps["kv_usage"][rows]
-    count, waiting = len(running), unresolved + mns + mbbt + both
-    if math.isnan(kv_sum := kv_usage.sum()):
-        kv_sum = (kv_usage := kv_usage[~np.isnan(kv_usage)]).sum()
-    return Binding(
-        records=count,
-        waiting_count=waiting,
-        waiting_fraction=waiting / count,
-        both_count=both,
-        both_fraction=both / count,
-        mns_exclusive_count=mns,
-        mns_exclusive_fraction=mns / count,
-        mbbt_exclusive_count=mbbt,
-        mbbt_exclusive_fraction=mbbt / count,
-        waiting_unresolved_count=unresolved,
-        waiting_unresolved_fraction=unresolved / count,
-        running_utilization_mean=int(running.sum()) / count / limits.mns,
-        running_utilization_max=int(running[running.argmax()]) / limits.mns,
-        token_utilization_mean=int(tokens.sum()) / count / limits.mbbt,
-        token_utilization_max=int(tokens[tokens.argmax()]) / limits.mbbt,
-        kv_usage_mean=float(kv_sum) / len(kv_usage) if len(kv_usage) else None,
-        kv_usage_max=float(kv_usage[kv_usage.argmax()]) if len(kv_usage) else None,
-        preemptions=int(steps["preemptions"][rows].sum()),
+def _binding(steps: Steps, rows: Segments, limits: Limits) -> list[Binding]:
+    causes = {name: rows.sum(steps["cause"] == number) for number, name in enumerate(_CAUSES, 1)}
+    causes["waiting"] = np.sum(list(causes.values()), axis=0)
+    has_kv = ~np.isnan(kv_usage := steps["kv_usage"])
+    kv_counts = rows.sum(has_kv)
+    figures = rows_of(
+        records=rows.counts,
+        **{f"{name}_count": counts for name, counts in causes.items()},
+        **{f"{name}_fraction": counts / rows.counts for name, counts in causes.items()},
+        running_utilization_mean=rows.sum(steps["running"]) / rows.counts / limits.mns,
+        running_utilization_max=rows.max(steps["running"]) / limits.mns,
+        token_utilization_mean=rows.sum(steps["tokens"]) / rows.counts / limits.mbbt,
+        token_utilization_max=rows.max(steps["tokens"]) / limits.mbbt,
+        kv_usage_mean=_or_none(rows.sum(np.where(has_kv, kv_usage, 0)) / kv_counts.clip(1), kv_counts > 0),
+        kv_usage_max=_or_none(rows.max(kv_usage), kv_counts > 0),
+        preemptions=rows.sum(steps["preemptions"]),
     )
+    return [Binding(**own) for own in figures]
 
 
-def _coverage(steps: Steps, window: Window) -> Coverage:
+def _or_none(values: NDArray[Any], known: NDArray[np.bool_]) -> NDArray[Any]:
+    return np.where(known, values, np.array(None))
+
+
+def _coverages(steps: Steps, each: Segments, windows: list[Window]) -> list[Coverage]:
+    submit_gap = each.max(steps["submit_gap"])
     gaps_ns = {
-        "start_gap_s": int(steps["submit"].min()) - window.start_ns,
-        "end_gap_s": window.stop_ns() - int(steps["submit"].max()),
-        "max_internal_submit_gap_s": steps["submit_gap"].max() if len(steps["submit_gap"]) else 0,
-        "max_uncovered_gap_s": steps["uncovered"].max(initial=0),
+        "start_gap_s": each.reduce(np.minimum, steps["submit"]) - [window.start_ns for window in windows],
+        "end_gap_s": [window.stop_ns() for window in windows] - each.max(steps["submit"]),
+        "max_internal_submit_gap_s": np.where(submit_gap == _NO_NEIGHBOUR, 0, submit_gap),
+        "max_uncovered_gap_s": each.max(steps["uncovered"]).clip(0),
     }
-    return Coverage(**{name: int(gap) / 1e9 for name, gap in gaps_ns.items()})
+    return [Coverage(**own) for own in rows_of(**{name: gaps / 1e9 for name, gaps in gaps_ns.items()})]
 
 
-def _mechanism(steps: Steps, sums: dict[str, int], overlapping: bool) -> Mechanism:
+def _mechanisms(steps: Steps, each: Segments, sums: list[dict[str, int]], overlapping: bool) -> list[Mechanism]:
     executed, ns = steps["executed"], steps["complete"] - steps["submit"]
-    prefill = executed & (steps["prefill_tokens"] > 0)
-    executed_steps, prefill_steps = int(np.count_nonzero(executed)), int(np.count_nonzero(prefill))
+    prefill, ms = executed & (steps["prefill_tokens"] > 0), ns / 1e6
+    distributions = (
+        each.distributions(ms, executed),
+        each.distributions(ms, prefill),
+        each.distributions(ms, executed & ~prefill),
+        each.distributions((ns + _overlap(steps)) / 1e6, executed) if overlapping else [None] * len(sums),
+        each.distributions(steps["prefill_tokens"], prefill),
+    )
+    return list(map(_mechanism, sums, *distributions))
+
+
+def _mechanism(
+    sums: dict[str, int],
+    all_ms: Distribution | None,
+    prefill_ms: Distribution | None,
+    decode_only_ms: Distribution | None,
+    cost_ms: Distribution | None,
+    prefill_tokens: Distribution | None,
+) -> Mechanism:
+    executed_steps, prefill_steps = all_ms.n if all_ms else 0, prefill_ms.n if prefill_ms else 0
     queries, hits = sums["prefix.local.queries"], sums["prefix.local.hits"]
     invariants = {
         "nonnegative_counts": min(sums.values()) >= 0,
@@ -225,15 +242,15 @@ def _mechanism(steps: Steps, sums: dict[str, int], overlapping: bool) -> Mechani
         executed_steps=executed_steps,
         prefill_steps=prefill_steps,
         decode_only_steps=executed_steps - prefill_steps,
-        step_duration_ms=distribution(ns[executed] / 1e6),
-        prefill_step_duration_ms=distribution(ns[prefill] / 1e6),
-        decode_only_step_duration_ms=distribution(ns[executed & ~prefill] / 1e6),
-        step_cost_ms=distribution((ns + _overlap(steps))[executed] / 1e6) if overlapping else None,
+        step_duration_ms=all_ms,
+        prefill_step_duration_ms=prefill_ms,
+        decode_only_step_duration_ms=decode_only_ms,
+        step_cost_ms=cost_ms,
         prefill=Prefill(
             requests=sums["prefill_requests"],
             tokens=sums["prefill_tokens"],
             requests_per_step=sums["prefill_requests"] / prefill_steps if prefill_steps else None,
-            tokens_per_step=distribution(steps["prefill_tokens"][prefill]),
+            tokens_per_step=prefill_tokens,
             chunks={name: sums[f"chunked_prefill.{name}"] for name in CHUNKS},
         ),
         prefix=Prefix(queries=queries, hits=hits, hit_rate=hits / queries if queries else 0.0),
@@ -243,19 +260,20 @@ def _mechanism(steps: Steps, sums: dict[str, int], overlapping: bool) -> Mechani
 
 def _overlap(steps: Steps) -> NDArray[Any]:
     """How long before the end of the step before it each step was submitted, as a negative time."""
-    return np.where(steps["uncovered"] == _NO_STEP_BEFORE, 0, np.minimum(steps["uncovered"], 0))
+    return np.where(steps["uncovered"] == _NO_NEIGHBOUR, 0, np.minimum(steps["uncovered"], 0))
 
 
-def _state(steps: Steps, sums: dict[str, int], window: Window, ranks: int) -> State:
+def _states(steps: Steps, each: Segments, sums: list[dict[str, int]], windows: list[Window], ranks: int) -> list[State]:
     """Each step's reading holds until the next. Requests add up over ranks; KV use is their mean."""
-    held_for = steps["held_for"].astype(float)
+    held_for, seconds = steps["held_for"].astype(float), np.array([window.duration_s for window in windows])
     readings = steps["running"], steps["queue"], np.where(np.isnan(steps["kv_usage"]), 0, steps["kv_usage"])
-    running, waiting, kv_usage = (float((own * held_for).sum()) / (window.duration_s * 1e9) for own in readings)
-    return State(
-        steps_per_s=len(held_for) / window.duration_s,
-        prefill_tokens_per_s=sums["prefill_tokens"] / window.duration_s,
-        decode_tokens_per_s=sums["decode_tokens"] / window.duration_s,
+    running, waiting, kv_usage = (each.sum(own * held_for) / (seconds * 1e9) for own in readings)
+    figures = rows_of(
+        steps_per_s=each.counts / seconds,
+        prefill_tokens_per_s=[own["prefill_tokens"] for own in sums] / seconds,
+        decode_tokens_per_s=[own["decode_tokens"] for own in sums] / seconds,
         running_mean=running,
         waiting_mean=waiting,
         kv_usage_mean=kv_usage / ranks,
     )
+    return [State(**own) for own in figures]

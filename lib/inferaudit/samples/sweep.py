@@ -51,14 +51,15 @@ def digest(values: list[Any]) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
-def workload(seed: int, repetition: int, duration: float, rate: float) -> list[Request]:
+def workload(seed: int, repetition: int, duration: float, rate: float, max_output: int) -> list[Request]:
     rng = random.Random(f"{seed}/{repetition}")
     requests: list[Request] = []
     at = _FIRST_ARRIVAL_S
     while at < duration:
         prompt = min(6000, 32 + int(rng.lognormvariate(6.5, 0.6)))
         cached = 16 * rng.randrange(prompt // 64 + 1)
-        requests.append(Request(f"r{repetition}-{len(requests)}", at, prompt, rng.randint(40, 120), cached))
+        output = rng.randint(max_output // 3, max_output)
+        requests.append(Request(f"r{repetition}-{len(requests)}", at, prompt, output, cached))
         at += min(0.5, rng.expovariate(rate))
     return requests
 
@@ -78,7 +79,7 @@ def serve(
     running: list[Request] = []
     now, stop = start, start + int((args.duration + DRAIN_S) * 1e9)
     while (future or waiting or running) and now < stop:
-        while future and start + future[0].arrival_s * 1e9 <= now:
+        while future and future[0].arrival_s * 1e9 <= now - start:
             waiting.append(future.popleft())
         if not waiting and not running:
             now = start + int(future[0].arrival_s * 1e9) + 1
@@ -162,12 +163,15 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--duration", type=float, default=20, help="seconds of arrivals per repetition")
     parser.add_argument("--repetitions", type=int, default=3)
     parser.add_argument("--rate", type=float, default=20, help="requests per second")
+    parser.add_argument("--max-output", type=int, default=120, help="tokens; the shortest output is a third of it")
     parser.add_argument("--kv-tokens", type=int, default=400_000, help="KV cache capacity")
     parser.add_argument("--min-exclusive-fraction", type=float, default=0.10)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(arguments)
     if args.duration <= _FIRST_ARRIVAL_S or args.rate <= 0:
         parser.error(f"--duration must be above {_FIRST_ARRIVAL_S}, and --rate above 0")
+    if args.max_output < 6:
+        parser.error("--max-output must be at least 6")
 
     repetitions: dict[str, Any] = {}
     for config_id, (mns, mbbt) in CONFIGS.items():
@@ -177,7 +181,7 @@ def main(arguments: list[str] | None = None) -> None:
         step, now = 0, 9_100_000_000_000_001  # above 2**53, as on a host that has been up for months
         with (session / "opprof" / "steps.jsonl").open("w") as out:
             for repetition in range(1, args.repetitions + 1):
-                requests, start = workload(args.seed, repetition, args.duration, args.rate), now
+                requests, start = workload(args.seed, repetition, args.duration, args.rate, args.max_output), now
                 step, now = serve(out, step, start, requests, mns, mbbt, args, rng)
                 rows = [outcome(request, start) for request in requests]
                 passed = sum(row["slo_pass"] for row in rows)
