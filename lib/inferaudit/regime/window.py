@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,8 @@ def summarise_windows(
         windows = [(w, tuple(rank.parts[w][1] for rank in ranks if w in rank.parts)) for ranks, w in own]
         parts = [part for group in groups for part in (group.steps, group.sums)]
         arguments = windows, plan.limits, gates.phase_fractions, overlapping
-        tasks.append(keyed_task(plan.file.path, _summarise_group, parts, *arguments))
+        task = keyed_task(plan.file.path, _summarise_group, parts, *arguments)
+        tasks.append(replace(task, files=len(windows)))  # each has a result to hold, however few its steps
     with runner.stream("Summarising runs", tasks) as results:
         for indexes, telemetry in zip(together.values(), results, strict=True):
             yield from zip(indexes, telemetry, strict=True)
