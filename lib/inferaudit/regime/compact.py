@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from inferaudit.models import M
+from inferaudit.regime.report import Checks
 
 _VALUES_KEPT = 2**16
 
@@ -18,6 +19,8 @@ class Compactor:
         self._layouts: dict[type, dict[str, Any]] = {}
         self._floats: dict[float, float] = {}
         self._dicts: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._lists: dict[tuple[str, ...], list[str]] = {}
+        self._checks: dict[tuple[tuple[str, bool], ...], Checks] = {}
 
     def compact(self, model: M) -> M:
         if type(model) not in self._layouts:
@@ -30,6 +33,10 @@ class Compactor:
                 value = shared_float(value, value)
             elif kind is dict:
                 value = self.shared_dict(value)
+            elif kind is list and len(value) < 2:
+                value = self._lists.setdefault(tuple(value), value)
+            elif kind is Checks:
+                value = self._checks.setdefault(tuple(value.invariants.items()), value)
             elif kind in self._layouts or (kind is not int and isinstance(value, BaseModel)):
                 self.compact(value)
             values[name] = value
@@ -54,5 +61,7 @@ def _key_sharing_dict(model: BaseModel) -> dict[str, Any]:
     plain = type("Fields", (), {})()
     for name in model.__dict__:
         setattr(plain, name, None)
+    for _ in range(32):  # CPython keeps room for 30 keys in each copy, and one less with every new instance
+        type(plain)()
     fields: dict[str, Any] = vars(plain)
     return fields
