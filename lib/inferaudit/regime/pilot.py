@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
 
 from inferaudit.findings import Finding, Findings
@@ -44,33 +45,39 @@ def gather(runner: Runner, root: str, plan: Plan, gates: Gates) -> Evidence:
         if s.stream
     }
     scanned = dict(zip(recorded, scan_streams(runner, list(recorded.values())), strict=True))
-    runs = [(session, run) for session in sessions for run in session.runs]
+    runs = dict(enumerate((session, run) for session in sessions for run in session.runs))
     latencies = read_latencies(runner, [file for s in sessions for file in s.requests.values()], findings, compactor)
-    stated = Counter(run.tp for _, run in runs if run.tp is not None)
+    stated = Counter(run.tp for _, run in runs.values() if run.tp is not None)
     tp = plan.engine.tp or max(stated, key=lambda value: stated[value], default=None)
 
     def report(index: int, telemetry: Telemetry | None) -> Run:
-        session, run = runs[index]
+        session, run = runs.pop(index)  # the report of a large sweep needs the memory
         requests = latencies.pop(file.path) if (file := session.requests.pop(run.number, None)) else None
         invariants = _result_invariants(run, tp, requests, findings)
         invariants |= _telemetry_invariants(run, session, telemetry, findings)
         return compactor.compact(_report_run(run, session, plan, invariants, requests, telemetry))
 
-    windows = [([scanned[s.config.id]] if s.stream else [], window(run)) for s, run in runs]
-    reported = {index: report(index, own) for index, own in summarise_windows(runner, windows, gates, False)}
-    evidence.runs = [reported.get(index) or report(index, None) for index in range(len(runs))]
+    def windows() -> Iterator[tuple[list[ScannedStream], Window]]:
+        yield from (([scanned[s.config.id]] if s.stream else [], window(run)) for s, run in runs.values())
+        for stream in scanned.values():
+            stream.parts.clear()
+
+    count = len(runs)
     for session in sessions:
         _check_windows_apart(session, plan, findings)
+        session.runs.clear()
+    reported = {index: report(index, own) for index, own in summarise_windows(runner, windows(), gates, False)}
+    evidence.runs = [reported.get(index) or report(index, None) for index in range(count)]
     evidence.streams = [_report_stream(scanned[s.config.id], s, findings) for s in sessions if s.stream]
 
     planned = len(plan.configs), len(plan.repetitions)
-    evidence.all_runs_present = len(runs) == planned[0] * planned[1]
+    evidence.all_runs_present = count == planned[0] * planned[1]
     evidence.all_streams_sound = len(scanned) == planned[0] and not any(
         stream.tally.damage().error_codes() for stream in scanned.values()
     )
     if planned == (5, 3):
-        evidence.invariants |= {"fifteen_runs": len(runs) == 15, "five_streams": len(scanned) == 5}
-    rates = {run.pass_rate for _, run in runs}
+        evidence.invariants |= {"fifteen_runs": count == 15, "five_streams": len(scanned) == 5}
+    rates = {run.outcome.pass_rate for run in evidence.runs}
     evidence.invariants["per_config_results_not_all_identical"] = len(rates) != 1
     if len(rates) == 1:
         message = f"every run has the pass rate {rates.pop():g}, so the sweep shows nothing: change the load or the SLO"

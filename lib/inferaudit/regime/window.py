@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,14 +16,15 @@ from numpy.typing import NDArray
 from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
-from inferaudit.regime.scan import Columns, ScannedStream, Window, WindowGroup, by_stream
+from inferaudit.regime.scan import Columns, ScannedStream, Window, by_stream
 from inferaudit.regime.segments import Segments, rows_of
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import keyed_task
+from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.stats import Distribution
 from inferaudit.telemetry.step_records import CHUNKS, Limits
 
 Place = tuple[str, int]
+Runs = Iterable[tuple[Sequence[ScannedStream], Window]]
 Steps = dict[str, NDArray[Any]]
 """The columns of `scan._KEPT`, by window and then by rank. A `kv_usage` that is not known is NaN."""
 _NO_NEIGHBOUR = np.iinfo(np.int64).min
@@ -51,28 +53,34 @@ class Telemetry:
         return {name: getattr(self, name) for name in ("binding", "phases", "coverage", "mechanism", "state")}
 
 
-def summarise_windows(
-    runner: Runner, runs: Sequence[tuple[Sequence[ScannedStream], Window]], gates: Gates, overlapping: bool
-) -> Iterator[tuple[int, Telemetry]]:
+def summarise_windows(runner: Runner, runs: Runs, gates: Gates, overlapping: bool) -> Iterator[tuple[int, Telemetry]]:
     """Yield the index and the telemetry of each run that has steps. A run is one server's streams and a window.
 
     `overlapping` says that steps may run at the same time.
     """
-    together: dict[tuple[WindowGroup, ...], list[int]] = defaultdict(list)
-    for index, (ranks, window) in enumerate(runs):
-        if groups := tuple(rank.parts[window][0] for rank in ranks if window in rank.parts):
-            together[groups].append(index)
-    tasks = []
-    for groups, indexes in together.items():
-        own, plan = [runs[index] for index in indexes], runs[indexes[0]][0][0].plan
-        windows = [(w, tuple(rank.parts[w][1] for rank in ranks if w in rank.parts)) for ranks, w in own]
-        parts = [part for group in groups for part in (group.steps, group.sums)]
-        arguments = windows, plan.limits, gates.phase_fractions, overlapping
-        task = keyed_task(plan.file.path, _summarise_group, parts, *arguments)
-        tasks.append(replace(task, files=len(windows)))  # each has a result to hold, however few its steps
-    with runner.stream("Summarising runs", tasks) as results:
-        for indexes, telemetry in zip(together.values(), results, strict=True):
+    planned = _plan_tasks(runs, gates, overlapping)
+    pa.system_memory_pool().release_unused()  # what the scan freed would otherwise add to the peak of a large report
+    with runner.stream("Summarising runs", [task for _, task in planned]) as results:
+        for (indexes, _), telemetry in zip(planned, results, strict=True):
             yield from zip(indexes, telemetry, strict=True)
+
+
+def _plan_tasks(runs: Runs, gates: Gates, overlapping: bool) -> list[tuple[Sequence[int], Task[list[Telemetry]]]]:
+    """Each task comes with the indexes of its runs."""
+    together = defaultdict(list)
+    for index, (ranks, window) in enumerate(runs):
+        if parts := [rank.parts[window] for rank in ranks if window in rank.parts]:
+            groups, numbers = zip(*parts, strict=True)
+            together[groups].append((index, ranks[0].plan, (window, numbers)))
+    planned: list[tuple[Sequence[int], Task[list[Telemetry]]]] = []
+    for groups, own in together.items():
+        indexes, (plan, *_), windows = zip(*own, strict=True)
+        inputs = [part for group in groups for part in (group.steps, group.sums)]
+        arguments = list(windows), plan.limits, gates.phase_fractions, overlapping
+        task = keyed_task(plan.file.path, _summarise_group, inputs, *arguments)
+        # Each window has a result to hold, however few its steps.
+        planned.append((array("q", indexes), replace(task, files=len(windows))))
+    return planned
 
 
 def _summarise_group(
