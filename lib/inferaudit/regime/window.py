@@ -78,8 +78,8 @@ def _plan_tasks(runs: Runs, gates: Gates, overlapping: bool) -> list[tuple[Seque
         inputs = [part for group in groups for part in (group.steps, group.sums)]
         arguments = list(windows), plan.limits, gates.phase_fractions, overlapping
         task = keyed_task(plan.file.path, _summarise_group, inputs, *arguments)
-        # Each window has a result to hold, however few its steps.
-        planned.append((array("q", indexes), replace(task, files=len(windows))))
+        # Each window has a large result to hold, however few its steps, so a batch should take few of them.
+        planned.append((array("q", indexes), replace(task, files=2 * len(windows))))
     return planned
 
 
