@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from pydantic import BaseModel
+
 from inferaudit.models import M, Model
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Outcome, Prefill, Prefix, Run, State
 from inferaudit.stats import Distribution, Percentiles
 
 _VALUES_KEPT = 2**16
-_MODELS = {Run, Outcome, Percentiles, Binding, Coverage, Mechanism, Distribution, Prefill, Prefix, Checks, State}
+_MODELS: set[type[Model]] = {
+    *(Run, Outcome, Percentiles, Binding, Coverage, State),
+    *(Mechanism, Distribution, Prefill, Prefix, Checks),
+}
 _set = object.__setattr__
 
 
@@ -21,6 +26,7 @@ class Compactor:
 
     def __init__(self) -> None:
         self._floats: dict[float, float] = {}
+        self._ints: dict[int, int] = {}
         self._dicts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._lists: dict[tuple[str, ...], list[str]] = {}
         self._checks: dict[tuple[tuple[str, bool], ...], Checks] = {}
@@ -30,8 +36,9 @@ class Compactor:
                 _set(first, name, None)
 
     def compact(self, model: M) -> M:
-        if len(self._floats) > _VALUES_KEPT:
-            self._floats.clear()
+        for numbers in (self._floats, self._ints):
+            if len(numbers) > _VALUES_KEPT:
+                numbers.clear()
         copy: M = self._copy(model, {})
         return copy
 
@@ -42,7 +49,7 @@ class Compactor:
         kinds = map(type, values.values())  # 1 equals True, but a report must tell them apart
         return self._dicts.setdefault((*values, *values.values(), *kinds), values)
 
-    def _copy(self, model: Model, copied: dict[int, Model]) -> Any:
+    def _copy(self, model: BaseModel, copied: dict[int, BaseModel]) -> Any:
         """`copied` is by the original's id: phases may share a model."""
         if id(model) in copied:
             return copied[id(model)]
@@ -51,6 +58,8 @@ class Compactor:
         for name, value in model.__dict__.items():
             if (kind := type(value)) is float:
                 value = shared_float(value, value)
+            elif kind is int:
+                value = self._ints.setdefault(value, value)
             elif kind is Checks:
                 value = self._checks.setdefault(tuple(value.invariants.items()), value)
             elif kind in _MODELS:

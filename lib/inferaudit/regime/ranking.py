@@ -22,6 +22,7 @@ TUNING = {
 }
 # Failed or empty requests end early, which raises throughput. Goodput counts them as misses.
 _SPOIL_THROUGHPUT = {"all_failed", "high_failure_rate", "empty_completions"}
+_RANKS = "p50", "p95", "p99"
 
 
 def config_results(runs: Sequence[Run], objective: Objective, slo: Slo | None) -> list[ConfigResult]:
@@ -60,7 +61,8 @@ def _config_result(runs: list[Run], objective: Objective, slo: Slo | None) -> Co
 def _latencies(run: Run) -> dict[str, float]:
     """By names such as `ttft_p99`."""
     measured = {"ttft": run.outcome.ttft_ms, "tpot": run.outcome.tpot_ms}
-    latencies = {f"{name}_{rank}": value for name, ranks in measured.items() for rank, value in ranks or ()}
+    # Iterating over a compact model would give it a dict.
+    latencies = {f"{name}_{rank}": getattr(own, rank) for name, own in measured.items() if own for rank in _RANKS}
     return latencies | {name.removesuffix("_ms"): value for name, value in run.figures.items() if name.endswith("_ms")}
 
 

@@ -38,7 +38,7 @@ from inferaudit.telemetry.step_stream import INDEX_GAP, STEP_READER, TIME_FALLS,
 
 Columns = dict[str, NDArray[Any]]
 # Short windows share a key of the shuffle, and so a task of the second stage, up to these limits.
-_GROUP_SECONDS, _GROUP_WINDOWS = 60, 256
+_GROUP_SECONDS, _GROUP_WINDOWS = 60, 128
 _EXECUTED = pl.col("model_executed")
 _COUNTS = {"running": RUNNING, "queue": QUEUE, "tokens": TOKENS} | {
     name: pl.col(name) for name in ("prefill_tokens", "preemptions")

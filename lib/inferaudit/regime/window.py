@@ -59,7 +59,8 @@ def summarise_windows(runner: Runner, runs: Runs, gates: Gates, overlapping: boo
     `overlapping` says that steps may run at the same time.
     """
     planned = _plan_tasks(runs, gates, overlapping)
-    pa.system_memory_pool().release_unused()  # what the scan freed would otherwise add to the peak of a large report
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()  # what the scan freed would otherwise add to the peak of a large report
     with runner.stream("Summarising runs", [task for _, task in planned]) as results:
         for (indexes, _), telemetry in zip(planned, results, strict=True):
             yield from zip(indexes, telemetry, strict=True)
@@ -79,7 +80,7 @@ def _plan_tasks(runs: Runs, gates: Gates, overlapping: bool) -> list[tuple[Seque
         arguments = list(windows), plan.limits, gates.phase_fractions, overlapping
         task = keyed_task(plan.file.path, _summarise_group, inputs, *arguments)
         # Each window has a large result to hold, however few its steps, so a batch should take few of them.
-        planned.append((array("q", indexes), replace(task, files=2 * len(windows))))
+        planned.append((array("q", indexes), replace(task, files=4 * len(windows))))
     return planned
 
 
