@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,9 +26,10 @@ from inferaudit.runtime.execute.worker import Batch, Results, run_batch
 from inferaudit.runtime.storage import File
 
 MAX_RETRIES = 3
-_MAX_ARGUMENTS = 8
+_MAX_ARGUMENTS, _TASK_WAIT_SECONDS = 8, 10
 # Ray sends an object of up to 100 KiB to the driver, and leaves a larger one on its node. So smaller ones are padded.
 _MIN_OBJECT_BYTES = 101 * 2**10
+_is_worker = threading.Event()
 
 
 class _Cores:
@@ -68,6 +70,10 @@ def _named(labels: Iterable[str]) -> str:
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
+class _InputUnavailable(Exception):
+    """A task gave up its CPU, which Ray may need to compute the input again. The argument is the object's id."""
+
+
 def _fetch(reference: Any, labels: Sequence[str]) -> Any:
     """An object whose node was lost is computed again meanwhile, which takes a CPU."""
     cores = _Cores()
@@ -85,7 +91,7 @@ def _losses(labels: Sequence[str]) -> Iterator[None]:
         yield
     except RayError as error:
         cause = error.cause if isinstance(error, RayTaskError) else error
-        if isinstance(cause, InputError | RunFailed):
+        if isinstance(cause, InputError | RunFailed | _InputUnavailable):
             raise cause from None
         if not isinstance(cause, RayError):
             raise
@@ -101,7 +107,12 @@ class InObjectStore:
 
     def read(self, start: int, stop: int) -> pa.Buffer:
         with _losses([self.label]):
-            return pa.py_buffer(_fetch(self.reference, [self.label])[start:stop])
+            if not _is_worker.is_set():
+                return pa.py_buffer(_fetch(self.reference, [self.label])[start:stop])
+            try:
+                return pa.py_buffer(ray.get(self.reference, timeout=_TASK_WAIT_SECONDS)[start:stop])
+            except GetTimeoutError:
+                raise _InputUnavailable(self.reference.hex()) from None
 
 
 class _Variables:
@@ -117,6 +128,7 @@ class _Variables:
 
 def _run_batch(work: tuple[Any, Batch], *_inputs: Any) -> Iterator[Any]:
     """Yields each `Results`, then any exchange file as an object of its own, which the driver never fetches."""
+    _is_worker.set()
     for results, pieces in run_batch(work[1]):
         yield results, pieces is not None
         if pieces:
@@ -132,6 +144,11 @@ def _inputs(batch: Batch) -> list[Any]:
     spans = {id(own.segments): own.segments for task in batch.tasks for own in task.inputs or ()}
     files = {segment.location for span in spans.values() for segment in span[: _MAX_ARGUMENTS + 1]}
     return [file.reference for file in files if isinstance(file, InObjectStore)] if len(files) <= _MAX_ARGUMENTS else []
+
+
+def _input_named(batch: Batch, object_id: str) -> Any:
+    files = (segment.location for task in batch.tasks for own in task.inputs or () for segment in own.segments)
+    return next(f.reference for f in files if isinstance(f, InObjectStore) and f.reference.hex() == object_id)
 
 
 def _probe(work: tuple[Any, Sequence[File], str | None]) -> str | None:
@@ -183,18 +200,30 @@ class RayExecutor:
     def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
         waiting = enumerate(batches)
         running: dict[Any, tuple[int, Any]] = {}
+        arguments: dict[int, list[Any]] = {}
+
+        def submit(index: int) -> None:
+            objects = self._remote.remote((self._variables, batches[index]), *arguments[index])
+            running[objects.completed()] = index, objects
+
         try:
             while True:
                 in_flight = self._limit or 2 * self.workers  # a queued task per core hides the round trip
                 for index, batch in islice(waiting, max(0, in_flight - len(running))):
-                    objects = self._remote.remote((self._variables, batch), *_inputs(batch))
-                    running[objects.completed()] = index, objects
+                    arguments[index] = _inputs(batch)
+                    submit(index)
                 if not running:
                     return
                 self._cores.require(task.label for index, _ in running.values() for task in batches[index].tasks)
                 for done in ray.wait(list(running), timeout=1)[0]:
                     index, objects = running.pop(done)
-                    yield index, _collect(done, objects, batches[index])
+                    try:
+                        results = _collect(done, objects, batches[index])
+                    except _InputUnavailable as missing:  # as an argument, it is awaited without holding a CPU
+                        arguments[index].append(_input_named(batches[index], missing.args[0]))
+                        submit(index)
+                    else:
+                        yield index, results
         finally:
             for _, objects in running.values():
                 ray.cancel(objects)
