@@ -7,7 +7,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -15,6 +15,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import storage
@@ -78,24 +79,28 @@ def commit(
     draft: Draft, parser_version: int, entries: Iterable[Entry], contents: Iterable[tuple[str, dict[str, Content]]]
 ) -> None:
     """`contents` has each artifact once, with the content of each of its runs."""
-    rows = _entry_rows(entries).with_columns(
-        commit_id=pl.lit(draft.commit_id),
-        created_utc=pl.lit(datetime.now(UTC).isoformat(timespec="seconds")),
-        format_version=FORMAT_VERSION,
-        parser_version=parser_version,
-    )
-    metadata = {checksums.CONTENTS_KEY: _contents_json(contents), **checksums.SEAL_METADATA}
-    data = checksums.seal(_parquet(rows.select(COMMIT.names()).cast(COMMIT), metadata))
+    buffer = io.BytesIO()
+    # A row group at a time: a commit of 100,000 runs would take 300 MB to write as one polars frame.
+    with pq.ParquetWriter(buffer, COMMIT.to_frame().to_arrow().schema, store_schema=False) as writer:
+        for rows in _entry_rows(draft, parser_version, entries):
+            writer.write_table(rows.to_arrow())
+        writer.add_key_value_metadata({checksums.CONTENTS_KEY: _contents_json(contents), **checksums.SEAL_METADATA})
+    data = checksums.seal(buffer.getvalue())
     storage.write(f"{draft.root}/data/{draft.commit_id}/{SPARE_COMMIT}", [data])
     storage.write(f"{draft.root}/commits/{draft.commit_id}.parquet", [data])
 
 
-def _entry_rows(entries: Iterable[Entry]) -> pl.DataFrame:
+def _entry_rows(draft: Draft, parser_version: int, entries: Iterable[Entry]) -> Iterator[pl.DataFrame]:
     schema, remaining = pl.Schema(dict.fromkeys(Entry._fields, pl.String)), map(tuple, entries)
-    frames = [schema.to_frame()]
+    created = datetime.now(UTC).isoformat(timespec="seconds")
     while batch := list(islice(remaining, _ENTRIES_AT_ONCE)):
-        frames.append(pl.DataFrame(batch, schema, orient="row"))
-    return pl.concat(frames)
+        rows = pl.DataFrame(batch, schema, orient="row").with_columns(
+            commit_id=pl.lit(draft.commit_id),
+            created_utc=pl.lit(created),
+            format_version=FORMAT_VERSION,
+            parser_version=parser_version,
+        )
+        yield rows.select(COMMIT.names()).cast(COMMIT)
 
 
 def _contents_json(contents: Iterable[tuple[str, dict[str, Content]]]) -> str:
@@ -108,7 +113,7 @@ def discard(draft: Draft) -> None:
     storage.delete(f"{draft.root}/data/{draft.commit_id}")
 
 
-def _parquet(rows: pl.DataFrame, metadata: dict[str, str] | None = None) -> bytes:
+def _parquet(rows: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
-    rows.write_parquet(buffer, compression="snappy", metadata=metadata)
+    rows.write_parquet(buffer, compression="snappy")
     return buffer.getvalue()

@@ -56,30 +56,31 @@ def expand(paths: Paths, suffixes: tuple[str, ...] = _DATA, broken: list[str] | 
     So is a broken link that may have led to data: to a folder, or to a file with one of `suffixes`. A job that reports
     such links as findings passes `broken` to collect them.
     """
-    found: dict[str, tuple[tuple[bool, ...], Match]] = {}
+    found: dict[str, Match] = {}
+    preferences: dict[str, int] = {}
     for path in names(paths):
         if file := storage.find(path):
-            found[storage.identity(file.uri)] = (True,), Match(file, True)
+            found[storage.identity(file.uri)] = Match(file, True)
             continue
         is_folder, lost = storage.is_folder(path), list[str]()
         if s3.is_uri(path):
-            files = storage.list_files(path) if is_folder else map(storage.listed_object, _glob_objects(path))
-            ranked = [(file.uri, (False, False), file) for file in files]
+            files = storage.list_files(path) if is_folder else list(map(storage.listed_object, _glob_objects(path)))
+            entries, ranked = list[listing.Entry](), ((file.uri, 0, file) for file in files)
         else:
             entries, lost = _local_entries(path, is_folder, suffixes)
-            ranked = [(entry.real, listing.preference(entry), storage.listed(entry)) for entry in entries]
+            files, ranked = [], ((entry.real, listing.preference(entry), storage.listed(entry)) for entry in entries)
         if broken is not None:
             broken += lost
         elif lost:
             more = f" Other broken links: {', '.join(lost[1:6])}{', ...' if lost[6:] else ''}" if lost[1:] else ""
             raise InputError(f"{lost[0]}: {storage.broken_link(lost[0])}{more}")
-        if not ranked and not lost:
+        if not (files or entries or lost):
             missing = "no file matches" if _WILDCARD.search(path) else "no such file or folder"
             raise InputError(f"{path}: {'the folder holds no files' if is_folder else missing}")
         for identity, preference, file in ranked:
-            if identity not in found or (False, *preference) > found[identity][0]:
-                found[identity] = (False, *preference), Match(file, False)
-    return [match for _, match in found.values()]
+            if identity not in found or (not found[identity].named and preference > preferences[identity]):
+                found[identity], preferences[identity] = Match(file, False), preference
+    return list(found.values())
 
 
 def jsonl_files(paths: Paths, key: str) -> list[File]:

@@ -6,8 +6,27 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
+
+
+class Status(NamedTuple):
+    """The part of `os.stat`'s result that we use. It is a third of the size, which counts in a large folder."""
+
+    st_mode: int
+    st_dev: int
+    st_ino: int
+    st_size: int
+    st_mtime_ns: int
+    st_ctime_ns: int
+
+
+def _status(path: str) -> Status:
+    return Status._make(_USED(os.stat(path)))
+
+
+_USED = attrgetter(*Status._fields)
 
 
 class Entry(NamedTuple):
@@ -19,7 +38,7 @@ class Entry(NamedTuple):
     """Absolute, with links resolved."""
     linked: bool
     """Whether a link lies between the folder that was listed and this entry."""
-    stat: os.stat_result | None
+    stat: Status | None
     """None for a link that leads nowhere."""
 
     @property
@@ -47,11 +66,13 @@ def children(folder: Entry) -> list[Entry]:
     for item in found:
         item.name.encode()  # raises UnicodeError for a name that no report could hold
         if item.is_symlink():
-            stat = item.stat() if os.path.exists(item.path) else None
+            stat = _status(item.path) if os.path.exists(item.path) else None
             entries.append(Entry(path + item.name, item.path, os.path.realpath(item.path), True, stat))
             continue
+        # Where they are equal, one string serves for all three names.
+        written, resolved = (item.path if (name := start + item.name) == item.path else name for start in (path, real))
         try:
-            entries.append(Entry(path + item.name, item.path, real + item.name, folder.linked, item.stat()))
+            entries.append(Entry(written, item.path, resolved, folder.linked, _status(item.path)))
         except FileNotFoundError:  # such as another writer's temporary file
             continue
     return entries
@@ -102,6 +123,6 @@ def once_each(entries: Sequence[Entry]) -> list[Entry]:
     return sorted(chosen.values(), key=lambda entry: entry.path)
 
 
-def preference(entry: Entry) -> tuple[bool, bool]:
+def preference(entry: Entry) -> int:
     """Prefer the link-free name, unless only the link has a suffix, as in a cache of blobs: jobs choose by suffix."""
-    return bool(os.path.splitext(entry.path)[1]), not entry.linked
+    return 2 * bool(os.path.splitext(entry.path)[1]) + (not entry.linked)
