@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 # A constant, because source shipped to a Ray cluster has no distribution metadata.
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from inferaudit.acceptance.audit import measure_acceptance as measure_acceptance
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from inferaudit.compare.audit import compare_runs as compare_runs
     from inferaudit.diagnose.audit import diagnose_queues as diagnose_queues
     from inferaudit.diagnose.plan import plan_sweep as plan_sweep
+    from inferaudit.draw import draw_report as draw_report
     from inferaudit.errors import InputError as InputError
     from inferaudit.errors import RunFailed as RunFailed
     from inferaudit.ingest.audit import ingest_files as ingest_files
     from inferaudit.regime.audit import audit_regime as audit_regime
     from inferaudit.replay.audit import replay_corpus as replay_corpus
-    from inferaudit.report.draw import draw_report as draw_report
     from inferaudit.runtime.execute.execution import Execution as Execution
     from inferaudit.store.read import read_store as read_store
     from inferaudit.trials.audit import rank_trials as rank_trials
@@ -37,9 +37,13 @@ _EXPORTS = {
     "measure_acceptance": "acceptance.audit",
     "replay_corpus": "replay.audit",
     "rank_trials": "trials.audit",
-    "draw_report": "report.draw",
+    "draw_report": "draw",
 }
 __all__ = list(_EXPORTS)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

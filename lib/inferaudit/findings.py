@@ -20,6 +20,14 @@ class Finding(Model):
     path: str | None = None
     line: int | None = None
 
+    @property
+    def place(self) -> str:
+        return ":".join(str(part) for part in (self.path, self.line) if part)
+
+    def as_line(self) -> str:
+        """In the form that compilers use, which editors can open."""
+        return f"{self.place}: {self.severity}: {self.message} [{self.code}]".removeprefix(": ")
+
 
 @dataclass(slots=True)
 class Findings:

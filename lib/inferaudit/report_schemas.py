@@ -4,28 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from inferaudit.acceptance.report import AcceptanceReport
-from inferaudit.bank.report import BankReport
-from inferaudit.compare.report import CompareReport
-from inferaudit.diagnose.report import DiagnoseReport
-from inferaudit.ingest.report import IngestReport
-from inferaudit.regime.report import RegimeReport
-from inferaudit.replay.report import ReplayReport
-from inferaudit.trials.report import TrialsReport
-
-REPORTS: dict[str, type[BaseModel]] = {
-    "regime": RegimeReport,
-    "diagnose": DiagnoseReport,
-    "ingest": IngestReport,
-    "compare": CompareReport,
-    "acceptance": AcceptanceReport,
-    "replay": ReplayReport,
-    "trials": TrialsReport,
-    "bank": BankReport,
-}
+from inferaudit import registry
 
 
 class _Untitled(GenerateJsonSchema):
@@ -35,10 +16,11 @@ class _Untitled(GenerateJsonSchema):
 
 def write_schemas(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for command, model in REPORTS.items():
+    for job in registry.JOBS:
+        model = registry.report_model(job)
         schema = model.model_json_schema(by_alias=True, mode="serialization", schema_generator=_Untitled)
         text = json.dumps({"$schema": _Untitled.schema_dialect, **schema}, indent=2)
-        (folder / f"{command}.json").write_text(text + "\n", encoding="utf-8")
+        (folder / f"{job}.json").write_text(text + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ import pytest
 from pydantic_core import to_json
 
 from inferaudit.benchmarks.columns import column_hint, columns_from, read_table
-from inferaudit.cli.options import pairs
 from inferaudit.errors import DamagedFile, InputError
+from inferaudit.flags import pairs
 from inferaudit.runtime import storage
 
 MAP = {"mns": "seqs", "output_throughput": "tok_s"}

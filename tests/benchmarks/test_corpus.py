@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from inferaudit.benchmarks import guidellm, inference_perf, sglang, vllm
-from inferaudit.stats import percentiles
+from inferaudit.stats.percentiles import percentiles
 from tests.benchmarks.documents import read_text
 
 READERS = {"vllm": vllm, "sglang": sglang, "guidellm": guidellm, "inference_perf": inference_perf}

@@ -12,9 +12,9 @@ from inferaudit.benchmarks.labels import (
     setting_name,
     unused,
 )
-from inferaudit.cli.options import pairs
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
+from inferaudit.flags import pairs
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from inferaudit.compare.audit import compare_runs
 from inferaudit.csv_export import write_csv
 from inferaudit.errors import InputError
-from inferaudit.pareto import on_front
+from inferaudit.stats.pareto import on_front
 from inferaudit.store import write
 
 USUAL = {"format": "vllm", "model": "m", "requests": 100, "completed": 100, "failed": 0, "duration_s": 10.0}

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from inferaudit import draw_report
-from inferaudit.demo import run_demo
+from inferaudit.cli.demo_pages import run_demo
 
 JOBS = ("regime", "diagnose", "compare", "acceptance", "trials", "bank")
 NAME = "</script><b>$x$"

@@ -13,7 +13,7 @@ import numpy as np
 from inferaudit.acceptance.report import Bucket, Difference, Verdict
 from inferaudit.acceptance.stretch import AGREEING, LOSSES, RUN_DELTA, WINS, Ints, Settings, Spacing
 from inferaudit.findings import Findings
-from inferaudit.intervals import Interval, cluster_intervals, mcnemar, rate_interval
+from inferaudit.stats.intervals import Interval, cluster_intervals, mcnemar, rate_interval
 
 # With fewer, blocks of positions are resampled instead.
 MIN_DOCUMENTS = 8

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from inferaudit.findings import Finding
-from inferaudit.intervals import Interval
+from inferaudit.base_report import Report
 from inferaudit.models import Model
+from inferaudit.stats.intervals import Interval
 
 Verdict = Literal["real", "within_noise", "below_noise_floor"]
 
@@ -82,8 +82,10 @@ class Dump(Model):
     records_rejected: int
 
 
-class AcceptanceReport(Model):
+class AcceptanceReport(Report):
     """With any error in the dumps, there are no figures."""
+
+    MAIN_TABLE = "buckets"
 
     schema_name: Literal["inferaudit-acceptance-v1"] = Field("inferaudit-acceptance-v1", alias="schema")
     k: int
@@ -94,5 +96,6 @@ class AcceptanceReport(Model):
     comparison: Comparison | None = None
     gate: Gate | None = None
     files: list[Dump]
-    findings: list[Finding]
-    finding_counts: dict[str, int]
+
+    def _exit_code(self) -> int:
+        return 1 if not self.valid else 3 if self.gate and not self.gate.passed else 0

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
-from inferaudit.findings import Finding
+from inferaudit.base_report import Report
 from inferaudit.models import Model
 
 
@@ -51,13 +51,20 @@ class BankResult(Model):
     """The share of rows to repair in equal bins, in file order and in encoding order."""
 
 
-class BankReport(BankResult):
+class BankReport(Report, BankResult):
     """For one bank, its result. For several, their totals, with each result in `banks`."""
+
+    MAIN_TABLE = "missing_ranges"
 
     schema_name: Literal["inferaudit-bank-v1"] = Field("inferaudit-bank-v1", alias="schema")
     scan_seconds: float
     manifest_updated: bool = False
     certificate_withdrawn: bool = False
-    findings: list[Finding]
-    finding_counts: dict[str, int]
     banks: list[BankResult] = []
+
+    def _main_rows(self) -> list[dict[str, Any]]:
+        results = self.banks or [self]
+        return [{"bank": result.bank, **span.model_dump()} for result in results for span in result.missing_ranges]
+
+    def _exit_code(self) -> int:
+        return int(not self.complete)

@@ -14,7 +14,7 @@ from inferaudit.benchmarks import review
 from inferaudit.benchmarks.aiperf_summary import measurements
 from inferaudit.benchmarks.content import TIMINGS, row_hashes
 from inferaudit.benchmarks.run import Parsed, Run
-from inferaudit.stats import percentiles
+from inferaudit.stats.percentiles import percentiles
 
 _FOR_FIGURES = (
     *("success", "good", "input_tokens", "output_tokens", "ttft_ns", "tpot_ns", "latency_ns"),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from inferaudit.benchmarks.run import Parsed
-from inferaudit.stats import Percentiles, percentiles
+from inferaudit.stats.percentiles import Percentiles, percentiles
 
 MAX_FAILURE_RATE, MAX_DISAGREEMENT, MAX_CLIENT_WAIT = 0.01, 0.005, 0.10
 LATENCY_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}

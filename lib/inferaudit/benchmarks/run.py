@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat
 
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.models import Model
-from inferaudit.stats import Percentiles
+from inferaudit.stats.percentiles import Percentiles
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 

@@ -14,7 +14,9 @@ from typing import Annotated, NoReturn
 import typer
 
 import inferaudit
-from inferaudit.cli import acceptance, bank, compare, demo, diagnose, ingest, regime, replay, report, trials, work_dir
+from inferaudit import registry
+from inferaudit.cli import demo, report, work_dir
+from inferaudit.cli.job_command import command_of
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import scope
 from inferaudit.text import printable
@@ -28,14 +30,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(regime.regime)
-app.command()(diagnose.diagnose)
-app.command()(bank.bank)
-app.command()(ingest.ingest)
-app.command()(compare.compare)
-app.command()(acceptance.acceptance)
-app.command()(replay.replay)
-app.command()(trials.trials)
+for job in registry.JOBS:
+    app.command(job)(command_of(job))
 app.command()(report.report)
 app.command()(demo.demo)
 app.command("work-dir")(work_dir.work_dir)

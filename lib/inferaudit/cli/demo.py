@@ -15,15 +15,15 @@ def demo(out: Annotated[str, Option(metavar="DIR", help="Where to write the page
     Example:
       inferaudit demo --out demo
     """
-    from inferaudit.cli.terminal import say, verbatim
-    from inferaudit.demo import run_demo
+    from inferaudit.cli.demo_pages import run_demo
+    from inferaudit.report.terminal import say
 
     if "://" in out:
         raise InputError("--out takes a local folder")
     folder = Path(out).expanduser()
-    for page in run_demo(folder):
-        say(page.command, "bold")
-        say(page.answer)
-        say(page.banner or "", "dim")
+    for job, answer, origin in run_demo(folder):
+        say(job, "bold")
+        say(answer)
+        say(origin, "dim")
     say()
-    verbatim(f"Open {folder / 'index.html'}")
+    say(f"Open {folder / 'index.html'}")

@@ -6,6 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import inferaudit
+from inferaudit import flags
+from inferaudit.cli.job_command import PAGE_SIGNATURE
+from inferaudit.text import printable
 
 
 def report(
@@ -18,13 +21,11 @@ def report(
     Example:
       inferaudit report audit.json
     """
-    from inferaudit.cli.output import check_destination
-    from inferaudit.cli.terminal import verbatim
     from inferaudit.runtime import storage
 
     if not html and (file == "-" or storage.is_stream(file)):
         raise inferaudit.InputError("A report from a pipe needs --html FILE")
     html = html or re.sub(r"(?i)(\.json)?(\.gz|\.zst)?$", "", file, count=1) + ".html"
-    check_destination("--html", html)
+    flags.claim_file("--html", html, PAGE_SIGNATURE)
     storage.write(html, [inferaudit.draw_report(file).encode()])
-    verbatim(f"Wrote {html}")
+    print(printable(f"Wrote {html}"))

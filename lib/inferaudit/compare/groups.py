@@ -10,7 +10,7 @@ from inferaudit.compare import goodput
 from inferaudit.compare.report import FIGURES, Estimate, Group
 from inferaudit.compare.runs import Stored, label, varying
 from inferaudit.findings import Findings
-from inferaudit.intervals import t_interval
+from inferaudit.stats.intervals import t_interval
 
 MAX_WORK_DIFFERENCE = 0.05
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.compare.report import MIN_ATTAINMENT, Axes, Group
-from inferaudit.pareto import on_front
+from inferaudit.stats.pareto import on_front
 
 
 def choose_axes(groups: Sequence[Group], slo: Slo | None) -> Axes:

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import Field
 
+from inferaudit.base_report import Report
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import Slo
-from inferaudit.findings import Finding
-from inferaudit.intervals import Interval
 from inferaudit.models import Model
+from inferaudit.stats.intervals import Interval
 from inferaudit.store.tables import PERCENTILES
 
 RATES = ("request_throughput", "output_throughput", "goodput")
@@ -91,7 +91,9 @@ class Gap(Model):
     of_baseline: bool = False
 
 
-class CompareReport(Model):
+class CompareReport(Report):
+    MAIN_TABLE = "groups"
+
     schema_name: Literal["inferaudit-compare-v1"] = Field("inferaudit-compare-v1", alias="schema")
     store: str
     by: list[str]
@@ -113,5 +115,6 @@ class CompareReport(Model):
     passed: bool | None
     """Null without a gate."""
     gaps: list[Gap] = []
-    findings: list[Finding]
-    finding_counts: dict[str, int]
+
+    def _exit_code(self) -> int:
+        return int(self.passed is False)

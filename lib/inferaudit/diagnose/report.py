@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field, GetPydanticSchema
 from pydantic_core import core_schema
 
-from inferaudit.findings import Finding
+from inferaudit.base_report import Report
 from inferaudit.models import Model
 from inferaudit.telemetry.verdicts import Cause as Cause
 from inferaudit.telemetry.verdicts import Verdict as Verdict
@@ -141,9 +141,9 @@ class SweepPlan(Model):
     audit_command: str
 
 
-class DiagnoseReport(Model):
+class DiagnoseReport(Report):
+    MAIN_TABLE = "engines"
+
     schema_name: Literal["inferaudit-diagnose-v1"] = Field("inferaudit-diagnose-v1", alias="schema")
     engines: list[Engine]
-    findings: list[Finding]
-    finding_counts: dict[str, int]
     plan: SweepPlan | None = None

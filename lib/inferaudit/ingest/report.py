@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from inferaudit.base_report import Report
 from inferaudit.benchmarks.run import Run
-from inferaudit.findings import Finding
 from inferaudit.models import Model
 
 Status = Literal["ingested", "unchanged", "skipped", "rejected"]
@@ -30,7 +30,9 @@ class IngestedRun(Run):
     measurements: dict[str, float]
 
 
-class IngestReport(Model):
+class IngestReport(Report):
+    MAIN_TABLE = "runs"
+
     schema_name: Literal["inferaudit-ingest-v1"] = Field("inferaudit-ingest-v1", alias="schema")
     store: str
     commit_id: str | None
@@ -38,5 +40,6 @@ class IngestReport(Model):
     files: list[FileStatus]
     runs: list[IngestedRun]
     """Those that this ingest added."""
-    findings: list[Finding]
-    finding_counts: dict[str, int]
+
+    def _exit_code(self) -> int:
+        return int(any(file.status == "rejected" for file in self.files))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from inferaudit.benchmarks.run import TraceFigures
 from inferaudit.runtime.execute.buckets import joined
 from inferaudit.runtime.execute.tasks import Keyed
-from inferaudit.stats import Percentiles
+from inferaudit.stats.percentiles import Percentiles
 
 _QUANTILES = (0.5, 0.95, 0.99)
 _COUNTED = ("input_tokens", "output_tokens", "second")

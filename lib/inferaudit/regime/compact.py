@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from inferaudit.models import M, Model
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Outcome, Prefill, Prefix, Run, State
-from inferaudit.stats import Distribution, Percentiles
+from inferaudit.stats.percentiles import Distribution, Percentiles
 
 _VALUES_KEPT = 2**16
 _MODELS: set[type[Model]] = {

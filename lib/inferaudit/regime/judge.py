@@ -22,7 +22,7 @@ from inferaudit.regime.report import (
     Sanity,
     Winner,
 )
-from inferaudit.stats import Extent, extent
+from inferaudit.stats.percentiles import Extent, extent
 
 Runs = dict[tuple[str, int], Run]
 

@@ -18,7 +18,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Sources, scan
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.stats import Percentiles
+from inferaudit.stats.percentiles import Percentiles
 from inferaudit.telemetry.step_stream import rows_by_source
 
 _SCHEMA = pa.schema({"ttft_ms": pa.float64(), "tpot_ms": pa.float64()})

@@ -10,7 +10,7 @@ from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.regime.report import Objective, Outcome
-from inferaudit.stats import Percentiles
+from inferaudit.stats.percentiles import Percentiles
 
 FEASIBLE_PASS_RATE = 0.95
 _RATES: tuple[Objective, ...] = ("goodput", "output_throughput", "request_throughput")

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from inferaudit.base_report import Report
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import Slo
-from inferaudit.findings import Finding
 from inferaudit.models import Model
 from inferaudit.regime.gates import Gates
-from inferaudit.stats import Distribution, Extent, Percentiles
+from inferaudit.stats.percentiles import Distribution, Extent, Percentiles
 
 Action = Literal["mns", "mbbt"]
 Winner = Literal["mns", "mbbt", "tie"]
@@ -294,7 +294,9 @@ class SkippedFile(Model):
     reason: str
 
 
-class RegimeReport(Model):
+class RegimeReport(Report):
+    MAIN_TABLE = "configs"
+
     schema_name: Literal["action-aware-constraint-pilot-audit-v0"] = Field(
         "action-aware-constraint-pilot-audit-v0", alias="schema"
     )
@@ -308,8 +310,6 @@ class RegimeReport(Model):
     best_config: BestConfig | None
     decision_audit: DecisionAudit
     sanity: Sanity
-    findings: list[Finding]
-    finding_counts: dict[str, int]
     runs: list[Run]
     streams: list[Stream]
     evidence: EvidenceLevel = Field("exact", description="How well the sweep shows why requests queued")
@@ -320,3 +320,6 @@ class RegimeReport(Model):
     loads: list[LoadResult] = []
     logs: list[ServerLog] = []
     skipped: list[SkippedFile] = []
+
+    def _exit_code(self) -> int:
+        return int(self.decision == "STOP_DATA_INVALID")

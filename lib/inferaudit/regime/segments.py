@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferaudit.stats import Distribution, Percentiles
+from inferaudit.stats.percentiles import Distribution, Percentiles
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from inferaudit.regime.scan import Columns, ScannedStream, Window, by_stream
 from inferaudit.regime.segments import Segments, rows_of
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task, keyed_task
-from inferaudit.stats import Distribution
+from inferaudit.stats.percentiles import Distribution
 from inferaudit.telemetry.step_records import CHUNKS, Limits
 
 Place = tuple[str, int]

@@ -17,7 +17,7 @@ from inferaudit.acceptance.report import AcceptanceReport
 from inferaudit.bank.headers import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.replay import folder, wording, worker
+from inferaudit.replay import folder, log_lines, worker
 from inferaudit.replay.report import Document, ReplayReport
 from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
 from inferaudit.replay.worker import Job
@@ -137,11 +137,11 @@ def _replay_file(run: _Run) -> _Outcome:
         [(_, text)] = pool.map(worker.tokenize, [job])
         if len(text.tokens) < (least := run.settings.first_row_tokens):
             raise InputError(f"{job}: {len(text.tokens)} tokens are too few. The first scored position needs {least}.")
-        run.log(wording.corpus_line(f"{text.size} chars -> {len(text.tokens)} tokens", run.settings))
+        run.log(log_lines.corpus_line(f"{text.size} chars -> {len(text.tokens)} tokens", run.settings))
         [(_, result)] = pool.map(worker.replay_text, [text])
     document = result.document
     run.findings.merge(result.findings)
-    for line in wording.pass_lines(document, run.settings):
+    for line in log_lines.pass_lines(document, run.settings):
         run.log(line)
     if document.status == "gate_failed":
         return [document], None
@@ -180,13 +180,13 @@ def _replay_folder(run: _Run) -> _Outcome:
         for file, stem in members
     ]
     finished = {job.file.path: document for job in jobs if (document := folder.reusable(job, run.findings))}
-    run.log(wording.corpus_line(f"{len(jobs)} files, {len(finished)} already finished", run.settings))
+    run.log(log_lines.corpus_line(f"{len(jobs)} files, {len(finished)} already finished", run.settings))
     left = [job for job in jobs if job.file.path not in finished]
     with run.engines(len(left), drafts=bool(dumps)) as pool:
         for _, result in pool.map(worker.replay_member, left):
             finished[result.document.path] = result.document
             run.findings.merge(result.findings)
-            run.log(f"[{len(finished)}/{len(jobs)}] {wording.member_line(result.document, run.settings)}")
+            run.log(f"[{len(finished)}/{len(jobs)}] {log_lines.member_line(result.document, run.settings)}")
     documents = [finished[job.file.path] for job in jobs]
     for suffix, path in places.items():
         folder.warn_of_strays(path, suffix, documents, run.findings)

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from inferaudit.acceptance.report import AcceptanceReport
-from inferaudit.findings import Finding
+from inferaudit.base_report import Report
 from inferaudit.models import Model
 from inferaudit.replay.settings import Settings
 
@@ -36,7 +36,9 @@ class Document(Model):
     gate: Gate | None = None
 
 
-class ReplayReport(Model):
+class ReplayReport(Report):
+    MAIN_TABLE = "documents"
+
     schema_name: Literal["inferaudit-replay-v1"] = Field("inferaudit-replay-v1", alias="schema")
     complete: bool
     corpus: str
@@ -45,9 +47,10 @@ class ReplayReport(Model):
     documents: list[Document]
     acceptance: AcceptanceReport | None
     """Null without drafts, and if any document is unreadable or failed the gate."""
-    findings: list[Finding]
-    finding_counts: dict[str, int]
 
     @property
     def gate_failed(self) -> bool:
         return any(document.status == "gate_failed" for document in self.documents)
+
+    def _exit_code(self) -> int:
+        return 3 if self.gate_failed else int(not self.complete)

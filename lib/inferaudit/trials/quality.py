@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.intervals import bounded_interval, cluster_intervals, independent_clusters, rate_interval
 from inferaudit.runtime.execute.buckets import joined
+from inferaudit.stats.intervals import bounded_interval, cluster_intervals, independent_clusters, rate_interval
 from inferaudit.trials.questions import QUALITIES
 
 _ROUNDING = 1e-9

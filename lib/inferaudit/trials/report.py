@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from inferaudit.findings import Finding
-from inferaudit.intervals import Interval
+from inferaudit.base_report import Report
 from inferaudit.models import Model
+from inferaudit.stats.intervals import Interval
 
 COSTS = ("cost_cold_ms", "cost_warm_query_ms", "cost_amortized_ms", "serialized_payload_bytes")
 
@@ -105,7 +105,9 @@ class Failures(Model):
     """Those that a later attempt replaced."""
 
 
-class TrialsReport(Model):
+class TrialsReport(Report):
+    MAIN_TABLE = "tables"
+
     schema_name: Literal["inferaudit-trials-v1"] = Field("inferaudit-trials-v1", alias="schema")
     files: list[str]
     records_read: int
@@ -119,5 +121,3 @@ class TrialsReport(Model):
     tables: list[Table]
     attempts: list[Failures]
     """Every attempt, by how it ended."""
-    findings: list[Finding]
-    finding_counts: dict[str, int]

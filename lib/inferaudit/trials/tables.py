@@ -11,11 +11,11 @@ from typing import Any
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.pareto import on_front
 from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import Keyed, keyed_task
+from inferaudit.stats.pareto import on_front
 from inferaudit.trials import questions, scale, wording
 from inferaudit.trials.columns import described
 from inferaudit.trials.coverage import Coverage, coverage_of

@@ -1,6 +1,6 @@
 """The ranking in plain words, for the terminal and the page."""
 
-from inferaudit.intervals import Interval
+from inferaudit.stats.intervals import Interval
 from inferaudit.trials.report import Arm, Reuse, Table, TrialsReport
 
 _NOT_RANKED = {

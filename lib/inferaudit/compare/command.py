@@ -1,17 +1,22 @@
 """`inferaudit compare`: its flags."""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
 import inferaudit
-from inferaudit.cli import options
+from inferaudit import flags
 from inferaudit.errors import InputError
 
+if TYPE_CHECKING:
+    from inferaudit.compare.report import CompareReport
 
-def compare(
+DEMO = flags.Demo("--store store --slo ttft=500", flags.REAL_VLLM)
+
+
+def command(
+    shared: flags.Shared,
     store: Annotated[str, Option(metavar="DIR", help="A store that `inferaudit ingest` filled.")],
     by: Annotated[
         list[str] | None,
@@ -19,7 +24,7 @@ def compare(
             metavar="KEY", help="Group by a parameter, model, format, name or path. Repeatable. Default: what varies."
         ),
     ] = None,
-    slo: options.Slo = None,
+    slo: flags.Slo = None,
     baseline: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Compare the other groups with these runs. Repeatable.")
     ] = None,
@@ -27,44 +32,29 @@ def compare(
         str | None, Option(metavar="PERCENT", help="Exit 1 if a group is worse than its baseline by more, such as 5%.")
     ] = None,
     csv: Annotated[str | None, Option(metavar="FILE", help="Write the table of groups as CSV.")] = None,
-    output: options.Output = None,
-    as_json: options.Json = False,
-    html: options.Html = None,
-    ray: options.Ray = None,
-    workers: options.Workers = None,
-    shard_size: options.ShardSize = options.SHARD_SIZE,
-    work_dir: options.WorkDir = None,
-) -> None:
+) -> "CompareReport":
     """Find the best configuration among stored runs, or gate on regressions.
 
     \b
     Example:
       inferaudit compare --store evidence --slo ttft=500
     """
-    from inferaudit.cli.output import check_destination, deliver
 
-    check_destination("--output", output)
-    check_destination("--html", html)
-    check_destination("--csv", csv)
+    flags.claim_file("--csv", csv)
     report = inferaudit.compare_runs(
         store,
         by=[key for text in by or () for key in text.split(",") if key.strip()],
-        slo=options.slo_limits(slo),
+        slo=flags.slo_limits(slo),
         baseline=_baseline(baseline or []),
         max_regression=None if max_regression is None else _fraction(max_regression),
-        execution=options.execution(ray, workers, shard_size, work_dir),
+        execution=shared.execution,
     )
     if csv is not None:
         from inferaudit.compare.table import group_table
         from inferaudit.csv_export import write_csv
 
         write_csv(csv, group_table(report))
-    deliver(report, output, as_json, html)
-    if not as_json:
-        from inferaudit.cli.compare_view import show
-
-        show(report)
-    raise typer.Exit(1 if report.passed is False else 0)
+    return report
 
 
 def _baseline(texts: list[str]) -> dict[str, str]:

@@ -1,17 +1,24 @@
 """`inferaudit bank`: its flags."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 import inferaudit
-from inferaudit.cli import options
-from inferaudit.text import printable
+from inferaudit import flags
+
+if TYPE_CHECKING:
+    from inferaudit.bank.report import BankReport
+
+DEMO = flags.Demo("--cache-dir cache")
+SHARED_FLAGS = {
+    "output": Annotated[str | None, Option("--output", "--report", metavar="FILE", help="Write the JSON report.")]
+}
 
 
-def bank(
+def command(
+    shared: flags.Shared,
     paths: Annotated[
         list[str] | None, Argument(metavar="[PATH...]", help=".npy, safetensors or hidden dumps, or their folders.")
     ] = None,
@@ -25,24 +32,14 @@ def bank(
     ] = False,
     unit_norm: Annotated[bool, Option("--unit-norm", help="Also flag rows whose length is not 1.")] = False,
     max_fills: Annotated[int | None, Option(metavar="N", help="Merge the nearest ranges into N commands.")] = None,
-    output: Annotated[str | None, Option("--output", "--report", metavar="FILE", help="Write the JSON report.")] = None,
-    as_json: options.Json = False,
-    html: options.Html = None,
-    ray: options.Ray = None,
-    workers: options.Workers = None,
-    shard_size: options.ShardSize = options.SHARD_SIZE,
-    work_dir: options.WorkDir = None,
-) -> None:
+) -> "BankReport":
     """Verify a feature bank, and say which ranges to repair.
 
     \b
     Example:
       inferaudit bank --cache-dir cache --max-fills 4
     """
-    from inferaudit.cli.output import check_destination, deliver
 
-    check_destination("--output", output)
-    check_destination("--html", html)
     report = inferaudit.verify_bank(
         paths or (),
         cache_dir=cache_dir,
@@ -51,15 +48,12 @@ def bank(
         torn=not no_torn_check,
         unit_norm=unit_norm,
         max_fills=max_fills,
-        execution=options.execution(ray, workers, shard_size, work_dir),
+        execution=shared.execution,
     )
-    deliver(report, output, as_json or cache_dir is not None, html)
-    if cache_dir is None and not as_json:
-        from inferaudit.cli.bank_view import show
+    if cache_dir is not None:
+        shared.as_json = True
+    if shared.as_json and sys.stderr.isatty():
+        from inferaudit.bank.view import answer
 
-        show(report)
-    elif sys.stderr.isatty():
-        from inferaudit.bank import wording
-
-        print(printable(wording.answer(report)), file=sys.stderr)
-    raise typer.Exit(0 if report.complete else 1)
+        print(answer(report), file=sys.stderr)
+    return report

@@ -1,25 +1,15 @@
-"""Flags that several commands share."""
+"""What a job's `command.py` builds on: the flags that several jobs have, and the parsing of their values."""
 
+import os
 import re
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from inferaudit.errors import InputError
-from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.execution import Execution, inside_ray_job
 
-Output = Annotated[str | None, typer.Option("--output", metavar="FILE", help="Write the JSON report here.")]
-Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Write one self-contained page with plots.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the JSON report instead of tables.")]
-Ray = Annotated[
-    str | None,
-    typer.Option("--ray", metavar="local|ADDRESS", help="Run on a private Ray cluster, or on the one at HOST:PORT."),
-]
-Workers = Annotated[int | None, typer.Option("--workers", metavar="N", help="Tasks at a time. Default: every core.")]
-ShardSize = Annotated[str, typer.Option("--shard-size", metavar="SIZE", help="Input per task.")]
-WorkDir = Annotated[
-    str | None, typer.Option("--work-dir", metavar="DIR", help="Keep finished shards here, and reuse them next time.")
-]
 Slo = Annotated[
     list[str] | None,
     typer.Option("--slo", metavar="NAME=MS", help="A limit on ttft, tpot or e2el for good requests. Repeatable."),
@@ -43,11 +33,41 @@ AllowKey = Annotated[
     list[str] | None,
     typer.Option("--allow-key", metavar="KEY", help="Show this key of the results, not its digest. Repeatable."),
 ]
-SHARD_SIZE = "32MiB"
 
 
-def execution(ray: str | None, workers: int | None, shard_size: str, work_dir: str | None) -> Execution:
-    return Execution(ray, workers, byte_size("--shard-size", shard_size), work_dir, progress=True)
+@dataclass
+class Shared:
+    """From the flags that every job has, which `cli` adds."""
+
+    execution: Execution
+    as_json: bool
+    """Whether the report is printed as JSON. A command may change it."""
+    show_view: bool = True
+    """A command that prints a log of its own turns this off."""
+
+
+@dataclass(frozen=True)
+class Demo:
+    """A job's `DEMO`: how to run it in the folder of samples."""
+
+    arguments: str
+    origin: str = "The sample is simulated."
+
+
+REAL_VLLM = "Real vLLM 0.33.0 with a stand-in for the model: the scheduler's counts are real, the timings simulated."
+
+
+def require_absolute_in_ray_job(flag: str, path: str | None) -> None:
+    if path is not None and inside_ray_job() and "://" not in path and not os.path.isabs(path):
+        raise InputError(f"{flag} {path} would land in Ray's cache of the job's files. Give an absolute path.")
+
+
+def claim_file(flag: str, path: str | None, signature: bytes | None = None) -> None:
+    """Check, before any work, that a file can be written and is no input. Jobs claim their own folders."""
+    from inferaudit.runtime.storage import destinations
+
+    require_absolute_in_ray_job(flag, path)
+    destinations.claim_file(flag, path, signature)
 
 
 def byte_size(flag: str, text: str) -> int:

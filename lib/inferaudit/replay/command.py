@@ -1,18 +1,28 @@
 """`inferaudit replay`: its flags, and the variables that stand for them."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 import inferaudit
-from inferaudit.cli import options
-from inferaudit.runtime.execute.execution import Execution
+from inferaudit import flags
 from inferaudit.text import printable
 
+if TYPE_CHECKING:
+    from inferaudit.replay.report import ReplayReport
 
-def replay(
+SHARED_FLAGS = {
+    "workers": Annotated[
+        int | None, Option(metavar="N", help="Copies of the model on Ray. Default: one for each GPU, or each node.")
+    ],
+    "shard_size": None,
+    "work_dir": None,
+}
+
+
+def command(
+    shared: flags.Shared,
     model: Annotated[str, Argument(metavar="MODEL", help="A Hugging Face name or folder, or a GGUF file.")],
     corpus: Annotated[
         str, Option(metavar="FILE|DIR", envvar="MEMRA_PROMPT_FILE", help="UTF-8 text, or a folder of documents.")
@@ -39,28 +49,20 @@ def replay(
         bool, Option("--full-prec", envvar="MEMRA_FULL_PREC", help="Use bfloat16, unless --dtype is given.")
     ] = False,
     device: Annotated[str | None, Option(metavar="NAME", help="A torch device, such as cpu or cuda.")] = None,
-    output: options.Output = None,
-    as_json: options.Json = False,
-    ray: options.Ray = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Copies of the model on Ray. Default: one for each GPU, or each node.")
-    ] = None,
-) -> None:
+) -> "ReplayReport":
     """Run a model and its drafter over a corpus, and write dumps.
 
     \b
     Example:
       inferaudit replay openai-community/gpt2 --draft distilbert/distilgpt2 --corpus book.txt --dump book.jsonl
     """
-    from inferaudit.acceptance.table import engine_table
-    from inferaudit.cli.output import check_destination, deliver
-    from inferaudit.replay.wording import DONE
+    from inferaudit.replay.log_lines import closing_lines
 
-    check_destination("--output", output)
-    check_destination("--dump", dump, folder=True)
-    check_destination("--hidden-dump", hidden_dump, folder=True)
+    flags.require_absolute_in_ray_job("--dump", dump)
+    flags.require_absolute_in_ray_job("--hidden-dump", hidden_dump)
 
-    stream = sys.stderr if as_json else sys.stdout
+    shared.show_view = False  # the log takes its place
+    stream = sys.stderr if shared.as_json else sys.stdout
 
     def log(line: str) -> None:
         print(printable(line), file=stream, flush=True)
@@ -78,18 +80,11 @@ def replay(
         gate=gate,
         dtype=dtype or ("bfloat16" if full_prec else None),
         device=device,
-        execution=Execution(ray, workers, progress=True),
+        execution=shared.execution,
         log=log,
     )
     for finding in report.findings:
-        place = "".join(f"{part}:" for part in (finding.path, finding.line) if part)
-        print(printable(f"{place} {finding.severity}: {finding.message} [{finding.code}]".strip()), file=sys.stderr)
-    deliver(report, output, as_json)
-    if report.acceptance and report.acceptance.valid:
-        for line in [] if as_json else engine_table(report.acceptance).splitlines():
-            log(line)
-        if dump:
-            log(f"wrote {sum(document.rows or 0 for document in report.documents)} rows -> {dump}")
-    if report.folder and report.complete:
-        log(DONE)
-    raise typer.Exit(3 if report.gate_failed else 0 if report.complete else 1)
+        print(printable(finding.as_line()), file=sys.stderr)
+    for line in closing_lines(report, dump, with_table=not shared.as_json):
+        log(line)
+    return report

@@ -1,26 +1,31 @@
 """`inferaudit regime`: its flags."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
 import inferaudit
-from inferaudit.cli import options
+from inferaudit import flags
 from inferaudit.errors import InputError
 
+if TYPE_CHECKING:
+    from inferaudit.regime.report import RegimeReport
 
-def regime(
+DEMO = flags.Demo("--run-root sweep", flags.REAL_VLLM)
+
+
+def command(
+    shared: flags.Shared,
     run_root: Annotated[str, Option(metavar="PATH", help="The sweep's folder, or a file of results.")],
     manifest: Annotated[
         str | None, Option(metavar="FILE", help="A pilot's manifest. Default: PATH/manifest.json, if it is there.")
     ] = None,
-    slo: options.Slo = None,
-    column: options.Column = None,
-    label: options.Label = None,
-    label_from: options.LabelFrom = None,
-    labels_file: options.LabelsFile = None,
-    allow_key: options.AllowKey = None,
+    slo: flags.Slo = None,
+    column: flags.Column = None,
+    label: flags.Label = None,
+    label_from: flags.LabelFrom = None,
+    labels_file: flags.LabelsFile = None,
+    allow_key: flags.AllowKey = None,
     min_margin: Annotated[float | None, Option(help="Gate: the gain that counts as a win (0.10).")] = None,
     min_exclusive_fraction: Annotated[
         float | None, Option(help="Gate: the share of steps that the winner must bind alone (0.10).")
@@ -30,14 +35,7 @@ def regime(
     phases: Annotated[
         str | None, Option(metavar="F,F", help="Gate: the prefixes of a run that must agree (0.25,0.5,0.75,1).")
     ] = None,
-    output: options.Output = None,
-    as_json: options.Json = False,
-    html: options.Html = None,
-    ray: options.Ray = None,
-    workers: options.Workers = None,
-    shard_size: options.ShardSize = options.SHARD_SIZE,
-    work_dir: options.WorkDir = None,
-) -> None:
+) -> "RegimeReport":
     """Audit a sweep: which limit is worth raising?
 
     Says which changes of max_num_seqs and max_num_batched_tokens paid, from benchmark results in any format. Server
@@ -47,45 +45,36 @@ def regime(
     Example:
       inferaudit regime --run-root sweep --slo ttft=500 --slo tpot=100
     """
-    from inferaudit.cli.output import check_destination, deliver
-    from inferaudit.cli.regime_view import show
 
-    check_destination("--output", output)
-    check_destination("--html", html)
     gates = _gates(
         minimum_relative_winner_margin=("--min-margin", min_margin),
         minimum_exclusive_fraction=("--min-exclusive-fraction", min_exclusive_fraction),
         minimum_exclusive_ratio=("--min-exclusive-ratio", min_exclusive_ratio),
         material_kv_usage=("--material-kv-usage", material_kv_usage),
-        phase_fractions=("--phases", options.numbers("--phases", phases)),
+        phase_fractions=("--phases", flags.numbers("--phases", phases)),
     )
-    execution = options.execution(ray, workers, shard_size, work_dir)
-    report = inferaudit.audit_regime(
+    return inferaudit.audit_regime(
         run_root,
         manifest,
-        slo=options.slo_limits(slo),
+        slo=flags.slo_limits(slo),
         gates=gates,
-        columns=options.pairs("--column", column),
-        label=options.pairs("--label", label),
+        columns=flags.pairs("--column", column),
+        label=flags.pairs("--label", label),
         label_from=label_from,
         labels_file=labels_file,
         allow_keys=allow_key,
-        execution=execution,
+        execution=shared.execution,
     )
-    deliver(report, output, as_json, html)
-    if not as_json:
-        show(report)
-    raise typer.Exit(1 if report.decision == "STOP_DATA_INVALID" else 0)
 
 
-def _gates(**flags: tuple[str, object]) -> dict[str, object]:
+def _gates(**given: tuple[str, object]) -> dict[str, object]:
     """Checked one by one, so that a message names the flag that was typed and not the report's key."""
     from inferaudit.models import settings
     from inferaudit.regime.gates import Gates
 
-    for gate, (flag, value) in flags.items():
+    for gate, (flag, value) in given.items():
         try:
             settings(Gates, **{gate: value})
         except InputError as error:
             raise InputError(f"{flag} {str(error).partition(' ')[2]}") from None
-    return {gate: value for gate, (_, value) in flags.items()}
+    return {gate: value for gate, (_, value) in given.items()}

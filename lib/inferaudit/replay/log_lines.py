@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inferaudit.replay.report import Document, Gate
+from inferaudit.acceptance.view import view
+from inferaudit.replay.report import Document, Gate, ReplayReport
 from inferaudit.replay.settings import Settings
 
 DONE = "DIR-EXTRACT-DONE"
@@ -34,6 +35,18 @@ def member_line(document: Document, settings: Settings) -> str:
         "gate_failed": "nothing written",
     }[document.status]
     return f"{document.path}: {outcome}" + (f" {_gate_line(document.gate, settings)}" if document.gate else "")
+
+
+def closing_lines(report: ReplayReport, dump: str | None, with_table: bool) -> Iterator[str]:
+    if report.acceptance and report.acceptance.valid:
+        if with_table:
+            yield from (measured := view(report.acceptance)).preamble.splitlines()
+        if dump:
+            yield f"wrote {sum(document.rows or 0 for document in report.documents)} rows -> {dump}"
+        if with_table:
+            yield measured.answer
+    if report.folder and report.complete:
+        yield DONE
 
 
 def _gate_line(gate: Gate, settings: Settings) -> str:

@@ -1,0 +1,53 @@
+"""Acceptance by context depth, and its difference from a baseline. Bars are 95% intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from inferaudit.acceptance.report import AcceptanceReport, Comparison, Span
+from inferaudit.plots import GREY, INK, MARKERS, SERIES, Canvas, errors
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_SLOTS = 7
+
+
+def by_depth(report: AcceptanceReport, canvas: Canvas) -> None:
+    (axes,), slots, buckets = canvas.panels(height=4), min(report.k, _MAX_SLOTS), report.buckets
+    for slot in range(slots):
+        rates = [bucket.slots[slot] for bucket in buckets]
+        spread = errors(rates, [bucket.slots_intervals[slot] for bucket in buckets])
+        xs = [n + 0.04 * (slot - slots / 2) for n in range(len(buckets))]
+        axes.errorbar(
+            xs, rates, spread, fmt=f"{MARKERS[slot]}-", color=SERIES[slot], label=f"slot {slot}", elinewidth=1
+        )
+    _depth_ticks(canvas, axes, buckets, [bucket.label for bucket in buckets])
+    axes.set(ylim=(0, 1), ylabel="marginal acceptance, 95% interval")
+    canvas.legend(slots)
+
+
+def differences(comparison: Comparison, noise_floor: float | None, canvas: Canvas) -> None:
+    (axes,), spans = canvas.panels(height=3.4), [*comparison.buckets, comparison.overall]
+    for index, (name, key) in enumerate((("slot 0", "slot0_delta"), ("chain", "chain_delta"))):
+        deltas = [getattr(span, key) for span in spans]
+        spread = errors(deltas, [getattr(span, f"{key}_interval") for span in spans])
+        xs = [n + 0.12 * (index - 0.5) for n in range(len(spans))]
+        axes.errorbar(xs, deltas, spread, fmt=MARKERS[index], color=SERIES[index], label=name)
+    axes.axhline(0, color=INK, lw=1)
+    axes.axvline(len(spans) - 1.5, color=GREY, lw=1)
+    if noise_floor:
+        axes.axhspan(-noise_floor, noise_floor, color=GREY, alpha=0.25, lw=0, label="noise floor")
+    _depth_ticks(canvas, axes, spans, [*(span.label for span in comparison.buckets), "all"])
+    axes.set_ylabel("difference in acceptance")
+    canvas.legend(3)
+
+
+def _depth_ticks(canvas: Canvas, axes: Axes, spans: Sequence[Span], names: Sequence[str]) -> None:
+    shown = range(0, len(spans), -(-len(spans) // 9))
+    if canvas.narrow:
+        axes.set_xticks(shown, [names[n] for n in shown], rotation=45, ha="right")
+    else:
+        axes.set_xticks(shown, [f"{names[n]}\nn = {spans[n].n:,}" for n in shown])
+    axes.set(xlabel="position in the context, tokens", xlim=(-0.5, len(spans) - 0.5))

@@ -1,0 +1,88 @@
+"""A bank scan's answer, the repairs to run, and a map of the damage."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from inferaudit import plots
+from inferaudit.bank.report import BankReport, BankResult
+from inferaudit.text import count
+from inferaudit.view import MAX_SECTIONS, Block, Command, Note, Plot, Section, Table, View, first_errors, more
+
+_MAX_COMMANDS = 16
+
+
+def view(report: BankReport) -> View:
+    results = sorted(report.banks or [report], key=lambda result: result.complete)
+    # The answer already counts the faulty rows.
+    actions: list[Block] = [*first_errors([own for own in report.findings if not own.code.endswith("_rows")])]
+    if report.manifest_updated or report.certificate_withdrawn:
+        actions.append("The manifest is certified." if report.complete else "The manifest now says complete: false.")
+    actions += _repairs(report)
+    if not report.complete and not report.fill_commands:
+        actions.append("Restore or encode again what is listed, then scan again.")
+    actions.append(more(len(results) - MAX_SECTIONS, "banks"))
+    sections = [_section(result, among_others=bool(report.banks)) for result in results[:MAX_SECTIONS]]
+    return View(report.bank, answer(report), actions, sections, "good")
+
+
+def answer(result: BankResult) -> str:
+    if result.complete:
+        return f"Complete: all {result.rows:,} rows were read, and none needs repair."
+    if not result.repair_rows:
+        return "Not complete: rows or files are missing or unreadable."
+    kinds = {
+        "zero": result.zero_rows,
+        "non-finite": result.nonfinite_rows,
+        "torn": result.torn_rows,
+        "not of unit length": result.off_norm_rows,
+        "past the end of a file": result.absent_rows,
+    }
+    detail = ", ".join(f"{rows:,} {kind}" for kind, rows in kinds.items() if rows)
+    return f"Not complete: {result.repair_rows:,} of {result.rows:,} rows need repair ({detail})."
+
+
+def _repairs(result: BankResult) -> list[Block]:
+    if not (commands := result.fill_commands):
+        return []
+    hidden = len(commands) - _MAX_COMMANDS
+    return [
+        "Run the encoder once with each of these, then scan again:",
+        *map(Command, commands[:_MAX_COMMANDS]),
+        f"And {hidden:,} more: see the report, or merge them with --max-fills N." if hidden > 0 else None,
+    ]
+
+
+def _section(result: BankResult, among_others: bool) -> Section:
+    shape = f"{result.rows:,} x {result.width or 0:,} {result.dtype} in {count(result.files, 'file')}."
+    blocks: list[Block] = [shape if result.width else "No row could be read."]
+    if among_others:
+        blocks += [answer(result), *_repairs(result)]
+    if result.rows:
+        blocks.append(Plot(partial(_damage_map, result)))
+    if ranks := result.missing_ranges_length_sorted:
+        listed = ((f"{span.start}:{span.stop}", f"{span.rows:,}", span.token_length) for span in ranks)
+        blocks.append(Table(("Ranks to repair", "Rows", "Tokens in the first"), listed))
+        blocks.append(
+            Note("Ranks count rows from the shortest text to the longest, the order in which they are encoded.")
+        )
+    else:
+        spans = ((f"{span.start}:{span.stop}", f"{span.rows:,}") for span in result.missing_ranges)
+        blocks.append(Table(("Rows to repair", "Rows"), spans))
+    return Section(result.bank, blocks)
+
+
+def _damage_map(result: BankResult, canvas: plots.Canvas) -> None:
+    maps = {"row, in file order": result.damage_by_row or [0.0]}
+    if result.damage_by_rank:
+        maps["rank, in encoding order"] = result.damage_by_rank
+    for axes, (name, shares) in zip(canvas.panels(len(maps), height=1.9 * len(maps)), maps.items(), strict=True):
+        edges = np.linspace(0, result.rows, len(shares) + 1)
+        axes.stairs(100 * np.array(shares), edges, fill=True, color=plots.RED)
+        damaged = np.flatnonzero(shares)  # one bad row in a million must still show
+        axes.plot((edges[damaged] + edges[damaged + 1]) / 2, np.full(len(damaged), -5), "|", color=plots.INK, ms=4)
+        axes.set(xlim=(0, result.rows), ylim=(-10, 100), xlabel=name, ylabel="% to repair")
+        axes.locator_params("x", nbins=3 if canvas.narrow else 8)
+        axes.xaxis.set_major_formatter("{x:,.0f}")

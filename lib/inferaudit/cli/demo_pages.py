@@ -1,0 +1,57 @@
+"""Every analysis on the bundled samples, as pages with an index."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from inferaudit import registry
+from inferaudit.base_report import Report
+from inferaudit.cli.job_command import command_of, run_job
+from inferaudit.errors import InputError
+from inferaudit.report.page import html_of
+from inferaudit.runtime.storage import destinations
+from inferaudit.samples.workspace import write_samples
+from inferaudit.view import Command, Note, Section, View
+
+_MARKER = ".inferaudit-demo"
+
+
+def run_demo(folder: Path) -> Iterator[tuple[str, str, str]]:
+    """Yield each job, its answer and its sample's origin. It replaces the samples of an earlier demo, and no others."""
+    demos = {job: demo for job in registry.JOBS if (demo := getattr(registry.command_module(job), "DEMO", None))}
+    destinations.claim_folder("--out", folder)
+    for name in ("index.html", *(f"{job}.{kind}" for job in demos for kind in ("json", "html"))):
+        destinations.claim_file("--out", folder / name)
+    samples = folder / "samples"
+    if samples.exists() and not (samples / _MARKER).exists():
+        raise InputError(f"{samples} is not from an earlier demo. Name another folder with --out.")
+    shutil.rmtree(samples, ignore_errors=True)
+    samples.mkdir(parents=True)
+    (samples / _MARKER).touch()
+    write_samples(samples)
+    with chdir(samples):  # so that the pages name the paths that their commands do
+        reports = {job: _run(job, demo.arguments) for job, demo in demos.items()}
+    sections = []
+    for job, report in reports.items():
+        view, demo = registry.view_of(job, report), demos[job]
+        (folder / f"{job}.json").write_text(report.model_dump_json(indent=2), encoding="utf-8")
+        (folder / f"{job}.html").write_text(html_of(job, view, demo.origin), encoding="utf-8")
+        command = Command(f"inferaudit {job} {demo.arguments}")
+        sections.append(Section(job, [view.answer, Note(demo.origin), command], link=f"{job}.html"))
+        yield job, view.answer, demo.origin
+    advice = ["Each heading opens a page. To try a command yourself, run it in the samples folder beside this file."]
+    index = View("bundled samples", "Questions about LLM experiments, answered.", advice, sections)
+    (folder / "index.html").write_text(html_of("demo", index), encoding="utf-8")
+
+
+def _run(job: str, arguments: str) -> Report:
+    (parser := typer.Typer(add_completion=False)).command(job)(command_of(job))
+    values: dict[str, Any] = typer.main.get_command(parser).make_context(job, shlex.split(arguments)).params
+    return run_job(job, values)[0]

@@ -1,0 +1,86 @@
+"""Makes a command of a job: adds the flags that all jobs share, and delivers the report."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from inferaudit import flags, registry
+from inferaudit.runtime.execute.execution import Execution
+
+if TYPE_CHECKING:
+    from inferaudit.base_report import Report
+
+# How to tell an earlier output of ours, which may be replaced, from a user's file.
+_REPORT_SIGNATURE = rb'\n  "schema": "(inferaudit-(?!steps)[a-z]+|action-aware-constraint-pilot-audit)-v\d+"'
+PAGE_SIGNATURE = rb"(?is)\A<!doctype html>.{0,2000}inferaudit"
+
+
+def _shared(
+    output: Annotated[str | None, Option(metavar="FILE", help="Write the JSON report here.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the JSON report instead of tables.")] = False,
+    html: Annotated[str | None, Option(metavar="FILE", help="Write one self-contained page with plots.")] = None,
+    ray: Annotated[
+        str | None, Option(metavar="local|ADDRESS", help="Run on a private Ray cluster, or on the one at HOST:PORT.")
+    ] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Tasks at a time. Default: every core.")] = None,
+    shard_size: Annotated[str, Option(metavar="SIZE", help="Input per task.")] = "32MiB",
+    work_dir: Annotated[
+        str | None, Option(metavar="DIR", help="Keep finished shards here, and reuse them next time.")
+    ] = None,
+) -> flags.Shared:
+    flags.claim_file("--output", output, _REPORT_SIGNATURE)
+    flags.claim_file("--html", html, PAGE_SIGNATURE)
+    return flags.Shared(Execution(ray, workers, flags.byte_size("--shard-size", shard_size), work_dir, True), as_json)
+
+
+_SHARED_FLAGS = inspect.signature(_shared).parameters
+
+
+def command_of(job: str) -> Callable[..., None]:
+    """The job's `SHARED_FLAGS` may declare a shared flag anew, or give None for one that it does not take."""
+    module = registry.command_module(job)
+    own = [flag for name, flag in inspect.signature(module.command).parameters.items() if name != "shared"]
+    declared = {name: flag.annotation for name, flag in _SHARED_FLAGS.items()} | getattr(module, "SHARED_FLAGS", {})
+    shared = [_SHARED_FLAGS[name].replace(annotation=kind) for name, kind in declared.items() if kind]
+
+    def command(**values: Any) -> None:
+        report, chosen = run_job(job, values)
+        _deliver(job, report, values["output"], values["html"], chosen)
+        raise typer.Exit(report.exit_code)
+
+    command.__doc__ = module.command.__doc__
+    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    command.__annotations__ = {flag.name: flag.annotation for flag in (*own, *shared)}
+    return command
+
+
+def run_job(job: str, values: dict[str, Any]) -> tuple["Report", flags.Shared]:
+    """Run a job with the values of its flags. Returns its report, and how to print that."""
+    shared = _shared(**{name: value for name, value in values.items() if name in _SHARED_FLAGS})
+    own = {name: value for name, value in values.items() if name not in _SHARED_FLAGS}
+    return registry.command_module(job).command(shared, **own), shared
+
+
+def _deliver(job: str, report: "Report", output: str | None, html: str | None, shared: flags.Shared) -> None:
+    from pydantic_core import to_json
+
+    from inferaudit.runtime import storage
+
+    text = to_json(report, indent=2) if output or shared.as_json else b""
+    if output:
+        storage.write(output, [text, b"\n"])
+    if html:
+        from inferaudit.report.page import html_of
+
+        storage.write(html, [html_of(job, registry.view_of(job, report)).encode()])
+    if shared.as_json and sys.stdout:
+        sys.stdout.flush()
+        sys.stdout.buffer.writelines([text, b"\n"])
+    elif shared.show_view:
+        from inferaudit.report.terminal import show
+
+        show(registry.view_of(job, report))
