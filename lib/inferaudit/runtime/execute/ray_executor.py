@@ -106,11 +106,12 @@ class InObjectStore:
     label: str
 
     def read(self, start: int, stop: int) -> pa.Buffer:
+        """Returns a copy. A view would pin the whole object, and the tables of one key could then fill the store."""
         with _losses([self.label]):
             if not _is_worker.is_set():
-                return pa.py_buffer(_fetch(self.reference, [self.label])[start:stop])
+                return pa.py_buffer(_fetch(self.reference, [self.label])[start:stop].tobytes())
             try:
-                return pa.py_buffer(ray.get(self.reference, timeout=_TASK_WAIT_SECONDS)[start:stop])
+                return pa.py_buffer(ray.get(self.reference, timeout=_TASK_WAIT_SECONDS)[start:stop].tobytes())
             except GetTimeoutError:
                 raise _InputUnavailable(self.reference.hex()) from None
 
