@@ -8,7 +8,7 @@ import pytest
 from inferaudit import Execution, rank_trials
 from inferaudit.samples.attempts import write_attempts
 from inferaudit.trials import audit
-from inferaudit.trials.reuse import no_dearer
+from inferaudit.trials.reuse import break_even_range
 from tests.compare import assert_same
 
 DATA = Path(__file__).parent / "data"
@@ -166,7 +166,7 @@ def test_other_studies_name_their_methods(load, tmp_path, content):
     ],
 )
 def test_break_even(build, warm, expected):
-    assert tuple(dict(no_dearer([(build, warm)])).values()) == expected
+    assert tuple(dict(break_even_range([(build, warm)])).values()) == expected
 
 
 def test_a_planted_effect_and_break_even_are_recovered(tmp_path, cli):
@@ -177,7 +177,7 @@ def test_a_planted_effect_and_break_even_are_recovered(tmp_path, cli):
     assert 0 < paired.quality_delta_interval.low < 0.05 < paired.quality_delta_interval.high < 0.1
     assert (paired.break_even.when, paired.break_even.first) == ("from", 8)
     assert (arms["A1"].worth_using.last, arms["B4"].worth_using.when, arms["B4"].pareto) == (7, "never", [])
-    assert cli("trials", path).out.splitlines()[1].startswith("  B2 packed quant, at any reuse count")
+    assert "A1 full text up to 7 uses and B2 packed quant from 8 uses" in cli("trials", path).out
 
 
 def test_repeats_of_a_question_pair_as_their_mean(load):

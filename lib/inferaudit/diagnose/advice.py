@@ -54,12 +54,14 @@ def _remedies(engine: Engine, verdict: Verdict) -> list[Advice]:
 def _mns(engine: Engine) -> Advice:
     value = raised_mns(engine, engine.mns) if engine.mns else None
     message = f"Try {engine.mns_flag} {value} (now {engine.mns})." if value else f"Double {engine.mns_flag}."
+    command = None
     if value and engine.engine == "vllm" and engine.mbbt and value > engine.mbbt:
         message += f" vLLM needs {engine.mbbt_flag} to be at least as large."
+        command = f"{engine.mns_flag} {value} {engine.mbbt_flag} {value}"
     if value and engine.mns and (usage := engine.peak_kv_usage) and usage * value / engine.mns > 1:
         message += f" KV use reached {usage:.0%}, so the cache may fill before that many run."
     price = "Time per token rises with the larger batch, and each request has less KV space."
-    return Advice(message=message, flag=engine.mns_flag, value=value, price=price)
+    return Advice(message=message, flag=engine.mns_flag, value=value, price=price, command=command)
 
 
 def _mbbt(engine: Engine) -> Advice:
@@ -79,7 +81,8 @@ def _kv(engine: Engine) -> list[Advice]:
             price="Less memory is left for activations, so long batches may run out of it.",
         ),
         Advice(
-            message="Or fit twice the tokens with --kv-cache-dtype fp8_e5m2, or add a GPU.",
+            message="Or add a GPU, or fit twice the tokens with an 8-bit cache:",
+            command="--kv-cache-dtype fp8_e5m2",
             flag="--kv-cache-dtype",
             price="An 8-bit cache can cost accuracy.",
         ),

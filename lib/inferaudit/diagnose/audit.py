@@ -10,7 +10,7 @@ from inferaudit.diagnose import advice
 from inferaudit.diagnose.compact import Compactor
 from inferaudit.diagnose.judge import Judged, judge_log, judge_stream, withdraw
 from inferaudit.diagnose.report import DiagnoseReport, Engine
-from inferaudit.diagnose.stream_scan import Stream, read_streams, recognise
+from inferaudit.diagnose.scan import Stream, read_streams, recognise
 from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings

@@ -10,7 +10,7 @@ import pyarrow as pa
 from inferaudit.diagnose import notes
 from inferaudit.diagnose.episodes import history_of
 from inferaudit.diagnose.report import Engine
-from inferaudit.diagnose.stream_scan import Stream
+from inferaudit.diagnose.scan import Stream
 from inferaudit.diagnose.times import Clock, Moment, Window, log_clock
 from inferaudit.findings import Findings
 from inferaudit.telemetry import cells as c

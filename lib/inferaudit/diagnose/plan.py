@@ -58,6 +58,7 @@ def plan_sweep(
         configs=configs,
         command=f"INFERAUDIT_STEPS_DIR={shlex.quote(f'{root}/steps')} vllm bench sweep serve {shlex.join(sweep)}",
         audit_command=shlex.join(["inferaudit", "regime", "--run-root", root, *slo]),
+        example_load=not bench_cmd,
     )
 
 

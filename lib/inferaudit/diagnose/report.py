@@ -139,11 +139,14 @@ class SweepPlan(Model):
     configs: list[dict[str, int]]
     command: str
     audit_command: str
+    example_load: bool = False
+    """Whether the load in `command` is an example, because the user gave none."""
 
 
 class DiagnoseReport(Report):
-    MAIN_TABLE = "engines"
-
     schema_name: Literal["inferaudit-diagnose-v1"] = Field("inferaudit-diagnose-v1", alias="schema")
     engines: list[Engine]
     plan: SweepPlan | None = None
+
+    def _main_rows(self) -> list[dict[str, Any]]:
+        return [engine.model_dump(mode="json", exclude={"timeline", "episodes", "advice"}) for engine in self.engines]

@@ -19,11 +19,11 @@ from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
-from inferaudit.trials.attempts import ROWS, Chosen, Loading, by_trial, choose
 from inferaudit.trials.columns import SCHEMA, TABLES_SCHEMA
+from inferaudit.trials.judge import tabulate
 from inferaudit.trials.methods import Method, read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
-from inferaudit.trials.tables import tabulate
+from inferaudit.trials.scan import ROWS, Chosen, Loading, by_trial, choose
 
 # Every shard has a part in every bucket, so past this number buckets grow instead.
 _BUCKET_BYTES, _MAX_BUCKETS = 32 * 2**20, 128

@@ -24,6 +24,16 @@ class Coverage:
     """The fewest questions on which a method is ranked."""
     is_equal: bool
 
+    def warning(self) -> str:
+        fewest, most = min(self.answered.values()), max(self.answered.values())
+        each = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        outcome = (
+            f"The ranking rests on the {self.shared:,} that the ranked methods share"
+            if self.shared
+            else f"They share too few to be ranked (at least {self.needed} are needed)"
+        )
+        return f"the methods answered different questions, {each} each. {outcome}: run every method on the same ones"
+
 
 def coverage_of(answers: Mapping[tuple[int, ...], int]) -> Coverage:
     """Leave out methods until the rest share enough. `answers` counts questions by the methods that answered them."""

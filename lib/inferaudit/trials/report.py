@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -93,6 +93,10 @@ class Table(Model):
     shared_questions: int | None = None
     """How many questions the ranking rests on."""
 
+    @property
+    def title(self) -> str:
+        return f"{self.task_family} on {self.pair or 'an unnamed model'}"
+
 
 class Failures(Model):
     task_family: str
@@ -106,8 +110,6 @@ class Failures(Model):
 
 
 class TrialsReport(Report):
-    MAIN_TABLE = "tables"
-
     schema_name: Literal["inferaudit-trials-v1"] = Field("inferaudit-trials-v1", alias="schema")
     files: list[str]
     records_read: int
@@ -121,3 +123,10 @@ class TrialsReport(Report):
     tables: list[Table]
     attempts: list[Failures]
     """Every attempt, by how it ended."""
+
+    def _main_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"task_family": table.task_family, "pair": table.pair} | arm.model_dump(mode="json")
+            for table in self.tables
+            for arm in table.methods
+        ]

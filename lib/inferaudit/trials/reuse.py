@@ -10,7 +10,7 @@ from inferaudit.trials.report import Reuse
 _ROUNDING = 1e-9
 
 
-def no_dearer(differences: Iterable[tuple[float, float]]) -> Reuse:
+def break_even_range(differences: Iterable[tuple[float, float]]) -> Reuse:
     """The N at which a method costs no more than any of its rivals, given its build and warm cost minus each one's."""
     first, last = 1, math.inf
     for build, warm in differences:
@@ -25,3 +25,15 @@ def no_dearer(differences: Iterable[tuple[float, float]]) -> Reuse:
     if last == math.inf:
         return Reuse(when="always" if first == 1 else "from", first=first)
     return Reuse(when="up_to" if first == 1 else "between", first=first, last=int(last))
+
+
+def in_words(counts: Reuse | None) -> str:
+    if counts is None:
+        return "unknown"
+    return {
+        "always": "at any reuse count",
+        "from": f"from {counts.first} uses",
+        "up_to": "for a single use" if counts.last == 1 else f"up to {counts.last} uses",
+        "between": f"from {counts.first} to {counts.last} uses",
+        "never": "never",
+    }[counts.when]

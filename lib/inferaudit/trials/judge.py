@@ -16,14 +16,14 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import Keyed, keyed_task
 from inferaudit.stats.pareto import on_front
-from inferaudit.trials import questions, scale, wording
+from inferaudit.trials import questions, scale
 from inferaudit.trials.columns import described
 from inferaudit.trials.coverage import Coverage, coverage_of
 from inferaudit.trials.methods import Method
 from inferaudit.trials.quality import qualities
 from inferaudit.trials.questions import OWN, PAIRED, QUALITIES, SHARED, ArmPlan, Sums
 from inferaudit.trials.report import COSTS, Arm, Paired, Reuse, Standing, Table
-from inferaudit.trials.reuse import no_dearer
+from inferaudit.trials.reuse import break_even_range
 
 ArmCounts = Mapping[tuple[str, ...], Counter[str]]
 
@@ -121,10 +121,10 @@ def _table(
             shared = figures.of(plan.arm, SHARED)
             arm.on_shared_questions = Standing(**{name: shared[name] for name in Standing.model_fields})
     if (top := plans[0].top) != 1:
-        message = f"{wording.title(table)}: every method scores above 1, so the scale is 0 to {top}"
+        message = f"{table.title}: every method scores above 1, so the scale is 0 to {top}"
         findings.warn("scores_in_percent", message)
     if not coverage.is_equal:
-        findings.warn("unequal_coverage", wording.unequal_coverage(table, coverage.needed))
+        findings.warn("unequal_coverage", f"{table.title}: {coverage.warning()}")
     _rank([arm for arm in table.methods if not arm.not_ranked])
     return table
 
@@ -137,7 +137,7 @@ def _paired(arm: int, figures: _Figures) -> Paired:
         **{name: value for name, value in differences.items() if name not in questions.COSTS},
         cost_build_delta_ms=build,
         cost_warm_query_delta_ms=warm,
-        break_even=None if build is None else no_dearer([(build, warm)]),
+        break_even=None if build is None else break_even_range([(build, warm)]),
     )
 
 
@@ -163,4 +163,4 @@ def _rank(arms: list[Arm]) -> None:
         if any(rival > quality and (b, w) == (build, warm) for _, rival, b, w in known):
             arm.worth_using = Reuse(when="never")
         else:
-            arm.worth_using = no_dearer((build - b, warm - w) for _, rival, b, w in known if rival >= quality)
+            arm.worth_using = break_even_range((build - b, warm - w) for _, rival, b, w in known if rival >= quality)

@@ -1,0 +1,99 @@
+"""The diagnosis in plain words: why requests queued, and which flag to try."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from inferaudit.diagnose import plots
+from inferaudit.diagnose.report import DiagnoseReport, Engine, Episode, SweepPlan
+from inferaudit.view import MAX_SECTIONS, Block, Command, Note, Plot, Section, Table, View, first_errors, more
+
+_VERDICTS = {
+    "none": "Requests rarely queued.",
+    "mns": "Requests queued because the limit on running requests (MNS) was reached.",
+    "mbbt": "Requests queued because the token budget of a step (MBBT) was used up.",
+    "both": "Requests queued with both limits reached at once.",
+    "kv": "Requests queued because the KV cache was full.",
+    "deferred": "Requests were deferred: they waited for something that neither limit cures.",
+    "other": "Requests queued, but neither limit nor a full KV cache explains it.",
+    "unknown": "This input cannot tell why requests queued.",
+}
+_STALLED = "The engine stalled: requests waited while nothing was computed."
+_EVIDENCE = {"exact": "every step, as scheduled", "partial": "per-step log lines", "sampled": "periodic log lines"}
+
+
+def view(report: DiagnoseReport) -> View:
+    engines = sorted(report.engines, key=lambda engine: -(engine.queued_fraction or 0))
+    worst, errors = engines[0], first_errors(report.findings)
+    sections = [_details(engine, bool(errors) or engine is not worst) for engine in engines[:MAX_SECTIONS]]
+    actions = list(_advice(worst))
+    if len(engines) > 1:
+        actions.insert(0, f"That is {worst.path} ({worst.name}), which queued most of {len(engines):,} engines.")
+        rows = ((e.path, e.name, e.verdict, _percent(e.queued_fraction)) for e in engines)
+        table = Table(("File", "Engine", "Verdict", "Queued"), rows, 3)
+        sections.append(Section("All engines", [table, more(len(engines) - MAX_SECTIONS, "timelines")]))
+    if report.plan:
+        sections.append(_sweep(report.plan))
+    if errors:
+        remedy = "Fix that, or diagnose an intact copy. An engine whose input has errors gets no verdict."
+        return View(worst.path, "The input has errors.", [*errors, remedy], sections)
+    all_clear = all(engine.verdict == "none" and not engine.stalled for engine in engines)
+    return View(worst.path, _answer(worst), actions, sections, "good" if all_clear else "act")
+
+
+def _answer(engine: Engine) -> str:
+    return _STALLED if engine.stalled else _VERDICTS[engine.verdict]
+
+
+def _advice(engine: Engine) -> Iterator[Block]:
+    for advice in engine.advice:
+        yield advice.message
+        if advice.command or advice.value:
+            yield Command(advice.command or f"{advice.flag} {advice.value}")
+        if advice.price:
+            yield Note(f"Price: {advice.price}")
+
+
+def _details(engine: Engine, with_advice: bool) -> Section:
+    noun = "samples" if engine.evidence == "sampled" else "steps"
+    queued = "" if engine.queued_fraction is None else f"; {engine.queued_fraction:.1%} queued"
+    causes = ", ".join(f"{cause} {share:.1%}" for cause, share in engine.causes.items() if share)
+    blocks: list[Block] = [
+        f"Verdict: {engine.verdict}. {_answer(engine) if with_advice else ''}".strip(),
+        f"Evidence: {engine.evidence} ({_EVIDENCE[engine.evidence]}). {engine.observations:,} {noun}{queued}. "
+        f"MNS {engine.mns or 'not stated'}, MBBT {engine.mbbt or 'not stated'}.",
+        causes and f"Causes, as shares of all {noun}: {causes}.",
+    ]
+    if worst := engine.worst_episode:
+        blocks.append(f"Worst episode: {_when(worst)}, verdict {worst.verdict}, up to {worst.peak_waiting:,} waiting.")
+    blocks += [*engine.notes, Plot(partial(plots.timeline, engine)) if engine.timeline else None]
+    if len(engine.episodes) > 1:
+        episodes = sorted(engine.episodes, key=lambda episode: -episode.peak_waiting)
+        rows = ((_when(e), e.cause, _percent(e.queued_fraction), f"{e.peak_waiting:,}") for e in episodes)
+        heading = f"Episodes ({engine.episode_count:,}), worst first"
+        blocks.append(Table((heading, "Cause", "Queued", "Peak queue"), rows, 2))
+    return Section(f"{engine.path} ({engine.name})", [*blocks, *(_advice(engine) if with_advice else ())])
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def _when(episode: Episode) -> str:
+    if episode.start and episode.end:
+        return f"{episode.start} to {episode.end}"
+    return "time not logged" if episode.start_s is None else f"{episode.start_s:,.1f} to {episode.end_s:,.1f} s"
+
+
+def _sweep(plan: SweepPlan) -> Section:
+    pairs = ", ".join(f"{config['max_num_seqs']}/{config['max_num_batched_tokens']}" for config in plan.configs)
+    example = "The load in it is an example. Use one like the load that queued (--bench-cmd), and your own SLOs."
+    blocks: list[Block] = [
+        f"A limit that was reached is not always worth raising. This sweep tests it (MNS/MBBT: {pairs}):",
+        Command(plan.command),
+        example if plan.example_load else None,
+        "Then judge it:",
+        Command(plan.audit_command),
+    ]
+    return Section("Test it", blocks)
