@@ -46,7 +46,7 @@ class Layout:
 
 
 def sniff(head: bytes) -> str | None:
-    layout = _header(head)
+    layout = None if head.startswith(b"{") else _header(head)
     return layout.kind if layout else None
 
 

@@ -6,13 +6,15 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from itertools import islice
 
 from inferaudit.runtime import cancel, scope
 from inferaudit.runtime.execute.execution import local_cores
 from inferaudit.runtime.execute.worker import Batch, Results, run_batch, store
+
+_MANY_FILES = 32
 
 
 @dataclass
@@ -21,6 +23,7 @@ class ThreadExecutor:
     pool: ThreadPoolExecutor
     spill: str
     shards_per_batch: int = 1
+    _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
         waiting = enumerate(batches)
@@ -34,12 +37,14 @@ class ThreadExecutor:
                 yield running.pop(future), future.result()
 
     def _run_batch(self, batch: Batch) -> list[Results]:
-        finished = []
-        for results, pieces in run_batch(batch):
-            if pieces:  # to disk, so that memory holds one key's values at a time
-                results.location = store(f"{self.spill}/{uuid.uuid4().hex}", pieces)
-                pieces.clear()
-            finished.append(results)
+        # Work on many small files is mostly Python. Two such batches at once take longer, since they fight for the GIL.
+        finished, mostly_python = [], all(task.files >= _MANY_FILES for task in batch.tasks)
+        with self._one_at_a_time if mostly_python else nullcontext():
+            for results, pieces in run_batch(batch):
+                if pieces:  # to disk, so that memory holds one key's values at a time
+                    results.location = store(f"{self.spill}/{uuid.uuid4().hex}", pieces)
+                    pieces.clear()
+                finished.append(results)
         return finished
 
 
