@@ -41,6 +41,20 @@ class Foreign(BaseModel):
         return validate(_with_whole_numbers(value))
 
 
+def lean_copy(model: M, fields: dict[str, Any]) -> M:
+    """Copy a model with these values, unvalidated, in a third of the memory.
+
+    An object whose attributes are set one by one needs no dict of its own: it shares its keys with its class (PEP 412).
+    """
+    copy, set_attribute = object.__new__(type(model)), object.__setattr__
+    for name, value in fields.items():
+        set_attribute(copy, name, value)
+    set_attribute(copy, "__pydantic_fields_set__", model.model_fields_set)
+    set_attribute(copy, "__pydantic_extra__", None)
+    set_attribute(copy, "__pydantic_private__", None)
+    return copy
+
+
 def whole_number(value: Any) -> Any:
     """8 for the `8.0` that pandas writes, and any other value as it is."""
     return int(value) if type(value) is float and value.is_integer() and abs(value) < EXACT_BELOW else value

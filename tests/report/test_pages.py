@@ -1,13 +1,14 @@
 """The pages, in a real browser."""
 
+import html
 import json
+import re
 import shutil
 
 import pytest
 
 from inferaudit import draw_report
 
-JOBS = ("regime", "diagnose", "compare", "acceptance", "trials", "bank")
 NAME = "</script><b>$x$"
 # By job: text of the demo's report that comes from a user's files.
 NAMES = {
@@ -18,15 +19,16 @@ NAMES = {
     "trials": "B2 packed quant",
     "bank": "cache/features.f16.npy",
 }
+JOBS = list(NAMES)
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_the_index_opens_a_page_with_its_answer_and_plots(demo, visit, job):
     tab = visit(demo / "index.html")
     tab.get_by_role("link", name=job).click()
-    assert tab.locator("h1").inner_text() in (demo / "index.html").read_text().replace("&lt;", "<")
+    assert tab.locator("h1").inner_text() in html.unescape((demo / "index.html").read_text())
     assert "simulated" in tab.locator(".banner").inner_text()
-    plots = tab.locator("figure svg").all()
+    plots = tab.locator("figure svg:visible").all()
     assert plots
     for plot in plots:
         assert plot.bounding_box()["height"] > 100 and plot.locator("path").count() > 10
@@ -95,3 +97,61 @@ def test_what_is_no_report_is_refused(cli, tmp_path, content):
 def test_the_demo_runs_again_but_spares_other_samples(demo, cli, tmp_path):
     (tmp_path / "samples").mkdir()
     assert [cli("demo", "--out", folder).code for folder in (demo, tmp_path)] == [0, 2]
+
+
+def brightness(colour):
+    return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_dark_page_has_light_text_in_its_plots_too(demo, visit, job):
+    tab = visit(demo / f"{job}.html")
+    for scheme, is_dark in (("light", False), ("dark", True)):
+        tab.emulate_media(color_scheme=scheme)
+        paper = tab.evaluate("getComputedStyle(document.body).backgroundColor")
+        ink = tab.locator("h1").evaluate("title => getComputedStyle(title).color")
+        tick = tab.locator("[id^=xtick] text").first.evaluate("text => getComputedStyle(text).fill")
+        assert [brightness(paper) < 60, brightness(ink) > 200, brightness(tick) > 200] == [is_dark] * 3
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_phone_can_read_the_plots_without_scrolling_sideways(demo, visit, job):
+    tab = visit(demo / f"{job}.html")
+    tab.set_viewport_size({"width": 390, "height": 800})
+    assert tab.evaluate("document.documentElement.scrollWidth") == 390
+    pixels = "texts => texts.map(t => parseFloat(getComputedStyle(t).fontSize) * Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"  # noqa: E501
+    assert min(tab.locator("svg:visible text").evaluate_all(pixels)) >= 10
+
+
+def test_findings_are_folded_by_code_and_every_code_shows_its_reason(cli, visit, tmp_path):
+    (folder := tmp_path / ("a-long-folder-name-" * 10)).mkdir()
+    row = '{"pos": %d, "drafts": [1], "targets": [1], "hits": [true]}\n'
+    for n in range(9):
+        (folder / f"{n}.jsonl").write_text(row % n + "oops\n" * 20)
+    (folder / "z.jsonl").write_text(row % -1)
+    ended = cli("acceptance", folder, "--html", tmp_path / "r.html")
+    assert ended.code == 1 and "[negative_position]" in ended.out
+    tab = visit(tmp_path / "r.html")
+    tab.set_viewport_size({"width": 390, "height": 800})
+    assert "0.jsonl:2: not valid JSON" in tab.locator(".answer").inner_text()
+    malformed, negative = tab.locator("details summary").all_inner_texts()
+    assert "malformed_line 180 errors" in malformed and "not valid JSON" in malformed
+    assert "negative_position 1 error" in negative and "pos is negative" in negative
+    assert tab.locator("details li:visible").count() == 0
+    tab.locator("summary").last.click()
+    assert "z.jsonl:1" in tab.locator("details li:visible").inner_text()
+    assert tab.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_acceptance_says_better_or_worse_by_how_much_and_where(demo, visit, cli, tmp_path):
+    answer = visit(demo / "acceptance.html").locator(".answer").inner_text()
+    assert answer.startswith(
+        "Worse than the baseline: the first draft token is accepted 67.2% of the time, down from 71.3%"
+    )
+    assert "It is worse at depths of 16,384 to 65,536 tokens" in answer
+    dumps = demo / "samples/dumps"
+    ended = cli(
+        "acceptance", dumps / "bf16.jsonl", "--baseline", dumps / "quantised.jsonl", "--html", tmp_path / "r.html"
+    )
+    headline = visit(tmp_path / "r.html").locator("h1").inner_text()
+    assert headline.startswith("Better than the baseline") and headline in ended.out

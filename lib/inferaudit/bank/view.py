@@ -22,7 +22,7 @@ def view(report: BankReport) -> View:
         actions.append("The manifest is certified." if report.complete else "The manifest now says complete: false.")
     actions += _repairs(report)
     if not report.complete and not report.fill_commands:
-        actions.append("Restore or encode again what is listed, then scan again.")
+        actions.append("Repair what is listed below, then scan again.")
     actions.append(more(len(results) - MAX_SECTIONS, "banks"))
     sections = [_section(result, among_others=bool(report.banks)) for result in results[:MAX_SECTIONS]]
     return View(report.bank, answer(report), actions, sections, "good")

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from inferaudit.diagnose.report import Advice, Engine
-from inferaudit.models import Model
-
-M = TypeVar("M", bound=Model)
+from inferaudit.models import M, lean_copy
 
 
 @dataclass
@@ -28,15 +26,8 @@ class Compactor:
 
 
 def _compact(model: M) -> M:
-    """An equal model in less memory. pydantic gives each instance its own table of field names."""
-    copy = object.__new__(type(model))
-    for name, value in vars(model).items():
-        # Attributes that are set one by one share their keys with the class.
-        object.__setattr__(copy, name, _shared(value) if type(value) in (float, str) else value)
-    object.__setattr__(copy, "__pydantic_fields_set__", model.model_fields_set)
-    object.__setattr__(copy, "__pydantic_extra__", None)
-    object.__setattr__(copy, "__pydantic_private__", None)
-    return copy
+    values = {name: _shared(value) if type(value) in (float, str) else value for name, value in vars(model).items()}
+    return lean_copy(model, values)
 
 
 @lru_cache(maxsize=4096)

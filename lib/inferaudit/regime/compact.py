@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from inferaudit.models import M, Model
+from inferaudit.models import M, Model, lean_copy
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Outcome, Prefill, Prefix, Run, State
 from inferaudit.stats.percentiles import Distribution, Percentiles
 
@@ -15,14 +15,10 @@ _MODELS: set[type[Model]] = {
     *(Run, Outcome, Percentiles, Binding, Coverage, State),
     *(Mechanism, Distribution, Prefill, Prefix, Checks),
 }
-_set = object.__setattr__
 
 
 class Compactor:
-    """Copies finished models so that they share what they have in common. Nothing in a copy may be changed.
-
-    An object whose attributes are set one by one needs no dict: it shares its keys with its class (PEP 412).
-    """
+    """Copies finished models so that they share what they have in common. Nothing in a copy may be changed."""
 
     def __init__(self) -> None:
         self._floats: dict[float, float] = {}
@@ -33,7 +29,7 @@ class Compactor:
         for kind in _MODELS:  # a class takes keys only from its first instances
             first = object.__new__(kind)
             for name in kind.model_fields:
-                _set(first, name, None)
+                object.__setattr__(first, name, None)
 
     def compact(self, model: M) -> M:
         for numbers in (self._floats, self._ints):
@@ -53,8 +49,7 @@ class Compactor:
         """`copied` is by the original's id: phases may share a model."""
         if id(model) in copied:
             return copied[id(model)]
-        copy = copied[id(model)] = object.__new__(type(model))
-        shared_float = self._floats.setdefault
+        values, shared_float = {}, self._floats.setdefault
         for name, value in model.__dict__.items():
             if (kind := type(value)) is float:
                 value = shared_float(value, value)
@@ -70,8 +65,6 @@ class Compactor:
                 value = self.shared_dict(value)
             elif kind is list:
                 value = self._lists.setdefault(tuple(value), value)
-            _set(copy, name, value)
-        _set(copy, "__pydantic_fields_set__", model.__pydantic_fields_set__)
-        _set(copy, "__pydantic_extra__", None)
-        _set(copy, "__pydantic_private__", None)
-        return copy
+            values[name] = value
+        copied[id(model)] = lean_copy(model, values)
+        return copied[id(model)]
