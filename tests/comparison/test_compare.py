@@ -153,10 +153,15 @@ def test_command(add, tmp_path, cli):
     arguments = ["compare", "--store", tmp_path, "--slo", "ttft=500", "--baseline", "max-num-seqs=8"]
     ended = cli(*arguments, "--max-regression", "5%", "--csv", tmp_path / "t.csv")
     assert ended.code == 1
-    assert ended.out.startswith("Best within ttft <= 500 ms: max_num_seqs=8, with goodput 10.0 ±0.0 req/s.")
+    assert ended.out.startswith(
+        "Gate failed: max_num_seqs=32 regressed by over 5%, with output throughput 99.2% worse."
+    )
     assert "goodput 50.0% worse" in ended.out
+    assert "Best within ttft <= 500 ms: max_num_seqs=8, with goodput 10.0 ±0.0 req/s." in ended.out
     exported = pl.read_csv(tmp_path / "t.csv").select("max_num_seqs", "goodput_mean", "verdict")
     assert exported.rows() == [(8, 10, None), (32, 5, "regressed")]
+    table = compare_runs(tmp_path, slo={"ttft": 500}).to_polars()
+    assert table.select("max_num_seqs", "goodput_mean", "meets_slo").rows() == [(8, 10, True), (32, 5, True)]
     assert json.loads(cli(*arguments, "--json").out)["passed"] is None
     assert cli(*arguments, "--max-regression", "100%").code == 0
     assert cli(*arguments, "--max-regression", "0.5").code == 2

@@ -10,12 +10,12 @@ import polars as pl
 
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import slo_from
-from inferaudit.compare import gate, goodput, ranking, wording
-from inferaudit.compare.gaps import known_gaps, place
-from inferaudit.compare.groups import check_equal_work, summarise
+from inferaudit.compare import gate, judge
+from inferaudit.compare.gaps import assign_gaps, known_gaps
 from inferaudit.compare.old_runs import screen_old_runs
-from inferaudit.compare.report import CompareReport
-from inferaudit.compare.runs import Stored, grouped, known_keys, normalise_keys, stored_runs, varying
+from inferaudit.compare.report import CompareReport, describe_gaps
+from inferaudit.compare.runs import StoredRun, grouped, known_keys, normalise_keys, stored_runs, varying
+from inferaudit.compare.scan import recompute_goodput
 from inferaudit.errors import InputError
 from inferaudit.findings import Finding, Findings
 from inferaudit.runtime.execute.execution import Execution
@@ -53,7 +53,7 @@ def compare_runs(
             raise InputError(f"{os.fspath(store)} holds no benchmark runs. Traces are not compared.")
         base = {k: gate.stored_value(k, given[k], everything) for k in known_keys("--baseline", given, everything)}
     except InputError as error:
-        raise InputError(f"{error} {wording.absent(gaps)}".rstrip()) from None
+        raise InputError(f"{error} {describe_gaps(gaps)}".rstrip()) from None
     keys = known_keys("--by", [by] if isinstance(by, str) else by, everything) or varying(everything)
     keys += [key for key in base if key not in keys]
 
@@ -61,21 +61,21 @@ def compare_runs(
     repeats = grouped(everything, keys, findings)
     runs = [run for members in repeats for run in members]
     _carry_findings(current, runs, findings)
-    check_equal_work(runs, "the runs", findings)
+    judge.check_equal_work(runs, "the runs", findings)
     if objectives:
         with start(execution) as runner:
-            goodput.recompute(current, runs, objectives, runner, findings)
-    groups = [summarise(members, keys, objectives, findings) for members in repeats]
+            recompute_goodput(current, runs, objectives, runner, findings)
+    groups = [judge.summarise(members, keys, objectives, findings) for members in repeats]
     if len(groups) > 1:  # results do not always record their workload, so "repeats" may be different tests
         for group, members in zip(groups, repeats, strict=True):
-            check_equal_work(members, f"the repeats of {group.label}", findings)
+            judge.check_equal_work(members, f"the repeats of {group.label}", findings)
 
-    axes = ranking.choose_axes(groups, objectives)
-    ranking.mark_front(groups, axes)
-    ranked, figure = ranking.rank(groups, axes, objectives)
+    axes = judge.choose_axes(groups, objectives)
+    judge.mark_front(groups, axes)
+    ranked, figure = judge.rank(groups, axes, objectives)
     if ranked:
         ranked[0].best = True
-    lost = place(gaps, groups, repeats, base)
+    lost = assign_gaps(gaps, groups, repeats, base)
     for gap in gaps:
         findings.warn(gap.code, gap.message, gap.path, gap.line)
     lacking = [gap for gap in gaps if not gap.of_baseline]
@@ -91,7 +91,7 @@ def compare_runs(
         axes=axes,
         best=ranked[0].label if ranked else None,
         best_by=figure if ranked else None,
-        too_close_to_call=ranking.too_close(ranked, figure),
+        too_close_to_call=judge.too_close(ranked, figure),
         groups=groups,
         baseline=base or None,
         max_regression=max_regression,
@@ -103,8 +103,8 @@ def compare_runs(
     )
 
 
-def _carry_findings(store: Snapshot, runs: Sequence[Stored], findings: Findings) -> None:
-    """What `ingest` found in these runs, once for each, under however many names it is stored."""
+def _carry_findings(store: Snapshot, runs: Sequence[StoredRun], findings: Findings) -> None:
+    """Repeat the findings of `ingest` for these runs, once each, even if a run is stored under several names."""
     for copy, original in store.copies:
         findings.warn(
             "duplicate_run", f"this is a copy of a run stored from {original.path}, and counts once", copy.path

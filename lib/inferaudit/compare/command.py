@@ -50,10 +50,9 @@ def command(
         execution=shared.execution,
     )
     if csv is not None:
-        from inferaudit.compare.table import group_table
         from inferaudit.csv_export import write_csv
 
-        write_csv(csv, group_table(report))
+        write_csv(csv, report.to_polars())
     return report
 
 

@@ -10,12 +10,12 @@ import polars as pl
 from inferaudit.benchmarks import vllm
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.compare.report import Gap, Group
-from inferaudit.compare.runs import Stored, identity
+from inferaudit.compare.runs import StoredRun, identity
 from inferaudit.store.read import Snapshot
 from inferaudit.store.tables import GAP_PREFIX
 
 
-def known_gaps(store: Snapshot, runs: Sequence[Stored]) -> list[Gap]:
+def known_gaps(store: Snapshot, runs: Sequence[StoredRun]) -> list[Gap]:
     is_gap = pl.col("artifact_id").str.starts_with(GAP_PREFIX) | (pl.col("code") == "sweep_failure")
     names = store.current.filter(table_name="findings").select("commit_id", "artifact_id", "name").unique()
     rows = store.table("findings").filter(is_gap, pl.col("code") != "rejected_trace")
@@ -28,12 +28,15 @@ def known_gaps(store: Snapshot, runs: Sequence[Stored]) -> list[Gap]:
     ]
 
 
-def place(
-    gaps: Sequence[Gap], groups: Sequence[Group], members: Sequence[Sequence[Stored]], baseline: Mapping[str, Parameter]
+def assign_gaps(
+    gaps: Sequence[Gap],
+    groups: Sequence[Group],
+    members: Sequence[Sequence[StoredRun]],
+    baseline: Mapping[str, Parameter],
 ) -> dict[str, str]:
-    """Mark the baseline's gaps. Of the others, return a path for each group that may own one.
+    """Mark the baseline's gaps, and map each other group's label to a missing file that may be its own.
 
-    Only a name, or a sweep's folder for one config, says whose a run was.
+    A missing run's group is known only from its --run-id, or from the other runs in its sweep folder.
     """
     lost: dict[str, str] = {}
     by_folder: dict[tuple[Parameter, str], dict[str, Group]] = {}

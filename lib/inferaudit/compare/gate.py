@@ -1,18 +1,18 @@
-"""Groups against their baselines. What is unknown never passes."""
+"""Compares groups with their baselines. A group that cannot be judged fails the gate."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from inferaudit.benchmarks.parameters import Parameter, as_given, normalise
-from inferaudit.compare.report import FIGURES, RATES, Change, Comparison, Gap, Group, Verdict
-from inferaudit.compare.runs import Stored, identity, label, shown
+from inferaudit.compare.report import FIGURES, RATES, Change, Comparison, Gap, Group, Verdict, shown
+from inferaudit.compare.runs import StoredRun, identity, label
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 
 
-def stored_value(key: str, given: Parameter, runs: Sequence[Stored]) -> Parameter:
-    """The value that the user means: as typed, else in another case or spelling of a number."""
+def stored_value(key: str, given: Parameter, runs: Sequence[StoredRun]) -> Parameter:
+    """Find the stored value that the user means: as typed, else in another case or spelling of a number."""
     values = {shown(value := run.settings.get(key)): value for run in runs}
     if (text := shown(given).strip()) in values:
         return values[text]
@@ -31,7 +31,7 @@ def against_baseline(
     lost: Mapping[str, str],
     findings: Findings,
 ) -> list[Comparison]:
-    """`gaps` are those that may be a candidate's, and `lost` has the path of one for each group that may own it."""
+    """`gaps` may be the candidates' runs. `lost` maps a group's label to a missing file that may belong to it."""
     others = [key for key in groups[0].key if key not in baseline]
     wanted = identity(baseline, baseline)
     bases = {identity(group.key, others): group for group in groups if identity(group.key, baseline) == wanted}

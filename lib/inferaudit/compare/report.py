@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
 
+import polars as pl
 from pydantic import Field
 
 from inferaudit.base_report import Report
@@ -12,6 +15,7 @@ from inferaudit.benchmarks.slo import Slo
 from inferaudit.models import Model
 from inferaudit.stats.intervals import Interval
 from inferaudit.store.tables import PERCENTILES
+from inferaudit.text import count
 
 RATES = ("request_throughput", "output_throughput", "goodput")
 FIGURES = (*RATES, *PERCENTILES)
@@ -92,8 +96,6 @@ class Gap(Model):
 
 
 class CompareReport(Report):
-    MAIN_TABLE = "groups"
-
     schema_name: Literal["inferaudit-compare-v1"] = Field("inferaudit-compare-v1", alias="schema")
     store: str
     by: list[str]
@@ -118,3 +120,42 @@ class CompareReport(Report):
 
     def _exit_code(self) -> int:
         return int(self.passed is False)
+
+    def to_polars(self) -> pl.DataFrame:
+        """Return one row for each group, as `--csv` writes them."""
+        verdicts = {pair.group: pair.verdict for pair in self.comparisons}
+        figures = pl.DataFrame(
+            [_flat_row(group) | {"verdict": verdicts.get(group.label)} for group in self.groups],
+            infer_schema_length=None,
+        )
+        keys = [
+            _column(f"parameters.{key}" if key in figures.columns else key, [group.key[key] for group in self.groups])
+            for key in self.by
+        ]
+        return pl.DataFrame([*keys, *figures.get_columns()])
+
+
+def _flat_row(group: Group) -> dict[str, Any]:
+    row: dict[str, Any] = {"repeats": group.repeats}
+    for name, estimate in group.figures.items():
+        interval = estimate.interval if estimate else None
+        row[f"{name}_mean"] = group.mean(name)
+        row[f"{name}_low"], row[f"{name}_high"] = (interval.low, interval.high) if interval else (None, None)
+    return row | group.model_dump(exclude={"label", "key", "run_ids", "paths", "figures"})
+
+
+def _column(name: str, values: Sequence[Parameter]) -> pl.Series:
+    if all(value is None or type(value) in (int, float) for value in values):
+        return pl.Series(name, values, strict=False)
+    return pl.Series(name, [None if value is None else shown(value) for value in values])
+
+
+def shown(value: Parameter) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def describe_gaps(gaps: Sequence[Gap]) -> str:
+    if not (paths := list(dict.fromkeys(gap.path for gap in gaps))):
+        return ""
+    named = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
+    return f"The store lacks the runs of {count(len(paths), 'file')} (rejected, missing or failed): {named}."

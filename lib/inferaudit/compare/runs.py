@@ -13,6 +13,7 @@ import polars as pl
 
 from inferaudit.benchmarks.parameters import Parameter, spelled
 from inferaudit.benchmarks.run import Run
+from inferaudit.compare.report import shown
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.store.copies import Identity, Originals, parse_parameters
@@ -23,13 +24,13 @@ _FROM_JSON = {"parameters", "trace", "correlation"}
 
 
 @dataclass(slots=True)
-class Stored:
+class StoredRun:
     run_id: str
     artifact_id: str
     commit_id: str
     path: str | None
     settings: dict[str, Parameter]
-    """Whatever `--by` can name."""
+    """The values that `--by` can group on."""
     run: Run
     identity: Identity
     good: int | None = None
@@ -37,9 +38,9 @@ class Stored:
     judged: int = 0
 
 
-def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[Stored]:
+def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[StoredRun]:
     return [
-        Stored(
+        StoredRun(
             row["run_id"],
             row["artifact_id"],
             row["commit_id"],
@@ -65,7 +66,7 @@ def normalise_keys(settings: Mapping[str, Parameter]) -> dict[str, Parameter]:
     return {spelled(key): value for key, value in settings.items()}
 
 
-def known_keys(flag: str, given: Iterable[str], runs: Sequence[Stored]) -> list[str]:
+def known_keys(flag: str, given: Iterable[str], runs: Sequence[StoredRun]) -> list[str]:
     keys, choices = list(dict.fromkeys(map(spelled, given))), _keys(runs)
     for key in keys:
         if key not in choices:
@@ -73,16 +74,16 @@ def known_keys(flag: str, given: Iterable[str], runs: Sequence[Stored]) -> list[
     return keys
 
 
-def _keys(runs: Sequence[Stored]) -> list[str]:
+def _keys(runs: Sequence[StoredRun]) -> list[str]:
     return [*_COLUMNS, *sorted({key for run in runs for key in run.settings}.difference(_COLUMNS))]
 
 
-def varying(runs: Sequence[Stored]) -> list[str]:
+def varying(runs: Sequence[StoredRun]) -> list[str]:
     return [key for key in _keys(runs) if key != "path" and len({_order(run.settings.get(key)) for run in runs}) > 1]
 
 
 def _order(value: Parameter) -> tuple[int, float, str]:
-    """Numbers by size, then text, then unset. True is not 1."""
+    """Sort numbers by size, then text, then unset values. True differs from 1."""
     if isinstance(value, bool | str):
         return 1, 0, json.dumps(value)
     return (2, 0, "") if value is None else (0, value, "")
@@ -92,25 +93,21 @@ def identity(settings: Mapping[str, Parameter], keys: Iterable[str]) -> tuple[tu
     return tuple(_order(settings.get(key)) for key in keys)
 
 
-def shown(value: Parameter) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def label(key: Mapping[str, Parameter]) -> str:
     return ", ".join(f"{name}={shown(value)}" for name, value in key.items() if value is not None) or (
         ", ".join(f"{name}=null" for name in key) or "all runs"
     )
 
 
-def grouped(runs: Sequence[Stored], keys: Sequence[str], findings: Findings) -> list[list[Stored]]:
+def grouped(runs: Sequence[StoredRun], keys: Sequence[str], findings: Findings) -> list[list[StoredRun]]:
     groups = defaultdict(list)
     for run in runs:
         groups[identity(run.settings, keys)].append(run)
     return [_each_once(members, findings) for _, members in sorted(groups.items())]
 
 
-def _each_once(members: Sequence[Stored], findings: Findings) -> list[Stored]:
-    """One run under two names was still measured once."""
+def _each_once(members: Sequence[StoredRun], findings: Findings) -> list[StoredRun]:
+    """Drop copies: a run stored under two names was measured only once."""
     latest = {run.artifact_id: run.commit_id for run in sorted(members, key=lambda run: run.commit_id)}
     seen, copies = Originals(), set()
     for run in sorted(members, key=lambda run: run.commit_id, reverse=True):
