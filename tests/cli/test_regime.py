@@ -14,19 +14,20 @@ def crossed(tmp_path_factory):
 def test_the_terminal_leads_with_what_to_change(cli, crossed):
     ended = cli("regime", "--run-root", crossed)
     assert ended.code == 0
-    assert ended.out.splitlines()[:5] == [
-        "mns8_mbbt2048: raise --max-num-seqs from 8 to 32 (goodput 2.00 -> 10.00 req/s).",
-        "mns32_mbbt192: raise --max-num-batched-tokens from 192 to 2048 (goodput 2.00 -> 10.00 req/s).",
-        "Best config: mns32_mbbt2048, at 10.00 req/s.",
-        "",
-        "Decision: STOP_NO_NEW_INSTRUMENTATION_NEEDED",
+    lines = ended.out.splitlines()
+    assert lines[:2] == [
+        "Best config: MNS 32, MBBT 2048, with 10.00 req/s of goodput.",
+        "  --max-num-seqs 32 --max-num-batched-tokens 2048",
     ]
-    assert "predicted the better action every time" in ended.out
+    raised = lines.index("From MNS 8, MBBT 2048, raise MNS to 32: goodput goes from 2.00 to 10.00 req/s.")
+    assert lines[raised + 1] == "  --max-num-seqs 32"
+    assert "predicted the better limit to raise every time" in ended.out
+    assert [line for line in lines if "STOP_" in line] == lines[-1:]
 
 
 def test_a_flat_sweep_is_told_to_keep_and_what_to_add(cli, tmp_path):
     ended = cli("regime", "--run-root", Sweep(tmp_path, dict.fromkeys(ONE_REGIME, (4,))).root)
-    assert (ended.code, ended.out.startswith("mns8_mbbt2048: keep it.")) == (0, True)
+    assert (ended.code, "Keep MNS 8, MBBT 2048: raising" in ended.out) == (0, True)
     for words in ("To complete the design, add: mns", "in 1 of the regimes: mns8_mbbt2048", "no winner"):
         assert words in ended.out
 
@@ -44,7 +45,7 @@ def test_invalid_data_exits_1_with_a_report_and_no_advice(cli, tmp_path):
     sweep = Sweep(tmp_path / "sweep")
     sweep.stream(8, 2048).unlink()
     ended = cli("regime", "--run-root", sweep.root, "--output", tmp_path / "audit.json")
-    assert (ended.code, ended.out.splitlines()[0]) == (1, "Decision: STOP_DATA_INVALID")
+    assert (ended.code, ended.out.splitlines()[0]) == (1, "No recommendation: the data failed the audit.")
     assert f"{sweep.result(8, 2048)}:1: error:" in ended.out
     assert json.loads((tmp_path / "audit.json").read_text())["finding_counts"] == {"no_stream": 1}
 
@@ -119,7 +120,9 @@ def test_names_stay_text(cli, tmp_path, monkeypatch):
     (tmp_path / f"{name.replace('/', '')}.json").write_text("{")
     ended = cli("regime", "--run-root", tmp_path)
     assert (ended.code, "\x1b" in ended.out + ended.err) == (0, False)
-    assert ended.out.startswith("mns8_mbbt2048_redacted_")  # free text among the parameters is not repeated
+    assert (
+        "MNS 8, MBBT 2048" in ended.out and "redacted_" in ended.out
+    )  # free text among the parameters is not repeated
     assert shown.replace("/", "") + ".json:1: warning" in ended.out
     assert shown in cli("regime", "--run-root", name).err
 

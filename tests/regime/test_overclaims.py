@@ -3,7 +3,8 @@
 import pytest
 
 from inferaudit import audit_regime
-from inferaudit.regime import wording
+from inferaudit.regime.names import load_name
+from inferaudit.regime.view import view
 
 COLUMNS = {"output_throughput": "tps", "mns": "seqs", "concurrency": "clients"}
 
@@ -19,7 +20,8 @@ def audit(tmp_path):
 
 
 def answer(report):
-    return "\n".join([*wording.caveats(report), *wording.about_load(report, report.loads[0])])
+    shown = view(report)
+    return "\n".join(block for block in (*shown.actions, *shown.sections[0].blocks) if isinstance(block, str))
 
 
 def test_a_crashed_run_does_not_make_the_next_raise_pay(audit):
@@ -51,6 +53,10 @@ def test_an_slo_that_could_not_be_checked_is_not_taken_as_met(audit):
     assert "may miss your SLO" in answer(audit({8: 100, 16: 150}, slo={"ttft": 100}))
 
 
+def test_to_polars_has_a_row_for_each_config(audit):
+    assert audit({8: 100, 16: 150}).to_polars().select("mns", "objective_value").rows() == [(8, 100), (16, 150)]
+
+
 def test_a_broken_link_is_a_lost_result(audit, tmp_path):
     (tmp_path / "latest").symlink_to("gone")
     assert audit({8: 100, 16: 150}).best_config
@@ -68,6 +74,6 @@ def test_an_empty_stream_is_named(audit, tmp_path):
 
 def test_long_lists_of_settings_give_short_distinct_names(corpus):
     report = audit_regime(corpus / "benchmarks/sglang/pd_sweep")
-    names = {wording.load_name(report, load.load) for load in report.loads}
+    names = {load_name(report, load.load) for load in report.loads}
     assert len(names) == len(report.loads) == 3
     assert max(map(len, names)) < 150

@@ -60,14 +60,15 @@ def test_results_alone_say_which_change_paid(sweep, cli):
         ("mns32_mbbt192", "mbbt"),
     }
     ended = cli("regime", "--run-root", sweep)
-    assert (ended.code, ended.out.rstrip().endswith("--scheduler-cls inferaudit.recorder.Scheduler")) == (0, True)
+    assert (ended.code, "--scheduler-cls inferaudit.recorder.Scheduler\n" in ended.out) == (0, True)
 
 
 def test_no_config_meets_the_slo(sample, cli):
     report = audit_regime(sample, slo={"ttft": 1})
     assert (report.best_config, report.loads[0].nearest_to_slo) == (None, "mns32_mbbt2048")
     assert (
-        "No config meets the SLO. Nearest: mns32_mbbt2048" in cli("regime", "--run-root", sample, "--slo", "ttft=1").out
+        "No config meets the SLO. Nearest: MNS 32, MBBT 2048"
+        in cli("regime", "--run-root", sample, "--slo", "ttft=1").out
     )
 
 
@@ -240,7 +241,7 @@ def test_the_real_4090_sweep_gives_its_authors_conclusion(corpus, cli, tmp_path)
     for words in (
         "MNS 128 at concurrency 160, with 2,753 tok/s",
         "it levels off after that",
-        "moves the wait: TTFT p99 from 15.3 s to 7.9 s, TPOT p50 from 12.6 ms to 53.3 ms",
+        "trades latencies: TTFT p99 from 15.3 s to 7.9 s, TPOT p50 from 12.6 ms to 53.3 ms",
         "gpu_memory_utilization 0.9 in place of 0.8 made no real difference",
         "gpu_memory_utilization 0.95 did not start",
     ):

@@ -1,0 +1,86 @@
+"""How configs, loads and figures are written in the answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.regime.report import ACTIONS, ConfigResult, RegimeReport, ServerLog
+
+FIGURES = {"goodput": "goodput", "output_throughput": "output throughput", "request_throughput": "request throughput"}
+UNITS = {"goodput": "req/s", "output_throughput": "tok/s", "request_throughput": "req/s"}
+_MAX_PARAMETERS = 4
+
+
+def amount(report: RegimeReport, value: float) -> str:
+    return f"{value:,.0f}" if report.objective == "output_throughput" and value >= 100 else f"{value:,.2f}"
+
+
+def rate(report: RegimeReport, value: float) -> str:
+    return f"{amount(report, value)} {UNITS[report.objective]}"
+
+
+def duration(ms: float) -> str:
+    return f"{ms / 1000:,.1f} s" if ms >= 1000 else f"{ms:.0f} ms" if ms >= 100 else f"{ms:.1f} ms"
+
+
+def latency_name(key: str) -> str:
+    latency, rank = key.split("_")
+    return f"{latency.upper()} {rank}"
+
+
+def pairs(parameters: dict[str, Parameter]) -> list[str]:
+    return [f"{key} {'default' if value is None else value}" for key, value in parameters.items()]
+
+
+def _distinguishing(own: dict[str, Parameter], others: Sequence[dict[str, Parameter]]) -> list[str]:
+    """Name all parameters if there are few, and otherwise just enough to tell `own` from `others`."""
+    if len(own) <= _MAX_PARAMETERS:
+        return pairs(own)
+    keys = sorted(own, key=lambda key: (own[key] is None, "." in key))
+    chosen = keys[:2]
+    for other in others:
+        if all(other.get(key) == own[key] for key in chosen):
+            chosen += [key for key in keys if other.get(key) != own[key]][:1]
+    rest = len(own) - len(chosen)
+    return pairs({key: own[key] for key in own if key in chosen}) + ([f"and {rest} more"] if rest else [])
+
+
+def load_name(report: RegimeReport, load: dict[str, Parameter]) -> str:
+    """Name a load by the parameters in which the loads differ."""
+    differing = {k: v for k, v in load.items() if any(other.load.get(k) != v for other in report.loads)}
+    return ", ".join(_distinguishing(differing or load, [other.load for other in report.loads]))
+
+
+def limits(server: ConfigResult | ServerLog) -> dict[str, Parameter]:
+    return {limit.upper(): value for limit in ACTIONS if (value := getattr(server, limit))}
+
+
+def config_name(report: RegimeReport, config: ConfigResult) -> str:
+    """Name a config by its limits, and by the settings in which it differs from most configs."""
+    unusual = {
+        key: value
+        for key, value in config.settings.items()
+        if 2 * sum(other.settings.get(key) == value for other in report.configs) <= len(report.configs)
+    }
+    settings = _distinguishing(unusual, [other.settings for other in report.configs])
+    return ", ".join([*(pairs(limits(config)) or ["limits unknown"]), *settings])
+
+
+def full_name(report: RegimeReport, config: ConfigResult) -> str:
+    """Name a config among those of all loads. A pilot's configs have names of their own."""
+    name = config_name(report, config)
+    if report.layout == "pilot":
+        return f"{config.config_id} ({name})"
+    return f"{name} at {load_name(report, config.load)}" if len(report.loads) > 1 else name
+
+
+def shown_latencies(configs: Sequence[ConfigResult]) -> list[str]:
+    """Choose two latencies: TTFT p99 and TPOT p50, or else their nearest percentiles, or else E2E."""
+    choices = (
+        ("ttft_p99", "ttft_p95", "ttft_p50"),
+        ("tpot_p50", "tpot_p95", "tpot_p99"),
+        ("e2e_p99", "e2e_p95", "e2e_p50"),
+    )
+    known = (next((key for key in keys if any(key in c.latencies_ms for c in configs)), None) for keys in choices)
+    return [key for key in known if key][:2]

@@ -1,0 +1,125 @@
+"""Sentences about the configs of one load: which is best, and what each limit gains and costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inferaudit.regime.changes import beats, mns_cannot_bind, series
+from inferaudit.regime.names import FIGURES, config_name, duration, latency_name, limits, pairs, rate, shown_latencies
+from inferaudit.regime.report import ACTIONS, Action, ConfigResult, LoadResult, RegimeReport
+
+
+def latencies_against_slo(report: RegimeReport, config: ConfigResult) -> str:
+    parts = []
+    for column, limit in report.slo.limits().items() if report.slo else ():
+        keys = (f"{column.removesuffix('_ms')}_{rank}" for rank in ("p95", "p99", "p50"))
+        if key := next((key for key in keys if key in config.latencies_ms), None):
+            parts.append(f"{latency_name(key)} of {duration(config.latencies_ms[key])} against {duration(limit)}")
+    return f", with {' and '.join(parts)}" if parts else ""
+
+
+def about_load(report: RegimeReport, load: LoadResult, configs: list[ConfigResult]) -> Iterator[str]:
+    by_id, margin = {config.config_id: config for config in configs}, report.gates.minimum_relative_winner_margin
+    if load.nearest_to_slo and len(report.loads) > 1:
+        nearest = by_id[load.nearest_to_slo]
+        how_near = latencies_against_slo(report, nearest)
+        yield f"No config meets the SLO. Nearest: {config_name(report, nearest)}{how_near}."
+    elif load.nearest_to_slo and load.best:
+        yield "No config served 95% of its requests within the SLO: lower the load, or add capacity."
+    if not (load.best and load.smallest_within_margin and report.best_config) or len(configs) < 2:
+        return
+    best, smallest = by_id[load.best], by_id[load.smallest_within_margin]
+    line = f"Best: {config_name(report, best)} ({rate(report, best.objective_value)})."
+    twins = [c for c in configs if mns_cannot_bind(c) and (c.mbbt, c.settings) == (best.mbbt, best.settings)]
+    twin = min(twins, key=lambda config: config.mns or 0) if best in twins else best
+    if not (best.mns or best.mbbt):
+        yield f"{line} Label its limits to compare them with the others'."
+    elif smallest is best and twin is not best:
+        yield (
+            f"{line} Its lead over {config_name(report, twin)} ({rate(report, twin.objective_value)}) cannot come "
+            "from MNS: repeat both runs, and check what else differed."
+        )
+    elif smallest is best:
+        yield f"{line} No smaller setting comes within {margin:.0%} of it."
+    else:
+        near = f"{config_name(report, smallest)} ({rate(report, smallest.objective_value)})"
+        yield f"{line} Smallest setting within {margin:.0%} of it: {near}."
+    for limit in ACTIONS:
+        if group := next((own for own in series(configs, limit) if best in own), None):
+            yield from _effect_of_limit(report, group, best, limit)
+    usable = [config for config in configs if not config.broken]
+    for key in shown_latencies(configs):
+        known = [config for config in usable if key in config.latencies_ms]
+        lowest = min(known, key=lambda config: config.latencies_ms[key], default=best)
+        if key in best.latencies_ms and beats(best.latencies_ms[key], lowest.latencies_ms[key], margin):
+            yield (
+                f"If {latency_name(key)} matters most: {config_name(report, lowest)} gives "
+                f"{duration(lowest.latencies_ms[key])} against {duration(best.latencies_ms[key])}, "
+                f"at {rate(report, lowest.objective_value)}."
+            )
+    yield from _other_settings(report, configs)
+
+
+def _effect_of_limit(
+    report: RegimeReport, group: list[ConfigResult], best: ConfigResult, limit: Action
+) -> Iterator[str]:
+    """Describe one limit over its whole range, since small gains can add up. `group` holds the best config."""
+    lowest, highest, name = group[0], group[-1], limit.upper()
+    low, top, high = (getattr(config, limit) for config in (lowest, best, highest))
+    figure = FIGURES[report.objective]
+    if limit == "mns" and mns_cannot_bind(lowest):
+        yield (
+            f"MNS {low} to {high} made no real difference: at a concurrency of {lowest.concurrency} it is never "
+            "reached, so those runs are repeats of one config."
+        )
+        return
+    margin = report.gates.minimum_relative_winner_margin
+    unreached = [config for config in group if limit == "mns" and mns_cannot_bind(config)]
+    if best in unreached and beats(best.objective_value, unreached[0].objective_value, margin):
+        best, top = unreached[0], unreached[0].mns  # MNS gets no credit for a lead that it cannot have caused
+    if best is lowest:
+        yield f"Raising {name} above {low} gained nothing."
+    elif not beats(best.objective_value, lowest.objective_value, min(margin, 0.02)):
+        yield f"Raising {name} from {low} to {top} made no real difference to {figure}."
+    else:
+        start = lowest.objective_value
+        gain = f"added {best.objective_value / start - 1:.0%}" if start else "gave all the"
+        if unreached and best is unreached[0] and beats(highest.objective_value, best.objective_value, margin):
+            ending = ""
+        elif best is not highest:
+            after = highest.objective_value / best.objective_value - 1
+            ending = f"; it {'levels off' if after > -0.05 else 'falls'} after that ({after:+.0%} at {high})"
+        elif len(group) > 2 and not beats(best.objective_value, group[-2].objective_value, 0.02):
+            ending = f"; it had levelled off by {getattr(group[-2], limit)}"
+        elif best in unreached:
+            ending = "; a higher MNS cannot add more at this concurrency"
+        else:
+            ending = ", and no higher value was tried"
+        yield f"Raising {name} from {low} to {top} {gain} {figure}{ending}."
+    if len(unreached) > 1:
+        yield f"An MNS of {unreached[0].mns} or more is never reached at this load: differences above it are noise."
+    keys = [key for key in shown_latencies(group) if key in lowest.latencies_ms and key in highest.latencies_ms]
+    moves = [
+        f"{latency_name(key)} from {duration(lowest.latencies_ms[key])} to {duration(highest.latencies_ms[key])}"
+        for key in keys
+    ]
+    rose = any(beats(highest.latencies_ms[key], lowest.latencies_ms[key], margin) for key in keys)
+    fell = any(beats(lowest.latencies_ms[key], highest.latencies_ms[key], margin) for key in keys)
+    if rose or fell:
+        yield f"From {low} to {high}, {name} {'trades latencies:' if rose and fell else 'takes'} {', '.join(moves)}."
+
+
+def _other_settings(report: RegimeReport, configs: list[ConfigResult]) -> Iterator[str]:
+    """Compare configs that have equal limits and differ in one other server setting."""
+    first: dict[tuple[int | None, int | None], ConfigResult] = {}
+    lines, margin = [], report.gates.minimum_relative_winner_margin
+    for config in configs:
+        other = first.setdefault((config.mns, config.mbbt), config)
+        keys = [key for key in config.settings | other.settings if config.settings.get(key) != other.settings.get(key)]
+        if len(keys) == 1 and other.objective_value:
+            old, new = ("its default" if (v := c.settings.get(keys[0])) is None else v for c in (other, config))
+            gain = config.objective_value / other.objective_value - 1
+            effect = "made no real difference" if abs(gain) < margin else "mattered"
+            where = ", ".join(pairs(limits(config)))
+            lines.append(f"At {where}, {keys[0]} {new} in place of {old} {effect} ({gain:+.1%}).")
+    yield from lines[:3]

@@ -1,0 +1,216 @@
+"""A sweep in plain words: the best config, the flags to copy, and the SLO that the figures rest on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from inferaudit.regime import evidence_view, plots, ranking
+from inferaudit.regime.names import (
+    FIGURES,
+    UNITS,
+    amount,
+    config_name,
+    duration,
+    full_name,
+    latency_name,
+    limits,
+    load_name,
+    pairs,
+    rate,
+    shown_latencies,
+)
+from inferaudit.regime.report import ACTIONS, Change, ConfigResult, LoadResult, RegimeReport
+from inferaudit.regime.tradeoffs import about_load, latencies_against_slo
+from inferaudit.text import count
+from inferaudit.view import MAX_ROWS, Block, Command, Note, Plot, Section, Table, View, first_errors, more
+
+_FLAGS = {
+    "vllm": {"mns": "--max-num-seqs", "mbbt": "--max-num-batched-tokens"},
+    "sglang": {"mns": "--max-running-requests", "mbbt": "--chunked-prefill-size"},
+}
+_MAX_LINES, _MAX_LOADS, _MAX_RAISES = 8, 4, 4
+ConfigsById = dict[str, ConfigResult]
+
+
+def view(report: RegimeReport) -> View:
+    if report.sanity.red_flags:
+        return View(report.run_root, "No recommendation: the data failed the audit.", _damage(report), [_read(report)])
+    report = ranking.with_comparisons(report)
+    by_id = {config.config_id: config for config in report.configs}
+    answer, *actions = _best(report, by_id)
+    actions += [*_raises(report, by_id), *_slo(report), *_caveats(report)]
+    sections = [_load(report, load) for load in report.loads[::-1][:_MAX_LOADS]]  # the heaviest first
+    if len(report.loads) > _MAX_LOADS:
+        sections.append(_all_loads(report, by_id))
+    return View(report.run_root, str(answer), actions, [*sections, *evidence_view.sections(report), _read(report)])
+
+
+def _damage(report: RegimeReport) -> list[Block]:
+    # A damaged stream also fails the checks of the runs in it, so its own errors come first.
+    streams = {stream.stream for stream in report.streams}
+    errors = first_errors(sorted(report.findings, key=lambda finding: finding.path not in streams))
+    remedy = "Restore the damaged or missing files from a copy, or run those configs again. Then repeat the audit."
+    return [*(errors or [f"Failed checks: {', '.join(report.sanity.red_flags)}."]), remedy]
+
+
+def _best(report: RegimeReport, by_id: ConfigsById) -> Iterator[Block]:
+    """Yield the answer, and then the flags of the config that it names as best."""
+    if report.best_config:
+        best, flags = by_id[report.best_config.config_id], _FLAGS[report.engine]
+        figure = f"{rate(report, best.objective_value)} of {FIGURES[report.objective]}"
+        yield f"Best config: {full_name(report, best)}, with {figure}."
+        if known := [f"{flags[limit]} {value}" for limit in ACTIONS if (value := getattr(best, limit))]:
+            yield Command(" ".join(known))
+    elif nearest := next((by_id[load.nearest_to_slo] for load in report.loads if load.nearest_to_slo), None):
+        yield f"No config meets the SLO. Nearest: {full_name(report, nearest)}{latencies_against_slo(report, nearest)}."
+    elif not any(map(limits, report.configs)):
+        yield "The runs do not state their limits, so no config can be named. Give the limits as labels."
+    else:
+        yield "Every config had failed or empty requests, so none is best."
+
+
+def _slo(report: RegimeReport) -> Iterator[Block]:
+    """Say which SLO the figures rest on."""
+    given, figure = report.slo.limits() if report.slo else {}, FIGURES[report.objective]
+    slo = " and ".join(f"{name.removesuffix('_ms').upper()} at most {ms:,.10g} ms" for name, ms in given.items())
+    saved = "Goodput is as the benchmark client saved it, under whatever SLO the client was given."
+    if report.layout == "pilot":
+        yield "Goodput counts the requests that met the pilot's own SLO, which was fixed when it ran."
+    elif not given:
+        basis = saved if figure == "goodput" else f"No SLO was given, so configs are ranked by {figure} alone."
+        yield f"{basis} To set an SLO, in ms, repeat this audit with flags such as:"
+        yield Command("--slo ttft=500 --slo tpot=100")
+    elif not report.finding_counts.get("slo_not_applied"):
+        yield f"Goodput counts the requests that met your SLO: {slo}."
+    else:
+        yield f"Some results have no per-request latencies, so goodput under your SLO ({slo}) is not known. " + (
+            saved if figure == "goodput" else f"Configs are ranked by {figure}, except those whose percentiles miss it."
+        )
+        winners = {load.best for load in report.loads if report.best_config and figure != "goodput"}
+        if any(config.meets_slo is None for config in report.configs if config.config_id in winners):
+            yield "A config named best may miss your SLO: its results have no p95 or p99 to check that against."
+
+
+def _raises(report: RegimeReport, by_id: ConfigsById) -> Iterator[Block]:
+    """Yield the changes that paid most, each with its flag, and then the regimes in which none paid."""
+    figure, margin = FIGURES[report.objective], report.gates.minimum_relative_winner_margin
+    paid = [change for change in report.changes if change.paid]
+    paid.sort(key=lambda change: -(float("inf") if change.gain is None else change.gain))
+    for change in paid[:_MAX_RAISES]:
+        source, target = by_id[change.source], by_id[change.target]
+        yield (
+            f"From {full_name(report, source)}, raise {change.limit.upper()} to {change.to}: {figure} goes from "
+            f"{amount(report, source.objective_value)} to {rate(report, target.objective_value)}."
+        )
+        yield Command(f"{_FLAGS[report.engine][change.limit]} {change.to}")
+    if len(paid) > _MAX_RAISES:
+        yield f"Another {count(len(paid) - _MAX_RAISES, 'change')} paid less."
+    kept = [regime for regime in report.decision_audit.regimes.values() if regime.recommendation == "keep"]
+    for regime in kept[:_MAX_LINES] if report.best_config else ():
+        name = full_name(report, by_id[regime.source])
+        yield f"Keep {name}: raising a limit did not add {margin:.0%} {figure} in every repetition."
+    if report.changes and report.best_config and not paid and not kept:
+        yield f"No single raise of a limit added {margin:.0%} {figure}."
+
+
+def _caveats(report: RegimeReport) -> Iterator[str]:
+    audit, margin = report.decision_audit, report.gates.minimum_relative_winner_margin
+    for log in [log for log in report.logs if log.failed_to_start][:3]:
+        settings = ", ".join(pairs(limits(log) | log.settings))
+        yield f"A server{f' with {settings}' if settings else ''} did not start: {log.failed_to_start} ({log.path})."
+    if audit.misleading_regimes:
+        names = ", ".join(audit.misleading_regimes[:_MAX_LINES])
+        gain = f"gained nothing (under {margin:.0%})"
+        yield f"A limit binds, but raising it {gain}, in {audit.misleading_count} of the regimes: {names}."
+    if len(report.configs) == 1 and report.best_config:
+        yield "There is only one config, so nothing was compared."
+    if len(report.configs) > 1 and not report.changes and report.best_config:
+        keys = sorted({key for config in report.configs for key in config.load | config.settings})
+        keys.sort(key=lambda key: "." in key)
+        rest = f" and {len(keys) - _MAX_LINES} more" if len(keys) > _MAX_LINES else ""
+        others = f" They also differ in: {', '.join(keys[:_MAX_LINES])}{rest}." if keys else ""
+        yield f"No two configs differ in one limit alone, so no change can be judged.{others}"
+    if broken := [config.config_id for config in report.configs if config.broken]:
+        yield f"Not ranked, since requests failed or came back empty: {', '.join(broken[:_MAX_LINES])}."
+    if single := sum(config.repetitions == 1 for config in report.configs):
+        which = "Each config" if single == len(report.configs) else count(single, "config")
+        yield f"{which} has one repetition only, so chance can decide a winner.".replace("configs has", "configs have")
+
+
+def _load(report: RegimeReport, load: LoadResult) -> Section:
+    configs = [config for config in report.configs if config.load == load.load]
+    swept = [limit for limit in ACTIONS if len({getattr(config, limit) for config in configs} - {None}) > 1]
+    blocks: list[Block] = [*about_load(report, load, configs)]
+    if len(swept) == 2:
+        blocks.append(Plot(partial(plots.heat_map, configs, report)))
+    elif swept:
+        blocks.append(Plot(partial(plots.curves, configs, swept[0], report)))
+    blocks += [*_config_table(report, load, configs), *_change_table(report, configs)]
+    return Section(f"At {load_name(report, load.load)}" if load.load else "Configs and changes", blocks)
+
+
+def _config_table(report: RegimeReport, load: LoadResult, configs: list[ConfigResult]) -> list[Block]:
+    keys, best = shown_latencies(configs), load.best if report.best_config else None
+    rows = (
+        (
+            config_name(report, config) + (" (best)" if config.config_id == best else ""),
+            amount(report, config.objective_value),
+            *(duration(config.latencies_ms[key]) if key in config.latencies_ms else None for key in keys),
+            config.repetitions,
+        )
+        for config in configs[:MAX_ROWS]
+    )
+    headers = "Config", UNITS[report.objective], *map(latency_name, keys), "Runs"
+    return [Table(headers, rows), more(len(configs) - MAX_ROWS, "configs")]
+
+
+def _change_table(report: RegimeReport, configs: list[ConfigResult]) -> list[Block]:
+    """Changes that paid come first. Those of an MNS that was never reached come last, since they show only noise."""
+    by_id, keys = {config.config_id: config for config in configs}, shown_latencies(configs)
+    changes = [change for change in report.changes if change.source in by_id]
+    by_gain = len(changes) > _MAX_LINES  # too many to read in the sweep's order
+    changes.sort(key=lambda change: (not change.paid, change.limit_never_reached, -(change.gain or 0) * by_gain))
+
+    def latency(change: Change, key: str) -> str | None:
+        moved = change.latencies_ms.get(key)
+        return f"{duration(moved.before)} -> {duration(moved.after)}" if moved else None
+
+    rows = (
+        (
+            config_name(report, by_id[change.source]),
+            f"{change.limit.upper()} {change.to}",
+            "yes" if change.paid else "never reached" if change.limit_never_reached else "no",
+            None if change.gain is None else f"{change.gain:+.1%}",
+            *(latency(change, key) for key in keys),
+        )
+        for change in changes[:MAX_ROWS]
+    )
+    headers = "From", "To", "Paid", "Gain", *map(latency_name, keys)
+    return [Table(headers, rows, 3), more(len(changes) - MAX_ROWS, "changes")]
+
+
+def _all_loads(report: RegimeReport, by_id: ConfigsById) -> Section:
+    rows = (
+        (
+            load_name(report, load.load),
+            *(config_name(report, by_id[name]) if name else None for name in (load.best, load.smallest_within_margin)),
+            amount(report, by_id[load.best].objective_value) if load.best else None,
+        )
+        for load in report.loads[::-1][:MAX_ROWS]
+    )
+    smallest = f"Smallest within {report.gates.minimum_relative_winner_margin:.0%}"
+    table = Table(("Load", "Best", smallest, UNITS[report.objective]), rows, 3)
+    return Section("The best config at each load", [table, more(len(report.loads) - MAX_ROWS, "loads")])
+
+
+def _read(report: RegimeReport) -> Section:
+    amounts = {
+        "run": len(report.runs),
+        "stream": len(report.streams),
+        "step": sum(stream.records for stream in report.streams),
+        "server log": len({log.path for log in report.logs}),
+    }
+    read = ", ".join(count(number, noun) for noun, number in amounts.items() if number or noun == "run")
+    skipped = f" Skipped {count(len(report.skipped), 'other file')}: see the report." if report.skipped else ""
+    return Section("Input", [Note(f"Read {read}.{skipped} The report's decision is {report.decision}.")])
