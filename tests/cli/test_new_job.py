@@ -30,16 +30,16 @@ def command(shared, word: str):
     findings = Findings()
     if not word.isalpha():
         findings.error("not_letters", "the word has other characters")
-    return ToyReport(
-        letters=len(word), workers=shared.execution.workers, findings=findings.listed(), finding_counts=findings.counts()
-    )
+    found = {"findings": findings.listed(), "finding_counts": findings.counts()}
+    return ToyReport(letters=len(word), workers=shared.execution.workers, **found)
 ''',
     "view.py": """
 from inferaudit.view import Plot, Section, Table, View
 
 def view(report):
     plot = Plot(lambda canvas: canvas.panels()[0].bar(["the bar"], [report.letters]))
-    return View("a word", f"It has {report.letters} letters.", [], [Section("Counts", [Table(["Letters"], [[7]]), plot])])
+    counts = Section("Counts", [Table(["Letters"], [[report.letters]]), plot])
+    return View("a word", f"It has {report.letters} letters.", [], [counts])
 """,
 }
 
