@@ -37,7 +37,7 @@ main(sys.argv[1:])
 LOSING = """
 import os, sys
 from inferaudit import Execution, InputError
-from inferaudit.runtime.execute.actors import residents
+from inferaudit.runtime.execute.actors import actor_pool
 
 marker = sys.argv[1]
 
@@ -49,7 +49,7 @@ def work(builder, item):
         os._exit(1)
     return builder
 
-with residents(os.getpid, Execution("local", workers=1), most=3) as pool:
+with actor_pool(os.getpid, Execution("local", workers=1), most=3) as pool:
     builders = dict(pool.map(work, ["first", "second", "fatal", "last"]))
     try:
         list(pool.map(work, ["refused"]))

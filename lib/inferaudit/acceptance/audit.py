@@ -46,7 +46,7 @@ def measure_acceptance(
     if list(edges) != sorted(edges) or edges[-1] >= 2**63 or len(edges) > 1000:
         raise InputError("--buckets takes up to 1,000 positions in rising order, such as 512,2048,8192")
     if draft_cost is not None and not 0 <= draft_cost < math.inf:
-        raise InputError("--draft-cost is the cost of a draft step over that of a target step, such as 0.1")
+        raise InputError("--draft-cost is the cost of a draft step divided by that of a target step, such as 0.1")
     arms: dict[Role, Paths] = {"dump": paths, "baseline": baseline, "gate": gate}
     files = {role: _dump_files(given) for role, given in arms.items() if role == "dump" or names(given)}
     findings = Findings()
@@ -94,7 +94,7 @@ def _scan(runner: Runner, groups: list[Group], role: Role, k: int) -> Scan:
 def _summarise(
     runner: Runner, groups: list[Group], scans: dict[Role, Scan], settings: Settings
 ) -> dict[str, list[Stretch]]:
-    """Each group's stretches, in order of position."""
+    """Run the second stage. Return each group's stretches, in order of position."""
     arguments = {}
     for group in groups:
         paths = {role: [own[role].path if role in own else "" for own in group.documents] for role in scans}

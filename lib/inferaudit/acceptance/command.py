@@ -19,7 +19,9 @@ def command(
     baseline: Annotated[list[str] | None, Option(metavar="DUMP", help="The other arm. Repeatable.")] = None,
     gate: Annotated[str | None, Option(metavar="DUMP", help="A prefix of the corpus at another chunk size.")] = None,
     buckets: Annotated[str | None, Option(metavar="EDGES", help="Such as 512,2048,8192.")] = None,
-    draft_cost: Annotated[float | None, Option(metavar="C", help="A draft step over a target step.")] = None,
+    draft_cost: Annotated[
+        float | None, Option(metavar="C", help="Cost of one draft step divided by that of one target step.")
+    ] = None,
 ) -> "AcceptanceReport":
     """Measure draft acceptance by depth, and compare two arms.
 

@@ -55,7 +55,7 @@ def _paired(arms: dict[Role, list[File]]) -> dict[str, Document]:
 
 
 def _by_name(files: list[File]) -> dict[str, File]:
-    """A document is named by its path under the folder that the files share."""
+    """Name each document by its path under the folder that the files share."""
     written = [file.uri.rpartition("/")[0] for file in files]
     folders = {folder: os.path.normpath(f"/{folder.lstrip('/')}") for folder in set(written)}
     shared, documents = len(os.path.commonpath(list(folders.values()))), dict[str, File]()

@@ -27,7 +27,7 @@ class Clusters:
 
 
 def clusters_of(blocks: list[tuple[int, bytes]], width: int, settings: Settings) -> Iterator[Clusters]:
-    """All rows, then each bucket that has any. Each stretch's `blocks` come with its group's first document."""
+    """Yield clusters for all rows, then for each bucket with rows. `blocks` pair a group's first document with sums."""
     rows = np.frombuffer(b"".join(sums for _, sums in blocks), np.int64).reshape(-1, width + 3)
     firsts = np.repeat([first for first, _ in blocks], [len(sums) // (8 * (width + 3)) for _, sums in blocks])
     order = np.argsort(firsts + rows[:, 0], kind="stable")

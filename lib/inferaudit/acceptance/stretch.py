@@ -68,7 +68,7 @@ class Stretch:
 def summarise(
     tables: list[pa.Table], paths: dict[Role, list[str]], settings: Settings, gate_until: Sequence[int]
 ) -> Stretch:
-    """`paths` and `gate_until` are by document. Each table's metadata names its role."""
+    """Check, pair and sum the rows. `paths` and `gate_until` are by document; a table's metadata names its role."""
     stretch, rows = Stretch(), {}
     for role in paths:
         if own := [table for table in tables if table.schema.metadata[b"role"] == role.encode()]:
@@ -115,7 +115,7 @@ def _without_repeats(rows: pl.DataFrame, role: Role, paths: list[str], stretch: 
 
 
 def _spacing(rows: pl.DataFrame, starts: Ints) -> Ints:
-    """A `Spacing` for each document. `starts` are the documents' first rows."""
+    """Return a `Spacing` row for each document. `starts` are the documents' first rows."""
     documents, positions, lines = (rows[name].to_numpy() for name in ("document", "pos", "line"))
     stops = np.append(starts[1:], len(rows))
     steps = np.diff(positions, prepend=0)

@@ -51,7 +51,7 @@ def _norms(bits: NDArray[Any], piece: Piece) -> NDArray[Any]:
 
 
 def mark_torn(pages: Bytes, lead: int, row_bytes: int, faults: Bytes) -> None:
-    """`pages` starts at a page of the file, `lead` bytes before the first row."""
+    """Mark the rows that overlap a page of zeros. `pages` starts `lead` bytes before the first row."""
     words = pages[: len(pages) // PAGE * PAGE].view(np.uint64).reshape(-1, PAGE // 8)
     if words[:, 0].all():  # one word a page clears most blocks
         return

@@ -187,7 +187,7 @@ def _check_numbers(series: _Series) -> Findings:
 
 
 def _assemble(name: str, shards: list[Contents], findings: Findings) -> list[Bank]:
-    """One bank for each tensor name. What is wrong with a file counts against every bank of its series."""
+    """Make one bank for each tensor name. What is wrong with a file counts against every bank of its series."""
     for shard in shards:
         findings.merge(shard.findings)
         if shard.refusal:

@@ -45,7 +45,7 @@ def certify(manifest: Manifest, rows: int, seconds: float) -> None:
 
 
 def withdraw(manifest: Manifest) -> bool:
-    """Whether the manifest had let the bank pass. A trainer refuses only on `complete: false`."""
+    """Set `complete: false`, the only value that a trainer refuses. Return whether the manifest changed."""
     before = manifest.document.value
     after = {key: value for key, value in before.items() if key not in _CERTIFICATE} | {"complete": False}
     if after != before or before["complete"] is not False:

@@ -39,7 +39,7 @@ def no_rows() -> Runs:
 
 
 def all_bad(rows: int) -> Runs:
-    """In file order, and in constant time."""
+    """Summarise `rows` bad rows in file order, in constant time."""
     return Runs(np.array([[0, rows, rows, 1, 1, rows]]), np.array([[0, 0, rows]]))
 
 
@@ -107,7 +107,7 @@ def _joined(runs: Ints, may_join: NDArray[np.bool_] | bool = True) -> Ints:
 
 
 def _capped(runs: Ints) -> Ints:
-    """A run that opens its length may yet join the one before it, so only the others count towards the cap."""
+    """Keep the first runs. One that starts a length may still join the previous run, so it is not counted."""
     return runs[: np.searchsorted(np.cumsum(runs[:, START] > 0), MAX_RANGES + 2)]
 
 
@@ -134,7 +134,7 @@ def ranges_of(summary: Runs) -> Ranges:
 
 
 def fills(ranges: Ranges, max_fills: int | None) -> list[tuple[int, int]]:
-    """Spans that cover every range. Closing the narrowest gaps first re-encodes the fewest good rows."""
+    """Return spans that cover every range. The narrowest gaps close first, so the fewest good rows are encoded again."""
     spans = [(start, stop) for _, start, stop in ranges.listed] + ([ranges.rest] if ranges.rest else [])
     if max_fills is None or len(spans) <= max_fills:
         return spans
@@ -152,7 +152,7 @@ def bin_edges(rows: int) -> Ints:
 
 
 def damage_by_rank(summary: Runs, ranges: Ranges) -> list[float]:
-    """Exact while the ranges are all listed. Past that, each length's bad rows are spread evenly over its ranks."""
+    """Return the share of bad rows in each bin of ranks. Past the listed ranges, it is spread evenly within a length."""
     if ranges.rest or not ranges.listed:
         at, bad = np.cumsum(summary.groups[:, ROWS]), summary.groups[:, BAD]
     else:

@@ -69,7 +69,7 @@ def scan_rows(spans: Sequence[Span], first: int, setup: Setup) -> Scan:
 
 
 def _faults(spans: Sequence[Span], setup: Setup) -> list[Bytes]:
-    """For each span, what is wrong with each row. A row that the file does not hold stays absent."""
+    """Return the faults of each row of each span. A row that the file does not hold is marked absent."""
     faults = [np.full(span.stop - span.start, ABSENT) for span in spans]
     read = _local_blocks if "://" not in spans[0].piece.file.uri else _remote_blocks
     for block, pages in read(spans, faults):
@@ -145,7 +145,7 @@ def _opened(file: File) -> Iterator[int]:
 
 
 def _hole(descriptor: int, at: int) -> int:
-    """How many bytes from here on were never written."""
+    """Count the bytes from `at` on that were never written."""
     try:
         return os.lseek(descriptor, at, os.SEEK_DATA) - at
     except OSError as error:

@@ -22,7 +22,7 @@ from inferaudit.replay.report import Document, ReplayReport
 from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
 from inferaudit.replay.worker import Job
 from inferaudit.runtime import scope, storage
-from inferaudit.runtime.execute.actors import Pool, residents
+from inferaudit.runtime.execute.actors import Pool, actor_pool
 from inferaudit.runtime.execute.execution import Execution, inside_ray_job
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import destinations
@@ -46,7 +46,7 @@ class _Run:
 
     def engines(self, most: int, drafts: bool) -> AbstractContextManager[Pool[Engine]]:
         gpu = (self.settings.device or "").startswith("cuda")
-        return residents(partial(worker.load_engine, self.settings, drafts), self.execution, most=most, gpu=gpu)
+        return actor_pool(partial(worker.load_engine, self.settings, drafts), self.execution, most=most, gpu=gpu)
 
     def for_workers(self, path: str | None) -> str | None:
         """Ray's workers have another current folder."""

@@ -34,7 +34,7 @@ class Engine:
         self.drafter_name = draft.name if draft else None if mtp_head is None else "MTP head"
 
     def tokenize(self, text: str) -> list[int]:
-        """With the special tokens that the model expects, such as a leading BOS."""
+        """Tokenize, adding the special tokens that the model expects, such as a leading BOS."""
         return list(self._model.tokenizer(text, verbose=False)["input_ids"])
 
     def replay(

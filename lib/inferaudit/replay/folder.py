@@ -21,7 +21,7 @@ _OUTPUTS = (DRAFTS, HIDDENS, DRAFTS + SIDECAR, HIDDENS + SIDECAR)
 
 
 def members(folder: str) -> list[tuple[File, str]]:
-    """Each document and its stem. Hidden files are none, nor are outputs, which may share the folder."""
+    """List each document with its stem. Leaves out hidden files, and outputs that share the folder."""
     files = {file.path.removeprefix(folder).lstrip("/"): file for file in storage.list_files(folder)}
     names = [name for name in files if "/." not in f"/{name}" and not name.endswith(_OUTPUTS)]
     if not names:

@@ -24,7 +24,7 @@ class Sidecar(Foreign):
     @property
     @abstractmethod
     def size(self) -> int:
-        """Of the finished output."""
+        """The size in bytes of the finished output."""
 
     @staticmethod
     @abstractmethod

@@ -162,7 +162,7 @@ def _hidden_states(engine: Engine, text: Text, track: Track, document: Document)
 
 
 def replay_member(engine: Engine, job: Job) -> Result:
-    """One file of a folder, with all its outputs. A bad file is a finding, so that it does not cost the rest."""
+    """Replay one file of a folder and write its outputs. A bad file is a finding, so that the others still run."""
     try:
         text = tokenize(engine, job)
     except InputError as error:

@@ -90,7 +90,7 @@ def signals_deferred() -> Iterator[None]:
 
 @contextmanager
 def temporary_folder(prefix: str = "inferaudit-", parent: str | None = None) -> Iterator[str]:
-    """A folder whose removal no signal can interrupt."""
+    """Make a temporary folder, whose removal no signal can interrupt."""
 
     def remove(folder: str) -> None:
         with signals_deferred():

@@ -14,7 +14,7 @@ STRIDE = 16
 
 
 def passages(rng: np.random.Generator, rows: int, mean_length: int = 8) -> NDArray[np.float64]:
-    """For each row, how easy its passage is, from -1 to 1."""
+    """Draw how easy each row's passage is, from -1 to 1."""
     return rng.uniform(-1, 1, rows + 1)[np.cumsum(rng.random(rows) < 1 / mean_length)]
 
 

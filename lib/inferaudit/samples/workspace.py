@@ -46,7 +46,7 @@ def _unpack(archive: tarfile.TarFile, prefix: str, target: Path) -> None:
 
 
 def _write_banks(folder: Path, rng: np.random.Generator) -> None:
-    """A sound folder of shards, and a cache whose encoder skipped a stretch of its length-sorted order."""
+    """Write a sound folder of shards, and a cache whose encoder skipped a stretch of its length-sorted order."""
     rows = rng.normal(size=(20_000, 64))
     features = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float16)
     (folder / "embeddings").mkdir()

@@ -95,14 +95,14 @@ def bounded_interval(clustered: Interval, mean: float, count: float, low: float,
 
 @lru_cache(maxsize=8)
 def _resamples(clusters: int) -> Sums:
-    """How often each cluster is drawn in each resample."""
+    """Count how often each cluster is drawn in each resample."""
     drawn = np.random.default_rng(SEED).integers(clusters, size=(RESAMPLES, clusters))
     flat = drawn + clusters * np.arange(RESAMPLES)[:, None]
     return np.bincount(flat.ravel(), minlength=flat.size).reshape(flat.shape).astype(float)
 
 
 def rate_interval(clustered: Interval | None, hits: float, trials: float) -> Interval | None:
-    """A share's interval, no narrower than Wilson's: resampling cannot vary a share that is 0 or 1 in every cluster."""
+    """Widen a share's interval to Wilson's: resampling cannot vary a share that is 0 or 1 in every cluster."""
     if clustered is None:
         return None
     z = 1.959963984540054

@@ -32,7 +32,7 @@ class Distribution(Extent, Percentiles):
 
 
 def percentiles(values: Values) -> Percentiles | None:
-    """Exact, interpolated linearly at q(n-1). Nulls are left out; with no values there is no answer."""
+    """Compute exact percentiles, interpolated linearly at q(n-1). Nulls are left out; no values give None."""
     return Percentiles(**_ranks(ordered)) if len(ordered := _ordered(values)) else None
 
 

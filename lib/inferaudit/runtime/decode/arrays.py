@@ -46,7 +46,7 @@ def holds_array(file: File) -> bool:
 
 
 def items(file: File, max_item: int) -> Iterator[Items]:
-    """Of a file that holds an array. Raises DamagedFile at damage or a limit, after the items before it."""
+    """Yield the items of a file's array. Raises DamagedFile at damage or a limit, after the items before it."""
     for found in _split(file.path, expansion.bounded_blocks(file), max_item):
         expansion.require_few_lines(file, found.first + len(found.lines))
         yield found
@@ -106,7 +106,7 @@ def _split(path: str, blocks: Iterable[bytes], max_item: int) -> Iterator[Items]
 
 
 def _item_ends(text: bytes) -> tuple[NDArray[np.int64], bool]:
-    """In text that starts with an item: where the comma or bracket after each is, and whether the array closed."""
+    """Find the comma or bracket after each item, and say whether the array closed. `text` starts with an item."""
     data = np.frombuffer(text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
     at = np.flatnonzero(_IS_MARK[data])
     at = at[~np.logical_xor.accumulate(data[at] == ord('"'))]  # outside strings

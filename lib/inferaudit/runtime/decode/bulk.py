@@ -15,7 +15,7 @@ _ONLY_NULL_OUTSIDE_STRINGS = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
 
 
 def decode_bulk(lines: Lines, schema: pa.Schema, max_line: int) -> pa.Table | None:
-    """None when any line needs a closer look."""
+    """Decode the lines, or return None if any of them needs a closer look."""
     data, starts, ends = np.frombuffer(lines.block, np.uint8), lines.starts, lines.ends
     last = ends - 1 - (data[ends - 1] == ord("\r"))
     filled = last >= starts
@@ -32,7 +32,7 @@ def decode_bulk(lines: Lines, schema: pa.Schema, max_line: int) -> pa.Table | No
 
 
 def _with_polars(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
-    """Its reader gives a value of any type as text, which pyarrow's cannot."""
+    """Read with polars, which can give a value of any type as text. pyarrow cannot."""
     import polars as pl
 
     try:

@@ -50,7 +50,7 @@ def _validator(schema: pa.Schema) -> SchemaValidator:
 
 
 def _rule(kind: pa.DataType) -> Any:
-    """What pyarrow's reader accepts for a type, as a pydantic rule."""
+    """Build a pydantic rule that accepts what pyarrow's reader accepts for this type."""
     if pa.types.is_struct(kind):
         return core_schema.typed_dict_schema(
             {f.name: core_schema.typed_dict_field(core_schema.nullable_schema(_rule(f.type))) for f in kind},

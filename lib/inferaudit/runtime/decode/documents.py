@@ -44,7 +44,7 @@ class Document:
         return self.line + self.text.count("\n", 0, at)
 
     def items(self) -> Iterator[Document]:
-        """Of an array, each as a document of its own."""
+        """Return each item of this array as a document of its own."""
         decoder, line, start, end = json.JSONDecoder(), self.line, 0, 1
         for value in self.value:
             line += self.text.count("\n", start, start := self._item_start(end))
@@ -85,7 +85,7 @@ def read_ahead(files: Sequence[File | None]) -> Iterator[bytes | None]:
 
 
 def read_text(file: File, max_bytes: int = MAX_DOCUMENT_BYTES, content: bytes | None = None) -> str:
-    """`content` is what `read_ahead` gave for the file."""
+    """Return a file's text. Pass `content` if `read_ahead` has already read it."""
     if file.size > max_bytes:
         raise _too_large(file, max_bytes)
     return _text(file.path, _read_content(file, max_bytes) if content is None else content)
@@ -137,7 +137,7 @@ def read_document(file: File) -> Document:
 
 
 def document_of(path: str, content: bytes) -> Document:
-    """As `read_document`, for a file that has been read."""
+    """Parse the one JSON document in `content`, which was read from the file."""
     return _only_document(path, _text(path, content))
 
 

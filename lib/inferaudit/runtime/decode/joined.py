@@ -36,7 +36,7 @@ class Part:
 
 
 def groups(files: Mapping[int, File], max_line: int) -> Iterator[list[Part] | int]:
-    """In order: about a block's worth of parts, or the source of a file that must be read on its own."""
+    """Yield, in order, lists of parts that fill about a block, and the source of each file that must be read alone."""
     parts: list[Part] = []
     size = lines = 0
     for source, content in zip(files, storage.read_many(list(files.values())), strict=True):
@@ -54,7 +54,7 @@ def groups(files: Mapping[int, File], max_line: int) -> Iterator[list[Part] | in
 
 
 def _part(source: int, content: bytes, max_line: int) -> Part | None:
-    """None for a file that may pass a limit, or is a damaged array."""
+    """Return the file's share of a block, or None if it may exceed a limit or is a damaged array."""
     if len(content) > min(max_line, SMALL_BYTES) or (lines := content.count(b"\n")) > BLOCK_LINES:
         return None
     if arrays.opens_array(content):

@@ -88,7 +88,7 @@ def _too_deep(block: bytes, starts: Offsets, ends: Offsets, limit: int | None) -
 
 
 def _depths(text: bytes) -> tuple[Offsets, NDArray[np.int32]]:
-    """Where the brackets are, and the depth after each."""
+    """Return the position of each bracket, and the nesting depth after it."""
     folded = np.frombuffer(text, np.uint8) | 32  # [ and ] become { and }
     at = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
     return at, np.cumsum(ord("|") - folded[at].view(np.int8), dtype=np.int32)

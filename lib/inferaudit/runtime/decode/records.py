@@ -106,7 +106,7 @@ class JsonLines:
                     yield table, sum(len(part.block) for part in group)
 
     def _together(self, parts: list[joined.Part], tallies: Sequence[Tally]) -> pa.Table | None:
-        """None past the limit of bad lines, which each file has to itself."""
+        """Decode the parts as one block. Return None if their bad lines together exceed the limit for one file."""
         decoded = decode(b"".join(part.block for part in parts), self.schema, 1, self.max_line, self.max_nesting)
         if len(decoded.bad) > MAX_BAD_LINES:
             return None
@@ -128,7 +128,7 @@ class JsonLines:
 
 
 def blocks(shard: Shard, tally: Tally, max_line: int) -> Iterator[bytes]:
-    """A shard's lines, up to damage or a limit, which becomes a finding. The caller adds each block to the tally."""
+    """Yield a shard's lines in blocks, until damage or a limit, which becomes a finding. The caller counts them."""
     return _within_limits(line_blocks(shard, max_line), shard, tally)
 
 
@@ -154,7 +154,7 @@ def _within_limits(source: Iterator[B], shard: Shard, tally: Tally) -> Iterator[
 def _tables(
     shard: Shard, schema: pa.Schema, tally: Tally, max_line: int, max_nesting: int | None, with_row: bool = False
 ) -> Iterator[tuple[pa.Table, int]]:
-    """Each block's records, and its size."""
+    """Yield each block's records, and the block's size in bytes."""
     for decoded, size in _decoded(shard, schema, tally, max_line, max_nesting):
         tally.lines += decoded.lines
         tally.read += decoded.table.num_rows
@@ -185,7 +185,7 @@ def decode_head(head: bytes, schema: pa.Schema) -> Decoded:
 
 
 def _decode_items(items: arrays.Items, schema: pa.Schema, max_line: int, max_nesting: int | None) -> Decoded:
-    """With each item's `row` in the array and `line` in the file. `lines` is the line of the last."""
+    """Decode items, with each one's `row` in the array and `line` in the file. `lines` is the last item's line."""
     decoded = decode(items.block, schema, items.first, max_line, max_nesting)
     lines = pa.array(items.lines[decoded.table["line"].to_numpy() - items.first], pa.int64())
     bad = [replace(bad, line=int(items.lines[bad.line - items.first])) for bad in decoded.bad]
@@ -236,7 +236,7 @@ def accept_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Ta
 
 
 def names_where(tests: dict[str, pl.Expr]) -> pl.Expr:
-    """For a message: the names of the tests that hold in a row."""
+    """List, for a message, the names of the tests that are true in each row."""
     named = (pl.when(test).then(pl.lit(name)) for name, test in tests.items())
     return pl.concat_str(named, separator=", ", ignore_nulls=True)
 

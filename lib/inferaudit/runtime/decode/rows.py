@@ -43,7 +43,7 @@ class BadLine:
     reason: str
 
     def without_newline(self) -> BadLine:
-        """What this is as the last line of a file, with no newline after it: broken JSON there is a cut line."""
+        """Judge this again as a file's last line, with no newline after it: broken JSON there is a cut line."""
         if self.code != "malformed_line" or self.reason == CR_ALONE:
             return self
         return BadLine(self.line, "cut_line", "the file ends in the middle of a line")

@@ -29,7 +29,7 @@ class Declined(Exception):
 
 
 def windows(block: bytes, starts: Offsets, size: int) -> NDArray[Any]:
-    """`size` bytes from each start."""
+    """Gather `size` bytes from each start."""
     return np.ndarray(len(block) - size + 1, f"V{size}", block, strides=(1,))[starts]
 
 
@@ -55,7 +55,7 @@ def place(block: bytes, stops: Offsets, lengths: Offsets, glue: int) -> Place:
 
 
 def _words(block: bytes, starts: Offsets, count: int) -> Words:
-    """`count` words from each start, with zeros for what lies outside the block. Changes `starts`, which must rise."""
+    """Gather `count` words from each start, with zeros outside the block. Changes `starts`, which must rise."""
     size = 8 * count
     first, after = np.searchsorted(starts, (0, len(block) - size + 1)).tolist()
     outside = {row: int(starts[row]) for row in (*range(first), *range(after, len(starts)))}
@@ -68,7 +68,7 @@ def _words(block: bytes, starts: Offsets, count: int) -> Words:
 
 
 def naturals(values: Place) -> NDArray[np.int64] | None:
-    """None unless every value is a plain whole number that fits. Eight digits are converted at once."""
+    """Convert plain whole numbers, eight digits at once. Return None if any value is something else or too large."""
     lengths, longest = values.lengths, int(values.lengths.max())
     if longest == 1:
         digits = (values.tails >> np.uint64(56)) ^ np.uint64(ord("0"))
@@ -95,7 +95,7 @@ def naturals(values: Place) -> NDArray[np.int64] | None:
 
 
 def booleans(values: Place) -> NDArray[np.bool_] | None:
-    """None unless every value is true or false."""
+    """Convert true and false. Return None if any value is something else."""
     if (lengths := values.lengths).max() > 5:
         return None
     words = values.tails & _FILLED.take(lengths, mode="clip")

@@ -52,7 +52,7 @@ class Shard:
 
 
 def cut(file: File, shard_size: int) -> list[Shard]:
-    """Equal shards of at most `shard_size` bytes. A compressed file cannot be entered midway, so it is one."""
+    """Cut a file into equal shards of at most `shard_size` bytes. A compressed file cannot be cut."""
     count = 1 if file.codec else max(1, -(-file.size // shard_size))
     return [Shard(file, file.size * index // count, file.size * (index + 1) // count) for index in range(count)]
 
@@ -78,7 +78,7 @@ def label_of(pack: tuple[Shard, ...]) -> str:
 
 
 def line_blocks(shard: Shard, max_line: int = MAX_LINE_BYTES) -> Iterator[bytes]:
-    """Blocks of whole lines. Only the last line of the file can lack its newline."""
+    """Yield blocks of whole lines. Only the last line of the file can lack its newline."""
     if shard.file.codec:
         return _decompressed_lines(shard.file, max_line)
     return _whole_lines(_own_bytes(shard), max_line)

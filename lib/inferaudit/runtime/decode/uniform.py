@@ -36,7 +36,7 @@ class _Template:
 
 
 def decode_uniform(block: bytes, schema: pa.Schema, max_line: int) -> pa.Table | None:
-    """None when the block needs a general decoder."""
+    """Decode the block, or return None if it needs a general decoder."""
     first = block[: block.find(b"\n") + 1]
     last = block[block.rfind(b"\n", 0, -1) + 1 :]
     if not block.endswith(b"\n") or not 0 < _MIN_LINES * len(first) <= len(block):
@@ -68,7 +68,7 @@ def _template(line: bytes) -> _Template:
 
 
 def _locate(block: bytes, template: _Template, max_line: int) -> list[Place]:
-    """Where each slot's values are. Everything between the values is the template's."""
+    """Find each slot's values, and check that all the text between them matches the template."""
     data = np.frombuffer(block, np.uint8)
     own = [at for at, byte in enumerate(template.line) if byte in b",\n"]
     is_anchor = data == ord("\n")

@@ -22,10 +22,10 @@ MAX_RESTARTS = 3
 
 class Pool(Protocol[R_co]):
     def map(self, function: Callable[[R_co, T], S], items: Sequence[T]) -> Iterator[tuple[int, S]]:
-        """Each item's index and result, as they finish. A lost worker's item runs again, so it must be safe to."""
+        """Yield each item's index and result as it finishes. An item runs again if its worker is lost."""
 
 
-class _Resident(Generic[R]):
+class _Actor(Generic[R]):
     def __init__(self, build: Callable[[], R], variables: dict[str, str | None]) -> None:
         loopback.apply(variables)
         # Built on first use: Ray reports an error in a constructor as a lost actor, and would retry it.
@@ -40,10 +40,10 @@ class _Resident(Generic[R]):
 
 class _InProcess(Generic[R]):
     def __init__(self, build: Callable[[], R]) -> None:
-        self._resident = _Resident(build, {})
+        self._actor = _Actor(build, {})
 
     def map(self, function: Callable[[R, T], S], items: Sequence[T]) -> Iterator[tuple[int, S]]:
-        return enumerate(self._resident.call(function, item) for item in items)
+        return enumerate(self._actor.call(function, item) for item in items)
 
 
 class _OnRay:
@@ -85,7 +85,7 @@ def _result(done: Any, label: str) -> Any:
 
 
 def placement(nodes: Sequence[dict[str, float]], workers: int | None, most: int, gpu: bool) -> tuple[int, int]:
-    """How many actors, and the cores of each. By default there is one for each GPU, or else for each node."""
+    """Choose how many actors to start, and their cores. The default is one for each GPU, or else for each node."""
     usable = [node for node in nodes if node.get("CPU") and (node.get("GPU") or not gpu)]
     if not usable:
         if workers is None:
@@ -101,7 +101,7 @@ def placement(nodes: Sequence[dict[str, float]], workers: int | None, most: int,
 
 
 @contextmanager
-def residents(build: Callable[[], R], execution: Execution, *, most: int, gpu: bool = False) -> Iterator[Pool[R]]:
+def actor_pool(build: Callable[[], R], execution: Execution, *, most: int, gpu: bool = False) -> Iterator[Pool[R]]:
     """At most `most` workers, each of which calls `build` once, when it first has work."""
     if not most or not (execution.ray or inside_ray_job()):
         yield _InProcess(build)
@@ -116,7 +116,7 @@ def residents(build: Callable[[], R], execution: Execution, *, most: int, gpu: b
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, cores = placement(nodes, execution.workers, most, gpu)
         retries = {"max_restarts": MAX_RESTARTS, "max_task_retries": MAX_RESTARTS}
-        remote: Any = ray.remote(_Resident)
+        remote: Any = ray.remote(_Actor)
         actors = [
             remote.options(num_cpus=cores, num_gpus=int(gpu), **retries).remote(build, variables) for _ in range(count)
         ]

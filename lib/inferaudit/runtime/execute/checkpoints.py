@@ -24,7 +24,7 @@ Catalogue = dict[bytes, tuple[Stored, int]]
 
 @cache
 def algorithm_version() -> str:
-    """A digest of our source: unlike a number that someone must raise, it cannot be forgotten."""
+    """Return a digest of our source. Unlike a version number, nobody can forget to change it."""
     sources = sorted(Path(inferaudit.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
@@ -47,7 +47,7 @@ def new_file_name() -> str:
 
 
 def kept_files(folder: str) -> list[Stored]:
-    """Those that this version of the source wrote."""
+    """List the checkpoints that this version of the source wrote."""
     files = storage.list_files(folder, recursive=False)
     return [Stored(file.uri, file.size) for file in files if file.name.startswith(algorithm_version())]
 

@@ -29,7 +29,7 @@ class _Start:
 
 
 def without_copies(runner: Runner, files: Sequence[File], findings: Findings) -> list[File]:
-    """Of each set of copies, keep the file with the shortest path. Only files that start alike are read whole."""
+    """Drop copies, keeping the file with the shortest path. Only files that start alike are read whole."""
     if len(files) < 2:
         return list(files)
     suspects = sorted(_suspects(runner, files), key=lambda file: (len(file.path), file.path))
@@ -97,7 +97,7 @@ def _head(file: File) -> bytes:
 
 
 def _start(file: File, head: bytes) -> _Start | None:
-    """None for a file that is empty or damaged: its job reports that."""
+    """Describe the start of a file. Return None if it is empty or damaged: its job reports that."""
     if not (text := _compared(head)[:_COMPARED_BYTES]):
         return None
     is_plain = not file.codec and b"\r" not in head and not head.startswith(codecs.BOM_UTF8)
@@ -105,7 +105,7 @@ def _start(file: File, head: bytes) -> _Start | None:
 
 
 def _digests(pack: Sequence[Shard]) -> list[str | None]:
-    """Of each whole file. None for a damaged one."""
+    """Return the digest of each whole file, or None for a damaged one."""
     contents = _contents([shard.file for shard in pack if shard.is_small])
     return [_digest(next(contents)) if shard.is_small else _digest_in_blocks(shard) for shard in pack]
 

@@ -35,7 +35,7 @@ Index = dict[Hashable, list[tuple[int, int, int]]]
 
 class Location(Protocol):
     def read(self, start: int, stop: int) -> pa.Buffer:
-        """Fewer bytes if the file ends first."""
+        """Read a range. The result is shorter if the file ends first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,7 @@ class Partition:
         return list(self.tables())
 
     def tables(self, opened: dict[Location, ExchangeFile] | None = None) -> Iterator[pa.Table]:
-        """In the order of the plan. `opened` keeps indexes for the next partition that needs them."""
+        """Yield the tables in the order of the plan. `opened` caches indexes for the next partition."""
         opened = {} if opened is None else opened
         for segment in self.segments:
             if len(opened) >= _INDEXES_KEPT and segment.location not in opened:
@@ -152,7 +152,7 @@ class ExchangeFile:
         return index
 
     def tables(self, key: Hashable, places: range) -> list[tuple[int, pa.Table]]:
-        """A key's tables lie together, so one read gets them all."""
+        """Return a key's tables. They lie together in the file, so one read gets them all."""
         if not (entries := [entry for entry in self.index.get(key, ()) if entry[0] in places]):
             return []
         base, start = len(self._head) + _HEADER.unpack_from(self._head)[3], entries[0][1]

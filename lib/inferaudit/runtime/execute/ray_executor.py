@@ -75,7 +75,7 @@ class _InputUnavailable(Exception):
 
 
 def _fetch(reference: Any, labels: Sequence[str]) -> Any:
-    """An object whose node was lost is computed again meanwhile, which takes a CPU."""
+    """Get an object on the driver. If its node was lost, wait while Ray computes it again."""
     cores = _Cores()
     while True:
         try:

@@ -43,12 +43,12 @@ class Runner:
         return list(self._run(stage, tasks, Shuffle()))
 
     def shuffle(self, stage: str, tasks: Sequence[Task[Keyed[S]]]) -> tuple[list[S], Shuffle]:
-        """A first stage: each task's summary, and the tables by key, to pass to `keyed_task` for the second."""
+        """Run a first stage. Return each task's summary, and the tables by key to pass to `keyed_task`."""
         return list(self._run(stage, tasks, shuffle := Shuffle())), shuffle
 
     @contextmanager
     def stream(self, stage: str, tasks: Sequence[Task[Any]], shuffle: Shuffle | None = None) -> Iterator[Iterator[Any]]:
-        """As `map` or `shuffle`, for a driver that merges results as they come instead of holding them all."""
+        """Run a stage and yield results as they come, so that the driver can merge them without holding them all."""
         with closing(self._run(stage, tasks, Shuffle() if shuffle is None else shuffle)) as results:
             yield results
 

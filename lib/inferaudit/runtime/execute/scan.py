@@ -27,7 +27,7 @@ class Reader(Protocol):
     """A frozen dataclass, such as `decode.records.JsonLines`."""
 
     def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
-        """Rows in order. `source` is the index of a row's shard, and `line` counts on from its tally's `lines`."""
+        """Yield the rows in order. `source` is the index of a row's shard; `line` continues from its tally's `lines`."""
 
 
 class Summary(Protocol):
@@ -148,7 +148,7 @@ def _merge(summaries: dict[Any, Summary], later: dict[Any, Summary]) -> None:
 
 
 def _lines_before(runner: Runner, files: Sequence[File]) -> dict[Shard, int]:
-    """For each shard that does not start its file."""
+    """Count the lines that come before each shard in its file."""
     plans = [shards for file in files if len(shards := cut(file, runner.shard_size)) > 1]
     tasks = [Task(shard.label, _count_lines, (shard,), shard.size) for shards in plans for shard in shards[:-1]]
     counts = iter(runner.map("Counting lines", tasks))

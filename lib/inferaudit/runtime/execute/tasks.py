@@ -40,6 +40,6 @@ class Keyed(Generic[S]):
 
 
 def keyed_task(label: str, function: Callable[..., S], inputs: Iterable[Partition], *args: Any) -> Task[S]:
-    """A second-stage task. The runtime runs many of them together, and reads each exchange file's index once."""
+    """Make a second-stage task. The runtime runs many together, and reads each exchange file's index once."""
     inputs = tuple(inputs)
     return Task(label, function, args, sum(partition.size for partition in inputs), inputs)

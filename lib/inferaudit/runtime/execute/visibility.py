@@ -28,14 +28,14 @@ def _files(value: Any) -> Iterator[File]:
 
 
 def sample(tasks: Sequence[Task[Any]]) -> list[File]:
-    """A few inputs from all over the plan, since each may be on another mount."""
+    """Pick a few inputs from all over the plan, since each may be on another mount."""
     spread = [*tasks[:: max(1, len(tasks) // _SAMPLE)], *tasks[-1:]]
     return list(dict.fromkeys(file for task in spread for file in _files(task.args)))[: 4 * _SAMPLE]
 
 
 @contextmanager
 def marker_in(work_dir: str | None) -> Iterator[str | None]:
-    """A file that only a node which shares a local work directory can find."""
+    """Write a file in a local work directory. A node that cannot find it does not share that directory."""
     if work_dir is None or s3.is_uri(work_dir):
         yield None
         return

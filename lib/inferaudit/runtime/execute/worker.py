@@ -59,11 +59,11 @@ class Executor(Protocol):
     def workers(self) -> int: ...
 
     def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
-        """Each batch's index and results, as they finish. Raises rather than leave one out."""
+        """Yield each batch's index and results as it finishes. Raises an error if a batch cannot finish."""
 
 
 def run_batch(batch: Batch) -> Iterator[tuple[Results, Pieces | None]]:
-    """Results in order, each with its exchange file if the executor must still find a place for that."""
+    """Run the tasks. Yield their results in order, with the exchange file if the executor must still store it."""
     kept, opened = _Kept(), dict[Location, ExchangeFile]()
     results, names, tables = Results(), list[bytes](), list[dict[Hashable, pa.Buffer]]()
     for number, task in enumerate(batch.tasks):

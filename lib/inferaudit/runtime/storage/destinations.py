@@ -72,7 +72,7 @@ def claim_files(flag: str, folder: str, names: Iterable[str]) -> None:
 
 @contextmanager
 def read_back_later() -> Iterator[None]:
-    """For outputs that the job reads afterwards: claim them and find the inputs within this block."""
+    """Allow the outputs that are claimed in this block to be read as inputs afterwards."""
     with scope.opened() as run:
         before = dict(run.existing)
         yield

@@ -25,7 +25,7 @@ from inferaudit.runtime.storage.files import (
 
 
 def find(path: str) -> File | None:
-    """An input. Refuses a broken link, and a file that an output would replace. A pipe or `-` is copied to disk."""
+    """Find an input. Refuses a broken link, and a file that an output would replace. Copies a pipe or `-` to disk."""
     run, source = scope.current(), "/dev/stdin" if path == "-" else path
     if run and run.existing and (claimed := run.existing.get(file_id(source))):
         claimed.refuse_input(path)
@@ -43,7 +43,7 @@ def broken_link(path: str) -> str:
 
 
 def _is_pipe(path: str) -> bool:
-    """A file that is named by its descriptor counts too, because a worker could not open that name."""
+    """Whether it is a pipe, or is named by its descriptor: a worker could not open that name."""
     if (info := local_stat(path)) is None:
         return False
     by_descriptor = path == "/dev/stdin" or re.fullmatch(r"(/dev|/proc/self)/fd/\d+", path) is not None
@@ -51,7 +51,7 @@ def _is_pipe(path: str) -> bool:
 
 
 def _spooled(path: str, run: scope.Scope) -> File:
-    """A pipe can be read only once, and jobs read by ranges."""
+    """Copy a pipe to a temporary file, because it can be read only once and jobs read by ranges."""
     standard = path in ("-", "/dev/stdin", "/dev/fd/0")
     if (key := "-" if standard else absolute(path)) not in run.pipes:
         copy = os.path.join(run.cleanup.enter_context(scope.temporary_folder()), os.path.basename(path))
@@ -66,7 +66,7 @@ def _spooled(path: str, run: scope.Scope) -> File:
 
 
 def listed(entry: listing.Entry) -> File:
-    """An input that a local folder or a glob brought in."""
+    """Make an input of a file that a local folder or a glob brought in."""
     assert entry.stat is not None
     _check_listed(entry.path, (entry.stat.st_dev, entry.stat.st_ino))
     return local_file(entry.path, entry.uri, entry.stat)
@@ -78,7 +78,7 @@ def _check_listed(path: str, key: object) -> None:
 
 
 def list_files(folder: str, recursive: bool = True) -> list[File]:
-    """Each file under a folder once, by path; none if there is no such folder. Refuses a broken link, unless hidden."""
+    """List each file under a folder once, by path. Refuses a broken link that is not hidden."""
     if s3.is_uri(folder):
         files = list_objects(folder, recursive)
         return [listed_object(file) for file in files]
@@ -92,7 +92,7 @@ def list_files(folder: str, recursive: bool = True) -> list[File]:
 
 
 def listed_object(file: File) -> File:
-    """An input that an S3 folder or glob brought in."""
+    """Make an input of an object that an S3 folder or glob brought in."""
     _check_listed(file.path, file.uri)
     return file
 

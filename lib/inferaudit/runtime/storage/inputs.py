@@ -51,7 +51,7 @@ def names(paths: Paths) -> list[str]:
 
 
 def expand(paths: Paths, suffixes: tuple[str, ...] = _DATA, broken: list[str] | None = None) -> list[Match]:
-    """Each file once, in the order given. A path that matches nothing is refused: the answer would be partial.
+    """List each file once, in the order given. A path that matches nothing is refused: the answer would be partial.
 
     So is a broken link that may have led to data: to a folder, or to a file with one of `suffixes`. A job that reports
     such links as findings passes `broken` to collect them.
@@ -119,7 +119,7 @@ def _local_entries(path: str, is_folder: bool, suffixes: tuple[str, ...]) -> tup
 
 
 def _may_be_data(link: listing.Entry, suffixes: tuple[str, ...]) -> bool:
-    """Only the name is left to go by. Any name without a known suffix may be a folder's."""
+    """Guess from its name whether a broken link led to data. A name without a known suffix may be a folder's."""
     name = File(link.path, link.uri, 0, "").name.lower()
     if name.endswith(_DATA + _NEVER_DATA):
         return name.endswith(suffixes)

@@ -56,7 +56,7 @@ def top(path: str, uri: str) -> Entry:
 
 
 def children(folder: Entry) -> list[Entry]:
-    """By name; none if there is no such folder."""
+    """List a folder's entries by name. A missing folder has none."""
     try:
         with os.scandir(folder.uri) as scan:
             found = sorted(scan, key=lambda item: item.name)
@@ -94,7 +94,7 @@ def walk(root: Entry) -> Iterator[Entry]:
 
 
 def glob(folder: Entry, parts: Sequence[str]) -> Iterator[tuple[Entry, bool]]:
-    """What matches, with all that is under it. False marks a broken link that would match only if it were a folder."""
+    """Yield what matches, and all under it. False marks a broken link that would match only if it were a folder."""
     if not parts or list(parts) == ["**"]:
         yield from ((entry, True) for entry in walk(folder))
     elif parts[0] == "**":
@@ -115,7 +115,7 @@ def glob(folder: Entry, parts: Sequence[str]) -> Iterator[tuple[Entry, bool]]:
 
 
 def once_each(entries: Sequence[Entry]) -> list[Entry]:
-    """One name for each file, in order of path."""
+    """Keep one name for each file, in order of path."""
     chosen: dict[str, Entry] = {}
     for entry in entries:
         if (other := chosen.setdefault(entry.real, entry)) is not entry and preference(entry) > preference(other):

@@ -39,7 +39,7 @@ def require_unchanged(file: File) -> None:
 
 
 def _read_local(uri: str, start: int, stop: int) -> tuple[bytes, os.stat_result]:
-    """A range, and the file's state once it was read."""
+    """Read a range, and return it with the file's state after the read."""
     try:
         descriptor = os.open(uri, os.O_RDONLY)
         try:
@@ -55,14 +55,14 @@ def _read_local(uri: str, start: int, stop: int) -> tuple[bytes, os.stat_result]
 
 
 def read_range(uri: str, start: int, stop: int) -> bytes:
-    """A range of whatever is there now. For an input, use `read`."""
+    """Read a range without checking the file's version. For an input, use `read`."""
     if s3.is_uri(uri):
         return s3.get(absolute(uri), start, stop)[0] if start < stop else b""
     return _read_local(uri if uri.startswith("/") else absolute(uri), start, stop)[0]
 
 
 def read(file: File, start: int, stop: int) -> bytes:
-    """A range of the stored bytes, up to the size that the plan saw. Call `require_unchanged` after the last read."""
+    """Read a range of the stored bytes, up to the planned size. Call `require_unchanged` after the last read."""
     stop = min(stop, file.size)
     if not s3.is_uri(file.uri) or start >= stop:
         return read_range(file.uri, start, stop)
@@ -123,7 +123,7 @@ def read_many(files: Iterable[File]) -> Iterator[bytes | InputError]:
 
 
 def stored_blocks(file: File, start: int, stop: int) -> Iterator[bytes]:
-    """A range of the bytes as they are stored. On S3 it reads ahead."""
+    """Yield a range of the stored bytes in blocks. On S3 it reads ahead."""
     return read_ranges((file, at, min(stop, at + BLOCK_BYTES)) for at in range(start, stop, BLOCK_BYTES))
 
 

@@ -84,7 +84,7 @@ def list_folder(uri: str, recursive: bool) -> tuple[dict[str, State], list[str]]
 
 
 def get(uri: str, start: int, stop: int) -> tuple[bytes, State | None]:
-    """A range that is not empty, and the state of the object that gave it: None if it ends before `start`."""
+    """Read a range that is not empty. Also return the object's state, or None if the object ends before `start`."""
 
     def request(s3: Client) -> tuple[bytes, State | None]:
         try:
@@ -117,7 +117,7 @@ def _parts(chunks: Iterable[bytes | pa.Buffer]) -> Iterator[bytes]:
 
 
 def write(uri: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
-    """One request for a small object; a multipart upload, a few parts at a time, for a large one."""
+    """Upload a small object in one request, and a large one as a multipart upload, a few parts at a time."""
     if not _address(uri)["Key"]:
         raise InputError(f"{uri} is a bucket. Name a file in it.")
     parts = _parts(chunks)

@@ -54,7 +54,7 @@ def _variable(*names: str) -> str | None:
 
 
 def worker_variables() -> dict[str, str | None]:
-    """What a worker must set, or unset where None, to reach S3 as this process does."""
+    """Return the variables that let a worker reach S3 as this process does. None means unset."""
     ours = {
         name: value
         for name, value in os.environ.items()
@@ -64,7 +64,7 @@ def worker_variables() -> dict[str, str | None]:
 
 
 def _endpoint() -> str | None:
-    """None lets botocore look in the profile."""
+    """Return the endpoint that the variables name, or None to let botocore look in the profile."""
     endpoint = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     if not endpoint or (_variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") or "").lower() == "true":
         return None

@@ -45,7 +45,7 @@ def write(path: str, chunks: Iterable[bytes | pa.Buffer]) -> None:
 
 
 def delete(path: str) -> None:
-    """A file or a folder that this run wrote, if it is there."""
+    """Delete a file or a folder that this run wrote, if it is there."""
     if s3.is_uri(path):
         s3.delete(absolute(path))
         return
