@@ -134,7 +134,7 @@ def ranges_of(summary: Runs) -> Ranges:
 
 
 def fills(ranges: Ranges, max_fills: int | None) -> list[tuple[int, int]]:
-    """Return spans that cover every range. The narrowest gaps close first, so the fewest good rows are encoded again."""
+    """Return spans that cover every range. The narrowest gaps close first, so the fewest good rows are redone."""
     spans = [(start, stop) for _, start, stop in ranges.listed] + ([ranges.rest] if ranges.rest else [])
     if max_fills is None or len(spans) <= max_fills:
         return spans
@@ -152,7 +152,7 @@ def bin_edges(rows: int) -> Ints:
 
 
 def damage_by_rank(summary: Runs, ranges: Ranges) -> list[float]:
-    """Return the share of bad rows in each bin of ranks. Past the listed ranges, it is spread evenly within a length."""
+    """Return the share of bad rows in each bin of ranks. Past the listed ranges, it is even within a length."""
     if ranges.rest or not ranges.listed:
         at, bad = np.cumsum(summary.groups[:, ROWS]), summary.groups[:, BAD]
     else:

@@ -27,7 +27,7 @@ class Reader(Protocol):
     """A frozen dataclass, such as `decode.records.JsonLines`."""
 
     def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
-        """Yield the rows in order. `source` is the index of a row's shard; `line` continues from its tally's `lines`."""
+        """Yield rows in order. `source` is the index of a row's shard; `line` continues from its tally's `lines`."""
 
 
 class Summary(Protocol):

@@ -35,7 +35,7 @@ class File:
 
     @property
     def has_exact_version(self) -> bool:
-        """Whether any edit changes the version. True of an ETag; a write through a memory map can keep a file's times."""
+        """Whether any edit changes the version. True on S3; a write through a memory map can keep a file's times."""
         return s3.is_uri(self.uri)
 
     @property
