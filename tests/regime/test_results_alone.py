@@ -265,3 +265,12 @@ def test_the_real_l4_sweeps_give_their_authors_conclusions(corpus, cli, table, l
     ]
     ended = cli("regime", "--run-root", corpus / "sweeps/l4-mns-mbbt" / table, *(f"--column={pair}" for pair in pairs))
     assert (ended.code, says in ended.out) == (0, True), ended.out
+
+
+def test_a_lost_step_is_not_blamed_on_a_kv_connector(sample, tmp_path):
+    sweep, middle_chunk = shutil.copytree(sample, tmp_path / "sweep"), '{"first":0,"middle":1,"final":0,"unsplit":0,'
+    stream = next(path for path in sorted(sweep.glob("steps/*.jsonl")) if middle_chunk in path.read_text())
+    lines = stream.read_text().splitlines(keepends=True)
+    lines.remove([line for line in lines if middle_chunk in line][-1])
+    stream.write_text("".join(lines))
+    assert audit_regime(sweep).finding_counts.keys() == {"contiguous_step_indexes", "prompt_tokens_covered"}

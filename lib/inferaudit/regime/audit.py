@@ -100,7 +100,7 @@ def audit_regime(
 
 
 def _read_plan(file: File) -> tuple[Plan, str]:
-    """With the file's SHA-256. The document, which is many times the plan's size, is not kept."""
+    """Return the plan and the manifest's SHA-256. The parsed manifest is dropped, since it is far larger."""
     if isinstance(read := next(read_hashed([file])), DamagedFile):
         raise read
     return read_plan(read[0]), read[1]

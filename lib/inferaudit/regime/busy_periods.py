@@ -1,6 +1,6 @@
 """A server's busy periods: each lasts from a request that finds it idle until it is idle again.
 
-A benchmark run is a whole number of them, so they are all that a search for the run needs of a stream.
+A benchmark run consists of whole busy periods, so they are enough to find the run in a stream.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from inferaudit.telemetry.step_records import COMPLETE, EXTERNAL_HITS, IDLE, SUBMIT
 
 Floats = NDArray[np.float64]
-# A busy engine submits its next step at once.
+# A longer pause ends a busy period, since a busy engine submits its next step at once.
 _PAUSE_S = 0.5
 # Every step counts, since one that only starts a connector's load runs no model.
 PROMPT_COUNTS = {
@@ -64,7 +64,7 @@ def join_pieces(ranks: Sequence[Sequence[pa.Table]]) -> BusyPeriods | None:
     order = np.concatenate([rank["start"] for rank in own]).argsort(kind="stable")
     periods = {name: np.concatenate([rank[name] for rank in own])[order] for name in own[0]}
     apart = periods["start"][1:] > np.maximum.accumulate(periods["last_submit"])[:-1]
-    # Steps that bring no prompt only continue the period before a stall.
+    # Steps with no new prompt do not start a period: they continue the one that a stall interrupted.
     brings_prompts = (periods["accounted"] > 0) | (periods["looked_up"] > 0)
     periods = _merge(periods, apart & brings_prompts[1:])
     accounted, looked_up, admitted, preempted = (periods[name].astype(float) for name in PROMPT_COUNTS)

@@ -78,7 +78,7 @@ def _change(
 
 
 def warn_of_limits_never_reached(changes: Sequence[Change], runs: Sequence[Run], findings: Findings) -> None:
-    """One warning for each concurrency."""
+    """Warn once for each concurrency at which an MNS cannot be reached."""
     first_run = {run.config_id: run for run in reversed(runs)}
     sources = defaultdict(list)
     for change in changes:

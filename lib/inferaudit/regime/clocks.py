@@ -12,13 +12,13 @@ from inferaudit.regime.stretches import Stretch
 Placed = dict[int, Stretch]
 """By the index of the run."""
 Options = dict[int, list[Stretch]]
-# Two runs agree on the offset between the clocks within this, and the drift of one clock against the other.
+# Two runs may disagree on the offset between the clocks by _OFFSET_S, plus _DRIFT times the time between them.
 _OFFSET_S, _DRIFT = 0.1, 1e-4
 
 
 @dataclass(frozen=True)
-class Sought:
-    """A run, and the stretches of all servers that could be it."""
+class RunToPlace:
+    """A client run, with the stretches of steps, on any server, that could be its own."""
 
     limits: Hashable
     folder: str
@@ -30,12 +30,12 @@ class Sought:
     similar: list[Stretch]
 
 
-def place_runs(runs: Sequence[Sought], server_starts: Sequence[int | None]) -> Placed:
-    """Place the runs for which one choice alone fits. `server_starts` are wall-clock times, which order servers."""
+def place_runs(runs: Sequence[RunToPlace], server_starts: Sequence[int | None]) -> Placed:
+    """Give a stretch to each run for which only one fits. `server_starts` are wall-clock times, to order servers."""
     placed = {index: run.on_clock[0] for index, run in enumerate(runs) if len(run.on_clock) == 1}
     by_limits = _groups((run.limits, index) for index, run in enumerate(runs))
-    series = _series(runs)
-    # A wrong clock may put one run just on another's steps. One offset that places them all is better evidence.
+    series = _repetition_groups(runs)
+    # With a wrong clock, one run may land on another's steps by chance. Prefer an offset that places all the runs.
     for group in (*by_limits, *series):
         if any(index in placed for index in group) and not all(runs[index].on_clock for index in group):
             others = {index: stretch for index, stretch in placed.items() if index not in group}
@@ -43,24 +43,24 @@ def place_runs(runs: Sequence[Sought], server_starts: Sequence[int | None]) -> P
 
     for exact_only in (True, False):
         before = -1
-        while before < len(placed):  # what one group takes may leave another a single choice
+        while before < len(placed):  # placing one group may leave another with a single choice
             before = len(placed)
             for group in (*by_limits, *series):
-                placed |= _by_spacing(runs, _open(runs, group, placed, exact_only))
+                placed |= _by_spacing(runs, _still_unplaced(runs, group, placed, exact_only))
             for group in series:
-                for rivals in _rivals(_open(runs, group, placed, exact_only)):
+                for rivals in _split_by_competition(_still_unplaced(runs, group, placed, exact_only)):
                     chosen = _by_order(runs, rivals, server_starts)
                     if _keeps_order(runs, group, chosen, placed):
                         placed |= chosen
     return placed
 
 
-def free_candidates(runs: Sequence[Sought], group: Iterable[int], placed: Placed) -> Options:
+def free_candidates(runs: Sequence[RunToPlace], group: Iterable[int], placed: Placed) -> Options:
     return {index: [c for c in runs[index].candidates if not any(map(c.overlaps, placed.values()))] for index in group}
 
 
-def without_results(runs: Sequence[Sought], placed: Placed) -> list[tuple[Stretch, int]]:
-    """Stretches that look like a repetition of a placed run, with that run. Warm-up runs are left out."""
+def stretches_without_results(runs: Sequence[RunToPlace], placed: Placed) -> list[tuple[Stretch, int]]:
+    """Find unused stretches that look like a repetition of a placed run, each with that run. Skip warm-up runs."""
     taken, spare = list(placed.values()), []
     for index, own in placed.items():
         for stretch in runs[index].similar:
@@ -69,7 +69,7 @@ def without_results(runs: Sequence[Sought], placed: Placed) -> list[tuple[Stretc
                 spare.append((stretch, index))
     first_runs = {
         placed[index]
-        for group in _series(runs)
+        for group in _repetition_groups(runs)
         for index in group
         if index in placed and runs[index].order[0] == runs[group[0]].order[0]
     }
@@ -85,18 +85,18 @@ def _groups(keyed: Iterable[tuple[Hashable, int]]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _series(runs: Sequence[Sought]) -> list[list[int]]:
-    """The runs that may be repetitions of each other, in order."""
+def _repetition_groups(runs: Sequence[RunToPlace]) -> list[list[int]]:
+    """Group the runs that may be repetitions of each other, in the order in which they ran."""
     in_order = sorted(range(len(runs)), key=lambda index: runs[index].order)
     return _groups(((runs[index].limits, runs[index].folder), index) for index in in_order)
 
 
-def _open(runs: Sequence[Sought], group: list[int], placed: Placed, exact_only: bool) -> Options:
+def _still_unplaced(runs: Sequence[RunToPlace], group: list[int], placed: Placed, exact_only: bool) -> Options:
     options = free_candidates(runs, (i for i in group if i not in placed and not runs[i].on_clock), placed)
     return {index: [c for c in own if c.exact or not exact_only] for index, own in options.items()}
 
 
-def _rivals(options: Options) -> list[Options]:
+def _split_by_competition(options: Options) -> list[Options]:
     """Split runs into sets that compete for the same stretches."""
     sets: list[Options] = []
     for index, own in options.items():
@@ -107,8 +107,8 @@ def _rivals(options: Options) -> list[Options]:
     return sets
 
 
-def _at_one_offset(runs: Sequence[Sought], options: Options, anchor: int, at: Stretch) -> Placed:
-    """Where the runs lie if `anchor` lies at `at`, and their starts are on one clock."""
+def _at_one_offset(runs: Sequence[RunToPlace], options: Options, anchor: int, at: Stretch) -> Placed:
+    """Place the runs, assuming that run `anchor` is the stretch `at` and that all clients share a clock."""
     chosen: Placed = {}
     for index, own in options.items():
         if (start := runs[index].start_s) is None or (anchor_start := runs[anchor].start_s) is None:
@@ -120,8 +120,8 @@ def _at_one_offset(runs: Sequence[Sought], options: Options, anchor: int, at: St
     return chosen
 
 
-def _by_spacing(runs: Sequence[Sought], options: Options) -> Placed:
-    """All the runs, if exactly one offset between the clocks puts each on a stretch."""
+def _by_spacing(runs: Sequence[RunToPlace], options: Options) -> Placed:
+    """Place all the runs if exactly one offset between the clocks puts each on a stretch. Otherwise place none."""
     if len(options) < 2:
         return {}
     anchor = min(options, key=lambda index: len(options[index]))
@@ -130,8 +130,8 @@ def _by_spacing(runs: Sequence[Sought], options: Options) -> Placed:
     return complete[0] if len(complete) == 1 else {}
 
 
-def _by_order(runs: Sequence[Sought], options: Options, server_starts: Sequence[int | None]) -> Placed:
-    """All the runs, if there are just as many stretches, and both have a known order."""
+def _by_order(runs: Sequence[RunToPlace], options: Options, server_starts: Sequence[int | None]) -> Placed:
+    """Pair runs with stretches in order, if their numbers are equal and both orders are known."""
     starts = {(c.server, c.start) for own in options.values() for c in own}
     servers, numbers = {server for server, _ in starts}, {runs[index].order[0] for index in options}
     if len(starts) != len(options) or 1 < len(numbers) < len(options):
@@ -154,7 +154,7 @@ def _by_order(runs: Sequence[Sought], options: Options, server_starts: Sequence[
     return chosen
 
 
-def _keeps_order(runs: Sequence[Sought], series: list[int], chosen: Placed, placed: Placed) -> bool:
+def _keeps_order(runs: Sequence[RunToPlace], series: list[int], chosen: Placed, placed: Placed) -> bool:
     """Whether the chosen stretches lie on the right side of the repetitions that are placed already."""
     if len({runs[index].order[0] for index in series}) < len(series):
         return True

@@ -35,7 +35,7 @@ class SweepRun:
 
 
 def with_limits(runs: Sequence[FoundRun], servers: Sequence[LoggedServer | None], findings: Findings) -> list[SweepRun]:
-    """What a result states comes first, then its log, then its labels and path."""
+    """Take each run's limits from its result, or else from its log, or else from its labels and path."""
     sweep = [
         SweepRun(run, server, *(_limit(run, server, limit, findings) for limit in ACTIONS))
         for run, server in zip(runs, servers, strict=True)
@@ -64,7 +64,7 @@ def _limit(run: FoundRun, server: LoggedServer | None, limit: Action, findings: 
 
 
 def group_by_config(runs: Sequence[SweepRun], findings: Findings) -> dict[Config, list[int]]:
-    """The indexes of each config's runs. A config's parameters are what was swept, and whatever else differs."""
+    """Return the indexes of each config's runs. A config's parameters are what was swept, and whatever else differs."""
     setups = [logged | run.found.setup for run, logged in zip(runs, _logged_settings(runs, findings), strict=True)]
     varying = {key for key in set().union(*setups) if len({setup.get(key) for setup in setups}) > 1}
     for key in _ECHOES:

@@ -1,4 +1,4 @@
-"""What either layout hands to the judge."""
+"""What was read from a stock sweep or a pilot, in the form that judge.py takes."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ def check_sanity(evidence: Evidence) -> Sanity:
 
 
 def decide(evidence: Evidence, gates: Gates, stock: bool) -> DecisionAudit:
-    """For sound data only."""
+    """Test every regime, and choose the decision. The data must have passed `check_sanity`."""
     if evidence.level != "exact":
         return DecisionAudit(decision="STOP_NO_STEP_RECORDS")
     runs = {(run.config_id, run.repetition): run for run in evidence.runs}

@@ -43,7 +43,7 @@ class Latencies:
 def read_latencies(
     runner: Runner, files: Sequence[File], findings: Findings, compactor: Compactor
 ) -> dict[str, Latencies]:
-    """By path."""
+    """Return each file's percentiles, by its path."""
     places, size = {}, 0
     for number, file in enumerate(files):
         places[file.path] = size // _GROUP_BYTES, number
@@ -53,7 +53,7 @@ def read_latencies(
     for path, tally in read.tallies.items():
         findings.merge(tally.damage())
         latencies[path] = Latencies(path, tally.lines, tally.read, tally.accepted)
-    tasks = [keyed_task(f"latencies, group {key}", _rank, [read.shuffle[key]]) for key in read.shuffle]
+    tasks = [keyed_task(f"latencies, group {key}", _percentiles, [read.shuffle[key]]) for key in read.shuffle]
     with runner.stream("Ranking latencies", tasks) as results:
         for ranked in results:
             for number, ranks in ranked.items():
@@ -63,7 +63,7 @@ def read_latencies(
 
 
 def _valid_latencies(frame: pl.DataFrame, sources: Sources) -> Partial:
-    """By group. In these tables `source` is the file's number among all of them."""
+    """Split the valid rows by shuffle group. In the tables, `source` is the file's index among all files."""
     frame = accept_pack(frame, _RULES, sources.tallies)
     groups, numbers = (
         pl.Series(c, dtype=pl.Int32).gather(frame["source"]) for c in zip(*sources.contexts, strict=True)
@@ -72,7 +72,7 @@ def _valid_latencies(frame: pl.DataFrame, sources: Sources) -> Partial:
     return Partial(tables={part["group"][0]: part.drop("group").to_arrow() for part in parts if part.height})
 
 
-def _rank(tables: list[pa.Table]) -> dict[int, tuple[Percentiles | None, ...]]:
+def _percentiles(tables: list[pa.Table]) -> dict[int, tuple[Percentiles | None, ...]]:
     frame = pl.DataFrame(pa.concat_tables(tables))
     by_source = rows_by_source(frame)
     files = Segments.adjoining(np.array([rows.stop - rows.start for rows in by_source.values()]))

@@ -32,7 +32,7 @@ def pair_with_logs(
             near = by_folder.get(folder, [])
             if fitting := [server for server in near if _fits(server, run)]:
                 return _choose(run, fitting, findings)
-            # A log among the results of many configs may be any one's. Among those of one, it is theirs.
+            # A log beside one config's results is that config's. Beside many configs' results, that is unknown.
             own = _same_name(run, near) or (near if len(limits_near[folder]) == 1 else [])
             if len({(server.mns, server.mbbt) for server in own}) == 1:
                 return own[0]
@@ -67,7 +67,7 @@ def _fits(server: LoggedServer, run: FoundRun) -> bool:
 
 
 def _same_name(run: FoundRun, servers: Sequence[LoggedServer]) -> list[LoggedServer]:
-    """Those whose log is named after the run or its folder, as `a.log` and `server_a.log` are after `a.json`."""
+    """Keep the servers whose log is named after the run or its folder: `a.log` or `server_a.log` for `a.json`."""
 
     def stem(path: str) -> str:
         return os.path.splitext(os.path.basename(path))[0].lower()

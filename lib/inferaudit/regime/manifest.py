@@ -76,7 +76,7 @@ class PlannedRequests(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """What is kept of a manifest."""
+    """The fields of a manifest that the audit needs."""
 
     path: str
     engine: Engine

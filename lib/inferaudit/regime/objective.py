@@ -22,7 +22,7 @@ def has_a_rate(found: FoundRun) -> bool:
 
 
 def choose_objective(runs: Sequence[FoundRun], slo: Slo | None, findings: Findings) -> tuple[Objective, list[float]]:
-    """The first figure that every run has, and each run's value of it."""
+    """Choose the first figure that every run has, and return it with each run's value."""
     if slo:
         goodputs = [f.good / f.run.duration_s for f in runs if f.good is not None and f.run.duration_s]
         if len(goodputs) == len(runs):

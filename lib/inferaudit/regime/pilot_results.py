@@ -19,7 +19,7 @@ from inferaudit.runtime.storage import File
 
 @dataclass(slots=True)
 class PlannedRun:
-    """What is kept of a result."""
+    """The fields of a result that the audit needs."""
 
     number: int
     path: str
@@ -35,7 +35,7 @@ class PlannedRun:
     tp_line: int
     selection: dict[str, Any]
     invariants: dict[str, bool]
-    """Those that the result and the manifest settle. `tp` is settled later, since other results may decide it."""
+    """The checks against the manifest. `tp` is checked later, since its value may come from other results."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ def error(code: str, message: str, path: str, line: int | None) -> Finding:
 
 
 def read_results(wanted: Sequence[WantedResult]) -> tuple[list[PlannedRun | None], list[Finding]]:
-    """A result that cannot be read is None."""
+    """Read and check each result. Return None for one that cannot be read."""
     runs: list[PlannedRun | None] = []
     errors: list[Finding] = []
     for own, read in zip(wanted, read_hashed([own.file for own in wanted]), strict=True):

@@ -144,7 +144,7 @@ def _smallest(best: ConfigResult, rivals: Sequence[ConfigResult], margin: float)
 def best_config(
     configs: Sequence[ConfigResult], loads: Sequence[LoadResult], objective: Objective
 ) -> BestConfig | None:
-    """The best of all loads. Runs that state no limit cannot be told apart, so they have none."""
+    """Return the best config of all loads, or None if no run states a limit to name it by."""
     winners = {load.best for load in loads}
     best = max((c for c in configs if c.config_id in winners), key=lambda c: c.objective_value, default=None)
     if best is None or not any(config.mns or config.mbbt for config in configs):

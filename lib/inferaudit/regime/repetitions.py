@@ -33,10 +33,10 @@ def number_in_path(run: FoundRun) -> int | None:
 
 
 def number_repetitions(configs: Sequence[Sequence[FoundRun]], findings: Findings) -> list[list[int]]:
-    """As the results state, or else their paths, or else in the order in which they ran."""
+    """Take the numbers from the results, or else from their paths, or else from the order in which they ran."""
     stated = [_stated_numbers(runs) for runs in configs]
     uses = Counter(number for numbers in stated for number in set(numbers or ()))
-    # A counter that runs through the whole sweep pairs nothing, and its gaps mean nothing.
+    # Ignore a counter that runs through the whole sweep: it does not pair repetitions, and gaps in it are normal.
     per_config = len(configs) == 1 or any(count > 1 for count in uses.values())
     numbered = []
     for runs, numbers in zip(configs, stated, strict=True):
@@ -87,7 +87,7 @@ def _check_distinct(runs: Sequence[FoundRun], numbers: list[int], findings: Find
 
 
 def _check_alike(runs: Sequence[FoundRun], findings: Findings) -> None:
-    """Runs with equal settings are taken for repetitions, though their names may hold a setting that we missed."""
+    """Warn when runs count as repetitions although their names may hold a setting that we missed."""
     first = runs[0]
     for run in runs[1:]:
         if run.path == first.path and run.run.format == "table":

@@ -44,12 +44,12 @@ _COUNTS = {"running": RUNNING, "queue": QUEUE, "tokens": TOKENS} | {
     name: pl.col(name) for name in ("prefill_tokens", "preemptions")
 }
 # Percentiles must be exact and phases are a gate, so these values stay raw until the second stage.
-_KEPT = {
+_RAW_COLUMNS = {
     "line": pl.col("line"),
     "submit": SUBMIT,
     "complete": COMPLETE,
     "executed": _EXECUTED,
-    # A count that does not fit is already a finding.
+    # Wrapping is safe: a count too large for 32 bits has already been reported as an error.
     **{name: count.cast(pl.Int32, wrap_numerical=True) for name, count in _COUNTS.items()},
     "kv_usage": KV_USAGE,
     # Why requests wait: 0 if none does, then 1 at neither limit, 2 at MNS, 3 at MBBT and 4 at both.
@@ -57,7 +57,7 @@ _KEPT = {
     "chunks_differ": _EXECUTED & (pl.col("chunked_prefill.tokens") != pl.col("prefill_tokens")),
     "hits_exceed": _EXECUTED & (pl.col("prefix.local.hits") > pl.col("prefix.local.queries")),
 }
-_SUMMED = {
+_SUMMED_COLUMNS = {
     **{
         name: pl.col(name) * (_EXECUTED & (pl.col("prefill_tokens") > 0))
         for name in ("prefill_requests", "prefill_tokens")
@@ -87,8 +87,8 @@ class StreamPlan:
 
 
 @dataclass(frozen=True)
-class _Wanted:
-    """A plan as the workers get it. Windows are numbered in order of time."""
+class _WorkerPlan:
+    """The part of a `StreamPlan` that workers need. Windows are numbered in order of time."""
 
     limits: Limits
     with_periods: bool
@@ -101,7 +101,7 @@ class _Wanted:
 class _Summary:
     scan: StreamScan
     windows: list[int] = field(default_factory=list)
-    """The numbers of those that have steps."""
+    """The numbers of the windows that have steps."""
     totals: Counter[str] = field(default_factory=Counter)
 
     def merge(self, later: _Summary) -> None:
@@ -156,7 +156,7 @@ def scan_streams(runner: Runner, plans: Sequence[StreamPlan]) -> list[ScannedStr
 
 
 def read_streams(runner: Runner, plans: Sequence[StreamPlan], digests: Sequence[str]) -> list[ScannedStream]:
-    wanted = {plan.file.path: _wanted(plan) for plan in plans}
+    wanted = {plan.file.path: _worker_plan(plan) for plan in plans}
     read = scan(runner, "Reading steps", [plan.file for plan in plans], STEP_READER, _summarise, contexts=wanted)
     return [_scanned(p, digest, wanted[p.file.path], read) for p, digest in zip(plans, digests, strict=True)]
 
@@ -165,7 +165,7 @@ def _in_order(plan: StreamPlan) -> list[Window]:
     return sorted(plan.windows, key=lambda window: window.start_ns)
 
 
-def _wanted(plan: StreamPlan) -> _Wanted:
+def _worker_plan(plan: StreamPlan) -> _WorkerPlan:
     windows, groups = _in_order(plan), list[int]()
     first, seconds = 0, 0.0
     for number, window in enumerate(windows):
@@ -174,10 +174,10 @@ def _wanted(plan: StreamPlan) -> _Wanted:
         seconds += window.duration_s
         groups.append(first)
     starts, stops = tuple(w.start_ns for w in windows), tuple(w.stop_ns() for w in windows)
-    return _Wanted(plan.limits, plan.with_periods, starts, stops, tuple(groups))
+    return _WorkerPlan(plan.limits, plan.with_periods, starts, stops, tuple(groups))
 
 
-def _scanned(plan: StreamPlan, sha256: str, wanted: _Wanted, read: Scan) -> ScannedStream:
+def _scanned(plan: StreamPlan, sha256: str, wanted: _WorkerPlan, read: Scan) -> ScannedStream:
     path, windows = plan.file.path, _in_order(plan)
     tally, summary = read.tallies[path], read.summaries.get(path) or _Summary(StreamScan(path))
     tally.findings.merge(summary.scan.findings)
@@ -206,7 +206,7 @@ def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
             summary.totals.update({name: int(pieces[name].to_numpy().sum()) for name in PROMPT_COUNTS})
         inside = _rows_in_windows(submit[own], wanted)
         for group, found in groupby(inside, wanted.groups.__getitem__):
-            kept, summed = kept or _columns(steps, _KEPT), summed or _columns(steps, _SUMMED)
+            kept, summed = kept or _columns(steps, _RAW_COLUMNS), summed or _columns(steps, _SUMMED_COLUMNS)
             numbers = list(found)
             each = [inside[number] for number in numbers]
             summary.windows += numbers
@@ -223,8 +223,8 @@ def _columns(steps: pl.DataFrame, expressions: dict[str, pl.Expr]) -> Columns:
     return {column.name: column.to_numpy() for column in steps.lazy().select(**expressions).collect(engine="in-memory")}
 
 
-def _rows_in_windows(submit: NDArray[np.int64], wanted: _Wanted) -> dict[int, NDArray[np.intp]]:
-    """By window number: its rows, if any, in the order of the file, even if time falls there."""
+def _rows_in_windows(submit: NDArray[np.int64], wanted: _WorkerPlan) -> dict[int, NDArray[np.intp]]:
+    """Return each window's rows in file order, even where timestamps go backwards. Skip empty windows."""
     order = submit.argsort(kind="stable")
     firsts, stops = np.searchsorted(submit[order], wanted.starts), np.searchsorted(submit[order], wanted.stops, "right")
     return {n: np.sort(order[firsts[n] : stops[n]], kind="stable") for n in np.flatnonzero(firsts < stops).tolist()}

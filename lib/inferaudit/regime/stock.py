@@ -16,13 +16,13 @@ from inferaudit.regime.gates import Gates
 from inferaudit.regime.logs import pair_with_logs, report_log
 from inferaudit.regime.objective import choose_objective, figures_of, has_a_rate, outcome_of
 from inferaudit.regime.report import EvidenceLevel, Run, ServerLog, SkippedFile
-from inferaudit.regime.stock_files import Contents
+from inferaudit.regime.stock_files import SweepFiles
 from inferaudit.regime.streams import ClientRun, Recorded, match_streams
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.text import count
 
 
-def gather(runner: Runner, contents: Contents, slo: Slo | None, gates: Gates) -> Evidence:
+def gather(runner: Runner, contents: SweepFiles, slo: Slo | None, gates: Gates) -> Evidence:
     findings = contents.findings
     evidence = Evidence(findings=findings, all_runs_present=not findings.error_codes())
     evidence.skipped = [SkippedFile(path=path, reason=reason) for path, reason in sorted(contents.skipped.items())]
@@ -78,9 +78,9 @@ def _measured(runs: Sequence[FoundRun], findings: Findings) -> list[FoundRun]:
 
 
 def _match(
-    runner: Runner, runs: list[SweepRun], contents: Contents, gates: Gates, evidence: Evidence
+    runner: Runner, runs: list[SweepRun], contents: SweepFiles, gates: Gates, evidence: Evidence
 ) -> Sequence[Recorded | None]:
-    """Find each run in the step streams. A stream's header then has the last word on its limits."""
+    """Find each run in the step streams. The limits in a stream's header override any others."""
     matched = match_streams(runner, [_client(run) for run in runs], contents.headers, gates, evidence.findings)
     evidence.streams, evidence.all_streams_sound = matched.streams, matched.sound
     for run, recorded in zip(runs, matched.runs, strict=True):
@@ -140,7 +140,7 @@ def _served_by_sglang(run: SweepRun) -> bool:
 
 
 def _level(logs: Sequence[ServerLog]) -> EvidenceLevel:
-    """That of the weakest log that says why its config's requests queued."""
+    """Return the weakest level of evidence among the logs that explain a config."""
     levels = {log.evidence for log in logs if log.config_ids}
     return "sampled" if "sampled" in levels else "partial" if "partial" in levels else "none"
 

@@ -25,7 +25,7 @@ _HEAD_BYTES, _FILES_PER_TASK = 2**16, 256
 
 
 @dataclass
-class Contents:
+class SweepFiles:
     runs: list[FoundRun] = field(default_factory=list)
     headers: list[tuple[File, Header]] = field(default_factory=list)
     servers: list[LoggedServer] = field(default_factory=list)
@@ -41,8 +41,8 @@ class StreamStart:
     findings: Findings
 
 
-def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap | None, labels: Labels) -> Contents:
-    contents, files = Contents(), []
+def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap | None, labels: Labels) -> SweepFiles:
+    contents, files = SweepFiles(), []
     for file in _files(root, contents.findings):
         if any(part.startswith(".") for part in file.path[len(root) :].split("/")):
             contents.skipped[file.path] = "a hidden file"  # editors' and notebooks' copies
@@ -63,7 +63,7 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
     collected = collect_runs(runner, others, root=root, columns=columns, labels=labels, slo=slo)
     contents.runs = collected.runs
     contents.findings.merge(collected.findings)
-    _check_for_lost_files(others, contents)
+    _warn_of_empty_streams(others, contents)
     if not contents.runs and not contents.findings.error_codes():
         raise InputError(_why_no_runs(root, collected.skipped, collected.hints, columns))
 
@@ -75,8 +75,7 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
     return contents
 
 
-def _check_for_lost_files(files: list[File], contents: Contents) -> None:
-    """Files of which only the name is left."""
+def _warn_of_empty_streams(files: list[File], contents: SweepFiles) -> None:
     for file in files:
         if not file.size and re.fullmatch(r"steps-.*\.jsonl", file.name):
             contents.findings.warn("stream_without_header", "the step stream is empty, and is not used", file.path, 1)

@@ -8,17 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from inferaudit.findings import Findings
-from inferaudit.regime.clocks import Sought, free_candidates, place_runs, without_results
+from inferaudit.regime.clocks import RunToPlace, free_candidates, place_runs, stretches_without_results
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import Stream
 from inferaudit.regime.scan import StreamPlan, Window, read_streams, scan_streams
 from inferaudit.regime.servers import Rank, file_names, group_by_server, is_one_server
-from inferaudit.regime.stretches import Found, Traffic, find_stretches
+from inferaudit.regime.stretches import Candidates, Traffic, find_stretches
 from inferaudit.regime.window import Telemetry, summarise_windows
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
 from inferaudit.telemetry.step_records import Header
+from inferaudit.telemetry.step_stream import INDEX_GAP
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Matched:
 
 
 @dataclass(frozen=True)
-class Served:
+class RunSteps:
     """Where a run's steps are."""
 
     ranks: list[Rank]
@@ -79,31 +80,33 @@ def match_streams(
     gates: Gates,
     findings: Findings,
 ) -> Matched:
-    """Streams are read once. Only those of runs that the client's clock does not place are read again."""
+    """Find each run's steps. A stream is read twice only if the client's clock does not place a run in it."""
     plans = []
     for file, header in headers:
         windows = (_clock_window(client) for client in clients if client.start_ns and _fits(header, client))
         plans.append(StreamPlan(file, header.limits, tuple(dict.fromkeys(windows)), with_periods=True))
     ranks = [Rank(header, s) for (_, header), s in zip(headers, scan_streams(runner, plans), strict=True)]
     servers = group_by_server(ranks)
-    sought = _search(runner, clients, servers)
-    placed = place_runs(sought, [server[0].header.wall_ns for server in servers])
+    to_place = _search(runner, clients, servers)
+    placed = place_runs(to_place, [server[0].header.wall_ns for server in servers])
 
     by_clock = {
-        i for i, at in placed.items() if (at.server, at.start) in {(c.server, c.start) for c in sought[i].on_clock}
+        i for i, at in placed.items() if (at.server, at.start) in {(c.server, c.start) for c in to_place[i].on_clock}
     }
     other_clock = {rank.path for i, at in placed.items() if i not in by_clock for rank in servers[at.server]}
 
-    served: list[Served | None] = []
+    served: list[RunSteps | None] = []
     for index, client in enumerate(clients):
         if (stretch := placed.get(index)) is None:
-            rivals = {c.server for c in free_candidates(sought, [index], placed)[index]}
-            fitting = [] if sought[index].on_clock else [rank for server in sorted(rivals) for rank in servers[server]]
+            rivals = {c.server for c in free_candidates(to_place, [index], placed)[index]}
+            fitting = (
+                [] if to_place[index].on_clock else [rank for server in sorted(rivals) for rank in servers[server]]
+            )
             served.append(_unplaced(client, ranks, fitting, other_clock, findings))
         elif index in by_clock:
-            served.append(Served(servers[stretch.server], _clock_window(client), "clock"))
+            served.append(RunSteps(servers[stretch.server], _clock_window(client), "clock"))
         else:
-            served.append(Served(servers[stretch.server], stretch.window(client.duration_s), "tokens"))
+            served.append(RunSteps(servers[stretch.server], stretch.window(client.duration_s), "tokens"))
     _read_windows(runner, ranks, [run for run in served if run and run.matched_by == "tokens"])
     served = [run and replace(run, ranks=[r for r in run.ranks if r.stream.parts.get(run.window)]) for run in served]
 
@@ -119,7 +122,7 @@ def match_streams(
 
     # The steps of a run that could not be placed are no sign of a lost result.
     unplaced = [client for index, client in enumerate(clients) if index not in placed]
-    for stretch, index in without_results(sought, placed):
+    for stretch, index in stretches_without_results(to_place, placed):
         server = servers[stretch.server]
         if not any(_fits(server[0].header, client) for client in unplaced):
             after_s = stretch.start - placed[index].start
@@ -138,7 +141,7 @@ def _clock_window(client: ClientRun) -> Window:
     return Window(min(client.start_ns), client.duration_s)
 
 
-def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list[Rank]]) -> list[Sought]:
+def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list[Rank]]) -> list[RunToPlace]:
     traffic = [Traffic(c.duration_s, c.input_tokens, c.requests, tuple(sorted(c.start_ns))) for c in clients]
     fitting = [[i for i, client in enumerate(clients) if _fits(server[0].header, client)] for server in servers]
     tasks = []
@@ -146,12 +149,12 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
         pieces = [piece for rank in server for piece in rank.stream.periods]
         arguments = number, [traffic[index] for index in own], server[0].header.kv_connector is None
         tasks.append(keyed_task(server[0].path, find_stretches, pieces, *arguments))
-    found: list[list[Found]] = [[] for _ in clients]
+    found: list[list[Candidates]] = [[] for _ in clients]
     for own, results in zip(fitting, runner.map("Matching runs to streams", tasks), strict=True):
         for index, result in zip(own, results, strict=True):
             found[index].append(result)
-    sought = [
-        Sought(
+    to_place = [
+        RunToPlace(
             limits=(client.mns, client.mbbt),
             folder=os.path.dirname(client.path),
             order=client.order,
@@ -163,8 +166,8 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
         for client, results in zip(clients, found, strict=True)
     ]
     # Where other runs confirm the clock, a run with damaged or mixed steps must not take a warm-up run's instead.
-    confirmed = {stretch.server for run in sought for stretch in run.on_clock}
-    for index, (client, run) in enumerate(zip(clients, sought, strict=True)):
+    confirmed = {stretch.server for run in to_place for stretch in run.on_clock}
+    for index, (client, run) in enumerate(zip(clients, to_place, strict=True)):
         if run.start_s is not None:
             window, start, stop = _clock_window(client), run.start_s, run.start_s + client.duration_s
             active = {
@@ -173,13 +176,13 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
             if active and not any(
                 c.server in active and c.start <= stop and start <= c.last_submit for c in run.candidates
             ):
-                sought[index] = replace(run, candidates=[])
-    return sought
+                to_place[index] = replace(run, candidates=[])
+    return to_place
 
 
 def _unplaced(
     client: ClientRun, ranks: Sequence[Rank], rivals: Sequence[Rank], other_clock: set[str], findings: Findings
-) -> Served | None:
+) -> RunSteps | None:
     """Report why a run has no stretch of its own. `rivals` are the streams with a stretch that could be it.
 
     Without any, the steps at the client's times are taken, as on a server with other traffic, and are checked later.
@@ -193,15 +196,15 @@ def _unplaced(
         code, why = "no_stream", "no stream's header has this run's limits: copy its server's stream into the run root"
     elif rivals:
         code = "ambiguous_stream"
-        why = (
-            f"token counts, order and start times do not tell which steps of {file_names(rivals)} are this run's: keep "
+        why = f"token counts, order and start times do not tell which steps of {file_names(rivals)} are this run's: "
+        why += (
+            "keep one stream for each server and a result for every run in it, or run the client on the server's host"
         )
-        why += "one stream for each server and a result for every run in it, or run the client on the server's host"
         why += "" if client.start_ns else " with --save-detailed"
     elif not client.start_ns:
         code = "not_detailed"
-        why = f"{no_match}, and "
-        why += "the result has no start times: copy any missing stream into the run root, or use --save-detailed"
+        why = f"{no_match}, and the result has no start times: "
+        why += "copy any missing stream into the run root, or use --save-detailed"
     elif not active:
         code = "no_stream"
         why = f"{no_match}: copy "
@@ -211,12 +214,12 @@ def _unplaced(
         why = f"more than one server has steps in this run's window ({file_names(active)}): "
         why += "move the others out of the run root"
     else:
-        return Served(active, _clock_window(client), "clock")
+        return RunSteps(active, _clock_window(client), "clock")
     findings.error(code, why, client.path, client.line)
     return None
 
 
-def _read_windows(runner: Runner, ranks: Sequence[Rank], runs: Sequence[Served]) -> None:
+def _read_windows(runner: Runner, ranks: Sequence[Rank], runs: Sequence[RunSteps]) -> None:
     """Add to the streams the steps of windows that were not known when they were first read."""
     streams, plans = [], []
     for rank in ranks:
@@ -228,7 +231,7 @@ def _read_windows(runner: Runner, ranks: Sequence[Rank], runs: Sequence[Served])
             stream.parts.update(again.parts)
 
 
-def _check_run(client: ClientRun, run: Served, telemetry: Telemetry | None, findings: Findings) -> Recorded:
+def _check_run(client: ClientRun, run: RunSteps, telemetry: Telemetry | None, findings: Findings) -> Recorded:
     assert telemetry is not None, "a run is served only where there are steps"
     findings.merge(telemetry.findings)
     invariants = {
@@ -245,7 +248,7 @@ def _check_run(client: ClientRun, run: Served, telemetry: Telemetry | None, find
     return Recorded([r.header for r in run.ranks], [r.path for r in run.ranks], telemetry, invariants, run.matched_by)
 
 
-def _covers_prompts(client: ClientRun, run: Served, telemetry: Telemetry, findings: Findings) -> bool:
+def _covers_prompts(client: ClientRun, run: RunSteps, telemetry: Telemetry, findings: Findings) -> bool:
     sums = telemetry.sums
     if sums["accounted"] >= client.input_tokens:
         return True
@@ -253,7 +256,8 @@ def _covers_prompts(client: ClientRun, run: Served, telemetry: Telemetry, findin
     admitted = sums["chunked_prefill.first"] + sums["chunked_prefill.unsplit"] - telemetry.binding.preemptions
     # A server without prefix caching looks nothing up.
     all_arrived = admitted >= client.requests and not 0 < sums["looked_up"] < client.input_tokens
-    if all_arrived and all(rank.header.kv_connector is None for rank in run.ranks):
+    steps_lost = not all(rank.stream.order_invariants()[INDEX_GAP] for rank in run.ranks)
+    if all_arrived and not steps_lost and all(rank.header.kv_connector is None for rank in run.ranks):
         message += ". Every request was admitted, so a KV connector probably loaded the rest, "
         message += "which the recorder that wrote this stream did not count"
         findings.warn("prompt_tokens_uncounted", message, client.path, client.line)

@@ -1,4 +1,4 @@
-"""Second stage, one task per server: the stretches of its streams that could be each client run."""
+"""Second stage, one task per server: find the stretches of steps that could belong to each client run."""
 
 from __future__ import annotations
 
@@ -51,28 +51,30 @@ class Stretch:
         return self.server == other.server and self.start <= other.last_submit and other.start <= self.last_submit
 
     def window(self, duration_s: float) -> Window:
-        """As long as the client's run, but stopping short of the traffic that follows."""
+        """Return a window as long as the client's run, which ends before any traffic that follows."""
         margin = 1e-5  # for times rounded to floats
         length = min(max(duration_s, self.last_submit - self.start + 2 * margin), self.next_start - self.start)
         return Window(round((self.start - margin) * 1e9), length)
 
 
 @dataclass
-class Found:
-    """What one server's streams hold for one run."""
+class Candidates:
+    """The stretches of one server that could belong to one run."""
 
     on_clock: Stretch | None = None
     """The stretch at the client's own times, if its tokens and edges confirm that the clock is shared."""
     candidates: list[Stretch] = field(default_factory=list)
     similar: list[Stretch] = field(default_factory=list)
-    """Those that could be another repetition of the run."""
+    """Stretches that could be another repetition of the run."""
 
 
-def find_stretches(tables: list[pa.Table], server: int, runs: Sequence[Traffic], loads_unknown: bool) -> list[Found]:
+def find_stretches(
+    tables: list[pa.Table], server: int, runs: Sequence[Traffic], loads_unknown: bool
+) -> list[Candidates]:
     """`loads_unknown` says that the streams would not show what a KV connector loaded."""
     periods = join_pieces(list(by_stream(tables).values()))
     if periods is None:
-        return [Found() for _ in runs]
+        return [Candidates() for _ in runs]
     search = _Search(periods, server)
     by_requests = loads_unknown and not periods.has_lookups
     return [search.find(run, by_requests) for run in runs]
@@ -91,7 +93,7 @@ class _Search:
             np.r_[0, counts.cumsum()] for counts in (periods.tokens, periods.admitted, periods.preempted)
         )
 
-    def find(self, run: Traffic, by_requests: bool) -> Found:
+    def find(self, run: Traffic, by_requests: bool) -> Candidates:
         periods, firsts = self.periods, np.arange(len(self.periods.start))
         stops = self.tokens.searchsorted(self.tokens[:-1] + max(run.input_tokens, 1))
         exact = self._is_exact(run, firsts, stops.clip(max=len(firsts)))
@@ -108,7 +110,7 @@ class _Search:
             near |= (surplus < 0) & (admitted == run.requests)
         near &= (ends > firsts) & ~exact
         candidates = self._best(run, np.r_[firsts[exact], firsts[near]], np.r_[stops[exact], ends[near]], 1)
-        return Found(self._on_clock(run, by_requests, candidates), candidates, similar)
+        return Candidates(self._on_clock(run, by_requests, candidates), candidates, similar)
 
     def _on_clock(self, run: Traffic, by_requests: bool, candidates: list[Stretch]) -> Stretch | None:
         if not run.start_ns:
@@ -144,7 +146,7 @@ class _Search:
         return surplus
 
     def _best(self, run: Traffic, firsts: Indexes, stops: Indexes, factor: float) -> list[Stretch]:
-        """Keep those that have the run's duration and arrivals, and that no overlapping one beats."""
+        """Keep the stretches that fit the run's duration and arrivals, unless an overlapping one fits better."""
         start = self.periods.start[firsts]
         # The client's duration also holds its wait before the first request.
         unseen = max(1.0, 0.03 * run.duration_s) + min(5 / max(run.requests, 1), 0.5) * run.duration_s
@@ -153,7 +155,7 @@ class _Search:
         firsts, stops = firsts[fits], stops[fits]
         error, exact = self._arrival_error(run, firsts, stops), self._is_exact(run, firsts, stops)
         miscount = np.abs(self.admitted[stops] - self.admitted[firsts] - run.requests)
-        # Of equals the later comes first, since a client's test request precedes its run.
+        # On a tie, prefer the later stretch, since a client's test request precedes its run.
         order = np.lexsort((-firsts, miscount, np.round(error / 0.01), ~exact))
         order = order[error[order] <= _ARRIVAL_S][:_MOST_STRETCHES]
         firsts, stops, error, exact = firsts[order], stops[order], error[order], exact[order]

@@ -1,4 +1,4 @@
-"""Second stage, the binding, phases, coverage, mechanism and state of each run's window."""
+"""Second stage: compute the binding, phases, coverage, mechanism and state of each run's window."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from inferaudit.telemetry.step_records import CHUNKS, Limits
 Place = tuple[str, int]
 Runs = Iterable[tuple[Sequence[ScannedStream], Window]]
 Steps = dict[str, NDArray[Any]]
-"""The columns of `scan._KEPT`, by window and then by rank. A `kv_usage` that is not known is NaN."""
+"""The columns of `scan._RAW_COLUMNS`, by window and then by rank. A `kv_usage` that is not known is NaN."""
 _NO_NEIGHBOUR = np.iinfo(np.int64).min
 _CAUSES = "waiting_unresolved", "mns_exclusive", "mbbt_exclusive", "both"
 # By invariant: the column that marks the steps that break it, and what is wrong with them.
-_SUSPECTS = {
+_STEP_CHECKS = {
     "chunk_tokens_match_prefill_tokens": ("chunks_differ", "chunked_prefill.tokens differs from prefill_tokens"),
     "prefix_hits_bounded": ("hits_exceed", "prefix.local.hits is above prefix.local.queries"),
 }
@@ -47,7 +47,7 @@ class Telemetry:
     """The step at which each gap of the coverage is found."""
     findings: Findings
     sums: dict[str, int]
-    """The columns of `scan._SUMMED`, over all ranks."""
+    """The columns of `scan._SUMMED_COLUMNS`, over all ranks."""
 
     def figures(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("binding", "phases", "coverage", "mechanism", "state")}
@@ -67,7 +67,7 @@ def summarise_windows(runner: Runner, runs: Runs, gates: Gates, overlapping: boo
 
 
 def _plan_tasks(runs: Runs, gates: Gates, overlapping: bool) -> list[tuple[Sequence[int], Task[list[Telemetry]]]]:
-    """Each task comes with the indexes of its runs."""
+    """Return the tasks, each with the indexes of its runs."""
     together = defaultdict(list)
     for index, (ranks, window) in enumerate(runs):
         if parts := [rank.parts[window] for rank in ranks if window in rank.parts]:
@@ -91,7 +91,7 @@ def _summarise_group(
     fractions: list[float],
     overlapping: bool,
 ) -> list[Telemetry]:
-    """Each window comes with its number in each rank. All windows are computed at once."""
+    """Summarise many windows at once. `numbered` gives each window's number in each rank's stream."""
     streams, windows = by_stream(tables), [window for window, _ in numbered]
     numbers = [own for _, own in numbered]
     steps, pieces = _gather(streams, numbers, with_lines=True)
@@ -128,9 +128,9 @@ def _summarise_group(
         }
         for key in (key for key, phase in phases.items() if phase is None):
             findings.error("empty_phase", f"phase {key} ends before its run's first step", *places["start_gap_s"])
-        for invariant, (suspects, message) in _SUSPECTS.items():
+        for invariant, (column, message) in _STEP_CHECKS.items():
             if not mechanism.sanity.invariants[invariant]:
-                first = place(rows, steps[suspects][rows].argmax())
+                first = place(rows, steps[column][rows].argmax())
                 findings.error(invariant, f"{message}, here and in the window's sum", *first)
         summarised.append(Telemetry(binding, phases, coverage, mechanism, state, places, findings, total))
     return summarised
@@ -139,7 +139,7 @@ def _summarise_group(
 def _gather(
     streams: dict[str, list[pa.Table]], numbers: list[tuple[int, ...]], with_lines: bool
 ) -> tuple[Columns, Segments]:
-    """The rows of the steps, which have lines, or of the sums. There is a segment for each rank of each window."""
+    """Join the tables of steps (`with_lines`) or of sums, with one segment for each rank of each window."""
     ranks = [pa.concat_tables(t for t in own if ("line" in t.column_names) == with_lines) for own in streams.values()]
     whole = pa.concat_tables(ranks)
     columns = {name: whole[name].to_numpy() for name in whole.column_names}
@@ -168,7 +168,7 @@ def _compare_neighbours(steps: Steps, pieces: Segments, stops_ns: NDArray[np.int
 def _bindings(
     steps: Steps, each: Segments, ends_ns: dict[str, NDArray[np.int64]], limits: Limits
 ) -> list[tuple[Binding, dict[str, Binding | None]]]:
-    """Of each whole window, and of its phases. Phases that hold the same steps share one."""
+    """Return the `Binding` of each window and of its phases. Phases with the same steps share one object."""
     falls = np.flatnonzero(steps["submit"][1:] < steps["submit"][:-1]) + 1
     if not np.isin(falls, each.starts).all():  # in order of time, a phase is the start of its window
         order = np.lexsort((steps["submit"], each.starts.repeat(each.counts)))
