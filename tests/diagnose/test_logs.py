@@ -113,7 +113,7 @@ def test_no_elimination_under_a_setting_that_can_hold_a_queue(tmp_path, setting)
 def test_a_limit_is_hinted_at_but_never_guessed(tmp_path):
     engine = only(tmp_path, samples(running=256))
     assert (engine.mns, engine.verdict) == (None, "unknown")
-    assert any("stalls at 256, which looks like the default" in note for note in engine.notes)
+    assert any("level off at 256, which looks like the default" in note for note in engine.notes)
 
 
 def test_wrong_flags(tmp_path):

@@ -17,8 +17,8 @@ def page(cli, visit, tmp_path):
         (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records) + tail)
         out = cli("trials", tmp_path / "a.jsonl", "--html", tmp_path / "a.html", *flags).out
         tab = visit(tmp_path / "a.html")
-        assert out.startswith(headline := tab.inner_text("h1"))
-        return headline, tab.inner_text(".answer")
+        assert out.startswith(tab.inner_text("h1"))
+        return tab.inner_text("h1"), tab.inner_text(".answer")
 
     return run
 

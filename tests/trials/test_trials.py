@@ -177,7 +177,8 @@ def test_a_planted_effect_and_break_even_are_recovered(tmp_path, cli):
     assert 0 < paired.quality_delta_interval.low < 0.05 < paired.quality_delta_interval.high < 0.1
     assert (paired.break_even.when, paired.break_even.first) == ("from", 8)
     assert (arms["A1"].worth_using.last, arms["B4"].worth_using.when, arms["B4"].pareto) == (7, "never", [])
-    assert "A1 full text up to 7 uses and B2 packed quant from 8 uses" in cli("trials", path).out
+    answer, cheaper = cli("trials", path).out.splitlines()[:2]
+    assert "use B2 packed quant at any reuse count" in answer and "up to 7 uses: A1 full text" in cheaper
 
 
 def test_repeats_of_a_question_pair_as_their_mean(load):

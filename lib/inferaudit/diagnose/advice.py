@@ -1,4 +1,4 @@
-"""From a verdict to what to try: the engine's own flag, a value, and the price."""
+"""Say what to try for a verdict: the engine's own flag, a value, and the price."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shlex
 from inferaudit.diagnose.report import Advice, Engine, Verdict
 
 RECORDER_FLAG = "--scheduler-cls inferaudit.recorder.Scheduler"
-# Below this, prompts of ordinary length are cut into many chunks, so doubling would be too timid.
+# Below this, prompts of ordinary length are cut into many chunks, so doubling would not be enough.
 _USUAL_MBBT = 2048
 
 
@@ -97,7 +97,7 @@ def _better_evidence(engine: Engine) -> list[Advice]:
         return [Advice(message=message, command="python -m sglang.launch_server --decode-log-interval 1 ...")]
     return [
         Advice(
-            message="A log undercounts MNS, and periodic lines show MBBT only by elimination. For exact evidence, "
+            message="A log misses some steps that reach MNS, and periodic lines do not show MBBT. For exact evidence, "
             "add the recorder to your server, then diagnose its folder:",
             command=f"INFERAUDIT_STEPS_DIR=steps vllm serve {shlex.quote(engine.model or 'MODEL')} {RECORDER_FLAG}",
         )

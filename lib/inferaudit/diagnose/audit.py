@@ -1,4 +1,4 @@
-"""The diagnosis from end to end."""
+"""Run a diagnosis: sort the files into logs and step streams, judge each engine, and add advice."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def diagnose_queues(
 ) -> DiagnoseReport:
     """Say why requests queued, from step streams and from vLLM or SGLang logs.
 
-    `paths` are files, folders or globs; `-` is standard input. `mns` and `mbbt` serve where a file states no limit.
+    `paths` are files, folders or globs; `-` is standard input. `mns` and `mbbt` apply where a file states no limit.
     Damaged data gives error findings and the verdict `unknown`. Raises InputError or RunFailed when there can be no
     report.
     """

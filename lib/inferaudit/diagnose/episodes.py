@@ -12,12 +12,21 @@ import numpy as np
 
 from inferaudit.diagnose.report import Episode, Timeline, WorstEpisode
 from inferaudit.diagnose.times import Clock
-from inferaudit.telemetry.causes import CAUSES, CLEAR, MIN_QUEUED, Observed, classify, leading, verdict_of, weigh
-from inferaudit.telemetry.cells import KV_UNSEEN, PPM, QUEUED, STEP, Array, Setup, peak, run_starts
+from inferaudit.telemetry.causes import (
+    CAUSES,
+    MIN_QUEUED,
+    NOT_QUEUED,
+    Observed,
+    classify,
+    count_by_cause,
+    main_cause,
+    verdict_of,
+)
+from inferaudit.telemetry.cells import KV_UNKNOWN, PPM, QUEUED, STEP, Array, Setup, peak, run_starts
 
 MAX_EPISODES = 100
 MAX_BINS = 400
-# In usual spacings of the observations: one clear second or sample does not end an episode, and two do.
+# In median intervals between observations. An episode ends after two seconds or samples without a queue, not one.
 _MAX_GAP = 2.5
 # Slots worked on at a time, which bounds the temporary arrays of a long log.
 _CHUNK = 2**16
@@ -39,13 +48,15 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
     starts = run_starts(seen.second)
     seconds = seen.second[starts]
     spacing = _median(seconds[1:] - seconds[:-1]) if len(starts) > 1 else 1.0
-    by_cause = _weigh_slots(seen, causes, starts, seconds)
+    by_cause = _count_slots_by_cause(seen, causes, starts, seconds)
     timeline = _timeline(seen, starts, seconds, by_cause, spacing) if timed else Timeline(b"")
     total = np.add.reduceat(cells.weight, starts)
-    (queued,) = ((total - by_cause[:, CLEAR]) / total >= MIN_QUEUED).nonzero()
+    (queued,) = ((total - by_cause[:, NOT_QUEUED]) / total >= MIN_QUEUED).nonzero()
     if not len(queued):
         return History([], 0, None, timeline)
-    slot_cause = np.concatenate([leading(by_cause[queued[at : at + _CHUNK]]) for at in range(0, len(queued), _CHUNK)])
+    slot_cause = np.concatenate(
+        [main_cause(by_cause[queued[at : at + _CHUNK]]) for at in range(0, len(queued), _CHUNK)]
+    )
     del by_cause
     is_queued = cells.passed(QUEUED)
 
@@ -91,24 +102,24 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
     part = seen[rows_of(worst)]
     own_causes = causes if len(part.cells) == len(cells) else classify(part, setup)
     verdict = verdict_of(part.cells, own_causes, setup)
-    cause = CAUSES[int(leading(weigh(part.cells, own_causes)))] if verdict == "none" else verdict
+    cause = CAUSES[int(main_cause(count_by_cause(part.cells, own_causes)))] if verdict == "none" else verdict
     facts = described.get(worst) or describe(worst)
     return History(episodes, count, WorstEpisode(cause=cause, verdict=verdict, **facts), timeline)
 
 
-def _weigh_slots(seen: Observed, causes: Array, starts: Array, seconds: Array) -> Array:
-    """For each slot, its observations by cause, and last those that were not queued. The type holds their sum."""
-    by_cause = np.empty((len(starts), CLEAR + 1), np.min_scalar_type(np.add.reduce(seen.cells.weight)))
+def _count_slots_by_cause(seen: Observed, causes: Array, starts: Array, seconds: Array) -> Array:
+    """Do `count_by_cause` for each slot, in the smallest type that holds the total."""
+    by_cause = np.empty((len(starts), NOT_QUEUED + 1), np.min_scalar_type(np.add.reduce(seen.cells.weight)))
     for at in range(0, len(starts), _CHUNK):
         stop = at + _CHUNK
         rows, own = slice(starts[at], starts[stop] if stop < len(starts) else None), by_cause[at:stop]
-        bins = seconds[at:stop].searchsorted(seen.second[rows]) * (CLEAR + 1) + causes[rows]
+        bins = seconds[at:stop].searchsorted(seen.second[rows]) * (NOT_QUEUED + 1) + causes[rows]
         own[:] = np.bincount(bins, seen.cells.weight[rows], own.size).reshape(own.shape)
     return by_cause
 
 
 def _median(values: Array) -> float:
-    """Sorts `values`. For a few of them, `np.median` takes ten times as long."""
+    """Sorts `values` in place. On short arrays, `np.median` takes ten times as long."""
     values.sort()
     return float(values.item(len(values) // 2) + values.item((len(values) - 1) // 2)) / 2
 
@@ -120,7 +131,7 @@ def _timeline(seen: Observed, starts: Array, seconds: Array, by_cause: Array, sp
     bins = (seconds - origin) // span
     firsts = run_starts(bins)
     starts, weights = starts[firsts], np.add.reduceat(by_cause, firsts, dtype=by_cause.dtype)
-    sums = (cells.weight, cells.waiting_sum, cells.running_sum, cells.kv_sum, cells.weight * ~cells.passed(KV_UNSEEN))
+    sums = (cells.weight, cells.waiting_sum, cells.running_sum, cells.kv_sum, cells.weight * ~cells.passed(KV_UNKNOWN))
     values: list[float] = []
     for number, own, count, waiting, running, kv, kv_count in zip(
         bins[firsts].tolist(),
@@ -128,7 +139,7 @@ def _timeline(seen: Observed, starts: Array, seconds: Array, by_cause: Array, sp
         *[np.add.reduceat(column, starts).tolist() for column in sums],
         strict=True,
     ):
-        cause = own.index(max(own[:CLEAR])) if own[CLEAR] < count else math.nan
+        cause = own.index(max(own[:NOT_QUEUED])) if own[NOT_QUEUED] < count else math.nan
         kv_usage = kv / kv_count / PPM if kv_count else math.nan
         values += origin + span * number, span, waiting / count, running / count, kv_usage, cause
     return Timeline(array("d", values).tobytes())

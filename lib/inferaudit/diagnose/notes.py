@@ -11,10 +11,10 @@ from inferaudit.telemetry.cells import Cells, Setup
 
 _DEFAULT_MNS = (128, 256, 1024)
 _EVIDENCE = {
-    "periodic_lines": "Periodic lines are samples taken after finished requests left: they undercount MNS, "
-    "and show MBBT only by elimination.",
+    "periodic_lines": "Periodic lines are written after finished requests left: they miss some steps that reach MNS, "
+    "and MBBT is blamed only when nothing else fits.",
     "iteration_lines": "Iteration lines have no queue length, so that of the last periodic line is carried forward. "
-    "They undercount MNS.",
+    "They miss some steps that reach MNS.",
     "batch_lines": "SGLang logs every prefill batch but only some decode steps, "
     "so a decode line counts as {decode_interval} steps.",
 }
@@ -61,7 +61,9 @@ def _missing_limits(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
         peak = int(queued.running.max())
         if queued.weight[queued.running >= peak - max(1, peak // 16)].sum() >= queued.weight.sum() / 2 and peak:
             default = "the default" if peak in _DEFAULT_MNS and engine.engine == "vllm" else "a limit"
-            notes.append(f"Hint, not used for the verdict: running stalls at {peak}, which looks like {default}.")
+            notes.append(
+                f"Hint, not used for the verdict: running requests level off at {peak}, which looks like {default}."
+            )
     if not setup.mbbt:
         notes.append(f"The input does not state {setup.mbbt_flag}. Give it as --mbbt.")
         if setup.mbbt_hint:

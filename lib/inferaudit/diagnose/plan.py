@@ -1,4 +1,4 @@
-"""From a diagnosis to a sweep that `inferaudit regime` can judge: binding does not prove that raising a limit pays."""
+"""Plan a sweep for `inferaudit regime`, because reaching a limit does not prove that raising it pays."""
 
 from __future__ import annotations
 
@@ -63,9 +63,9 @@ def plan_sweep(
 
 
 def design(engine: Engine, mns: int, mbbt: int) -> list[tuple[int, int]]:
-    """Two sources, each short of one limit, that share a roomy config as the action that should win.
+    """Return (MNS, MBBT) pairs: one short of MNS, one short of MBBT, and each of those with either limit raised.
 
-    A limit that did not bind is made to: MNS is cut to the batch that the engine ran, and MBBT to an eighth.
+    A limit that was not reached is lowered until it is: MNS to the batch that the engine ran, MBBT to an eighth.
     """
     share = 0.5 if engine.verdict == "none" else 1.0  # an engine that kept up must get less than it used
     if engine.verdict in ("mns", "both"):

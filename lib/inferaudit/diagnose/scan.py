@@ -1,4 +1,4 @@
-"""Step streams, as cells."""
+"""Read step streams, and reduce them to cells."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class ParsedStream:
 def read_streams(
     runner: Runner, streams: Mapping[File, Stream], mns: int | None, mbbt: int | None
 ) -> dict[str, ParsedStream]:
-    """By path. `mns` and `mbbt` serve for streams without a header."""
+    """Return each stream by path. `mns` and `mbbt` apply to streams without a header."""
     by_path = {file.path: stream for file, stream in streams.items()}
     given = Limits(mns or _NO_LIMIT, mbbt or _NO_LIMIT)
     read = scan(runner, "Reading steps", list(streams), STEP_READER, _to_cells, given, contexts=by_path)
@@ -126,7 +126,7 @@ def _to_cells(frame: pl.DataFrame, sources: Sources, given: Limits) -> Partial:
 
 
 def _findings(whole: StreamScan, findings: Findings) -> Findings:
-    """A cut last line is not among them: the server is still writing, or was killed."""
+    """Collect a stream's findings. A cut last line is not one: the server is still writing, or was killed."""
     path = whole.path
     findings.merge(whole.findings)
     if whole.first and whole.first.index:

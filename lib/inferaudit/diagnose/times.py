@@ -1,4 +1,4 @@
-"""--since and --until, and the clocks that they are held against."""
+"""Parse --since and --until, and place them on the input's clock."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Clock:
     origin: float | None
     """What to add to a cell's time to get Unix seconds. None when the input has no wall clock."""
     zone: tzinfo | None = None
-    """None is this machine's. A log's times are taken as written, which UTC stands for."""
+    """None means this machine's zone. Logs use UTC, so that their times are taken as written."""
     has_year: bool = True
 
     def label(self, time: float) -> str | None:
@@ -51,7 +51,7 @@ class Clock:
         return datetime.fromtimestamp(self.origin + time, self.zone).isoformat(" ")[0 if self.has_year else 5 : 19]
 
     def place(self, moment: Moment, first: float, last: float) -> float:
-        """The moment as a cell's time. What it leaves out is filled in to fall within the input, or nearest to it."""
+        """Convert the moment to a cell's time. A missing date is chosen to fall within the input, or nearest to it."""
         assert self.origin is not None
         origin, zone = self.origin, self.zone or moment.time.tzinfo
         start, time = datetime.fromtimestamp(origin + first, zone), moment.time.replace(tzinfo=zone)

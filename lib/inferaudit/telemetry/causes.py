@@ -14,8 +14,7 @@ from inferaudit.telemetry.verdicts import Cause, Verdict
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 KV, BOTH, MNS, MBBT, DEFERRED, OTHER, UNKNOWN = range(len(CAUSES))
-CLEAR = len(CAUSES)
-"""Not queued."""
+NOT_QUEUED = len(CAUSES)
 MIN_QUEUED = 0.05
 MIN_BOTH = 0.25
 
@@ -35,13 +34,13 @@ _SAMPLE_RULES: Rules = (
     (c.NEAR_MNS, MNS),
     (c.ONLY_DEFERRED, DEFERRED),
     (c.NO_PREFILL | c.KV_LOW, OTHER),
-    (c.KV_UNSEEN, UNKNOWN),
+    (c.KV_UNKNOWN, UNKNOWN),
 )
 
 
 @dataclass
 class Observed:
-    """The cells that count, with what judging them needs."""
+    """The cells that a verdict uses, with their times and stalls."""
 
     cells: Cells
     second: Array
@@ -59,10 +58,10 @@ class Observed:
 
 
 def observe(cells: Cells, second: Array) -> Observed:
-    """Iterations take their queue from the periodic line before them. Before the first, they have none."""
+    """Mark stalls, and copy each periodic line's queue to the iterations after it. Earlier iterations are dropped."""
     stalled = cells.tests & (c.QUEUED | c.NO_TOKENS | c.ONLY_DEFERRED) == c.QUEUED | c.NO_TOKENS
     if np.count_nonzero(stalled) and cells.kind[0] == c.STEP:
-        # Under async scheduling a healthy step can be empty, so it takes two seconds of nothing else.
+        # Under async scheduling a healthy step can be empty, so a stall needs two seconds of only empty steps.
         slot = np.cumsum(np.diff(second, prepend=second[0]) > 0)
         idle = np.pad(np.bincount(slot, ~stalled) == 0, 1)
         stalled = (idle[1:-1] & (idle[:-2] | idle[2:]))[slot]
@@ -73,21 +72,21 @@ def observe(cells: Cells, second: Array) -> Observed:
     source[iteration] = -1
     np.maximum.accumulate(source, out=source)
     sample, waiting, kv = cells.tests[source], cells.waiting[source], cells.kv[source]
-    blind, kv_tests = cells.passed(c.KV_UNSEEN), c.KV_HIGH | c.KV_LOW | c.KV_UNSEEN
-    tests = np.where(blind, cells.tests & ~kv_tests | sample & kv_tests, cells.tests)
+    lacks_kv, kv_tests = cells.passed(c.KV_UNKNOWN), c.KV_HIGH | c.KV_LOW | c.KV_UNKNOWN
+    tests = np.where(lacks_kv, cells.tests & ~kv_tests | sample & kv_tests, cells.tests)
     carried = replace(
         cells,
         tests=tests | sample & (c.QUEUED | c.ONLY_DEFERRED),
         waiting=waiting,
         waiting_sum=c.weighted(waiting, cells.weight),
-        kv=np.where(blind, kv, cells.kv),
-        kv_sum=np.where(blind, c.weighted(kv, cells.weight), cells.kv_sum),
+        kv=np.where(lacks_kv, kv, cells.kv),
+        kv_sum=np.where(lacks_kv, c.weighted(kv, cells.weight), cells.kv_sum),
     )
     return Observed(carried, second, sample, stalled)[int((source < 0).sum()) :]
 
 
 def classify(seen: Observed, setup: Setup) -> Array:
-    """For each cell, the first cause that applies."""
+    """Return the first cause that applies to each cell."""
     cells = seen.cells
     if _only_samples(cells):
         causes = _of_samples(cells.tests, cells, setup)
@@ -96,7 +95,7 @@ def classify(seen: Observed, setup: Setup) -> Array:
         causes = _causes_by_tests(_STEP_RULES, unexplained)[cells.tests]
         if (undecided := (cells.kind == c.ITERATION) & (causes == unexplained)).any():
             sampled = _of_samples(seen.sample, cells, setup)
-            # What the step's own figures refute, the periodic line cannot claim.
+            # Ignore the periodic line's cause where the step's own figures rule it out.
             refuted = ((sampled == MBBT) & bool(setup.mbbt)) | ((sampled == KV) & cells.passed(c.KV_LOW))
             causes = np.where(undecided & ~refuted, sampled, causes)
     causes[seen.stalled] = OTHER
@@ -116,20 +115,20 @@ def _of_samples(tests: Array, cells: Cells, setup: Setup) -> Array:
 
 @cache
 def _causes_by_tests(rules: Rules, rest: int) -> Array:
-    """A table of the cause for every combination of tests. `rest` is for queued observations that no rule fits."""
+    """Tabulate the cause for every combination of tests. `rest` is the cause when no rule fits."""
     tests = np.arange(2**c.TEST_BITS)
     fits = [tests & c.QUEUED == 0, *(tests & needed == needed for needed, _ in rules)]
-    return np.select(fits, [CLEAR, *(cause for _, cause in rules)], rest).astype(np.int8)
+    return np.select(fits, [NOT_QUEUED, *(cause for _, cause in rules)], rest).astype(np.int8)
 
 
-def weigh(cells: Cells, causes: Array) -> Array:
-    """Observations by cause, and last those that were not queued."""
-    return np.bincount(causes, cells.weight, CLEAR + 1)
+def count_by_cause(cells: Cells, causes: Array) -> Array:
+    """Count the observations of each cause. The last entry counts those that were not queued."""
+    return np.bincount(causes, cells.weight, NOT_QUEUED + 1)
 
 
-def leading(weights: Array) -> Array:
-    """The cause that names a set of observations, some of them queued. The last axis is that of `weigh`."""
-    queued = weights[..., :CLEAR]
+def main_cause(weights: Array) -> Array:
+    """Return the commonest cause, or BOTH if its share is large enough. The last axis is from `count_by_cause`."""
+    queued = weights[..., :NOT_QUEUED]
     most = queued.argmax(axis=-1)
     if not np.count_nonzero(both := queued[..., BOTH]):
         return np.asarray(most)
@@ -137,14 +136,14 @@ def leading(weights: Array) -> Array:
 
 
 def verdict_of(cells: Cells, causes: Array, setup: Setup) -> Verdict:
-    weights = weigh(cells, causes)
+    weights = count_by_cause(cells, causes)
     total = sum(weights.tolist())
     if not total:
         return "unknown"
-    if (queued := total - weights[CLEAR]) / total < MIN_QUEUED:
+    if (queued := total - weights[NOT_QUEUED]) / total < MIN_QUEUED:
         return "none"
-    cause = int(leading(weights))
-    # Samples miss the limit about half the time, so many at it, and the rest not far below, is still MNS.
+    cause = int(main_cause(weights))
+    # Samples miss the limit about half the time. So blame MNS if many reach it and the rest come close.
     doubtful = cause in (MBBT, UNKNOWN) and weights[MNS] >= queued / 4 and _only_samples(cells)
     if doubtful and setup.mns and cells.running[causes == cause].mean() >= 0.75 * setup.mns:
         return "mns"

@@ -1,4 +1,4 @@
-"""What every source is reduced to: cells, each the observations of one second that passed the same tests.
+"""Logs and step streams are reduced to cells. A cell sums the observations of one second that passed the same tests.
 
 A cell holds only counts, integer sums and peaks, so it makes no difference if a shard boundary splits it.
 """
@@ -23,7 +23,7 @@ STEP, ITERATION, SAMPLE, BATCH = range(4)
 # The tests, as bits.
 TEST_BITS = 12
 QUEUED, ONLY_DEFERRED, AT_MNS, NEAR_MNS, AT_MBBT, ABOVE_LIMIT = (1 << bit for bit in range(6))
-KV_FAILED, KV_HIGH, KV_LOW, KV_UNSEEN, NO_PREFILL, NO_TOKENS = (1 << bit for bit in range(6, TEST_BITS))
+KV_FAILED, KV_HIGH, KV_LOW, KV_UNKNOWN, NO_PREFILL, NO_TOKENS = (1 << bit for bit in range(6, TEST_BITS))
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Setup:
     mbbt_hint: int | None = None
     caveats: list[str] = field(default_factory=list)
     other_causes: list[str] = field(default_factory=list)
-    """Settings that can hold a queue under both limits. They rule out elimination."""
+    """Settings that can hold a queue under both limits. With any of them, MBBT cannot be inferred by elimination."""
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Cells:
 
     @classmethod
     def drain(cls, tables: list[pa.Table]) -> Cells:
-        """As `of`, for a log's tables, where `first` is also `last`. Each is dropped from the list once copied."""
+        """Join a log's tables, emptying the list to free memory. In a log, `last` equals `first`."""
         stop = sum(map(len, tables))
         widest = pa.unify_schemas([table.schema for table in tables], promote_options="permissive").empty_table()
         types = {column.name: widest[column.name].to_numpy().dtype for column in fields(cls) if column.name != "last"}
@@ -99,7 +99,7 @@ class Cells:
 
 
 def peak(values: Array) -> int | None:
-    """The largest value. For a few of them, `argmax` takes a fraction of the time of `max`."""
+    """Return the largest value. On short arrays, `argmax` is much faster than `max`."""
     return int(values.item(values.argmax())) if len(values) else None
 
 
@@ -118,27 +118,27 @@ def narrow(cells: pl.DataFrame) -> pl.DataFrame:
 
 
 def weighted(values: Array, weight: Array) -> Array:
-    """The products of two counts, in the smallest type that is sure to hold them."""
+    """Multiply two counts, in the smallest type that cannot overflow."""
     largest = (peak(values) or 0) * (peak(weight) or 0)
     return np.asarray(np.multiply(values, weight, dtype=np.min_scalar_type(-min(largest + 1, 2**63))))
 
 
 def pack(tests: dict[int, pl.Expr]) -> pl.Expr:
-    """The given tests, and those on the columns `waiting`, `deferred` and `kv` that all sources share."""
+    """Pack `tests` into bits, with the tests of `waiting`, `deferred` and `kv` that all sources share."""
     waiting, kv = pl.col("waiting"), pl.col("kv")
     shared = {
         QUEUED: waiting > 0,
         ONLY_DEFERRED: (waiting > 0) & (pl.col("deferred") >= waiting),
         KV_HIGH: kv >= KV_FULL,
         KV_LOW: kv < KV_ROOMY,
-        KV_UNSEEN: kv.is_null(),
+        KV_UNKNOWN: kv.is_null(),
     }
     bits = (test.fill_null(False).cast(pl.Int16) * bit for bit, test in (shared | tests).items())
     return pl.sum_horizontal(bits).cast(pl.Int16).alias("tests")
 
 
 def reduce(rows: pl.LazyFrame, keys: Sequence[str | pl.Expr]) -> pl.DataFrame:
-    """Rows have `line`, `kind`, `tests`, `time`, `weight`, `waiting`, `running` and `kv`."""
+    """Sum rows into cells. Rows have `line`, `kind`, `tests`, `time`, `weight`, `waiting`, `running` and `kv`."""
     measures = ("waiting", "running", "kv")
     whole = rows.with_columns(pl.col("kv").clip(0, 1).mul(PPM).round()).with_columns(
         pl.col(*measures).fill_null(0).clip(0, 2**31 - 1).cast(pl.Int32)

@@ -1,4 +1,4 @@
-"""From one engine's cells to the verdict on why its requests queued."""
+"""Decide from one engine's cells why its requests queued."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from inferaudit.findings import Findings
 from inferaudit.telemetry import cells as c
-from inferaudit.telemetry.causes import CLEAR, Observed, classify, verdict_of, weigh
+from inferaudit.telemetry.causes import NOT_QUEUED, Observed, classify, count_by_cause, verdict_of
 from inferaudit.telemetry.cells import Array, Cells, Setup
 from inferaudit.telemetry.logs.clock import elapsed
 from inferaudit.telemetry.verdicts import Verdict
@@ -34,13 +34,13 @@ class Assessment:
 
 
 def seconds_of(cells: Cells) -> Array:
-    """Seconds from the first cell. Without a clock, the number of the sample."""
+    """Return each cell's seconds since the first one, or its sample number if the log has no times."""
     timed = len(cells) and not math.isnan(cells.first[0])
     return elapsed(cells.first) if timed else np.cumsum(cells.kind != c.ITERATION).astype(float)
 
 
 def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
-    """`seen` is what `observe` made of `cells`, and loses the rows that the verdict does not rest on.
+    """Give the verdict. `seen` is the result of `observe(cells)`; rows that the verdict does not use are removed.
 
     `kind` is the most detailed kind of observation in the input.
     """
@@ -49,9 +49,9 @@ def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
         kind, rows = _better_source(seen)
         seen.keep(rows)
     causes = classify(seen, setup)
-    weights = weigh(seen.cells, causes).tolist()
+    weights = count_by_cause(seen.cells, causes).tolist()
     total = int(sum(weights))
-    kv = c.peak(seen.cells.kv[seen.cells.tests & (c.QUEUED | c.KV_UNSEEN) == c.QUEUED])
+    kv = c.peak(seen.cells.kv[seen.cells.tests & (c.QUEUED | c.KV_UNKNOWN) == c.QUEUED])
     return Assessment(
         kind=kind,
         seen=seen,
@@ -60,7 +60,7 @@ def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
         verdict=verdict_of(seen.cells, causes, setup),
         stalled=stalled,
         observations=total,
-        queued_fraction=sum(weights[:CLEAR]) / total if total else None,
+        queued_fraction=sum(weights[:NOT_QUEUED]) / total if total else None,
         peak_waiting=c.peak(seen.cells.waiting) if total else None,
         peak_running=c.peak(cells.running),
         peak_kv_usage=None if kv is None else kv / c.PPM,
@@ -72,13 +72,13 @@ def check_limits(path: str, cells: Cells, setup: Setup) -> Findings:
     findings = Findings()
     if np.count_nonzero(above := cells.passed(c.ABOVE_LIMIT)):
         limits = " or ".join(f"{n} {limit}" for n, limit in (("MNS", setup.mns), ("MBBT", setup.mbbt)) if limit)
-        message = f"this line passes {limits}: the limit is wrong, or the log mixes servers"
+        message = f"this line exceeds {limits}: the limit is wrong, or the log mixes servers"
         findings.error("step_above_limit", message, path, int(cells.line[above].min()))
     return findings
 
 
 def _better_source(seen: Observed) -> tuple[int, Array]:
-    """Iteration lines, unless they are absent for most of the time that requests queued, as in a stall."""
+    """Choose iteration lines, or periodic lines if iterations are missing for most of the queueing, as in a stall."""
     iteration = seen.cells.kind == c.ITERATION
     waited = ~iteration & seen.cells.passed(c.QUEUED)
     followed = np.append(iteration[1:], False)

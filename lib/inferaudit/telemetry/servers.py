@@ -34,7 +34,7 @@ class Queueing:
     """The figures of the rank that queued most, except for the peaks, which are over all ranks."""
 
     verdict: str
-    """The one that `diagnose` gives."""
+    """The same verdict as `diagnose` gives."""
     evidence: Literal["partial", "sampled"]
     observations: int
     queued_fraction: float | None
@@ -76,7 +76,7 @@ class _Rank:
 
 
 def may_be_log(file: File) -> bool:
-    """Judge by the name alone."""
+    """Guess from the name alone."""
     return bool(_LOG_NAME.fullmatch(file.name))
 
 
@@ -183,13 +183,10 @@ def _pooled(ranks: list[_Rank]) -> Queueing | None:
         return None
     each = [rank.queueing for rank in ranks]
     worst = max(each, key=lambda q: -1 if q.queued_fraction is None else q.queued_fraction)
-    return replace(
-        worst,
-        verdict="unknown" if any(rank.findings.error_codes() for rank in ranks) else worst.verdict,
-        peak_running=max((q.peak_running for q in each if q.peak_running is not None), default=None),
-        peak_waiting=max((q.peak_waiting for q in each if q.peak_waiting is not None), default=None),
-        peak_kv_usage=max((q.peak_kv_usage for q in each if q.peak_kv_usage is not None), default=None),
-    )
+    for name in ("peak_running", "peak_waiting", "peak_kv_usage"):
+        if peaks := [peak for q in each if (peak := getattr(q, name)) is not None]:
+            worst = replace(worst, **{name: max(peaks)})
+    return replace(worst, verdict="unknown") if any(rank.findings.error_codes() for rank in ranks) else worst
 
 
 def _without_verdict(server: LoggedServer) -> LoggedServer:

@@ -60,7 +60,7 @@ class Limits:
     """What each scheduled request costs of the token budget, beyond its tokens."""
 
 
-# These read a frame that has a column for each field of `Limits`.
+# These expressions need a frame with a column for each field of `Limits`.
 _MNS, _MBBT, _SLOTS = pl.col("mns"), pl.col("mbbt"), pl.col("speculative_slots")
 _REQUESTS = pl.col("prefill_requests") + pl.col("decode_requests").fill_null(0)
 HITS_MNS = RUNNING == _MNS
@@ -85,7 +85,7 @@ class Header(Foreign):
     model: Annotated[str, AfterValidator(without_credentials)] | None = None
     wall_ns: int | None = Field(None, ge=0, lt=2**63)
     mono_ns: int | None = Field(None, ge=0, lt=2**63)
-    """Read together with `wall_ns`."""
+    """The monotonic clock at the moment of `wall_ns`."""
     speculative_slots: int = Field(0, ge=0, le=_MAX_COUNTER)
     kv_connector: bool | None = None
     """None in streams from before the recorder counted what a connector loads."""

@@ -1,4 +1,4 @@
-"""Reading a step stream, with the checks that hold for a whole file and so must cross shard boundaries."""
+"""Read a step stream, and check the order of its steps, across shard boundaries too."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _VALUE_RULES = value_rules()
 
 @dataclass(frozen=True)
 class Edge:
-    """The step at one end of a stretch of the stream."""
+    """The first or last step of a run of consecutive lines."""
 
     line: int
     index: int

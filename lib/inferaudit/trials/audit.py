@@ -1,4 +1,4 @@
-"""Trials from end to end: load shards, choose last attempts by bucket, then tabulate."""
+"""Run the ranking: read the attempts, keep the last of each trial, then build the tables."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
 from inferaudit.trials.columns import SCHEMA, TABLES_SCHEMA
+from inferaudit.trials.export import claim_folder, write_rows
 from inferaudit.trials.judge import tabulate
-from inferaudit.trials.methods import Method, read_methods
+from inferaudit.trials.methods import read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
-from inferaudit.trials.scan import ROWS, Chosen, Loading, by_trial, choose
+from inferaudit.trials.scan import ROWS, AttemptCounts, ScanSettings, bucket_by_trial, keep_last_attempts
 
 # Every shard has a part in every bucket, so past this number buckets grow instead.
 _BUCKET_BYTES, _MAX_BUCKETS = 32 * 2**20, 128
@@ -47,69 +48,61 @@ def rank_trials(
     frame: bool = True,
     execution: Execution | None = None,
 ) -> Trials:
-    """The report, and a row for each trial. With `frame=False` the rows never gather in memory.
+    """Return the report, and a row for each trial. With `frame=False` the rows are never all in memory.
 
     A bad record is a finding. Raises InputError or RunFailed when there can be no report.
     """
     if csv and out is None:
         raise InputError("--csv goes with --out DIR")
     if out is not None:
-        from inferaudit.trials.export import claim_folder
-
         claim_folder(os.fspath(out), csv)
     if not (files := sorted(inputs.jsonl_files(patterns, "question_id"), key=lambda file: file.uri)):
         raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATTERN'}: no .jsonl file matches")
-    described = [] if methods is None else read_methods(os.fspath(methods))
+    own_methods = [] if methods is None else read_methods(os.fspath(methods))
     findings = Findings()
     with start(execution) as runner:
         distinct = without_copies(runner, files, findings)
-        loading = _loading(distinct, described, keep_rows=frame or out is not None)
-        records, chosen, shuffle = _last_attempts(runner, distinct, loading, all_attempts, findings)
-        if not chosen.arms:
+        size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in distinct)
+        settings = ScanSettings(own_methods, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), frame or out is not None)
+        records, counted, shuffle = _last_attempts(runner, distinct, settings, all_attempts, findings)
+        if not counted.arms:
             first = next((finding for finding in findings.listed() if finding.line), None)
             where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
             raise InputError(f"No usable trial record. {where}")
         buckets = [shuffle[key] for key in sorted(key for key in shuffle if isinstance(key, int))]
-        tables = tabulate(runner, buckets, chosen.arms, baseline, described, findings)
+        tables = tabulate(runner, buckets, counted.arms, baseline, own_methods, findings)
         _check_baseline(tables, baseline, findings)
-        parts = [shuffle[ROWS, bucket] for bucket in range(loading.buckets) if (ROWS, bucket) in shuffle]
+        parts = [shuffle[ROWS, bucket] for bucket in range(settings.buckets) if (ROWS, bucket) in shuffle]
         if out is not None:
-            from inferaudit.trials.export import write_rows
-
             write_rows(os.fspath(out), parts, csv)
         rows = (
             pl.concat(pl.DataFrame(p.load()[0]) for p in parts).sort("trial_id", maintain_order=True) if frame else None
         )
-    endings, accepted = _endings(chosen), records.accepted
-    if "success" not in (statuses := sorted({ending.status for ending in endings})):
-        findings.warn("no_success", f"only the status success counts as one, and these have {', '.join(statuses[:5])}")
+    outcomes, accepted = _outcomes(counted), records.accepted
+    if "success" not in (statuses := sorted({outcome.status for outcome in outcomes})):
+        findings.warn("no_success", f"no attempt has the status success, only {', '.join(statuses[:5])}")
     report = TrialsReport(
         files=[file.path for file in files],
         records_read=records.read,
         records_accepted=accepted,
-        records_repeated=accepted - sum(ending.attempts for ending in endings),
+        records_repeated=accepted - sum(outcome.attempts for outcome in outcomes),
         records_rejected=records.rejected,
-        trials=chosen.attempts.total() - chosen.superseded.total(),
+        trials=counted.attempts.total() - counted.superseded.total(),
         all_attempts=all_attempts,
         baseline=baseline,
         tables=tables,
-        attempts=endings,
+        attempts=outcomes,
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
     return Trials(report, rows)
 
 
-def _loading(files: list[File], methods: list[Method], keep_rows: bool) -> Loading:
-    size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
-    return Loading(methods, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), keep_rows)
-
-
 def _last_attempts(
-    runner: Runner, files: list[File], loading: Loading, all_attempts: bool, findings: Findings
-) -> tuple[Tally, Chosen, Shuffle]:
-    reader = JsonLines(SCHEMA if loading.keep_rows else TABLES_SCHEMA)
-    scanned = scan(runner, "Reading attempts", files, reader, by_trial, loading)
+    runner: Runner, files: list[File], settings: ScanSettings, all_attempts: bool, findings: Findings
+) -> tuple[Tally, AttemptCounts, Shuffle]:
+    reader = JsonLines(SCHEMA if settings.keep_rows else TABLES_SCHEMA)
+    scanned = scan(runner, "Reading attempts", files, reader, bucket_by_trial, settings)
     records = Tally("")
     for file in files:
         tally = scanned.tallies.pop(file.path)  # frees its memory for the next stages
@@ -118,15 +111,15 @@ def _last_attempts(
         if not tally.read:
             findings.warn("no_records", "the file has no records", tally.path, 1)
     choices = [
-        keyed_task(f"bucket {n}", choose, [scanned.shuffle[n]], n, all_attempts, loading.keep_rows)
+        keyed_task(f"bucket {n}", keep_last_attempts, [scanned.shuffle[n]], n, all_attempts, settings.keep_rows)
         for n in sorted(scanned.shuffle)
     ]
-    chosen = Chosen()
+    counted = AttemptCounts()
     with runner.stream("Choosing last attempts", choices, shuffle := Shuffle()) as results:
         for result in results:
-            chosen.merge(result)
-    findings.merge(chosen.findings)
-    return records, chosen, shuffle
+            counted.merge(result)
+    findings.merge(counted.findings)
+    return records, counted, shuffle
 
 
 def _check_baseline(tables: list[Table], baseline: str | None, findings: Findings) -> None:
@@ -138,8 +131,8 @@ def _check_baseline(tables: list[Table], baseline: str | None, findings: Finding
         findings.warn("no_baseline", f"{table.task_family} on {table.pair} has no trial of {baseline}")
 
 
-def _endings(chosen: Chosen) -> list[Failures]:
-    attempts, superseded = chosen.attempts, chosen.superseded
+def _outcomes(counted: AttemptCounts) -> list[Failures]:
+    attempts, superseded = counted.attempts, counted.superseded
     return [
         Failures.model_validate(dict(zip(Failures.model_fields, (*key, attempts[key], superseded[key]), strict=True)))
         for key in sorted(attempts, key=lambda key: (*key[:-1], key[-1] is not None, key[-1]))

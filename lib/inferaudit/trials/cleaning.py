@@ -1,4 +1,4 @@
-"""One spelling for each value of a record, and digests in place of free text."""
+"""Normalise the spelling of a record's values, and replace free text with digests."""
 
 from __future__ import annotations
 

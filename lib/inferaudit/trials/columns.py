@@ -24,17 +24,10 @@ COLUMNS = [
 ]
 _REQUIRED = ("method_id", "task_family", "question_id", "status")
 _TEXTS = (
-    *_REQUIRED,
-    "experiment_id",
-    "trial_id",
-    "attempt_id",
-    "timestamp_utc",
-    "run_group_id",
-    "document_id",
-    "split",
+    *(*_REQUIRED, "experiment_id", "trial_id", "attempt_id", "timestamp_utc", "run_group_id", "document_id", "split"),
+    *("cluster_id", "question_access", "topology", "error_code", "prediction_artifact", "protocol_hash"),
+    *("sender_model_revision", "receiver_model_revision", "cost_with_source", "evidence_artifact"),
 )
-_TEXTS_TOO = ("cluster_id", "question_access", "topology", "error_code", "prediction_artifact", "protocol_hash")
-_NESTED_TEXTS = ("sender_model_revision", "receiver_model_revision", "cost_with_source", "evidence_artifact")
 BYTES = ("serialized_payload_bytes", "message_utf8_bytes", "cache_tensor_bytes", "fetched_bytes")
 NUMBERS = ("handoff_index", "reuse_count", "total_wall_ms", "ttft_ms", "peak_prefill_memory", "peak_decode_memory")
 _SPANS = [name.removeprefix("span_") for name in COLUMNS if name.startswith("span_")] + ["ttft_ms"]
@@ -42,7 +35,7 @@ _SCORES = ("correct", "f1", "em", "pass_rate", "abstained")
 _LEDGER = ("retention_rate", "unsupported_numbers", "unsupported_identifiers", "distorted_sentences", "message_bytes")
 _FLOAT = pa.float64()
 SCHEMA = pa.schema(
-    dict.fromkeys((*_TEXTS, *_TEXTS_TOO, *_NESTED_TEXTS), ANY)
+    dict.fromkeys(_TEXTS, ANY)
     | dict.fromkeys((*BYTES, *NUMBERS), _FLOAT)
     | {
         "task_scores": pa.struct(dict.fromkeys(_SCORES, ANY)),  # numbers or booleans
@@ -56,7 +49,7 @@ TABLES_SCHEMA = pa.schema(field for field in SCHEMA if field.name not in ONLY_FO
 # Far above any real value, and low enough that no sum overflows.
 _MAX = 1e18
 ARM = ("task_family", "pair", "method_id", "condition")
-"""What names one method under one condition, in one table."""
+"""The columns that identify an arm: one method under one condition, in one table."""
 SUCCESS = pl.col("status") == "success"
 
 
@@ -114,13 +107,13 @@ def _after_first(column: str, separator: str) -> pl.Expr:
     return pl.col(column).str.splitn(separator, 2).struct[1]
 
 
-def _inside(column: str, path: str) -> pl.Expr:
-    """A number in a value that may as well be a string."""
+def _json_number(column: str, path: str) -> pl.Expr:
+    """Read a number from a column that holds either a JSON object or plain text."""
     holder = pl.when(pl.col(column).str.starts_with("{")).then(column)
     return holder.str.json_path_match(f"$.{path}").cast(pl.Float64, strict=False)
 
 
-def described(methods: list[Method]) -> dict[str, pl.Expr]:
+def kind_and_label(methods: list[Method]) -> dict[str, pl.Expr]:
     """The `kind` and `label` of a row's method."""
     method = pl.col("method_id").cast(pl.String)
     guessed = pl.when(method.str.contains(r"^[BC]\d")).then(pl.lit("cache")).otherwise(pl.lit("text"))
@@ -136,7 +129,7 @@ def flatten(rows: pl.LazyFrame, methods: list[Method]) -> pl.LazyFrame:
     method, sender, receiver = pl.col("method_id"), pl.col("sender"), pl.col("receiver")
     cache, build, warm = pl.col("kind") == "cache", pl.col("cost_build_ms"), pl.col("cost_warm_query_ms")
     quality = pl.when(pl.col("task_family").str.starts_with("public_")).then("f1").otherwise("correct")
-    ledger = {name: _inside("evidence_artifact", f"ledger.{name}") for name in _LEDGER}
+    ledger = {name: _json_number("evidence_artifact", f"ledger.{name}") for name in _LEDGER}
     return (
         rows.with_columns(
             *(_span(name).alias(f"span_{name}") for name in _SPANS),
@@ -146,14 +139,14 @@ def flatten(rows: pl.LazyFrame, methods: list[Method]) -> pl.LazyFrame:
             attempt_id=pl.col("attempt_id").cast(pl.Int64, strict=False),
             sender=_model("sender_model_revision"),
             receiver=_model("receiver_model_revision"),
-            **described(methods),
+            **kind_and_label(methods),
             condition=_after_first("run_group_id", ":").fill_null(method),
             qtype=_after_first("question_id", "_").fill_null(pl.col("task_family")),
             quality=quality,
             quality_operational=pl.when(SUCCESS).then(quality).otherwise(0.0),
             receiver_ms=_spans("receiver_prefill", "ttft", "decode"),
             timed=pl.any_horizontal(_span(name).is_not_null() for name in _SPANS),
-            cost_usd=_inside("cost_with_source", "usd"),
+            cost_usd=_json_number("cost_with_source", "usd"),
             retention_rate=ledger["retention_rate"],
             unsupported=ledger["unsupported_numbers"] + ledger["unsupported_identifiers"],
             distorted=ledger["distorted_sentences"],

@@ -1,4 +1,4 @@
-"""Writing the rows, a bucket at a time."""
+"""Write the rows, a bucket at a time."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import io
 from collections.abc import Iterator
 
 import polars as pl
-from pyarrow import parquet
 
 from inferaudit.csv_export import csv_lines
 from inferaudit.runtime import storage
@@ -29,6 +28,8 @@ def write_rows(folder: str, parts: list[Partition], csv: bool) -> None:
 
 
 def _parquet(parts: list[Partition]) -> Iterator[bytes]:
+    from pyarrow import parquet
+
     sink, writer = io.BytesIO(), None
     for part in parts:
         table = part.load()[0]

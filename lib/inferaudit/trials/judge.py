@@ -1,4 +1,4 @@
-"""The table of each task family and model pair: sums by bucket of questions, then intervals by method."""
+"""Build a table for each task family and model pair: sum each bucket of questions, then rank the methods."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import Keyed, keyed_task
 from inferaudit.stats.pareto import on_front
 from inferaudit.trials import questions, scale
-from inferaudit.trials.columns import described
+from inferaudit.trials.columns import kind_and_label
 from inferaudit.trials.coverage import Coverage, coverage_of
 from inferaudit.trials.methods import Method
 from inferaudit.trials.quality import qualities
@@ -34,7 +34,7 @@ class _Figures:
     qualities: dict[tuple[int, str], dict[str, Any]] = field(default_factory=dict)
 
     def of(self, arm: int, sample: str) -> dict[str, Any]:
-        """By their names in the report."""
+        """Return an arm's figures, under their names in the report."""
         delta = "_delta" if sample == PAIRED else ""
         figures = {cost: self.sums.mean(arm, sample, cost) for cost in questions.COSTS}
         for name in QUALITIES:
@@ -62,7 +62,7 @@ def tabulate(
     differing = [own for own in coverages if any(own.answered[arm] > own.shared for arm in own.ranked)]
     if restricted := [plans[arm] for own in differing for arm in own.ranked]:
         _measure(runner, questions.sum_shared, buckets, restricted, figures)
-    names = pl.DataFrame({"method_id": [plan.method_id for plan in plans]}).with_columns(**described(methods))
+    names = pl.DataFrame({"method_id": [plan.method_id for plan in plans]}).with_columns(**kind_and_label(methods))
     facts = [
         named | {"trials": own["trials"], "success_rate": own["successes"] / own["trials"]}
         for named, (_, own) in zip(names.to_dicts(), sorted(counts.items()), strict=True)
@@ -142,7 +142,7 @@ def _paired(arm: int, figures: _Figures) -> Paired:
 
 
 def _rank(arms: list[Arm]) -> None:
-    """By operational quality, so that a method does not win by failing on the hard questions."""
+    """Rank by operational quality, so that a method does not win by failing on the hard questions."""
     scoring = []
     for arm in arms:
         # Rounded, so that the order of a sum cannot break a tie.

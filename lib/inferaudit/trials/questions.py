@@ -1,4 +1,4 @@
-"""Sums over a bucket of questions, in which every method's trials of a question meet."""
+"""Sum one bucket of questions. All methods' trials of a question are in the same bucket."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Sums:
     samples: dict[tuple[int, str], Counter[str]] = field(default_factory=dict)
     """By arm and sample: its `rows`, and each cost's `_sum` and `_count`."""
     answers: Counter[tuple[int, ...]] = field(default_factory=Counter)
-    """How many questions were answered by just these arms, which are of one table."""
+    """For each set of arms in one table, how many questions exactly that set answered."""
     findings: Findings = field(default_factory=Findings)
 
     def merge(self, other: Sums) -> None:
@@ -61,7 +61,7 @@ class Sums:
 
 
 def sum_all(tables: list[pa.Table], arms: Sequence[ArmPlan]) -> Keyed[Sums]:
-    """The tables that it gives are by arm and sample, and hold the sums of each cluster's qualities."""
+    """Sum the costs, and return each cluster's quality sums by arm and sample."""
     sums = Sums()
     trials = _trials(tables, arms, sums.findings)
     answers = _answers(trials).group_by("arms").len()

@@ -11,7 +11,7 @@ _ROUNDING = 1e-9
 
 
 def break_even_range(differences: Iterable[tuple[float, float]]) -> Reuse:
-    """The N at which a method costs no more than any of its rivals, given its build and warm cost minus each one's."""
+    """Return the N at which a method costs no more than any rival, given its build and warm cost minus each one's."""
     first, last = 1, math.inf
     for build, warm in differences:
         if warm < -_ROUNDING:

@@ -1,4 +1,4 @@
-"""The last attempt of each trial. Shards sort rows into buckets by trial, and a task chooses within each bucket."""
+"""Find the last attempt of each trial. Shards sort rows into buckets by trial, and one task handles each bucket."""
 
 from __future__ import annotations
 
@@ -25,55 +25,55 @@ from inferaudit.trials.methods import Method
 from inferaudit.trials.report import COSTS
 
 ROWS = "rows"
-"""With a bucket's number, the key of its output rows. The other keys are the numbers of buckets of questions."""
+"""Output rows have the shuffle key (ROWS, bucket). Buckets of questions have plain numbers."""
 _FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "fingerprint")
-_ENDINGS = ("task_family", "pair", "method_id", "status", "error_code")
+_OUTCOME = ("task_family", "pair", "method_id", "status", "error_code")
 _FOR_TABLES = ("cluster", "question", "timed", "path", "line")
-_REPEATED = (*_ENDINGS, "condition", "experiment_id", "protocol_hash")
+_CATEGORICAL = (*_OUTCOME, "condition", "experiment_id", "protocol_hash")
 _FIGURES = ("quality", "quality_operational", "cost_build_ms", *COSTS)
 
 
 @dataclass(frozen=True)
-class Loading:
+class ScanSettings:
     methods: list[Method]
     buckets: int
     keep_rows: bool
-    """Without it, only the columns of the tables are worked out."""
+    """If false, only the columns that the tables need are computed."""
     hash_version: str = pl.__version__
-    """Shards that were hashed differently must never meet."""
+    """Hashes differ between polars versions, so shards saved under another version must not be reused."""
 
 
-def by_trial(frame: pl.DataFrame, sources: Sources, loading: Loading) -> Partial:
-    """The sound records as rows, in buckets by trial."""
-    wanted = (*_FOR_CHOOSING, *_ENDINGS, *ARM, *_FOR_TABLES, *_FIGURES, *(COLUMNS if loading.keep_rows else ()))
+def bucket_by_trial(frame: pl.DataFrame, sources: Sources, settings: ScanSettings) -> Partial:
+    """Turn the valid records into rows, and split them into buckets by trial."""
+    wanted = (*_FOR_CHOOSING, *_OUTCOME, *ARM, *_FOR_TABLES, *_FIGURES, *(COLUMNS if settings.keep_rows else ()))
     unreadable = pl.when(pl.col("instant").is_null()).then("timestamp_utc").str.strip_chars() != ""
     rules = [*columns.rules(), Rule("bad_timestamp", unreadable, "timestamp_utc is neither year first nor Unix time")]
-    unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not loading.keep_rows}
+    unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not settings.keep_rows}
     frame = cleaning.normalised(frame.rechunk())
     frame = columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"]))
     frame = records.accept_pack(frame, rules, sources.tallies)
     rows = (
-        columns.flatten(frame.lazy().with_columns(**unread, fingerprint=columns.fingerprints(frame)), loading.methods)
+        columns.flatten(frame.lazy().with_columns(**unread, fingerprint=columns.fingerprints(frame)), settings.methods)
         .with_columns(
-            pl.col(*_REPEATED).cast(pl.Categorical),
+            pl.col(*_CATEGORICAL).cast(pl.Categorical),
             cluster=pl.coalesce("cluster_id", "document_id", "question_id"),
             question=pl.struct("document_id", "question_id").hash(),
             path=pl.Series([tally.path for tally in sources.tallies], dtype=pl.Categorical).gather(frame["source"]),
         )
         .select(
             *dict.fromkeys(wanted),
-            bucket=pl.coalesce("trial_id", "question_id").hash() % loading.buckets,
+            bucket=pl.coalesce("trial_id", "question_id").hash() % settings.buckets,
             # By document, which is the usual cluster, so that most clusters are summed within one bucket.
-            question_bucket=(pl.coalesce("document_id", "question_id").hash() % loading.buckets).cast(pl.UInt16),
+            question_bucket=(pl.coalesce("document_id", "question_id").hash() % settings.buckets).cast(pl.UInt16),
         )
         .collect(engine="in-memory")
     )
-    return Partial(tables=split(cleaning.without_free_text(rows) if loading.keep_rows else rows, "bucket"))
+    return Partial(tables=split(cleaning.without_free_text(rows) if settings.keep_rows else rows, "bucket"))
 
 
 def _instants(texts: pl.Series) -> pl.Series:
-    """Microseconds since 1970."""
-    with suppress(pa.ArrowInvalid):  # the quickest, but all or nothing
+    """Parse timestamps to microseconds since 1970."""
+    with suppress(pa.ArrowInvalid):  # fastest, but fails if any one text does not parse
         return pl.Series(texts.to_arrow().cast(pa.timestamp("us", "UTC")).cast(pa.int64()))
     instants = texts.str.to_datetime("%+", time_unit="us", time_zone="UTC", strict=False).dt.epoch("us")
     if (others := (instants.is_null() & texts.is_not_null()).arg_true()).len():
@@ -97,15 +97,15 @@ def _instant(text: str) -> int | None:
 
 
 @dataclass
-class Chosen:
+class AttemptCounts:
     attempts: Counter[tuple[Any, ...]] = field(default_factory=Counter)
-    """By `_ENDINGS`."""
+    """By `_OUTCOME`."""
     superseded: Counter[tuple[Any, ...]] = field(default_factory=Counter)
     arms: dict[tuple[str, ...], Counter[str]] = field(default_factory=dict)
     """By `ARM`: its `trials`, its `successes`, and `scale.COUNTS`."""
     findings: Findings = field(default_factory=Findings)
 
-    def merge(self, other: Chosen) -> None:
+    def merge(self, other: AttemptCounts) -> None:
         self.attempts.update(other.attempts)
         self.superseded.update(other.superseded)
         for arm, counts in other.arms.items():
@@ -113,8 +113,10 @@ class Chosen:
         self.findings.merge(other.findings)
 
 
-def choose(tables: list[pa.Table], bucket: int, all_attempts: bool, keep_rows: bool) -> Keyed[Chosen]:
-    """The tables are in the order of files and lines."""
+def keep_last_attempts(
+    tables: list[pa.Table], bucket: int, all_attempts: bool, keep_rows: bool
+) -> Keyed[AttemptCounts]:
+    """Drop repeated and superseded attempts, and regroup by question. `tables` are in file and line order."""
     trial = pl.col("trial_id")
     attempts = joined(tables)
     findings, is_first = Findings(), attempts["fingerprint"].is_first_distinct()
@@ -126,20 +128,20 @@ def choose(tables: list[pa.Table], bucket: int, all_attempts: bool, keep_rows: b
         superseded=(trial == trial.shift(-1)).fill_null(False)
     )
     _warn(attempts, findings)
-    chosen = Chosen(findings=findings)
-    for *ending, count, superseded in attempts.group_by(_ENDINGS).agg(pl.len(), pl.col("superseded").sum()).rows():
-        chosen.attempts[tuple(ending)], chosen.superseded[tuple(ending)] = count, superseded
+    counted = AttemptCounts(findings=findings)
+    for *outcome, count, superseded in attempts.group_by(_OUTCOME).agg(pl.len(), pl.col("superseded").sum()).rows():
+        counted.attempts[tuple(outcome)], counted.superseded[tuple(outcome)] = count, superseded
     kept = attempts.lazy() if all_attempts else attempts.lazy().filter(~pl.col("superseded"))
     narrow = kept.select(*ARM, *_FOR_TABLES, *_FIGURES, "question_bucket", success=SUCCESS).collect(engine="in-memory")
     narrow = narrow.with_columns(pl.when("success").then("quality"))
     counts = narrow.with_columns(**scale.COUNTS).group_by(ARM)
     for row in counts.agg(pl.col(*scale.COUNTS).sum(), trials=pl.len(), successes=pl.col("success").sum()).to_dicts():
         arm = tuple(row.pop(name) for name in ARM)
-        chosen.arms[arm] = Counter(row)
+        counted.arms[arm] = Counter(row)
     parts = split(narrow, "question_bucket")
     if keep_rows:
         parts[ROWS, bucket] = kept.select(COLUMNS).collect().cast({pl.Categorical: pl.String}).to_arrow()
-    return Keyed(chosen, parts)
+    return Keyed(counted, parts)
 
 
 def _warn(attempts: pl.DataFrame, findings: Findings) -> None:

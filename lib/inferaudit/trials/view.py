@@ -82,15 +82,16 @@ def _methods(ranking: Ranking, baseline: str | None) -> Section:
     blocks: list[Block] = [
         Plot(partial(plots.quality_and_cost, timed)) if timed else None,
         Table(headers, map(_row, ranking.methods)),
+        Note("Warm is one query. Cold adds the whole build, and amortised its share at the recorded reuse count."),
         Table((f"Against {baseline}", "Quality", "Costs no more", "Questions"), differences),
     ]
     return Section(ranking.title, blocks)
 
 
 def _failures(report: TrialsReport) -> Section:
-    failed = sorted((e for e in report.attempts if e.status != "success"), key=lambda ending: -ending.attempts)
+    failed = sorted((e for e in report.attempts if e.status != "success"), key=lambda outcome: -outcome.attempts)
     attempts = count(report.records_accepted - report.records_repeated, "attempt")
-    total = f"{count(report.trials, 'trial')} in {attempts}, {sum(ending.attempts for ending in failed):,} failed."
+    total = f"{count(report.trials, 'trial')} in {attempts}, {sum(outcome.attempts for outcome in failed):,} failed."
     skip = 2 if len(report.tables) == 1 else 0
     headers = ("Task", "Models", "Method", "Status", "Error", "Attempts", "Retried")
     rows = (

@@ -18,7 +18,7 @@ def has_year(stamp: float) -> bool:
 
 
 def fill_stamps(stamps: Array) -> Array:
-    """A line without a time takes the one before it, and a log without years may run into the next."""
+    """Give a line without a time that of the line before, and handle New Year in a log without years."""
     if missing := np.count_nonzero(unknown := np.isnan(stamps)):
         if missing == len(stamps):
             return stamps
@@ -29,7 +29,7 @@ def fill_stamps(stamps: Array) -> Array:
 
 
 def elapsed(times: Array) -> Array:
-    """Whole seconds from the first record. It never runs backwards, though a clock may."""
+    """Return whole seconds since the first record. They never decrease, even if the clock was set back."""
     seconds = np.floor(times)
     rises = seconds[1:] - seconds[:-1]
     if seconds.item(seconds.argmin()) < _LEAP_DAY:

@@ -1,4 +1,4 @@
-"""What the start of a file shows: whether it is text that can be read as a log."""
+"""Tell from the start of a file whether it can be read as a log."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def has_cr_endings(head: bytes) -> bool:
 
 
 def is_binary(file: File, head: bytes) -> bool:
-    """A folder may hold model weights too. A log with a hole has long runs of NUL bytes, and no lone ones."""
+    """Recognise files such as model weights by lone NUL bytes. A damaged log has only long runs of them."""
     if not head.strip(b"\0"):
         return ".log" not in file.name.lower()
     return b"\0" in head and b"\0" in re.sub(rb"\x00{16,}", b"", head).rstrip(b"\0")

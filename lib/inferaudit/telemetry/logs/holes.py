@@ -1,4 +1,4 @@
-"""Stretches that a log has lost: iteration numbers that jump, and NUL bytes where text was."""
+"""Find where a log has lost lines: iteration numbers that jump, and NUL bytes where text was."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import polars as pl
 from inferaudit.findings import EXAMPLES_PER_FILE, Findings
 
 NUL_RUN = "\\x00{4}"
-"""A pattern. A crash or a truncated rotation leaves runs of NUL bytes; one alone is just a character."""
+"""A regular expression. A crash or a truncated rotation leaves runs of NUL bytes; one alone is just a character."""
 _JUMP = "iteration {} follows iteration {}: the lines between were lost, and the verdict covers only the rest"
 
 

@@ -1,4 +1,4 @@
-"""A server log's lines, and what stands before the message: worker, rank and time."""
+"""Read a server log's lines, and parse their prefixes: worker, rank and time."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES, Shard, line_blocks
 
-# vLLM prints no year. This one has a 29 February.
+# vLLM prints no year. Assume a leap year, so that 29 February parses.
 NO_YEAR = 2000
-# A frame is large enough to spread the fixed cost of a query. A line takes memory however short it is.
+# Large frames spread the fixed cost of a query. Lines are limited too, because even short ones take memory.
 _FRAME_BYTES, _BYTES_PER_LINE = 8 * 2**20, 32
 TEXT, PREFIX = pl.col("text"), pl.col("prefix")
 _COLOUR = r"(?:\x1b|\\u001b|\^\[|#033)\[[0-9;]*[mK]"
 _COLOUR_STARTS = b"\x1b\\^#"
-# Only shapes that name a worker count, or a line number or a request id would make an engine of every line.
+# Match only known worker prefixes. Otherwise a line number or a request id would make each line its own engine.
 _WORKER = (
     r"^\s*[A-Za-z][\w.-]*\s+\|"  # docker compose
     r"|^[A-Za-z][\w.-]*\d[\w.-]*:?\s"
@@ -52,7 +52,7 @@ class LogLines:
 
     wanted: str = ""
     reports_damage: bool = False
-    """Every pass stops at damage, and one of them reports it."""
+    """Every pass over a log stops at damage, but only one should report it."""
 
     def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
         parts, size = [], 0
@@ -92,7 +92,7 @@ class LogLines:
         if not block.isascii():
             block = block.decode("utf-8", "replace").encode()
         whole = _pieces(block, np.array([len(block)]))
-        # One search of the whole block usually saves one for each line.
+        # Search the whole block first, which usually avoids a search of each line.
         if self.wanted and not whole.str.contains(self.wanted).item():
             return pl.DataFrame()
         text = _pieces(block, np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1)
@@ -111,12 +111,12 @@ def _count_lines(block: bytes) -> int:
 
 
 def _pieces(block: bytes, ends: NDArray[np.int64]) -> pl.Series:
-    """Strings that share the block's memory."""
+    """Split a block into strings without copying it."""
     return pl.Series(pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(np.append(0, ends)), pa.py_buffer(block)))
 
 
 def with_origin(rows: pl.DataFrame) -> pl.DataFrame:
-    """Adds `worker`, `rank`, `engines` and `time` from `prefix`. A second's lines share one, so each is read once."""
+    """Add `worker`, `rank`, `engines` and `time` from `prefix`. Prefixes repeat, so each is parsed once."""
     tags = PREFIX.str.strip_prefix("\ufeff").str.replace_all(_LEVEL, "").str.extract_all(_WORKER)
     stamp = PREFIX.str.extract_all(_TIME).list.last()  # the engine's own, after any wrapper's
     dated = pl.when(stamp.str.len_bytes() > 14).then(stamp).otherwise(f"{NO_YEAR}-" + stamp)

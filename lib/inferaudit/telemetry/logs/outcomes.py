@@ -102,7 +102,7 @@ class StartOutcome:
             first, last = self.errors[reason]
             if reason != _OTHER_ERROR:
                 return reason, first
-            if 0 < self.last_startup_line < last:  # any program raises these, and start-up survives some
+            if 0 < self.last_startup_line < last:  # generic errors count only if start-up did not go on
                 return reason, last
         return None
 
@@ -137,7 +137,7 @@ def _events(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _start_of(earlier: list[ServerStart], worker: str) -> int:
-    """The worker's latest start. A traceback often lacks its worker's prefix, so failing that, anyone's latest."""
+    """Return the worker's latest start, or else that of any worker: a traceback often lacks the prefix."""
     return max((start.line for start in [s for s in earlier if s.worker == worker] or earlier), default=0)
 
 

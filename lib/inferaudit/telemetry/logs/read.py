@@ -23,7 +23,7 @@ from inferaudit.telemetry.logs.lines import LogLines
 from inferaudit.telemetry.logs.scan import ENGINE_COLUMNS, EngineKey, ShuffleKey, scan_lines
 from inferaudit.telemetry.logs.startup import SURVEYED_LINES, ServerStart, find_starts, setup_of, survey
 
-# Processes that share a log tear a line now and then. More than this is another format, or damage.
+# Processes that share a log garble a few lines. A larger share means another format, or damage.
 _MAX_UNREADABLE = 0.1
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Logs:
     unreadable_lines: dict[str, Findings] = field(default_factory=dict)
     """Errors if there are many, and otherwise warnings."""
     cells: Shuffle = field(default_factory=Shuffle)
-    """They stay away from the driver: see `judge_engines`."""
+    """Only workers load these: see `judge_engines`."""
 
 
 @dataclass

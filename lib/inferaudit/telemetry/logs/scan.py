@@ -98,7 +98,7 @@ def _has(*columns: str) -> pl.Expr:
     return pl.all_horizontal(pl.col(columns).is_not_null())
 
 
-# The words that start each message, and what reads the rest of it.
+# The words that start each message, and the parser for the rest of it.
 _MESSAGES = {
     "Iteration(": _iterations,
     "Avg prompt throughput: ": _samples,
@@ -181,13 +181,13 @@ def _cells(rows: pl.DataFrame) -> pl.DataFrame:
         cells.AT_MNS: running >= mns,
         cells.NEAR_MNS: ((kind != BATCH) | decode) & (running > 0) & (running >= mns - (mns // 16).clip(1)),
         cells.AT_MBBT: tokens >= mbbt,
-        # An SGLang prefill batch may pass either limit.
+        # An SGLang prefill batch may exceed either limit.
         cells.ABOVE_LIMIT: ((kind != BATCH) | decode) & ((running > mns) | (tokens > mbbt)),
         cells.KV_FAILED: pl.col("kv_failed"),
         cells.NO_PREFILL: pl.col("no_prefill"),
         cells.NO_TOKENS: pl.col("no_tokens"),
     }
-    # An iteration must stay behind its periodic line, and a line without a time has only its place.
+    # Keep each iteration after its periodic line. Lines without a time are ordered by position.
     opens = (kind == SAMPLE) | ((kind == BATCH) & pl.col("time").is_null())
     tested = rows.lazy().with_columns(
         cells.pack(tests),

@@ -18,7 +18,7 @@ from inferaudit.telemetry.cells import Setup
 from inferaudit.telemetry.logs.holes import NUL_RUN
 from inferaudit.telemetry.logs.lines import TEXT, LogLines, with_origin
 
-# By the stage of a start-up at which they are printed.
+# Each start-up message, and the stage of start-up at which it is printed.
 STAGES = {
     "vLLM API server version": 0,
     "non-default args: ": 1,
@@ -76,7 +76,7 @@ class ServerStart:
     worker: str
     setup: Setup = field(default_factory=Setup)
     ranks: dict[int, Setup] = field(default_factory=dict)
-    """Those that stated limits of their own."""
+    """The ranks that stated their own limits."""
 
 
 def starts_in(shard: Shard, starts: list[ServerStart]) -> list[tuple[int, ServerStart]]:
@@ -125,7 +125,7 @@ def _read(marker: str, text: str) -> dict[str, Any]:
     if marker == "max_total_num_tokens=":
         tokens = tightest("mbbt", "chunked_prefill_size", "max_prefill_tokens")
         settings = _SGLANG | tightest("mns", "max_running_requests") | tokens
-    elif marker == "server_args=":  # its limits may yet be reduced
+    elif marker == "server_args=":  # SGLang may lower these limits later
         settings = _SGLANG | {"model": value("model_path", name), "decode_interval": number("decode_log_interval")}
     elif marker == "LLM engine (v":
         hint = re.search(r"compile_ranges_(?:endpoints|split_points)': \[(?:\d+, )*(\d{1,9})\]", text)
