@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from inferaudit import Execution, InputError, ingest_files, read_store
-from inferaudit.ingest import audit, digests, results
+from inferaudit.ingest import audit, digests, scan
 from inferaudit.store.tables import TABLES
 
 MARKER = "zqmarkerqz"
@@ -193,7 +193,7 @@ def test_two_at_once_both_land(folder, request, monkeypatch, remote):
         )
         return read(*arguments)
 
-    monkeypatch.setattr(results, "stream", interleaved)
+    monkeypatch.setattr(scan, "stream", interleaved)
     ingest_files(["in/a.json", "in/trace.jsonl", "in/bad.jsonl"], store)
     assert sorted(read_store(store)["path"]) == ["in/a.json", "in/b.json", "in/trace.jsonl"]
 

@@ -50,7 +50,7 @@ def _is_record(line: bytes) -> bool:
 
 
 def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source], dict[str, str]]:
-    """The sources, and the reason for each path that is left out."""
+    """Group AIPerf's files into sources. Also return the reason for each path that is left out."""
     known = {candidate.file.uri: candidate for candidate in candidates}
 
     @cache
@@ -58,7 +58,7 @@ def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source
         return {name.lower(): name for name in storage.list_names(folder)}
 
     def beside(file: File, name: str, kind: str | None = None) -> File | None:
-        """With a `kind`, only a file that holds it. Without, the name is enough, and damage is found on reading."""
+        """Find a file in the same folder by name. With `kind`, it must also have been detected as that kind."""
         folder = os.path.dirname(file.uri)
         for suffix in ("", *storage.CODECS):
             if (stored := names_in(folder).get(name.lower() + suffix)) is None:

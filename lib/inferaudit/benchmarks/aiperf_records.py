@@ -95,7 +95,7 @@ def _request() -> dict[str, pl.Expr]:
     session_id = pl.when(pl.col("conversation_id") != "").then("conversation_id")
 
     def timed(nanoseconds: pl.Expr) -> pl.Expr:
-        """An empty completion has no latencies."""
+        """Round a latency, and make it null for an empty completion."""
         return pl.when(output_tokens.ne_missing(0)).then(nanoseconds.round().cast(pl.Int64))
 
     return {

@@ -39,7 +39,7 @@ class Measured:
 
 
 def without_copies(requests: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, list[int]]]:
-    """The measured requests, each once, and by export the lines of the records that repeat an earlier one.
+    """Return the measured requests without duplicates, and each export's lines that repeat an earlier record.
 
     A copy has the same x_request_id or, without one, the same values. `requests` has COLUMNS.
     """
@@ -57,7 +57,7 @@ def without_copies(requests: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, list
 
 
 def measure(requests: pl.DataFrame, exports: list[int]) -> dict[int, Measured]:
-    """`requests` is from `without_copies`. An export that has none gets zero counts."""
+    """Total each export's requests, which come from `without_copies`. An export with none gets zero counts."""
     success = pl.col("success")
     totals = requests.group_by("export").agg(
         requests=pl.len(),

@@ -105,7 +105,7 @@ def _is_known(word: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _split(joined: str) -> tuple[str, ...]:
-    """The known words of a camelCase key, which is in lower case by now. Empty if it has others."""
+    """Split a lower-cased camelCase key into known words. Return nothing if it contains an unknown one."""
     if joined in _WORDS:
         return (joined,)
     for end in range(2, min(len(joined) - 1, 17)):

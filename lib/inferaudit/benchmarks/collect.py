@@ -60,7 +60,7 @@ class _Read:
     findings: Findings = field(default_factory=Findings)
     skipped: str | None = None
     damaged: bool = False
-    """Then `skipped` says how."""
+    """If so, `skipped` describes the damage."""
     line: int | None = None
     is_result: bool = False
     """Whether a damaged file shows by itself that it was a result."""
@@ -112,7 +112,7 @@ def collect_runs(
 def _sources(
     runner: Runner, files: Sequence[File], columns: ColumnMap | None, collected: Collected
 ) -> tuple[list[Source], dict[File, _Read]]:
-    """The files to read, and those that are damaged from the start."""
+    """Separate the files to read from those that detection already found damaged."""
     unknown = []
     for file in files:
         if vllm.is_failure_file(file.name):
@@ -169,7 +169,7 @@ def _read(source: Source, content: bytes | None, columns: ColumnMap | None, cont
 
 
 def _require_whole(file: File) -> None:
-    """A result of vLLM's that lost one of the keys by which we know it."""
+    """Reject a vLLM result that lacks one of the keys that identify the format."""
     for document in formats.documents(file, Limits()):
         if isinstance(document.value, dict) and {"tokenizer_id", "num_prompts"} <= document.value.keys():
             document.validate(vllm.Result)
@@ -211,12 +211,12 @@ def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
 
 
 def name_pattern(name: str) -> str:
-    """A name without its numbers: results of one sweep share it."""
+    """Remove the numbers from a file name, so that the results of one sweep get the same pattern."""
     return re.sub(r"\d+(\.\d+)?", "0", name.lower())
 
 
 def _drop_summaries(by_file: dict[File, _Read]) -> None:
-    """A summary made by hand, whose runs are all in other files of its folder or below."""
+    """Drop hand-made summaries whose runs are all in other files of the same folder or below."""
     runs = [run for read in by_file.values() for run in read.runs]
     by_folder: dict[str, list[FoundRun]] = {}
     for run in runs:
@@ -238,7 +238,7 @@ def _same_figures(one: FoundRun, other: FoundRun) -> bool:
 
 
 def _hints(files: Sequence[File]) -> dict[str, str]:
-    """One for each pattern of name, and those that are called results first."""
+    """Suggest --column flags once for each name pattern, starting with files that are named as results."""
     tables = {name_pattern(file.name): file for file in reversed(files) if may_be_table(file) or len(files) == 1}
     hints = {}
     for file in sorted(

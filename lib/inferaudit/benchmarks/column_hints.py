@@ -37,7 +37,7 @@ _UNIT_WORDS = {"ms": {"ms", "millis"}, "s": {"s", "sec", "seconds"}}
 
 
 def column_hint(file: File) -> str | None:
-    """One sentence for the user. None if the file is no table."""
+    """Return a sentence that lists the columns and suggests flags, or None if the file is not a table."""
     try:
         layouts = [
             [name for name in names if _SHOWN_NAME.fullmatch(name) and not holds_credential(name)]

@@ -19,7 +19,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def content_id(parsed: Parsed, document: Any = None) -> str:
-    """Take it before labels are added. `document` is the JSON value that the run was read from."""
+    """Hash a run's content. Call it before labels are added. `document` is the JSON that the run was read from."""
     stamps = [document.get(key) for key in ("date", "run_number")] if isinstance(document, Mapping) else None
     if parsed.requests is None:
         return _of_figures(parsed, None, stamps)

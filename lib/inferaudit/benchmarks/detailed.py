@@ -74,7 +74,7 @@ class Detailed(Foreign):
         )
 
     def add_requests(self, parsed: Parsed) -> None:
-        """Give a run its rows for the store, if there are details, and hold its summary against them."""
+        """Attach the per-request rows to a run, if it has any, and check its summary against them."""
         if (frame := self.requests()) is None or self.errors is None:
             return
         unknown = [None] * frame.height

@@ -36,7 +36,7 @@ class Detected:
 
 
 def detect_all(runner: Runner, files: Sequence[File], sniff_other: Sniff | None = None) -> Iterator[Detected]:
-    """`sniff_other` knows the kinds of file that are not results."""
+    """Detect each file's kind. `sniff_other` detects the kinds that are not benchmark results."""
     tasks = [
         Task(batch[0].path, _detect_batch, (batch, sniff_other), sum(map(_head_size, batch)))
         for batch in batches(files, _head_size)
@@ -83,7 +83,7 @@ def may_be_table(file: File) -> bool:
 
 
 def repeats(files: Sequence[File]) -> dict[str, str]:
-    """By path, why a file is not a run of its own."""
+    """Find the files that only repeat other files' runs, and return the reason for each path."""
     places = [(file, os.path.dirname(file.uri), file.name.lower()) for file in files]
     sweeps = {folder for _, folder, name in places if vllm.is_run_file(name)}
     staged = {folder for _, folder, name in places if re.fullmatch(r"stage_\d+_lifecycle_metrics\.json", name)}

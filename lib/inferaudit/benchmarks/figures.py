@@ -30,13 +30,13 @@ class _Figures(RootModel[dict[str, Figure | None]]):
 
 
 def checked(document: Document, values: Mapping[str, Any]) -> dict[str, float]:
-    """The values that are not null. Each must be a finite number that is not negative."""
+    """Return the values that are not null. Each must be finite and not negative."""
     figures = Document(document.path, document.text, values, document.line).validate(_Figures).root
     return {key: value for key, value in figures.items() if value is not None}
 
 
 def stated_latencies(document: Document, values: Mapping[str, Any]) -> Latencies:
-    """Keys such as `p99_ttft_ms`. One fork leaves out `_ms`, and means seconds."""
+    """Read keys such as `p99_ttft_ms`. One fork leaves out `_ms`, and means seconds."""
     named = {key: name for key in values if (name := _latency_named(key))}
     latencies = {}
     for key, value in checked(document, {key: values[key] for key in named}).items():
@@ -59,13 +59,13 @@ def _latency_named(key: str) -> tuple[str, str | None, float] | None:
 
 
 def sampled(latencies: Latencies) -> Latencies:
-    """Clients write 0.0 for every statistic of a metric that had no samples."""
+    """Drop the metrics that had no samples: clients write 0.0 for all of their statistics."""
     measured = {metric for (metric, _), value in latencies.items() if value}
     return {key: value for key, value in latencies.items() if key[0] in measured}
 
 
 def run_percentiles(latencies: Latencies) -> dict[str, float]:
-    """Those that are columns of `runs`. Nothing takes 0 ms: that comes of requests that gave no token."""
+    """Select the percentiles that `runs` stores. 0 ms counts as unknown: it comes from requests without tokens."""
     return {
         f"{_RUN_LATENCIES[metric]}_{_RUN_RANKS[stat]}_ms": value
         for (metric, stat), value in latencies.items()

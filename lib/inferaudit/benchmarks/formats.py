@@ -24,7 +24,7 @@ _READERS: list[tuple[str, Callable[[Any], bool], Callable[[Document, Collection[
     ("inference_perf", inference_perf.is_result, lambda document, _: inference_perf.read(document)),
 ]
 DOCUMENT_FORMATS = tuple(dict.fromkeys(name for name, _, _ in _READERS))
-"""Those that are read whole. AIPerf's come as several files."""
+"""The formats that are read whole. AIPerf's come as several files."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Results:
     runs: list[tuple[Parsed, Document | None]] = field(default_factory=list)
     """Each with the document that it came from, if it is in one of the document formats."""
     skipped: str | None = None
-    """Why, when there is no run."""
+    """The reason, if the file has no run."""
 
 
 def read_results(
@@ -45,7 +45,7 @@ def read_results(
     allowed: Collection[str] = (),
     content: bytes | None = None,
 ) -> Results:
-    """A `document` or a `table`. One that has all the sources of `columns` is read by them. Raises DamagedFile."""
+    """Read a `document` or a `table`, using `columns` if the file has all that they name. Raises DamagedFile."""
     file, skipped = source.file, f"not in the format {wanted}" if wanted else UNKNOWN
     if columns is not None:
         if not isinstance(mapped := read_table(file, columns, limits.max_document_bytes), str):

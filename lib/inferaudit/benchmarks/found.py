@@ -75,7 +75,7 @@ class Context:
 def found_run(
     parsed: Parsed, document: Document | None, path: str, sha256: str, context: Context, findings: Findings
 ) -> FoundRun | None:
-    """None for a warm-up. Raises DamagedFile."""
+    """Convert a parsed run, or return None for a warm-up. Raises DamagedFile."""
     value: Mapping[str, Any] = document.value if document and vllm.is_result(document.value) else {}
     if (run_number := value.get("run_number")) is not None and run_number < 0:
         return None

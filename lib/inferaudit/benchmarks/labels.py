@@ -42,7 +42,7 @@ class Labels:
     rows: dict[str, list[LabelRow]] = field(default_factory=dict)
     """The file's rows, under each path that a row may mean: two absolute ones, and a relative one."""
     working_directory: str = "/"
-    """The driver's, since a worker may have another."""
+    """The driver's working directory, since a worker may have another."""
     allowed: tuple[str, ...] = ()
     """The keys of `--allow-key`."""
 
@@ -98,7 +98,7 @@ def unused(labels: Labels, paths: Collection[str], findings: Findings) -> None:
 
 
 def _checked(items: Sequence[tuple[str, Any]]) -> dict[str, Parameter]:
-    """Raises ValueError, to which the caller adds where the labels came from."""
+    """Validate labels. Raises ValueError, to which the caller adds where they came from."""
     labels: dict[str, Parameter] = {}
     for key, raw in items:
         if not (name := setting_name(key)):
@@ -177,7 +177,7 @@ def _joined(folder: str, path: str) -> str:
 
 
 def _rows_naming(labels: Labels, path: str) -> Iterator[LabelRow]:
-    """The most specific row comes last: a file's after its folder's, and a longer path after a shorter one."""
+    """Return the rows that apply to a path, most specific last: folder before file, shorter path before longer."""
     if not labels.rows:
         return
     parts = _joined(labels.working_directory, path).split("/")

@@ -103,7 +103,7 @@ def check_lost_runs(runner: Runner, files: Sequence[File], runs: Sequence[Presen
 
 
 def _check_table(file: File, listed: Sequence[_Listed], runs: Sequence[PresentRun], findings: Findings) -> None:
-    """The table names no folders, so its rows are counted against the results with their number and limits."""
+    """Match the summary table's rows to results by run number and limits, because it names no folders."""
     alike = defaultdict(list)
     for row in listed:
         alike[row.number, row.mns, row.mbbt].append(row)

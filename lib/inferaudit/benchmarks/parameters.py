@@ -59,7 +59,7 @@ _remembered = lru_cache(maxsize=4096, typed=True)(_normalised)
 
 
 def _is_short(value: Any) -> bool:
-    """Whether it can be a key of the cache. There 0.0 would equal -0.0, whose digest differs."""
+    """Tell whether a value can be a cache key. In a cache 0.0 would equal -0.0, whose digest differs."""
     return (
         value is None
         or isinstance(value, int)
@@ -68,7 +68,7 @@ def _is_short(value: Any) -> bool:
 
 
 def stated(raw: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Parameter]:
-    """Without the nulls: one release writes null where another leaves the key out."""
+    """Drop null settings: one release writes null where another leaves the key out."""
     return {key: value for key, value in normalise(raw, allowed).items() if value is not None}
 
 
@@ -92,14 +92,14 @@ def spelled(key: str) -> str:
 
 
 def as_given(value: Any) -> Parameter:
-    """A value that the user asked to see. A long one is cut, and ends in a digest that keeps it distinct."""
+    """Keep a value that the user asked to see. A long one is cut, and ends in a digest that keeps it distinct."""
     if not isinstance(text := _typed(_joined(value)), str):
         return text
     return printable(text if len(text) <= MAX_SHOWN_LENGTH else f"{text[:MAX_SHOWN_LENGTH]}…{digest(text)}")
 
 
 def named_column(name: str, cell: Any) -> dict[str, Parameter]:
-    """Naming a column allows it, but not the keys of an object in it, nor a credential that strayed into it."""
+    """Keep the value of a column that the user named, except for nested keys and anything like a credential."""
     if isinstance(cell, dict):
         return normalise({name: cell})
     text = str(_joined(cell))
@@ -109,7 +109,7 @@ def named_column(name: str, cell: Any) -> dict[str, Parameter]:
 
 
 def model_name(value: Any) -> str | None:
-    """A hub id as it is. Of a local path only the last part, as the folders above it may name a person."""
+    """Keep a hub id whole. Keep only the last part of a local path, since its folders may name a person."""
     if not isinstance(value, str) or not value:
         return None
     name = _last_part(value) if _LOCAL_PATH.match(value) and "://" not in value else value

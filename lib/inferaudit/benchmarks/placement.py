@@ -14,7 +14,7 @@ _NAMES = {"mns": "MNS", "mbbt": "MBBT"}
 def added_settings(
     stated: Mapping[str, Parameter], path: str, root: str, labels: Labels
 ) -> tuple[dict[str, Parameter], list[str]]:
-    """What labels and the path add to the settings that a file states, and where they contradict it."""
+    """Return the settings that labels and the path add to a file's own, and any contradictions between them."""
     of_file = {setting_name(key): value for key, value in stated.items() if value is not None}
     below_root = path.removeprefix(os.path.dirname(root.rstrip("/")))
     added: dict[str, Parameter] = {}

@@ -1,4 +1,4 @@
-"""The audit of runs that look better than they were."""
+"""Finds runs that look better than they were: failures, empty completions and client queueing."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Observed:
 
 
 def reconcile(parsed: Parsed, requests: pl.DataFrame) -> None:
-    """Hold the producer's summary, in `parsed.run`, against its measured requests, and take the figures from those.
+    """Check the client's summary in `parsed.run` against its measured requests, and use the requests' figures.
 
     The frame has `success`, `output_tokens`, `ttft_ns`, `tpot_ns` and `latency_ns`.
     """
@@ -69,7 +69,7 @@ def reconcile_observed(parsed: Parsed, seen: Observed) -> None:
 
 
 def check_client_queueing(parsed: Parsed, mean_wait_ms: float, mean_latency_ms: float) -> None:
-    """For a run whose request rate was finite."""
+    """Warn if requests waited long for a client slot. Call it only for runs with a finite request rate."""
     if mean_latency_ms and mean_wait_ms > MAX_CLIENT_WAIT * mean_latency_ms:
         parsed.warnings["client_queueing"] = (
             f"requests waited {mean_wait_ms:,.0f} ms for a client slot on average, "

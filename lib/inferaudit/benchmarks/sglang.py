@@ -89,7 +89,7 @@ def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
 
 
 def _results(value: dict[str, Any], allowed: Collection[str]) -> dict[str, Any]:
-    """All but the latencies: the keys that we know, and the harmless numbers that other releases add."""
+    """Collect the figures other than latencies: known keys, and harmless numbers that other releases add."""
     flat = dict(value)
     for group in ("slo_attainment_by_metric", "cache_report"):
         if isinstance(members := value.get(group), dict):
@@ -116,7 +116,7 @@ def _unit(key: str) -> tuple[str, str]:
 
 
 def _sent(result: _Result, goodput: float | None) -> int | None:
-    """The client does not save how many requests it sent, but SLO attainment is the good ones' share of them."""
+    """Infer the number of requests sent, which the client does not save, from its SLO attainment."""
     if not goodput or not result.slo_attainment:
         return None
     sent = goodput * result.duration / result.slo_attainment
@@ -124,7 +124,7 @@ def _sent(result: _Result, goodput: float | None) -> int | None:
 
 
 def _server(info: Any) -> tuple[dict[str, Any], str | None]:
-    """The settings and the model. Behind a prefill/decode router, the first worker of a role stands for it."""
+    """Read the settings and the model. Behind a prefill/decode router, use the first worker of each role."""
     if not isinstance(info, dict):
         return {}, None
     settings, model = {key: info[key] for key in _SERVER_KEYS if key in info}, model_name(info.get("model_path"))

@@ -48,7 +48,7 @@ class Source:
 
 
 def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """Results are small and many, so a task takes several."""
+    """Split items into batches, so that one task reads many small results."""
     batch: list[T] = []
     size = 0
     for item in items:

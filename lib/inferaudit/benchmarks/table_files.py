@@ -35,7 +35,7 @@ class Header:
 
 @lru_cache(maxsize=4096)
 def folded(name: str) -> str:
-    """`Max Num Seqs` and `max_num_seqs` name one column."""
+    """Normalise a column name, so that `Max Num Seqs` equals `max_num_seqs`."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_") or name
 
 

@@ -24,12 +24,12 @@ _STATISTIC = re.compile(r"median|std|stdev|stddev|std_dev|min|max|overall|all")
 
 
 def head_text(file: File) -> str:
-    """Enough to tell a layout by. Bytes that are not UTF-8 are reported later, if the file is read."""
+    """Read enough of a file to detect its layout. Invalid UTF-8 is reported later, if the file is read."""
     return storage.head(file, HEAD_BYTES).decode("utf-8-sig", errors="replace")
 
 
 def rows_with(file: File, sources: Sequence[str], max_bytes: int) -> list[Row] | str:
-    """The rows of a file that has every source; of any other file, why it is skipped."""
+    """Return the file's rows if it has all the wanted columns, and otherwise the reason to skip it."""
     head, name = head_text(file), file.name.lower()
     if name.endswith(_SUFFIXES):
         if not head.strip():

@@ -95,7 +95,7 @@ def is_failure_file(name: str) -> bool:
 
 
 def is_not_measured(name: str) -> bool:
-    """A warm-up, or a result again in the form that PyTorch's dashboard takes."""
+    """Detect a warm-up, or a copy of a result in the format of PyTorch's dashboard."""
     return re.fullmatch(r"warm_?-?up.*\.json|.*\.pytorch\.json", name.lower()) is not None
 
 

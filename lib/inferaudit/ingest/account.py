@@ -1,4 +1,4 @@
-"""What became of each file of an ingest."""
+"""Records whether each file was ingested, unchanged, skipped or rejected."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Account:
     files: dict[str, FileStatus] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)
     gaps: list[Finding] = field(default_factory=list)
-    """What the store should remember as absent."""
+    """The rejected and missing files that the store should remember."""
 
     def mark(self, source: Source, status: Status, reason: str | None = None) -> None:
         for file in filter(None, (source.file, source.summary, source.inputs)):
@@ -56,7 +56,7 @@ class Account:
         if source.kind != "sweep_failure":
             self.findings.warn("duplicate_run", f"this is a copy of {original}, and is counted once", source.file.path)
 
-    def pass_over(self, file: File, named: bool, reason: str) -> None:
+    def skip_or_reject(self, file: File, named: bool, reason: str) -> None:
         if reason == UNKNOWN and not named and vllm.is_run_file(file.name):
             self.reject(file.path, "unknown_format", "it is named as a run of a sweep, and holds no result")
         elif named:

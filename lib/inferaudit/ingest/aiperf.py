@@ -92,7 +92,7 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
 
 
 def _scan_records(runner: Runner, exports: list[_Export], target: Target) -> tuple[list[Reading], Shuffle]:
-    """Each export's damage and files of requests, and the requests by batch."""
+    """Scan the records. Return each export's findings and request files, and the requests by batch."""
     by_path = {export.source.file.path: export for export in exports if export.source.kind == "aiperf"}
     scanned = scan(
         runner,
@@ -115,7 +115,7 @@ def _scan_records(runner: Runner, exports: list[_Export], target: Target) -> tup
 
 
 def _store_requests(frame: pl.DataFrame, sources: Sources, target: Target) -> Partial:
-    """Write the requests, and hand on what the figures and the search for copies need."""
+    """Write the requests, and pass on the columns needed for the figures and for finding duplicates."""
     exports: list[_Export] = list(sources.contexts)
     ids = pl.DataFrame(
         [(e.index, e.batch, target.run_id(e.source), e.source.artifact_id) for e in exports],
@@ -138,7 +138,7 @@ def _store_requests(frame: pl.DataFrame, sources: Sources, target: Target) -> Pa
 def _check_batch(
     tables: list[pa.Table], exports: list[_Export], written: dict[int, list[str]], target: Target
 ) -> Keyed[_Checked]:
-    """Each export's run. Hands on the sessions that the measured requests name."""
+    """Build each export's run, and pass on the sessions that its measured requests refer to."""
     measured: dict[int, aiperf_runs.Measured] = {}
     copies: dict[int, list[int]] = {}
     sent = {}
@@ -184,7 +184,7 @@ def _reading(
 def _add_correlations(
     runner: Runner, exports: list[_Export], sent: Shuffle, readings: list[Reading], limits: Limits
 ) -> None:
-    """Exports may share an inputs.json, which is then read once."""
+    """Match requests to the sessions in inputs.json. A file that several exports share is read once."""
     users = defaultdict(list)
     for export in exports:
         if export.source.inputs:
@@ -207,7 +207,7 @@ def _add_correlations(
 def _correlate(
     tables: list[pa.Table], files: list[File], datasets: dict[int, int], limits: Limits
 ) -> dict[int, Correlation | Findings]:
-    """`datasets` has, for each export, the index of its file. Findings say how that file is damaged."""
+    """`datasets` gives the index of each export's inputs.json. The findings describe damage to that file."""
     of_export = pl.DataFrame({"export": list(datasets), "dataset": list(datasets.values())})
     requests = pl.concat(map(pl.DataFrame, tables)).join(of_export, on="export")
     sessions, damaged = aiperf_inputs.read_sessions(files, limits, requests.select("dataset", "session_id").unique())

@@ -36,7 +36,7 @@ _SHAPE = 'should be an object whose "data" is an array of sessions'
 class _Fault(Exception):
     reason: str
     event: int | None = None
-    """Which of the parser's events shows it. None for the point where the parser stopped."""
+    """The index of the parser event at the fault, or None if the fault is where the parser stopped."""
 
 
 @dataclass
@@ -45,7 +45,7 @@ class _Stream:
 
     file: File
     content: bytes | None
-    """If it was read ahead."""
+    """The file's bytes, if they were read ahead."""
     max_value_bytes: int
     totals: list[int] = field(default_factory=list)
     """The number of events up to the end of each chunk."""
@@ -94,7 +94,7 @@ class _Stream:
 def read_sessions(
     files: Sequence[File], limits: Limits, sent: pl.DataFrame
 ) -> tuple[pl.DataFrame, dict[int, DamagedFile]]:
-    """The sessions in `sent` with their `turns`, and the damage by file.
+    """Return the sessions in `sent` with their number of `turns`, and each file's damage.
 
     `sent` has `session_id` and `dataset`, an index of `files`.
     """
@@ -209,7 +209,7 @@ def _session_id(value: Any, event: int, limits: Limits) -> str:
 
 
 def correlate(requests: pl.DataFrame, sessions: pl.DataFrame) -> dict[int, Correlation]:
-    """By export. `requests` has `export`, `dataset`, `session_id` and `turn`."""
+    """Count each export's requests that match a session. `requests` has `export`, `dataset`, `session_id`, `turn`."""
     named = pl.col("session_id").is_not_null() & pl.col("turn").is_not_null()
     counts = (
         requests.join(sessions, on=["dataset", "session_id"], how="left")

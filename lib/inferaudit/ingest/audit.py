@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import chain
 
 from inferaudit.benchmarks.aiperf import group
 from inferaudit.benchmarks.columns import ColumnMap, columns_from
@@ -15,19 +14,20 @@ from inferaudit.benchmarks.content import digest
 from inferaudit.benchmarks.detect import UNKNOWN, detect_all, may_be_table, repeats
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
 from inferaudit.benchmarks.labels import labels_from, unused
-from inferaudit.benchmarks.review import check_failures
 from inferaudit.benchmarks.sources import Candidate, Limits, Source
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
-from inferaudit.ingest import aiperf, gaps, results, traces
+from inferaudit.ingest import gaps, traces
 from inferaudit.ingest.account import Account
 from inferaudit.ingest.compressed import CompressedList
 from inferaudit.ingest.digests import artifact_ids
-from inferaudit.ingest.holdings import Holdings
+from inferaudit.ingest.existing import Existing
+from inferaudit.ingest.judge import judge
 from inferaudit.ingest.labelling import Labelling
 from inferaudit.ingest.report import IngestReport
 from inferaudit.ingest.rows import Accepted
-from inferaudit.ingest.sources import Reading, Target
+from inferaudit.ingest.scan import read_sources
+from inferaudit.ingest.sources import Target
 from inferaudit.models import settings
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.execution import Execution
@@ -35,7 +35,7 @@ from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, destinations
 from inferaudit.runtime.storage.inputs import Match, PathName, Paths, expand, names
-from inferaudit.store import mend, write
+from inferaudit.store import repair, write
 from inferaudit.store.read import Snapshot, snapshot
 
 # Raise it when a reader's output changes: files that an older one read are then read again.
@@ -89,18 +89,20 @@ def ingest_files(
     accepted = Accepted(target, account.findings)
     try:
         with start(execution) as runner:
-            held = Holdings(runner, before, target, PARSER_VERSION, relabels)
-            sources = _new(runner, _sources(runner, matches, wanted, column_map, dataset, account), held, account)
-            with closing(_read(runner, sources, wanted, column_map, target)) as readings:
+            existing = Existing(runner, before, target, PARSER_VERSION, relabels)
+            sources = _unread(
+                runner, _sources(runner, matches, wanted, column_map, dataset, account), existing, account
+            )
+            with closing(read_sources(runner, sources, wanted, column_map, target)) as readings:
                 for source, reading in readings:
-                    _settle(sources[source.artifact_id], reading, labelling, held, account, accepted)
-            gaps.find_lost_runs(runner, matches, labelling.given, held, account, accepted)
+                    judge(sources[source.artifact_id], reading, labelling, existing, account, accepted)
+            gaps.find_lost_runs(runner, matches, labelling.given, existing, account, accepted)
         if all(file.status == "skipped" for file in account.files.values()):
             raise InputError(
                 f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}). {_TRY_COLUMNS}"
             )
         unused(labels, [path for path, file in account.files.items() if file.artifact_id], account.findings)
-        withdrawn = gaps.record(before, unreadable, held, account, accepted)
+        withdrawn = gaps.record(before, unreadable, existing, account, accepted)
         accepted.finish()
     except BaseException:
         with suppress(InputError, RunFailed):
@@ -110,14 +112,14 @@ def ingest_files(
     entries, contents, added = CompressedList(accepted.listed + withdrawn), accepted.contents, accepted.added
     files, findings = CompressedList(account.files[path] for path in sorted(account.files)), account.findings
     # Free every small object that is kept for each file, or Python cannot return their memory before the commit.
-    del held, sources, matches, accepted, account
+    del existing, sources, matches, accepted, account
     gc.collect()  # also empties Python's free lists, whose few objects keep whole arenas in use
     if committed:
         write.commit(target.draft, PARSER_VERSION, entries, contents)
     else:
         write.discard(target.draft)
     for commit_id in unreadable:
-        mend.set_aside(before.root, commit_id)
+        repair.set_aside(before.root, commit_id)
     return IngestReport(
         store=os.fspath(store),
         commit_id=committed,
@@ -129,11 +131,11 @@ def ingest_files(
 
 
 def _open(store: PathName, findings: Findings) -> tuple[Snapshot, list[str]]:
-    """The store, after restoring its damaged commits, and the ids of those that could not be restored."""
+    """Restore damaged commits. Return the store, and the ids of the commits that could not be restored."""
     damaged: list[str] = []
     before = snapshot(store, damaged)
     for commit_id in damaged:
-        restored = mend.restore_commit(before.root, commit_id)
+        restored = repair.restore_commit(before.root, commit_id)
         message = "was restored from its spare" if restored else "is set aside: ingest its inputs again"
         path = os.path.join(store, "commits", f"{commit_id}.parquet")
         findings.warn("damaged_store", f"this commit was damaged, and {message}", path)
@@ -163,7 +165,7 @@ def _sources(
         if found.damage:
             account.reject(file.path, "damaged_file", found.damage)
         elif kind is None:
-            account.pass_over(file, match.named, f"not in the format {wanted}" if wanted else UNKNOWN)
+            account.skip_or_reject(file, match.named, f"not in the format {wanted}" if wanted else UNKNOWN)
         elif kind.startswith("aiperf"):
             of_aiperf.append(Candidate(file, match.named, kind))
             digests[file.uri] = found.sha256
@@ -175,8 +177,8 @@ def _sources(
     return sources + [replace(export, artifact_id=digests.get(export.file.uri, "")) for export in exports]
 
 
-def _new(runner: Runner, sources: list[Source], held: Holdings, account: Account) -> dict[str, list[Source]]:
-    """The sources of each artifact that needs reading, the likeliest originals first. Copies are read once."""
+def _unread(runner: Runner, sources: list[Source], existing: Existing, account: Account) -> dict[str, list[Source]]:
+    """Group the sources that need reading by artifact, likeliest original first, so that copies are read once."""
     sources = sorted(
         sources,
         key=lambda s: (not s.summary, "summary" in s.file.name.lower() or s.kind == "aiperf_summary", len(s.file.path)),
@@ -186,57 +188,16 @@ def _new(runner: Runner, sources: list[Source], held: Holdings, account: Account
     for source in sources:
         artifact = source.artifact_id or next(hashed)
         if source.kind == "sweep_failure":  # two failures may have the same text, and the path says what failed
-            artifact = artifact if held.paths.get(artifact) == source.file.path else digest([artifact, source.file.uri])
+            artifact = (
+                artifact if existing.paths.get(artifact) == source.file.path else digest([artifact, source.file.uri])
+            )
         source = source if artifact == source.artifact_id else replace(source, artifact_id=artifact)
-        if held.needs_reading(source):
+        if existing.needs_reading(source):
             new.setdefault(artifact, []).append(source)
-        elif (stored := held.paths[artifact]) == source.file.path or storage.identity(stored) == storage.identity(
+        elif (stored := existing.paths[artifact]) == source.file.path or storage.identity(stored) == storage.identity(
             source.file.path
         ):
             account.mark(source, "unchanged")
         else:
             account.mark_copy(source, stored)
     return new
-
-
-def _read(
-    runner: Runner, new: dict[str, list[Source]], wanted: str | None, columns: ColumnMap | None, target: Target
-) -> Generator[tuple[Source, Reading], None, None]:
-    firsts = [copies[0] for copies in new.values()]
-    of_traces = [source for source in firsts if source.kind in traces.FORMATS]
-    of_aiperf = [source for source in firsts if source.kind.startswith("aiperf")]
-    documents = [source for source in firsts if source.kind in results.KINDS]
-    readings = traces.read(runner, of_traces, target) + aiperf.read(runner, of_aiperf, target)
-    with results.stream(runner, documents, target, wanted, columns) as of_documents:
-        yield from zip(of_traces + of_aiperf + documents, chain(readings, of_documents), strict=True)
-
-
-def _settle(
-    copies: list[Source], reading: Reading, labelling: Labelling, held: Holdings, account: Account, accepted: Accepted
-) -> None:
-    source, stored = copies[0], False
-    for parsed in reading.runs:
-        check_failures(parsed)
-    labelling.apply(source, reading)
-    if reading.findings.error_codes():
-        for copy in copies:
-            account.reject_source(copy, reading.findings.listed()[0])
-    elif reading.skipped:
-        for copy in copies:
-            account.pass_over(copy.file, copy.named, reading.skipped)
-    else:
-        held.keep_labels(source, reading)
-        held.drop_copies(source, reading)
-        if reading.runs and not reading.kept():
-            account.mark(source, "unchanged", "its runs are stored from another file")
-        elif held.changes_nothing(source, reading):
-            account.mark(source, "unchanged")
-        else:
-            accepted.add(source, reading)
-            account.mark(source, "ingested", "it mends the store" if source.artifact_id in held.damaged else None)
-            stored = True
-        for copy in copies[1:]:
-            account.mark_copy(copy, source.file.path)
-    account.findings.merge(reading.findings)
-    if not stored:
-        accepted.leave_out(source, reading, range(len(reading.runs) or 1))

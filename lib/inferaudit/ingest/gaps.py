@@ -14,14 +14,14 @@ from inferaudit.benchmarks.lost_runs import check_lost_runs
 from inferaudit.benchmarks.run import Run
 from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.account import Account, gap
-from inferaudit.ingest.holdings import Holdings
+from inferaudit.ingest.existing import Existing
 from inferaudit.ingest.report import FileStatus
 from inferaudit.ingest.rows import Accepted
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match
-from inferaudit.store import mend, write
+from inferaudit.store import repair, write
 from inferaudit.store.read import Snapshot
 from inferaudit.store.tables import GAP_PREFIX
 
@@ -51,7 +51,7 @@ class _SweepRun:
 
 
 def _gap_id(path: str) -> str:
-    """Stands in for an artifact id. A file's compressed form has the same one."""
+    """Make an id for a gap, to use as its artifact id. A file and its compressed form get the same id."""
     stem, suffix = os.path.splitext(path)
     plain = storage.identity(stem if suffix.lower() in storage.CODECS else path)
     return GAP_PREFIX + hashlib.sha256(os.fsencode(plain)).hexdigest()
@@ -60,7 +60,7 @@ def _gap_id(path: str) -> str:
 def _lost_runs(
     runner: Runner, files: Sequence[File], statuses: Mapping[str, FileStatus], runs: Mapping[str, _Facts]
 ) -> list[Finding]:
-    """What the sweeps among `files` lack. `runs` has a run of each artifact."""
+    """Find the runs missing from the sweeps among `files`. `runs` has one run of each artifact."""
     found, findings = [], Findings()
     for file in files:
         if vllm.is_run_file(file.name) and (status := statuses.get(file.path)):
@@ -83,7 +83,7 @@ def _stored_gaps(store: Snapshot) -> dict[str, list[Finding]]:
 
 
 def _clearing(store: Snapshot, name: str | None, whole: Sequence[str]) -> list[write.Entry]:
-    """Commit rows that clear the gaps at these paths: those under this name, and those under none."""
+    """Make the commit rows that clear the gaps at these paths, whether stored under this name or under none."""
     rows = store.current.select("artifact_id", "name", "path").unique().rows()
     open_gaps = [row for row in rows if row[0].startswith(GAP_PREFIX) and row[1] in (name, None)]
     filled = set(map(_gap_id, whole)) if open_gaps else set()
@@ -91,16 +91,16 @@ def _clearing(store: Snapshot, name: str | None, whole: Sequence[str]) -> list[w
 
 
 def find_lost_runs(
-    runner: Runner, matches: list[Match], given: list[str], held: Holdings, account: Account, accepted: Accepted
+    runner: Runner, matches: list[Match], given: list[str], existing: Existing, account: Account, accepted: Accepted
 ) -> None:
     """Only whole folders are checked: files and globs may leave runs out on purpose."""
     folders = tuple(os.path.join(path, "") for path in given)
     files = [match.file for match in matches if match.file.path.startswith(folders)]
     of_sweeps = {s.artifact_id for f in files if vllm.is_run_file(f.name) and (s := account.files.get(f.path))}
-    runs = {artifact: _Facts.of(run) for artifact, run in held.first_runs(of_sweeps).items()}
+    runs = {artifact: _Facts.of(run) for artifact, run in existing.first_runs(of_sweeps).items()}
     if of_sweeps:
         runs |= {run.artifact_id: _Facts.of(run) for run in accepted.added if run.artifact_id in of_sweeps}
-    stored = {held.paths[artifact] for artifact in held.rows}
+    stored = {existing.paths[artifact] for artifact in existing.rows}
     for lost in _lost_runs(runner, files, account.files, runs):
         if lost.path not in stored:
             account.findings.add(lost)
@@ -108,7 +108,7 @@ def find_lost_runs(
 
 
 def record(
-    before: Snapshot, unreadable: list[str], held: Holdings, account: Account, accepted: Accepted
+    before: Snapshot, unreadable: list[str], existing: Existing, account: Account, accepted: Accepted
 ) -> list[write.Entry]:
     """Add the new gaps to `accepted`. Returns the commit's rows for gaps that are filled and artifacts replaced."""
     name, statuses = accepted.target.name, account.files.values()
@@ -117,7 +117,7 @@ def record(
     for commit_id in unreadable:
         present = {(file.artifact_id, name) for file in statuses if file.status != "rejected"}
         present |= set(before.current.select("artifact_id", "name").rows())
-        for artifact, its_name, path in sorted(mend.inputs_of(before.root, commit_id), key=str):
+        for artifact, its_name, path in sorted(repair.inputs_of(before.root, commit_id), key=str):
             if (artifact, its_name) not in present:
                 under = f" with --run-id {its_name}" if its_name else ""
                 lost = gap("missing_run", f"its commit was damaged: ingest this file again{under}", path)
@@ -131,14 +131,14 @@ def record(
             found.pop(_gap_id(path), None)
     renewed = found.keys() | {artifact for artifact in accepted.paths if artifact.startswith(GAP_PREFIX)}
     withdrawn = [entry for entry in _clearing(before, name, whole) if entry.artifact_id not in renewed]
-    withdrawn += [write.Entry(artifact, name, held.paths[artifact]) for artifact in sorted(held.replaced)]
-    for artifact in held.damaged.difference(found, accepted.paths, (entry.artifact_id for entry in withdrawn)):
+    withdrawn += [write.Entry(artifact, name, existing.paths[artifact]) for artifact in sorted(existing.replaced)]
+    for artifact in existing.damaged.difference(found, accepted.paths, (entry.artifact_id for entry in withdrawn)):
         if artifact.startswith(GAP_PREFIX):
-            found[artifact] = [gap("rejected_file", "this file was rejected or missing", held.paths[artifact])]
+            found[artifact] = [gap("rejected_file", "this file was rejected or missing", existing.paths[artifact])]
         else:
             message = "the store's rows from this file are damaged or gone: ingest it again"
-            account.findings.warn("damaged_store", message, held.paths[artifact])
-    known = _stored_gaps(held.readable)
+            account.findings.warn("damaged_store", message, existing.paths[artifact])
+    known = _stored_gaps(existing.readable)
     for gap_id, findings in found.items():
         if known.get(gap_id) != findings:
             accepted.add_gap(gap_id, findings, name)

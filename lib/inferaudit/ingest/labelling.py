@@ -30,7 +30,7 @@ class Labelling:
                 parsed.warnings["path_contradicts_file"] = "; ".join(contradictions)
 
     def _root(self, path: str) -> str:
-        """The folder that brought a file in, or the part of a glob before its wildcards."""
+        """Return the given folder that contains `path`, or the part of the given glob before its wildcards."""
         return next((start for start in self._starts if path.startswith(start)), "")
 
     @cached_property

@@ -39,7 +39,7 @@ class IngestReport(Report):
     """Null when nothing was new, not even a rejection."""
     files: list[FileStatus]
     runs: list[IngestedRun]
-    """Those that this ingest added."""
+    """The runs that this ingest added."""
 
     def _exit_code(self) -> int:
         return int(any(file.status == "rejected" for file in self.files))

@@ -42,7 +42,7 @@ class Accepted:
     target: Target
     findings: Findings
     listed: list[Entry] = field(default_factory=list)
-    """For the commit."""
+    """The rows of the commit."""
     contents: CompressedList[tuple[str, dict[str, Content]]] = field(default_factory=CompressedList)
     """Each artifact, with the contents of its runs."""
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -91,7 +91,7 @@ class Accepted:
         ]
 
     def leave_out(self, source: Source, reading: Reading, indexes: Collection[int]) -> None:
-        """These runs' requests were written before it was known that they are not wanted."""
+        """Mark these runs' requests for removal: they were written before the runs proved to be copies or damaged."""
         for file in reading.request_files if indexes else ():
             self.left_out[file] += [self.target.run_id(source, index) for index in indexes]
 
@@ -134,7 +134,7 @@ def _dimensions(producer: str, stat: str | None, percentile: float | None, time_
 
 
 def run_row(run: Run) -> dict[str, Any]:
-    """For `Identity.of`."""
+    """Return a run as the row that `Identity.of` takes."""
     return vars(run) | {"trace": _json(run.trace)}
 
 

@@ -23,7 +23,7 @@ _MOMENT = (
 
 
 def decimal_mark(times: Iterable[str], counts: Iterable[str]) -> str | None:
-    """The mark that some cell can only be using for decimals."""
+    """Infer the decimal mark from a cell that can be read in only one way."""
     for whole, cells in ((False, times), (True, counts)):
         for cell in cells:
             if not (found := re.search(r"([.,])([0-9]+)$", cell)):
@@ -37,7 +37,7 @@ def decimal_mark(times: Iterable[str], counts: Iterable[str]) -> str | None:
 
 
 def number(cell: pl.Expr, decimal: str | None) -> pl.Expr:
-    """Null for what is not a number, or could be two."""
+    """Parse numbers. Text that is not a number, or is ambiguous, becomes null."""
     if decimal is None:
         cell, decimal = pl.when(~cell.str.contains(EITHER_MARK)).then(cell.str.replace(",", ".", literal=True)), "."
     group = r"[.'’\s]" if decimal == "," else r"[,'’\s]"  # noqa: RUF001
@@ -47,13 +47,13 @@ def number(cell: pl.Expr, decimal: str | None) -> pl.Expr:
 
 
 def day_first(cells: pl.Expr) -> pl.Expr:
-    """Whether dates such as 16/11/2023 start with the day, by the first that can be read only one way."""
+    """Tell whether dates such as 16/11/2023 start with the day, from the first unambiguous one."""
     one, two = (cells.str.extract(EITHER_ORDER, group).cast(pl.Int64) > 12 for group in (1, 2))
     return one.filter(one != two).first()
 
 
 def epoch_ns(cells: pl.Series, day_leads: bool | None) -> pl.Series:
-    """A time without a zone is UTC. Null for what is not a date with a time, or a Unix time."""
+    """Parse dates with times, and Unix times. Anything else becomes null. A time without a zone is UTC."""
     parts = cells.str.extract_groups(_MOMENT).struct.unnest()
     days = {day: _midnight_ns(day, day_leads) for day in parts["day"].drop_nulls().unique()}
     hour, minute, second, zone_hour, zone_minute = (

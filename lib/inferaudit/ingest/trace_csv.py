@@ -67,7 +67,7 @@ def _header(head: bytes) -> Layout | None:
 
 
 def survey(files: Sequence[File], kind: str, max_line: int) -> list[Layout | Findings]:
-    """Reads the start of each file, and further only while the order of day and month is open."""
+    """Find each file's layout from its start. Read further only while the order of day and month is unknown."""
     shards = [Shard(file, 0, file.size) for file in files]
     contents = zip(files, _small_contents(shards), strict=True)
     surveyed = [_checked_header(file, content, kind) for file, content in contents]
@@ -82,7 +82,7 @@ def survey(files: Sequence[File], kind: str, max_line: int) -> list[Layout | Fin
 
 
 def _small_contents(shards: Sequence[Shard]) -> Iterator[bytes | None]:
-    """None for a shard that must be read in blocks, since it is large or damaged."""
+    """Read small shards whole. Gives None for a large or damaged shard, which must be read in blocks."""
     contents = storage.read_many(shard.file for shard in shards if shard.is_small)
     for shard in shards:
         content = next(contents) if shard.is_small else None
@@ -109,7 +109,7 @@ def _checked_header(file: File, content: bytes | None, kind: str) -> Layout | Fi
 
 
 def _spellings(shards: Sequence[Shard], layout: Layout, max_line: int) -> Iterator[Layout | Findings]:
-    """For small files with one header, or for one large file."""
+    """Infer how numbers and dates are written, for small files that share a header or for one large file."""
     marks, orders, open_lines = dict[int, str | None](), dict[int, bool | None](), dict[int, int]()
     for rows in _rows(shards, layout, [Tally(shard.file.path) for shard in shards], max_line):
         samples = rows.group_by("source").agg(pl.col("time", "input", "output").head(_SAMPLED_ROWS))
@@ -141,7 +141,7 @@ def _decimal_mark(times: list[str], counts: list[str], layout: Layout) -> str | 
 
 
 def _lines(shards: Sequence[Shard], tallies: Sequence[Tally], max_line: int) -> Iterator[pl.DataFrame]:
-    """About a block at a time, as `source`, `line` and `text`. Small files share a frame."""
+    """Yield frames of `source`, `line` and `text`, about a block each. Small files share a frame."""
     waiting: list[tuple[int, bytes, int]] = []
     size = lines = 0
     for source, (shard, content) in enumerate(zip(shards, _small_contents(shards), strict=True)):
@@ -158,7 +158,7 @@ def _lines(shards: Sequence[Shard], tallies: Sequence[Tally], max_line: int) -> 
 
 
 def _numbered(parts: Sequence[tuple[int, bytes, int]], tallies: Sequence[Tally]) -> pl.DataFrame:
-    """Each part is a source, its next lines, and how many they are."""
+    """Number the lines. Each part has a source, its next lines and their count."""
     sources, texts, counts = zip(*parts, strict=True)
     firsts = np.array([tallies[source].lines + 1 for source in sources]) - (np.cumsum(counts) - counts)
     for source, _, count in parts:
@@ -202,7 +202,7 @@ def _rows(shards: Sequence[Shard], layout: Layout, tallies: Sequence[Tally], max
 def requests(
     shards: Sequence[Shard], layout: Layout, tallies: Sequence[Tally], max_line: int
 ) -> Iterator[pl.DataFrame]:
-    """The sound rows, as `source`, `line`, `row`, `input_tokens`, `output_tokens` and `scheduled_ns`."""
+    """Return the valid rows, as `source`, `line`, `row`, `input_tokens`, `output_tokens` and `scheduled_ns`."""
     for rows in _rows(shards, layout, tallies, max_line):
         yield _values(rows, layout, tallies)
 

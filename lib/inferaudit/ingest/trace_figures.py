@@ -24,7 +24,7 @@ _IDS_AT_A_TIME = 2**16  # to stay within the processor's cache
 
 
 def id_bitmap(requests: pl.DataFrame) -> pl.DataFrame:
-    """The block ids of each `file`, as `word` and `bits`."""
+    """Pack each `file`'s block ids into a bitmap, with the columns `word` and `bits`."""
     ids = requests["hash_ids"].explode(empty_as_null=False, keep_nulls=False).to_numpy()
     files = np.repeat(requests["file"].to_numpy(), requests["prefix_hash_count"].fill_null(0).to_numpy())
     parts = []
@@ -47,14 +47,14 @@ def _join_neighbours(files: NDArray[np.int32], words: NDArray[np.uint64], bits: 
 
 
 def distinct_ids(tables: list[pa.Table]) -> dict[int, int]:
-    """By file. A word always goes to the same bucket, so each bucket's ids can be counted apart."""
+    """Count each file's distinct block ids. Buckets share no bitmap words, so their counts can be added."""
     files, _, bits = _union(*(column.to_numpy() for column in joined(tables)))
     counts = pl.DataFrame({"file": files, "ids": np.bitwise_count(bits).astype(np.int64)})
     return dict(counts.group_by("file").sum().iter_rows())
 
 
 def histograms(requests: pl.DataFrame) -> pl.DataFrame:
-    """How many requests of each `file` have each input length, output length and second of arrival.
+    """Count each `file`'s requests by input length, by output length and by second of arrival.
 
     `of` numbers those three.
     """
@@ -69,7 +69,7 @@ def histograms(requests: pl.DataFrame) -> pl.DataFrame:
 
 
 def add_up(tables: list[pa.Table], group: int) -> Keyed[None]:
-    """Every shard has most lengths, so they are added up a bucket at a time before they meet in one task."""
+    """Sum one bucket's histograms. Most lengths occur in every shard, so one task could not hold them all."""
     return Keyed(None, {group: joined(tables).group_by("file", "of", "value").agg(pl.col("count").sum()).to_arrow()})
 
 
@@ -88,12 +88,12 @@ class _Spread:
 
 
 def figures(tables: list[pa.Table], totals: Mapping[int, Totals]) -> dict[int, TraceFigures]:
-    """By file. The tables are those of `add_up`."""
+    """Compute each file's figures from the tables that `add_up` returns."""
     counts = (
         joined(tables) if tables else pl.DataFrame(schema=dict.fromkeys(("file", "of", "value", "count"), pl.Int64))
     )
     inputs, outputs, seconds = (counts.filter(of=of).drop("of") for of in range(len(_COUNTED)))
-    spreads, nothing = [_spreads(own) for own in (inputs, outputs, _rates(seconds))], _Spread()
+    spreads, nothing = [_percentiles(own) for own in (inputs, outputs, _rates(seconds))], _Spread()
     timed = dict(seconds.group_by("file").agg(pl.col("count").sum()).iter_rows())
     found = {}
     for file, total in totals.items():
@@ -114,15 +114,15 @@ def figures(tables: list[pa.Table], totals: Mapping[int, Totals]) -> dict[int, T
 
 
 def _rates(seconds: pl.DataFrame) -> pl.DataFrame:
-    """How many seconds saw each number of arrivals, from a file's first arrival's second to its last's."""
+    """Count the seconds that had each number of arrivals, from a file's first arrival to its last."""
     second = pl.col("value")
     idle = seconds.group_by("file").agg(value=pl.lit(0, pl.Int64), count=second.max() - second.min() + 1 - pl.len())
     busy = seconds.group_by("file", value="count").agg(count=pl.len().cast(pl.Int64))
     return pl.concat([idle, busy])
 
 
-def _spreads(histograms: pl.DataFrame) -> dict[int, _Spread]:
-    """By file. The percentiles are as `stats.percentiles` gives them."""
+def _percentiles(histograms: pl.DataFrame) -> dict[int, _Spread]:
+    """Compute each file's percentiles, as `stats.percentiles` defines them."""
     ordered = histograms.sort("file", "value")
     totals = ordered.group_by("file", maintain_order=True).agg(pl.col("value").last(), pl.col("count").sum())
     counts, ends, values = (

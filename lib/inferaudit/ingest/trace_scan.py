@@ -36,7 +36,7 @@ class Trace:
     group: int
     """Small traces share a group, whose figures are worked out together."""
     buckets: int
-    """For its block ids."""
+    """The number of shuffle buckets for its block ids."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Requests:
         return trace_jsonl.requests(shards, self.kind, tallies, self.limits)
 
     def _origin_ns(self, file: File) -> int:
-        """When the first request comes, so that every shard counts the same seconds."""
+        """Return the time of the first request, from which every shard counts seconds."""
         for stop in (min(_FIRST_LINES_BYTES, file.size), file.size):
             tally = Tally(file.path)
             for frame in self._sound([Shard(file, 0, stop)], [tally]):
@@ -73,7 +73,7 @@ class Requests:
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class TimeSpan:
     """The timestamps of some consecutive lines."""
 
     first_line: int
@@ -84,9 +84,9 @@ class Stretch:
     falls: int
     first_fall: int | None
 
-    def then(self, later: Stretch) -> Stretch:
+    def then(self, later: TimeSpan) -> TimeSpan:
         fell = later.first < self.last
-        return Stretch(
+        return TimeSpan(
             self.first_line,
             self.first,
             later.last,
@@ -99,10 +99,10 @@ class Stretch:
 
 @dataclass(slots=True)
 class Scanned:
-    """Of one trace."""
+    """What the scan found in one trace."""
 
     request_files: list[str]
-    clock: Stretch | None
+    clock: TimeSpan | None
     counts: Counter[str]
     """How many rows have each column, the number of block `ids`, and the `row_sum` of the requests."""
 
@@ -113,7 +113,7 @@ class Scanned:
 
 
 def summarise(frame: pl.DataFrame, sources: Sources, first_row: int, target: Target) -> Partial:
-    """The summaries are by the traces' numbers."""
+    """Write a frame's requests, and return a summary for each trace's number."""
     # A file with one bad line is rejected whole, so after that only the errors matter.
     if rejected := [source for source, tally in enumerate(sources.tallies) if tally.rejected]:
         frame = frame.filter(~pl.col("source").is_in(rejected))
@@ -145,7 +145,7 @@ def _in_buckets(
 
 
 def _write(rows: pl.DataFrame, traces: Sequence[Trace], target: Target) -> str:
-    """One file for all the traces of the frame."""
+    """Write the requests of all the frame's traces to one file."""
     source = rows["source"]
     identified = rows.with_columns(
         run_id=pl.Series([target.run_id(trace.source) for trace in traces]).gather(source),
@@ -174,7 +174,7 @@ def _counts(rows: pl.DataFrame) -> dict[int, Counter[str]]:
     return {source: Counter(dict(zip(values, own, strict=True))) for source, own in by_source}
 
 
-def _clocks(rows: pl.DataFrame) -> dict[int, Stretch]:
+def _clocks(rows: pl.DataFrame) -> dict[int, TimeSpan]:
     timed = rows.select("source", "line", "scheduled_ns").drop_nulls()
     if timed.is_empty():
         return {}
@@ -192,6 +192,6 @@ def _clocks(rows: pl.DataFrame) -> dict[int, Stretch]:
         np.minimum.reduceat(np.where(fell, lines, lines.max()), starts),
     )
     return {
-        source: Stretch(line, first, last, least, greatest, falls, first_fall if falls else None)
+        source: TimeSpan(line, first, last, least, greatest, falls, first_fall if falls else None)
         for source, line, first, last, least, greatest, falls, first_fall in np.column_stack(columns).tolist()
     }

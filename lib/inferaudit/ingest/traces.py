@@ -47,7 +47,7 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
 
 
 def _layouts(runner: Runner, sources: list[Source], max_line: int) -> list[Layout | Findings | None]:
-    """For each CSV file, its layout or why it has none."""
+    """Return each CSV file's layout, or the reason that it has none."""
     paths, tasks = [], []
     for kind in trace_csv.COLUMNS:
         for pack in packed((source.file for source in sources if source.kind == kind), runner.shard_size):
@@ -99,7 +99,7 @@ def _read_alike(runner: Runner, traces: list[Trace], reader: Requests, target: T
 
 
 def _figures(runner: Runner, traces: list[Trace], scanned: Scan) -> Iterator[tuple[int, TraceFigures]]:
-    """With each trace's number."""
+    """Compute the figures of each trace, paired with its number."""
     labels, shuffle = {trace.group: trace.source.file.path for trace in traces}, scanned.shuffle
     ids, lengths = ([key for key in shuffle if key[0] == of and key[1] in labels] for of in (IDS, HISTOGRAMS))
     distinct: Counter[int] = Counter()

@@ -12,7 +12,7 @@ SEAL_METADATA = {"checksum": _UNSEALED.decode()}
 
 
 def file_name(stem: str, data: bytes) -> str:
-    """A data file's name holds its checksum, and the commit lists that name."""
+    """Name a data file with its checksum, so that the commit which lists the name also records the checksum."""
     return f"{stem}-sha256-{hashlib.sha256(data).hexdigest()}.parquet"
 
 
@@ -21,14 +21,14 @@ def in_name(file: str) -> str | None:
     return found[1] if found else None
 
 
-def seal(commit: bytes) -> bytes:
-    """Fill in the checksum in a commit's metadata: that of the file with zeros in its place."""
+def add_checksum(commit: bytes) -> bytes:
+    """Write a commit's checksum into its metadata. It is computed with zeros in the checksum's place."""
     start, view = commit.rindex(_UNSEALED) + len(_SEAL), memoryview(commit)
     return b"".join([view[:start], hashlib.sha256(commit).hexdigest().encode(), view[start + 64 :]])
 
 
-def is_sealed(commit: bytes) -> bool:
-    """Either mark is enough, so that damage to one does not pass for a commit without a checksum."""
+def has_checksum(commit: bytes) -> bool:
+    """Tell whether a commit has a checksum. Either of two markers counts, in case one is damaged."""
     return _SEAL in commit or CONTENTS_KEY.encode() in commit
 
 

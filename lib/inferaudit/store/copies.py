@@ -30,9 +30,9 @@ class Content:
     """What a commit says of a run's content."""
 
     ids: tuple[str, ...]
-    """Runs that share one are copies."""
+    """Runs that share one of these ids are copies."""
     covers: tuple[str, ...] = ()
-    """The ids of its summary, which adds nothing to it."""
+    """The ids of a summary file that this run makes redundant."""
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +47,7 @@ class Identity:
 
     @classmethod
     def of(cls, row: Mapping[str, Any], content: Content | None) -> Identity:
-        """From a row of `runs`, whose `parameters` may be parsed already."""
+        """Build an identity from a row of `runs`, whose `parameters` may be JSON text or already parsed."""
         figures = _figures_of(row)
         if row["format"] == "table":  # its figures may be rounded, so only the same row of the same file matches
             stem, suffix = os.path.splitext(row["path"] or "")
@@ -76,7 +76,7 @@ class Originals:
         self._removed.update(runs)
 
     def matching(self, run: Identity) -> list[Identity]:
-        """Those of which `run` is a copy."""
+        """Return the known runs of which `run` is a copy."""
         alike = self._by_figures.get((True, run.figures), [])
         if run.content is None:
             alike = alike + self._by_figures.get((False, run.figures), [])
@@ -87,7 +87,7 @@ class Originals:
         return [other for key in ids for other in self._by_id.get(key, ()) if other not in self._removed]
 
     def original_of(self, run: Identity) -> Identity | None:
-        """None for a new run, which is then added."""
+        """Return the run that this one copies. If there is none, add this one and return None."""
         if found := self.matching(run):
             return found[0]
         self.add(run)
@@ -95,6 +95,6 @@ class Originals:
 
 
 def _settings_agree(one: Identity, other: Identity) -> bool:
-    """A label that only one of them has does not make it another run. Nor does a value that only one hides."""
+    """Compare two runs' settings, ignoring labels that only one has and values that only one stores as a digest."""
     pairs = ((value, other.parameters.get(key, value)) for key, value in one.parameters.items())
     return all(a == b or is_digest(str(a)) != is_digest(str(b)) for a, b in pairs)

@@ -23,7 +23,7 @@ from inferaudit.store.copies import Content, Identity, Originals
 from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
 
 _DATA_FILE = re.compile(r"data/[\w-]+/[\w-]+\.parquet")
-_MEND = "To mend it, ingest its inputs again with the same flags."
+_HOW_TO_REPAIR = "To repair it, ingest its inputs again with the same flags."
 Contents = dict[str, dict[str, Content]]  # by artifact, then by run
 
 
@@ -50,7 +50,7 @@ class Listed:
     def _checked(self) -> bytes:
         data = _bytes(self.uri)
         if (expected := checksums.in_name(self.uri)) and hashlib.sha256(data).hexdigest() != expected:
-            raise DamagedFile(self.uri, f"this file of the store is damaged: its checksum differs. {_MEND}")
+            raise DamagedFile(self.uri, f"this file of the store is damaged: its checksum differs. {_HOW_TO_REPAIR}")
         return data
 
 
@@ -81,7 +81,7 @@ class Snapshot:
         return rows.filter(~pl.col("run_id").is_in(copies).fill_null(False)) if copies else rows
 
     def identity(self, row: Mapping[str, Any]) -> Identity:
-        """Of a row of `runs`."""
+        """Return the identity of a row of `runs`."""
         if (contents := self.contents.get(row["commit_id"])) is None:
             return Identity.of(row, None)
         return Identity.of(row, contents.get(row["artifact_id"], {}).get(row["run_id"], Content(())))
@@ -107,7 +107,7 @@ class Snapshot:
 
 
 def snapshot(store: str | os.PathLike[str], damaged: list[str] | None = None) -> Snapshot:
-    """A writer passes `damaged`, which takes the ids of commits that cannot be read. The store may then be empty."""
+    """Read the commits. With `damaged`, unreadable commits' ids are appended to it, and the store may be empty."""
     if storage.stat(path := os.fspath(store)):
         raise InputError(f"--store {path} is a file. Name a folder.")
     root = storage.absolute(path).rstrip("/")
@@ -139,8 +139,8 @@ def read_store(store: str | os.PathLike[str], table: str = "runs") -> pl.DataFra
 
 def read_commit(uri: str) -> Commit:
     data = _bytes(uri)
-    if (sealed := checksums.is_sealed(data)) and not checksums.seal_holds(data):
-        raise DamagedFile(uri, f"this commit of the store is damaged: its checksum differs. {_MEND}")
+    if (sealed := checksums.has_checksum(data)) and not checksums.seal_holds(data):
+        raise DamagedFile(uri, f"this commit of the store is damaged: its checksum differs. {_HOW_TO_REPAIR}")
     rows = _parquet(uri, data, None)
     if rows.schema.get("format_version", pl.Null()).is_integer() and (rows["format_version"] > FORMAT_VERSION).any():
         raise InputError(f"{uri} was written in a newer format than {FORMAT_VERSION}. Upgrade inferaudit.")
@@ -157,7 +157,7 @@ def read_commit(uri: str) -> Commit:
 
 def _bytes(uri: str) -> bytes:
     if (file := storage.find(uri)) is None:
-        raise DamagedFile(uri, f"the store lists this file, but it is gone. {_MEND}")
+        raise DamagedFile(uri, f"the store lists this file, but it is gone. {_HOW_TO_REPAIR}")
     return storage.read_range(uri, 0, file.size)
 
 
@@ -165,4 +165,4 @@ def _parquet(uri: str, data: bytes, columns: list[str] | None) -> pl.DataFrame:
     try:
         return pl.read_parquet(data, columns=columns)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise DamagedFile(uri, f"this file of the store is damaged. {_MEND}") from None
+        raise DamagedFile(uri, f"this file of the store is damaged. {_HOW_TO_REPAIR}") from None

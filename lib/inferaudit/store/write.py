@@ -45,7 +45,7 @@ class Draft:
     commit_id: str
 
     def write(self, table: str, part: str, rows: pl.DataFrame) -> str:
-        """Columns that `rows` lacks are null. A task that runs again writes the same `part` again. Returns the file."""
+        """Write a table and return its file. Missing columns are null. A retried task must pass the same `part`."""
         given = rows.with_columns(commit_id=pl.lit(self.commit_id))
         whole = given.select(
             (pl.col(name) if name in given.columns else pl.lit(None)).cast(kind).alias(name)
@@ -57,7 +57,7 @@ class Draft:
         return file
 
     def without(self, file: str, column: str, values: list[str]) -> str:
-        """Write one of this draft's files again, less some rows. The caller deletes the old one if it differs."""
+        """Rewrite one of this draft's files without some rows. The caller deletes the old file if the name changed."""
         table, _, part = os.path.basename(file).partition("-sha256-")[0].partition("-")
         if (found := storage.find(f"{self.root}/{file}")) is None:
             raise RunFailed(f"{self.root}/{file} vanished during the ingest. Run it again.")
@@ -85,7 +85,7 @@ def commit(
         for rows in _entry_rows(draft, parser_version, entries):
             writer.write_table(rows.to_arrow())
         writer.add_key_value_metadata({checksums.CONTENTS_KEY: _contents_json(contents), **checksums.SEAL_METADATA})
-    data = checksums.seal(buffer.getvalue())
+    data = checksums.add_checksum(buffer.getvalue())
     storage.write(f"{draft.root}/data/{draft.commit_id}/{SPARE_COMMIT}", [data])
     storage.write(f"{draft.root}/commits/{draft.commit_id}.parquet", [data])
 

@@ -1,11 +1,10 @@
-"""Results that are read whole. They are small and many, so a task takes several and writes one table."""
+"""Reads the new files. Traces and AIPerf exports have their own stages; other results are read whole, in batches."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator
 from itertools import chain
 
 import polars as pl
@@ -16,6 +15,7 @@ from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.sources import Source, batches
 from inferaudit.errors import DamagedFile
+from inferaudit.ingest import aiperf, traces
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.decode.documents import read_ahead
@@ -27,11 +27,15 @@ from inferaudit.store.copies import Content
 KINDS = ("document", "table", "sweep_failure")
 
 
-@contextmanager
-def stream(
-    runner: Runner, sources: Sequence[Source], target: Target, wanted: str | None, columns: ColumnMap | None
-) -> Iterator[Iterator[Reading]]:
-    """A reading for each source, as they come: there may be too many to hold."""
+def read_sources(
+    runner: Runner, new: dict[str, list[Source]], wanted: str | None, columns: ColumnMap | None, target: Target
+) -> Generator[tuple[Source, Reading], None, None]:
+    """Yield each source with its reading. Results are streamed, because all of them may not fit in memory."""
+    firsts = [copies[0] for copies in new.values()]
+    of_traces = [source for source in firsts if source.kind in traces.FORMATS]
+    of_aiperf = [source for source in firsts if source.kind.startswith("aiperf")]
+    documents = [source for source in firsts if source.kind in KINDS]
+    readings = traces.read(runner, of_traces, target) + aiperf.read(runner, of_aiperf, target)
     tasks = [
         Task(
             batch[0].file.path,
@@ -41,10 +45,10 @@ def stream(
             reusable=False,
             files=len(batch),
         )
-        for batch in batches(sources, lambda source: source.file.size)
+        for batch in batches(documents, lambda source: source.file.size)
     ]
-    with runner.stream("Reading results", tasks) as readings:
-        yield chain.from_iterable(readings)
+    with runner.stream("Reading results", tasks) as by_batch:
+        yield from zip(of_traces + of_aiperf + documents, chain(readings, chain.from_iterable(by_batch)), strict=True)
 
 
 def read_batch(sources: list[Source], target: Target, wanted: str | None, columns: ColumnMap | None) -> list[Reading]:

@@ -1,4 +1,4 @@
-"""What the store already holds under an ingest's name: which artifacts are sound, and which new runs are copies."""
+"""What is already stored under an ingest's name: which artifacts are intact, and which new runs are copies."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from inferaudit.ingest.rows import NESTED, run_row
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.store.copies import Identity, Originals
-from inferaudit.store.mend import damaged_files
 from inferaudit.store.read import Snapshot
+from inferaudit.store.repair import damaged_files
 from inferaudit.store.tables import TABLES
 
 
-class Holdings:
+class Existing:
     def __init__(self, runner: Runner, store: Snapshot, target: Target, parser_version: int, relabels: bool) -> None:
         """`relabels` says whether the user gave columns or labels."""
         own = replace(store, current=store.current.filter(pl.col("name").eq_missing(target.name)))
@@ -49,11 +49,11 @@ class Holdings:
         self._admitted: set[str] = set()
 
     def needs_reading(self, source: Source) -> bool:
-        """Only reading shows whether labels change a file, or whether it has the lost runs of its shorter self."""
+        """A stored file is read again if labels may change it, or if its path has damaged data in the store."""
         return self.relabels or source.artifact_id not in self.sound or source.file.path in self._damaged_paths
 
     def keep_labels(self, source: Source, reading: Reading) -> None:
-        """A file that is read again, to mend the store or by a newer parser, keeps the labels that it had."""
+        """A file that is read again, to repair the store or by a newer parser, keeps the labels that it had."""
         stored = {} if self.relabels else {row["run_id"]: row for row in self.rows.get(source.artifact_id, ())}
         for index, parsed in enumerate(reading.runs):
             if row := stored.get(self.target.run_id(source, index)):
@@ -73,7 +73,7 @@ class Holdings:
             )
             for n, parsed in enumerate(reading.runs)
         ]
-        for older in self._improved_on(runs):
+        for older in self._replaced_by(runs):
             self._originals.remove(self._identities.pop(older))
             self.replaced.add(older)
             self.sound.discard(older)
@@ -102,8 +102,8 @@ class Holdings:
     def _is_sound(self, artifact: str) -> bool:
         return artifact in self._admitted or artifact not in self.damaged
 
-    def _improved_on(self, runs: list[Identity]) -> list[str]:
-        """Stored artifacts whose runs are all among these, and are damaged, only summaries, or labelled otherwise."""
+    def _replaced_by(self, runs: list[Identity]) -> list[str]:
+        """Find stored artifacts that `runs` fully replace: damaged ones, summaries, and those with other labels."""
         matched, improved = set(), set()
         for run in runs:
             for other in self._originals.matching(run):

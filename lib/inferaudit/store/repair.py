@@ -1,4 +1,4 @@
-"""Finding a store's damaged files, and mending its commits."""
+"""Finding a store's damaged files, and repairing its commits."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from inferaudit.store.write import SPARE_COMMIT
 
 
 def damaged_files(runner: Runner, store: Snapshot) -> set[str]:
-    """As the commits list them."""
+    """Return the damaged data files, under the names that the commits list."""
     files = [listed for table in TABLES for listed in store.files(table)]
     tasks = [Task(listed.uri, Listed.is_sound, (listed,), reusable=False) for listed in files]
     checked = zip(files, runner.map("Checking the store", tasks), strict=True)
@@ -24,7 +24,7 @@ def damaged_files(runner: Runner, store: Snapshot) -> set[str]:
 
 
 def restore_commit(root: str, commit_id: str) -> bool:
-    """Put the spare copy in a damaged commit's place, if there is a sound one."""
+    """Replace a damaged commit with its spare copy, if that is intact."""
     try:
         read_commit(spare := f"{root}/data/{commit_id}/{SPARE_COMMIT}")
     except DamagedFile:
@@ -34,7 +34,7 @@ def restore_commit(root: str, commit_id: str) -> bool:
 
 
 def inputs_of(root: str, commit_id: str) -> set[tuple[str, str | None, str]]:
-    """The artifact, name and path of the runs that a damaged commit listed, as far as its tables tell."""
+    """Recover the artifact, name and path of a damaged commit's runs from its data files."""
     inputs = set()
     for file in storage.list_files(f"{root}/data/{commit_id}"):
         if file.name.startswith("runs-"):
