@@ -185,7 +185,7 @@ def test_two_at_once_both_land(folder, request, monkeypatch, remote):
     store = f"{request.getfixturevalue('s3').url}/store" if remote else "store"
     (folder / "b.json").write_text(result(duration=9.0))
     (folder / "bad.jsonl").write_text((folder / "trace.jsonl").read_text() + "{oops\n")
-    read = results.stream
+    read = scan.batches  # called once the traces are written
 
     def interleaved(*arguments):
         subprocess.run(
@@ -193,7 +193,7 @@ def test_two_at_once_both_land(folder, request, monkeypatch, remote):
         )
         return read(*arguments)
 
-    monkeypatch.setattr(scan, "stream", interleaved)
+    monkeypatch.setattr(scan, "batches", interleaved)
     ingest_files(["in/a.json", "in/trace.jsonl", "in/bad.jsonl"], store)
     assert sorted(read_store(store)["path"]) == ["in/a.json", "in/b.json", "in/trace.jsonl"]
 
@@ -250,7 +250,7 @@ def test_huge_files_are_refused_under_a_memory_cap(folder):
             file.truncate(2**30 + 1)
     command = [sys.executable, "-c", CAPPED, "ingest", folder, "--store", "store", "--workers", "2"]
     ended = subprocess.run(command, capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout.count("over the limit")) == (1, 2), ended.stderr
+    assert (ended.returncode, ended.stdout.partition("2 findings")[2].count("over the limit")) == (1, 2), ended.stderr
 
 
 def test_a_store_in_a_newer_format_is_refused(folder):

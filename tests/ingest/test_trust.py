@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from inferaudit import Execution, InputError, compare_runs, ingest_files, read_store
-from inferaudit.compare import wording
+from inferaudit.compare.view import view
 from inferaudit.store.tables import TABLES
 
 GATE = {"baseline": {"name": "before"}, "by": ["name"], "max_regression": 0.5}
@@ -132,7 +132,7 @@ def test_a_rejection_reaches_the_gate_until_the_file_is_whole(damaged, passed):
     ingest_files(path := put(f"{damaged}/b.json", result(5)[:40]), "store", run_id=damaged)
     report = compare_runs("store", **GATE)
     assert (report.passed, [f.path for f in report.findings]) == (passed, [str(path)])
-    assert str(path) in wording.answer(report)
+    assert any(str(path) in str(action) for action in view(report).actions)
     ingest_files(put(path, result(5)), "store", run_id=damaged)
     report = compare_runs("store", **GATE)
     assert (report.passed, report.gaps) == (True, [])

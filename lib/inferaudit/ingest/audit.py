@@ -22,8 +22,7 @@ from inferaudit.ingest.account import Account
 from inferaudit.ingest.compressed import CompressedList
 from inferaudit.ingest.digests import artifact_ids
 from inferaudit.ingest.existing import Existing
-from inferaudit.ingest.judge import judge
-from inferaudit.ingest.labelling import Labelling
+from inferaudit.ingest.judge import Labelling, judge
 from inferaudit.ingest.report import IngestReport
 from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.scan import read_sources

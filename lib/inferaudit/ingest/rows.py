@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter, itemgetter
@@ -16,8 +17,8 @@ from pydantic import BaseModel
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.benchmarks.sources import Source
 from inferaudit.findings import Finding, Findings
-from inferaudit.ingest.added import AddedRuns
 from inferaudit.ingest.compressed import CompressedList
+from inferaudit.ingest.report import IngestedRun
 from inferaudit.ingest.sources import Reading, Target
 from inferaudit.store.copies import Content
 from inferaudit.store.tables import TABLES
@@ -33,6 +34,25 @@ _COLUMNS = {
 NESTED = ("parameters", "trace", "correlation")
 """The columns of `runs` that hold JSON."""
 _RUN_VALUES, _FINDING_VALUES = attrgetter(*Run.model_fields), attrgetter(*Finding.model_fields)
+
+
+class AddedRuns:
+    """The added runs, kept compressed until the report needs them: as models they take about 3 KB each."""
+
+    def __init__(self) -> None:
+        self._fields: CompressedList[dict[str, Any]] = CompressedList()
+
+    def add(self, parsed: Parsed, run_id: str, artifact_id: str, name: str | None, path: str) -> None:
+        fields = vars(parsed.run) | {"run_id": run_id, "artifact_id": artifact_id, "name": name, "path": path}
+        # With interned keys, the runs of a batch share one copy of each.
+        fields["parameters"] = {sys.intern(key): value for key, value in parsed.run.parameters.items()}
+        fields["measurements"] = {sys.intern(m.name): float(m.value) for m in parsed.measurements}
+        fields["warnings"] = list(parsed.warnings)
+        self._fields.append(fields)
+
+    def __iter__(self) -> Iterator[IngestedRun]:
+        """In the order in which they were added."""
+        return map(IngestedRun.model_validate, self._fields)
 
 
 @dataclass
@@ -72,9 +92,8 @@ class Accepted:
         self.added.add(parsed, run_id, artifact, self.target.name, path)
         self.rows["runs"].append((run_id, artifact, self.target.name, path, *_RUN_VALUES(parsed.run)))
         for code, message in parsed.warnings.items():
-            self.findings.add(
-                found := Finding(code=code, severity="warning", message=message, path=path, line=parsed.line)
-            )
+            found = Finding(code=code, severity="warning", message=message, path=path, line=parsed.line)
+            self.findings.add(found)
             self.rows["findings"].append((run_id, artifact, *_FINDING_VALUES(found)))
         producer = parsed.run.format
         self.rows["measurements"] += [
