@@ -10,7 +10,8 @@ import pytest
 import typer
 
 from inferaudit.cli.app import app
-from inferaudit.report_schemas import REPORTS, write_schemas
+from inferaudit.registry import JOBS
+from inferaudit.report_schemas import write_schemas
 from inferaudit.samples.workspace import write_samples
 
 ROOT = Path(__file__).parents[1]
@@ -97,7 +98,7 @@ def test_the_schemas_are_current(tmp_path):
 
 
 def test_real_reports_fit_their_own_schema_and_no_other(samples, cli):
-    schemas = {name: json.loads((ROOT / f"docs/schemas/{name}.json").read_text()) for name in REPORTS}
+    schemas = {name: json.loads((ROOT / f"docs/schemas/{name}.json").read_text()) for name in JOBS}
     validators = {name: jsonschema.Draft202012Validator(schema) for name, schema in schemas.items()}
     for command in (
         "regime --run-root sweep",

@@ -70,7 +70,7 @@ def test_small_files_are_decoded_as_one_block(tmp_path, monkeypatch):
 def test_broken_rules_are_counted_for_each_file():
     frame = pl.DataFrame({"source": [0] * 30 + [2, 2], "line": [*range(1, 31), 1, 2], "n": [-1] * 30 + [1, -2]})
     rules, tallies = [Rule("negative", pl.col("n") < 0, pl.format("n is {}", "n"))], [Tally(path) for path in "abc"]
-    assert records.accept_pack(frame, rules, tallies).rows() == [(2, 1, 1)]
+    assert records.accept(frame, rules, tallies).rows() == [(2, 1, 1)]
     assert [(t.rejected, t.findings.counts().get("negative")) for t in tallies] == [(30, 30), (0, None), (1, 1)]
     assert [finding.line for finding in tallies[0].findings.listed()] == list(range(1, EXAMPLES_PER_FILE + 1))
     assert [(f.path, f.line, f.message) for f in tallies[2].findings.listed()] == [("c", 2, "n is -2")]

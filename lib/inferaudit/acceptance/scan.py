@@ -104,11 +104,11 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[T
             pl.format(f"K is {k}, but this row has {{}} drafts, {{}} targets and {{}} hits", *sizes),
         ),
     ]
-    frame = records.accept_pack(frame, shape, tallies)
+    frame = records.accept(frame, shape, tallies)
     flat = [frame[name].explode() for name in _LISTS]
     if any(column.has_nulls() for column in flat):
         holed = pl.any_horizontal(pl.col(*_LISTS).list.contains(None))
-        frame = records.accept_pack(frame, [Rule("wrong_type", holed, "a list holds null")], tallies)
+        frame = records.accept(frame, [Rule("wrong_type", holed, "a list holds null")], tallies)
         flat = [frame[name].explode() for name in _LISTS]
     drafts, targets, hits = (column.to_numpy().reshape(-1, k) for column in flat)
     bits, matches = 1 << np.arange(k), drafts == targets
@@ -120,7 +120,7 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[T
     )
     if (hits != matches).any():
         disagree = Rule("hits_disagree", pl.col("hits") != pl.col("actual"), "hits disagrees with drafts and targets")
-        rows = records.accept_pack(rows.with_columns(pl.Series("actual", matches @ bits)), [disagree], tallies).drop(
+        rows = records.accept(rows.with_columns(pl.Series("actual", matches @ bits)), [disagree], tallies).drop(
             "actual"
         )
     return rows

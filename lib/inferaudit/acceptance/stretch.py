@@ -99,7 +99,7 @@ def _widened(tables: list[pa.Table]) -> pl.DataFrame:
 
 def _flag(rows: pl.DataFrame, rule: Rule, paths: list[str], findings: Findings) -> pl.Series:
     tallies = [Tally(path, findings=findings) for path in paths]
-    return records.flag_pack(rows.rename({"document": "source"}), [rule], tallies)
+    return records.flag(rows.rename({"document": "source"}), [rule], tallies)
 
 
 def _without_repeats(rows: pl.DataFrame, role: Role, paths: list[str], stretch: Stretch) -> pl.DataFrame:

@@ -127,5 +127,5 @@ def _differences(comparison: Comparison, gate: Gate | None) -> Section:
     )
     table = Table(("Depth", "Verdict", "n", "Slot 0", "95% interval", "p", "Chain", "Equal\ntargets"), rows, 2)
     note = "This arm minus the baseline, on the same positions. Depths are tested one by one: trust the overall line."
-    plot = Plot(partial(plots.differences, comparison, gate and gate.noise_floor))
+    plot = Plot(partial(plots.differences, comparison, gate.noise_floor if gate else None))
     return Section("Against the baseline, by depth", [plot, table, Note(note)])

@@ -11,7 +11,7 @@ import pyarrow as pa
 from inferaudit.benchmarks.aiperf_summary import NANOSECONDS, UNITS
 from inferaudit.benchmarks.failures import classify
 from inferaudit.benchmarks.sources import Limits, session_id_too_long
-from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept_pack, names_where
+from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept, names_where
 
 # `timestamp_ns`, `credit_phase` and `ttft` are the pre-release's names.
 _INTEGERS = ("session_num", "turn_index", "credit_issued_ns", "request_start_ns", "request_end_ns", "timestamp_ns")
@@ -39,7 +39,7 @@ def requests_of(frame: pl.DataFrame, tallies: Sequence[Tally], limits: Limits) -
     """The requests in a frame of `reader`, warm-up too, with `source` and `row`. Damaged lines go to the tallies."""
     too_long = pl.col("conversation_id").str.len_chars() > limits.max_session_id_length
     rules = [*_rules(), Rule("over_limit", too_long, session_id_too_long("conversation_id", limits))]
-    records = accept_pack(frame.select(_flat()), rules, tallies)
+    records = accept(frame.select(_flat()), rules, tallies)
     if refused := [source for source, tally in enumerate(tallies) if tally.rejected]:  # only their findings are of use
         records = records.filter(~pl.col("source").is_in(refused))
     return _classified(records.select("source", "row", **_request()))

@@ -18,7 +18,7 @@ from inferaudit.ingest import trace_cells
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES
-from inferaudit.runtime.decode.records import Rule, Tally, accept_pack, blocks, names_where
+from inferaudit.runtime.decode.records import Rule, Tally, accept, blocks, names_where
 from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES, Shard, too_long
 from inferaudit.runtime.storage import File
 
@@ -187,13 +187,13 @@ def _rows(shards: Sequence[Shard], layout: Layout, tallies: Sequence[Tally], max
     is_total = untimed & text.str.contains(rf'(?i)(^|{separator})[\s"]*({_TOTALS})[\s":]*({separator}|$)')
     for lines in _lines(shards, tallies, max_line):
         frame = lines.filter(pl.col("line") > layout.header_line, text.str.contains(rf'[^\s"{separator}]'))
-        frame = accept_pack(frame, [overlong], tallies)
+        frame = accept(frame, [overlong], tallies)
         if frame["text"].str.contains('"', literal=True).any():
             split = (text + layout.separator).str.extract_all(rf'(?:"[^"]*"|[^"{separator}])*{separator}')
-            frame = accept_pack(frame, [unclosed], tallies)
+            frame = accept(frame, [unclosed], tallies)
         else:
             split = text.str.split(layout.separator)
-        frame = accept_pack(frame.with_columns(cells=split).filter(~is_total), [misfit], tallies)
+        frame = accept(frame.with_columns(cells=split).filter(~is_total), [misfit], tallies)
         if frame.height:
             chosen = (cells.list.get(place).str.strip_chars(f'" \t\r\xa0{layout.separator}') for place in places)
             yield frame.select("source", "line", **dict(zip(("time", "input", "output"), chosen, strict=True)))
@@ -236,8 +236,8 @@ def _values(rows: pl.DataFrame, layout: Layout, tallies: Sequence[Tally]) -> pl.
     else:
         rules.append(in_range(names["time"], time, 10**9))
     untimed = f"{names['time']} is empty: if this row holds totals, label it Total or delete it"
-    rows = accept_pack(rows, [Rule("missing_field", pl.col("time") == "", untimed)], tallies)
-    return accept_pack(rows, rules, tallies).select(
+    rows = accept(rows, [Rule("missing_field", pl.col("time") == "", untimed)], tallies)
+    return accept(rows, rules, tallies).select(
         "source",
         "line",
         row="line",

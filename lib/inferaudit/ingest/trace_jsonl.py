@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
-from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept_pack
+from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept
 from inferaudit.runtime.decode.shards import Shard
 
 UNIT_NS = {"mooncake": 10**6, "bailian": 10**9}
@@ -80,7 +80,7 @@ def requests(shards: Sequence[Shard], kind: str, tallies: Sequence[Tally], limit
     reader = JsonLines(_SCHEMA, limits.max_line_bytes, limits.max_nesting, _FRAME_BYTES, with_row=True)
     for frame in reader.frames(shards, tallies):
         has_holes = any(chunk.values.null_count for chunk in (ids.to_arrow() for ids in frame["hash_ids"].get_chunks()))
-        yield accept_pack(frame, [*rules, holed] if has_holes else rules, tallies).select(
+        yield accept(frame, [*rules, holed] if has_holes else rules, tallies).select(
             "source",
             "line",
             "row",

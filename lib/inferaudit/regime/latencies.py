@@ -12,7 +12,7 @@ import pyarrow as pa
 from inferaudit.findings import Findings
 from inferaudit.regime.compact import Compactor
 from inferaudit.regime.segments import Segments
-from inferaudit.runtime.decode.records import JsonLines, Rule, accept_pack
+from inferaudit.runtime.decode.records import JsonLines, Rule, accept
 from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Sources, scan
@@ -64,7 +64,7 @@ def read_latencies(
 
 def _valid_latencies(frame: pl.DataFrame, sources: Sources) -> Partial:
     """Split the valid rows by shuffle group. In the tables, `source` is the file's index among all files."""
-    frame = accept_pack(frame, _RULES, sources.tallies)
+    frame = accept(frame, _RULES, sources.tallies)
     groups, numbers = (
         pl.Series(c, dtype=pl.Int32).gather(frame["source"]) for c in zip(*sources.contexts, strict=True)
     )

@@ -32,7 +32,7 @@ def svg_of(plot: Plot, narrow: bool) -> str:
     import matplotlib
 
     # The two drawings of a plot must not share ids, since one of them is hidden.
-    sized = {"font.size": 9 if narrow else 10, "svg.hashsalt": f"inferaudit-{narrow}"}
+    sized: dict[Any, Any] = {"font.size": 9 if narrow else 10, "svg.hashsalt": f"inferaudit-{narrow}"}
     with matplotlib.rc_context(_STYLE | sized), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")  # the browser draws the text, in its own fonts
         plot.draw(canvas := Canvas(narrow))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept_pack, flag_pack, required
+from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept, flag, required
 from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, Limits, flatten, value_rules
 
 STEP_READER = JsonLines(SCHEMA)
@@ -99,12 +99,12 @@ def check_steps(
     order = frame.select(_SOURCE, "line", _INDEX, SUBMIT, IDLE.fill_null(False).alias("idle")).drop_nulls()
     for source, rows in rows_by_source(order).items():
         scans[source].first, scans[source].last = (Edge(*order.row(at)[1:]) for at in (rows.start, rows.stop - 1))
-    flag_pack(order.with_columns(index_before=_INDEX.shift()), _ORDER_RULES, tallies)
+    flag(order.with_columns(index_before=_INDEX.shift()), _ORDER_RULES, tallies)
 
     if any(frame[name].has_nulls() for name in REQUIRED):
-        frame = accept_pack(frame, [required(REQUIRED)], tallies)
+        frame = accept(frame, [required(REQUIRED)], tallies)
     frame = frame.with_columns(**{f.name: _by_source([getattr(own, f.name) for own in limits]) for f in fields(Limits)})
-    flag_pack(frame, _VALUE_RULES, tallies)
+    flag(frame, _VALUE_RULES, tallies)
     return frame.with_columns(KV_USAGE.clip(-1e6, 1e6).fill_nan(None)), scans  # flagged above; reports must stay finite
 
 

@@ -51,7 +51,7 @@ def bucket_by_trial(frame: pl.DataFrame, sources: Sources, settings: ScanSetting
     unread = {name: pl.lit(None, pl.String) for name in columns.ONLY_FOR_ROWS if not settings.keep_rows}
     frame = cleaning.normalised(frame.rechunk())
     frame = columns.with_scores(frame).with_columns(instant=_instants(frame["timestamp_utc"]))
-    frame = records.accept_pack(frame, rules, sources.tallies)
+    frame = records.accept(frame, rules, sources.tallies)
     rows = (
         columns.flatten(frame.lazy().with_columns(**unread, fingerprint=columns.fingerprints(frame)), settings.methods)
         .with_columns(

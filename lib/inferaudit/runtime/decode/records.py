@@ -209,7 +209,7 @@ def _broken(frame: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
     return frame.lazy().select(rule.broken.fill_null(False).alias(str(n)) for n, rule in enumerate(rules)).collect()
 
 
-def flag_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.Series:
+def flag(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.Series:
     """Return which rows break a rule. Each is a finding in the tally of its `source`."""
     broken = _broken(frame, rules)
     for rule, mask in zip(rules, broken, strict=True):
@@ -225,9 +225,9 @@ def flag_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tall
     return broken.select(pl.any_horizontal(pl.all())).to_series()
 
 
-def accept_pack(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.DataFrame:
+def accept(frame: pl.DataFrame, rules: Sequence[Rule], tallies: Sequence[Tally]) -> pl.DataFrame:
     """Return the rows that break no rule. The others are rejected, with findings."""
-    broken = flag_pack(frame, rules, tallies)
+    broken = flag(frame, rules, tallies)
     if not broken.any():
         return frame
     for source, count in frame["source"].filter(broken).value_counts().rows():

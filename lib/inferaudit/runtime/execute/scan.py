@@ -41,7 +41,7 @@ class Sources:
 
     shards: Sequence[Shard]
     tallies: Sequence[Tally]
-    """Pass them to `records.accept_pack`, which accounts for the rows that break a rule."""
+    """Pass them to `records.accept`, which accounts for the rows that break a rule."""
     contexts: Sequence[Any]
     """What the job gave `scan` for each file."""
 

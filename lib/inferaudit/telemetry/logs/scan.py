@@ -150,7 +150,7 @@ def _usable(rows: pl.DataFrame, sources: Sources) -> pl.DataFrame:
         tally.read += count
     if not rows["readable"].all():
         message = "a scheduler line lacks its counts, and was left out"
-        rows = records.accept_pack(rows, [Rule("unreadable_line", ~pl.col("readable"), message)], sources.tallies)
+        rows = records.accept(rows, [Rule("unreadable_line", ~pl.col("readable"), message)], sources.tallies)
     return rows.filter((pl.col("kind") != ITERATION) | ~pl.col("no_tokens").fill_null(False))
 
 
