@@ -56,7 +56,7 @@ def find_banks(runner: Runner, paths: Paths, matches: list[Match]) -> list[Bank]
     dumps = _dump_banks(runner, dump_paths, {match.file.path: match.file for match in matches})
     every_series, skipped = list(_series(arrays)), Findings()
     files = [match.file for series in every_series for match in series.matches]
-    found = iter(map_files(runner, "Reading headers", headers.read_header, files))
+    found = iter(list(map_files(runner, "Reading headers", headers.read_header, files)))
     read = [(series, list(islice(found, len(series.matches)))) for series in every_series]
     read = [(series, contents) for series, contents in read if _holds_features(series, contents, skipped)]
     in_folder = Counter(series.folder for series, _ in read)

@@ -15,13 +15,14 @@ from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime.execute.copies import without_copies
+from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
 from inferaudit.runtime.storage.inputs import Paths, expand
-from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, inspect_heads, is_binary
+from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, is_binary
 from inferaudit.telemetry.logs.read import judge_engines, read_logs
 from inferaudit.telemetry.logs.scan import LOOKED_FOR
 
@@ -100,7 +101,7 @@ def _sort_files(
 ) -> tuple[list[File], dict[File, Stream]]:
     """Return the logs and the step streams. Copies are left out, and removed from `named`."""
     readable, streams = [], {}
-    for file, found in zip(files, inspect_heads(runner, files, _kind_of), strict=True):
+    for file, found in zip(files, map_heads(runner, "Recognising files", _kind_of, files), strict=True):
         if isinstance(found, Findings):
             results.file_findings[file.path].merge(found)
         elif found[1] and file.path in named:
@@ -174,7 +175,7 @@ def _why_nothing(paths: Paths, findings: Findings, spans: list[str]) -> str:
         return f"Nothing lies between --since and --until: {'; '.join(spans[:3])}."
     for finding in findings.listed():
         if finding.code not in ("no_usable_line", "unreadable_line"):
-            return f"{finding.path}{f':{finding.line}' if finding.line else ''}: {finding.message}"
+            return f"{finding.place}: {finding.message}"
     names = inputs.names(paths)
     shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
     return f"{shown}: no usable line. Looked for {LOOKED_FOR}. vLLM prints none with --disable-log-stats."

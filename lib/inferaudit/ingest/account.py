@@ -62,7 +62,7 @@ class Account:
         elif named:
             with suppress(DamagedFile):
                 if reason == UNKNOWN and (hint := column_hint(file)):
-                    reason = f"{reason}. {hint}"
+                    reason = f"{reason}; {hint}"
             self.reject(file.path, "unknown_format", reason, may_be_table(file))
         else:
             self.skip(file.path, reason)

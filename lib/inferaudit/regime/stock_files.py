@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
-from itertools import chain
 
 from inferaudit.benchmarks.collect import FoundRun, collect_runs
 from inferaudit.benchmarks.columns import ColumnMap
@@ -14,14 +13,12 @@ from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
+from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import expand
 from inferaudit.telemetry.servers import LoggedServer, may_be_log, read_server_logs
 from inferaudit.telemetry.step_records import Header, read_header
-
-_HEAD_BYTES, _FILES_PER_TASK = 2**16, 256
 
 
 @dataclass
@@ -50,11 +47,9 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
             files.append(file)
 
     in_json = [file for file in files if file.name.lower().endswith((".json", ".jsonl"))]
-    packs = [in_json[at : at + _FILES_PER_TASK] for at in range(0, len(in_json), _FILES_PER_TASK)]
-    tasks = [Task(p[0].path, read_stream_starts, (p,), sum(min(file.size, _HEAD_BYTES) for file in p)) for p in packs]
     streams = set()
-    for file, start in zip(in_json, chain.from_iterable(runner.map("Finding step streams", tasks)), strict=True):
-        if start:
+    for file, start in zip(in_json, map_heads(runner, "Finding step streams", _stream_start, in_json), strict=True):
+        if isinstance(start, StreamStart):  # the reader of results reports a damaged file
             streams.add(file)
             contents.findings.merge(start.findings)
             contents.headers += [(file, start.header)] if start.header else []
@@ -89,18 +84,6 @@ def _files(root: str, findings: Findings) -> list[File]:
     for path in broken:
         findings.error("missing_run", storage.broken_link(path), path)
     return files
-
-
-def read_stream_starts(files: list[File]) -> list[StreamStart | None]:
-    """None for a file that is not a step stream."""
-    plain_heads = storage.read_ranges([(file, 0, _HEAD_BYTES) for file in files if not file.codec])
-    starts: list[StreamStart | None] = []
-    for file in files:
-        try:
-            starts.append(_stream_start(file, storage.head(file, _HEAD_BYTES) if file.codec else next(plain_heads)))
-        except DamagedFile:
-            starts.append(None)  # the reader of results reports it
-    return starts
 
 
 def _stream_start(file: File, head: bytes) -> StreamStart | None:

@@ -17,10 +17,10 @@ from inferaudit.acceptance.report import AcceptanceReport
 from inferaudit.bank.headers import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.replay import folder, log_lines, worker
+from inferaudit.replay import folder, log_lines, scan
 from inferaudit.replay.report import Document, ReplayReport
+from inferaudit.replay.scan import Job
 from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
-from inferaudit.replay.worker import Job
 from inferaudit.runtime import scope, storage
 from inferaudit.runtime.execute.actors import Pool, actor_pool
 from inferaudit.runtime.execute.execution import Execution, inside_ray_job
@@ -46,7 +46,7 @@ class _Run:
 
     def engines(self, most: int, drafts: bool) -> AbstractContextManager[Pool[Engine]]:
         gpu = (self.settings.device or "").startswith("cuda")
-        return actor_pool(partial(worker.load_engine, self.settings, drafts), self.execution, most=most, gpu=gpu)
+        return actor_pool(partial(scan.load_engine, self.settings, drafts), self.execution, most=most, gpu=gpu)
 
     def for_workers(self, path: str | None) -> str | None:
         """Ray's workers have another current folder."""
@@ -77,7 +77,7 @@ def replay_corpus(
     """
     execution, corpus = execution or Execution(), os.fspath(corpus)
     if execution.ray in (None, "local") and not inside_ray_job():  # a cluster's driver needs no torch
-        worker.require_extra()
+        scan.require_extra()
     many = storage.is_folder(corpus)
     try:
         settings = Settings(
@@ -134,11 +134,11 @@ def _replay_file(run: _Run) -> _Outcome:
             raise InputError(f"{run.corpus}: no such file or folder")
     job = Job(file, run.settings, True, None, run.for_workers(run.hidden_dump), run.execution.progress)
     with run.engines(1, drafts=True) as pool:
-        [(_, text)] = pool.map(worker.tokenize, [job])
+        [(_, text)] = pool.map(scan.tokenize, [job])
         if len(text.tokens) < (least := run.settings.first_row_tokens):
             raise InputError(f"{job}: {len(text.tokens)} tokens are too few. The first scored position needs {least}.")
         run.log(log_lines.corpus_line(f"{text.size} chars -> {len(text.tokens)} tokens", run.settings))
-        [(_, result)] = pool.map(worker.replay_text, [text])
+        [(_, result)] = pool.map(scan.replay_text, [text])
     document = result.document
     run.findings.merge(result.findings)
     for line in log_lines.pass_lines(document, run.settings):
@@ -183,7 +183,7 @@ def _replay_folder(run: _Run) -> _Outcome:
     run.log(log_lines.corpus_line(f"{len(jobs)} files, {len(finished)} already finished", run.settings))
     left = [job for job in jobs if job.file.path not in finished]
     with run.engines(len(left), drafts=bool(dumps)) as pool:
-        for _, result in pool.map(worker.replay_member, left):
+        for _, result in pool.map(scan.replay_member, left):
             finished[result.document.path] = result.document
             run.findings.merge(result.findings)
             run.log(f"[{len(finished)}/{len(jobs)}] {log_lines.member_line(result.document, run.settings)}")

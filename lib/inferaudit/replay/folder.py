@@ -11,8 +11,8 @@ from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.replay import sidecars
 from inferaudit.replay.report import Document
+from inferaudit.replay.scan import Job, read_corpus
 from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar, Sidecar
-from inferaudit.replay.worker import Job, read_corpus
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 

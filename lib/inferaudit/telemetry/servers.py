@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from inferaudit.findings import Findings
+from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import scan
 from inferaudit.runtime.storage import File
 from inferaudit.telemetry.causes import observe
 from inferaudit.telemetry.cells import SAMPLE, Setup
-from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, inspect_heads, is_binary
+from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, is_binary
 from inferaudit.telemetry.logs.outcomes import EVENT_LINES, StartOutcome, scan_outcomes
 from inferaudit.telemetry.logs.read import EngineLog, judge_engines, read_logs
 from inferaudit.telemetry.logs.settings import Settings
@@ -84,7 +85,7 @@ def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[Logged
     """A file without server lines gives nothing. A damaged log gives error findings, and the verdict `unknown`."""
     findings, texts, cr_endings = Findings(), [], set()
     files = [replace(file, growing=True) for file in files]
-    for file, kind in zip(files, inspect_heads(runner, files, _kind_of), strict=True):
+    for file, kind in zip(files, map_heads(runner, "Recognising files", _kind_of, files), strict=True):
         if isinstance(kind, Findings):
             findings.merge(kind)
         elif kind != "other":

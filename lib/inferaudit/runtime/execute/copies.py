@@ -13,12 +13,12 @@ from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.shards import Shard, label_of, line_blocks, packed
+from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 
 _HEAD_BYTES, _COMPARED_BYTES = 2**14, 2**12
-_HEADS_PER_TASK = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,16 +49,10 @@ def without_copies(runner: Runner, files: Sequence[File], findings: Findings) ->
 
 
 def _suspects(runner: Runner, files: Sequence[File]) -> list[File]:
-    groups = [files[at : at + _HEADS_PER_TASK] for at in range(0, len(files), _HEADS_PER_TASK)]
-    tasks = [
-        Task(own[0].path, _starts, (own,), sum(min(file.size, _HEAD_BYTES) for file in own), files=len(own))
-        for own in groups
-    ]
     alike = defaultdict(list)
-    with runner.stream("Looking for copies", tasks) as starts:
-        for file, start in zip(files, chain.from_iterable(starts), strict=True):
-            if start:
-                alike[start.digest].append((file, start.is_plain))
+    for file, start in zip(files, map_heads(runner, "Looking for copies", _start, files, _HEAD_BYTES), strict=True):
+        if isinstance(start, _Start):  # else it is empty or damaged, which its job reports
+            alike[start.digest].append((file, start.is_plain))
     return [file for group in alike.values() if len(group) > 1 for file in _may_be_equal(group)]
 
 
@@ -73,14 +67,6 @@ def _compared(text: bytes) -> bytes:
     return text.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"").replace(b"\n", b"")
 
 
-def _starts(files: Sequence[File]) -> list[_Start | None]:
-    plain = [file for file in files if not file.codec]
-    small = [file for file in files if file.codec and Shard(file, 0, file.size).is_small]
-    heads = chain(storage.read_ranges((file, 0, _HEAD_BYTES) for file in plain), _contents(small))
-    starts = {file.uri: _start(file, head[:_HEAD_BYTES]) for file, head in zip(plain + small, heads, strict=True)}
-    return [starts[file.uri] if file.uri in starts else _start(file, _head(file)) for file in files]
-
-
 def _contents(files: Sequence[File]) -> Iterator[bytes]:
     """A damaged file counts as empty."""
     for content in storage.read_many(files):
@@ -89,15 +75,7 @@ def _contents(files: Sequence[File]) -> Iterator[bytes]:
         yield content if isinstance(content, bytes) else b""
 
 
-def _head(file: File) -> bytes:
-    try:
-        return storage.head(file, _HEAD_BYTES)
-    except DamagedFile:
-        return b""
-
-
 def _start(file: File, head: bytes) -> _Start | None:
-    """Describe the start of a file. Return None if it is empty or damaged: its job reports that."""
     if not (text := _compared(head)[:_COMPARED_BYTES]):
         return None
     is_plain = not file.codec and b"\r" not in head and not head.startswith(codecs.BOM_UTF8)

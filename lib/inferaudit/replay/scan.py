@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 from inferaudit.errors import DamagedFile, InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.replay import sidecars
+from inferaudit.replay.judge import Track, run_gate
 from inferaudit.replay.report import Document
 from inferaudit.replay.settings import MIN_FOLDER_TOKENS, Settings
 from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar
-from inferaudit.replay.track import Track, run_gate
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import read_text
 from inferaudit.runtime.execute.progress import LOG_INTERVAL_S
