@@ -41,6 +41,19 @@ class Setup:
     caveats: list[str] = field(default_factory=list)
     other_causes: list[str] = field(default_factory=list)
     """Settings that can hold a queue under both limits. With any of them, MBBT cannot be inferred by elimination."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """The server's own arguments, by their snake_case names. Only listed names are taken."""
+    version: str | None = None
+    ranks: int = 1
+    """SGLang's DP attention divides --max-running-requests and --chunked-prefill-size among this many ranks.
+
+    `mns` and `mbbt` are per rank. --max-prefill-tokens is not divided.
+    """
+    running_cap: int | None = None
+    running_cap_reason: str | None = None
+    """What holds running requests at `running_cap` whatever the flag says, such as "the mamba state cache"."""
+    kv_tokens: int | None = None
+    """The size of one rank's KV cache."""
 
 
 @dataclass

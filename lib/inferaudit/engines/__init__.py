@@ -1,0 +1,1 @@
+"""What the settings of vLLM and SGLang mean, and which values they accept."""
