@@ -1,0 +1,58 @@
+"""What each metric measures, under its present and older names."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+Measure = Literal[
+    "running",
+    "waiting",
+    "swapped",
+    "waiting_by_reason",
+    "grammar_queue",
+    "prealloc_queue",
+    "kv",
+    "preemptions",
+    "retracted",
+    "prompt_tokens",
+    "generation_tokens",
+    "tokens_by_mode",
+    "cache_config",
+    "kv_tokens",
+]
+EngineName = Literal["vllm", "sglang"]
+
+_MEASURES: dict[EngineName, dict[str, Measure]] = {
+    "vllm": {
+        "num_requests_running": "running",
+        "num_requests_waiting": "waiting",
+        "num_requests_swapped": "swapped",
+        "num_requests_waiting_by_reason": "waiting_by_reason",
+        "kv_cache_usage_perc": "kv",
+        "gpu_cache_usage_perc": "kv",
+        "num_preemptions_total": "preemptions",
+        "prompt_tokens_total": "prompt_tokens",
+        "generation_tokens_total": "generation_tokens",
+        "cache_config_info": "cache_config",
+    },
+    # SGLang's prompt_tokens_total and generation_tokens_total count finished requests, so they cannot show a stall.
+    "sglang": {
+        "num_running_reqs": "running",
+        "num_queue_reqs": "waiting",
+        "num_grammar_queue_reqs": "grammar_queue",
+        "num_decode_prealloc_queue_reqs": "prealloc_queue",
+        **dict.fromkeys(("token_usage", "full_token_usage", "swa_token_usage", "mamba_usage"), "kv"),
+        "num_retracted_requests_total": "preemptions",
+        "num_retracted_reqs": "retracted",
+        "realtime_tokens_total": "tokens_by_mode",
+        "max_total_num_tokens": "kv_tokens",
+    },
+}
+# Some collectors replace the colon, Ray adds a prefix, and AIPerf drops a counter's `_total`.
+METRICS: dict[str, tuple[EngineName, Measure]] = {
+    prefix + spelling: (engine, measure)
+    for engine, measures in _MEASURES.items()
+    for prefix in (f"{engine}:", f"{engine}_", f"ray_{engine}:", f"ray_{engine}_")
+    for name, measure in measures.items()
+    for spelling in (name, name.removesuffix("_total"))
+}

@@ -1,0 +1,130 @@
+"""A series: the samples of one metric with one set of labels. Every source of metrics is read into these."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
+
+from inferaudit.findings import Findings
+from inferaudit.telemetry.cells import Array
+from inferaudit.telemetry.metrics.names import METRICS
+
+WANTED = tuple(METRICS)
+"""Every metric name that is read."""
+
+
+@dataclass
+class Series:
+    name: str
+    labels: dict[str, str]
+    times: Array
+    """Unix seconds. If they are NaN, the nth value is from the nth scrape."""
+    values: Array
+    """NaN where there is no sample."""
+    path: str = ""
+    lines: Array | int = 0
+    """The line of each sample, or the one at which the series starts. 0 if it is not from a text file."""
+
+
+@dataclass
+class _Samples:
+    name: str
+    labels: dict[str, str]
+    last_scrape: int = -1
+    rows: array[float] = field(default_factory=lambda: array("d"))
+    """Scrape number, time, value and line of each sample."""
+
+
+class Scrapes:
+    """Collects series from lines of Prometheus's text format. A series that appears again starts the next scrape."""
+
+    def __init__(self, path: str = "", findings: Findings | None = None) -> None:
+        self._path, self._findings = path, findings or Findings()
+        self._by_selector: dict[str, _Samples | None] = {}
+        self._scrape, self._time, self._has_samples = 0, math.nan, False
+
+    def start(self, time: float) -> None:
+        """Begin the next scrape."""
+        self._scrape += self._has_samples
+        self._time, self._has_samples = time, False
+
+    def add(self, line: str, number: int = 0) -> None:
+        """Take a stripped line. The parser is slow, so it sees each name with its labels only once."""
+        end = line.rfind("}") + 1 or len(line.split(None, 1)[0])
+        selector = line[:end]
+        try:
+            if selector not in self._by_selector:
+                wanted = selector.partition("{")[0].strip() in METRICS
+                self._by_selector[selector] = _Samples(*parse_selector(selector)) if wanted else None
+            if (samples := self._by_selector[selector]) is None:
+                return
+            text, *stamp = line[end:].split()
+            value, time = float(text), _seconds(float(stamp[0])) if stamp else None
+        except ValueError:
+            self._findings.error("unreadable_sample", "this line is not a metric and its value", self._path, number)
+            return
+        if samples.last_scrape == self._scrape:
+            self.start(math.nan)
+        samples.last_scrape, self._has_samples = self._scrape, True
+        samples.rows.extend((self._scrape, self._time if time is None else time, value, number))
+
+    def series(self) -> list[Series]:
+        """If any sample has no time, they are all placed by their scrape's number."""
+        found = [(own, np.frombuffer(own.rows).reshape(-1, 4).T) for own in self._by_selector.values() if own]
+        timed = not any(np.isnan(columns[1]).any() for _, columns in found)
+        series, count = [], self._scrape + self._has_samples
+        for own, (scrapes, times, values, lines) in found:
+            if not timed:
+                placed = np.full((3, count), [[math.nan], [math.nan], [0]])
+                placed[1:, scrapes.astype(int)] = values, lines
+                times, values, lines = placed
+            if len(scrapes):
+                series.append(Series(own.name, own.labels, times, values, self._path, lines))
+        return series
+
+
+def _seconds(stamp: float) -> float:
+    """Prometheus's format stamps in milliseconds, and OpenMetrics in seconds."""
+    return stamp / 1000 if stamp > 1e11 else stamp
+
+
+def parse_selector(selector: str) -> tuple[str, dict[str, str]]:
+    """Split `name{label="value"}`. Raises ValueError."""
+    if "{" in selector and not selector.endswith("}"):
+        raise ValueError("the labels are cut off")
+    try:
+        (sample,) = (s for family in text_string_to_metric_families(f"{selector} 0") for s in family.samples)
+    except IndexError:
+        raise ValueError("the labels are malformed") from None
+    return sample.name, sample.labels
+
+
+def from_scrapes(scrapes: Iterable[tuple[float, str]], findings: Findings | None = None) -> list[Series]:
+    """Read replies of /metrics, each with its Unix time. Lines that cannot be read go to `findings`."""
+    collected = Scrapes(findings=findings)
+    for time, text in scrapes:
+        collected.start(time)
+        for number, line in enumerate(text.split("\n"), 1):
+            if line := line.strip():
+                collected.add(line, number)
+    return collected.series()
+
+
+def from_query_range(reply: dict[str, Any]) -> list[Series]:
+    """Read a successful reply of Prometheus's `query_range` or `query`. Raises ValueError if it has another shape."""
+    series = []
+    try:
+        for result in reply["data"]["result"]:
+            labels = {str(key): str(value) for key, value in result["metric"].items()}
+            if (name := labels.pop("__name__", "")) in METRICS:
+                points = np.array(result["values"] if "values" in result else [result["value"]], float).reshape(-1, 2)
+                series.append(Series(name, labels, points[:, 0], points[:, 1]))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ValueError("not a reply of Prometheus's query API") from None
+    return series
