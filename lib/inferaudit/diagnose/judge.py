@@ -47,8 +47,8 @@ def judge_stream(tables: list[pa.Table], path: str, stream: Stream, setup: Setup
     return judged
 
 
-def judge_log(log: EngineLog, window: Window) -> Judged:
-    judged, clock = Judged(), log_clock(log.cells.first)
+def judge_log(log: EngineLog, window: Window, clock: Clock | None = None) -> Judged:
+    judged, clock = Judged(), clock or log_clock(log.cells.first)
     bounds = _Bounds.of(window, clock, log.cells.first)
     name = f"{log.worker}, rank {log.rank}" if log.worker else f"rank {log.rank}"
     for number, (_, setup, cells) in enumerate(log.starts, 1):

@@ -104,7 +104,7 @@ class Engine(Model):
     name: str
     """Tells the engines of one file apart: worker, rank and start."""
     engine: Literal["vllm", "sglang"]
-    source: Literal["recorder", "steps", "iteration_lines", "periodic_lines", "batch_lines"]
+    source: Literal["recorder", "steps", "iteration_lines", "periodic_lines", "batch_lines", "metrics"]
     model: str | None = None
     mns: int | None
     mbbt: int | None

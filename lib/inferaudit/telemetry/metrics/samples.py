@@ -1,0 +1,192 @@
+"""Turn one engine's series into what its periodic log lines would have given."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from inferaudit.findings import Findings
+from inferaudit.telemetry import cells as c
+from inferaudit.telemetry.cells import Array, Cells, Setup
+from inferaudit.telemetry.logs.read import EngineLog
+from inferaudit.telemetry.logs.startup import setup_of
+from inferaudit.telemetry.metrics.engines import EngineSeries
+from inferaudit.telemetry.metrics.names import Measure
+from inferaudit.telemetry.metrics.series import Series
+
+# Counters are compared over at least the interval of a periodic line, and at most a slow scrape interval.
+_MIN_LOOKBACK_S, _MAX_LOOKBACK_S = 10, 60
+_LATEST_TIME = 2**37
+_CACHE_ARGUMENTS = {"gpu_memory_utilization": "gpu_memory_utilization", "cache_dtype": "kv_cache_dtype"}
+
+
+@dataclass
+class Samples:
+    log: EngineLog | None
+    """None if no sample has both a queue length and a count of running requests."""
+    findings: Findings
+    idle: bool = False
+    """Whether no sample shows a request."""
+
+
+def samples_of(path: str, engine: EngineSeries, mns: int | None, mbbt: int | None) -> Samples:
+    findings = _check(path, engine)
+    grid = _Grid(engine)
+    rows = _rows(grid).filter(pl.col("waiting").is_not_null() & pl.col("running").is_not_null())
+    if rows.is_empty():
+        return Samples(None, findings)
+    setup = _setup(engine, mns, mbbt)
+    cells = _cells(rows, setup.mns)
+    log = EngineLog(path, engine.worker, engine.rank, cells, [(0, setup, cells)])
+    return Samples(log, findings, idle=not (cells.waiting.any() or cells.running.any()))
+
+
+def _check(path: str, engine: EngineSeries) -> Findings:
+    findings = Findings()
+    for measure, series in engine.series.items():
+        for one in series:
+            largest = 1.001 if measure == "kv" else math.inf
+            wrong = (one.values < 0) | (one.values >= largest) | (one.times < 0) | (one.times >= _LATEST_TIME)
+            if wrong.any():
+                at = int(wrong.argmax())
+                when = "" if 0 <= one.times[at] < _LATEST_TIME or np.isnan(one.times[at]) else " at that time"
+                message = f"{one.name} cannot be {one.values[at]:g}{when}"
+                line = int(np.broadcast_to(one.lines, wrong.shape)[at])
+                findings.error("impossible_sample", message, one.path or path, line or None)
+    return findings
+
+
+class _Grid:
+    """The times at which an engine's queue was sampled. Its other metrics are read at those times."""
+
+    def __init__(self, engine: EngineSeries) -> None:
+        self._series = engine.series
+        queues = engine.series["waiting"]
+        self.timed = not any(np.isnan(one.times).any() for one in queues)
+        places = np.unique(np.concatenate([self._places(one)[~np.isnan(one.values)] for one in queues]))
+        self.places = places[(places >= 0) & (places < _LATEST_TIME)]
+        self.spacing = float(np.median(np.diff(self.places))) if len(self.places) > 1 else 1.0
+
+    def _places(self, series: Series) -> Array:
+        return series.times if self.timed else np.arange(len(series.times), dtype=float)
+
+    def _read(self, series: Series, values: Array) -> Array:
+        """Take the nearest sample within half an interval, since separate exports rarely share their times."""
+        known = ~np.isnan(series.values)
+        places, values = self._places(series)[known], values[known]
+        if np.array_equal(places, self.places):
+            return values
+        if not len(places):
+            return np.full(len(self.places), math.nan)
+        order = places.argsort(kind="stable")
+        places, values = places[order], values[order]
+        nearest = ((places[1:] + places[:-1]) / 2).searchsorted(self.places)
+        return np.where(np.abs(places[nearest] - self.places) <= self.spacing / 2, values[nearest], math.nan)
+
+    def values(self, measure: Measure, **labels: str) -> Array:
+        """The largest value among the measure's series whose labels start as given. NaN where there is none."""
+        largest = np.full(len(self.places), math.nan)
+        for one in self._series.get(measure, ()):
+            if all(one.labels.get(key, "").startswith(start) for key, start in labels.items()):
+                np.fmax(largest, self._read(one, one.values), out=largest)
+        return np.where(np.isinf(largest), math.nan, largest)
+
+    def total(self, measure: Measure, label: str, start: str) -> Array:
+        """Sum a counter over those values of a label that start as given."""
+        parts = {one.labels.get(label, "") for one in self._series.get(measure, ())}
+        found = [self.values(measure, **{label: part}) for part in sorted(parts) if part.startswith(start)]
+        return np.sum(found, axis=0) if found else np.full(len(self.places), math.nan)
+
+    def lines(self) -> Array:
+        lines = np.zeros(len(self.places))
+        for one in self._series.get("running", ()):
+            np.fmax(lines, self._read(one, np.broadcast_to(one.lines, one.values.shape)), out=lines)
+        return lines.astype(np.int64)
+
+    def earlier(self, generated: Array) -> Array:
+        """For each sample, the one to compare its counters with, or -1.
+
+        A query's step can be shorter than the scrape interval. Counters then repeat, which must not look like a stall.
+        """
+        if not self.timed:
+            return np.arange(len(self.places)) - 1
+        gaps = np.diff(self.places[1:][np.diff(generated) > 0])
+        refresh = float(np.quantile(gaps, 0.75)) if len(gaps) else 0
+        lookback = min(max(refresh, _MIN_LOOKBACK_S), _MAX_LOOKBACK_S)
+        return self.places.searchsorted(self.places - 0.95 * lookback, "right") - 1
+
+
+def _growth(counter: Array, earlier: Array) -> Array:
+    """NaN where there is no earlier sample, or the server restarted in between."""
+    growth = counter - counter[earlier]
+    return np.where((earlier >= 0) & (growth >= 0), growth, math.nan)
+
+
+def _rows(grid: _Grid) -> pl.DataFrame:
+    prompt = np.fmax(grid.values("prompt_tokens"), grid.total("tokens_by_mode", "mode", "prefill"))
+    generated = np.fmax(grid.values("generation_tokens"), grid.total("tokens_by_mode", "mode", "decode"))
+    earlier, preemptions, kv = grid.earlier(generated), grid.values("preemptions"), grid.values("kv")
+    swapped, grammar, prealloc = (np.nan_to_num(grid.values(m)) for m in ("swapped", "grammar_queue", "prealloc_queue"))
+
+    preempted = _growth(preemptions, np.maximum(earlier, 0)) > 0
+    # The first sample has only the count since the server started, which tells of now only if the cache is still full.
+    preempted[:1] = (preemptions[:1] > 0) & (kv[:1] >= c.KV_FULL)
+    short_of_memory = ((grid.values("retracted") > 0) | (prealloc > 0)) & (kv >= c.KV_ROOMY)
+    no_prefill = _growth(prompt, earlier) == 0
+    no_tokens = no_prefill & (_growth(generated, earlier) == 0)
+    columns = {
+        "line": grid.lines(),
+        "time": grid.places if grid.timed else np.full(len(grid.places), math.nan),
+        "running": grid.values("running"),
+        "waiting": grid.values("waiting") + swapped + grammar + prealloc,
+        "deferred": np.nan_to_num(grid.values("waiting_by_reason", reason="deferred")) + grammar,
+        "kv": kv,
+        "kv_failed": preempted | (swapped > 0) | short_of_memory,
+        # Scrapes without times may be too close together for a prefill to fall between them.
+        "no_prefill": no_prefill if grid.timed else no_tokens,
+        "no_tokens": no_tokens,
+    }
+    return pl.DataFrame(columns, nan_to_null=True).with_columns(pl.col("running", "waiting", "deferred").round())
+
+
+def _cells(rows: pl.DataFrame, mns: int | None) -> Cells:
+    running, limit = pl.col("running"), pl.lit(mns, pl.Int64)
+    tests = {
+        c.AT_MNS: running >= limit,
+        c.NEAR_MNS: (running > 0) & (running >= limit - (limit // 16).clip(1)),
+        c.ABOVE_LIMIT: running > limit,
+        c.KV_FAILED: pl.col("kv_failed"),
+        c.NO_PREFILL: pl.col("no_prefill"),
+        c.NO_TOKENS: pl.col("no_tokens"),
+    }
+    tested = rows.lazy().with_row_index("sample")
+    tested = tested.with_columns(c.pack(tests), kind=pl.lit(c.SAMPLE, pl.Int8), weight=pl.lit(1, pl.Int64))
+    return Cells.of(c.reduce(tested, ["sample"]).sort("sample").to_arrow())
+
+
+def _setup(engine: EngineSeries, mns: int | None, mbbt: int | None) -> Setup:
+    setup = setup_of(None, engine.rank, engine.engine == "sglang", mns, mbbt)
+    setup.model = engine.shown("model_name")
+    for config in engine.series.get("cache_config", [])[-1:]:
+        stated = {key: _setting(value) for key, value in config.labels.items()}
+        setup.arguments = {name: stated[key] for key, name in _CACHE_ARGUMENTS.items() if stated.get(key)}
+        blocks, size, tokens = map(stated.get, ("num_gpu_blocks", "block_size", "kv_cache_size_tokens"))
+        if isinstance(tokens, int):
+            setup.kv_tokens = tokens
+        elif isinstance(blocks, int) and isinstance(size, int):
+            setup.kv_tokens = blocks * size
+    for one in engine.series.get("kv_tokens", [])[-1:]:
+        setup.kv_tokens = int(one.values[np.isfinite(one.values)].max(initial=0)) or None
+    return setup
+
+
+def _setting(text: str) -> Any:
+    """Read a label as a number or a plain lower-case word, or else as None."""
+    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text):
+        return float(text) if "." in text else int(text)
+    return text if re.fullmatch(r"[a-z][a-z0-9_]{0,20}", text) else None
