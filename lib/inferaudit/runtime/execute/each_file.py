@@ -23,7 +23,10 @@ def map_files(
 ) -> Iterator[R]:
     """Call the module-level `function(file, *args)` on each file, many to a task."""
     packs = (tuple(files[at : at + _FILES_PER_TASK]) for at in range(0, len(files), _FILES_PER_TASK))
-    tasks = [Task(own[0].path, _call, (function, own, args), OPENING_BYTES, reusable=reusable, files=len(own)) for own in packs]
+    tasks = [
+        Task(own[0].path, _call, (function, own, args), OPENING_BYTES, reusable=reusable, files=len(own))
+        for own in packs
+    ]
     with runner.stream(stage, tasks) as results:
         yield from chain.from_iterable(results)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +16,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES, Shard, line_blocks
+from inferaudit.telemetry.logs import pasted
 
 # vLLM prints no year. Assume a leap year, so that 29 February parses.
 NO_YEAR = 2000
@@ -30,6 +32,8 @@ _WORKER = (
     r"|\[pod/[^\]\s]+\]"  # kubectl --prefix
     r"|\[[A-Za-z][\w/-]*(?: \d+)?\]"
 )
+# The journal's or syslog's time, host and process. The host tells servers apart, as a service's name does in compose.
+_JOURNAL = r"^(?:[A-Z][a-z]{2} [ \d]?\d [\d:.]{8,}|\d{4}-\d\d-\d\dT\S+|\[ *\d+\.\d+\]) (\S+) [\w.@-]+\[\d+\]: "
 _LEVEL = r"(?i)\[(?:info|debug|warn|warning|error|stdout|stderr)\]"
 _TIME = r"(?:\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
 # A server that logs requests also logs whatever a prompt quotes.
@@ -73,7 +77,10 @@ class LogLines:
                 contents = storage.read_many([shards[source].file for source in sources])
             for source, content in zip(sources, contents, strict=True):
                 if isinstance(content, bytes) and len(content) <= SMALL_BYTES and content.count(b"\n") <= BLOCK_LINES:
+                    content = pasted.repaired(content) if pasted.looks_pasted(content) else content
                     blocks: Iterable[bytes] = [content] if content else []
+                elif _was_pasted(file := shards[source].file):  # a record may span shards, so the first reads it all
+                    blocks = [] if shards[source].start else [pasted.repaired(storage.read(file, 0, file.size))]
                 else:
                     blocks = self._until_damage(shards[source], tallies[source])
                 for block in blocks:
@@ -104,6 +111,11 @@ class LogLines:
         return frame.filter(TEXT.str.contains(self.wanted)) if self.wanted else frame
 
 
+@lru_cache(maxsize=64)
+def _was_pasted(file: storage.File) -> bool:
+    return not file.codec and file.size <= pasted.MAX_BYTES and pasted.looks_pasted(storage.head(file, SMALL_BYTES))
+
+
 def _count_lines(block: bytes) -> int:
     if len(block) < 2**13:  # numpy counts faster, but takes longer to start
         return block.count(b"\n", 0, -1) + 1
@@ -117,7 +129,8 @@ def _pieces(block: bytes, ends: NDArray[np.int64]) -> pl.Series:
 
 def with_origin(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `worker`, `rank`, `engines` and `time` from `prefix`. Prefixes repeat, so each is parsed once."""
-    tags = PREFIX.str.strip_prefix("\ufeff").str.replace_all(_LEVEL, "").str.extract_all(_WORKER)
+    tags = PREFIX.str.strip_prefix("\ufeff").str.replace(_JOURNAL, "${1} | ")
+    tags = tags.str.replace_all(_LEVEL, "").str.extract_all(_WORKER)
     stamp = PREFIX.str.extract_all(_TIME).list.last()  # the engine's own, after any wrapper's
     dated = pl.when(stamp.str.len_bytes() > 14).then(stamp).otherwise(f"{NO_YEAR}-" + stamp)
     time = dated.str.replace_many(["/", "T"], ["-", " "]).str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)

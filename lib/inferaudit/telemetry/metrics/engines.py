@@ -61,7 +61,8 @@ def _attach(other: EngineSeries, engines: list[EngineSeries]) -> None:
     fitting = [
         own
         for own in engines
-        if own.engine == other.engine and all(other.labels.get(key, value) == value for key, value in own.labels.items())
+        if own.engine == other.engine
+        and all(other.labels.get(key, value) == value for key, value in own.labels.items())
     ]
     for measure, series in other.series.items():
         if len(fitting) == 1 or measure in ("cache_config", "kv_tokens"):
