@@ -180,5 +180,5 @@ def _groups(report: CompareReport) -> list[Section]:
 
 def _slo(group: Group) -> str:
     # Rounded down, so that a miss never reads as 95.0%.
-    share = "" if group.attainment is None else f" {int(group.attainment * 1000 + 1e-9) / 10:g}%"
+    share = "" if group.attainment is None else f", {int(group.attainment * 1000 + 1e-9) / 10:g}% good"
     return {True: "met", False: "missed", None: "unknown"}[group.meets_slo] + share
