@@ -9,7 +9,7 @@ UV := build/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --system-certs --python
 # torch goes through pip, whose settings are where people name a smaller build than the default one.
 
-.PHONY: install install-vllm install-replay install-s3 install-schemas demo test test-install test-cluster test-vllm test-replay lint check bench cluster schemas lock
+.PHONY: install install-vllm install-replay install-s3 install-prometheus install-schemas demo test test-install test-cluster test-vllm test-live test-replay lint check bench cluster schemas lock
 
 install: $(INSTALLED)
 
@@ -49,6 +49,12 @@ install-s3: build/s3/bin/minio
 build/s3/bin/minio:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/build/s3" --override-channels --channel conda-forge minio-server
 
+# Prometheus, for the tests of `diagnose --prometheus`. Needs micromamba.
+install-prometheus: build/prometheus/bin/prometheus
+
+build/prometheus/bin/prometheus:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/build/prometheus" --override-channels --channel conda-forge prometheus
+
 # Kubernetes' API schema, for the pods in cluster/rayjob.yaml. One file of the package is kept.
 install-schemas: build/schemas/kubernetes.json
 
@@ -76,6 +82,10 @@ test-cluster: $(INSTALLED)
 # The recorder inside real vLLM, without a GPU. `make test-vllm QUICK=1` leaves out the real server.
 test-vllm: $(INSTALLED) $(VLLM_INSTALLED)
 	$(VLLM_BIN)/pytest tests/recorder $(if $(QUICK),-m "not server")
+
+# Real vLLM, made to queue, gets one verdict from the recorder, its log, its /metrics and Prometheus.
+test-live: $(INSTALLED) $(VLLM_INSTALLED) install-prometheus
+	$(BIN)/pytest -s tests/live/real_vllm.py
 
 # Replay on real models; downloads GPT-2 and DistilGPT-2. `make test-replay QUICK=1` leaves out the long cases.
 test-replay: $(REPLAY_INSTALLED)

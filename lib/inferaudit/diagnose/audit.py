@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from inferaudit.diagnose import advice
 from inferaudit.diagnose.compact import Compactor
@@ -25,6 +26,9 @@ from inferaudit.runtime.storage.inputs import Paths, expand
 from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, is_binary
 from inferaudit.telemetry.logs.read import judge_engines, read_logs
 from inferaudit.telemetry.logs.scan import LOOKED_FOR
+
+if TYPE_CHECKING:
+    from inferaudit.diagnose.live import Reading
 
 
 @dataclass
@@ -48,12 +52,17 @@ class _Results:
 
 @entry_point
 def diagnose_queues(
-    paths: Paths,
+    paths: Paths = (),
     *,
     mns: int | None = None,
     mbbt: int | None = None,
     since: str | None = None,
     until: str | None = None,
+    duration: str | float | None = None,
+    interval: str | float | None = None,
+    follow: Callable[[DiagnoseReport], object] | None = None,
+    prometheus: str | None = None,
+    match: Mapping[str, str] | None = None,
     execution: Execution | None = None,
 ) -> DiagnoseReport:
     """Say why requests queued, from step streams and from vLLM or SGLang logs.
@@ -61,12 +70,22 @@ def diagnose_queues(
     `paths` are files, folders or globs; `-` is standard input. `mns` and `mbbt` apply where a file states no limit.
     Damaged data gives error findings and the verdict `unknown`. Raises InputError or RunFailed when there can be no
     report.
+
+    `paths` may instead be addresses of running servers, which are sampled every `interval` for `duration`. `prometheus`
+    is asked for the series with the labels in `match`, and a span in `since` or `until` then counts back from now.
+    `follow` is called with each new report on either, until it returns true or Ctrl-C is pressed.
     """
     for flag, limit in (("--mns", mns), ("--mbbt", mbbt)):
         if limit is not None and not 0 < limit < 2**31:
             raise InputError(f"{flag} must be from 1 to {2**31 - 1}")
+    names, live_options = inputs.names(paths), (duration, interval, follow, prometheus, match or None)
+    if any(option is not None for option in live_options) or any(map(inputs.is_address, names)):
+        from inferaudit.diagnose import live
+
+        request = live.Request(names, since, until, duration, interval, follow is not None, prometheus, match or {})
+        return live.last_report((_live_report(readings, mns, mbbt) for readings in live.read(request)), follow)
     window = window_of(since, until)
-    files, named = _files(paths)
+    files, named = _files(names)
     results = _Results()
     with start(execution) as runner:
         logs, streams = _sort_files(runner, files, named, results)
@@ -78,6 +97,19 @@ def diagnose_queues(
     if not engines:
         spans = [span for file in files for span in results.spans.get(file.path, ())]
         raise InputError(_why_nothing(paths, findings, spans))
+    return DiagnoseReport(engines=engines, findings=findings.listed(), finding_counts=findings.counts())
+
+
+def _live_report(readings: list[Reading], mns: int | None, mbbt: int | None) -> DiagnoseReport:
+    results = _Results()
+    for reading in readings:
+        results.add(reading.url, reading.judged(mns, mbbt))
+        results.file_findings[reading.url].merge(reading.findings)
+    engines = [engine for reading in readings for engine in _finish(reading.url, False, mns, mbbt, results)]
+    findings = results.findings
+    if not engines:
+        reasons = [finding.message for finding in findings.listed()] or ["it has no count of waiting requests"]
+        raise InputError(f"{readings[0].url}: {reasons[0]}")
     return DiagnoseReport(engines=engines, findings=findings.listed(), finding_counts=findings.counts())
 
 

@@ -67,13 +67,13 @@ class Clock:
 
 
 def window_of(since: str | None, until: str | None) -> Window:
-    window = Window(_parse("--since", since), _parse("--until", until))
+    window = Window(parse_time("--since", since), parse_time("--until", until))
     if isinstance(window.since, float) and isinstance(window.until, float) and window.since > window.until:
         raise InputError(f"--since {since} is after --until {until}")
     return window
 
 
-def _parse(flag: str, text: str | None) -> Moment | float | None:
+def parse_time(flag: str, text: str | None) -> Moment | float | None:
     if text is None:
         return None
     plain = " ".join(str(text).lower().split()).strip("[]").removeprefix("+")

@@ -50,6 +50,11 @@ def names(paths: Paths) -> list[str]:
     return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
+def is_address(name: str) -> bool:
+    """Whether it names a running server, and not a file."""
+    return name[:8].lower().startswith(("http://", "https://"))
+
+
 def expand(paths: Paths, suffixes: tuple[str, ...] = _DATA, broken: list[str] | None = None) -> list[Match]:
     """List each file once, in the order given. A path that matches nothing is refused: the answer would be partial.
 

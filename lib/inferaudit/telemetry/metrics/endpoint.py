@@ -1,0 +1,66 @@
+"""Ask a running vLLM or SGLang server for its metrics and its limits."""
+
+from __future__ import annotations
+
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from inferaudit.errors import InputError, RunFailed
+from inferaudit.findings import Findings
+from inferaudit.telemetry.metrics.http_client import Address, get, refusal
+from inferaudit.telemetry.metrics.series import Series, from_scrapes
+
+TIMEOUT_S = 10.0
+_HINT = "Give the address of a vLLM or SGLang server, or use --prometheus URL. SGLang needs --enable-metrics."
+
+
+def scrape(address: Address) -> list[Series]:
+    """Return one sample of each series."""
+    status, body = get(address, f"{_root(address)}/metrics", TIMEOUT_S)
+    if status != 200:
+        raise refusal(address, status, _HINT)
+    series = from_scrapes([(time.time(), body.decode(errors="replace"))], damage := Findings())
+    if damage.totals:
+        raise InputError(f"{address.url}: line {damage.listed()[0].line} of its reply is not a metric and its value")
+    if not series:
+        raise InputError(f"{address.url} has no metrics of an engine. {_HINT} vLLM has none with --disable-log-stats.")
+    return series
+
+
+def stated_limits(address: Address) -> tuple[int | None, int | None]:
+    """Return MNS and MBBT, where /server_info states them. vLLM has it only with VLLM_SERVER_DEV_MODE=1."""
+    with suppress(RunFailed, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        status, body = get(address, f"{_root(address)}/server_info?config_format=json", TIMEOUT_S)
+        if status == 200:
+            info = json.loads(body)
+            return _of_vllm(info["vllm_config"]["scheduler_config"]) if "vllm_config" in info else _of_sglang(info)
+    return None, None
+
+
+def _of_vllm(config: dict[str, Any]) -> tuple[int | None, int | None]:
+    """A limit that an inner limit lowers is left out, because raising its flag would not help."""
+    mns, mbbt = _limit(config["max_num_seqs"]), _limit(config["max_num_batched_tokens"])
+    return (
+        mns if config.get("max_num_active_seqs") in (None, mns) else None,
+        mbbt if config.get("max_num_scheduled_tokens") in (None, mbbt) else None,
+    )
+
+
+def _of_sglang(info: dict[str, Any]) -> tuple[int | None, int | None]:
+    """Limits that are divided among ranks, or capped at start-up, are left out: they are not the flags' values."""
+    if info.get("dp_size", 1) != 1 or info.get("pp_size", 1) != 1:
+        return None, None
+    mns = _limit(info.get("max_running_requests"))
+    in_effect = {state.get("effective_max_running_requests_per_dp", mns) for state in info.get("internal_states", ())}
+    return mns if in_effect <= {mns} else None, _limit(info.get("chunked_prefill_size"))
+
+
+def _limit(value: object) -> int | None:
+    return value if type(value) is int and 0 < value < 2**31 else None
+
+
+def _root(address: Address) -> str:
+    """Users also give the URL that they scrape, or the one that their OpenAI client has."""
+    return address.path.removesuffix("/metrics").removesuffix("/v1")
