@@ -181,7 +181,7 @@ def test_sglang_rules(tmp_path, lines, verdict):
 
 def test_sglang_ranks_share_the_stated_limits(tmp_path):
     lines = [inputs.sglang(0, inputs.SGLANG_LIMITS, " DP0 TP0"), decode(1, 64, rank=" DP0 TP0")]
-    engines = diagnose(tmp_path, [*lines, decode(1, waiting=0, rank=" DP1 TP1")]).engines
+    engines = diagnose(tmp_path, [*lines, *[decode(1, waiting=0, rank=" DP1 TP1")] * 3]).engines
     assert [(e.name, e.mns, e.verdict) for e in engines] == [("rank 0", 64, "mns"), ("rank 1", 64, "none")]
 
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 import numpy as np
 
 from inferaudit.diagnose.report import Engine
+from inferaudit.engines import limits
 from inferaudit.telemetry import cells as c
-from inferaudit.telemetry.causes import Observed
+from inferaudit.telemetry.causes import Observed, samples_in
 from inferaudit.telemetry.cells import Cells, Setup
 
 _DEFAULT_MNS = (128, 256, 1024)
+# A prompt is long when it takes this many whole batches in a row.
+_LONG_PROMPT_CHUNKS = 8
 _EVIDENCE = {
     "periodic_lines": "Periodic lines are written after finished requests left: they miss some steps that reach MNS, "
     "and MBBT is blamed only when nothing else fits.",
@@ -28,14 +33,15 @@ _SUSPECTS = {
 def notes_on(engine: Engine, setup: Setup, seen: Observed) -> list[str]:
     queued = seen.cells.passed(c.QUEUED)
     verdicts = {engine.verdict, engine.worst_episode.verdict if engine.worst_episode else None}
-    notes = []
-    if engine.stalled:
-        notes.append("The engine has stalled: requests waited while it produced no tokens. No limit explains that.")
-    elif np.count_nonzero(seen.stalled):
-        notes.append("At times requests waited while the engine produced no tokens. That is counted as other.")
+    notes = _progress(engine, seen)
+    if "unknown" in verdicts:
+        notes += _too_few(engine, setup, seen.cells)
     if "other" in verdicts and not engine.stalled:
         if seen.cells.passed(c.NO_PREFILL)[queued].mean() >= 0.5:
-            notes.append("Requests waited with low KV use and no prefill. Suspect LoRA slots or a scheduler deadlock.")
+            notes.append(
+                "Requests waited with low KV use, and no prefill finished. "
+                "Suspect LoRA slots, a very long prompt or a scheduler deadlock."
+            )
         else:
             suspects = "" if setup.other_causes else f" {_SUSPECTS[engine.engine]}"
             notes.append(f"Neither limit explains the queue.{suspects}")
@@ -43,13 +49,91 @@ def notes_on(engine: Engine, setup: Setup, seen: Observed) -> list[str]:
                 notes.append("The queue may also have drained between periodic lines.")
     if "deferred" in verdicts:
         notes.append("Deferred requests wait for a grammar, remote KV or a LoRA slot. Neither limit cures that.")
+        if engine.evidence == "sampled":
+            notes.append("A request stays deferred until it is admitted, so samples cannot rule out MBBT.")
+    if "kv" in verdicts and engine.evidence != "exact" and 0 < (engine.peak_kv_usage or 0) < c.KV_FULL:
+        notes.append(
+            f"KV use peaked at only {engine.peak_kv_usage:.0%} while requests waited. "
+            "A few large requests can fill the cache: the next one needs more than is left."
+        )
     peak_kv = engine.peak_kv_usage or 0
     if "unknown" in verdicts and engine.evidence == "sampled" and c.KV_ROOMY <= peak_kv < c.KV_FULL:
         notes.append(f"KV use peaked at {peak_kv:.0%} while requests waited: too high to rule out, too low to blame.")
     if np.count_nonzero(queued):
         notes += _missing_limits(engine, setup, seen.cells) + setup.other_causes + setup.caveats
+        if setup.engine == "sglang":
+            notes += _sglang_limits(setup, seen.cells, verdicts)
     if engine.observations and (evidence := _EVIDENCE.get(engine.source)):
         notes.append(evidence.format(decode_interval=setup.decode_interval))
+    return notes
+
+
+def _progress(engine: Engine, seen: Observed) -> list[str]:
+    if engine.stalled:
+        return ["The engine has stalled: it held requests and produced no tokens. No limit explains that."]
+    if np.count_nonzero(seen.stalled):
+        return ["At times the engine held requests and produced no tokens. Any queue then is counted as other."]
+    cells = seen.cells
+    if engine.evidence != "sampled" or not np.count_nonzero(silent := cells.passed(c.NO_TOKENS)):
+        return []
+    silent &= cells.running > 0
+    if silent[-1]:
+        return [
+            "The input ends with running requests and no throughput. That is a long prefill or a hang: "
+            f"{c.MIN_SAMPLES} such samples with the same KV use would show a hang. "
+            "vLLM logs further ones only with VLLM_LOGGING_LEVEL=DEBUG."
+        ]
+    if np.count_nonzero(silent):
+        return ["Throughput reads zero during long prefills, because a prompt is counted at its first output token."]
+    return []
+
+
+def _too_few(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
+    if 0 < (count := samples_in(cells, setup)) < c.MIN_SAMPLES:
+        return [f"Too few samples: there {'is' if count == 1 else 'are'} {count}, and {c.MIN_SAMPLES} would do."]
+    if engine.evidence == "sampled" and 0 < (count := cells.weight[cells.passed(c.QUEUED)].sum()) < c.MIN_SAMPLES:
+        return [f"Too few samples show a queue to infer its cause: {count}, and {c.MIN_SAMPLES} would do."]
+    return []
+
+
+def long_prompt_tokens(cells: Cells, setup: Setup) -> int | None:
+    """Return the least length of the one prompt behind which most of the queueing happened, if there is one.
+
+    While requests wait, a prompt's last chunk shares its batch with the next prompt. So whole batches in a row
+    with a single prompt all belong to the same one.
+    """
+    if not setup.mbbt or not np.count_nonzero(alone := cells.passed(c.ONE_PROMPT)):
+        return None
+    queued = cells.passed(c.QUEUED)
+    chunks = int(np.add.reduceat(cells.weight * (alone & queued), c.run_starts(alone), dtype=np.int64).max())
+    return chunks * setup.mbbt if chunks >= _LONG_PROMPT_CHUNKS and 2 * chunks > cells.weight[queued].sum() else None
+
+
+def _sglang_limits(setup: Setup, cells: Cells, verdicts: Set[str | None]) -> list[str]:
+    """Say how the limits in the log differ from the flags."""
+    notes = []
+    if setup.running_cap:
+        notes.append(
+            f"Running requests are capped at {setup.running_cap} by {setup.running_cap_reason}, "
+            f"so a higher {setup.mns_flag} changes nothing."
+        )
+    if setup.ranks > 1:
+        notes.append(
+            f"DP attention divides --max-running-requests and --chunked-prefill-size among {setup.ranks} ranks. "
+            "The limits shown are those of one rank."
+        )
+    if setup.mns and (batch := limits.largest_batch(setup.mns, setup.arguments)) < setup.mns:
+        notes.append(f"Pipeline stages share {setup.mns_flag}, so a batch is full at {batch} requests.")
+    if verdicts & {"mbbt", "both"}:
+        if tokens := long_prompt_tokens(cells, setup):
+            notes.append(
+                f"One long prompt, of {tokens:,} tokens or more, held up the queue. "
+                "A larger chunk would leave the others waiting behind it all the same."
+            )
+        if limits.mixes_chunks(setup.arguments):
+            notes.append("With mixed chunks, each running request takes one token of the budget.")
+        if limits.takes_whole_prompts(setup.mbbt_flag, setup.arguments):
+            notes.append(f"Prompts are not split at {setup.mbbt_flag}, so a batch stops when the next does not fit.")
     return notes
 
 

@@ -37,4 +37,24 @@ def sharing_ranks(arguments: Arguments) -> int:
 
 def largest_batch(mns: int, arguments: Arguments) -> int:
     """Return the most requests that one batch holds. SGLang divides MNS among its pipeline stages."""
-    return max(1, mns // (count_of(arguments, "pp_size") or 1))
+    stages = count_of(arguments, "pp_size") or 1
+    return mns if stages == 1 else min(mns, count_of(arguments, "pp_max_micro_batch_size") or max(1, mns // stages))
+
+
+def tightest(arguments: Arguments, names: tuple[str, ...]) -> tuple[int, str] | None:
+    """Return the smallest of the stated limits, and its flag."""
+    stated = [(size, name) for name in names if (size := count_of(arguments, name))]
+    if not stated:
+        return None
+    size, name = min(stated, key=lambda pair: pair[0])
+    return size, flag_of(name)
+
+
+def takes_whole_prompts(mbbt_flag: str, arguments: Arguments) -> bool:
+    """Whether a batch stops short of the token limit when the next prompt does not fit, instead of splitting it."""
+    return mbbt_flag == "--max-prefill-tokens" or arguments.get("enable_chunked_prefill") is False
+
+
+def mixes_chunks(arguments: Arguments) -> bool:
+    """Whether SGLang's running decodes use up part of the token budget, which `#new-token` does not show."""
+    return arguments.get("enable_mixed_chunk") is True

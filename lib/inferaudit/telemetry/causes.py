@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from inferaudit.telemetry import cells as c
 from inferaudit.telemetry.cells import Array, Cells, Setup
+from inferaudit.telemetry.stalls import find_stalls
 from inferaudit.telemetry.verdicts import Cause, Verdict
 
 CAUSES: tuple[Cause, ...] = get_args(Cause)
@@ -17,6 +18,10 @@ KV, BOTH, MNS, MBBT, DEFERRED, OTHER, UNKNOWN = range(len(CAUSES))
 NOT_QUEUED = len(CAUSES)
 MIN_QUEUED = 0.05
 MIN_BOTH = 0.25
+# Samples are taken after finished requests left, so they often miss MNS. A sample is just under the limit from the
+# first of these shares of it, or from the second if a quarter of its episode is at the limit.
+_JUST_UNDER_MNS, _CLOSE_TO_MNS = 0.85, 0.75
+_MAX_SILENCE_S = 300
 
 Rules = tuple[tuple[int, int], ...]
 """Pairs of tests and a cause. The first pair whose tests a queued observation has all passed gives its cause."""
@@ -29,13 +34,8 @@ _STEP_RULES: Rules = (
     (c.NEAR_MNS, MNS),
     (c.ONLY_DEFERRED, DEFERRED),
 )
-_SAMPLE_RULES: Rules = (
-    (c.KV_FAILED, KV),
-    (c.NEAR_MNS, MNS),
-    (c.ONLY_DEFERRED, DEFERRED),
-    (c.NO_PREFILL | c.KV_LOW, OTHER),
-    (c.KV_UNKNOWN, UNKNOWN),
-)
+_SAMPLE_RULES: Rules = ((c.KV_FAILED, KV), (c.NEAR_MNS, MNS), (c.KV_HIGH, KV))
+"""What a sample shows by itself. The other samples are judged with the rest of their episode."""
 
 
 @dataclass
@@ -59,12 +59,7 @@ class Observed:
 
 def observe(cells: Cells, second: Array) -> Observed:
     """Mark stalls, and copy each periodic line's queue to the iterations after it. Earlier iterations are dropped."""
-    stalled = cells.tests & (c.QUEUED | c.NO_TOKENS | c.ONLY_DEFERRED) == c.QUEUED | c.NO_TOKENS
-    if np.count_nonzero(stalled) and cells.kind[0] == c.STEP:
-        # Under async scheduling a healthy step can be empty, so a stall needs two seconds of only empty steps.
-        slot = np.cumsum(np.diff(second, prepend=second[0]) > 0)
-        idle = np.pad(np.bincount(slot, ~stalled) == 0, 1)
-        stalled = (idle[1:-1] & (idle[:-2] | idle[2:]))[slot]
+    stalled = find_stalls(cells, second)
     iteration = cells.kind == c.ITERATION
     if not np.count_nonzero(iteration):
         return Observed(cells, second, cells.tests, stalled)
@@ -89,16 +84,17 @@ def classify(seen: Observed, setup: Setup) -> Array:
     """Return the first cause that applies to each cell."""
     cells = seen.cells
     if _only_samples(cells):
-        causes = _of_samples(cells.tests, cells, setup)
+        causes = _of_samples(cells.tests, seen, setup)
     else:
         unexplained = OTHER if setup.mns and setup.mbbt else UNKNOWN
-        causes = _causes_by_tests(_STEP_RULES, unexplained)[cells.tests]
+        causes = _causes_by_tests(_STEP_RULES, unexplained).take(cells.tests, mode="wrap")
         if (undecided := (cells.kind == c.ITERATION) & (causes == unexplained)).any():
-            sampled = _of_samples(seen.sample, cells, setup)
+            sampled = _of_samples(seen.sample, seen, setup)
             # Ignore the periodic line's cause where the step's own figures rule it out.
             refuted = ((sampled == MBBT) & bool(setup.mbbt)) | ((sampled == KV) & cells.passed(c.KV_LOW))
             causes = np.where(undecided & ~refuted, sampled, causes)
-    causes[seen.stalled] = OTHER
+    if np.count_nonzero(seen.stalled):
+        causes[seen.stalled & (causes != NOT_QUEUED)] = OTHER
     return causes
 
 
@@ -106,16 +102,58 @@ def _only_samples(cells: Cells) -> bool:
     return not np.count_nonzero(cells.kind != c.SAMPLE)
 
 
-def _of_samples(tests: Array, cells: Cells, setup: Setup) -> Array:
-    peak_kv = (c.peak(cells.kv[cells.passed(c.QUEUED)]) or 0) / c.PPM
-    by_elimination = UNKNOWN if not setup.mns else OTHER if setup.other_causes else MBBT
-    rest = KV if peak_kv >= c.KV_FULL else by_elimination if peak_kv < c.KV_ROOMY else UNKNOWN
-    return _causes_by_tests(_SAMPLE_RULES, rest).take(tests)
+def _of_samples(tests: Array, seen: Observed, setup: Setup) -> Array:
+    causes = _causes_by_tests(_SAMPLE_RULES, UNKNOWN).take(tests, mode="wrap")
+    if not np.count_nonzero(causes == UNKNOWN):
+        return causes
+    (rows,) = (causes != NOT_QUEUED).nonzero()
+    tests, running, own = tests[rows], seen.cells.running[rows], causes[rows]
+    starts = _episode_starts(rows, seen.second[rows])
+    full, roomy, at_mns = _shares_by_episode(tests, starts, (c.KV_HIGH, c.KV_LOW, c.NEAR_MNS))
+    # KV use dips whenever requests finish, so low use clears the cache only if it is the rule in that episode.
+    cleared = (tests & c.KV_LOW > 0) & (roomy >= 0.75)
+    inferred = np.where(cleared, _by_elimination(tests, running, setup), np.where(full > 0, KV, UNKNOWN))
+    if setup.mns:
+        near = running >= np.where(at_mns >= 0.25, _CLOSE_TO_MNS * setup.mns, _JUST_UNDER_MNS * setup.mns)
+        inferred[near & (inferred != KV) & (tests & c.AGGREGATED == 0)] = MNS
+    causes[rows] = np.where(own == UNKNOWN, inferred, own)
+    return causes
+
+
+def _episode_starts(rows: Array, second: Array) -> Array:
+    """Split queued rows where two or more without a queue lie between, or the log is silent for long."""
+    apart = (rows[1:] - rows[:-1] > 2) | (second[1:] - second[:-1] > _MAX_SILENCE_S)
+    return np.append(0, apart.nonzero()[0] + 1)
+
+
+def _shares_by_episode(tests: Array, starts: Array, wanted: tuple[int, ...]) -> list[Any]:
+    """For each wanted test, give each row the share of its episode that passed it."""
+    if len(starts) == 1:  # the usual case in a short log, and much quicker
+        return [np.count_nonzero(tests & test) / len(tests) for test in wanted]
+    sizes = np.diff(starts, append=len(tests))
+    counts = (np.add.reduceat(tests & test > 0, starts, dtype=np.int32) for test in wanted)
+    return [(count / sizes).astype(np.float32).repeat(sizes) for count in counts]
+
+
+def _by_elimination(tests: Array, running: Array, setup: Setup) -> Array:
+    """Give the causes of samples that neither the KV cache nor a known MNS explains."""
+    rest = UNKNOWN if not setup.mns else OTHER if setup.other_causes else MBBT
+    causes = np.full(len(tests), rest, np.int8)
+    if np.count_nonzero(tests & (c.NO_PREFILL | c.ONLY_DEFERRED)):
+        long_prefill = (tests & c.NO_TOKENS > 0) & (running > 0)
+        causes[(tests & c.NO_PREFILL > 0) & ~long_prefill] = OTHER
+        # A request stays deferred until it is admitted, so it may be waiting for an MNS that is not known.
+        deferred = tests & c.ONLY_DEFERRED > 0
+        causes[deferred] = DEFERRED if setup.mns else np.where(running[deferred] > 0, UNKNOWN, DEFERRED)
+    return causes
 
 
 @cache
 def _causes_by_tests(rules: Rules, rest: int) -> Array:
-    """Tabulate the cause for every combination of tests. `rest` is the cause when no rule fits."""
+    """Tabulate the cause for every combination of tests. `rest` is the cause when no rule fits.
+
+    Look tests up with `mode="wrap"`, which ignores the bits from TEST_BITS up.
+    """
     tests = np.arange(2**c.TEST_BITS)
     fits = [tests & c.QUEUED == 0, *(tests & needed == needed for needed, _ in rules)]
     return np.select(fits, [NOT_QUEUED, *(cause for _, cause in rules)], rest).astype(np.int8)
@@ -140,11 +178,18 @@ def verdict_of(cells: Cells, causes: Array, setup: Setup) -> Verdict:
     total = sum(weights.tolist())
     if not total:
         return "unknown"
-    if (queued := total - weights[NOT_QUEUED]) / total < MIN_QUEUED:
-        return "none"
-    cause = int(main_cause(weights))
-    # Samples miss the limit about half the time. So blame MNS if many reach it and the rest come close.
-    doubtful = cause in (MBBT, UNKNOWN) and weights[MNS] >= queued / 4 and _only_samples(cells)
-    if doubtful and setup.mns and cells.running[causes == cause].mean() >= 0.75 * setup.mns:
-        return "mns"
-    return CAUSES[cause]
+    queued = total - weights[NOT_QUEUED]
+    cause = NOT_QUEUED if queued / total < MIN_QUEUED else int(main_cause(weights))
+    if cause in (KV, BOTH, MNS):
+        return CAUSES[cause]
+    if cause == NOT_QUEUED:
+        return "unknown" if samples_in(cells, setup) < c.MIN_SAMPLES else "none"
+    return "unknown" if queued < c.MIN_SAMPLES and _only_samples(cells) else CAUSES[cause]
+
+
+def samples_in(cells: Cells, setup: Setup) -> int:
+    """Count lines or scrapes, up to MIN_SAMPLES. Recorded steps miss nothing, so they are always enough."""
+    if len(cells) >= c.MIN_SAMPLES or (len(cells) and cells.kind[0] == c.STEP):
+        return c.MIN_SAMPLES
+    steps_per_line = setup.decode_interval if setup.engine == "sglang" else 1
+    return min(c.MIN_SAMPLES, sum(sum(divmod(weight, steps_per_line)) for weight in cells.weight.tolist()))

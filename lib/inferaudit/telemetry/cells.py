@@ -17,13 +17,19 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 KV_FULL, KV_ROOMY = 0.85, 0.60
 PPM = 10**6
+MIN_SAMPLES = 3
+"""With fewer, only a limit that was seen to be reached gives a verdict."""
 
 # Kinds of observation.
 STEP, ITERATION, SAMPLE, BATCH = range(4)
 # The tests, as bits.
-TEST_BITS = 12
+TEST_BITS = 12  # those that decide a cause alone
 QUEUED, ONLY_DEFERRED, AT_MNS, NEAR_MNS, AT_MBBT, ABOVE_LIMIT = (1 << bit for bit in range(6))
 KV_FAILED, KV_HIGH, KV_LOW, KV_UNKNOWN, NO_PREFILL, NO_TOKENS = (1 << bit for bit in range(6, TEST_BITS))
+ONE_PROMPT = 1 << TEST_BITS
+"""A single prompt took the whole token budget."""
+AGGREGATED = 2 << TEST_BITS
+"""The counts are sums over several engines."""
 
 
 @dataclass
@@ -137,13 +143,18 @@ def weighted(values: Array, weight: Array) -> Array:
 
 
 def pack(tests: dict[int, pl.Expr]) -> pl.Expr:
-    """Pack `tests` into bits, with the tests of `waiting`, `deferred` and `kv` that all sources share."""
-    waiting, kv = pl.col("waiting"), pl.col("kv")
+    """Pack `tests` into bits, with the tests of `waiting`, `deferred`, `running` and `kv` that all sources share."""
+    waiting, running, kv = pl.col("waiting"), pl.col("running"), pl.col("kv")
+    # A few large requests fill the cache well below KV_FULL: one more of their average size would not fit.
+    # Without tokens, a prefill is still under way, and the queue waits for that instead.
+    no_room = (
+        (running > 0) & (kv * running + kv > running) & ~tests.get(NO_TOKENS, pl.lit(False)).fill_null(False)
+    ).fill_null(False)
     shared = {
         QUEUED: waiting > 0,
         ONLY_DEFERRED: (waiting > 0) & (pl.col("deferred") >= waiting),
-        KV_HIGH: kv >= KV_FULL,
-        KV_LOW: kv < KV_ROOMY,
+        KV_HIGH: (kv >= KV_FULL) | no_room,
+        KV_LOW: (kv < KV_ROOMY) & ~no_room,
         KV_UNKNOWN: kv.is_null(),
     }
     bits = (test.fill_null(False).cast(pl.Int16) * bit for bit, test in (shared | tests).items())

@@ -44,7 +44,7 @@ def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
 
     `kind` is the most detailed kind of observation in the input.
     """
-    stalled = _has_stalled(seen[seen.cells.kind != c.ITERATION] if kind == c.ITERATION else seen)
+    stalled = _has_stalled(seen)
     if kind == c.ITERATION:
         kind, rows = _better_source(seen)
         seen.keep(rows)
@@ -52,12 +52,13 @@ def assess(cells: Cells, seen: Observed, kind: int, setup: Setup) -> Assessment:
     weights = count_by_cause(seen.cells, causes).tolist()
     total = int(sum(weights))
     kv = c.peak(seen.cells.kv[seen.cells.tests & (c.QUEUED | c.KV_UNKNOWN) == c.QUEUED])
+    verdict = verdict_of(seen.cells, causes, setup)
     return Assessment(
         kind=kind,
         seen=seen,
         causes=causes,
         weights=weights,
-        verdict=verdict_of(seen.cells, causes, setup),
+        verdict="other" if stalled and verdict in ("none", "unknown") else verdict,
         stalled=stalled,
         observations=total,
         queued_fraction=sum(weights[:NOT_QUEUED]) / total if total else None,
@@ -88,8 +89,10 @@ def _better_source(seen: Observed) -> tuple[int, Array]:
 
 
 def _has_stalled(seen: Observed) -> bool:
-    """Whether the input ends in a stall, or stalls make up half of its queueing."""
+    """Whether the input ends in a stall, or stalls make up half of the queueing in a step stream."""
     if not np.count_nonzero(seen.stalled):
         return False
+    if seen.cells.kind[0] != c.STEP:
+        return bool(seen.stalled[-1])
     weight = seen.cells.weight
     return bool(seen.stalled[-1] or 2 * weight[seen.stalled].sum() >= weight[seen.cells.passed(c.QUEUED)].sum())

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from inferaudit.engines.limits import count_of, largest_batch, mixes_chunks, takes_whole_prompts
 from inferaudit.runtime.decode import records
 from inferaudit.runtime.decode.records import Rule
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.telemetry import cells
-from inferaudit.telemetry.cells import BATCH, ITERATION, SAMPLE
+from inferaudit.telemetry.cells import BATCH, ITERATION, SAMPLE, Setup
 from inferaudit.telemetry.logs.holes import numbering_of
 from inferaudit.telemetry.logs.lines import TEXT, with_origin
 from inferaudit.telemetry.logs.startup import setup_of, starts_in
@@ -26,7 +27,9 @@ ENGINE_COLUMNS = ("source", "worker", "rank", "sglang")
 _BODY = pl.col("body")
 _COLUMNS = {
     "kind": pl.Int8,
-    **dict.fromkeys(("running", "waiting", "deferred", "tokens"), pl.Int32),
+    **dict.fromkeys(
+        ("running", "waiting", "deferred", "tokens", "prompts", "prompt_tokens", "preallocating"), pl.Int32
+    ),
     "kv": pl.Float64,
     "iteration": pl.Int64,
     **dict.fromkeys(("kv_failed", "no_prefill", "no_tokens", "decode", "readable"), pl.Boolean),
@@ -51,7 +54,9 @@ def _iterations(lines: pl.LazyFrame) -> pl.LazyFrame:
         lines.with_columns(counts=counts)
         .unnest("counts")
         .with_columns(pl.col("iteration").cast(pl.Int64, strict=False))
-        .with_columns(kind=ITERATION, running=a + c, tokens=b + d, kv=_decimal("usage: {}%") / 100)
+        .with_columns(
+            kind=ITERATION, running=a + c, tokens=b + d, prompts=a, prompt_tokens=b, kv=_decimal("usage: {}%") / 100
+        )
         .with_columns(
             no_tokens=(pl.col("tokens") == 0) | _BODY.str.contains("(dummy)", literal=True),
             readable=_has("running", "tokens"),
@@ -82,11 +87,15 @@ def _batches(lines: pl.LazyFrame, **columns: pl.Expr | bool) -> pl.LazyFrame:
 
 
 def _prefills(lines: pl.LazyFrame) -> pl.LazyFrame:
-    return _batches(lines, running=_count("#running-req") + _count("#new-seq"), tokens=_count("#new-token"))
+    counted = lines.with_columns(prompts=_count("#new-seq"), tokens=_count("#new-token"))
+    return _batches(counted, running=_count("#running-req") + pl.col("prompts"), prompt_tokens=pl.col("tokens"))
 
 
 def _decodes(lines: pl.LazyFrame) -> pl.LazyFrame:
-    return _batches(lines, running=_count("#running-req"), decode=True)
+    """On a disaggregated decode server, requests wait for memory in two queues of their own."""
+    held = _count("#prealloc-req").fill_null(0) + _count("#retracted-req").fill_null(0)
+    decodes = _batches(lines, running=_count("#running-req"), decode=True, preallocating=held)
+    return decodes.with_columns(waiting=pl.col("waiting") + pl.col("preallocating"))
 
 
 def _retractions(lines: pl.LazyFrame) -> pl.LazyFrame:
@@ -167,25 +176,56 @@ def _limits(
         for start, end in zip([None, *(start for _, start in starts)], [*ends, stop], strict=True):
             if end > first:
                 setup = setup_of(start, rank, sglang, mns, mbbt)
-                limits.append((start.line if start else 0, setup.mns, setup.mbbt, setup.decode_interval))
+                limits.append((start.line if start else 0, *_limit_row(setup)))
                 counts.append(end - first)
                 first = end
-    table = pl.DataFrame(limits, dict.fromkeys(("start", "mns", "mbbt", "interval"), pl.Int64), orient="row")
+    table = pl.DataFrame(limits, {"start": pl.Int64} | _LIMIT_COLUMNS, orient="row")
     return table[np.arange(len(counts)).repeat(counts)]
+
+
+_LIMIT_COLUMNS = {
+    **dict.fromkeys(("mns", "batch_mns", "mbbt", "interval"), pl.Int64),
+    "page": pl.Int32,
+    **dict.fromkeys(("mixed_chunks", "whole_prompts"), pl.Boolean),
+}
+
+
+def _limit_row(setup: Setup) -> tuple[int | None, ...]:
+    """The values of `_LIMIT_COLUMNS`."""
+    arguments = setup.arguments
+    return (
+        setup.mns,
+        setup.mns and largest_batch(setup.mns, arguments),
+        setup.mbbt,
+        setup.decode_interval,
+        count_of(arguments, "page_size") or 1,
+        mixes_chunks(arguments),
+        takes_whole_prompts(setup.mbbt_flag, arguments),
+    )
 
 
 def _cells(rows: pl.DataFrame) -> pl.DataFrame:
     kind, running, tokens, mbbt = pl.col("kind"), pl.col("running"), pl.col("tokens"), pl.col("mbbt")
-    mns, decode = pl.col("mns") * pl.col("engines").fill_null(1), pl.col("decode").fill_null(False)
+    engines, decode = pl.col("engines").fill_null(1), pl.col("decode").fill_null(False)
+    mns, prompts, kv = pl.col("batch_mns") * engines, pl.col("prompts"), pl.col("kv").fill_null(0)
+    near_mns = ((kind != BATCH) | decode) & (running > 0) & (running >= mns - (mns // 16).clip(1))
+    # SGLang cuts a chunk at a page boundary, and with mixed chunks takes a token for each running request.
+    spent = tokens.cast(pl.Int64) + pl.col("page") - 1 + (running - prompts) * pl.col("mixed_chunks")
+    # Where prompts are not split, the budget is spent if one more of their average size would not fit.
+    next_too_long = pl.col("whole_prompts") & (prompts > 0) & (tokens + pl.col("prompt_tokens") / prompts > mbbt)
+    nothing_else = (kv < cells.KV_FULL) & ~(running >= mns).fill_null(False)
     tests = {
         cells.AT_MNS: running >= mns,
-        cells.NEAR_MNS: ((kind != BATCH) | decode) & (running > 0) & (running >= mns - (mns // 16).clip(1)),
-        cells.AT_MBBT: tokens >= mbbt,
+        cells.NEAR_MNS: near_mns,
+        cells.AT_MBBT: (spent >= mbbt) | (next_too_long & nothing_else),
         # An SGLang prefill batch may exceed either limit.
-        cells.ABOVE_LIMIT: ((kind != BATCH) | decode) & ((running > mns) | (tokens > mbbt)),
-        cells.KV_FAILED: pl.col("kv_failed"),
+        cells.ABOVE_LIMIT: ((kind != BATCH) | decode) & ((running > pl.col("mns") * engines) | (tokens > mbbt)),
+        cells.KV_FAILED: pl.col("kv_failed")
+        | ((pl.col("preallocating") > 0) & (kv >= cells.KV_ROOMY) & ~near_mns.fill_null(False)),
         cells.NO_PREFILL: pl.col("no_prefill"),
         cells.NO_TOKENS: pl.col("no_tokens"),
+        cells.ONE_PROMPT: (kind == BATCH) & (prompts == 1) & (spent >= mbbt) & ~pl.col("whole_prompts"),
+        cells.AGGREGATED: engines > 1,
     }
     # Keep each iteration after its periodic line. Lines without a time are ordered by position.
     opens = (kind == SAMPLE) | ((kind == BATCH) & pl.col("time").is_null())

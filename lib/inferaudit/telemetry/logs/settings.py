@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 from inferaudit.redaction import holds_credential
 
@@ -32,6 +33,18 @@ _NAMES = {
         "num_spec_tokens": "num_speculative_tokens",
     },
 }
+# Arguments that do not tell one config from another, but that advice must know or a new command must keep.
+_ARGUMENTS = {
+    "vllm": frozenset(f"{_VLLM} api_server_count performance_mode trust_remote_code disable_log_stats".split())
+    - {"num_speculative_tokens"},
+    "sglang": frozenset(
+        f"{_SGLANG} pp_max_micro_batch_size max_mamba_cache_size mamba_full_memory_ratio disaggregation_mode "
+        "decode_log_interval trust_remote_code".split()
+    ),
+}
+_OPENING = re.compile(r"[({\[]")
+_INNERMOST = re.compile(r"[({\[][^(){}\[\]]*[)}\]]")
+_MAX_DEPTH = 6
 _PAIR = re.compile(r"(?<![\w-])(\w{1,40})'?(?:=|: )'?([\w.+-]{1,40})'?(?=[,)}]|\.?\s*$)", re.ASCII)
 _SPECULATIVE_METHOD = re.compile(r"speculative_config'?(?:=|: )[{S][^)}]{0,500}?\bmethod'?(?:=|: )'(\w{1,40})'")
 
@@ -47,8 +60,23 @@ def read_settings(engine: str, text: str) -> Settings:
     return {name: _typed(value.rstrip(".")) for name, value in stated.items() if value != "None"}
 
 
+def read_arguments(engine: str, text: str) -> Settings:
+    """Return the arguments that `text` lists in its first brackets, without those of nested configs."""
+    body = _OPENING.split(text, 1)[-1]
+    for _ in range(_MAX_DEPTH):
+        body, removed = _INNERMOST.subn("", body)
+        if not removed:
+            break
+    names = _ARGUMENTS[engine]
+    return {
+        sys.intern(name): _typed(value)
+        for name, value in _PAIR.findall(body)
+        if name in names and value != "None" and (value.isdigit() or not holds_credential(value))
+    }
+
+
 def _typed(value: str) -> str | int | float | bool:
-    if re.fullmatch(r"-?\d{1,18}", value):
+    if len(value) <= 18 and value.removeprefix("-").isdigit():
         return int(value)
     if re.fullmatch(r"-?\d+\.\d+", value):
         return float(value)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
+from inferaudit.engines import limits
 from inferaudit.findings import Findings
 from inferaudit.redaction import without_credentials
 from inferaudit.runtime.decode.shards import Shard
@@ -17,6 +19,7 @@ from inferaudit.telemetry import caveats
 from inferaudit.telemetry.cells import Setup
 from inferaudit.telemetry.logs.holes import NUL_RUN
 from inferaudit.telemetry.logs.lines import TEXT, LogLines, with_origin
+from inferaudit.telemetry.logs.settings import read_arguments
 
 # Each start-up message, and the stage of start-up at which it is printed.
 STAGES = {
@@ -27,6 +30,8 @@ STAGES = {
     "LLM engine (v": 2,
     "max_total_num_tokens=": 2,
     "Chunked prefill is enabled with ": None,  # any process may print it, at any stage
+    "PU KV cache size: ": None,
+    "max_running_requests is capped to ": None,
 }
 STARTUP_MARKER = "|".join(map(re.escape, STAGES))
 SURVEYED_LINES = LogLines(f"{STARTUP_MARKER}|{NUL_RUN}", reports_damage=True)
@@ -99,59 +104,109 @@ def survey(marked: pl.DataFrame, sources: Sources) -> Partial:
             shard = sources.shards[source]
             marker = next(marker for marker in STAGES if text.startswith(marker, len(prefix)))
             process = " ".join([str(rank), *re.findall(r"\b[TPE]P\d+", prefix)])
-            said = Statement(line, (shard.start, line), worker, rank, process, STAGES[marker], _read(marker, text))
+            said = Statement(
+                line, (shard.start, line), worker, rank, process, STAGES[marker], _read(marker, text[len(prefix) :])
+            )
             found[shard.file.path].statements.append(said)
     return Partial(dict(found))
 
 
 def _read(marker: str, text: str) -> dict[str, Any]:
-    def value(key: str, pattern: str) -> str | None:
-        at = text.find(key)
-        match = re.compile(rf"(?<![\w-]){key}'?(?:=|: ){pattern}").search(text, at) if at >= 0 else None
-        return match[1] if match else None
-
-    def number(key: str) -> int | None:
-        return int(value(key, r"(\d{1,9})\b") or 0) or None
-
-    def tightest(limit: str, *keys: str) -> dict[str, Any]:
-        stated = [(found, key) for key in keys if (found := number(key))]
-        if not stated:
-            return {}
-        size, key = min(stated, key=lambda pair: pair[0])
-        return {limit: size, f"{limit}_flag": "--" + key.replace("_", "-")}
-
-    name = r"'([^'\x00-\x1f]{1,300})'"
+    """Return the fields of `Setup` that a start-up line states. `text` starts at the marker."""
+    rest = text[len(marker) :]
     settings: dict[str, Any]
     if marker == "max_total_num_tokens=":
-        tokens = tightest("mbbt", "chunked_prefill_size", "max_prefill_tokens")
-        settings = _SGLANG | tightest("mns", "max_running_requests") | tokens
-    elif marker == "server_args=":  # SGLang may lower these limits later
-        settings = _SGLANG | {"model": value("model_path", name), "decode_interval": number("decode_log_interval")}
+        stated = {name: int(value) for name, value in re.findall(r"(\w{1,40})=(-?\d{1,10})\b", text)}
+        settings = _SGLANG | {"per_rank": stated, "kv_tokens": limits.count_of(stated, "max_total_num_tokens")}
+    elif marker == "server_args=":
+        settings = _sglang_arguments(text)
+    elif marker == "max_running_requests is capped to ":
+        reason = "the mamba state cache" if "mamba" in rest.lower() else "the server"
+        settings = _SGLANG | {"running_cap": _leading_count(rest), "running_cap_reason": reason}
+    elif marker == "PU KV cache size: ":
+        settings = {"kv_tokens": _leading_count(rest)}
+    elif marker == "Chunked prefill is enabled with ":
+        settings = {"mbbt": _leading_count(rest.removeprefix("max_num_batched_tokens="))}
+    elif marker == "vLLM API server version":
+        settings = {"version": _version(rest)}
     elif marker == "LLM engine (v":
         hint = re.search(r"compile_ranges_(?:endpoints|split_points)': \[(?:\d+, )*(\d{1,9})\]", text)
-        settings = {"model": value("model", name), "mbbt_hint": int(hint[1]) if hint else None}
+        settings = {"model": _model(text, "model"), "version": _version(rest), "mbbt_hint": hint and int(hint[1])}
     else:
-        settings = tightest("mns", "max_num_seqs", "max_num_active_seqs")
-        settings |= tightest("mbbt", "max_num_batched_tokens", "max_num_scheduled_tokens")
-        settings["model"] = value("model_tag", name) or value("model", name)
-    if model := settings.get("model"):
-        settings["model"] = without_credentials(model)
-    if STAGES[marker] == 1 and marker != "server_args=":
-        causes = {
-            caveats.NO_CHUNKING: value("enable_chunked_prefill", "(False)"),
-            caveats.LORA: value("enable_lora", "(True)"),
-            caveats.PREFILL_INTERVAL: (number("prefill_schedule_interval") or 1) > 1,
-            caveats.SPECULATIVE: value("speculative_config", "([{S])"),
-            caveats.PIPELINE: (number("pipeline_parallel_size") or 1) > 1,
-        }
-        settings["other_causes"] = [cause for cause, holds in causes.items() if holds]
-        settings["caveats"] = caveats.long_prefill(number("long_prefill_token_threshold"))
+        settings = _vllm_arguments(text)
     return {key: found for key, found in settings.items() if found}
+
+
+def _leading_count(text: str) -> int | None:
+    match = re.match(r"\d[\d,]{0,12}", text, re.ASCII)
+    return int(match[0].replace(",", "")) if match else None
+
+
+def _version(text: str) -> str | None:
+    match = re.match(r":? ?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)", text, re.ASCII)
+    return sys.intern(match[1]) if match else None
+
+
+def _model(text: str, key: str) -> str | None:
+    at = text.find(key)
+    match = re.compile(rf"(?<![\w-]){key}'?(?:=|: )'([^'\x00-\x1f]{{1,300}})'").search(text, at) if at >= 0 else None
+    return without_credentials(match[1]) if match else None
+
+
+def _limits(engine: str, stated: limits.Arguments) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if mns := limits.tightest(stated, limits.MNS_ARGUMENTS[engine]):
+        settings["mns"], settings["mns_flag"] = mns
+    if mbbt := limits.tightest(stated, limits.MBBT_ARGUMENTS[engine]):
+        settings["mbbt"], settings["mbbt_flag"] = mbbt
+    return settings
+
+
+def _vllm_arguments(text: str) -> dict[str, Any]:
+    arguments = read_arguments("vllm", text)
+    causes = {
+        caveats.NO_CHUNKING: arguments.get("enable_chunked_prefill") is False,
+        caveats.LORA: arguments.get("enable_lora") is True,
+        caveats.PREFILL_INTERVAL: (limits.count_of(arguments, "prefill_schedule_interval") or 1) > 1,
+        caveats.SPECULATIVE: re.search(r"speculative_config'?(?:=|: )[{S]", text),
+        caveats.PIPELINE: (limits.count_of(arguments, "pipeline_parallel_size") or 1) > 1,
+    }
+    return _limits("vllm", arguments) | {
+        "arguments": arguments,
+        "model": _model(text, "model_tag") or _model(text, "model"),
+        "other_causes": [cause for cause, holds in causes.items() if holds],
+        "caveats": caveats.long_prefill(limits.count_of(arguments, "long_prefill_token_threshold")),
+    }
+
+
+def _sglang_arguments(text: str) -> dict[str, Any]:
+    """Under DP attention, `server_args` shows the chunk size of one rank, but the running requests of all."""
+    arguments = read_arguments("sglang", text)
+    ranks = limits.sharing_ranks(arguments)
+    per_rank = {name: arguments[name] for name in limits.MBBT_ARGUMENTS["sglang"] if name in arguments}
+    if running := limits.count_of(arguments, "max_running_requests"):
+        per_rank["max_running_requests"] = max(1, running // ranks)
+    return _SGLANG | {
+        "arguments": arguments,
+        "per_rank": per_rank,
+        "ranks": ranks,
+        "model": _model(text, "model_path"),
+        "decode_interval": limits.count_of(arguments, "decode_log_interval"),
+    }
+
+
+def _with_rank_limits(setup: Setup, per_rank: dict[str, Any]) -> Setup:
+    """Apply SGLang's limits, and restore the chunk size in `arguments` to the flag's value."""
+    arguments = setup.arguments
+    if setup.ranks > 1 and (chunk := limits.count_of(per_rank, "chunked_prefill_size")):
+        arguments = arguments | {"chunked_prefill_size": chunk * setup.ranks}
+    return replace(setup, arguments=arguments, **_limits("sglang", per_rank))
 
 
 def find_starts(statements: list[Statement]) -> list[ServerStart]:
     """A worker has restarted when its start-up goes back a stage, or a process repeats one."""
     starts: list[ServerStart] = []
+    per_rank: dict[int, dict[str, Any]] = defaultdict(dict)  # SGLang's limits so far, by the line of the start
     current: dict[str, tuple[ServerStart, set[tuple[int, str]]]] = {}
     for said in statements:
         start, seen = current.get(said.worker, (None, set()))
@@ -161,14 +216,18 @@ def find_starts(statements: list[Statement]) -> list[ServerStart]:
         if start is None or again:
             start, seen = current[said.worker] = ServerStart(said.line, said.place, said.worker), set()
             starts.append(start)
-        settings = said.settings
+        settings = dict(said.settings)
+        stated = settings.pop("per_rank", None)
         if said.stage is not None:
             seen.add((said.stage, said.process))
-        elif start.setup.mbbt_flag != Setup.mbbt_flag:  # a tighter budget was stated
+        elif "mbbt" in settings and start.setup.mbbt_flag != Setup.mbbt_flag:  # a tighter budget was stated
             settings = {}
         start.setup = replace(start.setup, **settings)
-        if start.setup.engine == "sglang" and "mns" in settings:
-            start.ranks[said.rank] = start.setup
+        if stated:
+            per_rank[start.line] |= stated  # SGLang may lower its limits after it prints its arguments
+            start.setup = _with_rank_limits(start.setup, per_rank[start.line])
+            if said.stage == STAGES["max_total_num_tokens="]:
+                start.ranks[said.rank] = start.setup
     return starts
 
 
@@ -177,4 +236,6 @@ def setup_of(start: ServerStart | None, rank: int, sglang: bool, mns: int | None
     stated = start.ranks.get(rank, start.setup) if start else None
     if stated is None or (stated.engine == "sglang") != sglang:
         return Setup(**(_SGLANG if sglang else {}), mns=mns, mbbt=mbbt)
-    return replace(stated, mns=stated.mns or mns, mbbt=stated.mbbt or mbbt)
+    if stated.running_cap and stated.running_cap < (stated.mns or 0):  # the log ends before the final limits
+        stated = replace(stated, mns=stated.running_cap)
+    return replace(stated, mns=stated.mns or stated.running_cap or mns, mbbt=stated.mbbt or mbbt)
