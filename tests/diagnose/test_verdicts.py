@@ -33,7 +33,9 @@ def test_deferred_rules_nothing_out(tmp_path, values, verdict):
     assert only(tmp_path, samples(more="Deferred: 9 reqs, ", **values), mns=32).verdict == verdict
 
 
-@pytest.mark.parametrize(("running", "kv", "verdict"), [(3, 77, "kv"), (1, 55, "kv"), (3, 70, "unknown"), (1, 45, "mbbt")])
+@pytest.mark.parametrize(
+    ("running", "kv", "verdict"), [(3, 77, "kv"), (1, 55, "kv"), (3, 70, "unknown"), (1, 45, "mbbt")]
+)
 def test_a_few_large_requests_fill_the_cache(tmp_path, running, kv, verdict):
     assert only(tmp_path, [started(), *samples(running=running, kv=kv)]).verdict == verdict
 
@@ -63,7 +65,9 @@ def test_dips_in_a_full_cache_are_still_kv(tmp_path):
 @pytest.mark.parametrize("waiting", [0, 4])
 @pytest.mark.parametrize(("count", "stalled"), [(2, False), (3, True)])
 def test_a_hang_takes_three_samples(tmp_path, waiting, count, stalled):
-    engine = only(tmp_path, [started(), *samples(waiting=0), *samples(count, 100, running=5, waiting=waiting, **SILENT)])
+    engine = only(
+        tmp_path, [started(), *samples(waiting=0), *samples(count, 100, running=5, waiting=waiting, **SILENT)]
+    )
     assert (engine.stalled, engine.verdict == "other") == (stalled, stalled)
     assert ("a long prefill or a hang" in said(engine)) is not stalled
 

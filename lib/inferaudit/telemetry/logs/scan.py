@@ -224,7 +224,7 @@ def _cells(rows: pl.DataFrame) -> pl.DataFrame:
         | ((pl.col("preallocating") > 0) & (kv >= cells.KV_ROOMY) & ~near_mns.fill_null(False)),
         cells.NO_PREFILL: pl.col("no_prefill"),
         cells.NO_TOKENS: pl.col("no_tokens"),
-        cells.ONE_PROMPT: (kind == BATCH) & (prompts == 1) & (spent >= mbbt) & ~pl.col("whole_prompts"),
+        cells.ONE_PROMPT: (prompts == 1) & (spent >= mbbt) & ~pl.col("whole_prompts"),
         cells.AGGREGATED: engines > 1,
     }
     # Keep each iteration after its periodic line. Lines without a time are ordered by position.
