@@ -274,3 +274,29 @@ def test_a_lost_step_is_not_blamed_on_a_kv_connector(sample, tmp_path):
     lines.remove([line for line in lines if middle_chunk in line][-1])
     stream.write_text("".join(lines))
     assert audit_regime(sweep).finding_counts.keys() == {"contiguous_step_indexes", "prompt_tokens_covered"}
+
+
+def scrapes(path, running, kv=0.2, waiting=9):
+    values = {"num_requests_running": running, "num_requests_waiting": waiting, "kv_cache_usage_perc": kv}
+    path.write_text("".join(f'vllm:{name}{{engine="0"}} {value}\n' for name, value in values.items()) * 6)
+
+
+@pytest.mark.parametrize("layout", ["mns{}/{}", "{1}_mns{0}"])
+def test_metrics_beside_results_are_judged_with_their_limits(tmp_path, layout):
+    for mns, running, kv in ((8, 8, 0.2), (32, 20, 0.98)):
+        summary(tmp_path / (layout.format(mns, "result") + ".json"), 100 + mns, max_num_seqs=mns)
+        scrapes(tmp_path / (layout.format(mns, "metrics") + ".prom"), running, kv)
+    scrapes(tmp_path / "idle.prom", 0, 0, 0)
+    report = audit_regime(tmp_path)
+    limits = {config.config_id: config.mns for config in report.configs}
+    verdicts = {limits[name]: log.verdict for log in report.logs for name in log.config_ids}
+    assert (report.evidence, verdicts) == ("sampled", {8: "mns", 32: "kv"})
+    assert [file.path for file in report.skipped] == [str(tmp_path / "idle.prom")]
+
+
+def test_damaged_metrics_leave_the_results_standing(tmp_path):
+    summary(tmp_path / "result.json", 100, max_num_seqs=8)
+    scrapes(tmp_path / "metrics.prom", 8, kv=7)
+    report = audit_regime(tmp_path)
+    assert [(f.severity, f.line) for f in report.findings if f.code == "impossible_sample"] == [("warning", 3)]
+    assert [log.verdict for log in report.logs] == ["unknown"]

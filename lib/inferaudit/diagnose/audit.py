@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from inferaudit.diagnose import advice
 from inferaudit.diagnose.compact import Compactor
 from inferaudit.diagnose.judge import Judged, judge_log, judge_stream, withdraw
+from inferaudit.diagnose.metrics import judge_files
 from inferaudit.diagnose.report import DiagnoseReport, Engine
 from inferaudit.diagnose.scan import Stream, read_streams, recognise
 from inferaudit.diagnose.times import Window, window_of
@@ -26,6 +27,7 @@ from inferaudit.runtime.storage.inputs import Paths, expand
 from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, is_binary
 from inferaudit.telemetry.logs.read import judge_engines, read_logs
 from inferaudit.telemetry.logs.scan import LOOKED_FOR
+from inferaudit.telemetry.metrics.read import MetricsFile, recognise_metrics
 
 if TYPE_CHECKING:
     from inferaudit.diagnose.live import Reading
@@ -65,7 +67,7 @@ def diagnose_queues(
     match: Mapping[str, str] | None = None,
     execution: Execution | None = None,
 ) -> DiagnoseReport:
-    """Say why requests queued, from step streams and from vLLM or SGLang logs.
+    """Say why requests queued, from step streams and from the logs or saved metrics of vLLM or SGLang.
 
     `paths` are files, folders or globs; `-` is standard input. `mns` and `mbbt` apply where a file states no limit.
     Damaged data gives error findings and the verdict `unknown`. Raises InputError or RunFailed when there can be no
@@ -88,9 +90,12 @@ def diagnose_queues(
     files, named = _files(names)
     results = _Results()
     with start(execution) as runner:
-        logs, streams = _sort_files(runner, files, named, results)
+        logs, streams, metrics = _sort_files(runner, files, named, results)
         _diagnose_logs(runner, logs, named, mns, mbbt, window, results)
         _diagnose_streams(runner, streams, mns, mbbt, window, results)
+        for own_paths, judged in judge_files(runner, metrics, named, mns, mbbt, window):
+            results.add(own_paths[0], judged)
+            named.difference_update(own_paths)
 
     engines = [engine for file in files for engine in _finish(file.path, file.path in named, mns, mbbt, results)]
     findings = results.findings
@@ -122,20 +127,24 @@ def _files(paths: Paths) -> tuple[list[File], set[str]]:
     return [replace(match.file, growing=True) for match in matches], {m.file.path for m in matches if m.named}
 
 
-def _kind_of(file: File, head: bytes) -> tuple[Stream | Literal["log", "binary"], bool]:
+def _kind_of(file: File, head: bytes) -> tuple[Stream | MetricsFile | Literal["log", "binary"], bool]:
     """Return what the file is, and whether its lines end in CR alone."""
+    if metrics := recognise_metrics(file, head):
+        return metrics, False
     stream = recognise(file.path, head)
     return stream or ("binary" if is_binary(file, head) else "log"), has_cr_endings(head)
 
 
 def _sort_files(
     runner: Runner, files: list[File], named: set[str], results: _Results
-) -> tuple[list[File], dict[File, Stream]]:
-    """Return the logs and the step streams. Copies are left out, and removed from `named`."""
-    readable, streams = [], {}
+) -> tuple[list[File], dict[File, Stream], dict[File, MetricsFile]]:
+    """Return the logs, the step streams and the metrics. Copies are left out, and removed from `named`."""
+    readable, streams, metrics = [], {}, {}
     for file, found in zip(files, map_heads(runner, "Recognising files", _kind_of, files), strict=True):
         if isinstance(found, Findings):
             results.file_findings[file.path].merge(found)
+        elif isinstance(found[0], MetricsFile):
+            metrics[file] = found[0]  # equal scrapes are not copies: the server was idle, or hung
         elif found[1] and file.path in named:
             results.file_findings[file.path].error("unreadable_file", CR_ENDINGS, file.path, 1)
         elif found[0] != "binary" or file.path in named:
@@ -144,7 +153,8 @@ def _sort_files(
                 streams[file.path] = found[0]
     kept = without_copies(runner, readable, results.findings)
     named -= {path for _, path in results.findings.examples}
-    return [f for f in kept if f.path not in streams], {f: streams[f.path] for f in kept if f.path in streams}
+    logs = [file for file in kept if file.path not in streams]
+    return logs, {file: streams[file.path] for file in kept if file.path in streams}, metrics
 
 
 def _diagnose_logs(

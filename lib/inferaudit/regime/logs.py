@@ -24,11 +24,11 @@ def pair_with_logs(
             by_folder[os.path.dirname(server.path)].append(server)
     limits_near = defaultdict(set)
     for run in runs:
-        for folder in _folders(run):
+        for folder in folders_of(run):
             limits_near[folder].add((run.mns, run.mbbt))
 
     def server_of(run: FoundRun) -> LoggedServer | None:
-        for folder in _folders(run):
+        for folder in folders_of(run):
             near = by_folder.get(folder, [])
             if fitting := [server for server in near if _fits(server, run)]:
                 return _choose(run, fitting, findings)
@@ -41,7 +41,7 @@ def pair_with_logs(
     return [server_of(run) for run in runs]
 
 
-def _folders(run: FoundRun) -> list[str]:
+def folders_of(run: FoundRun) -> list[str]:
     folder = os.path.dirname(run.path)
     return list(dict.fromkeys([folder, os.path.dirname(folder)]))
 
@@ -68,18 +68,16 @@ def _fits(server: LoggedServer, run: FoundRun) -> bool:
 
 def _same_name(run: FoundRun, servers: Sequence[LoggedServer]) -> list[LoggedServer]:
     """Keep the servers whose log is named after the run or its folder: `a.log` or `server_a.log` for `a.json`."""
+    names = {name_key(run.path), name_key(os.path.dirname(run.path) + ".")} - {""}
+    return [server for server in servers if name_key(server.path) in names]
 
-    def stem(path: str) -> str:
-        return os.path.splitext(os.path.basename(path))[0].lower()
 
-    def key(path: str) -> str:
-        name = stem(path)
-        for word in ("server", "serve", "vllm", "sglang", "results", "result", "bench", "log"):
-            name = name.replace(word, "")
-        return name.strip("-_. ")
-
-    names = {key(run.path), key(os.path.dirname(run.path) + ".")} - {""}
-    return [server for server in servers if key(server.path) in names]
+def name_key(path: str) -> str:
+    """Return a file's name without its suffix, and without the words that only say what kind of file it is."""
+    name = os.path.splitext(os.path.basename(path))[0].lower()
+    for word in ("server", "serve", "vllm", "sglang", "results", "result", "bench", "log", "metrics"):
+        name = name.replace(word, "")
+    return name.strip("-_. ")
 
 
 def _choose(run: FoundRun, fitting: list[LoggedServer], findings: Findings) -> LoggedServer | None:

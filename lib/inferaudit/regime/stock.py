@@ -14,6 +14,7 @@ from inferaudit.regime.configs import SweepRun, group_by_config, with_limits
 from inferaudit.regime.evidence import Evidence
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.logs import pair_with_logs, report_log
+from inferaudit.regime.metrics import read_beside_runs
 from inferaudit.regime.objective import choose_objective, figures_of, has_a_rate, outcome_of
 from inferaudit.regime.report import EvidenceLevel, Run, ServerLog, SkippedFile
 from inferaudit.regime.stock_files import SweepFiles
@@ -25,11 +26,14 @@ from inferaudit.text import count
 def gather(runner: Runner, contents: SweepFiles, slo: Slo | None, gates: Gates) -> Evidence:
     findings = contents.findings
     evidence = Evidence(findings=findings, all_runs_present=not findings.error_codes())
-    evidence.skipped = [SkippedFile(path=path, reason=reason) for path, reason in sorted(contents.skipped.items())]
     found = _measured(repetitions.without_copies(contents.runs, findings), findings)
     evidence.objective, values = choose_objective(found, slo, findings)
     runs = with_limits(found, pair_with_logs(found, contents.servers, findings), findings)
     recorded = _match(runner, runs, contents, gates, evidence) if contents.headers else [None] * len(runs)
+
+    sampled = read_beside_runs(runner, contents.metrics, runs, findings)
+    skipped = sorted((contents.skipped | sampled.skipped).items())
+    evidence.skipped = [SkippedFile(path=path, reason=reason) for path, reason in skipped]
 
     configs = group_by_config(runs, findings)
     numbers = repetitions.number_repetitions([[found[index] for index in own] for own in configs.values()], findings)
@@ -48,6 +52,8 @@ def gather(runner: Runner, contents: SweepFiles, slo: Slo | None, gates: Gates) 
     for stream in evidence.streams:
         stream.config_id = config_of.get(stream.stream)
     evidence.logs = [report_log(server, list(dict.fromkeys(served[id(server)]))) for server in contents.servers]
+    config_ids = {index: config.id for config, members in configs.items() for index in members}
+    evidence.logs += [report_log(server, sorted({config_ids[n] for n in own})) for server, own in sampled.servers]
     evidence.engine = "sglang" if runs and all(map(_served_by_sglang, runs)) else "vllm"
     if contents.headers:
         evidence.designs = grid.find_designs(evidence.runs, findings)

@@ -1,10 +1,10 @@
-"""Sorting the files of a stock sweep into results, step streams and server logs."""
+"""Sorting the files of a stock sweep into results, step streams, server logs and metrics."""
 
 from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from inferaudit.benchmarks.collect import FoundRun, collect_runs
 from inferaudit.benchmarks.columns import ColumnMap
@@ -17,6 +17,7 @@ from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import expand
+from inferaudit.telemetry.metrics.read import MetricsFile, recognise_metrics
 from inferaudit.telemetry.servers import LoggedServer, may_be_log, read_server_logs
 from inferaudit.telemetry.step_records import Header, read_header
 
@@ -26,6 +27,7 @@ class SweepFiles:
     runs: list[FoundRun] = field(default_factory=list)
     headers: list[tuple[File, Header]] = field(default_factory=list)
     servers: list[LoggedServer] = field(default_factory=list)
+    metrics: dict[File, MetricsFile] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)
 
@@ -46,15 +48,17 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
         else:
             files.append(file)
 
-    in_json = [file for file in files if file.name.lower().endswith((".json", ".jsonl"))]
-    streams = set()
-    for file, start in zip(in_json, map_heads(runner, "Finding step streams", _stream_start, in_json), strict=True):
-        if isinstance(start, StreamStart):  # the reader of results reports a damaged file
-            streams.add(file)
+    telemetry = set()
+    for file, start in zip(files, map_heads(runner, "Finding step streams", _kind_of, files), strict=True):
+        if isinstance(start, MetricsFile):
+            contents.metrics[replace(file, growing=True)] = start
+            telemetry.add(file)
+        elif isinstance(start, StreamStart):  # the reader of results reports a damaged file
+            telemetry.add(file)
             contents.findings.merge(start.findings)
             contents.headers += [(file, start.header)] if start.header else []
 
-    others = [file for file in files if file not in streams]
+    others = [file for file in files if file not in telemetry]
     collected = collect_runs(runner, others, root=root, columns=columns, labels=labels, slo=slo)
     contents.runs = collected.runs
     contents.findings.merge(collected.findings)
@@ -84,6 +88,11 @@ def _files(root: str, findings: Findings) -> list[File]:
     for path in broken:
         findings.error("missing_run", storage.broken_link(path), path)
     return files
+
+
+def _kind_of(file: File, head: bytes) -> StreamStart | MetricsFile | None:
+    in_json = file.name.lower().endswith((".json", ".jsonl"))
+    return (_stream_start(file, head) if in_json else None) or recognise_metrics(file, head)
 
 
 def _stream_start(file: File, head: bytes) -> StreamStart | None:

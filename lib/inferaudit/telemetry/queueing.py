@@ -74,7 +74,7 @@ def check_limits(path: str, cells: Cells, setup: Setup) -> Findings:
     if np.count_nonzero(above := cells.passed(c.ABOVE_LIMIT)):
         limits = " or ".join(f"{n} {limit}" for n, limit in (("MNS", setup.mns), ("MBBT", setup.mbbt)) if limit)
         message = f"this line exceeds {limits}: the limit is wrong, or the log mixes servers"
-        findings.error("step_above_limit", message, path, int(cells.line[above].min()))
+        findings.error("step_above_limit", message, path, int(cells.line[above].min()) or None)
     return findings
 
 

@@ -66,7 +66,7 @@ class LoggedServer:
 
 
 @dataclass(frozen=True)
-class _Rank:
+class Rank:
     """The scheduler lines of one rank in one start. `start` is 0 if they come before any start-up line."""
 
     start: int
@@ -96,8 +96,8 @@ def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[Logged
     logs = read_logs(runner, texts)
     outcomes = scan(runner, "Reading start-ups", texts, EVENT_LINES, scan_outcomes, contexts=logs.starts).summaries
     outcomes = defaultdict(StartOutcome, outcomes)
-    ranks_of: dict[str, list[_Rank]] = defaultdict(list)
-    for path, ranks in judge_engines(runner, logs, _judge_rank):
+    ranks_of: dict[str, list[Rank]] = defaultdict(list)
+    for path, ranks in judge_engines(runner, logs, judge_rank):
         ranks_of[path] += ranks
 
     servers = []
@@ -112,7 +112,7 @@ def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[Logged
                 own.merge(by_path[file.path])
         if found and file in cr_endings:
             own.error("unreadable_file", CR_ENDINGS, file.path, 1)
-        servers += [_without_verdict(server) for server in found] if own.error_codes() else found
+        servers += [without_verdict(server) for server in found] if own.error_codes() else found
         for more in (own, *(rank.findings for rank in ranks)):
             findings.merge(more)
     return servers, findings
@@ -124,7 +124,7 @@ def _kind_of(file: File, head: bytes) -> Literal["text", "cr_endings", "other"]:
     return "cr_endings" if has_cr_endings(head) else "text"
 
 
-def _judge_rank(log: EngineLog) -> list[_Rank]:
+def judge_rank(log: EngineLog) -> list[Rank]:
     ranks = []
     for start, setup, cells in log.starts:
         found = assess(cells, observe(cells, seconds_of(cells)), int(cells.kind.min()), setup)
@@ -137,23 +137,23 @@ def _judge_rank(log: EngineLog) -> list[_Rank]:
             peak_waiting=found.peak_waiting,
             peak_kv_usage=found.peak_kv_usage,
         )
-        ranks.append(_Rank(start, int(cells.line[0]), setup.engine, queueing, check_limits(log.path, cells, setup)))
+        ranks.append(Rank(start, int(cells.line[0]), setup.engine, queueing, check_limits(log.path, cells, setup)))
     return ranks
 
 
 def _servers_of(
-    path: str, starts: list[ServerStart], ranks: list[_Rank], outcomes: dict[tuple[str, int], StartOutcome]
+    path: str, starts: list[ServerStart], ranks: list[Rank], outcomes: dict[tuple[str, int], StartOutcome]
 ) -> list[LoggedServer]:
     if not starts and not ranks:
         setup = Setup(engine="sglang" if outcomes[path, 0].names_sglang else "vllm")
         server = _server(path, 1, setup, outcomes[path, 0], scheduled=False)
         return [server] if server.failed_to_start else []
 
-    ranks_of: dict[tuple[int, str], list[_Rank]] = defaultdict(list)
+    ranks_of: dict[tuple[int, str], list[Rank]] = defaultdict(list)
     for rank in ranks:
         ranks_of[rank.start, rank.engine].append(rank)
     # Workers are pooled when they agree in everything, and have started equally often.
-    pools: dict[Hashable, tuple[LoggedServer, list[_Rank]]] = {}
+    pools: dict[Hashable, tuple[LoggedServer, list[Rank]]] = {}
     starts_so_far: Counter[str] = Counter()
     for start in starts:
         own = ranks_of.pop((start.line, start.setup.engine), [])
@@ -164,7 +164,7 @@ def _servers_of(
     for key, own in ranks_of.items():  # their start-up lines are not in this file
         line = min(rank.first_line for rank in own)
         pools[key] = _server(path, line, Setup(engine=own[0].engine), StartOutcome(), scheduled=True), own
-    servers = (replace(server, queueing=_pooled(own)) for server, own in pools.values())
+    servers = (replace(server, queueing=pooled(own)) for server, own in pools.values())
     return sorted(servers, key=lambda server: server.line)
 
 
@@ -179,7 +179,7 @@ def _limit(value: object) -> int | None:
     return value if type(value) is int and value > 0 else None
 
 
-def _pooled(ranks: list[_Rank]) -> Queueing | None:
+def pooled(ranks: list[Rank]) -> Queueing | None:
     if not ranks:
         return None
     each = [rank.queueing for rank in ranks]
@@ -190,5 +190,5 @@ def _pooled(ranks: list[_Rank]) -> Queueing | None:
     return replace(worst, verdict="unknown") if any(rank.findings.error_codes() for rank in ranks) else worst
 
 
-def _without_verdict(server: LoggedServer) -> LoggedServer:
+def without_verdict(server: LoggedServer) -> LoggedServer:
     return replace(server, queueing=replace(server.queueing, verdict="unknown")) if server.queueing else server

@@ -17,7 +17,8 @@ from inferaudit.telemetry.logs.startup import setup_of, starts_in
 
 LOOKED_FOR = (
     "step records (JSON lines with step_index), vLLM's 'Avg prompt throughput: ... Running: ... Waiting: ...' and "
-    "'Iteration(...)' lines, and SGLang's 'Prefill batch' and 'Decode batch' lines"
+    "'Iteration(...)' lines, SGLang's 'Prefill batch' and 'Decode batch' lines, "
+    "and metrics of waiting and running requests"
 )
 EngineKey = tuple[str, int, bool]
 """Worker, rank, and whether it is SGLang."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from inferaudit.telemetry.cells import Array, Cells, Setup
 from inferaudit.telemetry.logs.read import EngineLog
 from inferaudit.telemetry.logs.startup import setup_of
 from inferaudit.telemetry.metrics.engines import EngineSeries
-from inferaudit.telemetry.metrics.names import Measure
+from inferaudit.telemetry.metrics.names import METRICS, Measure
 from inferaudit.telemetry.metrics.series import Series
 
 # Counters are compared over at least the interval of a periodic line, and at most a slow scrape interval.
@@ -27,38 +27,41 @@ _CACHE_ARGUMENTS = {"gpu_memory_utilization": "gpu_memory_utilization", "cache_d
 
 @dataclass
 class Samples:
-    log: EngineLog | None
-    """None if no sample has both a queue length and a count of running requests."""
-    findings: Findings
-    idle: bool = False
+    log: EngineLog
+    idle: bool
     """Whether no sample shows a request."""
+    percentiles: bool
+    """Whether the input has only percentiles. The longest queue is then paired with the least load."""
+
+    def allows(self, verdict: str) -> bool:
+        """Percentiles can prove that a limit was reached while requests waited, but not that none was."""
+        return not self.idle and (not self.percentiles or verdict in ("none", "mns", "kv"))
 
 
-def samples_of(path: str, engine: EngineSeries, mns: int | None, mbbt: int | None) -> Samples:
-    findings = _check(path, engine)
-    grid = _Grid(engine)
-    rows = _rows(grid).filter(pl.col("waiting").is_not_null() & pl.col("running").is_not_null())
-    if rows.is_empty():
-        return Samples(None, findings)
+def samples_of(path: str, engine: EngineSeries, mns: int | None, mbbt: int | None) -> Samples | None:
+    """Return None if no sample has both a queue length and a count of running requests."""
+    rows = _rows(_Grid(engine))
+    if percentiles := engine.series["waiting"][0].percentiles:
+        rows = rows.with_columns(pl.col("waiting", "deferred").reverse())
+    if (rows := rows.drop_nulls(["waiting", "running"])).is_empty():
+        return None
     setup = _setup(engine, mns, mbbt)
     cells = _cells(rows, setup.mns)
     log = EngineLog(path, engine.worker, engine.rank, cells, [(0, setup, cells)])
-    return Samples(log, findings, idle=not (cells.waiting.any() or cells.running.any()))
+    return Samples(log, not (cells.waiting.any() or cells.running.any()), percentiles)
 
 
-def _check(path: str, engine: EngineSeries) -> Findings:
-    findings = Findings()
-    for measure, series in engine.series.items():
-        for one in series:
-            largest = 1.001 if measure == "kv" else math.inf
-            wrong = (one.values < 0) | (one.values >= largest) | (one.times < 0) | (one.times >= _LATEST_TIME)
-            if wrong.any():
-                at = int(wrong.argmax())
-                when = "" if 0 <= one.times[at] < _LATEST_TIME or np.isnan(one.times[at]) else " at that time"
-                message = f"{one.name} cannot be {one.values[at]:g}{when}"
-                line = int(np.broadcast_to(one.lines, wrong.shape)[at])
-                findings.error("impossible_sample", message, one.path or path, line or None)
-    return findings
+def without_impossible(series: Series, path: str, findings: Findings) -> Series:
+    """Report the first sample that no server can have given, and leave out all such samples."""
+    largest = 1.001 if series.name in METRICS and METRICS[series.name][1] == "kv" else math.inf
+    wrong_time = (series.times < 0) | (series.times >= _LATEST_TIME)
+    if not (wrong := (series.values < 0) | (series.values >= largest) | wrong_time).any():
+        return series
+    at = int(wrong.argmax())
+    problem = "has a time that is not Unix time" if wrong_time[at] else f"cannot be {series.values[at]:g}"
+    line = int(np.broadcast_to(series.lines, wrong.shape)[at])
+    findings.error("impossible_sample", f"{series.name} {problem}", path, line or None)
+    return replace(series, times=np.where(wrong_time, 0, series.times), values=np.where(wrong, math.nan, series.values))
 
 
 class _Grid:
@@ -68,8 +71,7 @@ class _Grid:
         self._series = engine.series
         queues = engine.series["waiting"]
         self.timed = not any(np.isnan(one.times).any() for one in queues)
-        places = np.unique(np.concatenate([self._places(one)[~np.isnan(one.values)] for one in queues]))
-        self.places = places[(places >= 0) & (places < _LATEST_TIME)]
+        self.places = np.unique(np.concatenate([self._places(one)[~np.isnan(one.values)] for one in queues]))
         self.spacing = float(np.median(np.diff(self.places))) if len(self.places) > 1 else 1.0
 
     def _places(self, series: Series) -> Array:
@@ -94,7 +96,7 @@ class _Grid:
         for one in self._series.get(measure, ()):
             if all(one.labels.get(key, "").startswith(start) for key, start in labels.items()):
                 np.fmax(largest, self._read(one, one.values), out=largest)
-        return np.where(np.isinf(largest), math.nan, largest)
+        return largest
 
     def total(self, measure: Measure, label: str, start: str) -> Array:
         """Sum a counter over those values of a label that start as given."""
@@ -117,8 +119,9 @@ class _Grid:
             return np.arange(len(self.places)) - 1
         gaps = np.diff(self.places[1:][np.diff(generated) > 0])
         refresh = float(np.quantile(gaps, 0.75)) if len(gaps) else 0
-        lookback = min(max(refresh, _MIN_LOOKBACK_S), _MAX_LOOKBACK_S)
-        return self.places.searchsorted(self.places - 0.95 * lookback, "right") - 1
+        lookback = max(_MIN_LOOKBACK_S, min(refresh, _MAX_LOOKBACK_S) if refresh > 1.5 * self.spacing else 0)
+        jitter = min(self.spacing / 2, 0.5)
+        return np.asarray(self.places.searchsorted(self.places - lookback + jitter, "right") - 1)
 
 
 def _growth(counter: Array, earlier: Array) -> Array:

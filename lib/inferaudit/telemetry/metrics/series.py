@@ -30,6 +30,8 @@ class Series:
     path: str = ""
     lines: Array | int = 0
     """The line of each sample, or the one at which the series starts. 0 if it is not from a text file."""
+    percentiles: bool = False
+    """Whether the values are a run's percentiles, in rising order, and not samples."""
 
 
 @dataclass

@@ -1,0 +1,162 @@
+"""Recognise files of metrics, join those that belong together, and read each input in a task."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, combinations
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+
+from inferaudit.errors import DamagedFile
+from inferaudit.findings import Findings
+from inferaudit.runtime import storage
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.execute.tasks import Task
+from inferaudit.runtime.storage import File
+from inferaudit.telemetry.metrics import aiperf, grafana
+from inferaudit.telemetry.metrics.replies import read_replies
+from inferaudit.telemetry.metrics.samples import without_impossible
+from inferaudit.telemetry.metrics.scrapes import in_sequence, read_scrapes
+from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.text import as_utf8
+
+T = TypeVar("T")
+Format = Literal["scrapes", "replies", "grafana", "aiperf_jsonl", "aiperf_parquet", "aiperf_json", "aiperf_csv"]
+# AIPerf saves one run in several formats. They are listed here from the most detailed.
+_READERS: dict[Format, Callable[[File, Findings], list[Series]]] = {
+    "scrapes": read_scrapes,
+    "replies": read_replies,
+    "grafana": grafana.read_export,
+    "aiperf_jsonl": aiperf.read_jsonl,
+    "aiperf_parquet": aiperf.read_parquet,
+    "aiperf_json": aiperf.read_json,
+    "aiperf_csv": aiperf.read_csv,
+}
+_SAMPLE = re.compile(rb"(?m)^[ \t]*(?:ray_)?(?:vllm|sglang)[:_]num_(?:requests_\w+|\w+_reqs)[{ \t]")
+_LOG_LINE = re.compile(rb"Avg prompt throughput: |(?:Prefill|Decode) batch")
+_SERVER_START = re.compile(rb"\n(?:process_start_time_seconds|vllm:num_preemptions_created\S*) ([0-9.e+]+)")
+_CSV_HEADER = re.compile(rb'(?:[^\n]{0,200}\n){0,4}?("?time(?:stamp)?"?[,;\t][^\n]*)', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class MetricsFile:
+    format: Format
+    group: tuple[str, ...]
+    """Files of one folder that share this are one input."""
+
+
+@dataclass
+class Read(Generic[T]):
+    """One input. The first of its files stands for it."""
+
+    paths: list[str]
+    findings: Findings
+    result: T
+
+
+def recognise_metrics(file: File, head: bytes) -> MetricsFile | None:
+    """Every log passes through here, so each test starts with a cheap one."""
+    head, name = as_utf8(head), file.name.lower()
+    start, by_aiperf = head[:256].lstrip(), "server_metrics" in name
+    run = ("aiperf", os.path.splitext(name)[0])
+    if start.startswith(b"{"):
+        if b'"resultType"' in head[:4096] or (b'"errorType"' in head and b'"status"' in head[:4096]):
+            return MetricsFile("replies", ("queries",))
+        if b'"endpoints_configured"' in head or b'"endpoint_url"' in head:
+            if b'"timestamp_ns"' in head.lstrip().partition(b"\n")[0]:
+                return MetricsFile("aiperf_jsonl", run)
+            if b'"metrics"' in head and b'"series"' in head:
+                return MetricsFile("aiperf_json", run)
+        if b'"result"' in start and b'"metric"' in head and b'"values"' in head:  # saved with sorted keys
+            return MetricsFile("replies", ("queries",))
+    if by_aiperf and start.startswith(b"PAR1"):
+        return MetricsFile("aiperf_parquet", run)
+    if (by_aiperf or start.startswith(b"# AIPerf")) and b"Endpoint," in head and b",Metric," in head:
+        return MetricsFile("aiperf_csv", run)
+    if start.startswith((b"# HELP ", b"# TYPE ")) or (b"_req" in head and _SAMPLE.search(head)):
+        if not _LOG_LINE.search(head):
+            server = _SERVER_START.search(head)
+            return MetricsFile("scrapes", ("scrapes", server[1].decode() if server else re.sub(r"\d+", "0", name)))
+    elif (header := _CSV_HEADER.match(head)) and grafana.names_a_metric(header[1].decode(errors="replace"), file.name):
+        return MetricsFile("grafana", ("queries",))
+    return None
+
+
+Input = tuple[tuple[File, Format], ...]
+
+
+def inputs_of(files: Mapping[File, MetricsFile]) -> list[Input]:
+    """Group the files: scrapes of one server in the order of their names, a folder's queries, and an AIPerf run."""
+    groups = defaultdict(list)
+    for file in sorted(files, key=lambda file: (list(_READERS).index(files[file].format), _natural(file.path))):
+        groups[os.path.dirname(file.path), files[file].group].append((file, files[file].format))
+    return [tuple(group) for group in groups.values()]
+
+
+def _natural(path: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), re.sub("before|start", "0", path))
+
+
+def read_metrics(
+    runner: Runner, inputs: Sequence[tuple[Input, tuple[Any, ...]]], judge: Callable[..., T]
+) -> Iterator[list[Read[T]]]:
+    """Call `judge(path, series, *args)` on the workers, for each input and its `args`.
+
+    An input gives one result, or one for each file if its files contradict each other, as those of two servers do.
+    """
+    tasks = [
+        Task(files[0][0].path, _read, (files, judge, args), sum(file.size for file, _ in files), files=len(files))
+        for files, args in inputs
+    ]
+    if tasks:
+        with runner.stream("Reading metrics", tasks) as results:
+            yield from results
+
+
+def _read(files: Input, judge: Callable[..., T], args: tuple[Any, ...]) -> list[Read[T]]:
+    paths, kind = [file.path for file, _ in files], files[0][1]
+    each = [_read_file(*own) for own in (files[:1] if kind.startswith("aiperf") else files)]
+    parts = [series for series, _ in each]
+    if len(parts) > 1 and _contradict(parts):
+        return [
+            Read([path], found, judge(path, series, *args)) for path, (series, found) in zip(paths, each, strict=True)
+        ]
+    findings = Findings()
+    for _, found in each:
+        findings.merge(found)
+    series = parts[0]
+    if len(parts) > 1:
+        series = in_sequence(parts) if kind == "scrapes" else [replace(one, lines=0) for one in chain(*parts)]
+    return [Read(paths, findings, judge(paths[0], series, *args))]
+
+
+def _read_file(file: File, kind: Format) -> tuple[list[Series], Findings]:
+    findings = Findings()
+    try:
+        series = _READERS[kind](file, findings)
+    except DamagedFile as damage:
+        findings.error("unreadable_file", damage.reason, file.path, damage.line)
+        return [], findings
+    storage.require_unchanged(file)
+    return [without_impossible(one, file.path, findings) for one in series], findings
+
+
+def _contradict(parts: list[list[Series]]) -> bool:
+    """Whether two files hold different samples of one series for the same stretch of time."""
+    by_name = defaultdict(list)
+    for number, series in enumerate(parts):
+        for one in series:
+            if len(one.times) > 1 and not np.isnan(one.times).any():
+                by_name[one.name, frozenset(one.labels.items())].append((number, one.times.min(), one.times.max(), one))
+    for own in by_name.values():
+        for (file, first, last, one), (other_file, other_first, other_last, other) in combinations(own, 2):
+            if file != other_file and max(first, other_first) < min(last, other_last):
+                _, here, there = np.intersect1d(one.times, other.times, return_indices=True)
+                if not len(here) or (np.abs(one.values[here] - other.values[there]) > 0).any():
+                    return True
+    return False

@@ -1,0 +1,68 @@
+"""Saved replies of /metrics: one or many in a file, or one to a file."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from inferaudit.findings import Findings
+from inferaudit.runtime.storage import File
+from inferaudit.telemetry.metrics.series import Scrapes, Series
+from inferaudit.telemetry.metrics.text import line_blocks, parse_time
+
+_TIME_LINE = re.compile(
+    r"(?i)[#=\s-]*(?:(?:scraped?|time(?:stamp)?|date|ts|t)\b(?: at)?[ :=]*)?(.*?[0-9Z]|.* UTC)[=\s-]*"
+)
+_TIME_IN_NAME = re.compile(
+    r"(20\d\d)-?(\d\d)-?(\d\d)[T_ -]?(\d\d)[:_-]?(\d\d)[:_-]?(\d\d)(Z?)|(?<!\d)1\d{9}(?:\d{3})?(?!\d)"
+)
+_NAMES = ("vllm", "sglang", "ray_")
+
+
+def read_scrapes(file: File, findings: Findings) -> list[Series]:
+    """A scrape's time is on its samples, on a line of its own before it, or in the file's name."""
+    scrapes, number, line = Scrapes(file.path, findings), 0, ""
+    scrapes.start(_time_in_name(file.name))
+    for first, lines in line_blocks(file):
+        for number, line in enumerate(map(str.strip, lines), first):
+            if line.startswith(_NAMES):
+                scrapes.add(line, number)
+            elif "\0" in line:
+                findings.error(
+                    "unreadable_sample", "this line holds NUL bytes: part of the file is lost", file.path, number
+                )
+            elif 9 < len(line) < 64 and "_" not in line and (match := _TIME_LINE.fullmatch(line)):
+                time = parse_time(match[1])
+                if time is not None:
+                    scrapes.start(time)
+    return scrapes.series()
+
+
+def _time_in_name(name: str) -> float:
+    if not (match := _TIME_IN_NAME.search(name)):
+        return math.nan
+    return parse_time("{}-{}-{}T{}:{}:{}{}".format(*match.groups()) if match[1] else match[0]) or math.nan
+
+
+def in_sequence(files: Sequence[list[Series]]) -> list[Series]:
+    """Join the series of files that follow one another. If any has no times, only their order is kept."""
+    timed = not any(np.isnan(one.times).any() for series in files for one in series)
+    parts, count = defaultdict(list), 0
+    for series in files:
+        for one in series:
+            parts[one.name, tuple(one.labels.items())].append((count, one))
+        count += max((len(one.values) for one in series), default=0)
+    joined = []
+    for (name, labels), own in parts.items():
+        if timed:
+            times, values = np.concatenate([(one.times, one.values) for _, one in own], axis=1)
+        else:
+            times, values = np.full((2, count), math.nan)
+            for at, one in own:
+                values[at : at + len(one.values)] = one.values
+        joined.append(Series(name, dict(labels), times, values))
+    return joined
