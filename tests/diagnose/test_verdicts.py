@@ -78,7 +78,8 @@ def test_a_hang_on_one_rank(tmp_path):
 
 
 def test_a_queue_that_an_empty_engine_does_not_admit_is_a_hang(tmp_path):
-    assert only(tmp_path, [periodic(0, running=0, kv=0), periodic(10, running=0, kv=0, **SILENT)]).stalled
+    engine = only(tmp_path, [periodic(0, running=0, kv=0), periodic(10, running=0, kv=0, **SILENT)])
+    assert (engine.stalled, engine.verdict, engine.worst_episode.verdict) == (True, "other", "other")
 
 
 def test_what_is_no_hang(tmp_path):
@@ -93,6 +94,18 @@ def test_a_long_prefill_spends_the_token_budget(tmp_path, after):
     growing = [periodic(10 * n, running=1, kv=5 + 9 * n, **SILENT) for n in range(6)]
     engine = only(tmp_path, [started(), *growing, *after])
     assert (engine.verdict, engine.stalled) == ("mbbt", False)
+
+
+def test_a_long_prefill_beside_other_requests(tmp_path):
+    growing = [periodic(10 * n, running=4, kv=5 + 9 * n, prompt=0) for n in range(6)]
+    assert only(tmp_path, [started(), *growing, periodic(60, running=5)]).verdict == "mbbt"
+    assert only(tmp_path, [started(), *growing]).verdict == "other"
+
+
+def test_the_worst_episode_needs_enough_samples_of_its_own(tmp_path):
+    engine = only(tmp_path, [started(), *(periodic(10 * n, running=4, waiting=9 * (n % 5 == 0)) for n in range(30))])
+    assert (engine.verdict, engine.worst_episode.verdict) == ("mbbt", "unknown")
+    assert "takes 3 samples" in said(engine)
 
 
 @pytest.mark.parametrize(("values", "verdict"), [({"waiting": 0}, "none"), ({"running": 4}, "mbbt")])

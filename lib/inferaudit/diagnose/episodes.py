@@ -102,6 +102,8 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
     part = seen[rows_of(worst)]
     own_causes = causes if len(part.cells) == len(cells) else classify(part, setup)
     verdict = verdict_of(part.cells, own_causes, setup)
+    if verdict == "unknown" and part.stalled[-1]:
+        verdict = "other"
     cause = CAUSES[int(main_cause(count_by_cause(part.cells, own_causes)))] if verdict == "none" else verdict
     facts = described.get(worst) or describe(worst)
     return History(episodes, count, WorstEpisode(cause=cause, verdict=verdict, **facts), timeline)

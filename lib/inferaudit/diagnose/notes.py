@@ -93,6 +93,8 @@ def _too_few(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
         return [f"Too few samples: there {'is' if count == 1 else 'are'} {count}, and {c.MIN_SAMPLES} would do."]
     if engine.evidence == "sampled" and 0 < (count := cells.weight[cells.passed(c.QUEUED)].sum()) < c.MIN_SAMPLES:
         return [f"Too few samples show a queue to infer its cause: {count}, and {c.MIN_SAMPLES} would do."]
+    if engine.evidence == "sampled" and engine.verdict != "unknown":
+        return [f"The worst episode is judged alone. To infer its cause takes {c.MIN_SAMPLES} samples with a queue."]
     return []
 
 
@@ -141,6 +143,7 @@ def _missing_limits(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
     notes = []
     if not setup.mns:
         notes.append(f"The input does not state {setup.mns_flag}. Give it as --mns.")
+    if not setup.mns and engine.verdict != "kv":  # a full cache also makes running requests level off
         queued = cells[cells.passed(c.QUEUED)]
         peak = int(queued.running.max())
         if queued.weight[queued.running >= peak - max(1, peak // 16)].sum() >= queued.weight.sum() / 2 and peak:

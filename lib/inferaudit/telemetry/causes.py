@@ -107,12 +107,13 @@ def _of_samples(tests: Array, seen: Observed, setup: Setup) -> Array:
     if not np.count_nonzero(causes == UNKNOWN):
         return causes
     (rows,) = (causes != NOT_QUEUED).nonzero()
+    eliminated = _by_elimination(tests, seen.cells, setup)[rows]
     tests, running, own = tests[rows], seen.cells.running[rows], causes[rows]
     starts = _episode_starts(rows, seen.second[rows])
     full, roomy, at_mns = _shares_by_episode(tests, starts, (c.KV_HIGH, c.KV_LOW, c.NEAR_MNS))
     # KV use dips whenever requests finish, so low use clears the cache only if it is the rule in that episode.
     cleared = (tests & c.KV_LOW > 0) & (roomy >= 0.75)
-    inferred = np.where(cleared, _by_elimination(tests, running, setup), np.where(full > 0, KV, UNKNOWN))
+    inferred = np.where(cleared, eliminated, np.where(full > 0, KV, UNKNOWN))
     if setup.mns:
         near = running >= np.where(at_mns >= 0.25, _CLOSE_TO_MNS * setup.mns, _JUST_UNDER_MNS * setup.mns)
         inferred[near & (inferred != KV) & (tests & c.AGGREGATED == 0)] = MNS
@@ -135,17 +136,26 @@ def _shares_by_episode(tests: Array, starts: Array, wanted: tuple[int, ...]) -> 
     return [(count / sizes).astype(np.float32).repeat(sizes) for count in counts]
 
 
-def _by_elimination(tests: Array, running: Array, setup: Setup) -> Array:
+def _by_elimination(tests: Array, cells: Cells, setup: Setup) -> Array:
     """Give the causes of samples that neither the KV cache nor a known MNS explains."""
     rest = UNKNOWN if not setup.mns else OTHER if setup.other_causes else MBBT
     causes = np.full(len(tests), rest, np.int8)
     if np.count_nonzero(tests & (c.NO_PREFILL | c.ONLY_DEFERRED)):
-        long_prefill = (tests & c.NO_TOKENS > 0) & (running > 0)
-        causes[(tests & c.NO_PREFILL > 0) & ~long_prefill] = OTHER
+        causes[(tests & c.NO_PREFILL > 0) & ~_in_long_prefill(tests, cells)] = OTHER
         # A request stays deferred until it is admitted, so it may be waiting for an MNS that is not known.
         deferred = tests & c.ONLY_DEFERRED > 0
-        causes[deferred] = DEFERRED if setup.mns else np.where(running[deferred] > 0, UNKNOWN, DEFERRED)
+        causes[deferred] = DEFERRED if setup.mns else np.where(cells.running[deferred] > 0, UNKNOWN, DEFERRED)
     return causes
+
+
+def _in_long_prefill(tests: Array, cells: Cells) -> Array:
+    """Of samples without prompt throughput, mark those in which a prompt was being prefilled all the same.
+
+    If other requests generate meanwhile, the signs are that KV use grows and that prompt tokens follow.
+    """
+    tokens_follow = np.logical_or.accumulate((tests & c.NO_PREFILL == 0)[::-1])[::-1]
+    grows = np.append(False, cells.kv[1:] > cells.kv[:-1])
+    return np.asarray((cells.running > 0) & ((tests & c.NO_TOKENS > 0) | (grows & tokens_follow)))
 
 
 @cache
