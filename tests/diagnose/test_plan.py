@@ -10,6 +10,10 @@ from inferaudit.diagnose.advice import advise
 from inferaudit.diagnose.plan import design
 from inferaudit.diagnose.report import DiagnoseReport, Engine
 
+INNER = {"mns_flag": "--max-num-active-seqs"}
+SGLANG = {"engine": "sglang", "mns_flag": "--max-running-requests", "mbbt_flag": "--chunked-prefill-size"}
+DP_ATTENTION = {"ranks": 4, "arguments": {"enable_dp_attention": True, "dp_size": 4}}
+
 
 def engine(**changes):
     fields = {"path": "server.log", "name": "engine 0", "engine": "vllm", "source": "recorder", "evidence": "exact"}
@@ -32,6 +36,29 @@ def report(*engines):
         ({"verdict": "kv"}, {"--gpu-memory-utilization": 0.95, "--kv-cache-dtype": None}),
         *(({"verdict": verdict}, {}) for verdict in ("none", "other", "deferred", "unknown")),
         ({"stalled": True}, {}),
+        ({"crashed": True, "crash_reason": "it ran out of GPU memory"}, {}),
+        ({"mns": 64, "peak_kv_usage": 0.6}, {"--max-num-seqs": 96}),
+        ({"peak_kv_usage": 0.84}, {"--gpu-memory-utilization": 0.95, "--kv-cache-dtype": None}),
+        ({"mns": 1024}, {"--max-num-seqs": 2048}),
+        ({"mns": 2048}, {"--max-num-seqs": 4096, "--max-num-batched-tokens": 4096}),
+        (INNER | {"arguments": {"max_num_seqs": 64}}, {"--max-num-active-seqs": 32}),
+        (INNER | {"arguments": {"max_num_seqs": 16}}, {"--max-num-active-seqs": 32, "--max-num-seqs": 32}),
+        ({"verdict": "kv", "arguments": {"gpu_memory_utilization": 0.96, "kv_cache_dtype": "fp8"}}, {}),
+        (
+            {"verdict": "kv", "arguments": {"num_gpu_blocks_override": 300}},
+            {"--num-gpu-blocks-override": None, "--kv-cache-dtype": None},
+        ),
+        (SGLANG | {"ranks": 4}, {"--max-running-requests": 128}),
+        (SGLANG | {"running_cap": 8, "running_cap_reason": "the mamba state cache"}, {}),
+        (SGLANG | DP_ATTENTION | {"verdict": "mbbt"}, {"--chunked-prefill-size": 16384}),
+        (
+            SGLANG | {"verdict": "mbbt", "mbbt": 16384},
+            {"--chunked-prefill-size": 32768, "--max-prefill-tokens": 32768},
+        ),
+        (
+            SGLANG | DP_ATTENTION | {"verdict": "mbbt", "mbbt_flag": "--max-prefill-tokens"},
+            {"--max-prefill-tokens": 4096},
+        ),
     ],
 )
 def test_advice_names_a_flag_a_value_and_a_price_only_where_one_helps(changes, expected):
@@ -66,6 +93,26 @@ def test_the_command_records_steps_and_keeps_names_as_text(tmp_path):
     assert shlex.split(words[words.index("--serve-cmd") + 1])[2] == "x'; $(y)"
     assert "--save-detailed" in words[words.index("--bench-cmd") + 1]
     assert json.loads((tmp_path / "a b/serve-params.json").read_text()) == plan.configs
+
+
+def serve_words(plan):
+    words = shlex.split(plan.command)
+    return shlex.split(words[words.index("--serve-cmd") + 1])
+
+
+def test_a_plan_keeps_the_arguments_and_only_configs_that_start(tmp_path):
+    arguments = {"max_num_seqs": 16, "max_num_active_seqs": 8, "tensor_parallel_size": 2, "enforce_eager": True}
+    arguments |= {"enable_chunked_prefill": False, "max_model_len": 1024, "enable_lora": False}
+    plan = plan_sweep(report(engine(model="m", arguments=arguments)), tmp_path)
+    own = "--tensor-parallel-size 2 --enforce-eager --no-enable-chunked-prefill --max-model-len 1024"
+    assert " ".join(serve_words(plan)[3:-2]) == own
+    assert min(config["max_num_batched_tokens"] for config in plan.configs) == 1024
+
+
+def test_a_plan_fits_the_users_own_command(tmp_path):
+    plan = plan_sweep(report(engine()), tmp_path, "vllm serve m --max-num-active-seqs=8 --no-enable-chunked-prefill")
+    assert serve_words(plan)[3:-2] == ["--no-enable-chunked-prefill"]
+    assert min(config["max_num_batched_tokens"] for config in plan.configs) == 2048
 
 
 @pytest.mark.parametrize(("changes", "message"), [({"mns": None}, "--mns"), ({"engine": "sglang"}, "no vLLM")])

@@ -4,16 +4,39 @@ from __future__ import annotations
 
 import shlex
 
-from inferaudit.diagnose.report import Advice, Engine, Verdict
+from inferaudit.diagnose.report import Advice, Engine, UnderDefault, Verdict
+from inferaudit.engines import accepted
+from inferaudit.engines.limits import MBBT_ARGUMENTS, MNS_ARGUMENTS, flag_of
 
 RECORDER_FLAG = "--scheduler-cls inferaudit.recorder.Scheduler"
 # Below this, prompts of ordinary length are cut into many chunks, so doubling would not be enough.
 _USUAL_MBBT = 2048
+# The KV use that a raised MNS may lead to, and the smallest rise that is worth a restart.
+_KV_TARGET, _LEAST_RISE = 0.9, 1.1
+_MNS_PRICE = "Time per token rises with the larger batch, and each request has less KV space."
+_MBBT_PRICE = "Time per token rises while prompts are prefilled, and larger activations shrink the KV space."
+_MESSAGES = {
+    "none": "Leave both limits as they are: requests rarely waited for them.",
+    "deferred": "Raise neither limit. Requests wait for a grammar, a remote KV transfer or a LoRA slot.",
+    "other": "Raise neither limit: neither explains this queue.",
+    "unknown": "Change nothing yet: this input cannot tell.",
+}
+_SUSPECTS = {
+    "sglang": " SGLang reserves KV space for expected output, so look at memory first.",
+    "vllm": " Look at LoRA slots, chunked prefill being off, prefill intervals and encoder budgets.",
+}
 
 
-def raised_mns(engine: Engine, mns: int) -> int:
-    """Twice the limit; four times when the queue was longer than a second batch."""
-    return mns * (4 if (engine.peak_waiting or 0) > mns else 2)
+def raised_mns(engine: Engine, mns: int) -> int | None:
+    """Twice the limit, or four times if the queue was longer than a second batch, as far as the KV cache has room.
+
+    None if it has none.
+    """
+    wanted = mns * (4 if (engine.peak_waiting or 0) > mns else 2)
+    if not engine.peak_kv_usage or (room := int(mns * _KV_TARGET / engine.peak_kv_usage)) >= wanted:
+        return wanted
+    room -= room % 8 if mns >= 64 else 0
+    return room if room >= _LEAST_RISE * mns else None
 
 
 def raised_mbbt(mbbt: int) -> int:
@@ -21,6 +44,12 @@ def raised_mbbt(mbbt: int) -> int:
 
 
 def advise(engine: Engine) -> list[Advice]:
+    if engine.crashed:
+        return _after_crash(engine)
+    if engine.statistics_off:
+        message = "With several API servers vLLM logs no statistics. Diagnose its /metrics, or start it with:"
+        price = "One API server may not keep up with many ranks."
+        return [Advice(message=message, flag="--api-server-count", value=1, price=price)]
     if engine.stalled:
         advice = [Advice(message="The engine has stalled. No limit cures that: restart it, and look for a deadlock.")]
     elif engine.verdict == "none" and (worst := engine.worst_episode) and worst.verdict != "none":
@@ -28,65 +57,144 @@ def advise(engine: Engine) -> list[Advice]:
         advice += _remedies(engine, worst.verdict)
     else:
         advice = _remedies(engine, engine.verdict)
+        advice += [_under_default(engine, default) for default in engine.defaults]
     return advice + _better_evidence(engine)
 
 
+def _after_crash(engine: Engine) -> list[Advice]:
+    reason, share = engine.crash_reason or "", flag_of(accepted.MEMORY_SHARE[engine.engine][0])
+    length = "--max-model-len" if engine.engine == "vllm" else "--context-length"
+    if "KV cache" in reason:
+        remedy = f"Lower {length}, raise {share}, or add a GPU."
+    elif "was free" in reason:
+        remedy = f"End the other processes on its GPUs, or lower {share}."
+    elif "memory" in reason:
+        remedy = f"Lower {share} or {engine.mbbt_flag}. If the weights alone do not fit, add a GPU."
+    else:
+        remedy = "Fix that before you tune a limit."
+    return [Advice(message=f"See line {engine.crash_line}: {reason}. {remedy}")]
+
+
 def _remedies(engine: Engine, verdict: Verdict) -> list[Advice]:
-    if verdict in ("mns", "mbbt", "both"):
-        return [remedy(engine) for name, remedy in (("mns", _mns), ("mbbt", _mbbt)) if verdict in (name, "both")]
     if verdict == "kv":
-        return _kv(engine)
-    messages = {
-        "none": "Leave both limits as they are: requests rarely waited for them.",
-        "deferred": "Raise neither limit. Requests wait for a grammar, a remote KV transfer or a LoRA slot.",
-        "other": "Raise neither limit: neither explains this queue. "
-        + (
-            "SGLang reserves KV space for expected output, so look at memory first."
-            if engine.engine == "sglang"
-            else "Look at LoRA slots, chunked prefill being off, prefill intervals and encoder budgets."
-        ),
-        "unknown": "Change nothing yet: this input cannot tell."
-        + (" Give the limits with --mns and --mbbt." if engine.mns is None or engine.mbbt is None else ""),
+        return _kv(engine, "The KV cache is full, so raising a limit will not help.")
+    if verdict in ("mns", "mbbt", "both"):
+        return _raise_limits(engine, verdict)
+    message = _MESSAGES[verdict] + (_SUSPECTS[engine.engine] if verdict == "other" else "")
+    if verdict == "unknown" and (engine.mns is None or engine.mbbt is None):
+        message += " Give the limits with --mns and --mbbt."
+    return [Advice(message=message)]
+
+
+def _raise_limits(engine: Engine, verdict: Verdict) -> list[Advice]:
+    advice: list[Advice] = []
+    raised: dict[str, int] = {}
+    now = _flag_values(engine)
+    mns_name, mbbt_name = _name_of(engine.mns_flag), _name_of(engine.mbbt_flag)
+    if verdict != "mbbt":
+        if engine.running_cap:
+            advice.append(_capped(engine))
+        elif not engine.mns:
+            advice.append(Advice(message=f"Double {engine.mns_flag}.", flag=engine.mns_flag, price=_MNS_PRICE))
+        elif value := raised_mns(engine, engine.mns):
+            raised[mns_name] = value * engine.ranks
+        else:
+            full = (
+                f"KV use reached {engine.peak_kv_usage:.0%}, so the cache has no room for a higher {engine.mns_flag}."
+            )
+            advice += _kv(engine, full)
+    if verdict != "mns":
+        if engine.long_prompt:
+            advice.append(_long_prompt(engine))
+        elif not engine.mbbt:
+            advice.append(Advice(message=f"Double {engine.mbbt_flag}.", flag=engine.mbbt_flag, price=_MBBT_PRICE))
+        else:
+            raised[mbbt_name] = raised_mbbt(engine.mbbt) * (now[mbbt_name] // engine.mbbt)
+    values = accepted.with_outer_limits(engine.engine, engine.arguments | now, raised)
+    return [_try(engine, name, value, now.get(name), name in raised) for name, value in values.items()] + advice
+
+
+def _flag_values(engine: Engine) -> dict[str, int]:
+    """The values of the two limits' flags. The log shows them per rank."""
+    ranks = 1 if engine.mbbt_flag == "--max-prefill-tokens" else engine.ranks
+    return {
+        _name_of(engine.mns_flag): (engine.mns or 0) * engine.ranks,
+        _name_of(engine.mbbt_flag): (engine.mbbt or 0) * ranks,
     }
-    return [Advice(message=messages[verdict])]
 
 
-def _mns(engine: Engine) -> Advice:
-    value = raised_mns(engine, engine.mns) if engine.mns else None
-    message = f"Try {engine.mns_flag} {value} (now {engine.mns})." if value else f"Double {engine.mns_flag}."
-    command = None
-    if value and engine.engine == "vllm" and engine.mbbt and value > engine.mbbt:
-        message += f" vLLM needs {engine.mbbt_flag} to be at least as large."
-        command = f"{engine.mns_flag} {value} {engine.mbbt_flag} {value}"
-    if value and engine.mns and (usage := engine.peak_kv_usage) and usage * value / engine.mns > 1:
-        message += f" KV use reached {usage:.0%}, so the cache may fill before that many run."
-    price = "Time per token rises with the larger batch, and each request has less KV space."
-    return Advice(message=message, flag=engine.mns_flag, value=value, price=price, command=command)
+def _name_of(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
 
 
-def _mbbt(engine: Engine) -> Advice:
-    value = raised_mbbt(engine.mbbt) if engine.mbbt else None
-    message = f"Try {engine.mbbt_flag} {value} (now {engine.mbbt})." if value else f"Double {engine.mbbt_flag}."
-    price = "Time per token rises while prompts are prefilled, and larger activations shrink the KV space."
-    return Advice(message=message, flag=engine.mbbt_flag, value=value, price=price)
+def _try(engine: Engine, name: str, value: int, now: int | None, was_reached: bool) -> Advice:
+    flag, is_mns = flag_of(name), name in MNS_ARGUMENTS[engine.engine]
+    if not was_reached:
+        message = f"With it, set {flag} {value}: this limit must be at least as large."
+    else:
+        message = f"Try {flag} {value} (now {now})."
+        if engine.ranks > 1 and name != MBBT_ARGUMENTS["sglang"][1]:
+            message += f" SGLang divides it among {engine.ranks} ranks, and logs each rank's share."
+        if is_mns and now and (usage := (engine.peak_kv_usage or 0) * value / now) > 0.75:
+            message += f" KV use would then be about {usage:.0%}."
+    return Advice(message=message, flag=flag, value=value, price=_MNS_PRICE if is_mns else _MBBT_PRICE)
 
 
-def _kv(engine: Engine) -> list[Advice]:
-    flag, value = ("--gpu-memory-utilization", 0.95) if engine.engine == "vllm" else ("--mem-fraction-static", 0.92)
-    return [
-        Advice(
-            message=f"The KV cache is full, so raising a limit will not help. Try {flag} {value}, if it is lower now.",
-            flag=flag,
-            value=value,
-            price="Less memory is left for activations, so long batches may run out of it.",
-        ),
-        Advice(
-            message="Or add a GPU, or fit twice the tokens with an 8-bit cache:",
-            command="--kv-cache-dtype fp8_e5m2",
-            flag="--kv-cache-dtype",
-            price="An 8-bit cache can cost accuracy.",
-        ),
-    ]
+def _capped(engine: Engine) -> Advice:
+    message = (
+        f"Running requests are held at {engine.running_cap} by {engine.running_cap_reason}, "
+        f"so raising {engine.mns_flag} will not help."
+    )
+    if "mamba" in message:
+        message += " Enlarge that cache with --max-mamba-cache-size or --mamba-full-memory-ratio."
+        return Advice(message=message, price="The KV cache shrinks by as much.")
+    return Advice(message=message)
+
+
+def _long_prompt(engine: Engine) -> Advice:
+    message = (
+        "One long prompt took the whole token budget, step after step, while the others waited. "
+        f"A higher {engine.mbbt_flag} would do the same work in fewer steps. Send long prompts to a server of their own"
+    )
+    other = ", or limit their share of a step with --long-prefill-token-threshold." if engine.engine == "vllm" else "."
+    return Advice(message=message + other)
+
+
+def _kv(engine: Engine, why: str) -> list[Advice]:
+    name, most = accepted.MEMORY_SHARE[engine.engine]
+    flag, share = flag_of(name), engine.arguments.get(name)
+    price = "Less memory is left for activations, so long batches may run out of it."
+    if fixed := next((size for size in accepted.KV_SIZE_ARGUMENTS if engine.arguments.get(size)), None):
+        message = f"{why} {flag_of(fixed)} fixes its size: raise that, or leave it out."
+        first = Advice(message=message, flag=flag_of(fixed), price=price)
+    elif isinstance(share, int | float) and share > most - 0.015:
+        first = Advice(message=f"{why} {flag} is {share} already, which is near its top.")
+    else:
+        message = f"{why} Try {flag} {most}" + (f" (now {share})." if share else ", if it is lower now.")
+        first = Advice(message=message, flag=flag, value=most, price=price)
+    if accepted.has_quantised_cache(engine.arguments):
+        return [first, Advice(message="The cache is quantised already. For more room, add a GPU or a replica.")]
+    smaller = Advice(
+        message="For more room, add a GPU, or fit twice the tokens with an 8-bit cache:",
+        command=f"--kv-cache-dtype {accepted.KV_8_BIT[engine.engine]}",
+        flag="--kv-cache-dtype",
+        price="An 8-bit cache can cost accuracy.",
+    )
+    return [first, smaller]
+
+
+def _under_default(engine: Engine, default: UnderDefault) -> Advice:
+    """No `flag` or `value` is given, because the advice holds only on that hardware."""
+    unstated = (("MNS", engine.mns, default.mns), ("MBBT", engine.mbbt, default.mbbt))
+    limits = " and ".join(f"{name} {value}" for name, stated, value in unstated if value and not stated)
+    message = f"On {default.hardware}, the default is {limits}"
+    if default.verdict is None:
+        return Advice(message=f"{message}. More requests than that ran, so it does not apply.")
+    if default.verdict not in ("mns", "mbbt", "both"):
+        return Advice(message=f"{message}. The verdict is then {default.verdict}.")
+    assumed = engine.model_copy(update={"mns": default.mns, "mbbt": default.mbbt})
+    steps = " ".join(advice.message for advice in _raise_limits(assumed, default.verdict) if not advice.command)
+    return Advice(message=f"{message}. The verdict is then {default.verdict}. {steps}")
 
 
 def _better_evidence(engine: Engine) -> list[Advice]:

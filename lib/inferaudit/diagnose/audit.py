@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 from inferaudit.diagnose import advice
 from inferaudit.diagnose.compact import Compactor
-from inferaudit.diagnose.judge import Judged, judge_log, judge_stream, withdraw
+from inferaudit.diagnose.crashes import apply_outcomes
+from inferaudit.diagnose.judge import Judged, Scheduled, judge_log, judge_stream, withdraw
 from inferaudit.diagnose.metrics import judge_files
 from inferaudit.diagnose.report import DiagnoseReport, Engine
 from inferaudit.diagnose.scan import Stream, read_streams, recognise
@@ -20,11 +22,13 @@ from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
+from inferaudit.runtime.execute.scan import scan
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
 from inferaudit.runtime.storage.inputs import Paths, expand
 from inferaudit.telemetry.logs.heads import CR_ENDINGS, has_cr_endings, is_binary
+from inferaudit.telemetry.logs.outcomes import EVENT_LINES, scan_outcomes
 from inferaudit.telemetry.logs.read import judge_engines, read_logs
 from inferaudit.telemetry.logs.scan import LOOKED_FOR
 from inferaudit.telemetry.metrics.read import MetricsFile, recognise_metrics
@@ -167,8 +171,18 @@ def _diagnose_logs(
     results: _Results,
 ) -> None:
     logs = read_logs(runner, files, mns, mbbt)
+    scheduled: dict[str, list[Scheduled]] = defaultdict(list)
     for path, judged in judge_engines(runner, logs, judge_log, window):
         results.add(path, judged)
+        if path in logs.with_errors or len(logs.starts[path]) > 1:
+            engines = iter(results.engines[path][len(results.engines[path]) - len(judged.engines) :])
+            scheduled[path] += [Scheduled(*rank[:3], list(islice(engines, rank[3]))) for rank in judged.scheduled]
+    # Only a log that shows an error, a restart or no scheduler line is read a third time.
+    if doubtful := [file for file in files if file.path in scheduled or file.path not in results.engines]:
+        outcomes = scan(runner, "Looking for crashes", doubtful, EVENT_LINES, scan_outcomes, contexts=logs.starts)
+        for path in (file.path for file in doubtful):
+            if silent := apply_outcomes(path, logs.starts[path], scheduled[path], outcomes.summaries):
+                results.add(path, Judged(silent))
     for path, damage in logs.damage.items():
         results.file_findings[path].merge(damage)
     for path, findings in (*logs.unreadable_lines.items(), *logs.holes.items()):
@@ -198,7 +212,7 @@ def _finish(path: str, named: bool, mns: int | None, mbbt: int | None, results: 
         findings.error("no_usable_line", f"no usable line. Looked for {LOOKED_FOR}.", path)
     engines = results.engines.pop(path, [])
     for name, given in (("mns", mns), ("mbbt", mbbt)):
-        for stated in sorted({getattr(engine, name) for engine in engines} - {given}) if given else ():
+        for stated in sorted({getattr(engine, name) for engine in engines} - {given, None}) if given else ():
             findings.warn(
                 "limit_contradicted", f"--{name} is {given}, but the file states {stated}, which is used", path
             )

@@ -13,10 +13,12 @@ from inferaudit.models import M, lean_copy
 @dataclass
 class Compactor:
     _advice: dict[tuple[Any, ...], Advice] = field(default_factory=dict)
+    _arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def engine(self, engine: Engine) -> Engine:
         engine.notes[:] = map(_shared, engine.notes)
         engine.causes.update({cause: _shared(share) for cause, share in engine.causes.items()})
+        engine.arguments = self._arguments.setdefault(repr(engine.arguments), engine.arguments)
         engine.episodes[:] = map(_compact, engine.episodes)
         engine.worst_episode = engine.worst_episode and _compact(engine.worst_episode)
         return _compact(engine)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from inferaudit.diagnose import notes
+from inferaudit.diagnose.defaults import under_defaults
 from inferaudit.diagnose.episodes import history_of
 from inferaudit.diagnose.report import Engine
 from inferaudit.diagnose.scan import Stream
@@ -19,6 +21,8 @@ from inferaudit.telemetry.cells import Array, Cells, Setup
 from inferaudit.telemetry.logs.read import EngineLog
 from inferaudit.telemetry.queueing import assess, check_limits, seconds_of
 
+_STATED: tuple[str, ...] = ("engine", "model", "version", "arguments", "mns", "mbbt", "mns_flag", "mbbt_flag")
+_STATED += ("ranks", "running_cap", "running_cap_reason")
 _SOURCES = {
     c.STEP: ("steps", "exact"),
     c.ITERATION: ("iteration_lines", "partial"),
@@ -27,12 +31,25 @@ _SOURCES = {
 }
 
 
+class Scheduled(NamedTuple):
+    """The scheduler lines of one rank in one start of a server."""
+
+    worker: str
+    start: int
+    """The line at which the server started, or 0."""
+    last_line: int
+    engines: list[Engine]
+    """One, or none if the lines lie outside the window."""
+
+
 @dataclass
 class Judged:
     engines: list[Engine] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     spans: list[str] = field(default_factory=list)
     """Of the engines that lie outside the window."""
+    scheduled: list[tuple[str, int, int, int]] = field(default_factory=list)
+    """Of a log: the fields of each `Scheduled`, with the number of its engines in place of them."""
 
 
 def judge_stream(tables: list[pa.Table], path: str, stream: Stream, setup: Setup, window: Window) -> Judged:
@@ -51,9 +68,11 @@ def judge_log(log: EngineLog, window: Window, clock: Clock | None = None) -> Jud
     judged, clock = Judged(), clock or log_clock(log.cells.first)
     bounds = _Bounds.of(window, clock, log.cells.first)
     name = f"{log.worker}, rank {log.rank}" if log.worker else f"rank {log.rank}"
-    for number, (_, setup, cells) in enumerate(log.starts, 1):
+    for number, (start, setup, cells) in enumerate(log.starts, 1):
         label = f"{name}, start {number}" if len(log.starts) > 1 else name
+        before, last_line = len(judged.engines), cells.line.item(-1)
         _judge(judged, log.path, label, cells, cells.kind.item(cells.kind.argmin()), setup, clock, bounds)
+        judged.scheduled.append((log.worker, start, last_line, len(judged.engines) - before))
     return judged
 
 
@@ -114,12 +133,7 @@ def _judge(
         **dict(zip(("source", "evidence"), _SOURCES[found.kind], strict=True)),
         path=path,
         name=name,
-        engine=setup.engine,
-        model=setup.model,
-        mns=setup.mns,
-        mbbt=setup.mbbt,
-        mns_flag=setup.mns_flag,
-        mbbt_flag=setup.mbbt_flag,
+        **stated_by(setup),
         verdict=found.verdict,
         observations=total,
         queued_fraction=found.queued_fraction,
@@ -136,6 +150,10 @@ def _judge(
         advice=[],
     )
     engine.notes = notes.notes_on(engine, setup, seen)
+    if not (setup.mns and setup.mbbt):
+        engine.defaults = tuple(under_defaults(engine, setup, seen))
+    if found.verdict in ("mbbt", "both") and found.kind == c.BATCH:
+        engine.long_prompt = bool(notes.long_prompt_tokens(seen.cells, setup))
     if not total:
         engine.notes.append(notes.without_queue(cells, setup) if len(cells) else "The stream holds no steps yet.")
     exceeded = check_limits(path, cells, setup)
@@ -145,9 +163,14 @@ def _judge(
     judged.engines.append(engine)
 
 
+def stated_by(setup: Setup) -> dict[str, Any]:
+    """The fields of an `Engine` that come from its settings."""
+    return {name: getattr(setup, name) for name in _STATED}
+
+
 def withdraw(engine: Engine, codes: list[str]) -> None:
     """Damaged input leaves no verdict, for the whole or for a part."""
-    engine.verdict, engine.stalled = "unknown", False
+    engine.verdict, engine.stalled, engine.defaults = "unknown", False, ()
     if engine.worst_episode:
         engine.worst_episode.verdict = engine.worst_episode.cause = "unknown"
     engine.notes = [f"No verdict, because of errors in the input ({', '.join(codes)}). Its figures may be wrong."]

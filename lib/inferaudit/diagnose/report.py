@@ -99,6 +99,16 @@ class Advice(Model):
     command: str | None = None
 
 
+class UnderDefault(Model):
+    """The limits that the server has by default on one class of GPU, with any that the input states."""
+
+    hardware: str
+    mns: int | None
+    mbbt: int | None
+    verdict: Verdict | None
+    """Under these limits. Null if more requests ran than they allow."""
+
+
 class Engine(Model):
     path: str
     name: str
@@ -112,6 +122,14 @@ class Engine(Model):
     mns_flag: str
     mbbt_flag: str
     """The engine's own flags that set those limits."""
+    version: str | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    """The server's performance arguments, as far as the input states them. Only listed names are taken."""
+    ranks: int = 1
+    """How many ranks share the values of SGLang's flags. `mns` and `mbbt` are per rank."""
+    running_cap: int | None = None
+    running_cap_reason: str | None = None
+    """What holds running requests at `running_cap` whatever the flag says."""
     verdict: Verdict
     evidence: Literal["exact", "partial", "sampled"]
     observations: int
@@ -124,6 +142,16 @@ class Engine(Model):
     peak_kv_usage: float | None
     """Over queued observations."""
     stalled: bool = False
+    crashed: bool = False
+    """Whether the server died or never started."""
+    crash_reason: str | None = None
+    crash_line: int | None = None
+    statistics_off: bool = False
+    """Whether vLLM logged no statistics because it had several API servers."""
+    long_prompt: bool = False
+    """Whether one long prompt caused most of the queueing."""
+    defaults: tuple[UnderDefault, ...] = ()
+    """Empty unless the verdict or its advice needs a limit that is not stated."""
     notes: list[str]
     """What qualifies the verdict: hints about limits, suspicions, settings that mislead."""
     episodes: list[Episode]
@@ -149,4 +177,5 @@ class DiagnoseReport(Report):
     plan: SweepPlan | None = None
 
     def _main_rows(self) -> list[dict[str, Any]]:
-        return [engine.model_dump(mode="json", exclude={"timeline", "episodes", "advice"}) for engine in self.engines]
+        nested = {"timeline", "episodes", "advice", "arguments", "defaults"}
+        return [engine.model_dump(mode="json", exclude=nested) for engine in self.engines]

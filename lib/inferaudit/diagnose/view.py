@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from inferaudit.diagnose import plots
@@ -24,25 +25,38 @@ _EVIDENCE = {"exact": "every step, as scheduled", "partial": "per-step log lines
 
 
 def view(report: DiagnoseReport) -> View:
-    engines = sorted(report.engines, key=lambda engine: -(engine.queued_fraction or 0))
+    engines = sorted(report.engines, key=_trouble, reverse=True)
     worst, errors = engines[0], first_errors(report.findings)
-    sections = [_details(engine, bool(errors) or engine is not worst) for engine in engines[:MAX_SECTIONS]]
+    sections = [_details(worst, with_advice=bool(errors))]
     actions = list(_advice(worst))
     if len(engines) > 1:
-        actions.insert(0, f"That is {worst.path} ({worst.name}), which queued most of {len(engines):,} engines.")
-        rows = ((e.path, e.name, e.verdict, _percent(e.queued_fraction)) for e in engines)
+        actions.insert(0, f"That is {worst.path} ({worst.name}), the worst of {len(engines):,} engines.")
+        rows = ((e.path, e.name, _state(e), _percent(e.queued_fraction)) for e in engines)
         table = Table(("File", "Engine", "Verdict", "Queued"), rows, 3)
-        sections.append(Section("All engines", [table, more(len(engines) - MAX_SECTIONS, "timelines")]))
+        sections.insert(0, Section("All engines", [table]))
+        sections += [replace(_details(engine, with_advice=True), page_only=True) for engine in engines[1:MAX_SECTIONS]]
+        if hidden := more(len(engines) - MAX_SECTIONS, "timelines"):
+            sections[-1].blocks = [*sections[-1].blocks, hidden]
     if report.plan:
         sections.append(_sweep(report.plan))
     if errors:
         remedy = "Fix that, or diagnose an intact copy. An engine whose input has errors gets no verdict."
         return View(worst.path, "The input has errors.", [*errors, remedy], sections)
-    all_clear = all(engine.verdict == "none" and not engine.stalled for engine in engines)
+    all_clear = all(_state(engine) == "none" for engine in engines)
     return View(worst.path, _answer(worst), actions, sections, "good" if all_clear else "act")
 
 
+def _trouble(engine: Engine) -> tuple[bool, bool, float]:
+    return engine.crashed, engine.stalled, engine.queued_fraction or 0
+
+
+def _state(engine: Engine) -> str:
+    return "crashed" if engine.crashed else "stalled" if engine.stalled else engine.verdict
+
+
 def _answer(engine: Engine) -> str:
+    if engine.crashed:
+        return f"The server crashed: {engine.crash_reason}."
     return _STALLED if engine.stalled else _VERDICTS[engine.verdict]
 
 
@@ -56,11 +70,15 @@ def _advice(engine: Engine) -> Iterator[Block]:
 
 
 def _details(engine: Engine, with_advice: bool) -> Section:
+    title, advice = f"{engine.path} ({engine.name})", list(_advice(engine)) if with_advice else []
+    if engine.crashed and not engine.observations:
+        return Section(title, [_answer(engine) if with_advice else None, *engine.notes, *advice])
     noun = "samples" if engine.evidence == "sampled" else "steps"
     queued = "" if engine.queued_fraction is None else f"; {engine.queued_fraction:.1%} queued"
     causes = ", ".join(f"{cause} {share:.1%}" for cause, share in engine.causes.items() if share)
+    label = "Verdict until the crash" if engine.crashed else "Verdict"
     blocks: list[Block] = [
-        f"Verdict: {engine.verdict}. {_answer(engine) if with_advice else ''}".strip(),
+        f"{label}: {engine.verdict}. {_answer(engine) if with_advice else ''}".strip(),
         f"Evidence: {engine.evidence} ({_EVIDENCE[engine.evidence]}). {engine.observations:,} {noun}{queued}. "
         f"MNS {engine.mns or 'not stated'}, MBBT {engine.mbbt or 'not stated'}.",
         causes and f"Causes, as shares of all {noun}: {causes}.",
@@ -73,7 +91,7 @@ def _details(engine: Engine, with_advice: bool) -> Section:
         rows = ((_when(e), e.cause, _percent(e.queued_fraction), f"{e.peak_waiting:,}") for e in episodes)
         heading = f"Episodes ({engine.episode_count:,}), worst first"
         blocks.append(Table((heading, "Cause", "Queued", "Peak queue"), rows, 2))
-    return Section(f"{engine.path} ({engine.name})", [*blocks, *(_advice(engine) if with_advice else ())])
+    return Section(title, [*blocks, *advice])
 
 
 def _percent(share: float | None) -> str | None:
@@ -92,6 +110,7 @@ def _sweep(plan: SweepPlan) -> Section:
     blocks: list[Block] = [
         f"A limit that was reached is not always worth raising. This sweep tests it (MNS/MBBT: {pairs}):",
         Command(plan.command),
+        Note("Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."),
         example if plan.example_load else None,
         "Then judge it:",
         Command(plan.audit_command),

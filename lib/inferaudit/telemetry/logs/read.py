@@ -39,6 +39,8 @@ class Logs:
     holes: dict[str, Findings] = field(default_factory=dict)
     unreadable_lines: dict[str, Findings] = field(default_factory=dict)
     """Errors if there are many, and otherwise warnings."""
+    with_errors: set[str] = field(default_factory=set)
+    """The logs in which a server may have died."""
     cells: Shuffle = field(default_factory=Shuffle)
     """Only workers load these: see `judge_engines`."""
 
@@ -78,6 +80,8 @@ def _surveyed(runner: Runner, files: Sequence[File], logs: Logs) -> Logs:
     for path, tally in surveyed.tallies.items():
         found = surveyed.summaries.pop(path, None)
         logs.starts[path] = find_starts(found.statements) if found else []
+        if found and found.has_errors:
+            logs.with_errors.add(path)
         if found and found.holes.totals:
             logs.holes[path] = found.holes
         if tally.findings.totals:

@@ -17,6 +17,7 @@ from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.telemetry import caveats
 from inferaudit.telemetry.cells import Setup
+from inferaudit.telemetry.logs.fatal import FATAL_WORDS
 from inferaudit.telemetry.logs.holes import NUL_RUN
 from inferaudit.telemetry.logs.lines import TEXT, LogLines, with_origin
 from inferaudit.telemetry.logs.settings import read_arguments
@@ -34,7 +35,7 @@ STAGES = {
     "max_running_requests is capped to ": None,
 }
 STARTUP_MARKER = "|".join(map(re.escape, STAGES))
-SURVEYED_LINES = LogLines(f"{STARTUP_MARKER}|{NUL_RUN}", reports_damage=True)
+SURVEYED_LINES = LogLines(f"{STARTUP_MARKER}|{NUL_RUN}|{FATAL_WORDS}", reports_damage=True)
 _SGLANG: dict[str, Any] = {
     "engine": "sglang",
     "mns_flag": "--max-running-requests",
@@ -60,8 +61,10 @@ class Statement:
 class Survey:
     statements: list[Statement] = field(default_factory=list)
     holes: Findings = field(default_factory=Findings)
+    has_errors: bool = False
 
     def merge(self, later: Survey) -> None:
+        self.has_errors |= later.has_errors
         self.statements += later.statements
         self.holes.merge(later.holes)
 
@@ -92,6 +95,8 @@ def starts_in(shard: Shard, starts: list[ServerStart]) -> list[tuple[int, Server
 def survey(marked: pl.DataFrame, sources: Sources) -> Partial:
     """Return a `Survey` for each path, from a frame of `SURVEYED_LINES`."""
     found: dict[str, Survey] = defaultdict(Survey)
+    for source in marked.filter(TEXT.str.contains(FATAL_WORDS))["source"].unique():
+        found[sources.shards[source].file.path].has_errors = True
     for source, line in marked.filter(TEXT.str.contains(NUL_RUN))["source", "line"].rows():
         path = sources.shards[source].file.path
         message = "a stretch of NUL bytes stands where lines were lost, and the verdict covers only the rest"
