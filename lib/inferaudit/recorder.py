@@ -4,25 +4,29 @@
 
 This file runs inside the serving environment, so it imports only the standard library and vLLM. Copied alone onto
 PYTHONPATH, it is `--scheduler-cls recorder.Scheduler`. It records no prompt, token id or request id.
+
+INFERAUDIT_STEPS_MAX_MB caps what each engine keeps on disk, by deleting its oldest steps. 0 keeps everything.
 """
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import json
 import logging
+import math
 import os
 import re
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from time import monotonic_ns
-from typing import Any
+from typing import Any, TextIO
 
 import vllm
-from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler as StockScheduler
 
 # Under vLLM's logger, so that messages reach the server's log in its format.
@@ -31,15 +35,26 @@ log = logging.getLogger("vllm.inferaudit")
 FLUSH_SECONDS = 0.5
 # About 40 MB of lines. A disk this far behind has hung.
 MAX_BACKLOG = 100_000
+DEFAULT_MAX_MB = 1000
+# The cap is shared among this many files.
+PARTS = 8
+TESTED_VERSION = "0.33.0"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Scheduler(StockScheduler):
     """vLLM's own scheduler, observed. Whatever goes wrong in the recording ends the recording and nothing else."""
 
-    def __new__(cls, vllm_config: Any, *args: Any, **kwargs: Any) -> Scheduler:
-        # Given a custom class, vLLM no longer chooses between its two schedulers.
-        return object.__new__(_Async if cls is Scheduler and vllm_config.scheduler_config.async_scheduling else cls)
+    def __new__(cls, vllm_config: Any, *args: Any, **kwargs: Any) -> Any:
+        # Given a custom class, vLLM no longer chooses among its schedulers. Older versions lack these settings.
+        is_async = getattr(vllm_config.scheduler_config, "async_scheduling", False)
+        if getattr(vllm_config, "diffusion_config", None) is not None:
+            _warn("The steps of a diffusion model are neither prefill nor decode. Leave out --scheduler-cls.")
+            stock = _stock("diffusion_scheduler", "DiffusionAsyncScheduler" if is_async else "DiffusionScheduler")
+            return stock(vllm_config, *args, **kwargs)
+        if is_async and cls is Scheduler:
+            return object.__new__(type("Scheduler", (Scheduler, _stock("async_scheduler", "AsyncScheduler")), {}))
+        return object.__new__(cls)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -62,8 +77,17 @@ class Scheduler(StockScheduler):
         super().shutdown()
 
 
-class _Async(Scheduler, AsyncScheduler):
-    pass
+def _stock(module: str, name: str) -> Any:
+    """Import one of vLLM's schedulers only when it is needed, since not every version has it."""
+    return getattr(importlib.import_module(f"vllm.v1.core.sched.{module}"), name)
+
+
+def _warn(reason: str) -> None:
+    log.warning("inferaudit is not recording steps; serving goes on. %s", reason)
+
+
+class SettingError(Exception):
+    """An environment variable of the recorder is missing or wrong."""
 
 
 class _Recording:
@@ -94,23 +118,26 @@ class _Recording:
         self.active = False
         self.flush_now.set()
         if self.warning.acquire(blocking=False):  # never released: both threads may fail, and one warns
-            log.warning("inferaudit is not recording steps; serving goes on. %s: %s", type(error).__name__, error)
+            reason = f"{type(error).__name__}: {error}"
+            if not isinstance(error, (OSError, SettingError)):
+                version = getattr(vllm, "__version__", "of unknown version")
+                reason = f"The recorder does not support vLLM {version} with this model and these settings ({reason}). "
+                reason += f"It is tested with vLLM {TESTED_VERSION}."
+            _warn(reason)
 
     def start(self) -> None:
         if not (folder := os.environ.get("INFERAUDIT_STEPS_DIR")):
-            raise LookupError("set INFERAUDIT_STEPS_DIR to the folder for the step streams")
-        header = _header(self.scheduler)
+            raise SettingError("set INFERAUDIT_STEPS_DIR to the folder for the step streams")
+        max_bytes, header = _max_bytes(), _header(self.scheduler)
+        _queues(self.scheduler)  # older versions fail here, before there is a file or a change to the scheduler
         self.watch_allocations()
         # Process ids repeat across containers, so they cannot keep the files of a shared folder apart.
-        name = f"steps-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}-dp{header['dp_rank']}.jsonl"
-        path = Path(folder).expanduser().absolute() / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        self.backlog.append(_encode(header) + "\n")
+        name = f"steps-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}-dp{header['dp_rank']}"
+        parts = _Parts(Path(folder).expanduser().absolute(), {**header, "stream_id": name}, max_bytes)
         self.flush_now.set()
-        self.writer = threading.Thread(target=self.write, args=(descriptor,), name="inferaudit-recorder", daemon=True)
+        self.writer = threading.Thread(target=self.write, args=(parts,), name="inferaudit-recorder", daemon=True)
         self.writer.start()
-        log.info("inferaudit records steps in %s", path)
+        log.info("inferaudit records steps in %s", parts.path(0))
 
     def watch_allocations(self) -> None:
         """A refused KV allocation leaves no other trace. Nor does a connector's load, with --disable-log-stats."""
@@ -182,14 +209,13 @@ class _Recording:
         if not record["model_executed"] and not any(record["queues"].values()):
             self.flush_now.set()
 
-    def write(self, descriptor: int) -> None:
+    def write(self, parts: _Parts) -> None:
         try:
-            with open(descriptor, "w", encoding="ascii") as file:
+            with closing(parts):
                 while self.active or self.backlog:
                     self.flush_now.wait(FLUSH_SECONDS if self.active else 0)
                     self.flush_now.clear()
-                    file.write("".join([self.backlog.popleft() for _ in range(len(self.backlog))]))
-                    file.flush()
+                    parts.write([self.backlog.popleft() for _ in range(len(self.backlog))])
         except Exception as error:
             self.stop(error)
 
@@ -199,7 +225,62 @@ class _Recording:
         self.writer.join(timeout=2)
 
 
+class _Parts:
+    """The files of one stream. Each starts with the header, and ends with a footer if another part follows."""
+
+    def __init__(self, folder: Path, header: dict[str, Any], max_bytes: float) -> None:
+        self.folder, self.header, self.max_bytes, self.number = folder, header, max_bytes, 0
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file = self.create()
+
+    def path(self, number: int) -> Path:
+        suffix = f".part{number:06}" if number else ""
+        return self.folder / f"{self.header['stream_id']}{suffix}.jsonl"
+
+    def create(self) -> TextIO:
+        line = _encode({**self.header, "part": self.number, "first_kept_part": max(self.number - PARTS + 1, 0)}) + "\n"
+        file = open(self.path(self.number), "x", encoding="ascii")  # noqa: SIM115
+        file.write(line)
+        # Twice the header leaves room for the footer, and for the next part's header while the oldest part exists.
+        self.room, self.steps = self.max_bytes / PARTS - 2 * len(line), 0
+        return file
+
+    def write(self, lines: list[str]) -> None:
+        start = 0
+        for at, line in enumerate(lines):
+            if len(line) > self.room and self.steps:
+                self.file.write("".join(lines[start:at]))
+                self.rotate()
+                start = at
+            self.room -= len(line)
+            self.steps += 1
+        self.file.write("".join(lines[start:]))
+        self.file.flush()
+
+    def rotate(self) -> None:
+        """In this order, a kill at any moment leaves no sign of a lost part."""
+        footer = {"record_type": "footer", "written_records": self.steps, "dropped_records": 0}
+        with self.file as full:
+            full.flush()
+            self.number += 1
+            self.file = self.create()
+            self.file.flush()
+            full.write(_encode(footer) + "\n")
+        if self.number >= PARTS:
+            self.path(self.number - PARTS).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self.file.close()
+
+
 _encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def _max_bytes() -> float:
+    text = os.environ.get("INFERAUDIT_STEPS_MAX_MB", "").strip() or str(DEFAULT_MAX_MB)
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or 0 < float(text) < 0.1:
+        raise SettingError(f"INFERAUDIT_STEPS_MAX_MB is {text!r}: give megabytes from 0.1 up, or 0 for no cap")
+    return float(text) * 1e6 or math.inf
 
 
 def _header(scheduler: Any) -> dict[str, Any]:

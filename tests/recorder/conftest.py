@@ -10,13 +10,23 @@ INFERAUDIT = Path(__file__).parents[2] / ".venv/bin/inferaudit"
 
 
 @pytest.fixture
-def diagnose():
-    """The report on a stream's engine, from the command in the project's main environment."""
+def report():
+    """A command's report, from the project's main environment."""
+
+    def run(*arguments, exit_code=0):
+        ended = subprocess.run([INFERAUDIT, *arguments, "--json"], capture_output=True, text=True)
+        assert ended.returncode == exit_code, ended.stderr + ended.stdout[-2000:]
+        return json.loads(ended.stdout)
+
+    return run
+
+
+@pytest.fixture
+def diagnose(report):
+    """The report on a stream's engine."""
 
     def run(path):
-        ended = subprocess.run([INFERAUDIT, "diagnose", path, "--json"], capture_output=True, text=True)
-        assert ended.returncode == 0, ended.stderr
-        (engine,) = json.loads(ended.stdout)["engines"]
+        (engine,) = report("diagnose", path)["engines"]
         return engine
 
     return run

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import torch
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_interface import FullAttentionSpec
-from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 
 TOKEN = 262  # " the" to GPT-2
 
@@ -65,8 +65,10 @@ class StandIn(Executor):
         sampled = []
         for request_id, tokens in scheduled.items():
             caught_up = computed[request_id] + tokens >= self.lengths[request_id]
-            self.lengths[request_id] += caught_up
-            sampled.append([TOKEN] if caught_up else [])
+            accepted = len(scheduler_output.scheduled_spec_decode_tokens.get(request_id, ())) // 2
+            sampled.append([TOKEN] * (1 + accepted) if caught_up else [])
+            self.lengths[request_id] += len(sampled[-1])
+        self.decoding = [request_id for request_id, tokens in zip(scheduled, sampled, strict=True) if tokens]
         output = ModelRunnerOutput(
             req_ids=list(scheduled),
             req_id_to_index={request_id: index for index, request_id in enumerate(scheduled)},
@@ -76,6 +78,9 @@ class StandIn(Executor):
         end = self.busy_until = max(self.busy_until, self.clock.monotonic()) + milliseconds / 1000
         self.step = Step(output, lambda: self.clock.sleep(max(0, end - self.clock.monotonic())))
         return self.sample_tokens(None, non_block)
+
+    def take_draft_token_ids(self):
+        return DraftTokenIds(self.decoding, [[TOKEN] * self.vllm_config.num_speculative_tokens for _ in self.decoding])
 
     def sample_tokens(self, grammar_output, non_block=False):
         return self.step if non_block else self.step.result()

@@ -39,7 +39,8 @@ def prompts(count, length):
 
 
 class Engine:
-    def __init__(self, folder, mns=8, mbbt=2048, *, overlap=True, log_stats=True, **options):
+    def __init__(self, folder, mns=8, mbbt=2048, *, overlap=True, log_stats=True, adjust=None, **options):
+        """`adjust` changes vLLM's finished config, as its launcher would."""
         self.folder, self.clock, self.generated, self.sent = folder, Clock(), 0, 0
         config = EngineArgs(
             model=str(MODEL),
@@ -50,6 +51,8 @@ class Engine:
             max_num_batched_tokens=mbbt,
             **{"scheduler_cls": "inferaudit.recorder.Scheduler", **options},
         ).create_engine_config()
+        if adjust:
+            adjust(config)
         with patch.dict(os.environ, INFERAUDIT_STEPS_DIR=str(folder), STAND_IN_ASYNC=str(int(overlap))):
             self.core = EngineCore(config, StandIn, log_stats)
         self.core.model_executor.clock = self.clock
@@ -73,7 +76,8 @@ class Engine:
         return self.scheduler.has_requests() or bool(self.core.batch_queue)
 
     def step(self):
-        outputs, _ = self.core.step_fn()
+        outputs, executed = self.core.step_fn()
+        self.core.post_step(executed)
         self.generated += sum(len(one.new_token_ids) for batch in (outputs or {}).values() for one in batch.outputs)
 
     def serve(self, prompts=(), rate=14, output_tokens=40):

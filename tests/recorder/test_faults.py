@@ -3,12 +3,15 @@
 import ast
 import json
 import os
+import runpy
 import signal
 import sys
 import time
 from pathlib import Path
 
 import pytest
+from vllm.config import DiffusionConfig
+from vllm.v1.core.sched.diffusion_scheduler import DiffusionAsyncScheduler, DiffusionScheduler
 
 from inferaudit import recorder
 from tests.recorder.rig import Engine, prompts
@@ -54,6 +57,37 @@ def test_nowhere_to_write(warnings, folder, cause):
     engine.scheduler.shutdown()
     assert engine.generated == ANSWERS
     assert [cause in warning.getMessage() for warning in warnings] == [True]
+
+
+def test_a_version_without_the_queues_that_are_recorded(tmp_path, warnings, monkeypatch):
+    def get_request_counts(self):
+        raise AttributeError("'Scheduler' object has no attribute 'skipped_waiting'")
+
+    monkeypatch.setattr(recorder.vllm, "__version__", "0.15.1")
+    monkeypatch.setattr(recorder.Scheduler, "get_request_counts", get_request_counts)
+    engine = Engine(tmp_path, log_stats=False).serve(LOAD)
+    engine.scheduler.shutdown()
+    assert engine.generated == ANSWERS
+    assert ["does not support vLLM 0.15.1" in warning.getMessage() for warning in warnings] == [True]
+    assert not list(tmp_path.iterdir())
+    assert "allocate_slots" not in vars(engine.scheduler.kv_cache_manager)
+
+
+def test_a_version_without_an_async_scheduler(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "vllm.v1.core.sched.async_scheduler", None)
+    copied = runpy.run_path(recorder.__file__)["Scheduler"]
+    assert Engine(tmp_path, overlap=False, scheduler_cls=copied).serve(LOAD).generated == ANSWERS
+
+
+@pytest.mark.parametrize(("overlap", "stock"), [(True, DiffusionAsyncScheduler), (False, DiffusionScheduler)])
+def test_a_diffusion_model_keeps_its_own_scheduler(tmp_path, warnings, overlap, stock):
+    def adjust(config):
+        config.diffusion_config = DiffusionConfig(canvas_length=4)
+
+    engine = Engine(tmp_path, overlap=overlap, adjust=adjust).serve(LOAD)
+    assert (type(engine.scheduler), engine.generated) == (stock, ANSWERS)
+    assert ["diffusion model" in warning.getMessage() for warning in warnings] == [True]
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_attribute_that_the_header_needs_is_missing(tmp_path, warnings, monkeypatch):
@@ -106,6 +140,10 @@ def test_sigkill_during_a_hung_step_loses_at_most_a_second(tmp_path):
     os.waitpid(child, 0)
     (stream,) = tmp_path.iterdir()
     assert [json.loads(line).get("step_index") for line in stream.read_text().splitlines()] == [None, 0, 1, 2, 3, 4]
+
+
+def test_the_warning_names_the_version_that_these_tests_use():
+    assert recorder.vllm.__version__ == recorder.TESTED_VERSION
 
 
 def test_the_file_stands_alone():

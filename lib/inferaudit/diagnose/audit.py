@@ -194,14 +194,15 @@ def _diagnose_streams(
     runner: Runner, streams: dict[File, Stream], mns: int | None, mbbt: int | None, window: Window, results: _Results
 ) -> None:
     parsed, tasks = read_streams(runner, streams, mns, mbbt), []
-    for file, stream in streams.items():
-        own = parsed.pop(file.path)
+    for own in parsed:
+        file, stream = own.files[0], streams[own.files[0]]
+        results.engines |= {part.path: [] for part in own.files[1:]}
         if own.findings.totals:
             results.file_findings[file.path].merge(own.findings)
         tasks.append(keyed_task(file.path, judge_stream, own.parts, file.path, stream, stream.setup(mns, mbbt), window))
     with runner.stream("Judging steps", tasks) as judged:
-        for file, one in zip(streams, judged, strict=True):
-            results.add(file.path, one)
+        for own, one in zip(parsed, judged, strict=True):
+            results.add(own.files[0].path, one)
 
 
 def _finish(path: str, named: bool, mns: int | None, mbbt: int | None, results: _Results) -> list[Engine]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from inferaudit.runtime.execute.scan import Partial, Sources, scan
 from inferaudit.runtime.storage import File
 from inferaudit.telemetry import caveats, cells
 from inferaudit.telemetry.cells import Setup
+from inferaudit.telemetry.step_parts import group_parts, join_parts
 from inferaudit.telemetry.step_records import (
     HITS_MBBT,
     HITS_MNS,
@@ -74,6 +75,8 @@ def recognise(path: str, head: bytes) -> Stream | None:
 
 @dataclass(frozen=True)
 class ParsedStream:
+    files: list[File]
+    """Several, if the recorder rotated it."""
     findings: Findings
     parts: list[Partition]
     """Its cells. Empty if it has no steps."""
@@ -81,18 +84,27 @@ class ParsedStream:
 
 def read_streams(
     runner: Runner, streams: Mapping[File, Stream], mns: int | None, mbbt: int | None
-) -> dict[str, ParsedStream]:
-    """Return each stream by path. `mns` and `mbbt` apply to streams without a header."""
+) -> list[ParsedStream]:
+    """Read the files, and join those that are parts of one stream. `mns` and `mbbt` apply where there is no header."""
+    recorded = group_parts((file, stream.header) for file, stream in streams.items() if stream.header)
     by_path = {file.path: stream for file, stream in streams.items()}
+    for first, *later in recorded:
+        by_path |= {p.file.path: replace(streams[p.file], origin_ns=streams[first.file].origin_ns) for p in later}
     given = Limits(mns or _NO_LIMIT, mbbt or _NO_LIMIT)
     read = scan(runner, "Reading steps", list(streams), STEP_READER, _to_cells, given, contexts=by_path)
-    return {
-        path: ParsedStream(
-            _findings(read.summaries.get(path) or StreamScan(path), tally.findings),
-            [read.shuffle[path]] if path in read.shuffle else [],
-        )
-        for path, tally in read.tallies.items()
-    }
+    scans = {path: read.summaries.get(path) or StreamScan(path) for path in by_path}
+
+    def parsed(files: list[File], whole: StreamScan) -> ParsedStream:
+        header = streams[files[0]].header
+        findings = _findings(whole, from_start=not (header and header.part))
+        for file in files:
+            findings.merge(read.tallies[file.path].findings)
+        return ParsedStream(files, findings, [read.shuffle[f.path] for f in files if f.path in read.shuffle])
+
+    return [parsed([file], scans[file.path]) for file, stream in streams.items() if not stream.header] + [
+        parsed([part.file for part in parts], join_parts(parts, [scans[part.file.path] for part in parts], "warning"))
+        for parts in recorded
+    ]
 
 
 def _to_cells(frame: pl.DataFrame, sources: Sources, given: Limits) -> Partial:
@@ -125,11 +137,10 @@ def _to_cells(frame: pl.DataFrame, sources: Sources, given: Limits) -> Partial:
     )
 
 
-def _findings(whole: StreamScan, findings: Findings) -> Findings:
+def _findings(whole: StreamScan, from_start: bool) -> Findings:
     """Collect a stream's findings. A cut last line is not one: the server is still writing, or was killed."""
-    path = whole.path
-    findings.merge(whole.findings)
-    if whole.first and whole.first.index:
+    path, findings = whole.path, whole.findings
+    if from_start and whole.first and whole.first.index:
         message = f"the stream starts at step {whole.first.index}: the diagnosis covers only what follows"
         findings.warn("starts_midway", message, path, whole.first.line)
     if whole.footer and (dropped := whole.footer.dropped_records):

@@ -198,4 +198,4 @@ def _report_stream(stream: ScannedStream, session: Session, findings: Findings) 
         if footer and (found := getattr(footer, key)) not in (None, wanted):
             findings.error(invariant, f"{key} is {found}, but should be {wanted}", path, footer.line)
             held[invariant] = False
-    return stream.report(session.config.id, {"one_footer_last": footer_last, **held, **stream.order_invariants()})
+    return stream.report(session.config.id, {"one_footer_last": footer_last, **held, **stream.order_invariants()})[0]

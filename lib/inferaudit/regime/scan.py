@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -22,6 +22,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Scan, Sources, scan
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
+from inferaudit.telemetry.step_parts import Part, join_parts
 from inferaudit.telemetry.step_records import (
     CHUNKS,
     COMPLETE,
@@ -39,13 +40,15 @@ from inferaudit.telemetry.step_stream import INDEX_GAP, STEP_READER, TIME_FALLS,
 Columns = dict[str, NDArray[Any]]
 # Short windows share a key of the shuffle, and so a task of the second stage, up to these limits.
 _GROUP_SECONDS, _GROUP_WINDOWS = 60, 128
+# In the `line` column of a rotated stream, the bits from here up say which of its files the line is in.
+_FILE_SHIFT = 40
 _EXECUTED = pl.col("model_executed")
 _COUNTS = {"running": RUNNING, "queue": QUEUE, "tokens": TOKENS} | {
     name: pl.col(name) for name in ("prefill_tokens", "preemptions")
 }
 # Percentiles must be exact and phases are a gate, so these values stay raw until the second stage.
 _RAW_COLUMNS = {
-    "line": pl.col("line"),
+    "line": pl.col("line").cast(pl.Int64),
     "submit": SUBMIT,
     "complete": COMPLETE,
     "executed": _EXECUTED,
@@ -84,12 +87,19 @@ class StreamPlan:
     windows: tuple[Window, ...]
     with_periods: bool = False
     """Whether to keep the stream's busy periods too."""
+    parts: tuple[Part, ...] = ()
+    """All the files of a recorder stream. `file` is the first."""
+
+    @property
+    def files(self) -> list[File]:
+        return [part.file for part in self.parts] or [self.file]
 
 
 @dataclass(frozen=True)
 class _WorkerPlan:
     """The part of a `StreamPlan` that workers need. Windows are numbered in order of time."""
 
+    paths: tuple[str, ...]
     limits: Limits
     with_periods: bool
     starts: tuple[int, ...]
@@ -121,11 +131,19 @@ class WindowGroup:
     sums: Partition
 
 
+@dataclass(frozen=True, slots=True)
+class ScannedFile:
+    sha256: str
+    tally: Tally
+    steps: int
+
+
 @dataclass
 class ScannedStream:
     plan: StreamPlan
-    sha256: str
+    files: list[ScannedFile]
     tally: Tally
+    """That of the last file, with the findings of them all."""
     scan: StreamScan
     parts: dict[Window, tuple[WindowGroup, int]]
     """The group and the number of each window that has steps."""
@@ -136,29 +154,34 @@ class ScannedStream:
     def order_invariants(self) -> dict[str, bool]:
         return {code: code not in self.tally.findings.error_codes() for code in (INDEX_GAP, TIME_FALLS)}
 
-    def report(self, config_id: str | None, invariants: dict[str, bool]) -> Stream:
-        tally = self.tally
-        return Stream(
-            config_id=config_id,
-            stream=tally.path,
-            stream_sha256=self.sha256,
-            records=self.scan.steps,
-            records_read=tally.read,
-            records_accepted=tally.accepted,
-            records_rejected=tally.rejected,
-            invariants=invariants,
-        )
+    def report(self, config_id: str | None, invariants: dict[str, bool]) -> list[Stream]:
+        """Return a row for each file."""
+        return [
+            Stream(
+                config_id=config_id,
+                stream=file.tally.path,
+                stream_sha256=file.sha256,
+                records=file.steps,
+                records_read=file.tally.read,
+                records_accepted=file.tally.accepted,
+                records_rejected=file.tally.rejected,
+                invariants=invariants,
+            )
+            for file in self.files
+        ]
 
 
 def scan_streams(runner: Runner, plans: Sequence[StreamPlan]) -> list[ScannedStream]:
-    digests = runner.map("Hashing streams", [Task(p.file.path, storage.sha256, (p.file,), p.file.size) for p in plans])
-    return read_streams(runner, plans, digests)
+    files = [file for plan in plans for file in plan.files]
+    digests = runner.map("Hashing streams", [Task(file.path, storage.sha256, (file,), file.size) for file in files])
+    return read_streams(runner, plans, {file.path: digest for file, digest in zip(files, digests, strict=True)})
 
 
-def read_streams(runner: Runner, plans: Sequence[StreamPlan], digests: Sequence[str]) -> list[ScannedStream]:
-    wanted = {plan.file.path: _worker_plan(plan) for plan in plans}
-    read = scan(runner, "Reading steps", [plan.file for plan in plans], STEP_READER, _summarise, contexts=wanted)
-    return [_scanned(p, digest, wanted[p.file.path], read) for p, digest in zip(plans, digests, strict=True)]
+def read_streams(runner: Runner, plans: Sequence[StreamPlan], digests: Mapping[str, str]) -> list[ScannedStream]:
+    wanted = {path: own for own in map(_worker_plan, plans) for path in own.paths}
+    files = [file for plan in plans for file in plan.files]
+    read = scan(runner, "Reading steps", files, STEP_READER, _summarise, contexts=wanted)
+    return [_scanned(plan, digests, wanted[plan.file.path], read) for plan in plans]
 
 
 def _in_order(plan: StreamPlan) -> list[Window]:
@@ -174,22 +197,30 @@ def _worker_plan(plan: StreamPlan) -> _WorkerPlan:
         seconds += window.duration_s
         groups.append(first)
     starts, stops = tuple(w.start_ns for w in windows), tuple(w.stop_ns() for w in windows)
-    return _WorkerPlan(plan.limits, plan.with_periods, starts, stops, tuple(groups))
+    paths = tuple(file.path for file in plan.files)
+    return _WorkerPlan(paths, plan.limits, plan.with_periods, starts, stops, tuple(groups))
 
 
-def _scanned(plan: StreamPlan, sha256: str, wanted: _WorkerPlan, read: Scan) -> ScannedStream:
+def _scanned(plan: StreamPlan, digests: Mapping[str, str], wanted: _WorkerPlan, read: Scan) -> ScannedStream:
     path, windows = plan.file.path, _in_order(plan)
-    tally, summary = read.tallies[path], read.summaries.get(path) or _Summary(StreamScan(path))
-    tally.findings.merge(summary.scan.findings)
-    if (first := summary.scan.first) and first.index != 0:
+    summaries = [read.summaries.get(own) or _Summary(StreamScan(own)) for own in wanted.paths]
+    scans = [summary.scan for summary in summaries]
+    files = [ScannedFile(digests[own.path], read.tallies[own.path], own.steps) for own in scans]
+    whole, tally = join_parts(plan.parts, scans, "error") if plan.parts else scans[0], files[-1].tally
+    for findings in (whole.findings, *(file.tally.findings for file in files[:-1])):
+        tally.findings.merge(findings)
+    if (first := whole.first) and first.index != 0 and not (plan.parts and plan.parts[0].header.part):
         message = f"the first step is {first.index}, not 0: the start of the stream was lost"
         tally.findings.error(INDEX_GAP, message, path, first.line)
     parts: dict[Window, tuple[WindowGroup, int]] = {}
-    for key, numbers in groupby(summary.windows, wanted.groups.__getitem__):
+    for key, numbers in groupby(sorted({n for own in summaries for n in own.windows}), wanted.groups.__getitem__):
         group = WindowGroup(read.shuffle[path, "steps", key], read.shuffle[path, "sums", key])
         parts |= {windows[number]: (group, number) for number in numbers}
     periods = [read.shuffle[path, "periods"]] if (path, "periods") in read.shuffle else []
-    return ScannedStream(plan, sha256, tally, summary.scan, parts, periods, summary.totals)
+    totals: Counter[str] = Counter()
+    for summary in summaries:
+        totals.update(summary.totals)
+    return ScannedStream(plan, files, tally, whole, parts, periods, totals)
 
 
 def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
@@ -202,7 +233,7 @@ def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
         path, wanted = scans[source].path, sources.contexts[source]
         summary = partial.summaries[path]
         if wanted.with_periods:
-            pieces = partial.tables[path, "periods"] = _tagged(split_steps(steps[own]), path)
+            _add(partial, wanted, pieces := split_steps(steps[own]), "periods")
             summary.totals.update({name: int(pieces[name].to_numpy().sum()) for name in PROMPT_COUNTS})
         inside = _rows_in_windows(submit[own], wanted)
         for group, found in groupby(inside, wanted.groups.__getitem__):
@@ -214,8 +245,9 @@ def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
             window = np.array(numbers, np.int32)
             raw = {name: values[rows] for name, values in kept.items()} | {"window": window.repeat(counts)}
             sums = {name: np.add.reduceat(values[rows], counts.cumsum() - counts) for name, values in summed.items()}
-            partial.tables[path, "steps", group] = _tagged(pa.table(raw), path)
-            partial.tables[path, "sums", group] = _tagged(pa.table(sums | {"window": window}), path)
+            raw["line"] += wanted.paths.index(path) << _FILE_SHIFT
+            _add(partial, wanted, pa.table(raw), "steps", group)
+            _add(partial, wanted, pa.table(sums | {"window": window}), "sums", group)
     return partial
 
 
@@ -230,10 +262,18 @@ def _rows_in_windows(submit: NDArray[np.int64], wanted: _WorkerPlan) -> dict[int
     return {n: np.sort(order[firsts[n] : stops[n]], kind="stable") for n in np.flatnonzero(firsts < stops).tolist()}
 
 
-def _tagged(table: pa.Table, path: str) -> pa.Table:
-    return table.replace_schema_metadata({"path": path})
+def _add(partial: Partial, wanted: _WorkerPlan, table: pa.Table, *kind: str | int) -> None:
+    """Add a table under its stream's key, which all the parts of a rotated stream share."""
+    key, table = (wanted.paths[0], *kind), table.replace_schema_metadata({"paths": "\0".join(wanted.paths)})
+    partial.tables[key] = pa.concat_tables([partial.tables[key], table]) if key in partial.tables else table
+
+
+def place_of(stream: str, line: int) -> tuple[str, int]:
+    """Return the file and line of a step, from its key in `by_stream` and its value in the `line` column."""
+    number, line = divmod(line, 1 << _FILE_SHIFT)
+    return stream.split("\0")[number], line
 
 
 def by_stream(tables: Sequence[pa.Table]) -> dict[str, list[pa.Table]]:
-    """Split the tables that a second-stage task is given by their stream's path."""
-    return {path.decode(): list(own) for path, own in groupby(tables, lambda table: table.schema.metadata[b"path"])}
+    """Split the tables that a second-stage task is given by their stream's paths."""
+    return {paths.decode(): list(own) for paths, own in groupby(tables, lambda table: table.schema.metadata[b"paths"])}

@@ -18,6 +18,7 @@ from inferaudit.regime.window import Telemetry, summarise_windows
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
+from inferaudit.telemetry.step_parts import group_parts
 from inferaudit.telemetry.step_records import Header
 from inferaudit.telemetry.step_stream import INDEX_GAP
 
@@ -82,10 +83,13 @@ def match_streams(
 ) -> Matched:
     """Find each run's steps. A stream is read twice only if the client's clock does not place a run in it."""
     plans = []
-    for file, header in headers:
+    for parts in group_parts(headers):
+        file, header = parts[0].file, parts[0].header
         windows = (_clock_window(client) for client in clients if client.start_ns and _fits(header, client))
-        plans.append(StreamPlan(file, header.limits, tuple(dict.fromkeys(windows)), with_periods=True))
-    ranks = [Rank(header, s) for (_, header), s in zip(headers, scan_streams(runner, plans), strict=True)]
+        plans.append(
+            StreamPlan(file, header.limits, tuple(dict.fromkeys(windows)), with_periods=True, parts=tuple(parts))
+        )
+    ranks = [Rank(stream.plan.parts[0].header, stream) for stream in scan_streams(runner, plans)]
     servers = group_by_server(ranks)
     to_place = _search(runner, clients, servers)
     placed = place_runs(to_place, [server[0].header.wall_ns for server in servers])
@@ -130,7 +134,7 @@ def match_streams(
             message += f"{abs(after_s):,.0f} s {'later' if after_s > 0 else 'earlier'}: restore the result"
             findings.error("results_missing", message, server[0].path)
     sound = _check_streams(ranks, clients, recorded, findings)
-    return Matched(recorded, [r.stream.report(None, r.stream.order_invariants()) for r in ranks], sound)
+    return Matched(recorded, [row for r in ranks for row in r.stream.report(None, r.stream.order_invariants())], sound)
 
 
 def _fits(header: Header, client: ClientRun) -> bool:
@@ -225,9 +229,10 @@ def _read_windows(runner: Runner, ranks: Sequence[Rank], runs: Sequence[RunSteps
     for rank in ranks:
         if windows := tuple(dict.fromkeys(run.window for run in runs if any(rank is own for own in run.ranks))):
             streams.append(rank.stream)
-            plans.append(StreamPlan(rank.stream.plan.file, rank.header.limits, windows))
+            plans.append(replace(rank.stream.plan, windows=windows, with_periods=False))
     if plans:
-        for stream, again in zip(streams, read_streams(runner, plans, [s.sha256 for s in streams]), strict=True):
+        digests = {file.tally.path: file.sha256 for stream in streams for file in stream.files}
+        for stream, again in zip(streams, read_streams(runner, plans, digests), strict=True):
             stream.parts.update(again.parts)
 
 
@@ -245,7 +250,8 @@ def _check_run(client: ClientRun, run: RunSteps, telemetry: Telemetry | None, fi
             invariants["stream_outlasts_window"] = False
             message = f"the stream ends on a busy step within the window of {client.path}, so its tail was lost"
             findings.error("stream_outlasts_window", message, tally.path, tally.cut_line or scan.last.line)
-    return Recorded([r.header for r in run.ranks], [r.path for r in run.ranks], telemetry, invariants, run.matched_by)
+    paths = [file.path for rank in run.ranks for file in rank.stream.plan.files]
+    return Recorded([r.header for r in run.ranks], paths, telemetry, invariants, run.matched_by)
 
 
 def _covers_prompts(client: ClientRun, run: RunSteps, telemetry: Telemetry, findings: Findings) -> bool:
@@ -283,7 +289,7 @@ def _check_streams(
             sound &= not tally.findings.error_codes()
             if tally.cut_line:  # whether a window lost anything by it is checked for each run
                 message = "the last line is cut, as happens when the sweep kills its server"
-                findings.warn("cut_last_line", message, rank.path, tally.cut_line)
+                findings.warn("cut_last_line", message, tally.path, tally.cut_line)
             continue
         findings.merge(tally.findings.as_warnings())
         benchmarked = totals["admitted"] > 1 and max(totals["accounted"], totals["looked_up"]) >= least_tokens

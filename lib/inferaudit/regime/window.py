@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
-from inferaudit.regime.scan import Columns, ScannedStream, Window, by_stream
+from inferaudit.regime.scan import Columns, ScannedStream, Window, by_stream, place_of
 from inferaudit.regime.segments import Segments, rows_of
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task, keyed_task
@@ -116,7 +116,7 @@ def _summarise_group(
 
     def place(rows: slice, at: np.intp) -> Place:
         row = rows.start + int(at)
-        return paths[(bisect_right(first_rows, row) - 1) % len(paths)], int(steps["line"][row])
+        return place_of(paths[(bisect_right(first_rows, row) - 1) % len(paths)], int(steps["line"][row]))
 
     summarised = []
     for (binding, phases), coverage, mechanism, state, total, rows in figures:

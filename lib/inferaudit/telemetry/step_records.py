@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -28,7 +29,7 @@ SCHEMA = pa.schema(
             {"local": pa.struct({"queries": _INT, "hits": _INT}), "external": pa.struct({"hits": _INT})}
         ),
         "kv": pa.struct({"usage": pa.float64(), "alloc_failed": pa.bool_()}),
-        # A pilot stream's footer.
+        # The footer of a pilot stream, or of a part that another follows.
         "record_type": pa.string(),
         "written_records": _INT,
         "dropped_records": _INT,
@@ -67,6 +68,11 @@ HITS_MNS = RUNNING == _MNS
 HITS_MBBT = (TOKENS == _MBBT) | ((_SLOTS > 0) & (TOKENS + _SLOTS * (_REQUESTS + 1) >= _MBBT))
 
 
+def _without_rank(server_id: str) -> str:
+    """With data parallelism on Ray, vLLM adds each engine's rank to the id of their server."""
+    return re.sub(r"(?<=.)_dp\d+$", "", server_id)
+
+
 class Header(Foreign):
     """The first line of a recorder stream."""
 
@@ -81,7 +87,7 @@ class Header(Foreign):
     async_scheduling: bool | None = None
     chunked_prefill_enabled: bool | None = None
     long_prefill_token_threshold: int | None = None
-    server_id: str | None = None
+    server_id: Annotated[str, AfterValidator(_without_rank)] | None = None
     model: Annotated[str, AfterValidator(without_credentials)] | None = None
     wall_ns: int | None = Field(None, ge=0, lt=2**63)
     mono_ns: int | None = Field(None, ge=0, lt=2**63)
@@ -89,6 +95,11 @@ class Header(Foreign):
     speculative_slots: int = Field(0, ge=0, le=_MAX_COUNTER)
     kv_connector: bool | None = None
     """None in streams from before the recorder counted what a connector loads."""
+    stream_id: str | None = None
+    """The same in all parts of a rotated stream. None in streams from before the recorder rotated."""
+    part: int = Field(0, ge=0, le=_MAX_COUNTER)
+    first_kept_part: int = Field(0, ge=0, le=_MAX_COUNTER)
+    """The size cap deleted the parts before this one."""
 
     @property
     def limits(self) -> Limits:

@@ -59,9 +59,9 @@ class StreamScan:
     def merge(self, later: StreamScan) -> None:
         if (last := self.last) and (first := later.first):
             if first.index != last.index + 1:
-                self.findings.error(INDEX_GAP, _GAP_MESSAGE.format(first.index, last.index), self.path, first.line)
+                self.findings.error(INDEX_GAP, _GAP_MESSAGE.format(first.index, last.index), later.path, first.line)
             if first.submit_ns < last.submit_ns:
-                self.findings.error(TIME_FALLS, _FALL_MESSAGE, self.path, first.line)
+                self.findings.error(TIME_FALLS, _FALL_MESSAGE, later.path, first.line)
         self.first, self.last = self.first or later.first, later.last or self.last
         self.footer, self.last_record_line = self.footer or later.footer, later.last_record_line
         self.steps += later.steps
