@@ -30,7 +30,9 @@ def test_ranks_are_diagnosed_apart_and_audited_together(tmp_path, monkeypatch, w
     streams = sorted(map(str, tmp_path.iterdir()))
     result = {"duration": max(ends) - 1000, "completed": 84, "total_output_tokens": 84 * 40}
     result |= {"total_input_tokens": sum(map(len, loads[0] + loads[1])), "request_throughput": 84 / result["duration"]}
-    result["output_throughput"] = result["total_output_tokens"] / result["duration"]
+    result |= {"backend": "vllm", "num_prompts": 84, "output_throughput": 84 * 40 / result["duration"]}
+    result |= {"date": "20261225-172925", "model_id": "tiny", "tokenizer_id": "tiny", "request_rate": 28.0}
+    result |= {"burstiness": 1.0, "failed": 0, "mean_ttft_ms": 900.0, "mean_tpot_ms": 21.0}
     (tmp_path / "result.json").write_text(json.dumps(result))
     (run,) = report("regime", "--run-root", tmp_path)["runs"]
     assert sorted(run["streams"]) == streams and len(streams) > 2

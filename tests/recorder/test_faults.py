@@ -60,11 +60,14 @@ def test_nowhere_to_write(warnings, folder, cause):
 
 
 def test_a_version_without_the_queues_that_are_recorded(tmp_path, warnings, monkeypatch):
-    def get_request_counts(self):
-        raise AttributeError("'Scheduler' object has no attribute 'skipped_waiting'")
+    def hide_queues(scheduler, name):
+        """Only from the recorder, since this version of vLLM needs them itself."""
+        if name in ("deferred_waiting", "skipped_waiting") and sys._getframe(1).f_globals is vars(recorder):
+            raise AttributeError(name)
+        return object.__getattribute__(scheduler, name)
 
     monkeypatch.setattr(recorder.vllm, "__version__", "0.15.1")
-    monkeypatch.setattr(recorder.Scheduler, "get_request_counts", get_request_counts)
+    monkeypatch.setattr(recorder.Scheduler, "__getattribute__", hide_queues)
     engine = Engine(tmp_path, log_stats=False).serve(LOAD)
     engine.scheduler.shutdown()
     assert engine.generated == ANSWERS

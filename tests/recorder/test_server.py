@@ -19,7 +19,8 @@ from tests.recorder.rig import MODEL, prompts
 
 
 @pytest.mark.server
-def test_a_killed_server_leaves_a_whole_stream(tmp_path, diagnose, wait_for):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_killed_server_leaves_whole_streams(tmp_path, diagnose, wait_for, ranks):
     shutil.copy(recorder.__file__, tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -27,8 +28,9 @@ def test_a_killed_server_leaves_a_whole_stream(tmp_path, diagnose, wait_for):
     command += ["--skip-tokenizer-init", "--block-size", "16", "--max-num-seqs", "4"]
     command += ["--distributed-executor-backend", "tests.recorder.executor.StandIn"]
     command += ["--scheduler-cls", "recorder.Scheduler"]
+    command += ["--data-parallel-size", str(ranks), "--api-server-count", "1"]
     paths = {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parents[2]}", "INFERAUDIT_STEPS_DIR": str(tmp_path / "steps")}
-    log, load = tmp_path / "server.log", prompts(24, 200)
+    log, load = tmp_path / "server.log", prompts(24 * ranks, 200)
 
     def started():
         assert server.poll() is None, log.read_text()
@@ -53,9 +55,14 @@ def test_a_killed_server_leaves_a_whole_stream(tmp_path, diagnose, wait_for):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
 
-    (stream,) = (tmp_path / "steps").iterdir()
-    _, *steps = map(json.loads, stream.read_text().splitlines())
-    assert f"inferaudit records steps in {stream}" in log.read_text()
-    assert sum(step["prefill_tokens"] for step in steps) == sum(map(len, load))
-    assert not steps[-1]["model_executed"] and not any(steps[-1]["queues"].values())
-    assert diagnose(stream)["verdict"] == "mns"
+    headers, prefill_tokens = [], 0
+    for stream in (tmp_path / "steps").iterdir():
+        header, *steps = map(json.loads, stream.read_text().splitlines())
+        headers.append(header)
+        prefill_tokens += sum(step["prefill_tokens"] for step in steps)
+        assert f"inferaudit records steps in {stream}" in log.read_text()
+        assert not steps[-1]["model_executed"] and not any(steps[-1]["queues"].values())
+        assert diagnose(stream)["verdict"] == "mns"
+    assert prefill_tokens == sum(map(len, load))
+    assert sorted(header["dp_rank"] for header in headers) == list(range(ranks))
+    assert len({header["server_id"] for header in headers}) == 1

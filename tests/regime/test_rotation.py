@@ -7,6 +7,7 @@ from importlib.resources import files
 import pytest
 
 from inferaudit import Execution, audit_regime, diagnose_queues
+from tests.regime.stock_sweep import read_lines, write_lines
 from tests.regime.test_clocks import RESULTS, STREAM
 
 PARTS = 7
@@ -63,12 +64,14 @@ def test_parts_read_as_one_stream(root, execution):
 
 
 def test_a_capped_stream_is_not_damaged(root):
-    min((root / RESULTS).glob("run=*.json")).unlink()
-    (root / RESULTS / "summary.json").unlink(missing_ok=True)
-    rotate(root, first_kept=1, starts=[0, 50, 500])
+    header, *steps = read_lines(root / STREAM)
+    earlier = 50  # steps before the first run, which fill the part that is deleted
+    steps = [step | {"step_index": index} for index, step in enumerate(steps[:1] * earlier + steps)]
+    write_lines(root / STREAM, [header, *steps])
+    rotate(root, first_kept=1, starts=[0, earlier, 500])
     for report in (audit_regime(root), diagnose_queues(root / "steps")):
         assert severities(report, "stream_capped") == ["warning"]
-        assert not {"missing_part", "contiguous_step_indexes", "starts_midway"} & set(report.finding_counts)
+        assert [f.code for f in report.findings if f.severity == "error" or f.code == "starts_midway"] == []
 
 
 def test_a_run_that_the_cap_cut_into_gets_no_answer(root):
