@@ -100,7 +100,8 @@ def test_every_source_finds_the_cause(cause, tmp_path, prometheus_program):
         engines[source] = engine
         print(f"\n{cause}, {source}: {engine.verdict}; {engine.queued_fraction:.0%} of {engine.observations} queued")
     assert [report.findings for report in reports.values()] == [[]] * 4
-    assert {(engine.mns, engine.mbbt, engine.stalled) for engine in engines.values()} == {(mns, mbbt, False)}
+    for source, engine in engines.items():
+        assert (engine.mns, engine.mbbt, engine.stalled) == (mns, mbbt, False), source
     if cause == "mbbt":
         assert engines["recorder"].verdict == "mbbt"
         for source in ("endpoint", "prometheus"):

@@ -79,6 +79,14 @@ def test_a_stated_limit_wins_over_the_flag(exporter):
     assert (verdict(report), report.finding_counts) == ("mns", {"limit_contradicted": 1})
 
 
+@pytest.mark.parametrize(("silent", "mns", "findings"), [(1, 8, {}), (2, None, {"limits_not_read": 1})])
+def test_server_info_is_asked_again_after_sampling(exporter, silent, mns, findings):
+    replies = iter([None] * silent + [json.dumps(vllm_info())])
+    exporter.routes["/server_info"] = lambda _: next(replies)
+    report = diagnose_queues(exporter.url, **BRIEF)
+    assert (report.engines[0].mns, report.finding_counts) == (mns, findings)
+
+
 def test_following_forgets_what_is_older_than_the_duration(exporter):
     def relieve_then_wait(report):
         if verdict(report) == "mns":

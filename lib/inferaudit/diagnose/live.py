@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -112,7 +113,10 @@ def _sample_servers(
 @dataclass
 class _Server:
     address: Address
-    stated: tuple[int | None, int | None] = (None, None)
+    stated: tuple[int | None, int | None] | None = None
+    """None until /server_info has answered."""
+    retries: int = 2
+    """How often it may still be asked again."""
     scrapes: deque[tuple[float, list[Series] | str]] = field(default_factory=deque)
     """When each was made, and its series or why it failed."""
     failures: int = 0
@@ -130,9 +134,10 @@ class _Server:
             self.scrapes.append((time.monotonic(), str(error).removeprefix(self.address.url).lstrip(": ")))
             self.failures += 1
             return
-        if self.failures and (stated := endpoint.stated_limits(self.address)) != self.stated:
-            self.stated = stated  # it was restarted with other limits
-            self.scrapes.clear()
+        if self.failures:  # it may have been restarted with other limits
+            before, self.stated, self.retries = self.stated, endpoint.stated_limits(self.address), 2
+            if before not in (None, self.stated):
+                self.scrapes.clear()
         self.scrapes.append((time.monotonic(), series))
         self.failures = 0
 
@@ -143,6 +148,10 @@ class _Server:
 
     def reading(self) -> Reading:
         url, findings = self.address.url, Findings()
+        if self.stated is None and self.retries and not self.failures:
+            self.stated, self.retries = endpoint.stated_limits(self.address), self.retries - 1
+        if self.stated is None:
+            findings.warn("limits_not_read", "/server_info did not answer, so only --mns and --mbbt state limits", url)
         reasons = [found for _, found in self.scrapes if isinstance(found, str)]
         if self.failures > 1:
             findings.error("server_lost", f"the last {self.failures:,} scrapes failed: {reasons[-1]}", url)
@@ -150,7 +159,7 @@ class _Server:
             message = f"{len(reasons):,} of {len(self.scrapes):,} scrapes failed, the last one so: {reasons[-1]}"
             findings.warn("scrape_failed", message, url)
         samples = (one for _, found in self.scrapes if not isinstance(found, str) for one in found)
-        return Reading(url, prometheus.joined(samples), findings, self.stated)
+        return Reading(url, prometheus.joined(samples), findings, self.stated or (None, None))
 
 
 def _query_prometheus(
@@ -226,7 +235,10 @@ def _seconds(flag: str, given: str | float | None, default: float) -> float:
     if given is None:
         return default
     with suppress(InputError):
-        if isinstance(seconds := parse_time(flag, str(given)), float) and 0.05 <= seconds <= MAX_DAYS * _DAY:
+        if (
+            isinstance(seconds := parse_time(flag, re.sub(r"^\.", "0.", str(given))), float)
+            and 0.05 <= seconds <= MAX_DAYS * _DAY
+        ):
             return seconds
     raise InputError(f"{flag} takes a span from 0.05s to {MAX_DAYS}d, such as 30s or 5m, not {given!r}")
 

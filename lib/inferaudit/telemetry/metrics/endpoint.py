@@ -29,10 +29,16 @@ def scrape(address: Address) -> list[Series]:
     return series
 
 
-def stated_limits(address: Address) -> tuple[int | None, int | None]:
-    """Return MNS and MBBT, where /server_info states them. vLLM has it only with VLLM_SERVER_DEV_MODE=1."""
-    with suppress(RunFailed, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+def stated_limits(address: Address) -> tuple[int | None, int | None] | None:
+    """Return MNS and MBBT as far as /server_info states them, or None if no reply came.
+
+    vLLM has that page only with VLLM_SERVER_DEV_MODE=1, and is slow to make it the first time.
+    """
+    try:
         status, body = get(address, f"{_root(address)}/server_info?config_format=json", TIMEOUT_S)
+    except RunFailed:
+        return None
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         if status == 200:
             info = json.loads(body)
             return _of_vllm(info["vllm_config"]["scheduler_config"]) if "vllm_config" in info else _of_sglang(info)
