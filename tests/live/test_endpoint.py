@@ -11,6 +11,7 @@ import time
 import pytest
 
 from inferaudit import diagnose_queues
+from inferaudit.diagnose.view import view
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.telemetry.metrics import endpoint, http_client
 from tests.live.servers import Exporter, vllm_metrics
@@ -132,6 +133,7 @@ def test_failed_scrapes_are_reported(exporter, fails, code, expected):
     report = diagnose_queues(exporter.url, mns=8, duration=1, interval=0.05)
     assert (report.finding_counts, report.exit_code) == ({code: 1}, expected)
     assert verdict(report) == ("unknown" if expected else "mns")
+    assert (view(report).answer == "A server stopped answering.") == bool(expected)
 
 
 def test_no_redirect_and_no_proxy_leads_elsewhere(exporter, monkeypatch):

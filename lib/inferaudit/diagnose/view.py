@@ -39,6 +39,8 @@ def view(report: DiagnoseReport) -> View:
             sections[-1].blocks = [*sections[-1].blocks, hidden]
     if report.plan:
         sections.append(_sweep(report.plan))
+    if "server_lost" in report.finding_counts:
+        return View(worst.path, "A server stopped answering.", [*errors, "See its log for the reason."], sections)
     if errors:
         remedy = "Fix that, or diagnose an intact copy. An engine whose input has errors gets no verdict."
         return View(worst.path, "The input has errors.", [*errors, remedy], sections)
