@@ -69,7 +69,9 @@ def repaired(content: bytes) -> bytes:
 
 
 def _repeats_a_field(record: bytes, line: bytes) -> bool:
-    return any(field in line and field in record for field in (*_ENDINGS, *_FIELDS))
+    """A record holds one statistics message, of whatever kind, and each field once."""
+    two_messages = all(any(marker in text for marker in _ENDINGS) for text in (line, record))
+    return two_messages or any(field in line and field in record for field in _FIELDS)
 
 
 def _with_first_words(line: bytes) -> bytes:
