@@ -111,7 +111,10 @@ def _raise_limits(engine: Engine, verdict: Verdict) -> list[Advice]:
         else:
             raised[mbbt_name] = raised_mbbt(engine.mbbt) * (now[mbbt_name] // engine.mbbt)
     values = accepted.with_outer_limits(engine.engine, engine.arguments | now, raised)
-    return [_try(engine, name, value, now.get(name), name in raised) for name, value in values.items()] + advice
+    tries = [_try(engine, name, value, now.get(name), name in raised) for name, value in values.items()]
+    if len(values) > len(raised):  # the first flag alone would not work
+        tries[0].command = " ".join(f"{item.flag} {item.value}" for item in tries)
+    return tries + advice
 
 
 def _flag_values(engine: Engine) -> dict[str, int]:
@@ -193,7 +196,7 @@ def _under_default(engine: Engine, default: UnderDefault) -> Advice:
     if default.verdict not in ("mns", "mbbt", "both"):
         return Advice(message=f"{message}. The verdict is then {default.verdict}.")
     assumed = engine.model_copy(update={"mns": default.mns, "mbbt": default.mbbt})
-    steps = " ".join(advice.message for advice in _raise_limits(assumed, default.verdict) if not advice.command)
+    steps = " ".join(a.message for a in _raise_limits(assumed, default.verdict) if a.flag != "--kv-cache-dtype")
     return Advice(message=f"{message}. The verdict is then {default.verdict}. {steps}")
 
 

@@ -59,14 +59,18 @@ def _state(engine: Engine) -> str:
 def _answer(engine: Engine) -> str:
     if engine.crashed:
         return f"The server crashed: {engine.crash_reason}."
+    if engine.statistics_off:
+        return "The server logged no statistics, so this log cannot tell why requests queued."
     return _STALLED if engine.stalled else _VERDICTS[engine.verdict]
 
 
 def _advice(engine: Engine) -> Iterator[Block]:
+    shown = ""
     for advice in engine.advice:
         yield advice.message
-        if advice.command or advice.value:
-            yield Command(advice.command or f"{advice.flag} {advice.value}")
+        command = advice.command or (f"{advice.flag} {advice.value}" if advice.value else "")
+        if command not in shown:
+            yield Command(shown := command)
         if advice.price:
             yield Note(f"Price: {advice.price}")
 
