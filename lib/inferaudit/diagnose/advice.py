@@ -208,7 +208,7 @@ def _better_evidence(engine: Engine) -> list[Advice]:
         return [Advice(message=message, command="python -m sglang.launch_server --decode-log-interval 1 ...")]
     return [
         Advice(
-            message="A log misses some steps that reach MNS, and periodic lines do not show MBBT. For exact evidence, "
+            message="Logs and metrics miss some steps at MNS, and samples do not show MBBT. For exact evidence, "
             "add the recorder to your server, then diagnose its folder:",
             command=f"INFERAUDIT_STEPS_DIR=steps vllm serve {shlex.quote(engine.model or 'MODEL')} {RECORDER_FLAG}",
         )

@@ -21,7 +21,7 @@ _VERDICTS = {
     "unknown": "This input cannot tell why requests queued.",
 }
 _STALLED = "The engine stalled: requests waited while nothing was computed."
-_EVIDENCE = {"exact": "every step, as scheduled", "partial": "per-step log lines", "sampled": "periodic log lines"}
+_EVIDENCE = {"exact": "every step, as scheduled", "partial": "per-step log lines", "sampled": "log lines or metrics"}
 
 
 def view(report: DiagnoseReport) -> View:

@@ -70,7 +70,7 @@ def _logs(report: RegimeReport) -> list[Block]:
 def _how_to_record(report: RegimeReport) -> list[Block]:
     explained = len({name for log in report.logs if log.verdict for name in log.config_ids})
     basis = (
-        f"Evidence: {report.evidence} (server logs, for {explained} of {count(len(report.configs), 'config')})."
+        f"Evidence: {report.evidence} (logs or metrics, for {explained} of {count(len(report.configs), 'config')})."
         if explained
         else "Evidence: none (results alone). Keep each server's log beside its results to learn why requests queued."
     )

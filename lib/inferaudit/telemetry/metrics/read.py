@@ -37,6 +37,7 @@ _READERS: dict[Format, Callable[[File, Findings], list[Series]]] = {
     "aiperf_json": aiperf.read_json,
     "aiperf_csv": aiperf.read_csv,
 }
+_GAUGE = re.compile(rb"num_(?:requests_|running_reqs|queue_reqs)")
 _SAMPLE = re.compile(rb"(?m)^[ \t]*(?:ray_)?(?:vllm|sglang)[:_]num_(?:requests_\w+|\w+_reqs)[{ \t]")
 _LOG_LINE = re.compile(rb"Avg prompt throughput: |(?:Prefill|Decode) batch")
 _SERVER_START = re.compile(rb"\n(?:process_start_time_seconds|vllm:num_preemptions_created\S*) ([0-9.e+]+)")
@@ -78,7 +79,7 @@ def recognise_metrics(file: File, head: bytes) -> MetricsFile | None:
         return MetricsFile("aiperf_parquet", run)
     if (by_aiperf or start.startswith(b"# AIPerf")) and b"Endpoint," in head and b",Metric," in head:
         return MetricsFile("aiperf_csv", run)
-    if start.startswith((b"# HELP ", b"# TYPE ")) or (b"_req" in head and _SAMPLE.search(head)):
+    if start.startswith((b"# HELP ", b"# TYPE ")) or (_GAUGE.search(head) and _SAMPLE.search(head)):
         if not _LOG_LINE.search(head):
             server = _SERVER_START.search(head)
             return MetricsFile("scrapes", ("scrapes", server[1].decode() if server else re.sub(r"\d+", "0", name)))

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
 
 from inferaudit.findings import Findings
 from inferaudit.telemetry.cells import Array
@@ -98,6 +97,8 @@ def _seconds(stamp: float) -> float:
 
 def parse_selector(selector: str) -> tuple[str, dict[str, str]]:
     """Split `name{label="value"}`. Raises ValueError."""
+    from prometheus_client.parser import text_string_to_metric_families  # slow to import, and logs do not need it
+
     if "{" in selector and not selector.endswith("}"):
         raise ValueError("the labels are cut off")
     try:
