@@ -5,6 +5,7 @@ import json
 import os
 import runpy
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -154,4 +155,7 @@ def test_the_file_stands_alone():
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "." for node in nodes if isinstance(node, ast.ImportFrom)]
     assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"vllm"}
-    assert {name for name in sys.modules if name.startswith("inferaudit")} == {"inferaudit", "inferaudit.recorder"}
+    # Importing it runs the package's __init__. That takes a fresh process to check, since other tests import more.
+    code = "import sys, inferaudit; print(*(name for name in sys.modules if name.startswith('inferaudit')))"
+    library = Path(recorder.__file__).parents[1]
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=library, text=True).split() == ["inferaudit"]
