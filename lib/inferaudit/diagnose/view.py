@@ -79,7 +79,7 @@ def _details(engine: Engine, with_advice: bool) -> Section:
     title, advice = f"{engine.path} ({engine.name})", list(_advice(engine)) if with_advice else []
     if engine.crashed and not engine.observations:
         return Section(title, [_answer(engine) if with_advice else None, *engine.notes, *advice])
-    noun = "samples" if engine.evidence == "sampled" else "steps"
+    noun = ("sample" if engine.evidence == "sampled" else "step") + ("" if engine.observations == 1 else "s")
     queued = "" if engine.queued_fraction is None else f"; {engine.queued_fraction:.1%} queued"
     causes = ", ".join(f"{cause} {share:.1%}" for cause, share in engine.causes.items() if share)
     label = "Verdict until the crash" if engine.crashed else "Verdict"

@@ -13,6 +13,7 @@ _VLLM = (
     "max_num_seqs max_num_batched_tokens max_num_active_seqs max_num_scheduled_tokens gpu_memory_utilization "
     "kv_cache_memory_bytes num_gpu_blocks_override tensor_parallel_size pipeline_parallel_size data_parallel_size "
     "enable_expert_parallel dtype quantization kv_cache_dtype block_size max_model_len enable_prefix_caching "
+    "disable_chunked_mm_input "
     "enable_chunked_prefill long_prefill_token_threshold prefill_schedule_interval enforce_eager async_scheduling "
     "scheduling_policy attention_backend cpu_offload_gb enable_lora max_loras num_speculative_tokens"
 )
