@@ -10,8 +10,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 
-import pyarrow as pa
-
 from inferaudit.runtime import cancel, scope
 from inferaudit.runtime.execute.execution import local_cores
 from inferaudit.runtime.execute.worker import Batch, Results, run_batch, store
@@ -47,7 +45,6 @@ class ThreadExecutor:
                     results.location = store(f"{self.spill}/{uuid.uuid4().hex}", pieces)
                     pieces.clear()
                 finished.append(results)
-        pa.default_memory_pool().release_unused()  # else each thread keeps its largest batch's memory
         return finished
 
 
