@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from inferaudit.trials.report import Failures, Table, TrialsReport
 from inferaudit.trials.scan import ROWS, AttemptCounts, ScanSettings, bucket_by_trial, keep_last_attempts
 
 # Every shard has a part in every bucket, so past this number buckets grow instead.
-_BUCKET_BYTES, _MAX_BUCKETS = 32 * 2**20, 128
+_BUCKET_BYTES, _MAX_BUCKETS = 16 * 2**20, 128
 _USUAL_COMPRESSION = 8
 
 
@@ -64,10 +65,15 @@ def rank_trials(
         distinct = without_copies(runner, files, findings)
         size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in distinct)
         settings = ScanSettings(own_methods, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), frame or out is not None)
-        records, counted, shuffle = _last_attempts(runner, distinct, settings, all_attempts, findings)
+        records, by_trial = _read_attempts(runner, distinct, settings, findings)
+        paths = [file.path for file in files]
+        del files, distinct  # with 100,000 files, this memory matters to the next stages
+        gc.collect()  # empties Python's free lists, whose few objects keep whole arenas in use
+        counted, shuffle = _last_attempts(runner, by_trial, settings, all_attempts)
+        findings.merge(counted.findings)
         if not counted.arms:
             first = next((finding for finding in findings.listed() if finding.line), None)
-            where = f"{first.path}:{first.line}: {first.message}" if first else f"{files[0].path} is empty"
+            where = f"{first.path}:{first.line}: {first.message}" if first else f"{paths[0]} is empty"
             raise InputError(f"No usable trial record. {where}")
         buckets = [shuffle[key] for key in sorted(key for key in shuffle if isinstance(key, int))]
         tables = tabulate(runner, buckets, counted.arms, baseline, own_methods, findings)
@@ -82,7 +88,7 @@ def rank_trials(
     if "success" not in (statuses := sorted({outcome.status for outcome in outcomes})):
         findings.warn("no_success", f"no attempt has the status success, only {', '.join(statuses[:5])}")
     report = TrialsReport(
-        files=[file.path for file in files],
+        files=paths,
         records_read=records.read,
         records_accepted=accepted,
         records_repeated=accepted - sum(outcome.attempts for outcome in outcomes),
@@ -98,28 +104,33 @@ def rank_trials(
     return Trials(report, rows)
 
 
-def _last_attempts(
-    runner: Runner, files: list[File], settings: ScanSettings, all_attempts: bool, findings: Findings
-) -> tuple[Tally, AttemptCounts, Shuffle]:
+def _read_attempts(
+    runner: Runner, files: list[File], settings: ScanSettings, findings: Findings
+) -> tuple[Tally, Shuffle]:
     reader = JsonLines(SCHEMA if settings.keep_rows else TABLES_SCHEMA)
     scanned = scan(runner, "Reading attempts", files, reader, bucket_by_trial, settings)
     records = Tally("")
     for file in files:
-        tally = scanned.tallies.pop(file.path)  # frees its memory for the next stages
+        tally = scanned.tallies.pop(file.path)
         records.read, records.rejected = records.read + tally.read, records.rejected + tally.rejected
         findings.merge(tally.damage())
         if not tally.read:
             findings.warn("no_records", "the file has no records", tally.path, 1)
+    return records, scanned.shuffle
+
+
+def _last_attempts(
+    runner: Runner, by_trial: Shuffle, settings: ScanSettings, all_attempts: bool
+) -> tuple[AttemptCounts, Shuffle]:
     choices = [
-        keyed_task(f"bucket {n}", keep_last_attempts, [scanned.shuffle[n]], n, all_attempts, settings.keep_rows)
-        for n in sorted(scanned.shuffle)
+        keyed_task(f"bucket {n}", keep_last_attempts, [by_trial[n]], n, all_attempts, settings.keep_rows)
+        for n in sorted(by_trial)
     ]
     counted = AttemptCounts()
     with runner.stream("Choosing last attempts", choices, shuffle := Shuffle()) as results:
         for result in results:
             counted.merge(result)
-    findings.merge(counted.findings)
-    return records, counted, shuffle
+    return counted, shuffle
 
 
 def _check_baseline(tables: list[Table], baseline: str | None, findings: Findings) -> None:
