@@ -39,7 +39,7 @@ def samples(tmp_path_factory):
 def workspace(samples, tmp_path, monkeypatch):
     """Each test runs in its own copy of the samples, and must leave no temporary file."""
     monkeypatch.chdir(shutil.copytree(samples, tmp_path / "work"))
-    monkeypatch.setattr("inferaudit.replay.worker.require_extra", lambda: None)
+    monkeypatch.setattr("inferaudit.replay.scan.require_extra", lambda: None)
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     yield

@@ -87,7 +87,7 @@ def _details(engine: Engine, with_advice: bool) -> Section:
         f"{label}: {engine.verdict}. {_answer(engine) if with_advice else ''}".strip(),
         f"Evidence: {engine.evidence} ({_EVIDENCE[engine.evidence]}). {engine.observations:,} {noun}{queued}. "
         f"MNS {engine.mns or 'not stated'}, MBBT {engine.mbbt or 'not stated'}.",
-        causes and f"Causes, as shares of all {noun}: {causes}.",
+        causes and f"Causes, as shares of all observations: {causes}.",
     ]
     if worst := engine.worst_episode:
         blocks.append(f"Worst episode: {_when(worst)}, verdict {worst.verdict}, up to {worst.peak_waiting:,} waiting.")
