@@ -3,6 +3,7 @@
 import errno
 import gzip
 import io
+import itertools
 import json
 import os
 import shutil
@@ -184,9 +185,11 @@ def test_a_run_that_cannot_finish_is_exit_4(cli, monkeypatch, command, fault):
     def fail(*_):
         if fault != "signal":
             raise MemoryError if fault == "memory" else OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        os.kill(os.getpid(), signal.SIGTERM)
+        if next(signals_sent) == 0:  # a later one could arrive after the command has ended, and kill pytest
+            os.kill(os.getpid(), signal.SIGTERM)
         return reads(*_)
 
+    signals_sent = itertools.count()
     reads = storage.absolute if command.needs_model or command.name == "work-dir" else storage.reading._read_local
     monkeypatch.setattr(f"{reads.__module__}.{reads.__name__}", fail)
     ended = cli(*command.arguments())

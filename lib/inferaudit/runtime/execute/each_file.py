@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.runtime import storage
+from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
@@ -49,4 +49,8 @@ def _inspect_head(file: File, inspect: Callable[[File, bytes], R], size: int) ->
 def _call(function: Callable[..., R], files: tuple[File, ...], args: tuple[Any, ...]) -> list[R]:
     if any(s3.is_uri(file.uri) for file in files):
         return list(overlap.in_order(lambda file: function(file, *args), files, lambda _: OPENING_BYTES))
-    return [function(file, *args) for file in files]
+    results = []
+    for file in files:
+        cancel.check()
+        results.append(function(file, *args))
+    return results
