@@ -73,8 +73,10 @@ def pilot(tmp_path_factory):
 def test_workers_run_the_shipped_source_not_an_installed_copy(cluster, pilot, tmp_path):
     for folder in ("lib", "jobs"):
         shutil.copytree(ROOT / folder, tmp_path / "checkout" / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    with (tmp_path / "checkout/lib/inferaudit/runtime/storage.py").open("a") as source:
-        source.write("\n\ndef sha256(file):\n    import sys\n    return 'shipped ' + os.path.basename(sys.argv[0])\n")
+    with (tmp_path / "checkout/lib/inferaudit/runtime/storage/reading.py").open("a") as source:
+        source.write(
+            "\n\ndef sha256(file):\n    import os, sys\n    return 'shipped ' + os.path.basename(sys.argv[0])\n"
+        )
     output = tmp_path / "audit.json"
     ended = cluster.submit("regime", "--run-root", pilot, "--output", output, cwd=tmp_path / "checkout")
     assert output.exists(), ended.stdout + ended.stderr

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inferaudit.acceptance.view import view
+from inferaudit.acceptance.view import engine_table
 from inferaudit.replay.report import Document, Gate, ReplayReport
 from inferaudit.replay.settings import Settings
 
@@ -40,11 +40,9 @@ def member_line(document: Document, settings: Settings) -> str:
 def closing_lines(report: ReplayReport, dump: str | None, with_table: bool) -> Iterator[str]:
     if report.acceptance and report.acceptance.valid:
         if with_table:
-            yield from (measured := view(report.acceptance)).preamble.splitlines()
+            yield from engine_table(report.acceptance).splitlines()
         if dump:
             yield f"wrote {sum(document.rows or 0 for document in report.documents)} rows -> {dump}"
-        if with_table:
-            yield measured.answer
     if report.folder and report.complete:
         yield DONE
 
