@@ -11,6 +11,8 @@ from inferaudit.benchmarks.run import Parsed
 from inferaudit.stats.percentiles import Percentiles, percentiles
 
 MAX_FAILURE_RATE, MAX_DISAGREEMENT, MAX_CLIENT_WAIT = 0.01, 0.005, 0.10
+BROKEN = ("all_failed", "empty_completions")
+"""The warnings of a run whose figures do not measure a working server. Such a run is never best."""
 LATENCY_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
 _PERCENTILES = [f"{latency}_p{rank}_ms" for latency in LATENCY_COLUMNS for rank in (50, 95, 99)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Annotated
 
 import polars as pl
@@ -88,5 +89,7 @@ class Parsed:
     requests: pl.DataFrame | None = None
     """Some of the columns of the store's `requests` table, without ids. None once they are written."""
     line: int | None = None
+    date: datetime | None = None
+    """When the run was measured, in UTC, if the file says. A time without a zone is taken as UTC."""
     unmapped: dict[str, str] = field(default_factory=dict)
     """Of a table's row: a digest of each text column that the column map does not use."""

@@ -17,9 +17,12 @@ class Slo(Model):
     ttft_ms: PositiveFloat | None = None
     tpot_ms: PositiveFloat | None = None
     e2e_ms: PositiveFloat | None = None
+    statistics: dict[str, PositiveFloat] = {}
+    """Limits on a run's own statistics, such as `ttft_p99_ms` or `itl_mean_ms`."""
 
     def limits(self) -> dict[str, float]:
-        return self.model_dump(exclude_none=True)
+        """Return the limits for each request."""
+        return self.model_dump(exclude_none=True, exclude={"statistics"})
 
     def is_met(self) -> pl.Expr:
         """Over the columns `success`, `output_tokens` and the latencies in ms."""

@@ -6,23 +6,16 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 
-import polars as pl
-
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import slo_from
 from inferaudit.compare import gate, judge
-from inferaudit.compare.gaps import assign_gaps, known_gaps
-from inferaudit.compare.old_runs import screen_old_runs
+from inferaudit.compare.from_store import load_store
+from inferaudit.compare.gaps import assign_gaps
 from inferaudit.compare.report import CompareReport, describe_gaps
-from inferaudit.compare.runs import StoredRun, grouped, known_keys, normalise_keys, stored_runs, varying
-from inferaudit.compare.scan import recompute_goodput
+from inferaudit.compare.runs import grouped, known_keys, normalise_keys, varying
 from inferaudit.errors import InputError
-from inferaudit.findings import Finding, Findings
 from inferaudit.runtime.execute.execution import Execution
-from inferaudit.runtime.execute.runner import claim_work_dir, start
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import destinations
-from inferaudit.store.read import Snapshot, snapshot
 
 
 @entry_point
@@ -41,12 +34,8 @@ def compare_runs(
         raise InputError("--max-regression needs a baseline, such as --baseline name=before")
     if max_regression is not None and not 0 <= max_regression < math.inf:
         raise InputError("--max-regression must be finite and not negative")
-    claim_work_dir(execution)
-    current = snapshot(store)
-    rows = screen_old_runs(current.table("runs"), current)
-    everything = stored_runs(current, rows.filter(pl.col("trace").is_null()))
-    gaps = known_gaps(current, everything)
-    destinations.protect([*rows["path"], *(gap.path for gap in gaps)])
+    loaded = load_store(store, objectives, execution)
+    everything, gaps, findings = loaded.runs, loaded.gaps, loaded.findings
     given = normalise_keys(baseline or {})
     try:
         if not everything:
@@ -57,14 +46,11 @@ def compare_runs(
     keys = known_keys("--by", [by] if isinstance(by, str) else by, everything) or varying(everything)
     keys += [key for key in base if key not in keys]
 
-    findings = Findings()
     repeats = grouped(everything, keys, findings)
     runs = [run for members in repeats for run in members]
-    _carry_findings(current, runs, findings)
+    for finding in {id(finding): finding for run in runs for finding in run.findings}.values():
+        findings.add(finding)
     judge.check_equal_work(runs, "the runs", findings)
-    if objectives:
-        with start(execution) as runner:
-            recompute_goodput(current, runs, objectives, runner, findings)
     groups = [judge.summarise(members, keys, objectives, findings) for members in repeats]
     if len(groups) > 1:  # results do not always record their workload, so "repeats" may be different tests
         for group, members in zip(groups, repeats, strict=True):
@@ -87,7 +73,7 @@ def compare_runs(
         by=keys,
         slo=objectives,
         runs=len(runs),
-        traces_left_out=rows.height - len(everything),
+        traces_left_out=loaded.traces_left_out,
         axes=axes,
         best=ranked[0].label if ranked else None,
         best_by=figure if ranked else None,
@@ -101,17 +87,3 @@ def compare_runs(
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
-
-
-def _carry_findings(store: Snapshot, runs: Sequence[StoredRun], findings: Findings) -> None:
-    """Repeat the findings of `ingest` for these runs, once each, even if a run is stored under several names."""
-    for copy, original in store.copies:
-        findings.warn(
-            "duplicate_run", f"this is a copy of a run stored from {original.path}, and counts once", copy.path
-        )
-    commits = {run.run_id: run.commit_id for run in runs}
-    files = {(run.artifact_id, run.commit_id) for run in runs}
-    for row in store.table("findings").iter_rows(named=True):
-        of_file = row["run_id"] is None and (row["artifact_id"], row["commit_id"]) in files
-        if of_file or commits.get(row["run_id"]) == row["commit_id"]:
-            findings.add(Finding.model_validate({name: row[name] for name in Finding.model_fields}))

@@ -9,8 +9,9 @@ import polars as pl
 
 from inferaudit.benchmarks import vllm
 from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import Gap, Group
-from inferaudit.compare.runs import StoredRun, identity
+from inferaudit.compare.runs import identity
 from inferaudit.store.read import Snapshot
 from inferaudit.store.tables import GAP_PREFIX
 

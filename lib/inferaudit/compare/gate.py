@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from inferaudit.benchmarks.parameters import Parameter, as_given, normalise
+from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import FIGURES, RATES, Change, Comparison, Gap, Group, Verdict, shown
-from inferaudit.compare.runs import StoredRun, identity, label
+from inferaudit.compare.runs import identity, label
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 

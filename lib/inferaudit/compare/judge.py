@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from statistics import fmean
 
-from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.slo import Slo
+from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import FIGURES, MIN_ATTAINMENT, Axes, Estimate, Group
-from inferaudit.compare.runs import StoredRun, label, varying
+from inferaudit.compare.runs import label, varying
+from inferaudit.compare.slo_verdicts import attainment, meets
 from inferaudit.findings import Findings
 from inferaudit.stats.intervals import t_interval
 from inferaudit.stats.pareto import on_front
@@ -26,7 +27,7 @@ def summarise(runs: Sequence[StoredRun], keys: Sequence[str], slo: Slo | None, f
         repeats=len(runs),
         run_ids=[run.run_id for run in runs],
         paths=[run.path for run in runs],
-        figures={figure: _estimate([getattr(stored.run, figure) for stored in runs]) for figure in FIGURES},
+        figures={figure: _estimate([stored.figure(figure) for stored in runs]) for figure in FIGURES},
         input_tokens_per_request=_ratio(runs, "input_tokens", "completed"),
         output_tokens_per_request=_ratio(runs, "output_tokens", "completed"),
         failure_rate=_ratio(runs, "failed", "requests"),
@@ -55,33 +56,6 @@ def check_equal_work(runs: Sequence[StoredRun], who: str, findings: Findings) ->
                 "unequal_work",
                 f"{who} did unequal work: from {min(work):,.1f} to {max(work):,.1f} {side} tokens per request",
             )
-
-
-def attainment(runs: Sequence[StoredRun]) -> float | None:
-    if any(run.good is None for run in runs):
-        return None
-    return sum(run.good or 0 for run in runs) / sum(run.judged for run in runs)
-
-
-def meets(runs: Sequence[StoredRun], slo: Slo) -> bool | None:
-    if (share := attainment(runs)) is not None:
-        return share >= MIN_ATTAINMENT
-    verdicts = {
-        _saved_meets(stored.run, name, limit) if stored.good is None else stored.good / stored.judged >= MIN_ATTAINMENT
-        for stored in runs
-        for name, limit in slo.limits().items()
-    }
-    return False if False in verdicts else None if None in verdicts else True
-
-
-def _saved_meets(run: Run, name: str, limit: float) -> bool | None:
-    """Judge a run by its saved percentiles. They cover successes only, so failures use up part of the allowance."""
-    succeeded = 1 - (run.failed or 0) / run.requests if run.requests else 1
-    saved = {rank: getattr(run, name.replace("_ms", f"_p{rank}_ms")) for rank in (50, 95, 99)}
-    within = {rank: value <= limit for rank, value in saved.items() if value is not None}
-    if run.completed == 0 or succeeded < MIN_ATTAINMENT or False in (within.get(50), within.get(95)):
-        return False
-    return any(met and succeeded * (rank / 100) >= MIN_ATTAINMENT for rank, met in within.items()) or None
 
 
 def choose_axes(groups: Sequence[Group], slo: Slo | None) -> Axes:

@@ -12,15 +12,17 @@ from pydantic import Field
 from inferaudit.base_report import Report
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import Slo
+from inferaudit.compare.gate_report import Change as Change
+from inferaudit.compare.gate_report import Comparison as Comparison
+from inferaudit.compare.gate_report import Verdict as Verdict
 from inferaudit.models import Model
 from inferaudit.stats.intervals import Interval
 from inferaudit.store.tables import PERCENTILES
 from inferaudit.text import count
 
 RATES = ("request_throughput", "output_throughput", "goodput")
-FIGURES = (*RATES, *PERCENTILES)
+FIGURES = (*RATES, *PERCENTILES, "itl_p50_ms", "itl_p95_ms", "itl_p99_ms")
 MIN_ATTAINMENT = 0.95
-Verdict = Literal["pass", "regressed", "unknown"]
 
 
 class Estimate(Model):
@@ -50,6 +52,12 @@ class Group(Model):
     """Null without SLOs, or when the runs do not show it."""
     pareto: bool = False
     best: bool = False
+    name: str = ""
+    """A short name, made of what sets the group apart."""
+    broken: list[str] = []
+    """The codes of the warnings that keep the group from being best."""
+    workload: int = 1
+    """Groups are rivals only if they share this number, which stands for a model and a workload."""
 
     def mean(self, figure: str | None) -> float | None:
         estimate = self.figures[figure] if figure else None
@@ -62,25 +70,6 @@ class Axes(Model):
     throughput: str
     latency: str | None
     latency_limit_ms: float | None
-
-
-class Change(Model):
-    figure: str
-    baseline: float | None
-    value: float | None
-    worse_by: float | None
-    """A fraction of the baseline, negative when better. Null when either is unknown, or from a baseline of 0."""
-    verdict: Verdict | None
-
-
-class Comparison(Model):
-    """A group against its baseline. Verdicts are null without a `max_regression`."""
-
-    group: str
-    baseline: str | None
-    changes: list[Change]
-    verdict: Verdict | None
-    unknown_because: str | None
 
 
 class Gap(Model):
@@ -117,6 +106,10 @@ class CompareReport(Report):
     passed: bool | None
     """Null without a gate."""
     gaps: list[Gap] = []
+
+    def name_of(self, label: str) -> str:
+        """Return the short name of the group with this label."""
+        return next((group.name for group in self.groups if group.label == label), None) or label
 
     def _exit_code(self) -> int:
         return int(self.passed is False)

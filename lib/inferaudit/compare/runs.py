@@ -3,63 +3,15 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import polars as pl
 
 from inferaudit.benchmarks.parameters import Parameter, spelled
-from inferaudit.benchmarks.run import Run
+from inferaudit.compare.loaded import COLUMNS, StoredRun
 from inferaudit.compare.report import shown
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.store.copies import Identity, Originals, parse_parameters
-from inferaudit.store.read import Snapshot
-
-_COLUMNS = ("model", "format", "name", "path")
-_FROM_JSON = {"parameters", "trace", "correlation"}
-
-
-@dataclass(slots=True)
-class StoredRun:
-    run_id: str
-    artifact_id: str
-    commit_id: str
-    path: str | None
-    settings: dict[str, Parameter]
-    """The values that `--by` can group on."""
-    run: Run
-    identity: Identity
-    good: int | None = None
-    """Of `judged` requests, those that met the given SLOs."""
-    judged: int = 0
-
-
-def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[StoredRun]:
-    return [
-        StoredRun(
-            row["run_id"],
-            row["artifact_id"],
-            row["commit_id"],
-            row["path"],
-            {column: row[column] for column in _COLUMNS}
-            | {
-                f"parameters.{key}" if key in _COLUMNS else key: value
-                for key, value in parse_parameters(row["parameters"]).items()
-            },
-            Run.model_validate({name: row[name] for name in Run.model_fields.keys() - _FROM_JSON}),
-            store.identity(row),
-        )
-        for row in map(_interned, rows.sort("path", "run_id", "commit_id").iter_rows(named=True))
-    ]
-
-
-def _interned(row: dict[str, Any]) -> dict[str, Any]:
-    """Keep one copy of each text that many runs have."""
-    return row | {name: sys.intern(row[name]) for name in ("commit_id", "name", "format", "model") if row[name]}
+from inferaudit.store.copies import Originals
 
 
 def normalise_keys(settings: Mapping[str, Parameter]) -> dict[str, Parameter]:
@@ -75,7 +27,7 @@ def known_keys(flag: str, given: Iterable[str], runs: Sequence[StoredRun]) -> li
 
 
 def _keys(runs: Sequence[StoredRun]) -> list[str]:
-    return [*_COLUMNS, *sorted({key for run in runs for key in run.settings}.difference(_COLUMNS))]
+    return [*COLUMNS, *sorted({key for run in runs for key in run.settings}.difference(COLUMNS))]
 
 
 def varying(runs: Sequence[StoredRun]) -> list[str]:

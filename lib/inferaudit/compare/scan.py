@@ -9,7 +9,7 @@ import polars as pl
 
 from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.slo import Slo
-from inferaudit.compare.runs import StoredRun
+from inferaudit.compare.loaded import StoredRun
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner

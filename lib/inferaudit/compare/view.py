@@ -8,9 +8,10 @@ from functools import partial
 from typing import Literal
 
 from inferaudit.compare.figures import name, unit
+from inferaudit.compare.gate_view import gate_answer, gate_section
 from inferaudit.compare.plots import pareto_front
-from inferaudit.compare.report import Change, CompareReport, Comparison, Estimate, Group, describe_gaps, shown
-from inferaudit.text import count, shortened
+from inferaudit.compare.report import CompareReport, Estimate, Group, describe_gaps, shown
+from inferaudit.text import count
 from inferaudit.view import Block, Note, Plot, Section, Table, View, more
 
 _BROKEN = {"all_failed", "high_failure_rate", "empty_completions", "summary_mismatch"}
@@ -19,25 +20,13 @@ _MAX_LISTED, _NAME_WIDTH, _CELL_WIDTH = 20, 60, 20
 
 def view(report: CompareReport) -> View:
     best = next((group for group in report.groups if group.best), None)
-    lines = [*_gate(report), _best(report, best)]
+    lines = [*gate_answer(report), _best(report, best)]
     actions: list[Block] = [*lines[1:], *_caveats(report, best)]
     if best and len(best.label) > _NAME_WIDTH:
         actions.append(Note(f"The best group's settings: {best.label}"))
-    sections = [_comparisons(report), _broken_runs(report), *_groups(report)]
+    sections = [gate_section(report), _broken_runs(report), *_groups(report)]
     tone: Literal["good", "act", "bad"] = "bad" if report.gaps or not best else "good" if report.passed else "act"
     return View(report.store, lines[0], actions, sections, tone)
-
-
-def _short_name(report: CompareReport, label: str) -> str:
-    """Return a group's label if it is short, and otherwise its number and its first file."""
-    if len(label) <= _NAME_WIDTH:
-        return label
-    number, group = next((n, group) for n, group in enumerate(report.groups, 1) if group.label == label)
-    return f"group #{number} ({_file(group)})"
-
-
-def _file(group: Group) -> str:
-    return shortened("/".join((group.paths[0] or group.label).split("/")[-2:]), _NAME_WIDTH)
 
 
 def _estimate(value: Estimate | None) -> str | None:
@@ -58,7 +47,7 @@ def _best(report: CompareReport, best: Group | None) -> str:
     if best and (figure := report.best_by):
         scope = (" of the stored runs" if report.gaps else "") + (f" within {slo}" if slo else "")
         value = f"{name(figure)} {_estimate(best.figures[figure])} {unit(figure)}"
-        return f"Best{scope}: {_short_name(report, best.label)}, with {value}."
+        return f"Best{scope}: {report.name_of(best.label)}, with {value}."
     if not slo:
         return f"No best group: none has a known throughput with {report.min_attainment:.0%} of requests completed."
     verb = "meets" if all(group.meets_slo is False for group in report.groups) else "is shown to meet"
@@ -70,7 +59,7 @@ def _caveats(report: CompareReport, best: Group | None) -> Iterator[str]:
         yield describe_gaps(report.gaps)
         yield "Those runs could change this answer. Restore them or run them again, and ingest them."
     if close := report.too_close_to_call:
-        rivals = f"{len(close):,} other groups" if close[1:] else _short_name(report, close[0])
+        rivals = f"{len(close):,} other groups" if close[1:] else report.name_of(close[0])
         yield f"Too close to call: {rivals}."
     if best and best.repeats == 1:
         yield "The best group ran once, so its spread is unknown."
@@ -82,50 +71,6 @@ def _caveats(report: CompareReport, best: Group | None) -> Iterator[str]:
         yield "The runs did unequal work, so their figures are not like for like."
     if "mixed_group" in report.finding_counts:
         yield "Some groups mix runs with different settings."
-
-
-def _gate(report: CompareReport) -> list[str]:
-    if report.passed is None:
-        return []
-    limit = f"{(report.max_regression or 0) * 100:.6g}%"
-    if report.passed:
-        return [f"Gate passed: no group is more than {limit} worse than its baseline."]
-    reasons = []
-    for verdict in ("regressed", "unknown"):
-        if pairs := [pair for pair in report.comparisons if pair.verdict == verdict]:
-            group = _short_name(report, pairs[0].group)
-            if verdict == "regressed":
-                reason = f"{group} regressed by over {limit}, with {_change(_regressions(pairs[0])[0])}"
-            else:
-                reason = f"{group} could not be judged, because {pairs[0].unknown_because}"
-            reasons.append(reason + (f" (and {count(len(pairs) - 1, 'more group')})" if pairs[1:] else ""))
-    if any(not gap.of_baseline for gap in report.gaps):
-        reasons.append("runs that may be the candidate's were rejected, are missing or failed")
-    return [f"Gate failed: {reasons[0]}.", *(f"Also, {reason}." for reason in reasons[1:])]
-
-
-def _regressions(pair: Comparison) -> list[Change]:
-    """Return the changes that exceed the limit, worst first."""
-    return sorted((c for c in pair.changes if c.verdict == "regressed"), key=lambda change: -(change.worse_by or 0))
-
-
-def _change(change: Change) -> str:
-    if change.worse_by is None:
-        return f"{name(change.figure)} up from 0"
-    return f"{name(change.figure)} {abs(change.worse_by):.1%} {'worse' if change.worse_by > 0 else 'better'}"
-
-
-def _comparisons(report: CompareReport) -> Section:
-    """List each group's regressions or, if it has none, its worst and its best change."""
-    blocks: list[Block] = []
-    for pair in sorted(report.comparisons, key=lambda pair: pair.verdict == "pass")[:_MAX_LISTED]:
-        moved = sorted((change for change in pair.changes if change.worse_by), key=lambda c: -(c.worse_by or 0))
-        changes = ", ".join(map(_change, _regressions(pair) or moved[:1] + moved[1:][-1:]))
-        against = f" against {_short_name(report, pair.baseline)}" if pair.baseline else ""
-        verdict = f" ({pair.verdict})" if pair.verdict else ""
-        outcome = "; ".join(filter(None, (changes, pair.unknown_because))) or "no change"
-        blocks.append(f"{_short_name(report, pair.group)}{against}{verdict}: {outcome}.")
-    return Section("Against the baseline", [*blocks, more(len(report.comparisons) - _MAX_LISTED, "comparisons")])
 
 
 def _broken_runs(report: CompareReport) -> Section:
@@ -169,7 +114,7 @@ def _groups(report: CompareReport) -> list[Section]:
     by = f", by {' / '.join(report.by)}" if report.by and keys_fit else ""
     table = Table([*text_headers, "Runs", *headers], rows, len(text_headers))
     unnamed = [] if keys_fit else groups
-    names = ((f"#{n}", group.label if len(group.label) <= _NAME_WIDTH else _file(group)) for n, group in unnamed)
+    names = ((f"#{n}", group.label) for n, group in unnamed)
     settings = ((f"#{n}", group.label) for n, group in groups if len(group.label) > _NAME_WIDTH)
     return [
         Section(f"{count(report.runs, 'run')} in {count(len(groups), 'group')}{by}", [plot, table, Note(note)]),

@@ -1,0 +1,55 @@
+"""The runs to compare, in one form whether they come from a store or from files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.benchmarks.run import Run
+from inferaudit.compare.report import Gap
+from inferaudit.findings import Finding, Findings
+from inferaudit.store.copies import Identity
+
+COLUMNS = ("model", "format", "name", "path")
+"""The settings that every run has, beside its parameters."""
+
+
+@dataclass(slots=True)
+class StoredRun:
+    run_id: str
+    artifact_id: str
+    commit_id: str
+    path: str | None
+    settings: dict[str, Parameter]
+    """The values that `--by` can group on."""
+    run: Run
+    identity: Identity
+    good: int | None = None
+    """Of `judged` requests, those that met the SLOs for each request."""
+    judged: int = 0
+    latencies: dict[str, float] = field(default_factory=dict)
+    """The statistics that `run` has no field for, such as `itl_p99_ms`, `ttft_mean_ms` or `e2e_p99.9_ms`."""
+    date: datetime | None = None
+    """When the run was measured, in UTC, if its file says."""
+    findings: tuple[Finding, ...] = ()
+    """Of the run, or of its file. Runs of one file share the same objects."""
+
+    def figure(self, name: str) -> float | None:
+        """Return a throughput, goodput, or a latency statistic in ms."""
+        value: float | None = getattr(self.run, name, None)
+        return self.latencies.get(name) if value is None else value
+
+    def has_finding(self, *codes: str) -> bool:
+        return any(finding.code in codes for finding in self.findings)
+
+
+@dataclass
+class Loaded:
+    subject: str
+    """The store, or the paths."""
+    runs: list[StoredRun]
+    gaps: list[Gap]
+    findings: Findings
+    """Those that belong to no run."""
+    traces_left_out: int = 0
