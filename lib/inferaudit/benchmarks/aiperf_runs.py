@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from inferaudit.benchmarks import review
 from inferaudit.benchmarks.aiperf_summary import measurements
 from inferaudit.benchmarks.content import TIMINGS, row_hashes
+from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.stats.percentiles import percentiles
 
@@ -36,6 +37,7 @@ class Measured:
     timings: int
     """With `has_start_times`, for `content.export_id`."""
     has_start_times: bool
+    first_start_ns: int | None
 
 
 def without_copies(requests: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, list[int]]]:
@@ -60,6 +62,7 @@ def measure(requests: pl.DataFrame, exports: list[int]) -> dict[int, Measured]:
     """Total each export's requests, which come from `without_copies`. An export with none gets zero counts."""
     success = pl.col("success")
     totals = requests.group_by("export").agg(
+        first_start_ns=pl.col("observed_started_ns").min(),
         requests=pl.len(),
         completed=success.sum(),
         empty=(success & (pl.col("output_tokens") == 0)).sum(),
@@ -117,13 +120,14 @@ def _measured(total: dict[str, Any], latencies: dict[str, NDArray[Any]], timings
     ordered = np.sort(latencies["e2e"])
     p95_ms = int(ordered[-(-95 * len(ordered) // 100) - 1]) / 1e6 if len(ordered) else None
     observed = review.Observed(total["requests"], total["completed"], total["empty"], ranks)
-    return Measured(run, observed, p95_ms, timings, total["started"] > 0)
+    return Measured(run, observed, p95_ms, timings, total["started"] > 0, total["first_start_ns"])
 
 
 def summarise(measured: Measured, stated: Parsed | None, copied_lines: list[int] | None) -> Parsed:
     """The run, from its measured requests and the producer's summary of them."""
     own, parsed = measured.run, stated or Parsed(Run(format="aiperf"))
     parsed.stated = parsed.stated or parsed.run
+    parsed.date = parsed.date or run_date(measured.first_start_ns)
     if measured.observed.requests >= (parsed.run.requests or 0):  # fewer are only a sample of the run
         # The producer's rates stand while its counts do: they know the phase's window, which the records do not.
         agreed = (parsed.run.requests, parsed.run.completed) == (own.requests, own.completed)

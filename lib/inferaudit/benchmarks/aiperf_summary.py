@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, AliasChoices, AliasPath, Field, NonNegativeFloat
 
 from inferaudit.benchmarks import review
+from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.parameters import Parameter, model_name, normalise
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
 from inferaudit.models import Foreign
@@ -74,6 +75,7 @@ def _metric(*tags: str) -> Any:
 
 class _Summary(Foreign):
     input_config: dict[str, Any] | None
+    start_time: Any = None
     successes: _Count | None = _metric("request_count")
     errors: _Count | None = _metric("error_request_count")
     input_tokens: _Count | None = _metric("total_isl")
@@ -119,7 +121,7 @@ def parse(document: Document) -> Parsed:
         goodput=_rate(summary.goodput),
         **percentiles,
     )
-    parsed = Parsed(run, measurements(run, run.e2e_p95_ms, "percentile"))
+    parsed = Parsed(run, measurements(run, run.e2e_p95_ms, "percentile"), date=run_date(summary.start_time))
     if duration_ms and duration_s and not duration_s / 10 < duration_ms / 1e3 < duration_s * 2:
         # No difference of windows explains this, so the check for contradictions must see it.
         parsed.stated = run.model_copy(update={"duration_s": duration_ms / 1e3})

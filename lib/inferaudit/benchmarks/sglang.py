@@ -10,6 +10,7 @@ from pydantic import Field
 
 from inferaudit.benchmarks import figures
 from inferaudit.benchmarks.allow_list import is_harmless_key, may_show_key, may_show_value
+from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.detailed import Count, Detailed
 from inferaudit.benchmarks.parameters import model_name, stated
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
@@ -83,7 +84,9 @@ def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
         figures.statistic(f"sglang.{stat}_{metric}_ms", number, "ms", stat)
         for (metric, stat), number in latencies.items()
     ]
-    parsed = Parsed(run, measurements, line=document.line)
+    # The stock client saves no date, but scripts around it add one.
+    date = run_date(value.get("date")) or run_date(value.get("timestamp"))
+    parsed = Parsed(run, measurements, line=document.line, date=date)
     result.add_requests(parsed)
     return [parsed]
 

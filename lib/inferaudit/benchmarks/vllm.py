@@ -11,6 +11,7 @@ from typing import Any, Self
 from pydantic import AliasChoices, Field, NonNegativeFloat, field_validator, model_validator
 
 from inferaudit.benchmarks import figures, review
+from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.detailed import Count, Detailed
 from inferaudit.benchmarks.figures import Figure, Latencies
 from inferaudit.benchmarks.parameters import Parameter, model_name, normalise
@@ -133,7 +134,7 @@ def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
         output_throughput=totals.get("output_throughput"),
         goodput=result.request_goodput,
     ).model_copy(update=_e2e_percentiles(result) | figures.run_percentiles(latencies))
-    parsed = Parsed(run, measurements(run, totals, latencies), line=document.line)
+    parsed = Parsed(run, measurements(run, totals, latencies), line=document.line, date=run_date(value.get("date")))
     parsed.measurements += [
         Measurement(f"vllm.spec_decode_per_position_acceptance_rates.{position}", rate, "fraction", "ratio")
         for position, rate in enumerate(result.spec_decode_per_position_acceptance_rates or ())

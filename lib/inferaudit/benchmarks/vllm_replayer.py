@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PositiveFloat, Strict, model_validator
 
 from inferaudit.benchmarks import figures, vllm
+from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.detailed import Count, Seconds
 from inferaudit.benchmarks.figures import Figure
 from inferaudit.benchmarks.parameters import model_name, stated
@@ -76,4 +77,4 @@ def read(document: Document) -> list[Parsed]:
         goodput=totals.get("request_goodput"),
     ).model_copy(update=figures.run_percentiles(latencies))
     measurements = [replace(m, time_scale=replay.time_scale) for m in vllm.measurements(run, totals, latencies)]
-    return [Parsed(run, measurements, line=document.line)]
+    return [Parsed(run, measurements, line=document.line, date=run_date(document.value.get("date")))]

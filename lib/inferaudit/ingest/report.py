@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
@@ -25,6 +26,8 @@ class IngestedRun(Run):
     artifact_id: str
     name: str | None
     path: str
+    date: datetime | None = None
+    """When it was measured, in UTC, if its file says. A time without a zone is taken as UTC."""
     warnings: list[str]
     """The codes of its findings."""
     measurements: dict[str, float]

@@ -27,7 +27,7 @@ from inferaudit.store.write import Entry
 _ROWS_A_FILE = 25_000
 # The order of the values in a row. A draft adds the other columns.
 _COLUMNS = {
-    "runs": ("run_id", "artifact_id", "name", "path", *Run.model_fields),
+    "runs": ("run_id", "artifact_id", "name", "path", "date", *Run.model_fields),
     "measurements": ("run_id", "artifact_id", "name", "value_float", "unit", "aggregation", "dimensions"),
     "findings": ("run_id", "artifact_id", *Finding.model_fields),
 }
@@ -47,6 +47,7 @@ class AddedRuns:
         # With interned keys, the runs of a batch share one copy of each.
         fields["parameters"] = {sys.intern(key): value for key, value in parsed.run.parameters.items()}
         fields["measurements"] = {sys.intern(m.name): float(m.value) for m in parsed.measurements}
+        fields["date"] = parsed.date
         fields["warnings"] = list(parsed.warnings)
         self._fields.append(fields)
 
@@ -90,7 +91,7 @@ class Accepted:
 
     def _add_run(self, parsed: Parsed, run_id: str, artifact: str, path: str) -> None:
         self.added.add(parsed, run_id, artifact, self.target.name, path)
-        self.rows["runs"].append((run_id, artifact, self.target.name, path, *_RUN_VALUES(parsed.run)))
+        self.rows["runs"].append((run_id, artifact, self.target.name, path, parsed.date, *_RUN_VALUES(parsed.run)))
         for code, message in parsed.warnings.items():
             found = Finding(code=code, severity="warning", message=message, path=path, line=parsed.line)
             self.findings.add(found)

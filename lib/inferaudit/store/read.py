@@ -20,7 +20,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.storage import destinations
 from inferaudit.store import checksums
 from inferaudit.store.copies import Content, Identity, Originals
-from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
+from inferaudit.store.tables import COMMIT, FORMAT_VERSION, LATER_COLUMNS, TABLES
 
 _DATA_FILE = re.compile(r"data/[\w-]+/[\w-]+\.parquet")
 _HOW_TO_REPAIR = "To repair it, ingest its inputs again with the same flags."
@@ -163,6 +163,10 @@ def _bytes(uri: str) -> bytes:
 
 def _parquet(uri: str, data: bytes, columns: list[str] | None) -> pl.DataFrame:
     try:
-        return pl.read_parquet(data, columns=columns)
+        if columns is None or LATER_COLUMNS.keys().isdisjoint(columns):
+            return pl.read_parquet(data, columns=columns)
+        rows = pl.read_parquet(data)
+        absent = {name: pl.lit(None, kind) for name, kind in LATER_COLUMNS.items() if name not in rows}
+        return rows.with_columns(**absent).select(columns)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         raise DamagedFile(uri, f"this file of the store is damaged. {_HOW_TO_REPAIR}") from None

@@ -8,9 +8,12 @@ GAP_PREFIX = "gap-"
 LATENCIES = ("ttft", "tpot", "e2e")
 RANKS = (50, 95, 99)
 PERCENTILES = tuple(f"{latency}_p{rank}_ms" for latency in LATENCIES for rank in RANKS)
+_DATE = pl.Datetime("us", "UTC")
+LATER_COLUMNS = {"date": _DATE}
+"""The columns that files from earlier releases lack. They read as null there."""
 
 
-def _schema(*groups: tuple[type[pl.DataType], str]) -> pl.Schema:
+def _schema(*groups: tuple[pl.DataType | type[pl.DataType], str]) -> pl.Schema:
     return pl.Schema((name, kind) for kind, names in groups for name in names.split())
 
 
@@ -20,6 +23,7 @@ TABLES = {
         (pl.Int64, "requests completed failed input_tokens output_tokens"),
         (pl.Float64, "duration_s request_throughput output_throughput goodput " + " ".join(PERCENTILES)),
         (pl.String, "trace correlation"),
+        (_DATE, "date"),
     ),
     "requests": _schema(
         (pl.String, "request_id run_id artifact_id commit_id source_request_id provider_request_id"),
