@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from inferaudit.benchmarks.parameters import Parameter, as_given, normalise
+from inferaudit.compare import noise
+from inferaudit.compare.changes import Side, decide, measure
+from inferaudit.compare.gate_rules import Rules as Rules
+from inferaudit.compare.gate_rules import figure_limits as figure_limits
 from inferaudit.compare.loaded import StoredRun
-from inferaudit.compare.report import FIGURES, RATES, Change, Comparison, Gap, Group, Verdict, shown
+from inferaudit.compare.report import FIGURES, Comparison, Gap, Group, shown
 from inferaudit.compare.runs import identity, label
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 
+MAX_MISSING_POINTS = 1000
+# Two models' tokenizers count the same text differently.
+_MAX_TOKEN_RATIO = 1.25
 
-def stored_value(key: str, given: Parameter, runs: Sequence[StoredRun]) -> Parameter:
+
+def stored_value(key: str, given: Parameter, runs: Sequence[StoredRun], flag: str = "--baseline") -> Parameter:
     """Find the stored value that the user means: as typed, else in another case or spelling of a number."""
     values = {shown(value := run.settings.get(key)): value for run in runs}
     if (text := shown(given).strip()) in values:
@@ -20,74 +30,158 @@ def stored_value(key: str, given: Parameter, runs: Sequence[StoredRun]) -> Param
     spellings = {text.lower(), shown(as_given(text)), *map(shown, normalise({key: text}).values())}
     if len(matches := [value for name, value in values.items() if name.lower() in spellings]) == 1:
         return matches[0]
-    raise InputError(f"--baseline: no run has {key}={text}. Choose from {', '.join(sorted(values)[:20])}.")
+    raise InputError(f"{flag}: no run has {key}={text}. Choose from {', '.join(sorted(values)[:20])}.")
 
 
-def against_baseline(
+def against_baseline(groups, baseline, limit, has_slo, gaps, lost, findings):  # type: ignore[no-untyped-def]
+    return judge_gate(groups, [[] for _ in groups], Rules(baseline, limit=limit), has_slo, gaps, lost, findings)[0]
+
+
+def judge_gate(
     groups: Sequence[Group],
-    baseline: Mapping[str, Parameter],
-    limit: float | None,
+    members: Sequence[Sequence[StoredRun]],
+    rules: Rules,
     has_slo: bool,
     gaps: Sequence[Gap],
     lost: Mapping[str, str],
     findings: Findings,
-) -> list[Comparison]:
-    """`gaps` may be the candidates' runs. `lost` maps a group's label to a missing file that may belong to it."""
-    others = [key for key in groups[0].key if key not in baseline]
-    wanted = identity(baseline, baseline)
-    bases = {identity(group.key, others): group for group in groups if identity(group.key, baseline) == wanted}
-    candidates = [group for group in groups if identity(group.key, baseline) != wanted]
+) -> tuple[list[Comparison], bool | None]:
+    """Return the comparisons, and whether the gate passed, which is None without a limit.
+
+    Groups' keys include those of the baseline and the candidate. `lost` maps a group's label to a missing file that
+    may belong to it.
+    """
+    sides = [Side(group, runs) for group, runs in zip(groups, members, strict=True)]
+    bases = [side for side in sides if _has(side, rules.baseline)]
+    candidates = [side for side in sides if not _has(side, rules.baseline) and _has(side, rules.candidate)]
+    lacking = _candidates_gaps(gaps, sides, candidates, rules, lost)
     if not bases:
-        raise InputError(f"--baseline: no run has all of {label(baseline)}")
-    if not candidates and not gaps:
-        raise InputError(f"--baseline: every run has {label(baseline)}, so there is nothing to compare with it")
-    paired = {identity(group.key, others) for group in candidates}
-    for base in (base for key, base in bases.items() if key not in paired):
-        findings.warn("unpaired_baseline", f"no group is compared with the baseline {base.label}")
-    return [
-        _compare(group, bases.get(identity(group.key, others)), others, limit, has_slo, lost.get(group.label))
-        for group in candidates
-    ]
+        raise InputError(f"--baseline: no run has all of {label(rules.baseline)}")
+    if not candidates and not lacking:
+        if rules.candidate:
+            raise InputError(f"--candidate: no run outside the baseline has {label(rules.candidate)}")
+        raise InputError(f"--baseline: every run has {label(rules.baseline)}, so there is nothing to compare with it")
+
+    build_keys = _build_keys(bases, rules)
+    point_keys = [key for key in groups[0].key if key not in build_keys]
+    chosen = {key: value for key, value in rules.candidate.items() if key in point_keys}
+    points = {identity(base.group.key, point_keys): base for base in bases if _has(base, chosen)}
+    pairs = [(points.get(identity(side.group.key, point_keys)), side) for side in candidates]
+    paired = {base.group.label for base, _ in pairs if base}
+    for unpaired in (base.group.label for base in points.values() if base.group.label not in paired):
+        findings.warn("unpaired_baseline", f"no group is compared with the baseline {unpaired}")
+
+    comparisons = _compare(pairs, point_keys, rules, has_slo, lost, findings)
+    if not rules.gated:
+        return comparisons, None
+    comparisons += islice(_missing(list(points.values()), candidates, build_keys, point_keys), MAX_MISSING_POINTS)
+    return comparisons, not lacking and all(pair.verdict == "pass" for pair in comparisons)
+
+
+def _has(side: Side, settings: Mapping[str, Parameter]) -> bool:
+    return identity(side.group.key, settings) == identity(settings, settings)
+
+
+def _build_keys(bases: Sequence[Side], rules: Rules) -> list[str]:
+    """Return the keys that tell builds apart. A candidate's key that varies in the baseline picks points instead."""
+    constant = [key for key in rules.candidate if len({identity(base.group.key, [key]) for base in bases}) == 1]
+    return list(dict.fromkeys([*rules.baseline, *constant]))
+
+
+def _candidates_gaps(
+    gaps: Sequence[Gap], sides: Sequence[Side], candidates: Sequence[Side], rules: Rules, lost: Mapping[str, str]
+) -> list[Gap]:
+    """Leave out the gaps that are known to be the baseline's, or another build's."""
+    lacking = [gap for gap in gaps if not gap.of_baseline]
+    if not rules.candidate or any(side.group.label in lost for side in candidates):
+        return lacking
+    if "name" in rules.candidate:
+        lacking = [gap for gap in lacking if gap.name in (None, rules.candidate["name"])]
+    names, own = ({run.settings.get("name") for side in some for run in side.runs} for some in (sides, candidates))
+    others, placed = names - own - {None}, set(lost.values())
+    return [gap for gap in lacking if gap.name not in others and gap.path not in placed]
+
+
+def _missing(
+    bases: Sequence[Side], candidates: Sequence[Side], build_keys: Sequence[str], point_keys: Sequence[str]
+) -> Iterator[Comparison]:
+    builds = defaultdict(list)
+    for side in candidates:
+        builds[identity(side.group.key, build_keys)].append(side.group.key)
+    for keys in builds.values():
+        build = {name: keys[0].get(name) for name in build_keys}
+        measured = {identity(key, point_keys) for key in keys}
+        for base in (side.group for side in bases if identity(side.group.key, point_keys) not in measured):
+            point = label({name: base.key[name] for name in point_keys})
+            yield Comparison(
+                group=label(base.key | build),
+                baseline=base.label,
+                changes=[],
+                verdict="unknown",
+                unknown_because=f"{label(build)} lacks the baseline's point {point}",
+                missing=True,
+            )
 
 
 def _compare(
-    group: Group, base: Group | None, others: Sequence[str], limit: float | None, has_slo: bool, lost: str | None
-) -> Comparison:
-    changes, unknown = [], None
-    if base is None:
-        unknown = f"no baseline group has the same {', '.join(others)} (choose the keys with --by)"
-    elif base.all_failed_runs or not any(map(base.mean, FIGURES)):
-        unknown = "the baseline has a run that measured nothing"
-    else:
-        changes = [
-            _change(figure, base.mean(figure), group.mean(figure), limit)
-            for figure in FIGURES
-            if base.figures[figure] or (has_slo and figure == "goodput")
-        ]
-        if missing := [change.figure for change in changes if change.baseline is None or change.value is None]:
-            unknown = f"a run lacks {', '.join(missing)}"
-    if lost and not unknown:
-        unknown = f"the store lacks {lost}, which may be one of its runs"
-    verdict: Verdict = (
-        "regressed" if any(c.verdict == "regressed" for c in changes) else "unknown" if unknown else "pass"
-    )
-    return Comparison(
-        group=group.label,
-        baseline=base.label if base else None,
-        changes=changes,
-        verdict=None if limit is None else verdict,
-        unknown_because=unknown,
-    )
+    pairs: Sequence[tuple[Side | None, Side]],
+    point_keys: Sequence[str],
+    rules: Rules,
+    has_slo: bool,
+    lost: Mapping[str, str],
+    findings: Findings,
+) -> list[Comparison]:
+    comparisons, evidence = [], []
+    for base, side in pairs:
+        pair = Comparison(
+            group=side.group.label,
+            baseline=base.group.label if base else None,
+            changes=[],
+            verdict=None,
+            unknown_because=None,
+        )
+        comparisons.append(pair)
+        if base is None:
+            pair.unknown_because = f"no baseline group has the same {', '.join(point_keys)} (choose the keys with --by)"
+        elif base.group.all_failed_runs or not any(map(base.group.mean, FIGURES)):
+            pair.unknown_because = "the baseline has a run that measured nothing"
+        else:
+            pair.changes, runs = measure(base, side, rules, has_slo)
+            evidence.append(runs)
+            pair.unknown_because = _unfit(base, side, findings) or _lacks(pair, rules)
+        if not pair.unknown_because and (file := lost.get(pair.group)):
+            pair.unknown_because = f"the store lacks {file}, which may be one of its runs"
+    if rules.gated:
+        noise.weigh(evidence)
+        for pair in comparisons:
+            for change in pair.changes:
+                decide(change, rules.significant_only)
+            regressed = any(change.verdict == "regressed" for change in pair.changes)
+            pair.verdict = "regressed" if regressed else "unknown" if pair.unknown_because else "pass"
+    return comparisons
 
 
-def _change(figure: str, before: float | None, after: float | None, limit: float | None) -> Change:
-    worse_by = None
-    verdict: Verdict = "unknown"
-    if before is not None and after is not None:
-        loss = before - after if figure in RATES else after - before
-        worse_by = loss / before if before else None
-        # The slack keeps a change of exactly the limit from failing on a rounding error.
-        verdict = "regressed" if loss > ((limit or 0) + 1e-12) * before else "pass"
-    return Change(
-        figure=figure, baseline=before, value=after, worse_by=worse_by, verdict=None if limit is None else verdict
-    )
+def _lacks(pair: Comparison, rules: Rules) -> str | None:
+    needed = [change for change in pair.changes if change.limit is not None or not rules.gated]
+    missing = [change.figure for change in needed if change.baseline is None or change.value is None]
+    return f"a run lacks {', '.join(missing)}" if missing else None
+
+
+def _unfit(base: Side, side: Side, findings: Findings) -> str | None:
+    """Say why the figures of this pair cannot show that nothing got worse."""
+    if side.group.broken:
+        return f"it has a broken run ({', '.join(side.group.broken)})"
+    if base.group.broken:
+        return f"the baseline has a broken run ({', '.join(base.group.broken)})"
+    if base.group.workload == side.group.workload:
+        return None
+    models = {run.settings.get("model") for run in (*base.runs, *side.runs)}
+    tokens = [
+        (base.group.input_tokens_per_request, side.group.input_tokens_per_request),
+        (base.group.output_tokens_per_request, side.group.output_tokens_per_request),
+    ]
+    if len(models) == 1 or any(a and b and max(a, b) > _MAX_TOKEN_RATIO * min(a, b) for a, b in tokens):
+        return "it ran another workload than the baseline"
+    # Pairing across models takes --by or --baseline, so the user asked for it.
+    findings.warn("different_model", f"{side.group.label} ran another model than its baseline")
+    return None

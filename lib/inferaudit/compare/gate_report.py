@@ -16,6 +16,16 @@ class Change(Model):
     worse_by: float | None
     """A fraction of the baseline, negative when better. Null when either is unknown, or from a baseline of 0."""
     verdict: Verdict | None
+    limit: float | None = None
+    """The most that `worse_by` may be, or for `failure_rate`, the most that it may rise. Null if not gated."""
+    noise: float | None = None
+    """The standard deviation between repeats, as a fraction of the figure. Null when a side has one run."""
+    p_value: float | None = None
+    """One-sided, and not corrected for the number of tests."""
+    significant: bool | None = None
+    """Whether it got worse by more than noise explains, given all of the gate's tests. Null if not tested."""
+    within_noise: bool = False
+    """It is over its limit, and passed only because it is not significant."""
 
 
 class Comparison(Model):
@@ -26,3 +36,5 @@ class Comparison(Model):
     changes: list[Change]
     verdict: Verdict | None
     unknown_because: str | None
+    missing: bool = False
+    """The candidate lacks this point of the baseline, so `group` is the label that it would have."""

@@ -1,0 +1,69 @@
+"""One group against its baseline, figure by figure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from inferaudit.compare.gate_report import Change
+from inferaudit.compare.gate_rules import FAILURE_RATE, FAMILIES, Rules, family
+from inferaudit.compare.loaded import StoredRun
+from inferaudit.compare.noise import Evidence
+from inferaudit.compare.report import FIGURES, RATES, Group
+
+
+class Side(NamedTuple):
+    group: Group
+    runs: Sequence[StoredRun]
+
+    def values(self, figure: str) -> list[float]:
+        """Return nothing unless every run has the figure."""
+        if figure in self.group.figures:
+            return estimate.values if (estimate := self.group.figures[figure]) else []
+        known = [value for run in self.runs if (value := run.figure(figure)) is not None]
+        return known if len(known) == len(self.runs) else []
+
+    def failed_and_sent(self) -> tuple[int, int]:
+        return sum(each.run.failed or 0 for each in self.runs), sum(each.run.requests or 0 for each in self.runs)
+
+
+def measure(base: Side, candidate: Side, rules: Rules, has_slo: bool) -> tuple[list[Change], Evidence]:
+    """Compare the figures that the baseline has, and those that were asked for. Verdicts come later."""
+    figures = [figure for figure in FIGURES if base.values(figure) or (has_slo and figure == "goodput")]
+    covered = {FAILURE_RATE, *figures, *(name for name in map(family, figures) if name in FAMILIES)}
+    changes, evidence = [], Evidence()
+    for figure in (*figures, *(name for name in rules.limits if name not in covered)):
+        before, after = base.values(figure), candidate.values(figure)
+        change = _change(figure, fmean(before) if before else None, fmean(after) if after else None, rules)
+        changes.append(change)
+        if change.limit is not None:
+            evidence.figures.append((change, before, after))
+    rates = base.group.failure_rate, candidate.group.failure_rate
+    if rates[0] is not None or rates[1] or (rates[1] is None and FAILURE_RATE in rules.limits):
+        changes.append(change := _change(FAILURE_RATE, *rates, rules))
+        if None not in rates:
+            evidence.failures = change, (*base.failed_and_sent(), *candidate.failed_and_sent())
+    return changes, evidence
+
+
+def _change(figure: str, before: float | None, after: float | None, rules: Rules) -> Change:
+    worse_by = None
+    if before and after is not None:
+        worse_by = (before - after if figure in RATES else after - before) / before
+    return Change(
+        figure=figure, baseline=before, value=after, worse_by=worse_by, verdict=None, limit=rules.limit_of(figure)
+    )
+
+
+def decide(change: Change, significant_only: bool) -> None:
+    if change.limit is None:
+        return
+    if change.baseline is None or change.value is None:
+        change.verdict = "unknown"
+        return
+    loss = change.baseline - change.value if change.figure in RATES else change.value - change.baseline
+    # The slack keeps a change of exactly the limit from failing on a rounding error.
+    over = loss > (change.limit + 1e-12) * (1 if change.figure == FAILURE_RATE else change.baseline)
+    change.within_noise = over and significant_only and change.significant is False
+    change.verdict = "regressed" if over and not change.within_noise else "pass"
