@@ -60,3 +60,8 @@ def _brief(value: object) -> str:
     if isinstance(value, list | dict):
         return f"<{count(len(value), 'item')}>"
     return f"<{type(value).__name__}>" if isinstance(value, Model) else shortened(repr(value), 60)
+
+
+class SkippedFile(Model):
+    path: str
+    reason: str

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import polars as pl
 
-from inferaudit.benchmarks import review, vllm
+from inferaudit.benchmarks import review, slo_counts, vllm
 from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
 from inferaudit.benchmarks.labels import Labels, limit_value, setting_name
+from inferaudit.benchmarks.latencies import latencies_of
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.placement import added_settings
 from inferaudit.benchmarks.run import Parsed, Run
@@ -25,7 +27,6 @@ from inferaudit.runtime.decode.documents import Document
 ARRIVALS_KEPT = 256
 # Tools take percentiles in different ways, which matters when there are few requests. It does not explain this.
 _GROSS_FACTOR, _ENOUGH_REQUESTS = 2, 20
-_LATENCY_COLUMNS = {"ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "e2e_ms": "latency_ns"}
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class FoundRun:
     """The requests that meet the SLO. None without one, or without the per-request values that it needs."""
     input_lens_sha256: str | None
     arrivals: Arrivals | None
+    latencies: dict[str, float]
+    """Every latency statistic, named like `itl_p99_ms`, `ttft_mean_ms`, `e2e_std_ms` or `e2e_p99.9_ms`."""
+    date: datetime | None
+    slo_counts: dict[str, int]
+    """See `slo_counts.counts`. Empty without requests, or without an SLO for each request."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +142,9 @@ def found_run(
         good=_good(parsed, context.slo),
         input_lens_sha256=digest(lengths) if lengths else None,
         arrivals=_arrivals(parsed.requests) if value else None,
+        latencies=latencies_of(parsed, context.slo),
+        date=parsed.date,
+        slo_counts=_slo_counts(parsed.requests, context.slo),
     )
 
 
@@ -173,13 +182,21 @@ def _has_all_requests(parsed: Parsed) -> bool:
 def _good(parsed: Parsed, slo: Slo | None) -> int | None:
     if slo is None or parsed.requests is None or not _has_all_requests(parsed):
         return None
-    requests = parsed.requests.with_columns(**{ms: pl.col(ns) / 1e6 for ms, ns in _LATENCY_COLUMNS.items()})
+    requests = slo_counts.measured_in_ms(parsed.requests, slo).collect()
     answered = requests.filter("success", pl.col("output_tokens").ne_missing(0))
     for column in slo.limits():
-        timed = answered.filter(pl.col("output_tokens").ne_missing(1)) if column == "tpot_ms" else answered
+        timed = (
+            answered.filter(pl.col("output_tokens").ne_missing(1)) if column in slo_counts.BETWEEN_TOKENS else answered
+        )
         if timed.height and not timed[column].count():
             return None
     return requests.filter(slo.is_met()).height
+
+
+def _slo_counts(requests: pl.DataFrame | None, slo: Slo | None) -> dict[str, int]:
+    if requests is None or slo is None or not slo.limits():
+        return {}
+    return slo_counts.measured_in_ms(requests, slo).select(slo_counts.counts(slo)).collect().row(0, named=True)
 
 
 def _arrivals(requests: pl.DataFrame | None) -> Arrivals | None:

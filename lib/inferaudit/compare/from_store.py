@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
+from inferaudit.benchmarks import latencies
 from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.slo import Slo
-from inferaudit.compare.gaps import known_gaps
-from inferaudit.compare.loaded import COLUMNS, Loaded, StoredRun
+from inferaudit.compare import scan
+from inferaudit.compare.gaps import commit_times, known_gaps
+from inferaudit.compare.goodput import set_goodput
+from inferaudit.compare.loaded import Loaded, StoredRun, settings_of
 from inferaudit.compare.old_runs import screen_old_runs
-from inferaudit.compare.scan import recompute_goodput
 from inferaudit.findings import Finding, Findings
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import claim_work_dir, start
@@ -32,27 +35,28 @@ def load_store(store: str | os.PathLike[str], slo: Slo | None, execution: Execut
     runs = stored_runs(current, rows.filter(pl.col("trace").is_null()))
     gaps = known_gaps(current, runs)
     destinations.protect([*rows["path"], *(gap.path for gap in gaps)])
-    _carry_findings(current, runs, findings)
-    if slo and slo.limits() and runs:
-        with start(execution) as runner:
-            recompute_goodput(current, runs, slo, runner, findings)
+    _add_saved_latencies(current, runs)
+    _add_findings(current, runs)
+    _add_from_requests(current, runs, slo, execution)
+    for copy, original in current.copies:
+        message = f"this is a copy of a run stored from {original.path}, and counts once"
+        findings.warn("duplicate_run", message, copy.path)
     return Loaded(os.fspath(store), runs, gaps, findings, rows.height - len(runs))
 
 
 def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[StoredRun]:
+    ingested = commit_times(store)
     return [
         StoredRun(
             row["run_id"],
             row["artifact_id"],
             row["commit_id"],
             row["path"],
-            {column: row[column] for column in COLUMNS}
-            | {
-                f"parameters.{key}" if key in COLUMNS else key: value
-                for key, value in parse_parameters(row["parameters"]).items()
-            },
+            settings_of(row, parse_parameters(row["parameters"])),
             Run.model_validate({name: row[name] for name in Run.model_fields.keys() - _FROM_JSON}),
             store.identity(row),
+            date=row["date"],
+            ingested=ingested[row["commit_id"]],
         )
         for row in map(_interned, rows.sort("path", "run_id", "commit_id").iter_rows(named=True))
     ]
@@ -63,15 +67,37 @@ def _interned(row: dict[str, Any]) -> dict[str, Any]:
     return row | {name: sys.intern(row[name]) for name in ("commit_id", "name", "format", "model") if row[name]}
 
 
-def _carry_findings(store: Snapshot, runs: Sequence[StoredRun], findings: Findings) -> None:
-    """Repeat the findings of `ingest` for these runs, once each, even if a run is stored under several names."""
-    for copy, original in store.copies:
-        findings.warn(
-            "duplicate_run", f"this is a copy of a run stored from {original.path}, and counts once", copy.path
-        )
-    commits = {run.run_id: run.commit_id for run in runs}
-    files = {(run.artifact_id, run.commit_id) for run in runs}
+def _add_saved_latencies(store: Snapshot, runs: Sequence[StoredRun]) -> None:
+    by_key = {(run.commit_id, run.run_id): run for run in runs}
+    for run in runs:
+        run.latencies = latencies.saved(run.run, ())
+    for listed in store.files("measurements"):  # one at a time: this is the largest table after `requests`
+        rows = listed.read(["commit_id", "run_id", "name", "value_float"]).drop_nulls()
+        by_run = rows.filter(pl.col("name").str.ends_with("_ms")).group_by("commit_id", "run_id").agg(pl.all())
+        for commit, run_id, names, values in by_run.iter_rows():
+            if stored := by_key.get((commit, run_id)):
+                stored.latencies |= latencies.saved(stored.run, zip(names, values, strict=True))
+
+
+def _add_findings(store: Snapshot, runs: Sequence[StoredRun]) -> None:
+    """Give each run what `ingest` found in it, or in its file."""
+    found: defaultdict[tuple[str, str], list[Finding]] = defaultdict(list)
     for row in store.table("findings").iter_rows(named=True):
-        of_file = row["run_id"] is None and (row["artifact_id"], row["commit_id"]) in files
-        if of_file or commits.get(row["run_id"]) == row["commit_id"]:
-            findings.add(Finding.model_validate({name: row[name] for name in Finding.model_fields}))
+        finding = Finding.model_validate({name: row[name] for name in Finding.model_fields})
+        found[row["commit_id"], row["run_id"] or row["artifact_id"]].append(finding)
+    for run in runs:
+        run.findings = (*found.get((run.commit_id, run.artifact_id), ()), *found.get((run.commit_id, run.run_id), ()))
+
+
+def _add_from_requests(
+    store: Snapshot, runs: Sequence[StoredRun], slo: Slo | None, execution: Execution | None
+) -> None:
+    tasks = scan.latency_tasks(store, runs, slo)
+    if not tasks and not (runs and slo and slo.limits()):
+        return
+    with start(execution) as runner:
+        if tasks:
+            scan.add_latencies(runs, tasks, runner)
+        if slo and slo.limits():
+            for run, counts in zip(runs, scan.count_requests(store, runs, slo, runner), strict=True):
+                set_goodput(run, counts)

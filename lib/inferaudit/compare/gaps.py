@@ -1,19 +1,29 @@
-"""Runs that the store is known to lack, and the groups that they may belong to."""
+"""Runs that are known to be missing, and the groups that they may belong to."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 import polars as pl
 
 from inferaudit.benchmarks import vllm
+from inferaudit.benchmarks.collect import Collected
+from inferaudit.benchmarks.detect import UNKNOWN, may_be_table
 from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.compare.given_paths import GivenPaths
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import Gap, Group
 from inferaudit.compare.runs import identity
+from inferaudit.runtime import storage
 from inferaudit.store.read import Snapshot
 from inferaudit.store.tables import GAP_PREFIX
+
+
+def commit_times(store: Snapshot) -> dict[str, datetime]:
+    times = store.current.select("commit_id", "created_utc").unique()
+    return {commit: datetime.fromisoformat(created) for commit, created in times.iter_rows()}
 
 
 def known_gaps(store: Snapshot, runs: Sequence[StoredRun]) -> list[Gap]:
@@ -24,9 +34,44 @@ def known_gaps(store: Snapshot, runs: Sequence[StoredRun]) -> list[Gap]:
     return [
         Gap(**{name: row[name] for name in ("code", "message", "path", "line", "name")})
         for row in rows.join(names, on=["commit_id", "artifact_id"]).sort("path", "line").iter_rows(named=True)
-        # A sweep that is resumed leaves the failure file beside the new result.
-        if row["code"] != "sweep_failure" or (row["name"], row["path"].replace(".failure.json", ".json")) not in stored
+        if row["code"] != "sweep_failure" or (row["name"], _result_of(row["path"])) not in stored
     ]
+
+
+def gaps_among_files(
+    collected: Collected, files: Sequence[storage.File], broken_links: Sequence[str], given: GivenPaths
+) -> list[Gap]:
+    """List the gaps that an ingest of these files would record."""
+    gaps = [Gap(code="missing_run", message=storage.broken_link(path), path=path) for path in broken_links]
+    rejected = {gap.path: gap for gap in _rejected(collected, files, given)}
+    read = {run.path for run in collected.runs}
+    for (code, path), examples in collected.findings.examples.items():
+        # Only whole folders can lack runs: files and globs may leave some out on purpose.
+        is_lost = code == "missing_run" and given.folder_of(path or "")
+        if path and (is_lost or (code == "sweep_failure" and _result_of(path) not in read)):
+            gaps += [Gap(code=code, message=found.message, path=path, line=found.line) for found in examples]
+    gaps += rejected.values()
+    for gap in gaps:
+        gap.name = given.name_of(gap.path)
+    return sorted(gaps, key=lambda gap: (gap.path, gap.line or 0))
+
+
+def _rejected(collected: Collected, files: Sequence[storage.File], given: GivenPaths) -> Iterator[Gap]:
+    def gap(path: str, reason: str, line: int | None = None) -> Gap:
+        return Gap(code="rejected_file", message=f"this file was rejected: {reason}", path=path, line=line)
+
+    for file in files:
+        should_be_result = vllm.is_run_file(file.name) or (file.path in given.files and may_be_table(file))
+        if should_be_result and collected.skipped.get(file.path) == UNKNOWN:
+            yield gap(file.path, UNKNOWN)
+    for (code, path), (first, *_) in collected.findings.examples.items():
+        if path and code in ("self_contradiction", "unreadable_file") and first.severity == "error":
+            yield gap(path, first.message, first.line)
+
+
+def _result_of(failure: str) -> str:
+    """Return the path of the result that a resumed sweep writes beside its failure file."""
+    return failure.replace(".failure.json", ".json")
 
 
 def assign_gaps(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from inferaudit.base_report import SkippedFile
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.run import Run
 from inferaudit.compare.report import Gap
@@ -29,11 +31,13 @@ class StoredRun:
     """Of `judged` requests, those that met the SLOs for each request."""
     judged: int = 0
     latencies: dict[str, float] = field(default_factory=dict)
-    """The statistics that `run` has no field for, such as `itl_p99_ms`, `ttft_mean_ms` or `e2e_p99.9_ms`."""
+    """Every latency statistic, such as `itl_p99_ms`, `ttft_mean_ms` or `e2e_p99.9_ms`."""
     date: datetime | None = None
     """When the run was measured, in UTC, if its file says."""
     findings: tuple[Finding, ...] = ()
     """Of the run, or of its file. Runs of one file share the same objects."""
+    ingested: datetime | None = None
+    """When the run was added to its store. None if it was read from a file."""
 
     def figure(self, name: str) -> float | None:
         """Return a throughput, goodput, or a latency statistic in ms."""
@@ -53,3 +57,11 @@ class Loaded:
     findings: Findings
     """Those that belong to no run."""
     traces_left_out: int = 0
+    skipped: list[SkippedFile] = field(default_factory=list)
+    """The files that hold no result."""
+
+
+def settings_of(columns: Mapping[str, Parameter], parameters: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    """Join a run's COLUMNS and its parameters, of which some may have the same names."""
+    renamed = {f"parameters.{key}" if key in COLUMNS else key: value for key, value in parameters.items()}
+    return {column: columns[column] for column in COLUMNS} | renamed

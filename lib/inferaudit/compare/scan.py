@@ -1,77 +1,90 @@
-"""Counts the stored requests that meet the SLOs, to recompute goodput."""
+"""Reads the stored requests: for the SLOs, and for the latency statistics that a summary lacks."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from inferaudit.benchmarks.run import Run
+from inferaudit.benchmarks import latencies, slo_counts
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.compare.loaded import StoredRun
-from inferaudit.findings import Findings
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.store.read import Listed, Snapshot
 
-_SOURCES = {"ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "e2e_ms": "latency_ns"}
-Tallies = dict[tuple[str, str], dict[str, int]]
+RunKey = tuple[str, str]
+"""The ids of a commit and of a run."""
+_KEY = ["commit_id", "run_id"]
 
 
-def tally(listed: Listed, limits: dict[str, float]) -> Tallies:
-    """Count, by commit and run, the measured rows, the good ones, and those that lack each latency."""
-    rows = listed.read(["commit_id", "run_id", "phase", "success", "output_tokens", *map(_SOURCES.__getitem__, limits)])
-    # An empty completion has no latencies, and one token has no time per token: neither is missing data.
-    tokens = pl.col("output_tokens").fill_null(2)
-    counts = (
-        rows.lazy()
-        .filter(pl.col("phase").ne_missing("warmup"))
-        # Rounding keeps a request that is exactly at the limit within it.
-        .with_columns((pl.col(_SOURCES[name]) / 1e6).round(6).alias(name) for name in limits)
-        .group_by("commit_id", "run_id")
-        .agg(
-            *(
-                (pl.col("success") & pl.col(name).is_null() & (tokens > int(name == "tpot_ms"))).sum().alias(name)
-                for name in limits
-            ),
-            outcome=pl.col("success").null_count(),
-            rows=pl.len(),
-            good=Slo(**limits).is_met().sum(),
-        )
-        .collect()
-    )
-    return {(row.pop("commit_id"), row.pop("run_id")): row for row in counts.iter_rows(named=True)}
-
-
-def recompute_goodput(store: Snapshot, runs: Sequence[StoredRun], slo: Slo, runner: Runner, findings: Findings) -> None:
-    """Replace each run's goodput, which its producer measured under other limits."""
+def count_requests(store: Snapshot, runs: Sequence[StoredRun], slo: Slo, runner: Runner) -> list[Counter[str]]:
+    """Return each run's `slo_counts.counts`."""
     artifacts = {run.artifact_id for run in runs}
     tasks = [
-        Task(listed.uri, tally, (listed, slo.limits()), file.size if (file := storage.find(listed.uri)) else 0)
+        Task(listed.uri, _count, (listed, slo.limits()), _size(listed))
         for listed in store.files("requests")
         if not artifacts.isdisjoint(listed.artifacts)
     ]
-    totals: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for tallies in runner.map("Judging requests", tasks):
-        for key, counts in tallies.items():
+    totals: defaultdict[RunKey, Counter[str]] = defaultdict(Counter)
+    for of_file in runner.map("Judging requests", tasks):
+        for key, counts in of_file.items():
             totals[key].update(counts)
-    for stored in runs:
-        total, duration = totals[stored.commit_id, stored.run_id], stored.run.duration_s
-        if not (reason := _why_unknown(stored.run, total)):
-            stored.good, stored.judged = total["good"], total["rows"]
-        stored.run.goodput = total["good"] / duration if duration and not reason else None
-        if stored.run.goodput is None:
-            findings.warn("goodput_unknown", f"goodput is unknown: {reason or 'the run has no duration'}", stored.path)
+    return [totals[run.commit_id, run.run_id] for run in runs]
 
 
-def _why_unknown(run: Run, total: Counter[str]) -> str | None:
-    if not (rows := total["rows"]):
-        return "the run has no per-request data"
-    if rows < (stated := run.requests or run.completed or 0):
-        return f"only {rows:,} of the run's {stated:,} requests are stored"
-    for name in (*_SOURCES, "outcome"):
-        if total[name]:
-            return f"{total[name]:,} of {rows:,} requests have no {name.removesuffix('_ms')}"
-    return None
+def _count(listed: Listed, limits: dict[str, float]) -> dict[RunKey, dict[str, int]]:
+    slo = Slo.model_validate(limits)
+    rows = listed.read([*_KEY, "phase", "success", "output_tokens", *(slo_counts.COLUMNS[name] for name in limits)])
+    counts = slo_counts.measured_in_ms(rows, slo).group_by(_KEY).agg(slo_counts.counts(slo)).collect()
+    return {(row.pop("commit_id"), row.pop("run_id")): row for row in counts.iter_rows(named=True)}
+
+
+def latency_tasks(store: Snapshot, runs: Sequence[StoredRun], slo: Slo | None) -> list[Task]:
+    """Plan to compute the statistics that runs lack. Percentiles do not merge, so a task reads whole runs."""
+    files: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    listed = {file.uri: file for file in store.files("requests")}
+    rows = store.current.filter(table_name="requests").select("commit_id", "artifact_id", "file").unique().sort("file")
+    for commit, artifact, file in rows.iter_rows():
+        files[commit, artifact].append(f"{store.root}/{file}")
+    by_files: defaultdict[tuple[str, ...], list[tuple[StoredRun, list[str]]]] = defaultdict(list)
+    for run in runs:
+        uris = files.get((run.commit_id, run.artifact_id))
+        if uris and (names := latencies.lacking(run.run, run.latencies, slo)):
+            by_files[tuple(uris)].append((run, names))
+    tasks = []
+    for its_uris, members in by_files.items():
+        artifacts = tuple(sorted({run.artifact_id for run, _ in members}))
+        parts = [replace(listed[uri], artifacts=artifacts) for uri in its_uris]
+        wanted = [((run.commit_id, run.run_id), names, run.run.completed) for run, names in members]
+        tasks.append(Task(its_uris[0], _statistics, (parts, wanted), sum(map(_size, parts))))
+    return tasks
+
+
+def add_latencies(runs: Sequence[StoredRun], tasks: Sequence[Task], runner: Runner) -> None:
+    computed = {key: found for part in runner.map("Summarising requests", tasks) for key, found in part.items()}
+    for run in runs:
+        if found := computed.get((run.commit_id, run.run_id)):
+            run.latencies = latencies.with_itl(run.run, run.latencies | found)
+
+
+def _statistics(
+    parts: list[Listed], wanted: list[tuple[RunKey, list[str], int | None]]
+) -> dict[RunKey, dict[str, float]]:
+    pieces: defaultdict[tuple[object, ...], list[pl.DataFrame]] = defaultdict(list)
+    for part in parts:
+        rows = part.read([*_KEY, *latencies.REQUEST_COLUMNS])
+        for key, piece in rows.partition_by(_KEY, include_key=False, as_dict=True).items():
+            pieces[key].append(piece)
+    return {
+        key: latencies.from_requests(pl.concat(pieces[key]), names, completed)
+        for key, names, completed in wanted
+        if key in pieces
+    }
+
+
+def _size(listed: Listed) -> int:
+    return file.size if (file := storage.find(listed.uri)) else 0

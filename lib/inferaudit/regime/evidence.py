@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from inferaudit.base_report import SkippedFile
 from inferaudit.findings import Findings
-from inferaudit.regime.report import Action, EvidenceLevel, Objective, Run, ServerLog, SkippedFile, Stream
+from inferaudit.regime.report import Action, EvidenceLevel, Objective, Run, ServerLog, Stream
 
 
 @dataclass(frozen=True)

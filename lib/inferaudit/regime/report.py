@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from inferaudit.base_report import Report
+from inferaudit.base_report import Report, SkippedFile
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.models import Model
@@ -287,11 +287,6 @@ class LoadResult(Model):
     best: str | None = Field(description="Null when no config met the SLO, or all are broken")
     smallest_within_margin: str | None
     nearest_to_slo: str | None = Field(description="Given when no config met the SLO")
-
-
-class SkippedFile(Model):
-    path: str
-    reason: str
 
 
 class RegimeReport(Report):

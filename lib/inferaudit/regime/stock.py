@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from inferaudit.base_report import SkippedFile
 from inferaudit.benchmarks.collect import FoundRun
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import InputError
@@ -16,7 +17,7 @@ from inferaudit.regime.gates import Gates
 from inferaudit.regime.logs import pair_with_logs, report_log
 from inferaudit.regime.metrics import read_beside_runs
 from inferaudit.regime.objective import choose_objective, figures_of, has_a_rate, outcome_of
-from inferaudit.regime.report import EvidenceLevel, Run, ServerLog, SkippedFile
+from inferaudit.regime.report import EvidenceLevel, Run, ServerLog
 from inferaudit.regime.stock_files import SweepFiles
 from inferaudit.regime.streams import ClientRun, Recorded, match_streams
 from inferaudit.runtime.execute.runner import Runner
