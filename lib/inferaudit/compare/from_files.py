@@ -48,7 +48,7 @@ def load_files(
         if code in _OF_LABELS or (code == "unreadable_file" and path not in rejected):
             for finding in examples:
                 findings.add(finding)
-    runs = []
+    runs: list[StoredRun] = []
     for path, of_file in groupby(collected.runs, key=lambda found: found.path):
         if path not in rejected:
             runs += _runs_of_file(list(of_file), given, labels, slo)
@@ -67,7 +67,7 @@ def _runs_of_file(found: Sequence[FoundRun], given: GivenPaths, labels: Labels, 
     # A table's figures may be rounded, so equal rows are not copies. Only a whole table is a copy of another.
     table = digest([one.content_id for one in found]) if found[0].run.format == "table" else None
     for index, one in enumerate(found):
-        run, run_id = one.run, f"{name or artifact[:16]}-{index}"
+        run, run_id = one.run, f"{f'{name}/' if name else ''}{artifact[:16]}-{index}"
         added, contradictions = added_settings(run.parameters, path, root, labels)
         warnings = one.warnings | ({"path_contradicts_file": "; ".join(contradictions)} if contradictions else {})
         stored = StoredRun(

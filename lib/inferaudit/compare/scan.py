@@ -18,6 +18,7 @@ from inferaudit.store.read import Listed, Snapshot
 
 RunKey = tuple[str, str]
 """The ids of a commit and of a run."""
+Statistics = dict[RunKey, dict[str, float]]
 _KEY = ["commit_id", "run_id"]
 
 
@@ -43,7 +44,7 @@ def _count(listed: Listed, limits: dict[str, float]) -> dict[RunKey, dict[str, i
     return {(row.pop("commit_id"), row.pop("run_id")): row for row in counts.iter_rows(named=True)}
 
 
-def latency_tasks(store: Snapshot, runs: Sequence[StoredRun], slo: Slo | None) -> list[Task]:
+def latency_tasks(store: Snapshot, runs: Sequence[StoredRun], slo: Slo | None) -> list[Task[Statistics]]:
     """Plan to compute the statistics that runs lack. Percentiles do not merge, so a task reads whole runs."""
     files: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     listed = {file.uri: file for file in store.files("requests")}
@@ -64,16 +65,14 @@ def latency_tasks(store: Snapshot, runs: Sequence[StoredRun], slo: Slo | None) -
     return tasks
 
 
-def add_latencies(runs: Sequence[StoredRun], tasks: Sequence[Task], runner: Runner) -> None:
+def add_latencies(runs: Sequence[StoredRun], tasks: Sequence[Task[Statistics]], runner: Runner) -> None:
     computed = {key: found for part in runner.map("Summarising requests", tasks) for key, found in part.items()}
     for run in runs:
         if found := computed.get((run.commit_id, run.run_id)):
             run.latencies = latencies.with_itl(run.run, run.latencies | found)
 
 
-def _statistics(
-    parts: list[Listed], wanted: list[tuple[RunKey, list[str], int | None]]
-) -> dict[RunKey, dict[str, float]]:
+def _statistics(parts: list[Listed], wanted: list[tuple[RunKey, list[str], int | None]]) -> Statistics:
     pieces: defaultdict[tuple[object, ...], list[pl.DataFrame]] = defaultdict(list)
     for part in parts:
         rows = part.read([*_KEY, *latencies.REQUEST_COLUMNS])
