@@ -12,7 +12,12 @@ from inferaudit.runtime.execute.execution import Execution, inside_ray_job
 
 Slo = Annotated[
     list[str] | None,
-    typer.Option("--slo", metavar="NAME=MS", help="A limit on ttft, tpot or e2el for good requests. Repeatable."),
+    typer.Option(
+        "--slo",
+        metavar="NAME=MS",
+        help="A limit on each request's ttft, tpot or e2el. compare also takes itl, and statistics such as ttft_p99 "
+        "or itl_mean. Repeatable.",
+    ),
 ]
 Column = Annotated[
     list[str] | None,
@@ -84,8 +89,10 @@ def byte_size(flag: str, text: str) -> int:
 def slo_limits(texts: list[str] | None) -> dict[str, float]:
     """Milliseconds by name. vLLM's own spelling, `ttft:500`, works too."""
     limits: dict[str, float] = {}
-    for item in (item for text in texts or () for item in re.split(r"[,\s]+(?=[a-zA-Z]\w*\s*[=:])", text.strip())):
-        if not (match := re.fullmatch(r"(\w+)\s*[=:]\s*(\d+\.?\d*|\.\d+)\s*(ms|s)?", item.lower())):
+    for item in (
+        item for text in texts or () for item in re.split(r"[,\s]+(?=[a-zA-Z][\w.-]*\s*<?[=:])", text.strip())
+    ):
+        if not (match := re.fullmatch(r"([\w.-]+)\s*(?:<=|[=:])\s*(\d+\.?\d*|\.\d+)\s*(ms|s)?", item.lower())):
             raise InputError(f"--slo takes a name and milliseconds, such as ttft=500, not {item!r}")
         limit = float(match[2]) * (1000 if match[3] == "s" else 1)
         if limits.setdefault(match[1], limit) != limit:

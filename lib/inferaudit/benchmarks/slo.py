@@ -1,7 +1,9 @@
-"""Service-level objectives: a good request succeeds and meets every limit, inclusively."""
+"""Service-level objectives: inclusive limits on each request's latencies, or on a run's statistics."""
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping
 
 import polars as pl
@@ -10,7 +12,8 @@ from pydantic import PositiveFloat
 from inferaudit.errors import InputError
 from inferaudit.models import Model, settings
 
-_NAMES = {"ttft": "ttft_ms", "tpot": "tpot_ms", "e2e": "e2e_ms", "e2el": "e2e_ms"}
+_LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2e", "e2el": "e2e"}
+_STATISTICS = {"median": "p50", "avg": "mean", "average": "mean"}
 
 
 class Slo(Model):
@@ -24,6 +27,14 @@ class Slo(Model):
         """Return the limits for each request."""
         return self.model_dump(exclude_none=True, exclude={"statistics"})
 
+    def describe(self) -> str:
+        """Return words such as "ttft <= 500 ms for 95% of requests and itl p99 <= 50 ms"."""
+        each, overall = (
+            ", ".join(f"{name.removesuffix('_ms').replace('_', ' ')} <= {ms:,.10g} ms" for name, ms in limits.items())
+            for limits in (self.limits(), self.statistics)
+        )
+        return " and ".join(filter(None, (each and f"{each} for 95% of requests", overall)))
+
     def is_met(self) -> pl.Expr:
         """Over the columns `success`, `output_tokens` and the latencies in ms."""
         met = pl.col("success")
@@ -35,11 +46,36 @@ class Slo(Model):
 
 
 def slo_from(limits_ms: Mapping[str, float] | None) -> Slo | None:
+    """Read limits named as `ttft`, `ttft_p99`, `p99_ttft_ms` or `itl_mean`."""
     if not limits_ms:
         return None
-    columns = {}
-    for name, limit in limits_ms.items():
-        if (column := _NAMES.get(name.lower().removesuffix("_ms"))) is None:
-            raise InputError(f"--slo knows ttft, tpot and e2el, not {name!r}")
-        columns[column] = limit
-    return settings(Slo, **columns)
+    limits: dict[str, float] = {}
+    for given, limit in limits_ms.items():
+        if not 0 < limit < math.inf:
+            raise InputError(f"--slo {given} must be a finite number of milliseconds, greater than 0")
+        if limits.setdefault(_figure_name(given), limit) != limit:
+            raise InputError(f"--slo gives {given} twice, with different limits")
+    per_request = {name: limits.pop(name) for name in ("ttft_ms", "tpot_ms", "e2e_ms") if name in limits}
+    return settings(Slo, **per_request, statistics=limits)
+
+
+def _figure_name(given: str) -> str:
+    words = re.split(r"[_\s-]+", given.strip().lower().removesuffix("_ms"))
+    latency, *rest = sorted(words, key=lambda word: word not in _LATENCIES)
+    # Results keep no ITL for each request, so its 95% are counted over all the gaps between tokens.
+    statistic = "_".join(rest) or ("p95" if latency == "itl" else "")
+    statistic = _STATISTICS.get(statistic, statistic)
+    if (match := re.fullmatch(r"p(\d+(\.\d+)?)", statistic)) and 0 < float(match[1]) <= 100:
+        statistic = f"p{float(match[1]):g}"
+    elif statistic not in ("", "mean"):
+        latency = ""
+    if latency not in _LATENCIES:
+        raise InputError(
+            f"--slo knows ttft, tpot, itl and e2el, alone or with a statistic (ttft_p99, itl_mean), not {given!r}"
+        )
+    return "_".join(filter(None, (_LATENCIES[latency], statistic, "ms")))
+
+
+def percentile_rank(figure: str) -> float | None:
+    """Return 99.9 for `e2e_p99.9_ms`, and None for a figure that is not a percentile."""
+    return float(match[1]) if (match := re.fullmatch(r"[a-z0-9]+_p(\d+(\.\d+)?)_ms", figure)) else None

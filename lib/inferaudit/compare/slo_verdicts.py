@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from inferaudit.benchmarks.run import Run
-from inferaudit.benchmarks.slo import Slo
+from inferaudit.benchmarks.slo import Slo, percentile_rank
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import MIN_ATTAINMENT
+from inferaudit.store.tables import PERCENTILES
 
 
 def attainment(runs: Sequence[StoredRun]) -> float | None:
@@ -17,21 +17,57 @@ def attainment(runs: Sequence[StoredRun]) -> float | None:
 
 
 def meets(runs: Sequence[StoredRun], slo: Slo) -> bool | None:
-    if (share := attainment(runs)) is not None:
-        return share >= MIN_ATTAINMENT
-    verdicts = {
-        _saved_meets(stored.run, name, limit) if stored.good is None else stored.good / stored.judged >= MIN_ATTAINMENT
-        for stored in runs
-        for name, limit in slo.limits().items()
-    }
+    """Return None if the runs do not show it. A limit on a statistic must hold in every run."""
+    verdicts = {_statistic_meets(run, name, limit) for run in runs for name, limit in slo.statistics.items()}
+    if slo.limits() and (share := attainment(runs)) is not None:
+        verdicts.add(share >= MIN_ATTAINMENT)
+    else:
+        verdicts |= {
+            _saved_meets(run, name, limit) if run.good is None else run.good / run.judged >= MIN_ATTAINMENT
+            for run in runs
+            for name, limit in slo.limits().items()
+        }
     return False if False in verdicts else None if None in verdicts else True
 
 
-def _saved_meets(run: Run, name: str, limit: float) -> bool | None:
-    """Judge a run by its saved percentiles. They cover successes only, so failures use up part of the allowance."""
-    succeeded = 1 - (run.failed or 0) / run.requests if run.requests else 1
-    saved = {rank: getattr(run, name.replace("_ms", f"_p{rank}_ms")) for rank in (50, 95, 99)}
-    within = {rank: value <= limit for rank, value in saved.items() if value is not None}
-    if run.completed == 0 or succeeded < MIN_ATTAINMENT or False in (within.get(50), within.get(95)):
+def _statistic_meets(stored: StoredRun, name: str, limit: float) -> bool | None:
+    """Statistics cover successes only. So a run misses a p99 if over 1% of it failed, and any limit if over 5% did."""
+    rank = percentile_rank(name)
+    if _percent_succeeded(stored) < max(100 * MIN_ATTAINMENT, rank or 0):
         return False
-    return any(met and succeeded * (rank / 100) >= MIN_ATTAINMENT for rank, met in within.items()) or None
+    if (value := stored.figure(name)) is not None:
+        return value <= limit
+    return None if rank is None else _settled_by_percentiles(stored, name, limit, rank)
+
+
+def _saved_meets(stored: StoredRun, name: str, limit: float) -> bool | None:
+    """Judge a limit for each request by saved percentiles. Failures use up part of the allowance."""
+    needed, succeeded = 100 * MIN_ATTAINMENT, _percent_succeeded(stored)
+    if succeeded < needed:
+        return False
+    rank = round(100 * needed / succeeded, 9)
+    return _settled_by_percentiles(stored, name, limit, rank)
+
+
+def _percent_succeeded(stored: StoredRun) -> float:
+    run = stored.run
+    if run.completed == 0:
+        return 0
+    failed = run.failed or 0
+    sent = run.requests or failed + (run.completed or 0)
+    return round(100 * (1 - failed / sent), 9) if sent else 100
+
+
+def _settled_by_percentiles(stored: StoredRun, name: str, limit: float, rank: float) -> bool | None:
+    """A lower percentile that is over the limit shows a miss, and a higher one that is within it shows a pass."""
+    latency = name.partition("_")[0]
+    saved = [
+        (saved_rank, value)
+        for figure in (*PERCENTILES, *stored.latencies)
+        if figure.startswith(f"{latency}_")
+        and (saved_rank := percentile_rank(figure)) is not None
+        and (value := stored.figure(figure)) is not None
+    ]
+    if any(saved_rank <= rank and value > limit for saved_rank, value in saved):
+        return False
+    return any(saved_rank >= rank and value <= limit for saved_rank, value in saved) or None

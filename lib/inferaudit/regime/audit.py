@@ -46,6 +46,11 @@ def audit_regime(
     Damaged data gives the decision STOP_DATA_INVALID. Raises InputError or RunFailed when there can be no report.
     """
     root, limits = os.fspath(run_root), slo_from(slo)
+    if limits and limits.statistics:
+        raise InputError(
+            "regime ranks by goodput, so its --slo takes limits for each request: ttft, tpot or e2el, such as "
+            "ttft=500. For itl, a percentile or a mean, use inferaudit compare."
+        )
     column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)
     is_folder = storage.is_folder(root)
     if not is_folder and not storage.find(root):

@@ -1,0 +1,148 @@
+"""How much load each config holds within the SLO, and what that means in replicas and cost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from inferaudit.benchmarks.slo import Slo
+from inferaudit.compare.capacity_report import Curve, Point
+from inferaudit.compare.load_series import GroupAtLoad, Series, find_series
+from inferaudit.compare.loaded import StoredRun
+from inferaudit.compare.report import Group, shown
+
+MIN_SHARE_SERVED = 0.9
+
+
+def curves(
+    groups: Sequence[Group],
+    members: Sequence[Sequence[StoredRun]],
+    slo: Slo | None,
+    target_rate: float | None,
+    replica_hour_price: float | None,
+) -> list[Curve]:
+    """`members[i]` are the runs of `groups[i]`."""
+    found = find_series(groups, members)
+    return [
+        _curve(series, name, slo, target_rate, replica_hour_price)
+        for series, name in zip(found, _names(found), strict=True)
+    ]
+
+
+def _names(found: Sequence[Series]) -> list[str]:
+    """Name each curve by the settings in which it differs from its rivals."""
+    values: dict[tuple[int, str], set[str]] = {}
+    keys = {key for series in found for key in series.key}
+    for series in found:
+        for key in keys:
+            values.setdefault((series.steps[0].group.workload, key), set()).add(shown(series.key.get(key)))
+    several_workloads = len({series.steps[0].group.workload for series in found}) > 1
+    names = []
+    for series in found:
+        first = series.steps[0]
+        own = [f"{key}={shown(v)}" for key, v in series.key.items() if len(values[first.group.workload, key]) > 1]
+        workload = [f"workload {first.group.workload}"] if several_workloads else []
+        names.append(", ".join([*workload, *own]) or first.runs[0].run.model or "the config")
+    return names
+
+
+def _curve(series: Series, name: str, slo: Slo | None, target_rate: float | None, price: float | None) -> Curve:
+    limits = _latency_limits(series.steps, slo)
+    points = [_point(step, list(limits)) for step in series.steps]
+    first_miss = next((index for index, point in enumerate(points) if point.meets_slo is False), len(points))
+    passed = [index for index, point in enumerate(points) if point.passed and point.rate]
+    top = max((index for index in passed if index < first_miss), key=lambda i: points[i].rate or 0, default=None)
+    curve = Curve(
+        name=name,
+        key=series.key,
+        workload=series.steps[0].group.workload,
+        load=series.load,
+        points=points,
+        latency_limits_ms=limits,
+        knee=_knee(series.steps, points),
+        max_rate_within_slo=None if top is None else points[top].rate,
+        max_rate_point=None if top is None else points[top],
+        highest_load_passed=points[-1].passed,
+        passed_above_a_miss=[points[index] for index in passed if index > first_miss],
+    )
+    if target_rate and curve.max_rate_within_slo:
+        curve.replicas = max(1, math.ceil(round(target_rate / curve.max_rate_within_slo, 9)))
+    if price is not None and top is not None and (output_rate := points[top].output_throughput):
+        group = series.steps[top].group
+        curve.cost_per_million_output_tokens = cost = price / 3600 / output_rate * 1e6
+        if (inputs := group.input_tokens_per_request) and (outputs := group.output_tokens_per_request):
+            curve.cost_per_million_total_tokens = cost * outputs / (inputs + outputs)
+    return curve
+
+
+def _mean(step: GroupAtLoad, figure: str) -> float | None:
+    values = [value for run in step.runs if (value := run.figure(figure)) is not None]
+    return fmean(values) if len(values) == len(step.runs) else None
+
+
+def _latency_limits(steps: Sequence[GroupAtLoad], slo: Slo | None) -> dict[str, float | None]:
+    """Choose a saved figure to show for each limit of the SLO or, failing that, one tail latency."""
+
+    def most_known(figures: Sequence[str]) -> str | None:
+        known = {figure: sum(_mean(step, figure) is not None for step in steps) for figure in figures}
+        return max(known, key=known.__getitem__) if any(known.values()) else None
+
+    limits: dict[str, float | None] = {}
+    for name, limit in (slo.statistics | slo.limits()).items() if slo else ():
+        nearby = [f"{name.partition('_')[0]}_p{rank}_ms" for rank in (95, 99, 50)]
+        if figure := most_known([name]) or most_known(nearby):
+            limits.setdefault(figure, limit)
+    if limits:
+        return limits
+    tail = most_known([f"{latency}_p{rank}_ms" for rank in (99, 95, 50) for latency in ("ttft", "e2e", "tpot")])
+    return {tail: None} if tail else {}
+
+
+def _point(step: GroupAtLoad, latencies: Sequence[str]) -> Point:
+    return Point(
+        group=step.group.label,
+        request_rate=step.rate if step.rate < math.inf else None,
+        concurrency=step.concurrency if step.concurrency < math.inf else None,
+        request_throughput=_mean(step, "request_throughput"),
+        output_throughput=_mean(step, "output_throughput"),
+        latencies_ms={figure: value for figure in latencies if (value := _mean(step, figure)) is not None},
+        kept_up=_kept_up(step),
+        meets_slo=step.group.meets_slo,
+        broken=bool(step.group.broken or step.group.all_failed_runs),
+    )
+
+
+def _kept_up(step: GroupAtLoad) -> bool | None:
+    if step.rate == math.inf:
+        return True
+    if any(run.has_finding("client_queueing") for run in step.runs):
+        return False
+    served = _mean(step, "request_throughput")
+    return None if served is None else served >= MIN_SHARE_SERVED * step.rate
+
+
+def _knee(steps: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None:
+    """Return the point with the most throughput for its latency. Past it, latency grows faster than throughput."""
+    scores = [
+        (throughput / latency, point)
+        for step, point in zip(steps, points, strict=True)
+        if not point.broken
+        and (throughput := point.request_throughput or point.output_throughput)
+        and (latency := _typical_latency_ms(step))
+    ]
+    if len(scores) < 3:
+        return None
+    _, knee = max(reversed(scores), key=lambda scored: scored[0])
+    return None if knee is scores[-1][1] else knee
+
+
+def _typical_latency_ms(step: GroupAtLoad) -> float | None:
+    """Return a whole request's latency. vLLM saves only TTFT and TPOT unless it is asked for more."""
+    for statistic in ("mean", "p50", "p99"):
+        e2e, ttft, tpot = (_mean(step, f"{latency}_{statistic}_ms") for latency in ("e2e", "ttft", "tpot"))
+        if e2e:
+            return e2e
+        if ttft is not None and tpot is not None and (tokens := step.group.output_tokens_per_request):
+            return ttft + tpot * (tokens - 1)
+    return None

@@ -1,0 +1,154 @@
+"""Capacity in plain words: the rate that one replica holds, the replicas needed, and what the figures rest on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from inferaudit.compare.capacity_report import Curve, Point
+from inferaudit.compare.figures import name
+from inferaudit.compare.plots import load_curves
+from inferaudit.compare.report import CompareReport
+from inferaudit.text import count
+from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table, more
+
+_MAX_WORKLOADS_IN_ANSWER = 3
+
+
+def capacity_answer(report: CompareReport) -> list[str]:
+    """Return sentences about the best curve of each workload, the most important first."""
+    if not report.curves:
+        return []
+    if not report.slo:
+        wanted = "replicas and cost" if report.target_rate or report.replica_hour_price else "the rate a replica holds"
+        return [
+            f"{count(len(report.curves), 'config')} ran at several loads. "
+            f"For {wanted}, give an SLO, such as --slo ttft_p99=1000."
+        ]
+    leaders = sorted((rivals[0] for rivals in _by_workload(report.curves)), key=lambda c: not c.max_rate_within_slo)
+    lines = [line for curve in leaders[:_MAX_WORKLOADS_IN_ANSWER] for line in _about(report, curve)]
+    if (hidden := len(leaders) - _MAX_WORKLOADS_IN_ANSWER) > 0:
+        lines.append(f"The capacity table has {count(hidden, 'more workload')}.")
+    return lines
+
+
+def _by_workload(curves: Sequence[Curve]) -> list[list[Curve]]:
+    """Return each workload's curves, the one that holds the highest rate first."""
+    rivals: dict[int, list[Curve]] = {}
+    for curve in sorted(curves, key=lambda curve: (curve.workload, -(curve.max_rate_within_slo or 0))):
+        rivals.setdefault(curve.workload, []).append(curve)
+    return list(rivals.values())
+
+
+def _about(report: CompareReport, curve: Curve) -> Iterator[str]:
+    assert report.slo
+    slo, top = report.slo.describe(), curve.max_rate_point
+    who = f" ({curve.name})" if len(report.curves) > 1 else ""
+    if top is None:
+        yield _why_no_rate(curve, who, slo)
+    else:
+        at = f", at {_load(curve, top)}" if top.request_rate is None else ""
+        yield f"One replica{who} holds {_number(top.rate)} req/s within {slo}{at}."
+        if curve.replicas:
+            yield f"{report.target_rate:,.10g} req/s needs {count(curve.replicas, 'replica')}, with no headroom."
+        if (cost := curve.cost_per_million_output_tokens) is not None:
+            yield f"At that rate, a million output tokens cost {_number(cost)}, in the currency of your price."
+        elif report.replica_hour_price is not None:
+            yield "The cost of a million tokens is unknown: the runs have no output throughput."
+    if curve.passed_above_a_miss:
+        miss = next(point for point in curve.points if point.meets_slo is False)
+        yield (
+            f"It passed at {_load(curve, curve.passed_above_a_miss[-1])}, but that does not count, because it missed "
+            f"the SLO at {_load(curve, miss)}. Repeat both runs, after a warm-up."
+        )
+    elif top and curve.highest_load_passed:
+        yield "The highest load tried still passed, so it may hold more: try a higher one."
+    elif top:
+        higher = curve.points[curve.points.index(top) + 1 :]
+        if stop := next((point for point in higher if not point.passed), None):
+            yield f"At {_load(curve, stop)}: {_outcome(stop)}."
+
+
+def _why_no_rate(curve: Curve, who: str, slo: str) -> str:
+    lowest = curve.points[0]
+    if curve.passed_above_a_miss:
+        return f"The runs{who} disagree on the rate that one replica holds within {slo}."
+    if lowest.meets_slo is None and not lowest.broken:
+        return f"The runs{who} do not show what load meets {slo}. Save that percentile, or per-request latencies."
+    advice = "" if lowest.broken or lowest.passed else " Try a lower load."
+    return f"No load tried{who} is shown to hold within {slo}. At {_load(curve, lowest)}: {_outcome(lowest)}.{advice}"
+
+
+def _outcome(point: Point) -> str:
+    problems = [
+        *(["broken run"] if point.broken else []),
+        *(["missed the SLO"] if point.meets_slo is False else []),
+        *(["did not keep up"] if point.kept_up is False else []),
+    ]
+    if not problems and point.request_throughput is None:
+        return "request throughput unknown"
+    return ", ".join(problems) or ("passed" if point.passed else "SLO unknown")
+
+
+def _load(curve: Curve, point: Point) -> str:
+    if curve.load == "concurrency":
+        return f"concurrency {point.concurrency:,.10g}" if point.concurrency else "unlimited concurrency"
+    return f"{_number(point.request_rate)} req/s" if point.request_rate else "an unlimited rate"
+
+
+def _number(value: float | None) -> str | None:
+    return None if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def capacity_sections(report: CompareReport) -> list[Section]:
+    if not report.curves:
+        return []
+    workloads = _by_workload(report.curves)
+    curves = [curve for rivals in workloads for curve in rivals]
+    plots = [
+        Plot(partial(load_curves, rivals))
+        for rivals in workloads[:MAX_SECTIONS]
+        if any(curve.latency_limits_ms for curve in rivals)
+    ]
+    note = "Past the knee, latency grows faster than throughput."
+    if report.slo:
+        note += ' "+" marks a config whose highest load still passed. Nothing is extrapolated.'
+    details = [_points(report, curve, page_only=len(curves) > 2) for curve in curves[:MAX_SECTIONS]]
+    hidden = more(len(curves) - MAX_SECTIONS, "curves with their points")
+    return [Section("Capacity", [_summary(report, curves), Note(note), *plots, hidden]), *details]
+
+
+def _summary(report: CompareReport, curves: Sequence[Curve]) -> Table:
+    columns: dict[str, Sequence[object]] = {
+        "Config": [curve.name for curve in curves],
+        "Knee": [_load(curve, curve.knee) if curve.knee else None for curve in curves],
+        "Loads": [len(curve.points) for curve in curves],
+    }
+    if report.slo:
+        columns["Within SLO\nreq/s"] = [_max_rate(curve) for curve in curves]
+        if report.target_rate:
+            columns[f"Replicas for\n{report.target_rate:,.10g} req/s"] = [curve.replicas for curve in curves]
+        if report.replica_hour_price is not None:
+            columns["Cost of 1M\noutput tokens"] = [_number(c.cost_per_million_output_tokens) for c in curves]
+    return Table(list(columns), zip(*columns.values(), strict=True), 2)
+
+
+def _max_rate(curve: Curve) -> str | None:
+    rate = _number(curve.max_rate_within_slo)
+    return f"{rate}+" if rate and curve.highest_load_passed and not curve.passed_above_a_miss else rate
+
+
+def _points(report: CompareReport, curve: Curve, page_only: bool) -> Section:
+    latencies = list(curve.latency_limits_ms)
+    headers = ["Load", "Result", "Served\nreq/s", "Output\ntok/s", *(f"{name(figure)}\nms" for figure in latencies)]
+    rows = (
+        [
+            _load(curve, point),
+            _outcome(point) if report.slo or point.broken or point.kept_up is False else "",
+            _number(point.request_throughput),
+            _number(point.output_throughput),
+            *(_number(point.latencies_ms.get(figure)) for figure in latencies),
+        ]
+        for point in curve.points
+    )
+    return Section(f"Load by load: {curve.name}", [Table(headers, rows, 2)], page_only)
