@@ -33,6 +33,9 @@ def test_only_unsound_runs_warn(runs):
         ("detailed_errors_goodput.json", "client_queueing"),
         ("details_errors_goodput.jsonl", "high_failure_rate"),
         ("concurrent_2_6.json", "high_failure_rate"),
+        ("stage_0_lifecycle_metrics.json", "token_bursts"),
+        ("stage_6_lifecycle_metrics.json", "token_bursts"),
+        ("stage_6_lifecycle_metrics.json", "client_queueing"),
     }
 
 

@@ -136,7 +136,8 @@ def test_rows_and_figures(ingest, tmp_path):
     (run,) = report.runs
     assert (run.requests, run.completed, run.failed, run.e2e_p95_ms) == (6, 3, 3, pytest.approx(290))
     assert dict(run.correlation) == {"matched": 3, "missing_session": 1, "turn_out_of_range": 1, "no_id": 1}
-    assert run.measurements == {
+    expected = {
+        "aiperf.end_to_end_latency.mean_ms": 200,
         "aiperf.requests": 6,
         "aiperf.successful_requests": 3,
         "aiperf.input_tokens": 60,
@@ -145,6 +146,7 @@ def test_rows_and_figures(ingest, tmp_path):
         "aiperf.end_to_end_latency.p95_ms": 300,
         "aiperf.request_throughput": pytest.approx(5),
     }
+    assert {name: run.measurements[name] for name in expected} == expected
 
 
 def test_private_text_goes_nowhere(ingest, tmp_path):

@@ -11,10 +11,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from inferaudit.benchmarks import review
-from inferaudit.benchmarks.aiperf_summary import measurements
+from inferaudit.benchmarks.aiperf_summary import add_measurements, latency_measurement, measurements
 from inferaudit.benchmarks.content import TIMINGS, row_hashes
 from inferaudit.benchmarks.dates import run_date
-from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.benchmarks.run import Measurement, Parsed, Run
 from inferaudit.stats.percentiles import percentiles
 
 _FOR_FIGURES = (
@@ -38,6 +38,7 @@ class Measured:
     """With `has_start_times`, for `content.export_id`."""
     has_start_times: bool
     first_start_ns: int | None
+    latencies: list[Measurement]
 
 
 def without_copies(requests: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, list[int]]]:
@@ -120,7 +121,13 @@ def _measured(total: dict[str, Any], latencies: dict[str, NDArray[Any]], timings
     ordered = np.sort(latencies["e2e"])
     p95_ms = int(ordered[-(-95 * len(ordered) // 100) - 1]) / 1e6 if len(ordered) else None
     observed = review.Observed(total["requests"], total["completed"], total["empty"], ranks)
-    return Measured(run, observed, p95_ms, timings, total["started"] > 0, total["first_start_ns"])
+    statistics = [
+        latency_measurement(latency, stat, float(ns) / 1e6)
+        for latency, values in latencies.items()
+        if (own := ranks[latency])
+        for stat, ns in ({"avg": values.mean(), "std": values.std()} | vars(own)).items()
+    ]
+    return Measured(run, observed, p95_ms, timings, total["started"] > 0, total["first_start_ns"], statistics)
 
 
 def summarise(measured: Measured, stated: Parsed | None, copied_lines: list[int] | None) -> Parsed:
@@ -128,14 +135,21 @@ def summarise(measured: Measured, stated: Parsed | None, copied_lines: list[int]
     own, parsed = measured.run, stated or Parsed(Run(format="aiperf"))
     parsed.stated = parsed.stated or parsed.run
     parsed.date = parsed.date or run_date(measured.first_start_ns)
-    if measured.observed.requests >= (parsed.run.requests or 0):  # fewer are only a sample of the run
+    is_whole = measured.observed.requests >= (parsed.run.requests or 0)  # fewer are only a sample of the run
+    if is_whole:
         # The producer's rates stand while its counts do: they know the phase's window, which the records do not.
         agreed = (parsed.run.requests, parsed.run.completed) == (own.requests, own.completed)
         totals = {"input_tokens", "output_tokens", "duration_s", "request_throughput", "output_throughput", "goodput"}
         taken = {name: getattr(own, name) for name in totals if not agreed or getattr(parsed.run, name) is None}
         parsed.run = parsed.run.model_copy(update=taken)
     review.reconcile_observed(parsed, measured.observed)
+    saved = [measurement for measurement in parsed.measurements if measurement.unit == "ms"]
     parsed.measurements = measurements(own, measured.e2e_p95_ms, "nearest_rank_percentile")
+    if is_whole:
+        add_measurements(parsed, measured.latencies)
+    # A summary that all of the records contradict does not describe them.
+    if not (is_whole and "summary_mismatch" in parsed.warnings):
+        add_measurements(parsed, saved)
     if copied_lines:
         parsed.warnings["duplicate_record"] = (
             f"records that repeat an earlier one are left out: {len(copied_lines):,}, "

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, AliasChoices, AliasPath, Field, NonNegativeFloat
+from pydantic import AfterValidator, AliasChoices, AliasPath, Field, NonNegativeFloat, model_validator
 
-from inferaudit.benchmarks import review
+from inferaudit.benchmarks import figures, review
 from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.parameters import Parameter, model_name, normalise
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
@@ -35,6 +36,9 @@ _SETTINGS = {
     "slo_tpot_ms": "slos.inter_token_latency input.goodput.inter_token_latency",
     "slo_e2e_ms": "slos.request_latency input.goodput.request_latency",
 }
+_STAT = re.compile(r"avg|std|min|max|p(100|\d\d?(\.\d{1,9})?)")
+_STAT_NAMES = {"avg": "mean", "p50": "median"}
+_LATENCY_NAMES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "end_to_end_latency"}
 
 
 def _known_unit(unit: str) -> str:
@@ -66,6 +70,20 @@ class _Duration(Foreign):
     p50: _Figure | None = None
     p95: _Figure | None = None
     p99: _Figure | None = None
+    others: dict[str, float] = {}
+    """The statistics that no column of `runs` needs. One that is not a usable number is left out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_others(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        stats = {stat: item for stat, item in value.items() if _STAT.fullmatch(stat) and stat not in cls.model_fields}
+        return value | {"others": {s: v for s, v in stats.items() if type(v) in (int, float) and 0 <= v <= 2**61}}
+
+    def in_ms(self) -> dict[str, float]:
+        stats = {"avg": self.avg, "p50": self.p50, "p95": self.p95, "p99": self.p99} | self.others
+        return {stat: value * (NANOSECONDS[self.unit] / 1e6) for stat, value in stats.items() if value is not None}
 
 
 def _metric(*tags: str) -> Any:
@@ -76,6 +94,8 @@ def _metric(*tags: str) -> Any:
 class _Summary(Foreign):
     input_config: dict[str, Any] | None
     start_time: Any = None
+    was_cancelled: bool | None = None
+    is_complete: bool | None = None
     successes: _Count | None = _metric("request_count")
     errors: _Count | None = _metric("error_request_count")
     input_tokens: _Count | None = _metric("total_isl")
@@ -86,6 +106,7 @@ class _Summary(Foreign):
     duration: _Duration | None = _metric("benchmark_duration")
     ttft: _Duration | None = _metric("time_to_first_token", "ttft")
     tpot: _Duration | None = _metric("inter_token_latency")  # AIPerf's name for what the others call TPOT
+    itl: _Duration | None = _metric("inter_chunk_latency")
     e2e: _Duration | None = _metric("request_latency")
     client_wait: _Duration | None = _metric("credit_to_start_latency")
 
@@ -125,8 +146,9 @@ def parse(document: Document) -> Parsed:
     if duration_ms and duration_s and not duration_s / 10 < duration_ms / 1e3 < duration_s * 2:
         # No difference of windows explains this, so the check for contradictions must see it.
         parsed.stated = run.model_copy(update={"duration_s": duration_ms / 1e3})
-    if run.completed and run.output_tokens == 0:
-        parsed.warnings["empty_completions"] = f"{run.completed:,} requests count as completed, but gave no tokens"
+    add_measurements(parsed, _latency_measurements(summary))
+    if summary.was_cancelled or summary.is_complete is False:
+        parsed.warnings["run_cancelled"] = _cancelled(run, bool(summary.was_cancelled))
     wait_ms, latency_ms = _ms(summary.client_wait, "avg"), _ms(summary.e2e, "avg")
     if isinstance(run.parameters.get("request_rate"), int | float) and wait_ms and latency_ms:
         review.check_client_queueing(parsed, wait_ms, latency_ms)
@@ -148,6 +170,34 @@ def measurements(run: Run, e2e_p95_ms: float | None, percentile_method: str) -> 
         for name, value, unit, aggregation, stat, rank in named
         if value is not None
     ]
+
+
+def add_measurements(parsed: Parsed, more: list[Measurement]) -> None:
+    """Add those whose names the run does not have yet."""
+    names = {measurement.name for measurement in parsed.measurements}
+    parsed.measurements += [measurement for measurement in more if measurement.name not in names]
+
+
+def latency_measurement(latency: str, stat: str, ms: float) -> Measurement:
+    """`stat` is in AIPerf's spelling, such as avg or p50."""
+    stat = _STAT_NAMES.get(stat, stat)
+    return figures.statistic(f"aiperf.{_LATENCY_NAMES[latency]}.{stat}_ms", ms, "ms", stat)
+
+
+def _latency_measurements(summary: _Summary) -> list[Measurement]:
+    return [
+        latency_measurement(latency, stat, ms)
+        for latency in _LATENCY_NAMES
+        if (metric := getattr(summary, latency))
+        for stat, ms in metric.in_ms().items()
+    ]
+
+
+def _cancelled(run: Run, was_cancelled: bool) -> str:
+    planned = run.parameters.get("request_count")
+    of_planned = f" of {planned:,}" if isinstance(planned, int) else ""
+    after = "" if run.requests is None else f" after {run.requests:,}{of_planned} requests"
+    return f"the run {'was cancelled' if was_cancelled else 'ended early'}{after}, so its figures cover only its start"
 
 
 def _count(metric: _Count | None) -> int | None:

@@ -46,7 +46,7 @@ _OTHER = _set(
     "shared sharegpt sliding slo sonnet sp space spec speculative start static std stddev step steps storage stream "
     "streaming streams structured suffix swap system temp temperature tensor test text threads time timeout top topk "
     "tp tpot tps trace transfer trial ttft turn turns up use users util utilization vision waiting warmup warmups "
-    "weight weights window worker workers world"
+    "weight weights window worker workers world fast ordered prepare routing send zipf"
 )
 _WORDS = _NAMING | _COUNTING | _OTHER
 _NAMES = _set("model_id tokenizer_id run_id experiment_id commit_id commit_hash git_hash")

@@ -1,19 +1,29 @@
-"""Finds runs that look better than they were: failures, empty completions and client queueing."""
+"""Finds runs that look better than they were: failures, missing text, client queueing and token bursts."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
-from inferaudit.benchmarks.run import Parsed
+from inferaudit.benchmarks import output_checks, rate_checks
+from inferaudit.benchmarks.figures import Latencies
+from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.benchmarks.run_summary import RunSummary
 from inferaudit.stats.percentiles import Percentiles, percentiles
 
 MAX_FAILURE_RATE, MAX_DISAGREEMENT, MAX_CLIENT_WAIT = 0.01, 0.005, 0.10
-BROKEN = ("all_failed", "empty_completions")
-"""The warnings of a run whose figures do not measure a working server. Such a run is never best."""
+BROKEN = ("all_failed", "empty_completions", "little_text", "zero_ttft", "run_cancelled")
+"""The warnings of a run whose figures do not measure a working server on the whole workload. It is never best."""
 LATENCY_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
+_CHECKS = {
+    "little_text": output_checks.little_text,
+    "zero_ttft": output_checks.zero_ttft,
+    "client_queueing": rate_checks.rate_not_reached,
+    "token_bursts": output_checks.token_bursts,
+}
 _PERCENTILES = [f"{latency}_p{rank}_ms" for latency in LATENCY_COLUMNS for rank in (50, 95, 99)]
 
 
@@ -79,18 +89,53 @@ def check_client_queueing(parsed: Parsed, mean_wait_ms: float, mean_latency_ms: 
         )
 
 
-def check_failures(parsed: Parsed) -> None:
+def check_start_times(parsed: Parsed, start_times: Sequence[float] | None) -> None:
+    """Warn if the requests started more slowly than the request rate. The times are in seconds; 0 means never."""
+    started = [time for time in start_times or () if time]
+    summary = RunSummary.of(parsed.run, {})
+    if started and (message := rate_checks.sent_late(summary, len(started), max(started) - min(started))):
+        parsed.warnings.setdefault("client_queueing", message)
+
+
+def check_answers(parsed: Parsed, stated: Latencies, texts: Any = None) -> None:
+    """Check what a run does not keep: a TTFT whose statistics are all 0, and the saved `generated_texts`."""
     run = parsed.run
-    if run.completed and run.output_tokens == 0:
-        parsed.warnings.setdefault(
-            "empty_completions", f"{run.completed:,} requests count as completed, but gave no tokens"
-        )
+    if not run.completed or run.output_tokens == 0 or "empty_completions" in parsed.warnings:
+        return
+    if 0 in (stated.get(("ttft", "median")), stated.get(("ttft", "p50"))):
+        parsed.warnings["zero_ttft"] = output_checks.ZERO_TTFT
+    if parsed.requests is not None and isinstance(texts, list) and len(texts) == parsed.requests.height:
+        # A single token is often a space or a special token, which has no text.
+        is_long = parsed.requests["success"] & (parsed.requests["output_tokens"] > 1)
+        answers = [text for text, counts in zip(texts, is_long, strict=True) if counts and isinstance(text, str)]
+        blank = sum(not text.strip() for text in answers)
+        if len(answers) - blank < output_checks.MIN_TEXT_SHARE * len(answers):
+            parsed.warnings["little_text"] = f"{blank:,} of {len(answers):,} answers have tokens counted, but no text"
+
+
+def check_summary(run: Run, measurements: Mapping[str, float]) -> dict[str, str]:
+    """Return the warnings, by code, that a run's summary gives. `measurements` are its values by name, if known."""
     if run.completed == 0:
-        parsed.warnings["all_failed"] = "no request completed, so the run has no latencies"
-        parsed.run = run.model_copy(update=dict.fromkeys(_PERCENTILES))
-        parsed.measurements = [m for m in parsed.measurements if m.unit not in ("ms", "us", "ns") or m.value]
-    elif run.failed and run.requests and run.failed > MAX_FAILURE_RATE * run.requests:
-        parsed.warnings["high_failure_rate"] = (
+        return {"all_failed": "no request completed, so the run has no latencies"}
+    warnings = {}
+    if run.completed and run.output_tokens == 0:
+        warnings["empty_completions"] = f"{run.completed:,} requests count as completed, but gave no tokens"
+    else:
+        summary = RunSummary.of(run, measurements)
+        warnings |= {code: message for code, check in _CHECKS.items() if (message := check(summary))}
+    if run.failed and run.requests and run.failed > MAX_FAILURE_RATE * run.requests:
+        warnings["high_failure_rate"] = (
             f"{run.failed:,} of {run.requests:,} requests failed ({run.failed / run.requests:.1%}); "
             "the latencies cover only the others"
         )
+    return warnings
+
+
+def check_failures(parsed: Parsed) -> None:
+    """Add the warnings that apply to every format. Those that the reader gave keep their messages."""
+    for code, message in check_summary(parsed.run, {m.name: m.value for m in parsed.measurements}).items():
+        if not (code in BROKEN and "empty_completions" in parsed.warnings):  # which already names the cause
+            parsed.warnings.setdefault(code, message)
+    if parsed.run.completed == 0:
+        parsed.run = parsed.run.model_copy(update=dict.fromkeys(_PERCENTILES))
+        parsed.measurements = [m for m in parsed.measurements if m.unit not in ("ms", "us", "ns") or m.value]

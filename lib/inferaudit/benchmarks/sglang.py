@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from inferaudit.benchmarks import figures
+from inferaudit.benchmarks import figures, review
 from inferaudit.benchmarks.allow_list import is_harmless_key, may_show_key, may_show_value
 from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.detailed import Count, Detailed
@@ -20,6 +20,7 @@ _SETUP_KEYS = (
     *("tag", "backend", "dataset_name", "request_rate", "max_concurrency"),
     *("sharegpt_output_len", "random_input_len", "random_output_len", "random_range_ratio"),
 )
+_SHARED_PREFIX = "gsp_"
 # `server_info` is the server's whole configuration, with its API key. Only these are copied.
 _SERVER_KEYS = (
     *("version", "tp_size", "dp_size", "pp_size", "ep_size", "nnodes", "enable_dp_attention"),
@@ -62,13 +63,14 @@ def is_result(value: Any) -> bool:
 def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
     value, result = document.value, document.validate(_Result)
     numbers = figures.checked(document, _results(value, allowed))
-    latencies = figures.sampled(figures.stated_latencies(document, value))
+    saved = figures.stated_latencies(document, value)
+    latencies = figures.sampled(saved)
     sent = _sent(result, numbers.get("request_goodput"))
     settings, model = _server(value.get("server_info"))
     run = Run(
         format="sglang",
         model=model,
-        parameters=stated({key: value.get(key) for key in _SETUP_KEYS} | settings, allowed),
+        parameters=stated(_setup(value) | settings, allowed),
         requests=sent,
         completed=result.completed,
         failed=None if sent is None else sent - result.completed,
@@ -88,7 +90,15 @@ def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
     date = run_date(value.get("date")) or run_date(value.get("timestamp"))
     parsed = Parsed(run, measurements, line=document.line, date=date)
     result.add_requests(parsed)
+    review.check_answers(parsed, saved, value.get("generated_texts"))
     return [parsed]
+
+
+def _setup(value: dict[str, Any]) -> dict[str, Any]:
+    """Collect the client's settings. Those of the shared-prefix dataset mean nothing with another dataset."""
+    shares_prefixes = value.get("dataset_name") in (None, "generated-shared-prefix", "gsp")
+    of_dataset = [key for key in value if key.startswith(_SHARED_PREFIX)] if shares_prefixes else []
+    return {key: value.get(key) for key in (*_SETUP_KEYS, *of_dataset)}
 
 
 def _results(value: dict[str, Any], allowed: Collection[str]) -> dict[str, Any]:
@@ -101,7 +111,7 @@ def _results(value: dict[str, Any], allowed: Collection[str]) -> dict[str, Any]:
         key: item
         for key, item in flat.items()
         if key not in _SETUP_KEYS and _PLAIN_KEY.fullmatch(key) and not figures.LATENCY_KEY.fullmatch(key)
-        if _is_measurement(key, item, allowed)
+        if not key.startswith(_SHARED_PREFIX) and _is_measurement(key, item, allowed)
     }
 
 

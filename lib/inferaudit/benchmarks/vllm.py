@@ -68,10 +68,10 @@ class _Counted(Result):
     @field_validator("num_prompts", mode="before")
     @classmethod
     def _from_metadata(cls, value: Any) -> Any:
-        """`--metadata` replaces a key with text, and a negative number asks for all of a dataset's prompts."""
+        """`--metadata` replaces a key with text, and -1 or 0 asks for all of a dataset's prompts."""
         if isinstance(value, str):
-            return int(value) if re.fullmatch(r"[0-9]{1,15}", value) else None
-        return None if isinstance(value, int) and value < 0 else value
+            value = int(value) if re.fullmatch(r"[0-9]{1,15}", value) else None
+        return None if type(value) is int and value <= 0 else value
 
     @model_validator(mode="after")
     def _completed_were_sent(self) -> Self:
@@ -117,7 +117,8 @@ def _is_added(key: str) -> bool:
 def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
     value, result = document.value, document.validate(_Counted)
     totals = stated_totals(document, value)
-    latencies = figures.sampled(figures.stated_latencies(document, value))
+    stated = figures.stated_latencies(document, value)
+    latencies = figures.sampled(stated)
     sent = result.sent()
     settings = setup(value, allowed) | swept(value, allowed)
     run = Run(
@@ -143,6 +144,8 @@ def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
     rate = settings.get("request_rate")
     if isinstance(rate, int | float) or settings.get("ramp_up_strategy"):
         _check_client_queueing(parsed, result, latencies)
+    review.check_start_times(parsed, result.start_times)
+    review.check_answers(parsed, stated, value.get("generated_texts"))
     return [parsed]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, Strict, model_validator
 
-from inferaudit.benchmarks import figures, vllm
+from inferaudit.benchmarks import figures, review, vllm
 from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.detailed import Count, Seconds
 from inferaudit.benchmarks.figures import Figure
@@ -61,7 +61,7 @@ def read(document: Document) -> list[Parsed]:
     for metric in ("ttft", "tpot", "itl", "e2el"):
         pairs = getattr(replay.metrics, f"percentiles_{metric}_ms") or ()
         latencies |= {(metric, f"p{rank:g}"): value for rank, value in pairs}
-    latencies = figures.sampled(latencies)
+    sampled = figures.sampled(latencies)
     run = Run(
         format="vllm",
         model=model_name(document.value.get("model_id") or document.value.get("model")),
@@ -75,6 +75,8 @@ def read(document: Document) -> list[Parsed]:
         request_throughput=totals.get("request_throughput"),
         output_throughput=totals.get("output_throughput"),
         goodput=totals.get("request_goodput"),
-    ).model_copy(update=figures.run_percentiles(latencies))
-    measurements = [replace(m, time_scale=replay.time_scale) for m in vllm.measurements(run, totals, latencies)]
-    return [Parsed(run, measurements, line=document.line, date=run_date(document.value.get("date")))]
+    ).model_copy(update=figures.run_percentiles(sampled))
+    measurements = [replace(m, time_scale=replay.time_scale) for m in vllm.measurements(run, totals, sampled)]
+    parsed = Parsed(run, measurements, line=document.line, date=run_date(document.value.get("date")))
+    review.check_answers(parsed, latencies)
+    return [parsed]

@@ -38,7 +38,7 @@ from inferaudit.store import repair, write
 from inferaudit.store.read import Snapshot, snapshot
 
 # Raise it when a reader's output changes: files that an older one read are then read again.
-PARSER_VERSION = 3
+PARSER_VERSION = 4
 FORMATS = (*traces.FORMATS, "aiperf", *DOCUMENT_FORMATS)
 _TRY_COLUMNS = "For a format of your own, name one file to see which --column flags would read it."
 
