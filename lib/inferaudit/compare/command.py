@@ -1,9 +1,10 @@
 """`inferaudit compare`: its flags."""
 
 import re
+import sys
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import inferaudit
 from inferaudit import flags
@@ -17,58 +18,119 @@ DEMO = flags.Demo("--store store --slo ttft=500", flags.REAL_VLLM)
 
 def command(
     shared: flags.Shared,
-    store: Annotated[str, Option(metavar="DIR", help="A store that `inferaudit ingest` filled.")],
+    paths: Annotated[
+        list[str] | None, Argument(metavar="PATH...", help="Result files, folders or globs, or one store.")
+    ] = None,
+    store: Annotated[str | None, Option(metavar="DIR", help="A store that `inferaudit ingest` filled.")] = None,
     by: Annotated[
         list[str] | None,
-        Option(
-            metavar="KEY", help="Group by a parameter, model, format, name or path. Repeatable. Default: what varies."
-        ),
+        Option(metavar="KEY", help="Group by a setting, name, date or path. Repeatable. Default: what varies."),
     ] = None,
+    where: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Keep only these runs. Repeatable.")] = None,
     slo: flags.Slo = None,
+    target_rate: Annotated[
+        float | None, Option(metavar="REQ/S", help="Count the replicas that this rate needs within the SLO.")
+    ] = None,
+    replica_hour_price: Annotated[
+        float | None, Option(metavar="PRICE", help="Give the cost of a million tokens, at this price.")
+    ] = None,
     baseline: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Compare the other groups with these runs. Repeatable.")
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Compare with these runs, or with the `previous` build. Repeatable."),
+    ] = None,
+    candidate: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Judge only these runs. Default: all but the baseline.")
     ] = None,
     max_regression: Annotated[
-        str | None, Option(metavar="PERCENT", help="Exit 1 if a group is worse than its baseline by more, such as 5%.")
+        list[str] | None,
+        Option(metavar="PERCENT", help="Exit 1 if a figure is worse by more: 5%, or ttft_p99=20%. Repeatable."),
     ] = None,
+    significant_only: Annotated[
+        bool, Option("--significant-only", help="Pass a difference that is within the runs' noise.")
+    ] = False,
+    column: flags.Column = None,
+    label: flags.Label = None,
+    label_from: flags.LabelFrom = None,
+    labels_file: flags.LabelsFile = None,
+    allow_key: flags.AllowKey = None,
     csv: Annotated[str | None, Option(metavar="FILE", help="Write the table of groups as CSV.")] = None,
+    markdown: Annotated[
+        str | None, Option(metavar="FILE", help="Write a summary for a pull request. `-` prints it.")
+    ] = None,
 ) -> "CompareReport":
-    """Find the best configuration among stored runs, or gate on regressions.
+    """Which config is best, how many replicas does a load need, and is the new build worse?
 
     \b
     Example:
-      inferaudit compare --store evidence --slo ttft=500
+      inferaudit compare sweep --slo ttft_p99=1000
     """
 
     flags.claim_file("--csv", csv)
+    flags.claim_file("--markdown", None if markdown == "-" else markdown)
+    if markdown == "-" and shared.as_json:
+        raise InputError("--markdown - and --json both print. Write one to a file: --markdown FILE or --output FILE.")
+    limits = _limits(max_regression or [])
+    previous = [text.strip().lower() for text in baseline or ()] == ["previous"]
     report = inferaudit.compare_runs(
         store,
+        paths=paths or (),
         by=[key for text in by or () for key in text.split(",") if key.strip()],
+        where=_values_by_key("--where", where),
         slo=flags.slo_limits(slo),
-        baseline=_baseline(baseline or []),
-        max_regression=None if max_regression is None else _fraction(max_regression),
+        target_rate=target_rate,
+        replica_hour_price=replica_hour_price,
+        baseline="previous" if previous else _one_value_each("--baseline", baseline),
+        candidate=_one_value_each("--candidate", candidate),
+        max_regression=limits.pop("", None),
+        max_regression_by_figure=limits,
+        significant_only=significant_only,
+        columns=flags.pairs("--column", column),
+        label=flags.pairs("--label", label),
+        label_from=label_from,
+        labels_file=labels_file,
+        allow_keys=allow_key,
         execution=shared.execution,
     )
     if csv is not None:
         from inferaudit.csv_export import write_csv
 
         write_csv(csv, report.to_polars())
+    if markdown is not None:
+        from inferaudit.compare.markdown import summary
+        from inferaudit.runtime import storage
+
+        if markdown == "-":
+            shared.show_view = False
+            sys.stdout.write(summary(report))
+        else:
+            storage.write(markdown, [summary(report).encode()])
     return report
 
 
-def _baseline(texts: list[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts:
+def _values_by_key(flag: str, texts: list[str] | None) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for text in texts or ():
         key, _, value = (part.strip() for part in text.partition("="))
         if not key or not value:
-            raise InputError(f"--baseline takes KEY=VALUE, such as name=before, not {text!r}")
-        if pairs.setdefault(key.lstrip("-").replace("-", "_").lower(), value) != value:
-            raise InputError(f"--baseline gives {key} twice, with different values")
-    return pairs
+            raise InputError(f"{flag} takes KEY=VALUE, such as name=before, not {text!r}")
+        values.setdefault(key.lstrip("-").replace("-", "_").lower(), []).append(value)
+    return values
 
 
-def _fraction(text: str) -> float:
-    """A bare 0.5 could mean 0.5% or 50%, so the sign is required."""
-    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%|0", text.strip())):
-        raise InputError(f"--max-regression takes a percentage with its sign, such as 5%, not {text!r}")
-    return float(match[1] or 0) / 100
+def _one_value_each(flag: str, texts: list[str] | None) -> dict[str, str]:
+    values = _values_by_key(flag, texts)
+    if twice := [key for key, given in values.items() if len(set(given)) > 1]:
+        raise InputError(f"{flag} gives {twice[0]} twice, with different values")
+    return {key: given[0] for key, given in values.items()}
+
+
+def _limits(texts: list[str]) -> dict[str, float]:
+    """Return fractions by figure. The limit for all figures has the empty name."""
+    limits = {}
+    for item in (item for text in texts for item in re.split(r"(?<=%)\s*,|,(?=\s*[a-zA-Z])", text)):
+        figure, _, percent = (part.strip() for part in item.rpartition("="))
+        # A bare 0.5 could mean 0.5% or 50%, so the sign is required.
+        if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%|0", percent)):
+            raise InputError(f"--max-regression takes a percentage with its sign, such as 5%, not {item!r}")
+        limits[figure] = float(match[1] or 0) / 100
+    return limits

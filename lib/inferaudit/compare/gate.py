@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from inferaudit.benchmarks.parameters import Parameter, as_given, normalise
+from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.compare import noise
 from inferaudit.compare.changes import Side, decide, measure
 from inferaudit.compare.gate_rules import Rules as Rules
 from inferaudit.compare.gate_rules import figure_limits as figure_limits
 from inferaudit.compare.loaded import StoredRun
-from inferaudit.compare.report import FIGURES, Comparison, Gap, Group, shown
+from inferaudit.compare.report import FIGURES, Comparison, Gap, Group
 from inferaudit.compare.runs import identity, label
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
@@ -20,21 +20,6 @@ from inferaudit.findings import Findings
 MAX_MISSING_POINTS = 1000
 # Two models' tokenizers count the same text differently.
 _MAX_TOKEN_RATIO = 1.25
-
-
-def stored_value(key: str, given: Parameter, runs: Sequence[StoredRun], flag: str = "--baseline") -> Parameter:
-    """Find the stored value that the user means: as typed, else in another case or spelling of a number."""
-    values = {shown(value := run.settings.get(key)): value for run in runs}
-    if (text := shown(given).strip()) in values:
-        return values[text]
-    spellings = {text.lower(), shown(as_given(text)), *map(shown, normalise({key: text}).values())}
-    if len(matches := [value for name, value in values.items() if name.lower() in spellings]) == 1:
-        return matches[0]
-    raise InputError(f"{flag}: no run has {key}={text}. Choose from {', '.join(sorted(values)[:20])}.")
-
-
-def against_baseline(groups, baseline, limit, has_slo, gaps, lost, findings):  # type: ignore[no-untyped-def]
-    return judge_gate(groups, [[] for _ in groups], Rules(baseline, limit=limit), has_slo, gaps, lost, findings)[0]
 
 
 def judge_gate(
@@ -150,7 +135,7 @@ def _compare(
             evidence.append(runs)
             pair.unknown_because = _unfit(base, side, findings) or _lacks(pair, rules)
         if not pair.unknown_because and (file := lost.get(pair.group)):
-            pair.unknown_because = f"the store lacks {file}, which may be one of its runs"
+            pair.unknown_because = f"{file}, which may be one of its runs, was rejected, is missing or failed"
     if rules.gated:
         noise.weigh(evidence)
         for pair in comparisons:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, Literal
 
 import polars as pl
@@ -57,11 +58,48 @@ class Group(Model):
     broken: list[str] = []
     """The codes of the warnings that keep the group from being best."""
     workload: int = 1
-    """Groups are rivals only if they share this number, which stands for a model and a workload."""
+    """The number of one of the report's `workloads`. Groups are rivals only if they share it."""
+    dates: list[datetime | None] = []
+    """When each run was measured, in the order of `run_ids`."""
 
     def mean(self, figure: str | None) -> float | None:
         estimate = self.figures[figure] if figure else None
         return estimate.mean if estimate else None
+
+
+class Workload(Model):
+    """One model serving one kind of requests."""
+
+    number: int
+    name: str = ""
+    model: str | None
+    input_tokens_per_request: float | None
+    output_tokens_per_request: float | None
+    settings: dict[str, Parameter]
+    """Those that name its model and dataset."""
+    best: str | None = None
+    """A group's label."""
+    best_by: str | None = None
+    too_close_to_call: list[str] = []
+
+
+class TrendPoint(Model):
+    build: str
+    """A name, or a day."""
+    date: datetime
+    repeats: int
+    figures: dict[str, float | None]
+    """The means of the report's `axes`."""
+
+
+class Trend(Model):
+    """A config that was measured on several days."""
+
+    label: str
+    name: str
+    key: dict[str, Parameter]
+    points: list[TrendPoint]
+    """The oldest comes first."""
 
 
 class Axes(Model):
@@ -73,7 +111,7 @@ class Axes(Model):
 
 
 class Gap(Model):
-    """A file whose runs the store lacks: it was rejected, it is missing, or the sweep failed there."""
+    """A file whose runs the comparison lacks: it was rejected, it is missing, or the sweep failed there."""
 
     code: str
     message: str
@@ -87,6 +125,7 @@ class Gap(Model):
 class CompareReport(Report):
     schema_name: Literal["inferaudit-compare-v1"] = Field("inferaudit-compare-v1", alias="schema")
     store: str
+    """The store, or the paths that were read."""
     by: list[str]
     slo: Slo | None
     min_attainment: float = MIN_ATTAINMENT
@@ -95,7 +134,7 @@ class CompareReport(Report):
     traces_left_out: int
     axes: Axes
     best: str | None
-    """A group's label."""
+    """A group's label. Null if none is eligible, or if several of the `workloads` each have their own."""
     best_by: str | None
     too_close_to_call: list[str]
     """Other eligible groups whose interval overlaps the best one's."""
@@ -106,6 +145,13 @@ class CompareReport(Report):
     passed: bool | None
     """Null without a gate."""
     gaps: list[Gap] = []
+    candidate: dict[str, Parameter] | None = None
+    max_regression_by_figure: dict[str, float] = {}
+    significant_only: bool = False
+    workloads: list[Workload] = []
+    trends: list[Trend] = []
+    target_rate: float | None = None
+    replica_hour_price: float | None = None
 
     def name_of(self, label: str) -> str:
         """Return the short name of the group with this label."""
@@ -134,7 +180,8 @@ def _flat_row(group: Group) -> dict[str, Any]:
         interval = estimate.interval if estimate else None
         row[f"{name}_mean"] = group.mean(name)
         row[f"{name}_low"], row[f"{name}_high"] = (interval.low, interval.high) if interval else (None, None)
-    return row | group.model_dump(exclude={"label", "key", "run_ids", "paths", "figures"})
+    rest = group.model_dump(exclude={"label", "key", "run_ids", "paths", "figures", "dates", "name"})
+    return row | rest | {"broken": ", ".join(group.broken) or None}
 
 
 def _column(name: str, values: Sequence[Parameter]) -> pl.Series:
@@ -151,4 +198,4 @@ def describe_gaps(gaps: Sequence[Gap]) -> str:
     if not (paths := list(dict.fromkeys(gap.path for gap in gaps))):
         return ""
     named = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
-    return f"The store lacks the runs of {count(len(paths), 'file')} (rejected, missing or failed): {named}."
+    return f"This lacks the runs of {count(len(paths), 'file')} (rejected, missing or failed): {named}."

@@ -1,4 +1,4 @@
-"""The store's runs, and which of them are repeats of one another."""
+"""The runs' settings, and which runs are repeats of one another."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from inferaudit.benchmarks.parameters import Parameter, spelled
+from inferaudit.benchmarks.setting_names import setting_name
 from inferaudit.compare.loaded import COLUMNS, StoredRun
 from inferaudit.compare.report import shown
 from inferaudit.errors import InputError
@@ -14,16 +15,22 @@ from inferaudit.findings import Findings
 from inferaudit.store.copies import Originals
 
 
-def normalise_keys(settings: Mapping[str, Parameter]) -> dict[str, Parameter]:
-    return {spelled(key): value for key, value in settings.items()}
+def setting(run: StoredRun, key: str) -> Parameter:
+    """`date` is the day of the run, unless a label has that name."""
+    if key == "date" and key not in run.settings:
+        return run.date.date().isoformat() if run.date else None
+    return run.settings.get(key)
 
 
-def known_keys(flag: str, given: Iterable[str], runs: Sequence[StoredRun]) -> list[str]:
-    keys, choices = list(dict.fromkeys(map(spelled, given))), _keys(runs)
-    for key in keys:
-        if key not in choices:
-            raise InputError(f"{flag}: no run has {key!r}. Choose from {', '.join(choices)}.")
-    return keys
+def known_key(flag: str, given: str, runs: Sequence[StoredRun]) -> str:
+    """Return the key as the runs spell it: `mns` finds `max_num_seqs`."""
+    choices = _keys(runs)
+    choices += ["date"] * ("date" not in choices and any(run.date for run in runs))
+    if (key := spelled(given)) in choices:
+        return key
+    if len(same := [choice for choice in choices if setting_name(choice) == setting_name(key)]) == 1:
+        return same[0]
+    raise InputError(f"{flag}: no run has {key!r}. Choose from {', '.join(choices)}.")
 
 
 def _keys(runs: Sequence[StoredRun]) -> list[str]:
@@ -31,7 +38,11 @@ def _keys(runs: Sequence[StoredRun]) -> list[str]:
 
 
 def varying(runs: Sequence[StoredRun]) -> list[str]:
-    return [key for key in _keys(runs) if key != "path" and len({_order(run.settings.get(key)) for run in runs}) > 1]
+    def varies(key: str) -> bool:
+        first = runs[0].settings.get(key)
+        return any(_order(value) != _order(first) for run in runs if (value := run.settings.get(key)) is not first)
+
+    return [key for key in _keys(runs) if key != "path" and varies(key)]
 
 
 def _order(value: Parameter) -> tuple[int, float, str]:
@@ -54,7 +65,7 @@ def label(key: Mapping[str, Parameter]) -> str:
 def grouped(runs: Sequence[StoredRun], keys: Sequence[str], findings: Findings) -> list[list[StoredRun]]:
     groups = defaultdict(list)
     for run in runs:
-        groups[identity(run.settings, keys)].append(run)
+        groups[tuple(_order(setting(run, key)) for key in keys)].append(run)
     return [_each_once(members, findings) for _, members in sorted(groups.items())]
 
 

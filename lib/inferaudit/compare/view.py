@@ -1,81 +1,93 @@
-"""The comparison in plain words: the gate's verdict, the best group, and the runs that cannot be trusted."""
+"""The comparison in plain words: the gate's verdict, capacity, the best groups, and the runs that cannot be trusted."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from typing import Literal
 
+from inferaudit.benchmarks.review import BROKEN
+from inferaudit.compare.capacity_view import capacity_answer, capacity_sections
 from inferaudit.compare.figures import name, unit
 from inferaudit.compare.gate_view import gate_answer, gate_section
-from inferaudit.compare.plots import pareto_front
-from inferaudit.compare.report import CompareReport, Estimate, Group, describe_gaps, shown
+from inferaudit.compare.groups_view import group_sections, with_margin
+from inferaudit.compare.history_view import trend_section
+from inferaudit.compare.report import CompareReport, Group, describe_gaps
 from inferaudit.text import count
-from inferaudit.view import Block, Note, Plot, Section, Table, View, more
+from inferaudit.view import Block, Section, View, more
 
-_BROKEN = {"all_failed", "high_failure_rate", "empty_completions", "summary_mismatch"}
-_MAX_LISTED, _NAME_WIDTH, _CELL_WIDTH = 20, 60, 20
+_UNTRUSTED = {"all_failed", "high_failure_rate", "empty_completions", "summary_mismatch", *BROKEN}
+_MAX_LISTED = 20
 
 
 def view(report: CompareReport) -> View:
-    best = next((group for group in report.groups if group.best), None)
-    lines = [*gate_answer(report), _best(report, best)]
-    actions: list[Block] = [*lines[1:], *_caveats(report, best)]
-    if best and len(best.label) > _NAME_WIDTH:
-        actions.append(Note(f"The best group's settings: {best.label}"))
-    sections = [gate_section(report), _broken_runs(report), *_groups(report)]
-    tone: Literal["good", "act", "bad"] = "bad" if report.gaps or not best else "good" if report.passed else "act"
+    winners = [group for group in report.groups if group.best]
+    best, capacity = [_best(report, winners)], capacity_answer(report)
+    # Capacity is the question once a load or an SLO is given for one workload.
+    asked = report.target_rate or report.replica_hour_price or (report.slo and not report.workloads[1:])
+    lines = [*gate_answer(report), *(capacity + best if asked else best + capacity)]
+    actions: list[Block] = [*lines[1:], *_caveats(report, winners)]
+    sections = [
+        gate_section(report),
+        _broken_runs(report),
+        *capacity_sections(report),
+        *group_sections(report),
+        trend_section(report),
+    ]
+    tone: Literal["good", "act", "bad"] = "bad" if report.gaps or not winners else "good" if report.passed else "act"
     return View(report.store, lines[0], actions, sections, tone)
 
 
-def _estimate(value: Estimate | None) -> str | None:
-    if value is None:
-        return None
-    digits = 0 if value.mean >= 100 else 1 if value.mean >= 10 else 2 if value.mean >= 0.1 or not value.mean else 4
-    text = f"{value.mean:,.{digits}f}"
-    if value.interval is None:
-        return text
-    margin, step = value.interval.high - value.mean, 10.0**-digits
-    # A small margin must not be rounded to zero.
-    return f"{text} ±{max(margin, step) if margin > 1e-9 * value.mean else 0:,.{digits}f}"
-
-
-def _best(report: CompareReport, best: Group | None) -> str:
-    limits = report.slo.limits() if report.slo else {}
-    slo = ", ".join(f"{name(latency)} <= {limit:,.10g} ms" for latency, limit in limits.items())
-    if best and (figure := report.best_by):
-        scope = (" of the stored runs" if report.gaps else "") + (f" within {slo}" if slo else "")
-        value = f"{name(figure)} {_estimate(best.figures[figure])} {unit(figure)}"
-        return f"Best{scope}: {report.name_of(best.label)}, with {value}."
-    if not slo:
+def _best(report: CompareReport, winners: list[Group]) -> str:
+    slo = report.slo.describe() if report.slo else ""
+    if winners[1:]:
+        return (
+            f"These runs cover {len(report.workloads):,} workloads (a model and a kind of requests). "
+            "They are not rivals, so each has its own best group."
+        )
+    if winners and (figure := report.best_by):
+        scope = (" of the runs that could be read" if report.gaps else "") + (f" within {slo}" if slo else "")
+        value = f"{name(figure)} {with_margin(winners[0].figures[figure])} {unit(figure)}"
+        return f"Best{scope}: {report.name_of(winners[0].label)}, with {value}."
+    if all(group.broken for group in report.groups):
+        return "No best group: each has a broken run."
+    if not report.slo:
         return f"No best group: none has a known throughput with {report.min_attainment:.0%} of requests completed."
+    if any(group.meets_slo for group in report.groups):
+        return f"No best group: those that meet {slo} have a broken run, or no known throughput."
     verb = "meets" if all(group.meets_slo is False for group in report.groups) else "is shown to meet"
-    return f"No group {verb} {slo} for {report.min_attainment:.0%} of its requests."
+    return f"No group {verb} {slo}{f' for {report.min_attainment:.0%} of its requests' if report.slo.limits() else ''}."
 
 
-def _caveats(report: CompareReport, best: Group | None) -> Iterator[str]:
+def _caveats(report: CompareReport, winners: list[Group]) -> Iterator[str]:
+    best = winners[0] if len(winners) == 1 else None
     if report.gaps:
         yield describe_gaps(report.gaps)
-        yield "Those runs could change this answer. Restore them or run them again, and ingest them."
+        yield "Those runs could change this answer. Restore them or run them again."
+    if best and report.workloads[1:]:
+        yield f"That is the best of one workload. No group is eligible in the {len(report.workloads) - 1:,} others."
     if close := report.too_close_to_call:
         rivals = f"{len(close):,} other groups" if close[1:] else report.name_of(close[0])
         yield f"Too close to call: {rivals}."
     if best and best.repeats == 1:
         yield "The best group ran once, so its spread is unknown."
-    if best and report.slo and best.attainment is None:
+    if best and report.slo and report.slo.limits() and best.attainment is None:
         yield "It meets the SLOs by its saved percentiles: its requests are not stored."
     if report.slo and (unknown := sum(group.meets_slo is None for group in report.groups)):
         yield f"The runs of {unknown:,} of {len(report.groups):,} groups do not show whether they meet the SLOs."
+    if broken := sum(bool(group.broken) for group in report.groups):
+        yield f"A group with a broken run cannot be best, which rules out {count(broken, 'group')}."
     if "unequal_work" in report.finding_counts:
         yield "The runs did unequal work, so their figures are not like for like."
     if "mixed_group" in report.finding_counts:
-        yield "Some groups mix runs with different settings."
+        yield "Some groups mix runs that are not repeats."
+    if report.workloads[1:] and winners[1:]:
+        yield "To look at one workload, give only its files, or add --where KEY=VALUE."
 
 
 def _broken_runs(report: CompareReport) -> Section:
     reasons: defaultdict[str, list[str]] = defaultdict(list)
-    codes = _BROKEN | {gap.code for gap in report.gaps}
+    codes = _UNTRUSTED | {gap.code for gap in report.gaps}
     for finding in report.findings:
         if finding.code in codes:
             reasons[finding.path or "A run"].append(finding.message)
@@ -84,46 +96,3 @@ def _broken_runs(report: CompareReport) -> Section:
         for path, messages in list(reasons.items())[:_MAX_LISTED]
     ]
     return Section("Broken runs", [*lines, more(len(reasons) - _MAX_LISTED, "files")])
-
-
-def _groups(report: CompareReport) -> list[Section]:
-    axes, groups = report.axes, list(enumerate(report.groups, 1))
-    if len(groups) > 16:  # a terminal shows only the first rows
-        groups.sort(key=lambda row: (not row[1].best, not row[1].pareto))
-    keys = {number: " / ".join(map(shown, group.key.values())) or group.label for number, group in groups}
-    keys_fit = max(map(len, keys.values())) <= _CELL_WIDTH
-    figures = [f for f in (axes.throughput, axes.latency, "goodput") if f and any(g.figures[f] for _, g in groups)]
-    headers = [f"{name(figure).removesuffix(' throughput')}\n{unit(figure)}" for figure in figures]
-    rows = (
-        [
-            f"#{number} {keys[number]}" if keys_fit else f"#{number}",
-            *([_slo(group)] if report.slo else []),
-            "failed" if group.all_failed_runs else "best" if group.best else "front" if group.pareto else "",
-            group.repeats,
-            *(_estimate(group.figures[figure]) for figure in figures),
-        ]
-        for number, group in groups
-    )
-    text_headers = ["Group", *(["SLO"] if report.slo else []), ""]
-    note = 'Means over the runs, ± their 95% interval. "front" is the Pareto front.'
-    if axes.latency:
-        note += f" Latency is the mean of the runs' {name(axes.latency)}, not a pooled percentile."
-    if "goodput" in figures and not report.slo:
-        note += " Goodput is each tool's own, under its own limits. Recompute it with --slo."
-    plot = Plot(partial(pareto_front, report, axes.latency)) if axes.latency else None
-    by = f", by {' / '.join(report.by)}" if report.by and keys_fit else ""
-    table = Table([*text_headers, "Runs", *headers], rows, len(text_headers))
-    unnamed = [] if keys_fit else groups
-    names = ((f"#{n}", group.label) for n, group in unnamed)
-    settings = ((f"#{n}", group.label) for n, group in groups if len(group.label) > _NAME_WIDTH)
-    return [
-        Section(f"{count(report.runs, 'run')} in {count(len(groups), 'group')}{by}", [plot, table, Note(note)]),
-        Section("Which group is which", [Table(("Group", "Name"), names, 2)]),
-        Section("Settings in full", [Table(("Group", "Settings"), settings, 2)], page_only=True),
-    ]
-
-
-def _slo(group: Group) -> str:
-    # Rounded down, so that a miss never reads as 95.0%.
-    share = "" if group.attainment is None else f", {int(group.attainment * 1000 + 1e-9) / 10:g}% good"
-    return {True: "met", False: "missed", None: "unknown"}[group.meets_slo] + share

@@ -106,6 +106,14 @@ class Snapshot:
         return pl.concat([schema.to_frame(), *(listed.read(schema.names()) for listed in self.files(table))])
 
 
+def _commit_names(root: str) -> list[str]:
+    return sorted(name for name in storage.list_names(f"{root}/commits") if re.fullmatch(r"[\w-]+\.parquet", name))
+
+
+def is_store(path: str | os.PathLike[str]) -> bool:
+    return not storage.stat(os.fspath(path)) and bool(_commit_names(storage.absolute(os.fspath(path)).rstrip("/")))
+
+
 def snapshot(store: str | os.PathLike[str], damaged: list[str] | None = None) -> Snapshot:
     """Read the commits. With `damaged`, unreadable commits' ids are appended to it, and the store may be empty."""
     if storage.stat(path := os.fspath(store)):
@@ -113,7 +121,7 @@ def snapshot(store: str | os.PathLike[str], damaged: list[str] | None = None) ->
     root = storage.absolute(path).rstrip("/")
     for folder in ("commits", "data"):
         destinations.protect_folder(f"{root}/{folder}", f"the files of the store {path}")
-    names = sorted(name for name in storage.list_names(f"{root}/commits") if re.fullmatch(r"[\w-]+\.parquet", name))
+    names = _commit_names(root)
     if damaged is None and not names:
         raise InputError(f"{path} holds no commits. Fill it with `inferaudit ingest PATH --store {path}`.")
     commits = []

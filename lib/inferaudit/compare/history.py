@@ -1,0 +1,93 @@
+"""Runs over time: which build is the latest, and how each config's figures moved."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from statistics import fmean
+
+from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.compare.loaded import StoredRun
+from inferaudit.compare.report import Axes, Gap, Group, Trend, TrendPoint, shown
+from inferaudit.compare.runs import identity, label, setting
+from inferaudit.errors import InputError
+
+
+def build_key(runs: Sequence[StoredRun]) -> str:
+    """A build is a name where runs have several, and otherwise a day."""
+    return "name" if len({run.settings["name"] for run in runs} - {None}) > 1 else "date"
+
+
+def last_two_builds(runs: Sequence[StoredRun], gaps: Sequence[Gap]) -> tuple[str, Parameter, Parameter]:
+    """Return the key that tells builds apart, its value in the build before the latest, and in the latest."""
+    key = build_key(runs)
+    builds = _by_build(runs, key)
+    if None in builds:
+        raise InputError(
+            f"--baseline previous: {builds[None][0].path} has no {key}, so its build is unknown. "
+            "Ingest each build under its own --run-id, or leave such runs out with --where."
+        )
+    if len(builds) < 2:
+        raise InputError("--baseline previous needs runs of two builds: two names (--run-id), or two days.")
+    dated = all(any(run.date for run in own) for own in builds.values())
+    ends = {
+        build: max(filter(None, (run.date if dated else run.ingested for run in own)), default=None)
+        for build, own in builds.items()
+    }
+    known = sorted((end, shown(build), build) for build, end in ends.items() if end)
+    if len(known) < len(builds) or known[-1][0] == known[-2][0]:
+        raise InputError("--baseline previous: the runs' dates do not show which build is the latest. Name the builds.")
+    last_ingest = max(filter(None, (run.ingested for run in runs)), default=None)
+    for gap in gaps if key == "name" and last_ingest else ():
+        if gap.name not in builds and gap.ingested and last_ingest and gap.ingested > last_ingest:
+            raise InputError(f"--baseline previous: the latest build, {gap.name}, has no usable run: see {gap.path}")
+    return key, known[-2][2], known[-1][2]
+
+
+def _by_build(runs: Sequence[StoredRun], key: str) -> dict[Parameter, list[StoredRun]]:
+    builds = defaultdict(list)
+    for run in runs:
+        builds[setting(run, key)].append(run)
+    return builds
+
+
+def trends(groups: Sequence[Group], members: Sequence[Sequence[StoredRun]], axes: Axes) -> list[Trend]:
+    """Return one trend for each config that was measured on several days."""
+    key = build_key([run for runs in members for run in runs])
+    others = [other for other in groups[0].key if other not in ("name", "date")]
+    configs: dict[object, tuple[Group, list[StoredRun]]] = {}
+    for group, runs in zip(groups, members, strict=True):
+        config = configs.setdefault((group.workload, identity(group.key, others)), (group, []))
+        config[1].extend(run for run in runs if run.date)
+    found = []
+    for group, runs in configs.values():
+        points = [_point(build, own, axes) for build, own in _by_build(runs, key).items()]
+        if len({point.date.date() for point in points}) > 1:
+            own_key = {other: group.key[other] for other in others}
+            found.append(
+                Trend(
+                    label=label(own_key),
+                    name=_without_build(group),
+                    key=own_key,
+                    points=sorted(points, key=lambda point: point.date),
+                )
+            )
+    return found
+
+
+def _point(build: Parameter, runs: Sequence[StoredRun], axes: Axes) -> TrendPoint:
+    figures = {}
+    for figure in filter(None, (axes.throughput, axes.latency)):
+        known = [value for run in runs if (value := run.figure(figure)) is not None]
+        figures[figure] = fmean(known) if len(known) == len(runs) else None
+    dates: list[datetime] = [run.date for run in runs if run.date]
+    return TrendPoint(build=shown(build), date=max(dates), repeats=len(runs), figures=figures)
+
+
+def _without_build(group: Group) -> str:
+    name = group.name
+    for key in ("name", "date"):
+        part = f"{key}={shown(group.key.get(key))}"
+        name = name.replace(f"{part}, ", "").removesuffix(part)
+    return name.rstrip(":, ") or "all runs"
