@@ -93,7 +93,9 @@ def test_the_latest_day_is_judged_against_the_one_before(result):
     report = compare_runs(paths=runs, baseline="previous", max_regression=0.05)
     assert (report.baseline, report.candidate, report.passed) == ({"date": "2026-01-02"}, {"date": "2026-01-03"}, False)
     assert [point.figures["output_throughput"] for point in report.trends[0].points] == [500, 1000, 900]
-    assert compare_runs(paths=runs, where={"date": "2026-01-01,2026-01-02"}, baseline="previous", max_regression=0).passed
+    assert compare_runs(
+        paths=runs, where={"date": "2026-01-01,2026-01-02"}, baseline="previous", max_regression=0
+    ).passed
 
 
 def test_folders_name_builds(result):

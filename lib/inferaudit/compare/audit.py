@@ -66,7 +66,9 @@ def compare_runs(
     _check_gate(bool(baseline), bool(candidate), max_regression, bool(limits), significant_only)
     _check_capacity(objectives, target_rate, replica_hour_price)
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    loaded = _load(store, paths, objectives, columns, labels_from(label, label_from, labels_file, allow_keys), execution)
+    loaded = _load(
+        store, paths, objectives, columns, labels_from(label, label_from, labels_file, allow_keys), execution
+    )
     findings = loaded.findings
     try:
         if not loaded.runs:
@@ -158,7 +160,9 @@ def _load(
     if store is None and (paths[1:] or not is_store(paths[0])):
         return load_files(paths, slo, columns_from(columns), labels, execution)
     if columns or labels != Labels():
-        raise InputError("--column, --allow-key and labels apply when files are read. For a store, give them to ingest.")
+        raise InputError(
+            "--column, --allow-key and labels apply when files are read. For a store, give them to ingest."
+        )
     return load_store(paths[0] if store is None else store, slo, execution)
 
 

@@ -92,7 +92,11 @@ def _tables(report: CompareReport, groups: Numbered, axes: Axes, prefix: str) ->
         for number, group in groups
     )
     unfit = [] if fit else [(f"#{number}", text) for number, text in names.items()]
-    return by * fit, Table([*text_headers, "Runs", *headers], rows, len(text_headers)), Table(("Group", "Name"), unfit, 2)
+    return (
+        by * fit,
+        Table([*text_headers, "Runs", *headers], rows, len(text_headers)),
+        Table(("Group", "Name"), unfit, 2),
+    )
 
 
 def _mark(group: Group) -> str:

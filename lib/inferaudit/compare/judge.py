@@ -15,6 +15,7 @@ from inferaudit.compare.slo_verdicts import attainment, meets
 from inferaudit.stats.intervals import t_interval
 from inferaudit.stats.pareto import on_front
 
+
 def summarise(runs: Sequence[StoredRun], keys: Sequence[str], slo: Slo | None) -> Group:
     key = {name: setting(runs[0], name) for name in keys}
     return Group(

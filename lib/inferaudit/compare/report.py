@@ -10,9 +10,10 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import Field
 
-from inferaudit.base_report import Report
+from inferaudit.base_report import Report, SkippedFile
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.slo import Slo
+from inferaudit.compare.capacity_report import Curve as Curve
 from inferaudit.compare.gate_report import Change as Change
 from inferaudit.compare.gate_report import Comparison as Comparison
 from inferaudit.compare.gate_report import Verdict as Verdict
@@ -145,11 +146,13 @@ class CompareReport(Report):
     passed: bool | None
     """Null without a gate."""
     gaps: list[Gap] = []
+    skipped: list[SkippedFile] = []
     candidate: dict[str, Parameter] | None = None
     max_regression_by_figure: dict[str, float] = {}
     significant_only: bool = False
     workloads: list[Workload] = []
     trends: list[Trend] = []
+    curves: list[Curve] = []
     target_rate: float | None = None
     replica_hour_price: float | None = None
 

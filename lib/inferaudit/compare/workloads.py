@@ -71,7 +71,9 @@ def assign_workloads(
                 model=min(filter(None, models), key=len) if len(set(map(_last_part, models))) == 1 else None,
                 input_tokens_per_request=_mean_length(runs, "input"),
                 output_tokens_per_request=_mean_length(runs, "output"),
-                settings={key: value for index in part for key in keys if (value := groups[index].key[key]) is not None},
+                settings={
+                    key: value for index in part for key in keys if (value := groups[index].key[key]) is not None
+                },
             )
         )
     _name(workloads)
