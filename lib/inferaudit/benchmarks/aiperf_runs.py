@@ -14,7 +14,7 @@ from inferaudit.benchmarks import review
 from inferaudit.benchmarks.aiperf_summary import add_measurements, latency_measurement, measurements
 from inferaudit.benchmarks.content import TIMINGS, row_hashes
 from inferaudit.benchmarks.dates import run_date
-from inferaudit.benchmarks.run import Measurement, Parsed, Run
+from inferaudit.benchmarks.run import LATENCY_COLUMNS, Measurement, Parsed, Run
 from inferaudit.stats.percentiles import percentiles
 
 _FOR_FIGURES = (
@@ -81,7 +81,7 @@ def measure(requests: pl.DataFrame, exports: list[int]) -> dict[int, Measured]:
     )
     latencies = {
         latency: _by_export(requests.select("export", value=pl.when(success).then(column)).drop_nulls())
-        for latency, column in review.LATENCY_COLUMNS.items()
+        for latency, column in LATENCY_COLUMNS.items()
     }
     hashes = _by_export(requests.select("export", value=row_hashes(requests.select(TIMINGS))))
     return {

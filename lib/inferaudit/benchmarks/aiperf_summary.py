@@ -38,7 +38,7 @@ _SETTINGS = {
 }
 _STAT = re.compile(r"avg|std|min|max|p(100|\d\d?(\.\d{1,9})?)")
 _STAT_NAMES = {"avg": "mean", "p50": "median"}
-_LATENCY_NAMES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "end_to_end_latency"}
+_LATENCY_NAMES = {"ttft": "ttft", "tpot": "tpot", "itl": "inter_chunk_latency", "e2e": "end_to_end_latency"}
 
 
 def _known_unit(unit: str) -> str:

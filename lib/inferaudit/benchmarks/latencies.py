@@ -10,8 +10,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from inferaudit.benchmarks.review import LATENCY_COLUMNS
-from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.benchmarks.run import LATENCY_COLUMNS, Parsed, Run
 from inferaudit.benchmarks.slo import Slo
 
 REQUEST_COLUMNS = ("phase", "success", *LATENCY_COLUMNS.values())

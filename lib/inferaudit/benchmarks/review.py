@@ -10,14 +10,13 @@ import polars as pl
 
 from inferaudit.benchmarks import output_checks, rate_checks
 from inferaudit.benchmarks.figures import Latencies
-from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.benchmarks.run import LATENCY_COLUMNS, Parsed, Run
 from inferaudit.benchmarks.run_summary import RunSummary
 from inferaudit.stats.percentiles import Percentiles, percentiles
 
 MAX_FAILURE_RATE, MAX_DISAGREEMENT, MAX_CLIENT_WAIT = 0.01, 0.005, 0.10
 BROKEN = ("all_failed", "empty_completions", "little_text", "zero_ttft", "run_cancelled")
 """The warnings of a run whose figures do not measure a working server on the whole workload. It is never best."""
-LATENCY_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
 _CHECKS = {
     "little_text": output_checks.little_text,
     "zero_ttft": output_checks.zero_ttft,

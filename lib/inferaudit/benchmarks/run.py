@@ -14,6 +14,8 @@ from inferaudit.models import Model
 from inferaudit.stats.percentiles import Percentiles
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
+LATENCY_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
+"""The column of the `requests` table that holds each latency."""
 
 
 class TraceFigures(Model):

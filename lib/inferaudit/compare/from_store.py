@@ -6,11 +6,12 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from inferaudit.benchmarks import latencies
+from inferaudit.benchmarks import latencies, review
 from inferaudit.benchmarks.run import Run
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.compare import scan
@@ -26,6 +27,7 @@ from inferaudit.store.copies import parse_parameters
 from inferaudit.store.read import Snapshot, snapshot
 
 _FROM_JSON = {"parameters", "trace", "correlation"}
+_FIRST_PARSER_WITH_ALL_CHECKS = 4
 
 
 def load_store(store: str | os.PathLike[str], slo: Slo | None, execution: Execution | None) -> Loaded:
@@ -37,6 +39,7 @@ def load_store(store: str | os.PathLike[str], slo: Slo | None, execution: Execut
     destinations.protect([*rows["path"], *(gap.path for gap in gaps)])
     _add_saved_latencies(current, runs)
     _add_findings(current, runs)
+    _check_old_runs(current, runs)
     _add_from_requests(current, runs, slo, execution)
     for copy, original in current.copies:
         message = f"this is a copy of a run stored from {original.path}, and counts once"
@@ -87,6 +90,24 @@ def _add_findings(store: Snapshot, runs: Sequence[StoredRun]) -> None:
         found[row["commit_id"], row["run_id"] or row["artifact_id"]].append(finding)
     for run in runs:
         run.findings = (*found.get((run.commit_id, run.artifact_id), ()), *found.get((run.commit_id, run.run_id), ()))
+
+
+def _check_old_runs(store: Snapshot, runs: Sequence[StoredRun]) -> None:
+    """Give the runs that an earlier release stored the warnings that it did not look for."""
+    old = replace(store, current=store.current.filter(pl.col("parser_version") < _FIRST_PARSER_WITH_ALL_CHECKS))
+    commits = set(old.current["commit_id"])
+    measured: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for listed in old.files("measurements"):
+        rows = listed.read(["commit_id", "run_id", "name", "value_float"]).drop_nulls()
+        for commit, run_id, name, value in rows.iter_rows():
+            measured[commit, run_id][sys.intern(name)] = value
+    for stored in (stored for stored in runs if stored.commit_id in commits):
+        run = stored.run.model_copy(update={"parameters": stored.settings})
+        stored.findings += tuple(
+            Finding(code=code, severity="warning", message=message, path=stored.path)
+            for code, message in review.check_summary(run, measured[stored.commit_id, stored.run_id]).items()
+            if not stored.has_finding(code)
+        )
 
 
 def _add_from_requests(
