@@ -1,6 +1,6 @@
 import json
 
-from tests.bench.measure import Row, empty_store, generated, in_turn, ingest
+from tests.bench.measure import OURS, Row, empty_store, generated, in_turn, ingest
 
 COUNT = 10_000
 
@@ -19,3 +19,4 @@ def small_results(folder, count=COUNT):
 def run():
     folder = generated("results", small_results)
     yield Row("`ingest`", f"{COUNT:,} vLLM results", *in_turn(ingest(folder), before=empty_store))
+    yield Row("`compare`", f"{COUNT:,} vLLM results, with no store", *in_turn([*OURS, "compare", folder]))

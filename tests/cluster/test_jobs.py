@@ -19,6 +19,7 @@ JOBS = [
     pytest.param("bank", "--cache-dir {}/cache --no-update-manifest", id="bank"),
     pytest.param("ingest", "{0}/sweep {0}/trace.jsonl --store {0}/{1}", id="ingest", marks=slow),
     pytest.param("compare", "--store {}/store --slo ttft=500", id="compare", marks=slow),
+    pytest.param("compare", "{}/sweep --slo ttft=500", id="compare-files", marks=slow),
     pytest.param(
         "acceptance", "{0}/dumps/quantised.jsonl --baseline {0}/dumps/bf16.jsonl", id="acceptance", marks=slow
     ),
@@ -48,7 +49,7 @@ def test_every_script_is_covered():
 @pytest.mark.parametrize(("job", "arguments"), JOBS)
 def test_ray_job_submit(cluster, s3, samples, cli, job, arguments):
     root = s3.upload(samples, "in")
-    if job == "compare":
+    if job == "compare" and "--store" in arguments:
         ingest_files(f"{root}/sweep", f"{root}/store")
     assert cli(job, *arguments.format(root, "here").split(), "--output", f"{root}/here.json").code in (0, 1)
     flags = "--output", f"{root}/there.json", "--shard-size", "211KB", "--work-dir", f"{s3.url}/work"

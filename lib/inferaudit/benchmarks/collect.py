@@ -199,9 +199,7 @@ def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
         return [stated]
     (whole,), tally = cut(source.file, source.file.size + 1), records.Tally(source.file.path)
     frames = [
-        aiperf_records.requests_of(frame, [tally], limits)
-        .rename({"source": "export"})
-        .select(*aiperf_runs.COLUMNS, "mean_itl_ns")
+        aiperf_records.requests_of(frame, [tally], limits).rename({"source": "export"}).select(aiperf_runs.COLUMNS)
         for frame in aiperf_records.reader(limits).frames([whole], [tally])
     ]
     if damage := tally.damage().listed():

@@ -185,9 +185,7 @@ def _good(parsed: Parsed, slo: Slo | None) -> int | None:
     requests = slo_counts.measured_in_ms(parsed.requests, slo).collect()
     answered = requests.filter("success", pl.col("output_tokens").ne_missing(0))
     for column in slo.limits():
-        timed = (
-            answered.filter(pl.col("output_tokens").ne_missing(1)) if column in slo_counts.BETWEEN_TOKENS else answered
-        )
+        timed = answered.filter(pl.col("output_tokens").ne_missing(1)) if column == "tpot_ms" else answered
         if timed.height and not timed[column].count():
             return None
     return requests.filter(slo.is_met()).height

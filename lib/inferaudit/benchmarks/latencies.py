@@ -21,8 +21,8 @@ _METRICS = {
     **dict.fromkeys(("itl", "inter_token_latency"), "itl"),
     **dict.fromkeys(("e2e", "e2el", "e2e_latency", "end_to_end_latency", "request_latency"), "e2e"),
 }
-# These clients' "inter-token latency" is each request's mean gap, which the others call TPOT.
-_ITL_IS_TPOT = ("aiperf", "guidellm")
+# GuideLLM's inter-token latency is what the others call TPOT. Its time per output token includes the first token.
+_OF_GUIDELLM = _METRICS | {"inter_token_latency": "tpot", "time_per_output_token": None}
 _STAT = r"(?P<stat>mean|median|std|min|max|p\d+(\.\d+)?)"
 _SPELLINGS = [re.compile(rf"(?P<metric>\w+)\.{_STAT}_ms"), re.compile(rf"{_STAT}_(?P<metric>\w+)_ms")]
 _IN_RUN = [name for name in Run.model_fields if name.endswith("_ms")]
@@ -33,12 +33,10 @@ _MOMENTS = [f"{metric}_{stat}_ms" for metric in LATENCY_COLUMNS for stat in ("me
 def statistic_name(measurement: str) -> str | None:
     """Translate a measurement's name, such as `sglang.median_itl_ms`. None if it is no latency statistic."""
     producer, _, name = measurement.partition(".")
+    metrics = _OF_GUIDELLM if producer == "guidellm" else _METRICS
     match = next(filter(None, (spelling.fullmatch(name) for spelling in _SPELLINGS)), None)
-    if not match or not (metric := _METRICS.get(match["metric"])):
+    if not match or not (metric := metrics.get(match["metric"])):
         return None
-    if producer == "guidellm" and metric == "tpot":  # its time per output token includes the first token
-        return None
-    metric = "tpot" if metric == "itl" and producer in _ITL_IS_TPOT else metric
     return sys.intern(f"{metric}_{'p50' if match['stat'] == 'median' else match['stat']}_ms")
 
 
@@ -48,23 +46,12 @@ def saved(run: Run, measurements: Iterable[tuple[str, float]]) -> dict[str, floa
         return {}
     # A latency of 0 ms comes from requests without tokens, and is unknown.
     found = {name: ms for key, ms in measurements if (name := statistic_name(key)) and (ms or "_std_" in name)}
-    return with_itl(run, found | {name: ms for name in _IN_RUN if (ms := getattr(run, name)) is not None})
+    return found | {name: ms for name in _IN_RUN if (ms := getattr(run, name)) is not None}
 
 
-def with_itl(run: Run, latencies: dict[str, float]) -> dict[str, float]:
-    """Give TPOT under the name ITL too, for the clients that call it so."""
-    if run.format not in _ITL_IS_TPOT:
-        return latencies
-    tpot = {name: ms for name, ms in latencies.items() if name.startswith("tpot_")}
-    return latencies | {sys.intern(name.replace("tpot", "itl")): ms for name, ms in tpot.items()}
-
-
-def lacking(run: Run, latencies: Mapping[str, float], slo: Slo | None) -> list[str]:
+def lacking(latencies: Mapping[str, float], slo: Slo | None) -> list[str]:
     """Name the means, standard deviations and SLO statistics that were not saved, and that requests can give."""
-    limited = list(slo.statistics) if slo else []
-    if run.format in _ITL_IS_TPOT:
-        limited = [name.replace("itl", "tpot") for name in limited]
-    wanted = dict.fromkeys([*_MOMENTS, *limited])
+    wanted = dict.fromkeys([*_MOMENTS, *(slo.statistics if slo else ())])
     return [name for name in wanted if name not in latencies and name.partition("_")[0] in LATENCY_COLUMNS]
 
 
@@ -85,6 +72,6 @@ def from_requests(requests: pl.DataFrame, names: Sequence[str], completed: int |
 def latencies_of(parsed: Parsed, slo: Slo | None) -> dict[str, float]:
     run = parsed.run
     found = saved(run, ((measurement.name, measurement.value) for measurement in parsed.measurements))
-    if parsed.requests is not None and (names := lacking(run, found, slo)):
-        return with_itl(run, found | from_requests(parsed.requests, names, run.completed))
+    if parsed.requests is not None and (names := lacking(found, slo)):
+        return found | from_requests(parsed.requests, names, run.completed)
     return found

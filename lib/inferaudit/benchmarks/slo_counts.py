@@ -6,26 +6,24 @@ import polars as pl
 
 from inferaudit.benchmarks.slo import Slo
 
-COLUMNS = {"ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "itl_ms": "mean_itl_ns", "e2e_ms": "latency_ns"}
+COLUMNS = {"ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "e2e_ms": "latency_ns"}
 """The column of `requests` that each limit applies to."""
-BETWEEN_TOKENS = ("tpot_ms", "itl_ms")
 
 
 def measured_in_ms(requests: pl.DataFrame, slo: Slo) -> pl.LazyFrame:
     """Drop the warm-up, and add a column in ms for each limit."""
     rows = requests.lazy().filter(pl.col("phase").ne_missing("warmup"))
-    ns = {name: pl.col(COLUMNS[name]) if COLUMNS[name] in requests else pl.lit(None, pl.Int64) for name in slo.limits()}
     # Rounding keeps a request that is exactly at the limit within it.
-    return rows.with_columns(**{name: (column / 1e6).round(6) for name, column in ns.items()})
+    return rows.with_columns((pl.col(COLUMNS[name]) / 1e6).round(6).alias(name) for name in slo.limits())
 
 
 def counts(slo: Slo) -> list[pl.Expr]:
     """Over `measured_in_ms`: all `rows`, the `good` ones, and those that lack their `outcome` or each latency."""
-    # An empty completion has no latencies, and one token has no time between tokens: neither is missing data.
+    # An empty completion has no latencies, and one token has no time per token: neither is missing data.
     tokens = pl.col("output_tokens").fill_null(2)
     return [
         *(
-            (pl.col("success") & pl.col(name).is_null() & (tokens > int(name in BETWEEN_TOKENS))).sum().alias(name)
+            (pl.col("success") & pl.col(name).is_null() & (tokens > int(name == "tpot_ms"))).sum().alias(name)
             for name in slo.limits()
         ),
         pl.col("success").null_count().alias("outcome"),

@@ -18,7 +18,7 @@ from inferaudit.compare.gaps import gaps_among_files
 from inferaudit.compare.given_paths import GivenPaths
 from inferaudit.compare.goodput import set_goodput
 from inferaudit.compare.loaded import Loaded, StoredRun, settings_of
-from inferaudit.compare.report import Gap, describe_gaps
+from inferaudit.compare.report import Gap
 from inferaudit.errors import InputError
 from inferaudit.findings import Finding, Findings
 from inferaudit.runtime.execute.execution import Execution
@@ -115,7 +115,8 @@ def _why_no_runs(subject: str, collected: Collected, gaps: Sequence[Gap], column
         problem = "no file has every source that --column names" if columns else "not a result format that we know"
         return f"{path}: {problem}; {hints[path]}"
     if gaps:
-        return f"No benchmark result could be read from {subject}. {describe_gaps(gaps)}"
+        place = ":".join(str(part) for part in (gaps[0].path, gaps[0].line) if part)
+        return f"No benchmark result could be read. {place}: {gaps[0].message}"
     examples = "; ".join(f"{os.path.basename(path)}: {why}" for path, why in list(collected.skipped.items())[:3])
     return (
         f"No benchmark result was found in {subject}{f' ({examples})' if examples else ''}. "

@@ -30,9 +30,13 @@ def known_gaps(store: Snapshot, runs: Sequence[StoredRun]) -> list[Gap]:
     is_gap = pl.col("artifact_id").str.starts_with(GAP_PREFIX) | (pl.col("code") == "sweep_failure")
     names = store.current.filter(table_name="findings").select("commit_id", "artifact_id", "name").unique()
     rows = store.table("findings").filter(is_gap, pl.col("code") != "rejected_trace")
+    times = commit_times(store)
     stored = {(run.settings["name"], run.path) for run in runs}
     return [
-        Gap(**{name: row[name] for name in ("code", "message", "path", "line", "name")})
+        Gap(
+            **{name: row[name] for name in ("code", "message", "path", "line", "name")},
+            ingested=times[row["commit_id"]],
+        )
         for row in rows.join(names, on=["commit_id", "artifact_id"]).sort("path", "line").iter_rows(named=True)
         if row["code"] != "sweep_failure" or (row["name"], _result_of(row["path"])) not in stored
     ]
@@ -65,7 +69,9 @@ def _rejected(collected: Collected, files: Sequence[storage.File], given: GivenP
         if should_be_result and collected.skipped.get(file.path) == UNKNOWN:
             yield gap(file.path, UNKNOWN)
     for (code, path), (first, *_) in collected.findings.examples.items():
-        if path and code in ("self_contradiction", "unreadable_file") and first.severity == "error":
+        # Damage is only a warning where the file may be no result. The gate cannot pass on that chance.
+        is_damaged = first.severity == "error" or first.message == collected.skipped.get(path or "")
+        if path and code in ("self_contradiction", "unreadable_file") and is_damaged:
             yield gap(path, first.message, first.line)
 
 

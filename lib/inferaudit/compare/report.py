@@ -121,6 +121,8 @@ class Gap(Model):
     name: str | None = None
     """The --run-id that it was ingested under."""
     of_baseline: bool = False
+    ingested: datetime | None = None
+    """When the store recorded it. None when files are compared."""
 
 
 class CompareReport(Report):

@@ -54,7 +54,7 @@ def latency_tasks(store: Snapshot, runs: Sequence[StoredRun], slo: Slo | None) -
     by_files: defaultdict[tuple[str, ...], list[tuple[StoredRun, list[str]]]] = defaultdict(list)
     for run in runs:
         uris = files.get((run.commit_id, run.artifact_id))
-        if uris and (names := latencies.lacking(run.run, run.latencies, slo)):
+        if uris and (names := latencies.lacking(run.latencies, slo)):
             by_files[tuple(uris)].append((run, names))
     tasks = []
     for its_uris, members in by_files.items():
@@ -69,7 +69,7 @@ def add_latencies(runs: Sequence[StoredRun], tasks: Sequence[Task[Statistics]], 
     computed = {key: found for part in runner.map("Summarising requests", tasks) for key, found in part.items()}
     for run in runs:
         if found := computed.get((run.commit_id, run.run_id)):
-            run.latencies = latencies.with_itl(run.run, run.latencies | found)
+            run.latencies |= found
 
 
 def _statistics(parts: list[Listed], wanted: list[tuple[RunKey, list[str], int | None]]) -> Statistics:
