@@ -107,7 +107,7 @@ def test_one_file_under_two_names_is_one_repeat(add, tmp_path):
 
 def test_unfair_comparisons_warn(add, tmp_path):
     add("a")
-    add("b", 32, output_tokens=2000)
+    add("b", 32, output_tokens=1100)
     assert compare_runs(tmp_path, by=["model"]).finding_counts == {"mixed_group": 1, "unequal_work": 1}
     add("c", 32)
     assert "the repeats of max_num_seqs=32 did unequal work" in compare_runs(tmp_path).findings[0].message
@@ -127,8 +127,9 @@ def test_gate_pairs_on_the_other_keys(add, tmp_path, after, verdict):
     add("a", name="before")
     add("b", 32, name="before", output_throughput=500)
     add("c", name="after", **after)
+    add("d", 32, name="after", output_throughput=501)
     report = compare_runs(tmp_path, baseline={"Name": "before"}, max_regression=0.05)
-    assert ([pair.verdict for pair in report.comparisons], report.passed) == ([verdict], verdict == "pass")
+    assert ({pair.verdict for pair in report.comparisons}, report.passed) == ({verdict, "pass"}, verdict == "pass")
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,7 @@ def test_command(add, tmp_path, cli):
         "Gate failed: max_num_seqs=32 regressed by over 5%, with output throughput 99.2% worse."
     )
     assert "goodput 50.0% worse" in ended.out
-    assert "Best within ttft <= 500 ms: max_num_seqs=8, with goodput 10.0 ±0.0 req/s." in ended.out
+    assert "Best within ttft <= 500 ms for 95% of requests: max_num_seqs=8, with goodput 10.0 ±0.0" in ended.out
     exported = pl.read_csv(tmp_path / "t.csv").select("max_num_seqs", "goodput_mean", "verdict")
     assert exported.rows() == [(8, 10, None), (32, 5, "regressed")]
     table = compare_runs(tmp_path, slo={"ttft": 500}).to_polars()

@@ -12,7 +12,8 @@ from inferaudit.compare.view import view
 @pytest.fixture
 def result(tmp_path):
     def write(name, tokens_per_s=1000.0, prompt=128, day=1, **more):
-        fields = {"date": f"202601{day:02}-120000", "backend": "vllm", "model_id": "org/m", "num_prompts": 200}
+        fields = {"date": f"202601{day:02}-120000", "backend": "vllm", "model_id": "org/m", "tokenizer_id": "m"}
+        fields |= {"num_prompts": 200}
         fields |= {"request_rate": "inf", "max_concurrency": 8, "completed": 200, "failed": 0}
         fields |= {"duration": 20_000 / tokens_per_s, "total_input_tokens": 200 * prompt, "total_output_tokens": 20_000}
         fields |= {"request_throughput": tokens_per_s / 100, "output_throughput": tokens_per_s}
@@ -63,7 +64,7 @@ def test_two_deployments_are_not_repeats_until_labelled(result):
     labelled = {"paths": runs, "label_from": [r"tp(?P<tp>\d+)/"]}
     assert (compare_runs(**labelled).best, compare_runs(**labelled).findings) == ("tp=4", [])
     assert [group.repeats for group in compare_runs(**labelled, where={"TP": "4"}).groups] == [3]
-    with pytest.raises(InputError, match="--where: no run has tp=8. Choose from 2, 4"):
+    with pytest.raises(InputError, match=r"--where: no run has tp=8\. Choose from 2, 4"):
         compare_runs(**labelled, where={"tp": 8})
 
 

@@ -36,12 +36,21 @@ def test_many_settings_get_a_short_name_and_broken_runs_their_reasons(ingest, cl
 
     ingest("quick.json", result(**settings(8)))
     ingest("slow.json", result(**settings(16), mean_ttft_ms=700.0, median_ttft_ms=600.0, p99_ttft_ms=900.0))
-    ingest("flaky.json", result(**settings(32), completed=50, failed=50, request_throughput=5.0))
+    ingest(
+        "flaky.json",
+        result(
+            **settings(32),
+            completed=50,
+            failed=50,
+            request_throughput=5.0,
+            total_input_tokens=2500,
+            total_output_tokens=500,
+        ),
+    )
     ingest("cut.json", result()[:-30])
     cli("compare", "--store", "store", "--slo", "ttft=500", "--html", "page.html")
     page = visit(tmp_path / "page.html")
-    assert "ttft <= 500 ms: group #1 (quick.json), with" in page.inner_text("h1")
-    assert "max_num_seqs=8" in page.inner_text(".answer")
+    assert "of requests: max_num_seqs=8, with" in page.inner_text("h1")
     assert page.locator("table:has(th:text-is('SLO')) td:nth-child(2)").all_inner_texts() == ["met", "missed", "missed"]
     broken = page.inner_text("section:has(h2:text-is('Broken runs'))")
     assert "flaky.json: 50 of 100 requests failed" in broken and "cut.json: ingest rejected" in broken

@@ -22,7 +22,7 @@ from inferaudit.compare.history import last_two_builds, trends
 from inferaudit.compare.loaded import Loaded, StoredRun
 from inferaudit.compare.names import name_groups
 from inferaudit.compare.repeats import check_equal_work, check_repeats
-from inferaudit.compare.report import Axes, CompareReport, Group, Workload, describe_gaps
+from inferaudit.compare.report import CompareReport, Group, Workload, describe_gaps
 from inferaudit.compare.runs import grouped, known_key, varying
 from inferaudit.compare.selection import Where, matching, stored_values
 from inferaudit.compare.workloads import LENGTH_KEYS, add_length_settings, assign_workloads
@@ -88,7 +88,7 @@ def compare_runs(
     axes = judge.choose_axes(groups, objectives)
     workloads = assign_workloads(groups, members, {*chosen, *base, *judged} - set(LENGTH_KEYS.values()))
     name_groups(groups, workloads)
-    _judge_workloads(workloads, groups, members, axes, objectives, findings)
+    _judge_workloads(workloads, groups, members, objectives, findings)
 
     lost = assign_gaps(gaps, groups, members, base)
     for gap in gaps:
@@ -185,7 +185,6 @@ def _judge_workloads(
     workloads: Sequence[Workload],
     groups: Sequence[Group],
     members: Sequence[Sequence[StoredRun]],
-    axes: Axes,
     slo: Slo | None,
     findings: Findings,
 ) -> None:
@@ -200,4 +199,4 @@ def _judge_workloads(
         # Results do not always record their workload, so "repeats" may be different tests.
         for group, runs in own if own[1:] else ():
             check_equal_work(runs, f"the repeats of {group.name}", findings)
-        judge.choose_best(workload, [group for group, _ in own], axes, slo)
+        judge.choose_best(workload, [group for group, _ in own], slo)

@@ -64,7 +64,7 @@ def _overview(report: CompareReport, rivals: dict[int, Numbered]) -> Table:
             best = group.name.removeprefix(f"{workload.name}: ") if own[1:] else "its only group"
             value = f"{with_margin(group.figures[figure])} {unit(figure)}"
         rows.append([workload.name, best, len(own), value])
-    return Table(["Workload", "Best group", "Groups", "Its goodput or\nthroughput"], rows, 2)
+    return Table(["Workload", "Best group", "Groups", "Its rate"], rows, 2)
 
 
 def _tables(report: CompareReport, groups: Numbered, axes: Axes, prefix: str) -> tuple[str, Table, Table]:
@@ -111,10 +111,11 @@ def _slo(group: Group) -> str:
 
 
 def _note(report: CompareReport, axes: Axes | None) -> Note:
-    note = 'Means over the runs, ± their 95% interval. "front" is the Pareto front.'
+    note = "Means over the runs, ± their 95% interval."
     if axes is None:
-        note += " The page (--html) has the groups of the largest workloads, and --csv has them all."
-    elif axes.latency:
+        return Note(f"{note} The page (--html) has the groups of the largest workloads, and --csv has them all.")
+    note += ' "front" is the Pareto front.'
+    if axes.latency:
         note += f" Latency is the mean of the runs' {name(axes.latency)}, not a pooled percentile."
     if not (report.slo and report.slo.limits()) and any(group.figures["goodput"] for group in report.groups):
         note += " Goodput is each tool's own, under its own limits. Recompute it with a limit such as --slo ttft=500."

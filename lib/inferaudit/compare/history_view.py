@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from inferaudit.compare.figures import name, unit
 from inferaudit.compare.report import CompareReport, Trend
 from inferaudit.plots import MARKERS, SERIES, Canvas
-from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table
+from inferaudit.view import MAX_SECTIONS, Block, Note, Plot, Section, Table
 
 
 def trend_section(report: CompareReport) -> Section:
@@ -27,7 +29,8 @@ def trend_section(report: CompareReport) -> Section:
     note = "The latest build's mean, and its change from the one before and from the first."
     if report.passed is None:
         note += " To gate the latest build, add --baseline previous --max-regression 5%."
-    return Section("Over time", [Plot(partial(_plot, report, figures)), Table(headers, rows, 2), Note(note)])
+    blocks: list[Block] = [Plot(partial(_plot, report, figures)), Table(headers, rows, 2), Note(note)]
+    return Section("Over time", blocks, page_only=len(report.workloads) > MAX_SECTIONS)
 
 
 def _movement(trend: Trend, figure: str) -> str | None:
@@ -43,7 +46,8 @@ def _plot(report: CompareReport, figures: list[str], canvas: Canvas) -> None:
         for trend, colour, marker in zip(report.trends[:MAX_SECTIONS], SERIES, MARKERS, strict=False):
             known = [(point.date, value) for point in trend.points if (value := point.figures[figure]) is not None]
             label = None if index else canvas.label(trend.name)
-            axes.plot([date for date, _ in known], [y for _, y in known], f"{marker}-", color=colour, label=label)
+            dates = np.array([date.replace(tzinfo=None) for date, _ in known], "datetime64[s]")
+            axes.plot(dates, [y for _, y in known], f"{marker}-", color=colour, label=label)
         axes.set(ylabel=f"{name(figure)}, {unit(figure)}", ylim=(0, 1.1 * axes.get_ylim()[1]))
         axes.tick_params("x", labelrotation=45)
     canvas.legend(3)

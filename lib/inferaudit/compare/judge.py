@@ -72,10 +72,9 @@ def _most_known(groups: Sequence[Group], figures: Sequence[str]) -> str | None:
     return max(known, key=known.__getitem__) if any(known.values()) else None
 
 
-def choose_best(workload: Workload, rivals: Sequence[Group], axes: Axes, slo: Slo | None) -> None:
+def choose_best(workload: Workload, rivals: Sequence[Group], slo: Slo | None) -> None:
     """Mark the Pareto front and the best of one workload's groups."""
-    if not any(group.mean(axes.throughput) for group in rivals):  # another tool measured this workload
-        axes = choose_axes(rivals, slo)
+    axes = choose_axes(rivals, slo)
     working = [group for group in rivals if not (group.all_failed_runs or group.broken) and group.mean(axes.throughput)]
     points = [(group.mean(axes.throughput), group.mean(axes.latency)) for group in working]
     for group, marked in zip(working, on_front(points), strict=True):

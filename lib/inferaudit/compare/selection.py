@@ -24,7 +24,8 @@ def matching(where: Where, runs: list[StoredRun], gaps: list[Gap]) -> tuple[list
     kept = runs
     for given, wanted in where.items():
         key = known_key("--where", given, runs)
-        values, texts = _values(key, runs), wanted if isinstance(wanted, list | tuple) else [wanted]
+        values = _values(key, runs)
+        texts = wanted if isinstance(wanted, Sequence) and not isinstance(wanted, str) else [wanted]
         items = [item for text in texts for item in _items(text, values)]
         names = {shown(_one_value("--where", key, item, values)) for item in items}
         kept = [run for run in kept if shown(setting(run, key)) in names]

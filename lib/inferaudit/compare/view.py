@@ -56,7 +56,7 @@ def _best(report: CompareReport, winners: list[Group]) -> str:
     if any(group.meets_slo for group in report.groups):
         return f"No best group: those that meet {slo} have a broken run, or no known throughput."
     verb = "meets" if all(group.meets_slo is False for group in report.groups) else "is shown to meet"
-    return f"No group {verb} {slo}{f' for {report.min_attainment:.0%} of its requests' if report.slo.limits() else ''}."
+    return f"No group {verb} {slo}."
 
 
 def _caveats(report: CompareReport, winners: list[Group]) -> Iterator[str]:
