@@ -22,6 +22,8 @@ TUNING = {
 }
 # Failed or empty requests end early, which raises throughput. Goodput counts them as misses.
 _SPOIL_THROUGHPUT = {"all_failed", "high_failure_rate", "empty_completions"}
+# The client counts these runs' requests as good, or never sent them, so goodput misleads too.
+_SPOIL_ALL = {"little_text", "zero_ttft", "run_cancelled"}
 _RANKS = "p50", "p95", "p99"
 
 
@@ -54,7 +56,7 @@ def _config_result(runs: list[Run], objective: Objective, slo: Slo | None) -> Co
         objective_value=median(run.value for run in runs),
         latencies_ms=latencies,
         meets_slo=meets_slo,
-        broken=[] if objective == "goodput" else sorted(warnings & _SPOIL_THROUGHPUT),
+        broken=sorted(warnings & (_SPOIL_ALL if objective == "goodput" else _SPOIL_ALL | _SPOIL_THROUGHPUT)),
     )
 
 

@@ -132,7 +132,7 @@ def _caveats(report: RegimeReport) -> Iterator[str]:
         others = f" They also differ in: {', '.join(keys[:_MAX_LINES])}{rest}." if keys else ""
         yield f"No two configs differ in one limit alone, so no change can be judged.{others}"
     if broken := [config.config_id for config in report.configs if config.broken]:
-        yield f"Not ranked, since requests failed or came back empty: {', '.join(broken[:_MAX_LINES])}."
+        yield f"Not ranked, since requests failed, came back empty or were cancelled: {', '.join(broken[:_MAX_LINES])}."
     if single := sum(config.repetitions == 1 for config in report.configs):
         which = "Each config" if single == len(report.configs) else count(single, "config")
         yield f"{which} has one repetition only, so chance can decide a winner.".replace("configs has", "configs have")
