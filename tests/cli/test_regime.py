@@ -81,6 +81,7 @@ def test_without_goodput_it_asks_for_an_slo(cli, tmp_path):
     [
         ("--slo ttft", "--slo takes a name and milliseconds"),
         ("--slo itl=5", "--slo knows ttft, tpot and e2el"),
+        ("--slo ttft_p99=5", "a percentile or a mean, use inferaudit compare"),
         ("--slo ttft=0", "ttft_ms should be greater than 0"),
         ("--slo ttft=5 --slo ttft=9", "--slo gives ttft twice"),
         ("--min-margin -1", "--min-margin should be"),

@@ -51,9 +51,10 @@ def slo_from(limits_ms: Mapping[str, float] | None) -> Slo | None:
         return None
     limits: dict[str, float] = {}
     for given, limit in limits_ms.items():
+        name = _figure_name(given)
         if not 0 < limit < math.inf:
-            raise InputError(f"--slo {given} must be a finite number of milliseconds, greater than 0")
-        if limits.setdefault(_figure_name(given), limit) != limit:
+            raise InputError(f"--slo: {name} should be greater than 0, and finite")
+        if limits.setdefault(name, limit) != limit:
             raise InputError(f"--slo gives {given} twice, with different limits")
     per_request = {name: limits.pop(name) for name in ("ttft_ms", "tpot_ms", "e2e_ms") if name in limits}
     return settings(Slo, **per_request, statistics=limits)
@@ -62,7 +63,7 @@ def slo_from(limits_ms: Mapping[str, float] | None) -> Slo | None:
 def _figure_name(given: str) -> str:
     words = re.split(r"[_\s-]+", given.strip().lower().removesuffix("_ms"))
     latency, *rest = sorted(words, key=lambda word: word not in _LATENCIES)
-    # Results keep no ITL for each request, so its 95% are counted over all the gaps between tokens.
+    # A request's mean ITL is its TPOT, so the 95% are counted over all the gaps between tokens.
     statistic = "_".join(rest) or ("p95" if latency == "itl" else "")
     statistic = _STATISTICS.get(statistic, statistic)
     if (match := re.fullmatch(r"p(\d+(\.\d+)?)", statistic)) and 0 < float(match[1]) <= 100:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -11,8 +12,10 @@ from inferaudit.compare.capacity_report import Curve, Point
 from inferaudit.compare.load_series import GroupAtLoad, Series, find_series
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import Group, shown
+from inferaudit.redaction import is_digest
 
-MIN_SHARE_SERVED = 0.9
+# Shares of the requested rate. See `_kept_up`.
+MIN_SHARE_SERVED, MIN_SHARE_WITHOUT_DRAIN, MIN_SHARE_TO_JUDGE = 0.9, 0.95, 0.7
 
 
 def curves(
@@ -31,25 +34,26 @@ def curves(
 
 
 def _names(found: Sequence[Series]) -> list[str]:
-    """Name each curve by the settings in which it differs from its rivals."""
-    values: dict[tuple[int, str], set[str]] = {}
-    keys = {key for series in found for key in series.key}
-    for series in found:
-        for key in keys:
-            values.setdefault((series.steps[0].group.workload, key), set()).add(shown(series.key.get(key)))
-    several_workloads = len({series.steps[0].group.workload for series in found}) > 1
-    names = []
-    for series in found:
-        first = series.steps[0]
-        own = [f"{key}={shown(v)}" for key, v in series.key.items() if len(values[first.group.workload, key]) > 1]
-        workload = [f"workload {first.group.workload}"] if several_workloads else []
-        names.append(", ".join([*workload, *own]) or first.runs[0].run.model or "the config")
-    return names
+    """Name each curve by just enough settings to tell it from the others of its workload."""
+    keys = dict.fromkeys(key for series in found for key in series.key)
+    hidden = {key for series in found for key, value in series.key.items() if is_digest(shown(value))}
+    parts: list[list[str]] = [[] for _ in found]
+    shared: list[tuple[object, ...]] = [(series.steps[0].group.workload,) for series in found]
+    for key in sorted(keys, key=lambda key: (key in hidden, key != "name", len(key))):
+        values = defaultdict(set)
+        for series, alike in zip(found, shared, strict=True):
+            values[alike].add(shown(series.key.get(key)))
+        for index, series in enumerate(found):
+            if len(values[shared[index]]) > 1:
+                shared[index] += (key, shown(series.key.get(key)))
+                parts[index] += [f"{key}={shown(series.key[key])}"] if key in series.key else []
+    return [", ".join(own) for own in parts]
 
 
 def _curve(series: Series, name: str, slo: Slo | None, target_rate: float | None, price: float | None) -> Curve:
     limits = _latency_limits(series.steps, slo)
-    points = [_point(step, list(limits)) for step in series.steps]
+    unloaded_s = min(filter(None, map(_typical_latency_ms, series.steps)), default=0) / 1000
+    points = [_point(step, list(limits), unloaded_s) for step in series.steps]
     first_miss = next((index for index, point in enumerate(points) if point.meets_slo is False), len(points))
     passed = [index for index, point in enumerate(points) if point.passed and point.rate]
     top = max((index for index in passed if index < first_miss), key=lambda i: points[i].rate or 0, default=None)
@@ -99,7 +103,7 @@ def _latency_limits(steps: Sequence[GroupAtLoad], slo: Slo | None) -> dict[str, 
     return {tail: None} if tail else {}
 
 
-def _point(step: GroupAtLoad, latencies: Sequence[str]) -> Point:
+def _point(step: GroupAtLoad, latencies: Sequence[str], unloaded_s: float) -> Point:
     return Point(
         group=step.group.label,
         request_rate=step.rate if step.rate < math.inf else None,
@@ -107,19 +111,30 @@ def _point(step: GroupAtLoad, latencies: Sequence[str]) -> Point:
         request_throughput=_mean(step, "request_throughput"),
         output_throughput=_mean(step, "output_throughput"),
         latencies_ms={figure: value for figure in latencies if (value := _mean(step, figure)) is not None},
-        kept_up=_kept_up(step),
+        kept_up=_kept_up(step, unloaded_s),
         meets_slo=step.group.meets_slo,
         broken=bool(step.group.broken or step.group.all_failed_runs),
     )
 
 
-def _kept_up(step: GroupAtLoad) -> bool | None:
+def _kept_up(step: GroupAtLoad, unloaded_s: float) -> bool | None:
+    """Tell whether the server served the requested rate.
+
+    A run lasts until its last answer ends, so even an idle server's throughput is below the rate. We allow for that
+    drain by the curve's lowest latency: the point's own would excuse its queue.
+    """
     if step.rate == math.inf:
         return True
     if any(run.has_finding("client_queueing") for run in step.runs):
         return False
-    served = _mean(step, "request_throughput")
-    return None if served is None else served >= MIN_SHARE_SERVED * step.rate
+    if (served := _mean(step, "request_throughput")) is None:
+        return None
+    share, duration = round(served / step.rate, 9), _mean(step, "duration_s")
+    if share >= MIN_SHARE_SERVED:
+        return True
+    if not duration or share * duration < MIN_SHARE_WITHOUT_DRAIN * (duration - unloaded_s):
+        return False
+    return share >= MIN_SHARE_TO_JUDGE or None  # a run that is mostly drain never held the rate for long
 
 
 def _knee(steps: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None:

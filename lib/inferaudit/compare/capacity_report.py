@@ -36,7 +36,7 @@ class Point(Model):
 class Curve(Model):
     """One config, measured at several request rates or concurrencies."""
 
-    name: str
+    name: str = Field(description="The settings that set it apart within its workload; may be empty")
     key: dict[str, Parameter]
     workload: int
     load: Literal["request_rate", "concurrency"] = Field(description="What rises from one point to the next")

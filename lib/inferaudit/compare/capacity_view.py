@@ -18,7 +18,8 @@ _MAX_WORKLOADS_IN_ANSWER = 3
 def capacity_answer(report: CompareReport) -> list[str]:
     """Return sentences about the best curve of each workload, the most important first."""
     if not report.curves:
-        return []
+        asked = report.target_rate or report.replica_hour_price
+        return ["Replicas and cost are unknown: no config ran at several rates or concurrencies."] if asked else []
     if not report.slo:
         wanted = "replicas and cost" if report.target_rate or report.replica_hour_price else "the rate a replica holds"
         return [
@@ -40,15 +41,24 @@ def _by_workload(curves: Sequence[Curve]) -> list[list[Curve]]:
     return list(rivals.values())
 
 
+def _full_name(report: CompareReport, curve: Curve) -> str:
+    workload = report.workloads[curve.workload - 1].name
+    if not curve.name:
+        return workload
+    return f"{workload}: {curve.name}" if report.workloads[1:] else curve.name
+
+
 def _about(report: CompareReport, curve: Curve) -> Iterator[str]:
     assert report.slo
     slo, top = report.slo.describe(), curve.max_rate_point
-    who = f" ({curve.name})" if len(report.curves) > 1 else ""
+    who = f" ({_full_name(report, curve)})" if len(report.curves) > 1 else ""
     if top is None:
         yield _why_no_rate(curve, who, slo)
     else:
         at = f", at {_load(curve, top)}" if top.request_rate is None else ""
         yield f"One replica{who} holds {_number(top.rate)} req/s within {slo}{at}."
+        if top.request_rate and top.request_throughput and top.request_throughput < 0.95 * top.request_rate:
+            yield f"That run averaged only {_number(top.request_throughput)} req/s. Confirm it with a longer one."
         if curve.replicas:
             yield f"{report.target_rate:,.10g} req/s needs {count(curve.replicas, 'replica')}, with no headroom."
         if (cost := curve.cost_per_million_output_tokens) is not None:
@@ -75,7 +85,8 @@ def _why_no_rate(curve: Curve, who: str, slo: str) -> str:
         return f"The runs{who} disagree on the rate that one replica holds within {slo}."
     if lowest.meets_slo is None and not lowest.broken:
         return f"The runs{who} do not show what load meets {slo}. Save that percentile, or per-request latencies."
-    advice = "" if lowest.broken or lowest.passed else " Try a lower load."
+    too_high = not lowest.broken and False in (lowest.meets_slo, lowest.kept_up)
+    advice = " Try a lower load." if too_high else ""
     return f"No load tried{who} is shown to hold within {slo}. At {_load(curve, lowest)}: {_outcome(lowest)}.{advice}"
 
 
@@ -87,6 +98,8 @@ def _outcome(point: Point) -> str:
     ]
     if not problems and point.request_throughput is None:
         return "request throughput unknown"
+    if not problems and point.kept_up is None:
+        return "too short a run to show that it kept up"
     return ", ".join(problems) or ("passed" if point.passed else "SLO unknown")
 
 
@@ -106,7 +119,7 @@ def capacity_sections(report: CompareReport) -> list[Section]:
     workloads = _by_workload(report.curves)
     curves = [curve for rivals in workloads for curve in rivals]
     plots = [
-        Plot(partial(load_curves, rivals))
+        Plot(partial(load_curves, rivals, report.workloads[rivals[0].workload - 1].name))
         for rivals in workloads[:MAX_SECTIONS]
         if any(curve.latency_limits_ms for curve in rivals)
     ]
@@ -120,7 +133,7 @@ def capacity_sections(report: CompareReport) -> list[Section]:
 
 def _summary(report: CompareReport, curves: Sequence[Curve]) -> Table:
     columns: dict[str, Sequence[object]] = {
-        "Config": [curve.name for curve in curves],
+        "Config": [_full_name(report, curve) for curve in curves],
         "Knee": [_load(curve, curve.knee) if curve.knee else None for curve in curves],
         "Loads": [len(curve.points) for curve in curves],
     }
@@ -151,4 +164,4 @@ def _points(report: CompareReport, curve: Curve, page_only: bool) -> Section:
         ]
         for point in curve.points
     )
-    return Section(f"Load by load: {curve.name}", [Table(headers, rows, 2)], page_only)
+    return Section(f"Load by load: {_full_name(report, curve)}", [Table(headers, rows, 2)], page_only)

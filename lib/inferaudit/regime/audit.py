@@ -48,7 +48,7 @@ def audit_regime(
     root, limits = os.fspath(run_root), slo_from(slo)
     if limits and limits.statistics:
         raise InputError(
-            "regime ranks by goodput, so its --slo takes limits for each request: ttft, tpot or e2el, such as "
+            "regime ranks by goodput, so its --slo knows ttft, tpot and e2el, as limits for each request, such as "
             "ttft=500. For itl, a percentile or a mean, use inferaudit compare."
         )
     column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)

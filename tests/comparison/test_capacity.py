@@ -1,0 +1,132 @@
+import json
+from itertools import count
+
+import pytest
+
+from inferaudit.compare.audit import compare_runs
+from inferaudit.compare.capacity_view import capacity_answer, capacity_sections
+from inferaudit.compare.plots import pareto_front
+from inferaudit.plots import Canvas
+from inferaudit.view import Plot
+
+
+@pytest.fixture
+def add(tmp_path):
+    """Writes a vLLM summary whose requests take about 2 s, and 100 output tokens."""
+    numbers = count()
+
+    def write(rate, served=None, ttft=200.0, concurrency=None, prompts=1000, prompt_tokens=300, **changes):
+        served = served or rate
+        result = {"model_id": "toy", "tokenizer_id": "toy", "backend": "vllm", "num_prompts": prompts}
+        result |= {"request_rate": rate, "max_concurrency": concurrency, "duration": prompts / served}
+        result |= {"completed": prompts, "failed": 0, "request_throughput": served, "output_throughput": 100 * served}
+        result |= {"total_input_tokens": prompt_tokens * prompts, "total_output_tokens": 100 * prompts}
+        result |= {"median_ttft_ms": ttft / 2, "p99_ttft_ms": ttft, "median_tpot_ms": 20.0}
+        (tmp_path / f"{next(numbers)}.json").write_text(json.dumps(result | changes))
+
+    return write
+
+
+@pytest.fixture
+def compare(tmp_path):
+    return lambda **options: compare_runs(paths=[tmp_path], **{"slo": {"ttft_p99": 1000}} | options)
+
+
+def test_rate_replicas_cost_and_knee(add, compare):
+    for rate, served, ttft in ((2, 2, 200), (4, 4, 300), (8, 8, 900), (16, 9, 30000), ("inf", 9.2, 60000)):
+        add(rate, served, ttft, prompts=int(served * 100), seed=int(ttft))
+    report = compare(target_rate=50, replica_hour_price=2.88)
+    (curve,) = report.curves
+    assert [point.request_rate for point in curve.points] == [2, 4, 8, 16, None]
+    assert (curve.max_rate_within_slo, curve.replicas, curve.knee.request_rate) == (8, 7, 8)
+    assert (curve.cost_per_million_output_tokens, curve.cost_per_million_total_tokens) == pytest.approx((1, 0.25))
+    assert capacity_answer(report) == [
+        "One replica holds 8 req/s within ttft p99 <= 1,000 ms.",
+        "50 req/s needs 7 replicas, with no headroom.",
+        "At that rate, a million output tokens cost 1, in the currency of your price.",
+        "At 16 req/s: missed the SLO, did not keep up.",
+    ]
+
+
+def test_nothing_is_extrapolated(add, compare):
+    for rate in (0.1, 0.2, 0.3):
+        add(rate)
+    report = compare(target_rate=2.1)
+    (curve,) = report.curves
+    assert (curve.max_rate_within_slo, curve.replicas, curve.highest_load_passed, curve.knee) == (0.3, 7, True, None)
+    assert "highest load tried still passed" in capacity_answer(report)[-1]
+
+
+@pytest.mark.parametrize(
+    ("prompts", "served", "kept_up"), [(1000, 9.5, True), (1000, 8.3, False), (100, 8.3, True), (20, 5, None)]
+)
+def test_keeping_up_allows_for_the_last_answers(add, compare, prompts, served, kept_up):
+    add(2)
+    add(10, served, prompts=prompts)
+    (curve,) = compare().curves
+    assert (curve.points[1].kept_up, curve.max_rate_within_slo) == (kept_up, 10 if kept_up else 2)
+
+
+def test_a_pass_above_a_miss_does_not_count(add, compare):
+    for rate, ttft in ((2, 200), (4, 1500), (8, 900)):
+        add(rate, ttft=ttft)
+    report = compare(target_rate=8)
+    (curve,) = report.curves
+    assert (curve.max_rate_within_slo, curve.replicas) == (2, 4)
+    assert "passed at 8 req/s, but that does not count" in capacity_answer(report)[-1]
+
+
+def test_a_broken_point_never_passes(add, compare):
+    add(2)
+    add(4, median_ttft_ms=0.0)
+    (curve,) = compare().curves
+    assert (curve.points[1].broken, curve.max_rate_within_slo) == (True, 2)
+
+
+def test_no_rate_without_a_pass(add, compare):
+    add(2, ttft=2000)
+    add(4, ttft=3000)
+    for slo, says in (({"ttft_p99": 1000}, "Try a lower load"), ({"e2e_mean": 9}, "do not show"), (None, "an SLO")):
+        report = compare(slo=slo, replica_hour_price=1)
+        assert (report.curves[0].max_rate_within_slo, report.curves[0].cost_per_million_output_tokens) == (None, None)
+        assert says in capacity_answer(report)[0]
+
+
+def test_a_concurrency_stands_for_its_throughput(add, compare):
+    for concurrency, served, ttft in ((8, 3.5, 200), (32, 11.5, 800), (64, 11, 900), (128, 14, 5000)):
+        add("inf", served, ttft, concurrency, prompts=10 * concurrency)
+    (curve,) = compare().curves
+    assert (curve.load, curve.max_rate_within_slo, curve.max_rate_point.concurrency) == ("concurrency", 11.5, 32)
+
+
+def test_a_rate_and_a_concurrency_that_rise_together_are_one_curve(add, compare):
+    for load in (2, 4, 8):
+        add(load, concurrency=load * 4, label=f"qps{load}")
+    assert [len(curve.points) for curve in compare().curves] == [3]
+
+
+def test_a_server_setting_that_rises_with_the_load_makes_no_curve(add, compare):
+    add(2, tensor_parallel_size=1)
+    add(4, tensor_parallel_size=2)
+    report = compare(target_rate=10)
+    assert report.curves == []
+    assert "no config ran at several" in capacity_answer(report)[0]
+
+
+def test_configs_and_workloads_are_kept_apart_in_curves_and_plots(add, compare):
+    for rate in (2, 4):
+        add(rate, max_num_seqs=8, ttft=400.0 * rate)
+        add(rate, max_num_seqs=64)
+        add(rate, max_num_seqs=64, prompt_tokens=4000)
+    report = compare()
+    assert sorted((curve.name, curve.max_rate_within_slo) for curve in report.curves) == [
+        ("", 4),
+        ("max_num_seqs=64", 4),
+        ("max_num_seqs=8", 2),
+    ]
+    plots = [block for block in capacity_sections(report)[0].blocks if isinstance(block, Plot)]
+    assert len(plots) == 2
+    plots[0].draw(canvas := Canvas(narrow=False))
+    assert [line.get_ydata()[0] for line in canvas.figure.axes[0].lines if line.get_label() == "SLO"] == [1000]
+    pareto_front(report, "ttft_p99_ms", canvas := Canvas(narrow=False))
+    assert [axes.get_title() for axes in canvas.figure.axes] == ["toy, 300 in 100 out", "toy, 4000 in 100 out"]
