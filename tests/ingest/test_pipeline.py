@@ -59,7 +59,10 @@ def test_the_corpus(corpus, tmp_path, cli):
     assert [path.parent.name for path in raising("summary_mismatch")] == [
         f"public_2025-11_concurrency{n}" for n in (1, 2)
     ]
-    assert [path.name for path in raising("client_queueing")] == ["detailed_errors_goodput.json"]
+    assert [path.name for path in raising("client_queueing")] == [
+        "stage_6_lifecycle_metrics.json",
+        "detailed_errors_goodput.json",
+    ]
     for table, key in (("runs", "run_id"), ("requests", "request_id"), ("measurements", "measurement_id")):
         assert read_store(tmp_path, table)[key].is_unique().all()
     assert len(report["files"]) == sum(path.is_file() for path in (corpus / "benchmarks").rglob("*"))

@@ -27,7 +27,7 @@ def answer(report):
 def test_a_crashed_run_does_not_make_the_next_raise_pay(audit):
     report = audit({8: 100, 16: 0, 32: 101})
     assert not any(change.paid for change in report.changes)
-    assert "Not ranked, since requests failed or came back empty: mns16" in answer(report)
+    assert "Not ranked, since requests failed, came back empty or were cancelled: mns16" in answer(report)
 
 
 def test_mns_gets_no_credit_above_the_concurrency(audit):
