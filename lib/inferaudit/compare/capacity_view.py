@@ -10,7 +10,7 @@ from inferaudit.compare.figures import name
 from inferaudit.compare.plots import load_curves
 from inferaudit.compare.report import CompareReport
 from inferaudit.text import count
-from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table, more
+from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table
 
 _MAX_WORKLOADS_IN_ANSWER = 3
 
@@ -27,7 +27,9 @@ def capacity_answer(report: CompareReport) -> list[str]:
             f"For {wanted}, give an SLO, such as --slo ttft_p99=1000."
         ]
     leaders = sorted((rivals[0] for rivals in _by_workload(report.curves)), key=lambda c: not c.max_rate_within_slo)
-    lines = [line for curve in leaders[:_MAX_WORKLOADS_IN_ANSWER] for line in _about(report, curve)]
+    if not leaders[1:]:
+        return list(_about(report, leaders[0]))
+    lines = [" ".join(_about(report, curve)) for curve in leaders[:_MAX_WORKLOADS_IN_ANSWER]]
     if (hidden := len(leaders) - _MAX_WORKLOADS_IN_ANSWER) > 0:
         lines.append(f"The capacity table has {count(hidden, 'more workload')}.")
     return lines
@@ -51,7 +53,7 @@ def _full_name(report: CompareReport, curve: Curve) -> str:
 def _about(report: CompareReport, curve: Curve) -> Iterator[str]:
     assert report.slo
     slo, top = report.slo.describe(), curve.max_rate_point
-    who = f" ({_full_name(report, curve)})" if len(report.curves) > 1 else ""
+    who = f" ({_full_name(report, curve)})" if report.curves[1:] or report.workloads[1:] else ""
     if top is None:
         yield _why_no_rate(curve, who, slo)
     else:
@@ -127,14 +129,14 @@ def capacity_sections(report: CompareReport) -> list[Section]:
     if report.slo:
         note += ' "+" marks a config whose highest load still passed. Nothing is extrapolated.'
     details = [_points(report, curve, page_only=len(curves) > 2) for curve in curves[:MAX_SECTIONS]]
-    hidden = more(len(curves) - MAX_SECTIONS, "curves with their points")
+    hidden = Note("The JSON report has the points of every curve.") if curves[MAX_SECTIONS:] else None
     return [Section("Capacity", [_summary(report, curves), Note(note), *plots, hidden]), *details]
 
 
 def _summary(report: CompareReport, curves: Sequence[Curve]) -> Table:
     columns: dict[str, Sequence[object]] = {
         "Config": [_full_name(report, curve) for curve in curves],
-        "Knee": [_load(curve, curve.knee) if curve.knee else None for curve in curves],
+        "Knee": [_knee(curve) for curve in curves],
         "Loads": [len(curve.points) for curve in curves],
     }
     if report.slo:
@@ -144,6 +146,12 @@ def _summary(report: CompareReport, curves: Sequence[Curve]) -> Table:
         if report.replica_hour_price is not None:
             columns["Cost of 1M\noutput tokens"] = [_number(c.cost_per_million_output_tokens) for c in curves]
     return Table(list(columns), zip(*columns.values(), strict=True), 2)
+
+
+def _knee(curve: Curve) -> str | None:
+    if curve.knee is None:
+        return None
+    return f"{_load(curve, curve.knee)}{' or less' if curve.knee == curve.points[0] else ''}"
 
 
 def _max_rate(curve: Curve) -> str | None:
