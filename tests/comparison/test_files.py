@@ -49,6 +49,12 @@ def test_prompt_lengths_make_two_workloads(result):
     assert compare_runs(paths=runs, where={"prompt_tokens": 2048}).runs == 2
 
 
+def test_a_fixed_length_is_another_workload_than_a_dataset_near_it(result):
+    for n, prompt in enumerate((128, 170.5, 185.25)):
+        runs = result(f"r{n}", 1000 + n, prompt=prompt, total_input_tokens=int(200 * prompt))
+    assert [group.repeats for group in compare_runs(paths=runs).groups] == [1, 2]
+
+
 def test_models_are_rivals_only_when_asked(result):
     result("a", 1000)
     runs = result("b", 3000, model_id="org/small")

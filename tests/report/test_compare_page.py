@@ -45,6 +45,7 @@ def test_many_settings_get_a_short_name_and_broken_runs_their_reasons(ingest, cl
             request_throughput=5.0,
             total_input_tokens=2500,
             total_output_tokens=500,
+            output_throughput=50.0,
         ),
     )
     ingest("cut.json", result()[:-30])

@@ -24,6 +24,7 @@ _STATED = re.compile(
 )
 # Mean lengths differ by chance when requests are few, but not by the larger factor.
 _LEAST_FACTOR, _SURE_FACTOR = 1.2, 1.9
+_MANY_REQUESTS = 30
 
 
 def add_length_settings(runs: Sequence[StoredRun]) -> None:
@@ -137,6 +138,8 @@ def _by_length(sets: Sequence[Sequence[StoredRun]], side: str) -> list[list[int]
     for length, index in sorted((length, index) for index, length in enumerate(lengths) if length):
         requests = max(run.run.completed or 1 for run in sets[index])
         by_chance = _LEAST_FACTOR * math.exp(2 * math.sqrt(1 / requests + 1 / last_requests))
+        if min(requests, last_requests) >= _MANY_REQUESTS and (length % 1 == 0 or last_length % 1 == 0):
+            by_chance = _LEAST_FACTOR  # a whole mean is a fixed length, which chance does not move
         if length > last_length * min(by_chance, _SURE_FACTOR):
             clusters.append([])
         clusters[-1].append(index)
