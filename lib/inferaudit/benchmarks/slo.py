@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 import polars as pl
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from inferaudit.errors import InputError
 from inferaudit.models import Model, settings
@@ -20,7 +20,7 @@ class Slo(Model):
     ttft_ms: PositiveFloat | None = None
     tpot_ms: PositiveFloat | None = None
     e2e_ms: PositiveFloat | None = None
-    statistics: dict[str, PositiveFloat] = {}
+    statistics: dict[str, PositiveFloat] = Field({}, exclude_if=lambda limits: not limits)
     """Limits on a run's own statistics, such as `ttft_p99_ms` or `itl_mean_ms`."""
 
     def limits(self) -> dict[str, float]:

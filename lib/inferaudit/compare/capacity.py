@@ -96,7 +96,7 @@ def _latency_limits(steps: Sequence[GroupAtLoad], slo: Slo | None) -> dict[str, 
     for name, limit in (slo.statistics | slo.limits()).items() if slo else ():
         nearby = [f"{name.partition('_')[0]}_p{rank}_ms" for rank in (95, 99, 50)]
         if figure := most_known([name]) or most_known(nearby):
-            limits.setdefault(figure, limit)
+            limits.setdefault(figure, None if "mean" in name and figure != name else limit)
     if limits:
         return limits
     tail = most_known([f"{latency}_p{rank}_ms" for rank in (99, 95, 50) for latency in ("ttft", "e2e", "tpot")])

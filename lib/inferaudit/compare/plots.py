@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from inferaudit.compare.capacity_report import Curve
 from inferaudit.compare.figures import name, unit
 from inferaudit.compare.report import CompareReport, Estimate, Group
-from inferaudit.plots import BLUE, GREEN, GREY, MARKERS, RED, SERIES, Canvas, errors, plain_log
+from inferaudit.plots import BLUE, GREEN, GREY, INK, MARKERS, RED, SERIES, Canvas, errors, plain_log
 from inferaudit.text import printable
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def load_curves(rivals: Sequence[Curve], workload: str, canvas: Canvas) -> None:
                 if point == curve.max_rate_point:
                     axes.plot(x, y, "o", ms=15, mfc="none", mec=GREEN, mew=2, label="most within SLO")
                 if point == curve.knee:
-                    axes.annotate("knee", (x, y), (0, 10), textcoords="offset points", ha="center")
+                    axes.plot(x, y, "x", ms=10, color=INK, label="knee")
         if limit:
             axes.axhline(limit, color=RED, ls="--", label="SLO")
         _scale(axes, "x", xs)
