@@ -36,9 +36,10 @@ def test_guidellm_percentiles_are_recomputed_from_rows():
     assert values(parsed)["guidellm.time_to_first_token.p99.9_ms"] == 20
 
 
-def test_sampled_rows_give_no_percentiles():
+def test_with_sampled_rows_the_reports_own_percentiles_are_used():
     parsed = read(guidellm, report({"successful": ROWS[:1]}))
-    assert (parsed.run.completed, parsed.run.ttft_p50_ms, parsed.requests, parsed.warnings) == (2, None, None, {})
+    assert (parsed.run.completed, parsed.run.ttft_p50_ms, parsed.requests, parsed.warnings) == (2, 10, None, {})
+    assert values(parsed)["vllm.time_to_first_token.mean_ms"] == 15
 
 
 def test_requests_cut_off_at_the_end_did_not_fail():

@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from inferaudit.benchmarks import aiperf, aiperf_records, aiperf_runs, formats, vllm
+from inferaudit.benchmarks import aiperf, aiperf_records, aiperf_runs, formats, printed, vllm
 from inferaudit.benchmarks.columns import ColumnMap, column_hint, read_table
-from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, detect_all, may_be_table, repeats
+from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, detect_all, may_be_table, repeats, with_requests
 from inferaudit.benchmarks.found import Arrivals, Context, FoundRun, found_run
 from inferaudit.benchmarks.labels import Labels, unused
 from inferaudit.benchmarks.lost_runs import check_lost_runs
+from inferaudit.benchmarks.printed import Fingerprint
+from inferaudit.benchmarks.results import Results, documents, read_results
 from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.benchmarks.sources import Candidate, Limits, Source, batches
@@ -35,11 +37,8 @@ __all__ = ["Arrivals", "Collected", "FoundRun", "collect_runs", "name_pattern"]
 
 _NO_LABELS, _LIMITS = Labels(), Limits()
 _HINTS = 3
-_NOT_RESULTS = (".log", ".prom", ".md", ".png", ".jpg", ".svg", ".pdf", ".html", ".sh", ".py", ".yaml", ".yml")
+_NOT_RESULTS = (".prom", ".png", ".jpg", ".svg", ".pdf", ".html", ".sh", ".py", ".yaml", ".yml")
 _VLLM_KEYS = re.compile(rb'"(tokenizer_id|endpoint_type)"\s*:.*"(duration|completed|start_times)"\s*:', re.DOTALL)
-_RESULT_KEYS = re.compile(
-    rb'"(tokenizer_id|endpoint_type|total_output_tokens_retokenized|sharegpt_output_len|load_summary|benchmarks)"\s*:'
-)
 
 
 @dataclass
@@ -79,12 +78,11 @@ def collect_runs(
     collected = Collected(skipped=repeats(files))
     sources, damaged = _sources(runner, files, columns, collected)
     context = Context(root, labels, slo)
-    tasks = [
-        Task(batch[0].file.path, _read_batch, (batch, columns, context), sum(source.file.size for source in batch))
-        for batch in batches(sources, lambda source: source.file.size)
-    ]
-    reads = (read for batch in runner.map("Reading results", tasks) for read in batch)
-    by_file = dict(zip((source.file for source in sources), reads, strict=True)) | damaged
+    by_file = _read_all(runner, [source for source in sources if source.kind != "text"], columns, context, set())
+    if texts := [source for source in sources if source.kind == "text"]:
+        saved = {printed.fingerprint(found.run) for read in by_file.values() for found in read.runs}
+        by_file |= _read_all(runner, texts, columns, context, saved)
+    by_file |= damaged
     _drop_summaries(by_file)
     result_names = {name_pattern(file.name) for file, read in by_file.items() if read.runs}
     for file, read in sorted(by_file.items(), key=lambda item: item[0].path):
@@ -122,7 +120,7 @@ def _sources(
             collected.skipped[file.path] = UNKNOWN
         elif file.path not in collected.skipped:
             unknown.append(file)
-    sources, of_aiperf, damaged = [], [], {}
+    sources, of_aiperf, damaged, requests_files = [], [], {}, {}
     for file, found in zip(unknown, detect_all(runner, unknown), strict=True):
         if found.damage:
             damaged[file] = _Read(skipped=found.damage, damaged=True, is_result=len(files) == 1)
@@ -130,29 +128,55 @@ def _sources(
             of_aiperf.append(Candidate(file, False, found.kind))
         elif found.kind or (columns is not None and (may_be_table(file) or len(files) == 1)):
             sources.append(Source(file, len(files) == 1, found.kind or "table", artifact_id=found.sha256))
+            if found.requests_file:
+                requests_files[file.path] = found.requests_file
         else:
             collected.skipped[file.path] = UNKNOWN
     exports, left_out = aiperf.group(of_aiperf, None)
-    collected.skipped |= left_out
+    sources, joined = with_requests(sources, requests_files)
+    collected.skipped |= left_out | joined
     for export in exports:
         for file in filter(None, (export.summary, export.inputs)):
             collected.skipped[file.path] = f"it goes with {os.path.basename(export.file.path)}"
     return [source for source in sources if source.file.path not in collected.skipped] + exports, damaged
 
 
-def _read_batch(sources: list[Source], columns: ColumnMap | None, context: Context) -> list[_Read]:
-    contents = read_ahead([source.file if source.kind == "document" else None for source in sources])
-    return [_read(source, content, columns, context) for source, content in zip(sources, contents, strict=True)]
+def _read_all(
+    runner: Runner, sources: list[Source], columns: ColumnMap | None, context: Context, saved: set[Fingerprint]
+) -> dict[File, _Read]:
+    tasks = [
+        Task(
+            batch[0].file.path,
+            _read_batch,
+            (batch, columns, context, sorted(saved, key=str)),
+            sum(source.file.size for source in batch),
+        )
+        for batch in batches(sources, lambda source: source.file.size)
+    ]
+    reads = (read for batch in runner.map("Reading results", tasks) for read in batch)
+    return dict(zip((source.file for source in sources), reads, strict=True))
 
 
-def _read(source: Source, content: bytes | None, columns: ColumnMap | None, context: Context) -> _Read:
+def _read_batch(
+    sources: list[Source], columns: ColumnMap | None, context: Context, saved: list[Fingerprint]
+) -> list[_Read]:
+    contents = read_ahead([source.file if source.kind in ("document", "text") else None for source in sources])
+    known = set(saved)
+    return [_read(source, content, columns, context, known) for source, content in zip(sources, contents, strict=True)]
+
+
+def _read(
+    source: Source, content: bytes | None, columns: ColumnMap | None, context: Context, saved: set[Fingerprint]
+) -> _Read:
     cancel.check()
     read, file = _Read(), source.file
     try:
         if source.kind.startswith("aiperf"):
-            results = formats.Results([(parsed, None) for parsed in _read_aiperf(source, columns)])
+            results = Results([(parsed, None) for parsed in _read_aiperf(source, columns)])
         else:
-            results = formats.read_results(source, _LIMITS, None, columns, context.labels.allowed, content)
+            results = read_results(source, _LIMITS, None, columns, context.labels.allowed, content, saved)
+        if results.failed:
+            read.findings.warn("sweep_failure", "the client printed no result, so a run is absent", file.path)
         if results.skipped and source.kind == "document" and _VLLM_KEYS.search(storage.head(file, 2**12)):
             _require_whole(file)
         sha256 = source.artifact_id or storage.sha256(file) if results.runs else ""
@@ -161,7 +185,7 @@ def _read(source: Source, content: bytes | None, columns: ColumnMap | None, cont
                 read.runs.append(run)
         read.skipped = results.skipped
     except DamagedFile as damage:
-        if damage.path != file.path:  # an export's summary
+        if damage.path != file.path:  # an export's summary, or a summary's requests
             read.findings.error("unreadable_file", damage.reason, damage.path, damage.line or 1)
             return _Read(findings=read.findings, skipped=f"{damage.path} is damaged")
         return _Read(skipped=damage.reason, damaged=True, line=damage.line, is_result=_was_result(source, columns))
@@ -170,7 +194,7 @@ def _read(source: Source, content: bytes | None, columns: ColumnMap | None, cont
 
 def _require_whole(file: File) -> None:
     """Reject a vLLM result that lacks one of the keys that identify the format."""
-    for document in formats.documents(file, Limits()):
+    for document in documents(file, Limits()):
         if isinstance(document.value, dict) and {"tokenizer_id", "num_prompts"} <= document.value.keys():
             document.validate(vllm.Result)
 
@@ -179,7 +203,7 @@ def _was_result(source: Source, columns: ColumnMap | None) -> bool:
     if source.named or source.kind.startswith("aiperf"):
         return True
     head = storage.head(source.file, HEAD_BYTES)
-    if _RESULT_KEYS.search(head):
+    if formats.find_format(source.file.name, head):
         return True
     if columns is None:
         return False

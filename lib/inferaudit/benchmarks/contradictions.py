@@ -58,15 +58,15 @@ def _rates(run: Run, slack: float) -> Iterator[str]:
 
 
 def _percentiles(parsed: Parsed, run: Run) -> Iterator[str]:
-    ranked: dict[str, dict[float, float]] = defaultdict(dict)
+    ranked: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
     for latency, names in _FIELDS.items():
-        ranked[latency] = {rank: ms for rank, name in names.items() if (ms := getattr(run, name)) is not None}
+        ranked["", latency] = {rank: ms for rank, name in names.items() if (ms := getattr(run, name)) is not None}
     if parsed.run.format != "aiperf":  # whose measurements are ours, and not the producer's
         for measurement in parsed.measurements:
             rank = 50 if measurement.stat == "median" else measurement.percentile
             if rank is not None and measurement.value:
                 ranked[_metric(measurement.name)][rank] = measurement.value
-    for name, values in ranked.items():
+    for (_, name), values in ranked.items():
         for (rank, value), (higher_rank, higher) in pairwise(sorted(values.items())):
             if value > higher * _ROUNDING:
                 yield f"{name} p{rank:g} ({value:.6g} ms) is above p{higher_rank:g} ({higher:.6g} ms)"
@@ -74,8 +74,10 @@ def _percentiles(parsed: Parsed, run: Run) -> Iterator[str]:
 
 
 @lru_cache(maxsize=4096)
-def _metric(measurement: str) -> str:
-    return _STAT.sub("", measurement).partition(".")[2].removesuffix("_ms").strip("._")
+def _metric(measurement: str) -> tuple[str, str]:
+    """Return the tool whose name for the metric this is, and that name. Tools use one name for different metrics."""
+    tool, _, name = _STAT.sub("", measurement).partition(".")
+    return tool, name.removesuffix("_ms").strip("._")
 
 
 def _latencies(run: Run, slack: float) -> Iterator[str]:

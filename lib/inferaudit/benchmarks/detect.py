@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from inferaudit.benchmarks import aiperf, vllm
-from inferaudit.benchmarks.sources import batches
+from inferaudit.benchmarks.formats import FORMATS, JsonFormat, find_format
+from inferaudit.benchmarks.sources import Source, batches
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import arrays
@@ -22,7 +23,6 @@ from inferaudit.runtime.storage import File
 Sniff = Callable[[bytes], str | None]
 HEAD_BYTES = 2**20
 UNKNOWN = "not a trace or benchmark result that inferaudit reads"
-_RESULT_KEYS = re.compile(rb'"(completed|total_output_tokens_retokenized|benchmarks|load_summary)"\s*:')
 _DATA_SUFFIXES = (".json", ".jsonl", ".csv")
 _TABLE_SUFFIXES = (*_DATA_SUFFIXES, ".ndjson", ".tsv")
 
@@ -33,6 +33,8 @@ class Detected:
     damage: str | None = None
     sha256: str = ""
     """Of a file that was small enough to be read whole."""
+    requests_file: str | None = None
+    """The lower-case name that this summary's per-request file would have."""
 
 
 def detect_all(runner: Runner, files: Sequence[File], sniff_other: Sniff | None = None) -> Iterator[Detected]:
@@ -52,7 +54,7 @@ def _detect_batch(files: list[File], sniff_other: Sniff | None) -> list[Detected
     found = []
     for file, content in zip(files, read_ahead(files), strict=True):
         one = detect(file, sniff_other, content)
-        found.append(one if content is None else Detected(one.kind, one.damage, hashlib.sha256(content).hexdigest()))
+        found.append(one if content is None else replace(one, sha256=hashlib.sha256(content).hexdigest()))
     return found
 
 
@@ -73,9 +75,30 @@ def detect(file: File, sniff_other: Sniff | None = None, content: bytes | None =
     lines = arrays.as_lines(head)
     if kind := aiperf.sniff(lines) or (sniff_other and sniff_other(lines)):
         return Detected(kind)
+    if known := find_format(file.name, head):
+        name_of_requests = known.requests_file if isinstance(known, JsonFormat) else None
+        return Detected(known.kind, requests_file=name_of_requests(file.name) if name_of_requests else None)
     # A small JSON file is parsed whatever it holds: it may be a result that was cut before any key that we know.
     small_json = len(head) < HEAD_BYTES and file.name.lower().endswith((".json", ".jsonl"))
-    return Detected("document" if small_json or (start[:1] in b"{[" and _RESULT_KEYS.search(head)) else None)
+    return Detected("document" if small_json else None)
+
+
+def with_requests(sources: list[Source], names: dict[str, str]) -> tuple[list[Source], dict[str, str]]:
+    """Join each summary with its per-request file. Return the sources that remain, and why the other paths do not.
+
+    `names` has `Detected.requests_file` by the summary's path.
+    """
+    if not names:
+        return sources, {}
+    by_name = {(os.path.dirname(s.file.uri), s.file.name.lower()): s.file for s in sources if s.kind == "document"}
+    joined, reasons = [], {}
+    for source in sources:
+        name = names.get(source.file.path)
+        if name and (requests := by_name.get((os.path.dirname(source.file.uri), name))):
+            reasons[requests.path] = f"it goes with {source.file.name}"
+            source = replace(source, requests=requests)
+        joined.append(source)
+    return [source for source in joined if source.file.path not in reasons], reasons
 
 
 def may_be_table(file: File) -> bool:
@@ -86,13 +109,22 @@ def repeats(files: Sequence[File]) -> dict[str, str]:
     """Find the files that only repeat other files' runs, and return the reason for each path."""
     places = [(file, os.path.dirname(file.uri), file.name.lower()) for file in files]
     sweeps = {folder for _, folder, name in places if vllm.is_run_file(name)}
-    staged = {folder for _, folder, name in places if re.fullmatch(r"stage_\d+_lifecycle_metrics\.json", name)}
+    names = defaultdict(set)
+    for _, folder, name in places:
+        names[folder].add(name)
+    of_formats = {
+        (folder, name): reason
+        for folder, beside in names.items()
+        for known in FORMATS
+        if known.repeats
+        for name, reason in known.repeats(beside).items()
+    }
     above_runs = sweeps | set(map(os.path.dirname, sweeps))
     above_summaries = {os.path.dirname(folder) for _, folder, name in places if name == "summary.json"}
     reasons = {}
     for file, folder, name in places:
-        if name == "summary_lifecycle_metrics.json" and folder in staged:
-            reasons[file.path] = "it repeats the stage files beside it"
+        if (folder, name) in of_formats and len(files) > 1:
+            reasons[file.path] = of_formats[folder, name]
         elif name == "summary.json" and folder in sweeps:
             reasons[file.path] = "it repeats the runs beside it"
         elif name == "summary.csv" and (folder in above_runs or (folder in above_summaries and _is_vllms(file))):

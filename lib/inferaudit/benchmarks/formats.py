@@ -1,83 +1,101 @@
-"""The formats of benchmark results, and reading a file in whichever it is."""
+"""The table of result formats. A new format is a module and a line in `FORMATS`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+import codecs
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from inferaudit.benchmarks import guidellm, inference_perf, sglang, vllm, vllm_replayer
-from inferaudit.benchmarks.columns import ColumnMap, read_table
-from inferaudit.benchmarks.detect import UNKNOWN
+from inferaudit.benchmarks import (
+    aiperf,
+    auto_tune,
+    guidellm,
+    inference_perf,
+    llmperf,
+    printed,
+    sglang,
+    vllm,
+    vllm_replayer,
+    vllm_throughput,
+)
 from inferaudit.benchmarks.run import Parsed
-from inferaudit.benchmarks.sources import Limits, Source, too_deep
-from inferaudit.errors import DamagedFile
-from inferaudit.runtime.decode.documents import Document, nested_beyond, parse_documents, read_text
-from inferaudit.runtime.storage import File
+from inferaudit.runtime.decode import arrays
+from inferaudit.runtime.decode.documents import Document
 
-# A reader takes a document and the keys of `--allow-key`. The last three copy only settings that we know.
-_READERS: list[tuple[str, Callable[[Any], bool], Callable[[Document, Collection[str]], list[Parsed]]]] = [
-    ("sglang", sglang.is_result, sglang.read),
-    ("vllm", vllm.is_result, vllm.read),
-    ("vllm", vllm_replayer.is_result, lambda document, _: vllm_replayer.read(document)),
-    ("guidellm", guidellm.is_result, lambda document, _: guidellm.read(document)),
-    ("inference_perf", inference_perf.is_result, lambda document, _: inference_perf.read(document)),
-]
-DOCUMENT_FORMATS = tuple(dict.fromkeys(name for name, _, _ in _READERS))
-"""The formats that are read whole. AIPerf's come as several files."""
+Repeats = Callable[[Collection[str]], dict[str, str]]
+"""Given the lower-case names in one folder, returns those that are no runs of their own, with the reason."""
 
 
-@dataclass
-class Results:
-    """What one file holds."""
+@dataclass(frozen=True)
+class JsonFormat:
+    kind: ClassVar[str] = "document"
+    name: str
+    keys: tuple[bytes, ...]
+    """Patterns of keys. Each matches a key near the start of a file in this format."""
+    is_result: Callable[[Any], bool]
+    read: Callable[[Document, Collection[str]], list[Parsed]]
+    """Takes a document and the keys of `--allow-key`."""
+    repeats: Repeats | None = None
+    requests_file: Callable[[str], str | None] | None = None
+    """Given a summary's name, returns the name of the file beside it that holds its requests."""
+    read_with_requests: Callable[[Document, Document, Collection[str]], list[Parsed]] | None = None
 
-    runs: list[tuple[Parsed, Document | None]] = field(default_factory=list)
-    """Each with the document that it came from, if it is in one of the document formats."""
-    skipped: str | None = None
-    """The reason, if the file has no run."""
-
-
-def read_results(
-    source: Source,
-    limits: Limits,
-    wanted: str | None = None,
-    columns: ColumnMap | None = None,
-    allowed: Collection[str] = (),
-    content: bytes | None = None,
-) -> Results:
-    """Read a `document` or a `table`, using `columns` if the file has all that they name. Raises DamagedFile."""
-    file, skipped = source.file, f"not in the format {wanted}" if wanted else UNKNOWN
-    if columns is not None:
-        if not isinstance(mapped := read_table(file, columns, limits.max_document_bytes), str):
-            return Results([(parsed, None) for parsed in mapped])
-        skipped = mapped
-    runs = list(_known_runs(file, limits, wanted, allowed, content)) if source.kind == "document" else []
-    return Results(runs, None if runs else skipped)
+    def recognises(self, _name: str, head: bytes) -> bool:
+        return head.startswith((b"{", b"[")) and all(re.search(rb'"(?:%b)"\s*:' % key, head) for key in self.keys)
 
 
-def _known_runs(
-    file: File, limits: Limits, wanted: str | None, allowed: Collection[str], content: bytes | None
-) -> Iterator[tuple[Parsed, Document | None]]:
-    if file.size > limits.max_document_bytes:
-        raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
-    known, strangers = False, []
-    for document in documents(file, limits, content):
-        for name, is_result, read_result in _READERS:
-            if wanted in (None, name) and is_result(document.value):
-                known = True
-                for run in read_result(document, allowed):
-                    run.line = run.line or document.line
-                    yield run, document
-                break
-        else:
-            strangers.append(document.line)
-    if known and strangers:
-        raise DamagedFile(file.path, "this is not a result like the others in the file", strangers[0])
+@dataclass(frozen=True)
+class TextFormat:
+    kind: ClassVar[str] = "text"
+    name: str
+    recognises: Callable[[str, bytes], bool]
+    """Takes a file's name and its first bytes."""
+    read: Callable[[str, str], list[Parsed]]
+    """Takes a file's path and its text."""
+    repeats: Repeats | None = None
 
 
-def documents(file: File, limits: Limits, content: bytes | None = None) -> Iterator[Document]:
-    """One object, several in a row, or an array of them."""
-    for document in parse_documents(file.path, read_text(file, limits.max_document_bytes, content)):
-        if nested_beyond(document.value, limits.max_nesting):
-            raise DamagedFile(file.path, too_deep(limits), document.line)
-        yield from document.items() if isinstance(document.value, list) else [document]
+# The first format that fits is used. AIPerf's exports are too large to read whole, and have a stage of their own.
+FORMATS: tuple[JsonFormat | TextFormat, ...] = (
+    JsonFormat("sglang", (b"total_output_tokens_retokenized|sharegpt_output_len",), sglang.is_result, sglang.read),
+    JsonFormat("vllm", (b"tokenizer_id|endpoint_type",), vllm.is_result, vllm.read),
+    JsonFormat(
+        "vllm",
+        (b"metrics", b"completed", b"(successful|failed|total)_requests"),
+        vllm_replayer.is_result,
+        lambda document, _: vllm_replayer.read(document),
+    ),
+    JsonFormat("vllm_throughput", vllm_throughput.KEYS, vllm_throughput.is_result, vllm_throughput.read),
+    JsonFormat("guidellm", guidellm.KEYS, guidellm.is_result, guidellm.read),
+    JsonFormat(
+        "inference_perf", (b"load_summary",), inference_perf.is_result, inference_perf.read, inference_perf.repeats
+    ),
+    JsonFormat(
+        "llmperf",
+        llmperf.KEYS,
+        llmperf.is_result,
+        llmperf.read,
+        requests_file=llmperf.requests_file,
+        read_with_requests=llmperf.read_with_requests,
+    ),
+    TextFormat("auto_tune", auto_tune.recognises, auto_tune.read, auto_tune.repeats),
+    TextFormat("printed", printed.recognises, printed.read),
+)
+KINDS = {known.name: known.kind for known in FORMATS}
+DOCUMENT_FORMATS = tuple(KINDS)
+"""The names of the formats that are read whole."""
+
+
+def format_of(name: str, head: bytes) -> str | None:
+    """Name the format of a benchmark result from its file's name and first bytes, or return None if it is not one."""
+    if aiperf.sniff(arrays.as_lines(head)):
+        return "aiperf"
+    known = find_format(name, head)
+    return known.name if known else None
+
+
+def find_format(name: str, head: bytes) -> JsonFormat | TextFormat | None:
+    start = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    return next((known for known in FORMATS if known.recognises(name, start)), None)

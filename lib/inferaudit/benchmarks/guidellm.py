@@ -1,24 +1,28 @@
 """GuideLLM reports: one run for each load level.
 
-Its percentiles are nearest rank, and its "time per output token" includes the prefill. So a run's percentiles come from
-the request rows alone, and its TPOT from what GuideLLM calls inter-token latency.
+Its "time per output token" includes the prefill, so a run's TPOT is what GuideLLM calls inter-token latency. Its
+percentiles are nearest rank, so they are recomputed from the request rows where a report has them all.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 from pydantic import AliasChoices, AliasPath, Field
 
-from inferaudit.benchmarks import failures, figures, review
+from inferaudit.benchmarks import failures, figures, review, vllm
+from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.detailed import Count, Seconds, nanoseconds
-from inferaudit.benchmarks.figures import Figure
+from inferaudit.benchmarks.figures import Figure, Latencies
 from inferaudit.benchmarks.parameters import model_name, stated
 from inferaudit.benchmarks.run import Measurement, Parsed, Run
 from inferaudit.models import Foreign
 from inferaudit.runtime.decode.documents import Document
 
+KEYS = (b"benchmarks", b"guidellm_version|type_|metrics|strategy")
 _RANKS = {"p001": "p0.1", "p01": "p1", "p05": "p5", "p999": "p99.9"} | {
     f"p{n}": f"p{n}" for n in (10, 25, 50, 75, 90, 95, 99)
 }
@@ -29,6 +33,7 @@ _LATENCIES = (
     ("inter_token_latency_ms", "inter_token_latency", 1),
     ("time_per_output_token_ms", "time_per_output_token", 1),
 )
+_VLLM_METRICS = {"request_latency": "e2el", "time_to_first_token": "ttft", "inter_token_latency": "tpot"}
 
 
 def _either(*paths: str) -> Any:
@@ -40,6 +45,7 @@ class _Statistics(Foreign):
     mean: Figure | None = None
     median: Figure | None = None
     std_dev: Figure | None = None
+    count: Figure | None = None
     total_sum: Figure | None = None
     percentiles: Any = None
 
@@ -75,6 +81,7 @@ class _Request(Foreign):
     cached_tokens: Count | None = None
     due: Seconds | None = _either("info.timings.targeted_start", "scheduler_info.targeted_start_time")
     started: Seconds | None = _either("request_start_time", "start_time")
+    ended: Seconds | None = _either("request_end_time", "end_time")
     error: Any = _either("info.error", "error")
 
 
@@ -88,6 +95,8 @@ class _Benchmark(Foreign):
     metrics: _Metrics
     totals: _Totals = Field(validation_alias=AliasChoices(AliasPath("metrics", "request_totals"), "request_totals"))
     requests: _Requests | None = None
+    start_time: Seconds | None = None
+    end_time: Seconds | None = None
     duration: Seconds | None = None
     model: Any = _either("config.backend.model", "worker.backend_model")
     strategy: dict[str, Any] | None = _either("config.strategy", "args.strategy")
@@ -105,12 +114,14 @@ def is_result(value: Any) -> bool:
     )
 
 
-def read(document: Document) -> list[Parsed]:
+def read(document: Document, _allowed: Collection[str] = ()) -> list[Parsed]:
     return [_run(document, benchmark) for benchmark in document.validate(_Report).benchmarks]
 
 
 def _run(document: Document, benchmark: _Benchmark) -> Parsed:
     metrics, totals, strategy = benchmark.metrics, benchmark.totals, benchmark.strategy or {}
+    saved = _latencies(document, metrics)
+    latencies = {(_VLLM_METRICS[name], stat): ms for (name, stat), ms in saved.items() if name in _VLLM_METRICS}
     run = Run(
         format="guidellm",
         model=model_name(benchmark.model),
@@ -128,15 +139,48 @@ def _run(document: Document, benchmark: _Benchmark) -> Parsed:
         output_throughput=_mean(metrics.output_tokens_per_second),
         goodput=metrics.request_goodput,
     )
-    parsed = Parsed(run, _measurements(document, run, benchmark), line=document.line)
-    rows = benchmark.requests
+    measurements = _measurements(run, benchmark, saved) + [
+        replace(measurement, aggregation="nearest_rank_percentile") if measurement.percentile else measurement
+        for measurement in vllm.measurements(Run(format="guidellm"), {}, latencies)
+    ]
+    parsed = Parsed(run, measurements, line=document.line, date=run_date(benchmark.start_time))
+    rows = _measured(benchmark)
     # GuideLLM may keep a mere sample of the rows, and figures from that would pass for those of the run.
     if rows and len(rows.successful or ()) >= totals.successful and len(rows.errored or ()) >= totals.errored:
         parsed.requests = _requests(rows)
         review.reconcile(parsed, parsed.requests.filter(~pl.col("cancelled")))
+    else:
+        parsed.run = run.model_copy(update=figures.run_percentiles(latencies))
     # Those still under way at the time limit were sent, but neither completed nor failed.
     parsed.run.requests = (parsed.run.requests or 0) + totals.incomplete
+    review.check_failures(parsed)
     return parsed
+
+
+def _measured(benchmark: _Benchmark) -> _Requests | None:
+    """Leave out the requests of the warm-up and the cool-down, which the totals do not cover."""
+    rows, start, end, totals = benchmark.requests, benchmark.start_time, benchmark.end_time, benchmark.totals
+    if rows is None or start is None or end is None:
+        return rows
+
+    def overlapping(requests: list[_Request] | None, total: int) -> list[_Request]:
+        spans = [(row, _span(row)) for row in requests or ()]
+        touching = [row for row, span in spans if not span or (span[1] >= start and span[0] <= end)]
+        inside = [row for row, span in spans if not span or (span[1] > start and span[0] < end)]
+        # Where times were rounded, only the total tells whether a request on the window's edge was counted.
+        return inside if len(inside) == total else touching
+
+    return _Requests.model_construct(
+        successful=overlapping(rows.successful, totals.successful),
+        errored=overlapping(rows.errored, totals.errored),
+        incomplete=overlapping(rows.incomplete, totals.incomplete),
+    )
+
+
+def _span(row: _Request) -> tuple[float, float] | None:
+    if row.started is None:
+        return None if row.ended is None else (row.ended, row.ended)
+    return row.started, row.started + (row.request_latency or 0) if row.ended is None else row.ended
 
 
 def _mean(statistics: _Statistics | None) -> float | None:
@@ -144,10 +188,15 @@ def _mean(statistics: _Statistics | None) -> float | None:
 
 
 def _total(statistics: _Statistics | None) -> int | None:
-    return round(statistics.total_sum) if statistics and statistics.total_sum is not None else None
+    if statistics is None:
+        return None
+    total = statistics.total_sum
+    if total is None and statistics.mean is not None and statistics.count is not None:
+        total = statistics.mean * statistics.count
+    return None if total is None else min(round(total), 2**62)
 
 
-def _measurements(document: Document, run: Run, benchmark: _Benchmark) -> list[Measurement]:
+def _measurements(run: Run, benchmark: _Benchmark, latencies: Latencies) -> list[Measurement]:
     metrics = benchmark.metrics
     measurements = [
         Measurement(f"guidellm.{name}", float(value), unit, aggregation)
@@ -164,6 +213,14 @@ def _measurements(document: Document, run: Run, benchmark: _Benchmark) -> list[M
         )
         if value is not None
     ]
+    return measurements + [
+        figures.statistic(f"guidellm.{name}.{stat}_ms", ms, "ms", stat, "nearest_rank_percentile")
+        for (name, stat), ms in latencies.items()
+    ]
+
+
+def _latencies(document: Document, metrics: _Metrics) -> Latencies:
+    latencies: Latencies = {}
     for key, name, to_ms in _LATENCIES:
         statistics: _Statistics | None = getattr(metrics, key)
         if statistics is None or not statistics.mean:  # a group without samples is filled with zeros
@@ -171,12 +228,9 @@ def _measurements(document: Document, run: Run, benchmark: _Benchmark) -> list[M
         ranks = statistics.percentiles if isinstance(statistics.percentiles, dict) else {}
         ranks = figures.checked(document, {rank: ranks.get(rank) for rank in _RANKS})
         stats = {"mean": statistics.mean, "median": statistics.median, "std": statistics.std_dev}
-        measurements += [
-            figures.statistic(f"guidellm.{name}.{stat}_ms", value * to_ms, "ms", stat, "nearest_rank_percentile")
-            for stat, value in (stats | {_RANKS[rank]: value for rank, value in ranks.items()}).items()
-            if value is not None
-        ]
-    return measurements
+        stats |= {_RANKS[rank]: value for rank, value in ranks.items()}
+        latencies |= {(name, stat): value * to_ms for stat, value in stats.items() if value is not None}
+    return latencies
 
 
 def _requests(requests: _Requests) -> pl.DataFrame:

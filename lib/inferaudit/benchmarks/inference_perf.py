@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import Field
 
-from inferaudit.benchmarks import figures
+from inferaudit.benchmarks import figures, review, vllm
 from inferaudit.benchmarks.detailed import Count
 from inferaudit.benchmarks.figures import Figure
 from inferaudit.benchmarks.parameters import stated
@@ -16,7 +18,13 @@ from inferaudit.models import Foreign
 from inferaudit.runtime.decode.documents import Document
 
 _STAT = re.compile(r"mean|median|min|max|p(100|\d\d?(\.\d{1,6})?)")
-_IN_RUNS = {"time_to_first_token": "ttft", "time_per_output_token": "tpot", "request_latency": "e2el"}
+_REPORT = re.compile(r"(.*?)(adapter_.+?_)?(stage_\d+_|summary_)?lifecycle_metrics\.json")
+_VLLM_METRICS = {
+    "inter_token_latency": "itl",
+    "time_to_first_token": "ttft",
+    "time_per_output_token": "tpot",
+    "request_latency": "e2el",
+}
 _Statistics = dict[str, Figure | None]
 
 
@@ -50,6 +58,7 @@ class _Goodput(Foreign):
 
 class _Lengths(Foreign):
     mean: float | None = Field(None, ge=0, lt=2**30)
+    total: Figure | None = None
 
 
 class _Successes(Foreign):
@@ -58,9 +67,13 @@ class _Successes(Foreign):
     throughput: _Throughput | None = None
     goodput_metrics: _Goodput | None = None
     prompt_len: _Lengths | None = None
+    prompt_tokens: _Lengths | None = None
+    output_tokens: _Lengths | None = None
     output_len: _Lengths | None = None
 
     def total(self, lengths: _Lengths | None) -> int | None:
+        if lengths and lengths.total is not None:
+            return round(lengths.total)
         return round(lengths.mean * self.count) if lengths and lengths.mean is not None else None
 
 
@@ -72,13 +85,34 @@ class _Report(Foreign):
     load_summary: _Load
     successes: _Successes
     failures: _Failures
+    benchmark_time_seconds: Figure | None = None
 
 
 def is_result(value: Any) -> bool:
     return isinstance(value, dict) and {"load_summary", "successes", "failures"} <= value.keys()
 
 
-def read(document: Document) -> list[Parsed]:
+def repeats(names: Collection[str]) -> dict[str, str]:
+    """The same requests are reported by stage, in a summary, and by adapter. Keep the first of these that is there."""
+    reports = {
+        name: match.groups("")
+        for name in names
+        if name.endswith("_metrics.json") and (match := _REPORT.fullmatch(name))
+    }
+    ranks = {
+        name: (prefix, bool(adapter), not part.startswith("stage"))
+        for name, (prefix, adapter, part) in reports.items()
+        if adapter or part
+    }
+    kept = {rank[0]: rank for rank in sorted(ranks.values(), reverse=True)}
+    return {
+        name: f"it repeats the {'summary' if kept[rank[0]][2] else 'stage files'} beside it"
+        for name, rank in ranks.items()
+        if rank != kept[rank[0]]
+    }
+
+
+def read(document: Document, _allowed: Collection[str] = ()) -> list[Parsed]:
     report = document.validate(_Report)
     load, successes = report.load_summary, report.successes
     rates, goodput = successes.throughput or _Throughput(), successes.goodput_metrics or _Goodput()
@@ -90,22 +124,23 @@ def read(document: Document) -> list[Parsed]:
             if seconds is not None and _STAT.fullmatch(stat)
         }
     )
+    as_vllm = {(_VLLM_METRICS[key], stat): ms for (key, stat), ms in latencies.items() if key in _VLLM_METRICS}
+    # In a stage with a fixed concurrency, `requested_rate` holds the number of requests.
+    requested_rate = None if load.concurrency else load.requested_rate
     run = Run(
         format="inference_perf",
-        parameters=stated({"request_rate": load.requested_rate, "max_concurrency": load.concurrency}),
+        parameters=stated({"request_rate": requested_rate, "max_concurrency": load.concurrency}),
         requests=successes.count + report.failures.count,
         completed=successes.count,
         failed=report.failures.count,
-        input_tokens=successes.total(successes.prompt_len),
-        output_tokens=successes.total(successes.output_len),
-        # The report has no duration, but its rate is the successes divided by it.
-        duration_s=figures.per_second(successes.count, rates.requests_per_sec),
+        input_tokens=successes.total(successes.prompt_tokens or successes.prompt_len),
+        output_tokens=successes.total(successes.output_len or successes.output_tokens),
+        # Older reports have no duration, but their rate is the successes divided by it.
+        duration_s=report.benchmark_time_seconds or figures.per_second(successes.count, rates.requests_per_sec),
         request_throughput=rates.requests_per_sec,
         output_throughput=rates.output_tokens_per_sec,
         goodput=goodput.request_goodput,
-    ).model_copy(
-        update=figures.run_percentiles({(_IN_RUNS.get(key, key), stat): ms for (key, stat), ms in latencies.items()})
-    )
+    ).model_copy(update=figures.run_percentiles(as_vllm))
     # A request can leave a little early, which is no delay.
     latencies |= {
         ("schedule_delay", stat): seconds * 1e3
@@ -117,7 +152,7 @@ def read(document: Document) -> list[Parsed]:
         for name, value, unit, aggregation in (
             ("successful_requests", run.completed, "requests", "count"),
             ("failed_requests", run.failed, "requests", "count"),
-            ("requested_rate", load.requested_rate, "requests/s", "rate"),
+            ("requested_rate", requested_rate, "requests/s", "rate"),
             ("achieved_rate", load.achieved_rate, "requests/s", "rate"),
             *((name, rate, "tokens/s" if "tokens" in name else "requests/s", "rate") for name, rate in rates),
             ("request_goodput", goodput.request_goodput, "requests/s", "rate"),
@@ -129,4 +164,12 @@ def read(document: Document) -> list[Parsed]:
         figures.statistic(f"inference_perf.{metric}.{stat}_ms", ms, "ms", stat)
         for (metric, stat), ms in latencies.items()
     ]
-    return [Parsed(run, measurements, line=document.line)]
+    parsed = Parsed(run, measurements + vllm.measurements(Run(format=run.format), {}, as_vllm), line=document.line)
+    # Poisson arrivals alone miss the rate by about one part in the root of their number.
+    tolerance = max(0.1, 3 / math.sqrt(run.requests or 1))
+    if requested_rate and load.achieved_rate and load.achieved_rate < requested_rate * (1 - tolerance):
+        parsed.warnings["client_queueing"] = (
+            f"the client sent {load.achieved_rate:.3g} requests a second, not the {requested_rate:g} asked for"
+        )
+    review.check_failures(parsed)
+    return [parsed]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Protocol
 
-from inferaudit.benchmarks import formats, vllm
+from inferaudit.benchmarks import results, vllm
 from inferaudit.benchmarks.labels import limit_value, setting_name
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.errors import DamagedFile
@@ -126,8 +126,8 @@ def _read_summary(file: File) -> _Summary:
         if file.name.lower() == "summary.csv":
             summary.runs = _rows(file)
         else:
-            results = (document for document in formats.documents(file, Limits()) if vllm.is_result(document.value))
-            numbered = ((result.line, result.value.get("run_number")) for result in results)
+            saved = (document for document in results.documents(file, Limits()) if vllm.is_result(document.value))
+            numbered = ((result.line, result.value.get("run_number")) for result in saved)
             summary.runs = [_Listed(line, number) for line, number in numbered if type(number) is int and number >= 0]
     except DamagedFile as damage:
         message = f"{damage.reason}; so the sweep could not be checked for lost runs"

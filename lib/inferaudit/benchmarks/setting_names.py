@@ -23,6 +23,7 @@ _KEY = "(?:" + "|".join(spelling.replace("_", "[-_ ]?") for spelling in _IN_PATH
 _STATED = re.compile(
     rf"(?:(?<![a-z])|(?<=\dk))(?P<key>{_KEY})[-_=: ]?(?P<value>\d+(?:\.\d+)?(?:k(?![a-z])|k(?={_KEY}))?)", re.IGNORECASE
 )
+_AUTO_TUNE_LOG = re.compile(r"vllm_log_([1-9]\d{0,8})_([1-9]\d{0,8})\.txt\b")
 _SECOND_VALUE = re.compile(r"[-_ ]?(to|vs\.?|and|\.\.|[,+~])[-_ ]?\d+k?(?![a-z\d])", re.IGNORECASE)
 _NEXT_NUMBER = re.compile(r"[-_](?!20\d\d[-_]\d\d[-_]\d\d)([1-9]\d{0,5}k?)(?![a-z\d]|\.\d)", re.IGNORECASE)
 _KEY_WITHOUT_VALUE = re.compile(rf"[-_]?{_KEY}(?![a-z]|[-_=: ]?\d)", re.IGNORECASE)
@@ -53,6 +54,8 @@ def limits_in_path(path: str) -> dict[str, int]:
             is_clear = value is not None and not _is_ambiguous(value, name[match.end() :])
             values.setdefault(setting_name(match["key"]), set()).add(value if is_clear else None)
         limits |= {key: value for key, (value, *others) in values.items() if value and not others}
+        if log := _AUTO_TUNE_LOG.match(name):
+            limits |= {"mns": int(log[1]), "mbbt": int(log[2])}
     return limits
 
 

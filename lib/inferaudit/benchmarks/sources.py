@@ -30,7 +30,7 @@ class Candidate:
     file: File
     named: bool
     kind: str
-    """A trace's format, `aiperf`, `aiperf_summary`, `aiperf_inputs`, `document` or `table`."""
+    """A trace's format, `aiperf`, `aiperf_summary`, `aiperf_inputs`, `document`, `text` or `table`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +45,8 @@ class Source:
     """What lies beside an AIPerf export."""
     artifact_id: str = ""
     """Of a small file, the SHA-256 of its bytes. Empty until it is known."""
+    requests: File | None = None
+    """The per-request file beside a summary."""
 
 
 def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:

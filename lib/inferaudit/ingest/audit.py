@@ -11,8 +11,8 @@ from dataclasses import replace
 from inferaudit.benchmarks.aiperf import group
 from inferaudit.benchmarks.columns import ColumnMap, columns_from
 from inferaudit.benchmarks.content import digest
-from inferaudit.benchmarks.detect import UNKNOWN, detect_all, may_be_table, repeats
-from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
+from inferaudit.benchmarks.detect import UNKNOWN, detect_all, may_be_table, repeats, with_requests
+from inferaudit.benchmarks.formats import DOCUMENT_FORMATS, KINDS
 from inferaudit.benchmarks.labels import labels_from, unused
 from inferaudit.benchmarks.sources import Candidate, Limits, Source
 from inferaudit.errors import InputError, RunFailed
@@ -25,7 +25,7 @@ from inferaudit.ingest.existing import Existing
 from inferaudit.ingest.judge import Labelling, judge
 from inferaudit.ingest.report import IngestReport
 from inferaudit.ingest.rows import Accepted
-from inferaudit.ingest.scan import read_sources
+from inferaudit.ingest.scan import find_saved, read_sources
 from inferaudit.ingest.sources import Target
 from inferaudit.models import settings
 from inferaudit.runtime import storage
@@ -89,10 +89,12 @@ def ingest_files(
     try:
         with start(execution) as runner:
             existing = Existing(runner, before, target, PARSER_VERSION, relabels)
-            sources = _unread(
-                runner, _sources(runner, matches, wanted, column_map, dataset, account), existing, account
-            )
-            with closing(read_sources(runner, sources, wanted, column_map, target)) as readings:
+            found = _sources(runner, matches, wanted, column_map, dataset, account)
+            sources = _unread(runner, found, existing, account)
+            has_text = any(copies[0].kind == "text" for copies in sources.values())
+            saved = find_saved(runner, found, target.limits) if has_text else set()
+            del found
+            with closing(read_sources(runner, sources, wanted, column_map, target, saved)) as readings:
                 for source, reading in readings:
                     judge(sources[source.artifact_id], reading, labelling, existing, account, accepted)
             gaps.find_lost_runs(runner, matches, labelling.given, existing, account, accepted)
@@ -153,11 +155,11 @@ def _sources(
     for path, reason in repeats([match.file for match in matches]).items():
         account.skip(path, reason)
     matches = [match for match in matches if match.file.path not in account.files]
-    sources, of_aiperf, digests = [], [], {}
+    sources, of_aiperf, digests, requests_files = [], [], {}, {}
     for match, found in zip(matches, detect_all(runner, [match.file for match in matches], traces.sniff), strict=True):
         file, kind = match.file, found.kind
         if wanted and not (kind or "").startswith(wanted):
-            forced = "document" if wanted in DOCUMENT_FORMATS else wanted
+            forced = KINDS.get(wanted, wanted)
             kind = forced if match.named or kind == forced else None
         if columns is not None and kind is None and (match.named or may_be_table(file)):
             kind = "table"
@@ -170,8 +172,11 @@ def _sources(
             digests[file.uri] = found.sha256
         else:
             sources.append(Source(file, match.named, kind, artifact_id=found.sha256))
+            if found.requests_file:
+                requests_files[file.path] = found.requests_file
+    sources, joined = with_requests(sources, requests_files)
     exports, skipped = group(of_aiperf, dataset)
-    for path, reason in skipped.items():
+    for path, reason in (skipped | joined).items():
         account.skip(path, reason)
     return sources + [replace(export, artifact_id=digests.get(export.file.uri, "")) for export in exports]
 

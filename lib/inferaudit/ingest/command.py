@@ -35,8 +35,8 @@ def command(
 ) -> "IngestReport":
     """Add traces and benchmark results to a store, and audit them.
 
-    Reads vLLM, SGLang, AIPerf, GuideLLM and inference-perf results, and Mooncake, Bailian, Azure, BurstGPT and Vidur
-    traces. --column reads a format of your own.
+    Reads vLLM and SGLang results, saved or printed, vLLM's auto_tune, AIPerf, GuideLLM, inference-perf and LLMPerf, and
+    Mooncake, Bailian, Azure, BurstGPT and Vidur traces. --column reads a format of your own.
 
     \b
     Example:

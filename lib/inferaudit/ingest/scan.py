@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from itertools import chain
 
 import polars as pl
 
-from inferaudit.benchmarks import formats
 from inferaudit.benchmarks.columns import ColumnMap
 from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
-from inferaudit.benchmarks.sources import Source, batches
+from inferaudit.benchmarks.printed import Fingerprint
+from inferaudit.benchmarks.results import read_results, saved_fingerprints
+from inferaudit.benchmarks.sources import Limits, Source, batches
 from inferaudit.errors import DamagedFile
 from inferaudit.ingest import aiperf, traces
 from inferaudit.ingest.sources import Reading, Target
@@ -24,11 +25,26 @@ from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 from inferaudit.store.copies import Content
 
-KINDS = ("document", "table", "sweep_failure")
+KINDS = ("document", "text", "table", "sweep_failure")
+
+
+def find_saved(runner: Runner, sources: list[Source], limits: Limits) -> set[Fingerprint]:
+    """Return the fingerprints of the JSON results, new or stored, so that a client's log does not add them again."""
+    documents = (source for source in sources if source.kind == "document")
+    tasks = [
+        Task(batch[0].file.path, saved_fingerprints, (batch, limits), sum(source.file.size for source in batch))
+        for batch in batches(documents, lambda source: source.file.size)
+    ]
+    return set().union(*runner.map("Matching printed and saved results", tasks))
 
 
 def read_sources(
-    runner: Runner, new: dict[str, list[Source]], wanted: str | None, columns: ColumnMap | None, target: Target
+    runner: Runner,
+    new: dict[str, list[Source]],
+    wanted: str | None,
+    columns: ColumnMap | None,
+    target: Target,
+    saved: set[Fingerprint],
 ) -> Generator[tuple[Source, Reading], None, None]:
     """Yield each source with its reading. Results are streamed, because all of them may not fit in memory."""
     firsts = [copies[0] for copies in new.values()]
@@ -40,7 +56,7 @@ def read_sources(
         Task(
             batch[0].file.path,
             read_batch,
-            (batch, target, wanted, columns),
+            (batch, target, wanted, columns, saved if any(source.kind == "text" for source in batch) else ()),
             sum(source.file.size for source in batch),
             reusable=False,
             files=len(batch),
@@ -51,12 +67,18 @@ def read_sources(
         yield from zip(of_traces + of_aiperf + documents, chain(readings, chain.from_iterable(by_batch)), strict=True)
 
 
-def read_batch(sources: list[Source], target: Target, wanted: str | None, columns: ColumnMap | None) -> list[Reading]:
+def read_batch(
+    sources: list[Source],
+    target: Target,
+    wanted: str | None,
+    columns: ColumnMap | None,
+    saved: Collection[Fingerprint] = (),
+) -> list[Reading]:
     readings, frames, with_requests = [], [], []
-    contents = read_ahead([source.file if source.kind == "document" else None for source in sources])
+    contents = read_ahead([source.file if source.kind in ("document", "text") else None for source in sources])
     for source, content in zip(sources, contents, strict=True):
         cancel.check()
-        readings.append(reading := _read(source, content, target, wanted, columns))
+        readings.append(reading := _read(source, content, target, wanted, columns, saved))
         for index, parsed in enumerate(reading.runs):
             if parsed.requests is not None and parsed.requests.height:
                 frames.append(target.identify(source, parsed.requests.with_row_index("row"), index))
@@ -70,23 +92,31 @@ def read_batch(sources: list[Source], target: Target, wanted: str | None, column
 
 
 def _read(
-    source: Source, content: bytes | None, target: Target, wanted: str | None, columns: ColumnMap | None
+    source: Source,
+    content: bytes | None,
+    target: Target,
+    wanted: str | None,
+    columns: ColumnMap | None,
+    saved: Collection[Fingerprint],
 ) -> Reading:
     reading, path = Reading(), source.file.path
     if source.kind == "sweep_failure":  # its text is private, and its name says what failed
         reading.findings.warn("sweep_failure", "the sweep could not run this config, so it has no result", path)
         return reading
     try:
-        results = formats.read_results(source, target.limits, wanted, columns, target.allowed_keys, content)
+        results = read_results(source, target.limits, wanted, columns, target.allowed_keys, content, saved)
     except DamagedFile as damage:
-        reading.findings.error("damaged_file", damage.reason, path, damage.line)
+        reading.findings.error("damaged_file", damage.reason, damage.path, damage.line)
+        return reading
+    if results.failed:
+        reading.findings.warn("sweep_failure", "the client printed no result, so a run is absent", path)
         return reading
     for parsed, _ in results.runs:
         check_consistent(parsed, path, reading.findings)
     if not reading.findings.error_codes():
         reading.runs, reading.skipped = [parsed for parsed, _ in results.runs], results.skipped
         ids = [content_id(parsed, document.value if document else None) for parsed, document in results.runs]
-        is_table = any(document is None for _, document in results.runs)
+        is_table = any(parsed.run.format == "table" for parsed in reading.runs)
         reading.contents = _of_rows(source.file, ids) if is_table else [Content((one,)) for one in ids]
     return reading
 

@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 
+from inferaudit.benchmarks.auto_tune import is_trial_log
 from inferaudit.benchmarks.collect import FoundRun, collect_runs
 from inferaudit.benchmarks.columns import ColumnMap
 from inferaudit.benchmarks.labels import Labels
@@ -66,7 +67,9 @@ def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap
     if not contents.runs and not contents.findings.error_codes():
         raise InputError(_why_no_runs(root, collected.skipped, collected.hints, columns))
 
-    logs = [file for file in others if file.path in collected.skipped and may_be_log(file)]
+    logs = [
+        file for file in others if file.path in collected.skipped and may_be_log(file) and not is_trial_log(file.name)
+    ]
     contents.servers, damage = read_server_logs(runner, logs)
     contents.findings.merge(damage.as_warnings())  # a damaged log has no verdict, and the results stand without one
     read = {server.path for server in contents.servers}
