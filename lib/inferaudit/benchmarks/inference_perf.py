@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Collection
 from typing import Any
@@ -165,11 +164,5 @@ def read(document: Document, _allowed: Collection[str] = ()) -> list[Parsed]:
         for (metric, stat), ms in latencies.items()
     ]
     parsed = Parsed(run, measurements + vllm.measurements(Run(format=run.format), {}, as_vllm), line=document.line)
-    # Poisson arrivals alone miss the rate by about one part in the root of their number.
-    tolerance = max(0.1, 3 / math.sqrt(run.requests or 1))
-    if requested_rate and load.achieved_rate and load.achieved_rate < requested_rate * (1 - tolerance):
-        parsed.warnings["client_queueing"] = (
-            f"the client sent {load.achieved_rate:.3g} requests a second, not the {requested_rate:g} asked for"
-        )
     review.check_failures(parsed)
     return [parsed]
