@@ -67,6 +67,13 @@ def test_keeping_up_allows_for_the_last_answers(add, compare, prompts, served, k
     assert (curve.points[1].kept_up, curve.max_rate_within_slo) == (kept_up, 10 if kept_up else 2)
 
 
+def test_long_answers_are_no_backlog(add, compare):
+    for rate, served in ((1, 0.95), (3, 2.33), (8, 3.54)):
+        add(rate, served, prompts=200, p99_e2el_ms=24_000.0)
+    (curve,) = compare().curves
+    assert ([point.kept_up for point in curve.points], curve.max_rate_within_slo) == ([True, True, None], 3)
+
+
 def test_a_pass_above_a_miss_does_not_count(add, compare):
     for rate, ttft in ((2, 200), (4, 1500), (8, 900)):
         add(rate, ttft=ttft)

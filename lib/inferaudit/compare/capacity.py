@@ -52,7 +52,7 @@ def _names(found: Sequence[Series]) -> list[str]:
 
 def _curve(series: Series, name: str, slo: Slo | None, target_rate: float | None, price: float | None) -> Curve:
     limits = _latency_limits(series.steps, slo)
-    unloaded_s = min(filter(None, map(_typical_latency_ms, series.steps)), default=0) / 1000
+    unloaded_s = min(filter(None, map(_slow_latency_ms, series.steps)), default=0) / 1000
     points = [_point(step, list(limits), unloaded_s) for step in series.steps]
     first_miss = next((index for index, point in enumerate(points) if point.meets_slo is False), len(points))
     passed = [index for index, point in enumerate(points) if point.passed and point.rate]
@@ -121,7 +121,7 @@ def _kept_up(step: GroupAtLoad, unloaded_s: float) -> bool | None:
     """Tell whether the server served the requested rate.
 
     A run lasts until its last answer ends, so even an idle server's throughput is below the rate. We allow for that
-    drain by the curve's lowest latency: the point's own would excuse its queue.
+    drain by the curve's lowest tail latency: the point's own would excuse its queue.
     """
     if step.rate == math.inf:
         return True
@@ -132,9 +132,13 @@ def _kept_up(step: GroupAtLoad, unloaded_s: float) -> bool | None:
     share, duration = round(served / step.rate, 9), _mean(step, "duration_s")
     if share >= MIN_SHARE_SERVED:
         return True
-    if not duration or share * duration < MIN_SHARE_WITHOUT_DRAIN * (duration - unloaded_s):
+    if not duration:
         return False
-    return share >= MIN_SHARE_TO_JUDGE or None  # a run that is mostly drain never held the rate for long
+    sending_s = share * duration
+    if sending_s >= MIN_SHARE_WITHOUT_DRAIN * (duration - unloaded_s):
+        return share >= MIN_SHARE_TO_JUDGE or None  # a run that is mostly drain never held the rate for long
+    # Answers are slower under load, so a short run may also end late without any backlog.
+    return None if sending_s < 2 * unloaded_s and duration - sending_s < 2 * unloaded_s else False
 
 
 def _knee(steps: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None:
@@ -150,6 +154,11 @@ def _knee(steps: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None
         return None
     _, knee = max(reversed(scores), key=lambda scored: scored[0])
     return None if knee is scores[-1][1] else knee
+
+
+def _slow_latency_ms(step: GroupAtLoad) -> float | None:
+    """The last answer to end is one of the longest."""
+    return _mean(step, "e2e_p99_ms") or _mean(step, "e2e_p95_ms") or _typical_latency_ms(step)
 
 
 def _typical_latency_ms(step: GroupAtLoad) -> float | None:

@@ -23,6 +23,8 @@ def name_groups(groups: Sequence[Group], workloads: Sequence[Workload]) -> None:
         own = rivals[workload.number]
         keys = sorted(_differing(own, list(own[0].key)), key=lambda key: _preference(key, own))
         keys = [key for key in keys if key not in LENGTH_KEYS.values()] or keys
+        if len(groups) == 1:
+            keys = list(own[0].key)
         names = [label({key: value for key, value in group.key.items() if key in keys}) for group in own]
         if len(set(names)) < len(own) or max(map(len, names)) > _WIDTH:
             names = _shortest_names(own, keys + [key for key in own[0].key if key not in keys])
