@@ -131,6 +131,16 @@ def test_a_log_beside_its_saved_result_is_one_run(tmp_path):
     put(tmp_path / "in/client.log", table() + table(20) + OFFLINE_LINE)
     assert [run.duration_s for run in ingest_files(tmp_path / "in", tmp_path / "store").runs] == [20]
     assert [found.run.duration_s for found in collect(tmp_path / "in").runs] == [30.001, 20, 50]
+    put(tmp_path / "in/client.log", table())
+    assert not ingest_files([tmp_path / "in/a.json", tmp_path / "in/client.log"], tmp_path / "named").findings
+
+
+def test_a_damaged_log_does_not_fail_the_results_beside_it(tmp_path):
+    put(tmp_path / "in/client.log", table().partition("Benchmark duration")[0])
+    assert [finding.severity for finding in collect(tmp_path / "in").findings.listed()] == ["error"]
+    put(tmp_path / "in/a.json", VLLM)
+    assert [finding.severity for finding in collect(tmp_path / "in").findings.listed()] == ["warning"]
+    assert [finding.severity for finding in ingest_files(tmp_path / "in", tmp_path / "store").findings] == ["warning"]
 
 
 @pytest.fixture

@@ -175,6 +175,8 @@ def _read(
             results = Results([(parsed, None) for parsed in _read_aiperf(source, columns)])
         else:
             results = read_results(source, _LIMITS, None, columns, context.labels.allowed, content, saved)
+        if results.damage:
+            read.findings.warn("unreadable_file", results.damage.reason, file.path, results.damage.line or 1)
         if results.failed:
             read.findings.warn("sweep_failure", "the client printed no result, so a run is absent", file.path)
         if results.skipped and source.kind == "document" and _VLLM_KEYS.search(storage.head(file, 2**12)):

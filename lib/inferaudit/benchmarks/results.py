@@ -18,6 +18,7 @@ from inferaudit.runtime import cancel
 from inferaudit.runtime.decode.documents import Document, nested_beyond, parse_documents, read_ahead, read_text
 from inferaudit.runtime.storage import File
 
+REPEATS_SAVED = "it repeats results that were saved as JSON"
 _JSON_FORMATS = [known for known in FORMATS if isinstance(known, JsonFormat)]
 _TEXT_FORMATS = [known for known in FORMATS if isinstance(known, TextFormat)]
 
@@ -32,6 +33,8 @@ class Results:
     """The reason, if the file has no run."""
     failed: bool = False
     """Whether the file shows that a sweep tried a run and got no result."""
+    damage: DamagedFile | None = None
+    """Of a log that lies among saved results. It is only a warning, because they stand without it."""
 
 
 def read_results(
@@ -52,12 +55,17 @@ def read_results(
         if not isinstance(mapped := read_table(file, columns, limits.max_document_bytes), str):
             return Results([(parsed, None) for parsed in mapped])
         skipped = mapped
+    if source.kind == "text":
+        try:
+            return _read_text(file, read_text(file, limits.max_document_bytes, content), wanted, saved)
+        except DamagedFile as damage:
+            if source.named or not saved:
+                raise
+            return Results(skipped=damage.reason, damage=damage)
     if source.kind == "table":
         return Results(skipped=skipped)
     if file.size > limits.max_document_bytes:
         raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
-    if source.kind == "text":
-        return _read_text(file, read_text(file, limits.max_document_bytes, content), wanted, saved)
     runs = list(_json_runs(source, limits, wanted, allowed, content))
     return Results(runs, None if runs else skipped)
 
@@ -70,7 +78,7 @@ def _read_text(file: File, text: str, wanted: str | None, saved: Collection[Fing
         return Results(skipped="it holds no result table", failed=auto_tune.is_client_log(file.name))
     if new := [parsed for parsed in runs if printed.fingerprint(parsed.run) not in saved]:
         return Results([(parsed, None) for parsed in new])
-    return Results(skipped="it repeats results that were saved as JSON")
+    return Results(skipped=REPEATS_SAVED)
 
 
 def _json_runs(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from inferaudit.benchmarks import vllm
 from inferaudit.benchmarks.columns import column_hint
 from inferaudit.benchmarks.detect import UNKNOWN, may_be_table
+from inferaudit.benchmarks.results import REPEATS_SAVED
 from inferaudit.benchmarks.sources import Source
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Finding, Findings
@@ -59,7 +60,7 @@ class Account:
     def skip_or_reject(self, file: File, named: bool, reason: str) -> None:
         if reason == UNKNOWN and not named and vllm.is_run_file(file.name):
             self.reject(file.path, "unknown_format", "it is named as a run of a sweep, and holds no result")
-        elif named:
+        elif named and reason != REPEATS_SAVED:
             with suppress(DamagedFile):
                 if reason == UNKNOWN and (hint := column_hint(file)):
                     reason = f"{reason}; {hint}"

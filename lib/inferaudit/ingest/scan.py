@@ -108,6 +108,8 @@ def _read(
     except DamagedFile as damage:
         reading.findings.error("damaged_file", damage.reason, damage.path, damage.line)
         return reading
+    if results.damage:
+        reading.findings.warn("damaged_file", results.damage.reason, path, results.damage.line)
     if results.failed:
         reading.findings.warn("sweep_failure", "the client printed no result, so a run is absent", path)
         return reading
