@@ -55,6 +55,13 @@ def test_a_fixed_length_is_another_workload_than_a_dataset_near_it(result):
     assert [group.repeats for group in compare_runs(paths=runs).groups] == [1, 2]
 
 
+def test_an_offline_benchmark_is_no_rival_of_a_server(result):
+    offline = {"elapsed_time": 1.0, "num_requests": 80, "total_num_tokens": 8000}
+    offline |= {"requests_per_second": 80.0, "tokens_per_second": 8000.0}
+    ((runs := result("served")) / "offline.json").write_text(json.dumps(offline))
+    assert len(compare_runs(paths=runs).workloads) == 2
+
+
 def test_models_are_rivals_only_when_asked(result):
     result("a", 1000)
     runs = result("b", 3000, model_id="org/small")

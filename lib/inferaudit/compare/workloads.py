@@ -50,7 +50,8 @@ def assign_workloads(
 ) -> list[Workload]:
     """Set each group's `workload`. A setting in `chosen` is what the user compares, so it keeps no groups apart."""
     keys = [key for key in groups[0].key if key not in chosen and (key == "model" or _STATED.fullmatch(key))]
-    parts = [list(range(len(groups)))]
+    # An offline benchmark has no server, and no latency to keep down.
+    parts = _by_value(list(range(len(groups))), [runs[0].run.format == "vllm_throughput" for runs in members])
     for key in keys:
         values = [_model(group) if key == "model" else group.key[key] for group in groups]
         parts = [part for whole in parts for part in _by_value(whole, values)]
