@@ -1,0 +1,1 @@
+"""Predicting a server at settings and loads that were never run."""

@@ -1,0 +1,63 @@
+"""What a prediction starts from: the runs that were measured, and their settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MAX_REQUESTS = 100_000
+"""In one replay."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A load, and the server that takes it. These are the keys of `--try`."""
+
+    rate: float
+    """Requests a second. Infinite if all are sent at once."""
+    concurrency: int | None
+    requests: int
+    mns: int
+    mbbt: int
+    kv_tokens: int | None
+    """None if it is unknown. The cache then never fills."""
+
+
+@dataclass(frozen=True)
+class Requests:
+    """Requests that are known one by one, in the order in which they were sent."""
+
+    prompt_tokens: tuple[int, ...]
+    answer_tokens: tuple[int, ...]
+    sent_s: tuple[float, ...] | None = None
+    """From the first one."""
+
+
+class StepGroup(NamedTuple):
+    """Recorded steps of about the same size: their means, and their median duration."""
+
+    steps: int
+    prefill_tokens: float
+    prefill_requests: float
+    decodes: float
+    context_tokens: float | None
+    """In the KV cache. None if the cache's size is unknown."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class MeasuredRun:
+    path: str
+    setting: Setting
+    prompt_tokens: float
+    answer_tokens: float
+    """Both are means."""
+    figures: dict[str, float]
+    """`output_throughput`, and latency statistics named like `ttft_p50_ms`, `itl_p99_ms` or `e2e_std_ms`."""
+    burstiness: float = 1.0
+    """The shape of the gamma distribution of gaps between arrivals, as in `vllm bench serve`. 1 is Poisson."""
+    async_scheduling: bool | None = None
+    """None if it is unknown."""
+    block_size: int = 16
+    requests: Requests | None = None
+    steps: tuple[StepGroup, ...] = field(default=())
