@@ -73,11 +73,12 @@ def collect_runs(
     columns: ColumnMap | None = None,
     labels: Labels = _NO_LABELS,
     slo: Slo | None = None,
+    keep_requests: bool = False,
 ) -> Collected:
     """Paths are searched for limits from the last part of `root` on. Runs with an error are kept."""
     collected = Collected(skipped=repeats(files))
     sources, damaged = _sources(runner, files, columns, collected)
-    context = Context(root, labels, slo)
+    context = Context(root, labels, slo, keep_requests)
     by_file = _read_all(runner, [source for source in sources if source.kind != "text"], columns, context, set())
     if texts := [source for source in sources if source.kind == "text"]:
         saved = {printed.fingerprint(found.run) for read in by_file.values() for found in read.runs}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,7 +16,7 @@ from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
 from inferaudit.benchmarks.labels import Labels, limit_value, setting_name
-from inferaudit.benchmarks.latencies import latencies_of
+from inferaudit.benchmarks.latencies import REQUEST_COLUMNS, latencies_of
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.placement import added_settings
 from inferaudit.benchmarks.run import Parsed, Run
@@ -27,6 +28,7 @@ from inferaudit.runtime.decode.documents import Document
 ARRIVALS_KEPT = 256
 # Tools take percentiles in different ways, which matters when there are few requests. It does not explain this.
 _GROSS_FACTOR, _ENOUGH_REQUESTS = 2, 20
+_DRAFT_FIGURE = re.compile("spec_decode|accept_length")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class FoundRun:
     date: datetime | None
     slo_counts: dict[str, int]
     """See `slo_counts.counts`. Empty without requests, or without an SLO for each request."""
+    requests: pl.DataFrame | None = None
+    """Only if the context asks for them: the measured successes, unless the file holds only a sample of them."""
+    is_speculative: bool = False
+    """Whether the client saved figures of speculative decoding."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ class Context:
     root: str
     labels: Labels
     slo: Slo | None
+    keeps_requests: bool = False
 
 
 def found_run(
@@ -145,6 +152,8 @@ def found_run(
         latencies=latencies_of(parsed, context.slo),
         date=parsed.date,
         slo_counts=_slo_counts(parsed.requests, context.slo),
+        requests=_successes(parsed) if context.keeps_requests else None,
+        is_speculative=any(m.value and _DRAFT_FIGURE.search(m.name) for m in parsed.measurements),
     )
 
 
@@ -195,6 +204,14 @@ def _slo_counts(requests: pl.DataFrame | None, slo: Slo | None) -> dict[str, int
     if requests is None or slo is None or not slo.limits():
         return {}
     return slo_counts.measured_in_ms(requests, slo).select(slo_counts.counts(slo)).collect().row(0, named=True)
+
+
+def _successes(parsed: Parsed) -> pl.DataFrame | None:
+    if parsed.requests is None:
+        return None
+    successes = parsed.requests.filter("success", pl.col("phase").ne_missing("warmup"))
+    columns = ("input_tokens", "output_tokens", "observed_started_ns", *REQUEST_COLUMNS)
+    return successes.select(columns) if successes.height >= (parsed.run.completed or 1) else None
 
 
 def _arrivals(requests: pl.DataFrame | None) -> Arrivals | None:
