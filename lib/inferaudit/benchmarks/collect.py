@@ -33,7 +33,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 
-__all__ = ["Arrivals", "Collected", "FoundRun", "collect_runs", "name_pattern"]
+__all__ = ["Arrivals", "Collected", "FoundRun", "best_hint", "collect_runs", "name_pattern"]
 
 _NO_LABELS, _LIMITS = Labels(), Limits()
 _HINTS = 3
@@ -277,3 +277,10 @@ def _hints(files: Sequence[File]) -> dict[str, str]:
         if len(hints) == _HINTS:
             break
     return hints
+
+
+def best_hint(hints: dict[str, str], columns: ColumnMap | None) -> str:
+    """Word the most complete of `Collected.hints` as an error."""
+    path = max(hints, key=lambda path: hints[path].count("--column"))
+    problem = "no file has every source that --column names" if columns else "not a result format that we know"
+    return f"{path}: {problem}; {hints[path]}"

@@ -23,6 +23,7 @@ _KEY = "(?:" + "|".join(spelling.replace("_", "[-_ ]?") for spelling in _IN_PATH
 _STATED = re.compile(
     rf"(?:(?<![a-z])|(?<=\dk))(?P<key>{_KEY})[-_=: ]?(?P<value>\d+(?:\.\d+)?(?:k(?![a-z])|k(?={_KEY}))?)", re.IGNORECASE
 )
+NUMBERED = re.compile(r"(?<![a-z])(?:rep(?:eat|etition)?|run|try|trial|iter)[-_= ]?(\d{1,4})(?!\d)", re.IGNORECASE)
 _AUTO_TUNE_LOG = re.compile(r"vllm_log_([1-9]\d{0,8})_([1-9]\d{0,8})\.txt\b")
 _SECOND_VALUE = re.compile(r"[-_ ]?(to|vs\.?|and|\.\.|[,+~])[-_ ]?\d+k?(?![a-z\d])", re.IGNORECASE)
 _NEXT_NUMBER = re.compile(r"[-_](?!20\d\d[-_]\d\d[-_]\d\d)([1-9]\d{0,5}k?)(?![a-z\d]|\.\d)", re.IGNORECASE)
@@ -57,6 +58,11 @@ def limits_in_path(path: str) -> dict[str, int]:
         if log := _AUTO_TUNE_LOG.match(name):
             limits |= {"mns": int(log[1]), "mbbt": int(log[2])}
     return limits
+
+
+def repetition_in_path(path: str) -> int | None:
+    numbers = NUMBERED.findall(path)
+    return int(numbers[-1]) if numbers else None
 
 
 def _is_ambiguous(value: int, rest: str) -> bool:

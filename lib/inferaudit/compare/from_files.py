@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from inferaudit.base_report import SkippedFile
-from inferaudit.benchmarks.collect import Collected, FoundRun, collect_runs
+from inferaudit.benchmarks.collect import Collected, FoundRun, best_hint, collect_runs
 from inferaudit.benchmarks.columns import ColumnMap
 from inferaudit.benchmarks.content import digest
+from inferaudit.benchmarks.given_paths import GivenPaths
 from inferaudit.benchmarks.labels import Labels
 from inferaudit.benchmarks.placement import added_settings
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.compare.gaps import gaps_among_files
-from inferaudit.compare.given_paths import GivenPaths
 from inferaudit.compare.goodput import set_goodput
 from inferaudit.compare.loaded import Loaded, StoredRun, settings_of
 from inferaudit.compare.report import Gap
@@ -110,10 +110,8 @@ def _likely_copy(path: str) -> tuple[bool, int]:
 
 
 def _why_no_runs(subject: str, collected: Collected, gaps: Sequence[Gap], columns: ColumnMap | None) -> str:
-    if hints := collected.hints:
-        path = max(hints, key=lambda path: hints[path].count("--column"))
-        problem = "no file has every source that --column names" if columns else "not a result format that we know"
-        return f"{path}: {problem}; {hints[path]}"
+    if collected.hints:
+        return best_hint(collected.hints, columns)
     if gaps:
         place = ":".join(str(part) for part in (gaps[0].path, gaps[0].line) if part)
         return f"No benchmark result could be read. {place}: {gaps[0].message}"

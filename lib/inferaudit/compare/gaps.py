@@ -11,8 +11,8 @@ import polars as pl
 from inferaudit.benchmarks import vllm
 from inferaudit.benchmarks.collect import Collected
 from inferaudit.benchmarks.detect import UNKNOWN, may_be_table
+from inferaudit.benchmarks.given_paths import GivenPaths
 from inferaudit.benchmarks.parameters import Parameter
-from inferaudit.compare.given_paths import GivenPaths
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import Gap, Group
 from inferaudit.compare.runs import identity

@@ -12,8 +12,8 @@ from inferaudit.benchmarks.labels import setting_name
 from inferaudit.benchmarks.parameters import Parameter, model_name
 from inferaudit.findings import Findings
 from inferaudit.regime.grid import Config
-from inferaudit.regime.logs import logged_limit
 from inferaudit.regime.report import ACTIONS, Action
+from inferaudit.sweeps.logs import logged_limit
 from inferaudit.telemetry.servers import LoggedServer
 
 # Keys that often only repeat the limits, and would then leave every config without neighbours.

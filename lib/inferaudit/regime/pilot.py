@@ -15,9 +15,10 @@ from inferaudit.regime.manifest import Plan
 from inferaudit.regime.pilot_files import Session, find_sessions
 from inferaudit.regime.pilot_results import PlannedRun, expect, mismatch
 from inferaudit.regime.report import Outcome, Run, Stream
-from inferaudit.regime.scan import ScannedStream, StreamPlan, Window, scan_streams
+from inferaudit.regime.streams import report_stream
 from inferaudit.regime.window import Telemetry, summarise_windows
 from inferaudit.runtime.execute.runner import Runner
+from inferaudit.sweeps.step_scan import ScannedStream, StreamPlan, Window, scan_streams
 from inferaudit.telemetry.step_records import Limits
 
 MAX_GAP_S = 1.0
@@ -198,4 +199,5 @@ def _report_stream(stream: ScannedStream, session: Session, findings: Findings) 
         if footer and (found := getattr(footer, key)) not in (None, wanted):
             findings.error(invariant, f"{key} is {found}, but should be {wanted}", path, footer.line)
             held[invariant] = False
-    return stream.report(session.config.id, {"one_footer_last": footer_last, **held, **stream.order_invariants()})[0]
+    invariants = {"one_footer_last": footer_last, **held, **stream.order_invariants()}
+    return report_stream(stream, session.config.id, invariants)[0]

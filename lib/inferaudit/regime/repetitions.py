@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from inferaudit.benchmarks import vllm
 from inferaudit.benchmarks.collect import FoundRun
+from inferaudit.benchmarks.setting_names import NUMBERED, repetition_in_path
 from inferaudit.findings import Findings
 
-_NUMBERED = re.compile(r"(?<![a-z])(?:rep(?:eat|etition)?|run|try|trial|iter)[-_= ]?(\d{1,4})(?!\d)", re.IGNORECASE)
 # What the paths of true repetitions differ in: a counter, a seed, a date or a time.
-_COUNTER = re.compile(rf"{_NUMBERED.pattern}|(?<![a-z])(?:r|seed)[-_= ]?\d+|(?<![a-z\d.])\d+(?:t\d+)?", re.IGNORECASE)
+_COUNTER = re.compile(rf"{NUMBERED.pattern}|(?<![a-z])(?:r|seed)[-_= ]?\d+|(?<![a-z\d.])\d+(?:t\d+)?", re.IGNORECASE)
 
 
 def without_copies(runs: Sequence[FoundRun], findings: Findings) -> list[FoundRun]:
@@ -25,11 +25,6 @@ def without_copies(runs: Sequence[FoundRun], findings: Findings) -> list[FoundRu
             message = f"this is a copy of {original.path}:{original.line}, and is counted once"
             findings.warn("duplicate_run", message, run.path, run.line)
     return list(kept.values())
-
-
-def number_in_path(run: FoundRun) -> int | None:
-    numbers = _NUMBERED.findall(run.path)
-    return int(numbers[-1]) if numbers else None
 
 
 def number_repetitions(configs: Sequence[Sequence[FoundRun]], findings: Findings) -> list[list[int]]:
@@ -56,7 +51,7 @@ def _stated_numbers(runs: Sequence[FoundRun]) -> list[int] | None:
     stated = [run.repetition for run in runs if run.repetition is not None]
     if len(stated) == len(runs):
         return stated
-    in_paths = [number for run in runs if (number := number_in_path(run)) is not None]
+    in_paths = [number for run in runs if (number := repetition_in_path(run.path)) is not None]
     return in_paths if len(set(in_paths)) == len(runs) else None
 
 

@@ -14,13 +14,15 @@ from inferaudit.regime import grid, repetitions, workloads
 from inferaudit.regime.configs import SweepRun, group_by_config, with_limits
 from inferaudit.regime.evidence import Evidence
 from inferaudit.regime.gates import Gates
-from inferaudit.regime.logs import pair_with_logs, report_log
 from inferaudit.regime.metrics import read_beside_runs
 from inferaudit.regime.objective import choose_objective, figures_of, has_a_rate, outcome_of
 from inferaudit.regime.report import EvidenceLevel, Run, ServerLog
-from inferaudit.regime.stock_files import SweepFiles
-from inferaudit.regime.streams import ClientRun, Recorded, match_streams
+from inferaudit.regime.streams import Recorded, match_streams
 from inferaudit.runtime.execute.runner import Runner
+from inferaudit.sweeps.files import SweepFiles
+from inferaudit.sweeps.logs import pair_with_logs
+from inferaudit.sweeps.placing import client_run
+from inferaudit.telemetry.servers import LoggedServer
 from inferaudit.text import count
 
 
@@ -52,9 +54,9 @@ def gather(runner: Runner, contents: SweepFiles, slo: Slo | None, gates: Gates) 
     config_of = {path: run.config_id for run in reversed(evidence.runs) for path in run.streams}
     for stream in evidence.streams:
         stream.config_id = config_of.get(stream.stream)
-    evidence.logs = [report_log(server, list(dict.fromkeys(served[id(server)]))) for server in contents.servers]
+    evidence.logs = [_report_log(server, list(dict.fromkeys(served[id(server)]))) for server in contents.servers]
     config_ids = {index: config.id for config, members in configs.items() for index in members}
-    evidence.logs += [report_log(server, sorted({config_ids[n] for n in own})) for server, own in sampled.servers]
+    evidence.logs += [_report_log(server, sorted({config_ids[n] for n in own})) for server, own in sampled.servers]
     evidence.engine = "sglang" if runs and all(map(_served_by_sglang, runs)) else "vllm"
     if contents.headers:
         evidence.designs = grid.find_designs(evidence.runs, findings)
@@ -88,30 +90,13 @@ def _match(
     runner: Runner, runs: list[SweepRun], contents: SweepFiles, gates: Gates, evidence: Evidence
 ) -> Sequence[Recorded | None]:
     """Find each run in the step streams. The limits in a stream's header override any others."""
-    matched = match_streams(runner, [_client(run) for run in runs], contents.headers, gates, evidence.findings)
+    clients = [client_run(run.found, run.mns, run.mbbt) for run in runs]
+    matched = match_streams(runner, clients, contents.headers, gates, evidence.findings)
     evidence.streams, evidence.all_streams_sound = matched.streams, matched.sound
     for run, recorded in zip(runs, matched.runs, strict=True):
         if recorded.headers:
             run.mns, run.mbbt = recorded.headers[0].mns, recorded.headers[0].mbbt
     return matched.runs
-
-
-def _client(run: SweepRun) -> ClientRun:
-    found, arrivals = run.found, run.found.arrivals
-    number = repetitions.number_in_path(found) if found.repetition is None else found.repetition
-    return ClientRun(
-        path=found.path,
-        line=found.line,
-        mns=run.mns,
-        mbbt=run.mbbt,
-        duration_s=found.run.duration_s or 0,
-        input_tokens=found.run.input_tokens or 0,
-        output_tokens=found.run.output_tokens,
-        requests=found.run.completed or 0,
-        start_ns=arrivals.start_ns if arrivals else [],
-        prompt_tokens=arrivals.input_tokens if arrivals else [],
-        order=(number or 0, found.path),
-    )
 
 
 def _report_run(
@@ -161,3 +146,20 @@ def _warn_of_unknown_limits(runs: Sequence[SweepRun], findings: Findings) -> Non
             "--label-from 'seqs(?P<mns>\\d+)', --labels FILE.csv or --column mns=SOURCE"
         )
         findings.warn("limits_unknown", message, lacking[0].path, lacking[0].line)
+
+
+def _report_log(server: LoggedServer, config_ids: list[str]) -> ServerLog:
+    queueing = (
+        {key: value for key, value in vars(server.queueing).items() if key != "observations"} if server.queueing else {}
+    )
+    return ServerLog(
+        path=server.path,
+        line=server.line,
+        engine=server.engine,
+        mns=server.mns,
+        mbbt=server.mbbt,
+        settings=dict(server.settings),
+        failed_to_start=server.failed_to_start,
+        config_ids=config_ids,
+        **queueing,
+    )

@@ -1,86 +1,34 @@
-"""Sorting the files of a stock sweep into results, step streams, server logs and metrics."""
+"""Finding the files of a stock sweep."""
 
 from __future__ import annotations
 
 import os
-import re
-from dataclasses import dataclass, field, replace
 
-from inferaudit.benchmarks.auto_tune import is_trial_log
-from inferaudit.benchmarks.collect import FoundRun, collect_runs
+from inferaudit.benchmarks.collect import best_hint
 from inferaudit.benchmarks.columns import ColumnMap
 from inferaudit.benchmarks.labels import Labels
 from inferaudit.benchmarks.slo import Slo
-from inferaudit.errors import DamagedFile, InputError
+from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
-from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import expand
-from inferaudit.telemetry.metrics.read import MetricsFile, recognise_metrics
-from inferaudit.telemetry.servers import LoggedServer, may_be_log, read_server_logs
-from inferaudit.telemetry.step_records import Header, read_header
-
-
-@dataclass
-class SweepFiles:
-    runs: list[FoundRun] = field(default_factory=list)
-    headers: list[tuple[File, Header]] = field(default_factory=list)
-    servers: list[LoggedServer] = field(default_factory=list)
-    metrics: dict[File, MetricsFile] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
-    findings: Findings = field(default_factory=Findings)
-
-
-@dataclass(frozen=True)
-class StreamStart:
-    """The start of a step stream. Without a header, the findings say why it cannot be used."""
-
-    header: Header | None
-    findings: Findings
+from inferaudit.sweeps.files import SweepFiles, sort_files
 
 
 def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap | None, labels: Labels) -> SweepFiles:
-    contents, files = SweepFiles(), []
-    for file in _files(root, contents.findings):
+    findings, hidden, files = Findings(), {}, []
+    for file in _files(root, findings):
         if any(part.startswith(".") for part in file.path[len(root) :].split("/")):
-            contents.skipped[file.path] = "a hidden file"  # editors' and notebooks' copies
+            hidden[file.path] = "a hidden file"  # editors' and notebooks' copies
         else:
             files.append(file)
-
-    telemetry = set()
-    for file, start in zip(files, map_heads(runner, "Finding step streams", _kind_of, files), strict=True):
-        if isinstance(start, MetricsFile):
-            contents.metrics[replace(file, growing=True)] = start
-            telemetry.add(file)
-        elif isinstance(start, StreamStart):  # the reader of results reports a damaged file
-            telemetry.add(file)
-            contents.findings.merge(start.findings)
-            contents.headers += [(file, start.header)] if start.header else []
-
-    others = [file for file in files if file not in telemetry]
-    collected = collect_runs(runner, others, root=root, columns=columns, labels=labels, slo=slo)
-    contents.runs = collected.runs
-    contents.findings.merge(collected.findings)
-    _warn_of_empty_streams(others, contents)
-    if not contents.runs and not contents.findings.error_codes():
-        raise InputError(_why_no_runs(root, collected.skipped, collected.hints, columns))
-
-    logs = [
-        file for file in others if file.path in collected.skipped and may_be_log(file) and not is_trial_log(file.name)
-    ]
-    contents.servers, damage = read_server_logs(runner, logs)
-    contents.findings.merge(damage.as_warnings())  # a damaged log has no verdict, and the results stand without one
-    read = {server.path for server in contents.servers}
-    contents.skipped |= {path: reason for path, reason in collected.skipped.items() if path not in read}
+    contents = sort_files(runner, files, root, slo, columns, labels, findings)
+    if not contents.runs and not findings.error_codes():
+        raise InputError(_why_no_runs(root, contents.skipped, contents.hints, columns))
+    contents.skipped |= hidden
     return contents
-
-
-def _warn_of_empty_streams(files: list[File], contents: SweepFiles) -> None:
-    for file in files:
-        if not file.size and re.fullmatch(r"steps-.*\.jsonl", file.name):
-            contents.findings.warn("stream_without_header", "the step stream is empty, and is not used", file.path, 1)
 
 
 def _files(root: str, findings: Findings) -> list[File]:
@@ -93,34 +41,9 @@ def _files(root: str, findings: Findings) -> list[File]:
     return files
 
 
-def _kind_of(file: File, head: bytes) -> StreamStart | MetricsFile | None:
-    in_json = file.name.lower().endswith((".json", ".jsonl"))
-    return (_stream_start(file, head) if in_json else None) or recognise_metrics(file, head)
-
-
-def _stream_start(file: File, head: bytes) -> StreamStart | None:
-    findings = Findings()
-    first_line = head.lstrip().partition(b"\n")[0]
-    try:
-        if header := read_header(file.path, head):
-            return StreamStart(header, findings)
-    except DamagedFile as damage:
-        if b"inferaudit-steps" not in first_line:
-            return None
-        findings.error("unreadable_file", damage.reason, damage.path, damage.line)
-    else:
-        if b'"step_index"' not in head or not file.name.lower().endswith(".jsonl"):
-            return None
-        message = "a step stream that does not start with the recorder's header is not used"
-        findings.warn("stream_without_header", message, file.path, 1)
-    return StreamStart(None, findings)
-
-
 def _why_no_runs(root: str, skipped: dict[str, str], hints: dict[str, str], columns: ColumnMap | None) -> str:
     if hints:
-        path = max(hints, key=lambda path: hints[path].count("--column"))
-        problem = "no file has every source that --column names" if columns else "not a result format that we know"
-        return f"{path}: {problem}; {hints[path]}"
+        return best_hint(hints, columns)
     examples = "; ".join(f"{os.path.basename(path)}: {reason}" for path, reason in list(skipped.items())[:3])
     return (
         f"{root} holds neither a manifest.json nor results of a benchmark{f' ({examples})' if examples else ''}. "

@@ -16,17 +16,17 @@ from numpy.typing import NDArray
 from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
-from inferaudit.regime.scan import Columns, ScannedStream, Window, by_stream, place_of
 from inferaudit.regime.segments import Segments, rows_of
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.stats.percentiles import Distribution
+from inferaudit.sweeps.step_scan import Columns, ScannedStream, Window, by_stream, place_of
 from inferaudit.telemetry.step_records import CHUNKS, Limits
 
 Place = tuple[str, int]
 Runs = Iterable[tuple[Sequence[ScannedStream], Window]]
 Steps = dict[str, NDArray[Any]]
-"""The columns of `scan._RAW_COLUMNS`, by window and then by rank. A `kv_usage` that is not known is NaN."""
+"""The columns of `step_scan._RAW_COLUMNS`, by window and then by rank. A `kv_usage` that is not known is NaN."""
 _NO_NEIGHBOUR = np.iinfo(np.int64).min
 _CAUSES = "waiting_unresolved", "mns_exclusive", "mbbt_exclusive", "both"
 # By invariant: the column that marks the steps that break it, and what is wrong with them.
@@ -47,7 +47,7 @@ class Telemetry:
     """The step at which each gap of the coverage is found."""
     findings: Findings
     sums: dict[str, int]
-    """The columns of `scan._SUMMED_COLUMNS`, over all ranks."""
+    """The columns of `step_scan._SUMMED_COLUMNS`, over all ranks."""
 
     def figures(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("binding", "phases", "coverage", "mechanism", "state")}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from inferaudit.findings import Findings
@@ -63,6 +63,8 @@ class LoggedServer:
     failed_to_start: str | None
     """A short reason in our words, never the log's. None if it started."""
     failure_line: int | None
+    setup: Setup = field(default_factory=Setup)
+    """Its arguments and version, the size of its KV cache, and the limits that applied."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,7 @@ def _server(path: str, line: int, setup: Setup, outcome: StartOutcome, scheduled
     settings = outcome.stated_settings()
     mns, mbbt = (_limit(settings.pop(name, None)) for name in _LIMITS[setup.engine])
     reason, failure_line = outcome.failure(scheduled) or (None, None)
-    return LoggedServer(path, line, setup.engine, setup.model, mns, mbbt, settings, None, reason, failure_line)
+    return LoggedServer(path, line, setup.engine, setup.model, mns, mbbt, settings, None, reason, failure_line, setup)
 
 
 def _limit(value: object) -> int | None:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from inferaudit.benchmarks.collect import FoundRun
 from inferaudit.benchmarks.labels import limits_in_path
 from inferaudit.findings import Findings
-from inferaudit.regime.report import ACTIONS, Action, ServerLog
 from inferaudit.telemetry.servers import LoggedServer
+
+_LIMITS = ("mns", "mbbt")
 
 
 def pair_with_logs(
@@ -51,18 +52,18 @@ def _check_log(server: LoggedServer, findings: Findings) -> None:
         message = f"the server failed to start, so its config has no results: {server.failed_to_start}"
         findings.warn("server_failed_to_start", message, server.path, server.failure_line)
     named = limits_in_path(os.path.basename(server.path))
-    for limit in ACTIONS:
+    for limit in _LIMITS:
         if (stated := getattr(server, limit)) and named.get(limit, stated) != stated:
             message = f"its name says {limit.upper()} {named[limit]}, but the server ran with {stated}"
             findings.warn("path_contradicts_log", message, server.path, server.line)
 
 
-def logged_limit(server: LoggedServer, limit: Action) -> int | None:
+def logged_limit(server: LoggedServer, limit: str) -> int | None:
     return getattr(server, limit) or limits_in_path(os.path.basename(server.path)).get(limit)
 
 
 def _fits(server: LoggedServer, run: FoundRun) -> bool:
-    pairs = ((logged_limit(server, limit), getattr(run, limit)) for limit in ACTIONS)
+    pairs = ((logged_limit(server, limit), getattr(run, limit)) for limit in _LIMITS)
     return all(logged == own for logged, own in pairs if logged and own)
 
 
@@ -83,7 +84,7 @@ def name_key(path: str) -> str:
 def _choose(run: FoundRun, fitting: list[LoggedServer], findings: Findings) -> LoggedServer | None:
     candidates = _same_name(run, fitting) or fitting
     # A log that states the run's own limits comes before one that states none.
-    shared = [sum(bool(logged_limit(s, limit) and getattr(run, limit)) for limit in ACTIONS) for s in candidates]
+    shared = [sum(bool(logged_limit(s, limit) and getattr(run, limit)) for limit in _LIMITS) for s in candidates]
     candidates = [server for server, count in zip(candidates, shared, strict=True) if count == max(shared)]
     if any(
         (s.mns, s.mbbt, s.settings) != (candidates[0].mns, candidates[0].mbbt, candidates[0].settings)
@@ -94,20 +95,3 @@ def _choose(run: FoundRun, fitting: list[LoggedServer], findings: Findings) -> L
         findings.warn("ambiguous_log", message, run.path, run.line)
         return None
     return max(candidates, key=lambda server: server.queueing.observations if server.queueing else 0)
-
-
-def report_log(server: LoggedServer, config_ids: list[str]) -> ServerLog:
-    queueing = (
-        {key: value for key, value in vars(server.queueing).items() if key != "observations"} if server.queueing else {}
-    )
-    return ServerLog(
-        path=server.path,
-        line=server.line,
-        engine=server.engine,
-        mns=server.mns,
-        mbbt=server.mbbt,
-        settings=dict(server.settings),
-        failed_to_start=server.failed_to_start,
-        config_ids=config_ids,
-        **queueing,
-    )

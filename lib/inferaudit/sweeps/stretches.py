@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from inferaudit.regime.busy_periods import BusyPeriods, Floats, join_pieces
-from inferaudit.regime.scan import Window, by_stream
+from inferaudit.sweeps.busy_periods import BusyPeriods, Floats, join_pieces
+from inferaudit.sweeps.step_scan import Window, by_stream
 
 Indexes = NDArray[np.intp]
 # How long after its client has finished a server may still submit a step.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from inferaudit.regime.scan import ScannedStream
+from inferaudit.sweeps.step_scan import ScannedStream
 from inferaudit.telemetry.step_records import Header
 
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from inferaudit.regime.stretches import Stretch
+from inferaudit.sweeps.stretches import Stretch
 
 Placed = dict[int, Stretch]
 """By the index of the run."""

@@ -13,8 +13,6 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from inferaudit.regime.busy_periods import PROMPT_COUNTS, split_steps
-from inferaudit.regime.report import Stream
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.execute.exchange import Partition
@@ -22,6 +20,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Scan, Sources, scan
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
+from inferaudit.sweeps.busy_periods import PROMPT_COUNTS, split_steps
 from inferaudit.telemetry.step_parts import Part, join_parts
 from inferaudit.telemetry.step_records import (
     CHUNKS,
@@ -89,6 +88,8 @@ class StreamPlan:
     """Whether to keep the stream's busy periods too."""
     parts: tuple[Part, ...] = ()
     """All the files of a recorder stream. `file` is the first."""
+    more_columns: tuple[str, ...] = ()
+    """Fields of the step record to keep for each step in a window, beside the usual ones."""
 
     @property
     def files(self) -> list[File]:
@@ -105,6 +106,7 @@ class _WorkerPlan:
     starts: tuple[int, ...]
     stops: tuple[int, ...]
     groups: tuple[int, ...]
+    more_columns: tuple[str, ...]
 
 
 @dataclass
@@ -154,22 +156,6 @@ class ScannedStream:
     def order_invariants(self) -> dict[str, bool]:
         return {code: code not in self.tally.findings.error_codes() for code in (INDEX_GAP, TIME_FALLS)}
 
-    def report(self, config_id: str | None, invariants: dict[str, bool]) -> list[Stream]:
-        """Return a row for each file."""
-        return [
-            Stream(
-                config_id=config_id,
-                stream=file.tally.path,
-                stream_sha256=file.sha256,
-                records=file.steps,
-                records_read=file.tally.read,
-                records_accepted=file.tally.accepted,
-                records_rejected=file.tally.rejected,
-                invariants=invariants,
-            )
-            for file in self.files
-        ]
-
 
 def scan_streams(runner: Runner, plans: Sequence[StreamPlan]) -> list[ScannedStream]:
     files = [file for plan in plans for file in plan.files]
@@ -198,7 +184,7 @@ def _worker_plan(plan: StreamPlan) -> _WorkerPlan:
         groups.append(first)
     starts, stops = tuple(w.start_ns for w in windows), tuple(w.stop_ns() for w in windows)
     paths = tuple(file.path for file in plan.files)
-    return _WorkerPlan(paths, plan.limits, plan.with_periods, starts, stops, tuple(groups))
+    return _WorkerPlan(paths, plan.limits, plan.with_periods, starts, stops, tuple(groups), plan.more_columns)
 
 
 def _scanned(plan: StreamPlan, digests: Mapping[str, str], wanted: _WorkerPlan, read: Scan) -> ScannedStream:
@@ -244,6 +230,7 @@ def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
             rows, counts = np.concatenate(each) + own.start, np.array([len(rows) for rows in each])
             window = np.array(numbers, np.int32)
             raw = {name: values[rows] for name, values in kept.items()} | {"window": window.repeat(counts)}
+            raw |= {name: steps[name].to_numpy()[rows] for name in wanted.more_columns}
             sums = {name: np.add.reduceat(values[rows], counts.cumsum() - counts) for name, values in summed.items()}
             raw["line"] += wanted.paths.index(path) << _FILE_SHIFT
             _add(partial, wanted, pa.table(raw), "steps", group)
