@@ -1,0 +1,101 @@
+"""Seeded draws of a benchmark's arrivals and lengths. What a run saved is used as it is, and the rest is drawn."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferaudit.predict.measured import MeasuredRun, Requests, Setting
+from inferaudit.predict.scheduler import Load
+
+_SAME_WORKLOAD = 1.3
+_LONGEST_PROMPT = 3.0
+
+
+class Spread(NamedTuple):
+    """How lengths vary around their mean. They follow a gamma distribution with a cap."""
+
+    answers: float
+    prompts: float
+    """Both are coefficients of variation. 0 is a fixed length."""
+    longest_answer: float = 3.0
+    """In standard deviations above the mean."""
+
+
+def same_workload(one: MeasuredRun, other: MeasuredRun) -> bool:
+    pairs = (one.prompt_tokens, other.prompt_tokens), (one.answer_tokens, other.answer_tokens)
+    return all(max(pair) <= _SAME_WORKLOAD * min(pair) for pair in pairs)
+
+
+def first_spread(run: MeasuredRun, runs: Sequence[MeasuredRun]) -> Spread:
+    """Guess from the least loaded run of this workload, in which an answer's time follows its length best."""
+    alike = [other for other in runs if same_workload(run, other)]
+    figures = min(alike, key=lambda other: other.figures.get("tpot_p50_ms", math.inf)).figures
+    if all(other.answer_tokens % 1 == 0 for other in alike):
+        return Spread(0, 0 if all(other.prompt_tokens % 1 == 0 for other in alike) else 0.15)
+
+    def decoding(statistic: str) -> float:
+        return figures.get(f"e2e_{statistic}_ms", 0) - figures.get(f"ttft_{statistic}_ms", math.inf)
+
+    if decoding("std") > 0 and decoding("mean") > 0:
+        spread = math.sqrt(figures["e2e_std_ms"] ** 2 - figures["ttft_std_ms"] ** 2) / decoding("mean")
+    elif decoding("p99") > 0 and decoding("p50") > 0:
+        spread = math.log(decoding("p99") / decoding("p50")) / 2
+    else:
+        spread = 1.0  # as in chat datasets
+    spread = min(max(spread, 0.03), 2.0)
+    return Spread(spread, 0 if all(other.prompt_tokens % 1 == 0 for other in alike) else spread)
+
+
+def draw(run: MeasuredRun, spread: Spread, setting: Setting, seed: int, trace: Requests | None = None) -> Load:
+    """Draw the workload of `run` at `setting`. A seed gives the same order of requests at every rate and limit."""
+    count, known = setting.requests, trace or run.requests
+    if known is None:
+        prompts = _lengths(run.prompt_tokens, spread.prompts, _LONGEST_PROMPT, count, 2 * seed)
+        answers = _lengths(run.answer_tokens, spread.answers, spread.longest_answer, count, 2 * seed + 1)
+    else:
+        have, random = len(known.prompt_tokens), np.random.default_rng(seed)
+        order = np.concatenate([np.arange(have), *(random.permutation(have) for _ in range((count - 1) // have))])[:count]
+        prompts, answers = (np.maximum(each, 1)[order].tolist() for each in (known.prompt_tokens, known.answer_tokens))
+    if setting.rate == math.inf:
+        return Load([0.0] * count, prompts, answers, setting.concurrency)
+    # Under a cap on concurrency, or with none asked for, the saved times are not those of the arrivals.
+    timed = trace or (run.setting.rate < math.inf and not run.setting.concurrency)
+    if known and known.sent_s and timed and count <= len(known.sent_s) and known.sent_s[count - 1] > 0:
+        own_rate = (len(known.sent_s) - 1) / known.sent_s[-1] if trace else run.setting.rate
+        due = np.array(known.sent_s[:count]) * own_rate
+    else:
+        due = _arrivals(count, run.burstiness, seed)
+    return Load((due / setting.rate).tolist(), prompts, answers, setting.concurrency)
+
+
+@lru_cache(maxsize=256)
+def _arrivals(count: int, burstiness: float, seed: int) -> NDArray[np.float64]:
+    """At one request a second. `vllm bench serve` draws its gaps from this generator, and scales their sum."""
+    gaps = np.ones(count) if burstiness == math.inf else np.random.RandomState(seed).gamma(burstiness, size=count)
+    due: NDArray[np.float64] = np.cumsum(gaps) * count / gaps.sum()
+    return due
+
+
+@lru_cache(maxsize=256)
+def _lengths(mean: float, spread: float, longest: float, count: int, seed: int) -> list[int]:
+    ranks = np.random.default_rng([seed, 1]).random(count).argsort().argsort()
+    lengths: list[int] = _sorted_lengths(mean, spread, longest, count)[ranks].tolist()
+    return lengths
+
+
+@lru_cache(maxsize=64)
+def _sorted_lengths(mean: float, spread: float, longest: float, count: int) -> NDArray[np.int64]:
+    """Evenly spaced quantiles, so that draws differ in their order and not in their total."""
+    from scipy.special import gammaincinv
+
+    lengths = np.ones(count)
+    if spread:
+        lengths = np.minimum(gammaincinv(spread**-2, (np.arange(count) + 0.5) / count) * spread**2, 1 + longest * spread)
+    rounded: NDArray[np.int64] = np.maximum(np.rint(lengths * mean / lengths.mean()), min(2, round(mean))).astype(np.int64)
+    return np.maximum(rounded, 1)

@@ -1,0 +1,74 @@
+"""The model's free parameters, their priors, and how closely each measured figure should be matched."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from inferaudit.predict.draws import Spread, draw
+from inferaudit.predict.measured import MeasuredRun, Requests, Setting
+from inferaudit.predict.outcome import Floats, Outcome
+from inferaudit.predict.scheduler import Costs
+
+# Log-normal priors: the median, whether it is a multiple of the base cost, and the factor of one standard deviation.
+_COSTS = {
+    "base": (1.0, True, 2.0),
+    "token": (1 / 150, True, 3.0),
+    "knee": (100.0, False, 2.0),
+    "sequence": (1 / 500, True, 4.0),
+    "context": (8e-6, True, 4.0),
+    "attention": (2e-7, True, 3.0),
+    "mixed": (0.001, False, 4.0),
+    "mixed_context": (1.6e-5, True, 3.0),
+    "latency": (0.005, False, 3.0),
+    "front_end": (0.001, False, 3.0),
+}
+# These multiply the first guess at each field of `Spread`.
+_SPREAD_FACTORS = (1.25, 1.6, 1.4)
+WIDTHS = np.log([*(factor for _, _, factor in _COSTS.values()), *_SPREAD_FACTORS])
+_JITTER = 0.01
+
+# The misfit, as a log ratio, that counts as one unit: for the mean or median, and for any other statistic.
+_TOLERANCES = {"tpot": (0.02, 0.08), "itl": (0.03, 0.10), "e2e": (0.03, 0.05), "ttft": (0.06, 0.10)}
+_FITTED = ("mean", "std", "p10", "p25", "p50", "p75", "p90", "p95", "p99")
+
+
+def tolerance(figure: str) -> float | None:
+    """Return None for a figure that the fit leaves out."""
+    if figure == "output_throughput":
+        return 0.01
+    latency, statistic, _ = figure.split("_")
+    if latency not in _TOLERANCES or statistic not in _FITTED or (statistic == "std" and latency in ("tpot", "itl")):
+        return None
+    if figure == "itl_mean_ms":
+        return 0.02
+    return _TOLERANCES[latency][statistic not in ("mean", "p50")] * (2 if statistic == "std" else 1)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    scale_s: float
+    """The median of the base cost's prior."""
+    scores: tuple[float, ...] = (0.0,) * len(WIDTHS)
+    """Each parameter's distance from its prior's median, in standard deviations."""
+    async_scheduling: bool = True
+
+    def moved(self, by: Floats) -> Parameters:
+        return replace(self, scores=tuple((np.array(self.scores) + by).tolist()))
+
+    def costs(self) -> Costs:
+        factors = np.exp(WIDTHS * self.scores).tolist()
+        medians = (median * (self.scale_s if scaled else 1) for median, scaled, _ in _COSTS.values())
+        return Costs(*(median * factor for median, factor in zip(medians, factors, strict=False)))
+
+    def replay(
+        self, run: MeasuredRun, spread: Spread, setting: Setting, seed: int, trace: Requests | None = None
+    ) -> Outcome:
+        """Replay the workload of `run` at `setting`."""
+        answers, prompts, longest = np.exp(WIDTHS * self.scores)[len(_COSTS) :].tolist()
+        spread = Spread(min(spread.answers * answers, 3), min(spread.prompts * prompts, 3), spread.longest_answer * longest)
+        costs = self.costs()
+        # With all requests known, this alone makes draws differ, as tiny delays do on a real server.
+        costs = costs._replace(base=costs.base * (1 + _JITTER * (seed % 3 - 1) * (1 + seed % 5) / 5))
+        return Outcome(draw(run, spread, setting, seed, trace), setting, run.block_size, self.async_scheduling, costs)
