@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from inferaudit.predict.draws import sampling_error
 from inferaudit.predict.fitting import Replayed
 from inferaudit.predict.outcome import Floats
 from inferaudit.predict.parameters import tolerance
 
-_MODEL_ERROR, _REPEAT_NOISE, _REACH, _SHARED_LUCK = 2.0, 0.5, 1.0, 0.9
+_MODEL_ERROR, _REPEAT_NOISE, _REACH = 2.0, 0.5, 1.0
+_SAME_SEED, _SAME_SEED_NEXT = 0.9, 0.25
 
 
 class Estimate(NamedTuple):
@@ -40,7 +42,11 @@ def anchored(name: str, draws: Floats, batch: float, runs: Sequence[Replayed]) -
     means, common = np.array([column.mean() for column in columns]), min(map(len, columns))
     misses = np.log([run.run.figures[name] for run in anchors]) - means[1:]
     luck = np.cov([column[:common] for column in columns])
-    luck = _SHARED_LUCK * luck + (1 - _SHARED_LUCK) * np.diag(luck.diagonal())
+    sampled = np.array([sampling_error(name, run.spread, run.run.setting.requests) for run in (anchors[0], *anchors)])
+    luck += np.outer(sampled, sampled) * name.startswith("e2e")
+    # Runs that were given together mostly share a seed. The run to predict may not.
+    shared = np.sqrt([_SAME_SEED_NEXT, *[_SAME_SEED] * len(anchors)])
+    luck *= np.outer(shared, shared) + np.diag(1 - shared**2)
     places = np.array([np.log([batch, *(run.batch for run in anchors)]), means]).T
     nearness = np.exp(-np.linalg.norm(places[:, None] - places[None], axis=2) / _REACH)
     unit = tolerance(name) or 0.1

@@ -14,17 +14,19 @@ from inferaudit.predict.measured import MeasuredRun, Requests, Setting
 from inferaudit.predict.scheduler import Load
 
 _SAME_WORKLOAD = 1.3
-_LONGEST_PROMPT = 3.0
+_PROMPT_CAP = 3.0
 
 
 class Spread(NamedTuple):
-    """How lengths vary around their mean. They follow a gamma distribution with a cap."""
+    """How lengths vary around their mean. They follow a gamma distribution, flattened below its p99."""
 
     answers: float
     prompts: float
     """Both are coefficients of variation. 0 is a fixed length."""
-    longest_answer: float = 3.0
-    """In standard deviations above the mean."""
+    cap: float = 3.0
+    """Of answers up to their p99, in standard deviations above the mean."""
+    tail: float = 1.0
+    """Stretches the answers beyond their p99. No saved statistic shows these, but they set when a run ends."""
 
 
 def same_workload(one: MeasuredRun, other: MeasuredRun) -> bool:
@@ -34,6 +36,10 @@ def same_workload(one: MeasuredRun, other: MeasuredRun) -> bool:
 
 def first_spread(run: MeasuredRun, runs: Sequence[MeasuredRun]) -> Spread:
     """Guess from the least loaded run of this workload, in which an answer's time follows its length best."""
+    if run.requests:
+        return Spread(
+            *(float(np.std(each) / np.mean(each)) for each in (run.requests.answer_tokens, run.requests.prompt_tokens))
+        )
     alike = [other for other in runs if same_workload(run, other)]
     figures = min(alike, key=lambda other: other.figures.get("tpot_p50_ms", math.inf)).figures
     if all(other.answer_tokens % 1 == 0 for other in alike):
@@ -52,21 +58,35 @@ def first_spread(run: MeasuredRun, runs: Sequence[MeasuredRun]) -> Spread:
     return Spread(spread, 0 if all(other.prompt_tokens % 1 == 0 for other in alike) else spread)
 
 
-def draw(run: MeasuredRun, spread: Spread, setting: Setting, seed: int, trace: Requests | None = None) -> Load:
+def sampling_error(figure: str, spread: Spread, requests: int) -> float:
+    """Return how far a figure's logarithm moves between two samples of a dataset. Draws all have the same lengths."""
+    if figure.startswith("e2e"):
+        return (1 if "mean" in figure else 1.6) * spread.answers / math.sqrt(requests)
+    return (
+        0.7
+        * (spread.prompts if figure.startswith("ttft") else spread.answers * (figure == "output_throughput"))
+        / math.sqrt(requests)
+    )
+
+
+def draw(
+    run: MeasuredRun, spread: Spread, setting: Setting, seed: int, trace: Requests | None = None, shuffled: bool = False
+) -> Load:
     """Draw the workload of `run` at `setting`. A seed gives the same order of requests at every rate and limit."""
     count, known = setting.requests, trace or run.requests
     if known is None:
-        prompts = _lengths(run.prompt_tokens, spread.prompts, _LONGEST_PROMPT, count, 2 * seed)
-        answers = _lengths(run.answer_tokens, spread.answers, spread.longest_answer, count, 2 * seed + 1)
+        prompts = _lengths(run.prompt_tokens, spread.prompts, _PROMPT_CAP, 0, count, 2 * seed)
+        answers = _lengths(run.answer_tokens, spread.answers, spread.cap, spread.tail, count, 2 * seed + 1)
     else:
         have, random = len(known.prompt_tokens), np.random.default_rng(seed)
-        order = np.concatenate([np.arange(have), *(random.permutation(have) for _ in range((count - 1) // have))])[:count]
+        rounds = [random.permutation(have) if shuffled or done else np.arange(have) for done in range(0, count, have)]
+        order = np.concatenate(rounds)[:count]
         prompts, answers = (np.maximum(each, 1)[order].tolist() for each in (known.prompt_tokens, known.answer_tokens))
     if setting.rate == math.inf:
         return Load([0.0] * count, prompts, answers, setting.concurrency)
     # Under a cap on concurrency, or with none asked for, the saved times are not those of the arrivals.
     timed = trace or (run.setting.rate < math.inf and not run.setting.concurrency)
-    if known and known.sent_s and timed and count <= len(known.sent_s) and known.sent_s[count - 1] > 0:
+    if known and known.sent_s and timed and not shuffled and count <= len(known.sent_s) and known.sent_s[count - 1] > 0:
         own_rate = (len(known.sent_s) - 1) / known.sent_s[-1] if trace else run.setting.rate
         due = np.array(known.sent_s[:count]) * own_rate
     else:
@@ -83,19 +103,23 @@ def _arrivals(count: int, burstiness: float, seed: int) -> NDArray[np.float64]:
 
 
 @lru_cache(maxsize=256)
-def _lengths(mean: float, spread: float, longest: float, count: int, seed: int) -> list[int]:
+def _lengths(mean: float, spread: float, cap: float, tail: float, count: int, seed: int) -> list[int]:
     ranks = np.random.default_rng([seed, 1]).random(count).argsort().argsort()
-    lengths: list[int] = _sorted_lengths(mean, spread, longest, count)[ranks].tolist()
+    lengths: list[int] = _sorted_lengths(mean, spread, cap, tail, count)[ranks].tolist()
     return lengths
 
 
 @lru_cache(maxsize=64)
-def _sorted_lengths(mean: float, spread: float, longest: float, count: int) -> NDArray[np.int64]:
+def _sorted_lengths(mean: float, spread: float, cap: float, tail: float, count: int) -> NDArray[np.int64]:
     """Evenly spaced quantiles, so that draws differ in their order and not in their total."""
     from scipy.special import gammaincinv
 
     lengths = np.ones(count)
     if spread:
-        lengths = np.minimum(gammaincinv(spread**-2, (np.arange(count) + 0.5) / count) * spread**2, 1 + longest * spread)
-    rounded: NDArray[np.int64] = np.maximum(np.rint(lengths * mean / lengths.mean()), min(2, round(mean))).astype(np.int64)
+        quantiles = gammaincinv(spread**-2, np.append((np.arange(count) + 0.5) / count, 0.99)) * spread**2
+        lengths = np.minimum(quantiles[:-1], min(1 + cap * spread, quantiles[-1]))
+        lengths += tail * np.maximum(quantiles[:-1] - quantiles[-1], 0)
+    rounded: NDArray[np.int64] = np.maximum(np.rint(lengths * mean / lengths.mean()), min(2, round(mean))).astype(
+        np.int64
+    )
     return np.maximum(rounded, 1)

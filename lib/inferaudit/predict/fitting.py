@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from inferaudit.errors import InputError
-from inferaudit.predict.draws import Spread, first_spread
+from inferaudit.predict.draws import Spread, first_spread, sampling_error
 from inferaudit.predict.measured import MeasuredRun, Setting
 from inferaudit.predict.outcome import CacheTooSmall, Floats, Outcome
-from inferaudit.predict.parameters import WIDTHS, Parameters, tolerance
+from inferaudit.predict.parameters import STREAM_LAG, WIDTHS, Parameters, tolerance
 from inferaudit.predict.report import FIGURES, Check, Fit, RunCheck, Settings
 
 MAX_FITTED_RUNS, MAX_CHECKED_RUNS = 4, 24
@@ -92,6 +92,12 @@ def _replay(run: MeasuredRun, spread: Spread, parameters: Parameters, seed: int)
         raise InputError(f"{run.path}: {error}. Check --kv-tokens: it counts tokens, not blocks.") from None
 
 
+def _unknown_lengths(name: str, run: MeasuredRun, spread: Spread) -> float:
+    """A summary gives the mean lengths exactly, but its percentiles are those of its own sample."""
+    is_percentile = name.startswith("e2e_p") and run.requests is None
+    return sampling_error(name, spread, run.setting.requests) if is_percentile else 0.0
+
+
 class _Problem:
     """The runs' figures and step times as one vector of logarithms, measured and modelled."""
 
@@ -100,10 +106,18 @@ class _Problem:
         self.groups = [(run, group) for run in runs for group in run.steps if group.seconds > 0]
         self.names = [name for _, _, names in self.runs for name in names]
         self.measured = np.log(
-            [*(run.figures[name] for run, _, names in self.runs for name in names), *(g.seconds for _, g in self.groups)]
+            [
+                *(run.figures[name] for run, _, names in self.runs for name in names),
+                *(g.seconds for _, g in self.groups),
+            ]
         )
         step_tolerances = (_STEP_TOLERANCE * math.sqrt(1 + 10 / group.steps) for _, group in self.groups)
-        self.tolerances = np.array([*map(tolerance, self.names), *step_tolerances], float)
+        figure_tolerances = (
+            math.hypot(tolerance(name) or 0, _unknown_lengths(name, run, spread))
+            for run, spread, names in self.runs
+            for name in names
+        )
+        self.tolerances = np.array([*figure_tolerances, *step_tolerances])
         self.requests = sum(run.setting.requests for run in runs)
 
     def model(self, parameters: Parameters, draws: int) -> Floats:
@@ -112,10 +126,17 @@ class _Problem:
         for run, group in self.groups:
             context = group.context_tokens or group.decodes * (run.prompt_tokens + run.answer_tokens / 2)
             pairs = group.prefill_tokens * run.prompt_tokens / 2
-            steps.append(math.log(costs.of_step(group.prefill_tokens, group.prefill_requests, pairs, group.decodes, context)))
+            steps.append(
+                math.log(costs.of_step(group.prefill_tokens, group.prefill_requests, pairs, group.decodes, context))
+            )
         return np.array(
             [
-                np.concatenate([*(_replay(run, spread, parameters, seed).figures(names) for run, spread, names in self.runs), steps])
+                np.concatenate(
+                    [
+                        *(_replay(run, spread, parameters, seed).figures(names) for run, spread, names in self.runs),
+                        steps,
+                    ]
+                )
                 for seed in range(draws)
             ]
         )
@@ -124,7 +145,9 @@ class _Problem:
 def _first_guess(problem: _Problem) -> Parameters:
     """Scale all step costs together, until the replay's time for each token is the measured one."""
     stated = [run.async_scheduling for run, _, _ in problem.runs if run.async_scheduling is not None]
-    parameters = Parameters(0.02, async_scheduling=stated[0] if stated else True)
+    parameters = Parameters(
+        0.02, async_scheduling=stated[0] if stated else True, kv_tokens=problem.runs[0][0].setting.kv_tokens
+    )
     for latency in ("tpot", "itl", "e2e", "ttft"):
         if chosen := [n for n, name in enumerate(problem.names) if name in (f"{latency}_p50_ms", f"{latency}_mean_ms")]:
             break
@@ -152,25 +175,34 @@ def _linear_solution(slopes: Floats, misses: Floats, scores: Sequence[float]) ->
     return move, _loss(misses + slopes @ move, move + scores), curvature
 
 
+def _rival_starts(problem: _Problem, parameters: Parameters) -> list[Parameters]:
+    """Return what no small step leads to: the other scheduling, and a lag that keeps a closed loop's requests in waves."""
+    starts = [parameters.moved(STREAM_LAG * (score - STREAM_LAG @ parameters.scores)) for score in (1.6, 2, 2.4)]
+    starts *= any(run.setting.concurrency for run, _, _ in problem.runs)
+    if all(run.async_scheduling is None for run, _, _ in problem.runs):
+        starts.append(replace(parameters, async_scheduling=False))
+    return starts
+
+
 def _solve(problem: _Problem, parameters: Parameters) -> tuple[Parameters, Floats]:
     """Gauss-Newton on a few draws. Many draws correct those few, and show which figures are a matter of chance."""
     few, many = (2 if problem.requests <= 500 else 1), max(3, draws_for(problem.requests) // 2)
     few += 2 * (problem.requests <= 100)
-    may_switch = all(run.async_scheduling is None for run, _, _ in problem.runs)
     for round_number in range(_ROUNDS):
         draws = problem.model(parameters, max(few, many))
         here, scale = draws[:few].mean(axis=0), np.hypot(problem.tolerances, draws.std(axis=0))
         target = problem.measured + here - draws.mean(axis=0)
-        probes = [problem.model(parameters.moved(step), few).mean(axis=0) for step in np.diag(_PROBE / WIDTHS.clip(0.6))]
+        probes = [
+            problem.model(parameters.moved(step), few).mean(axis=0) for step in np.diag(_PROBE / WIDTHS.clip(0.6))
+        ]
         slopes = (np.array(probes) - here).T / (_PROBE / WIDTHS.clip(0.6)) / scale[:, None]
         misses = (here - target) / scale
         move, expected, curvature = _linear_solution(slopes, misses, parameters.scores)
-        if may_switch and round_number == 1:  # a result does not say which scheduling its server had
-            other = replace(parameters, async_scheduling=False)
+        for other in _rival_starts(problem, parameters) if round_number == 1 else ():
             other_misses = (problem.model(other, few).mean(axis=0) - target) / scale
-            other_move, other_expected, _ = _linear_solution(slopes, other_misses, parameters.scores)
+            other_move, other_expected, _ = _linear_solution(slopes, other_misses, other.scores)
             if other_expected + 2 < expected:
-                parameters, misses, move = other, other_misses, other_move
+                parameters, misses, move, expected = other, other_misses, other_move, other_expected + 2
         move *= min(1, _LONGEST_MOVE / max(np.abs(move).max(), 1e-9))
         for share in (1, 0.5, 0.2):
             tried = parameters.moved(share * move)
@@ -202,4 +234,6 @@ def _check(replayed: Replayed, fitted: bool) -> RunCheck:
             figures[name] = Check(measured=run.figures[name], replayed=math.exp(values.mean()))
             allowed = math.log1p(REPRODUCED_WITHIN.get(name, math.inf)) + 2 * values.std()
             reproduced &= bool(abs(math.log1p(figures[name].error)) <= allowed)
-    return RunCheck(path=run.path, settings=as_settings(run.setting), fitted=fitted, figures=figures, reproduced=reproduced)
+    return RunCheck(
+        path=run.path, settings=as_settings(run.setting), fitted=fitted, figures=figures, reproduced=reproduced
+    )

@@ -31,7 +31,7 @@ class Outcome:
         sent, first, last, steps, self.preemptions = replay(load, server, costs)
         sent_s, first_s, last_s = np.array(sent), np.array(first), np.array(last)
         self.duration_s = float(last_s.max() - sent_s[0] * (setting.rate == math.inf))
-        self.last_sent_s = sent[-1]
+        self.first_token_s, self.prompt_tokens = first_s, float(prompts.mean())
         self.each_ms = {
             "ttft": 1000 * (first_s - sent_s),
             "e2e": 1000 * (last_s - sent_s),

@@ -23,11 +23,14 @@ _COSTS = {
     "mixed_context": (1.6e-5, True, 3.0),
     "latency": (0.005, False, 3.0),
     "front_end": (0.001, False, 3.0),
+    "stream_lag": (0.00005, False, 8.0),
 }
 # These multiply the first guess at each field of `Spread`.
-_SPREAD_FACTORS = (1.25, 1.6, 1.4)
+_SPREAD_FACTORS = (1.25, 1.6, 1.4, 2.0)
 WIDTHS = np.log([*(factor for _, _, factor in _COSTS.values()), *_SPREAD_FACTORS])
 _JITTER = 0.01
+_USUAL_KV_TOKENS = 300_000
+STREAM_LAG = np.array([name == "stream_lag" for name in (*_COSTS, *Spread._fields)], float)
 
 # The misfit, as a log ratio, that counts as one unit: for the mean or median, and for any other statistic.
 _TOLERANCES = {"tpot": (0.02, 0.08), "itl": (0.03, 0.10), "e2e": (0.03, 0.05), "ttft": (0.06, 0.10)}
@@ -53,6 +56,7 @@ class Parameters:
     scores: tuple[float, ...] = (0.0,) * len(WIDTHS)
     """Each parameter's distance from its prior's median, in standard deviations."""
     async_scheduling: bool = True
+    kv_tokens: int | None = None
 
     def moved(self, by: Floats) -> Parameters:
         return replace(self, scores=tuple((np.array(self.scores) + by).tolist()))
@@ -60,15 +64,28 @@ class Parameters:
     def costs(self) -> Costs:
         factors = np.exp(WIDTHS * self.scores).tolist()
         medians = (median * (self.scale_s if scaled else 1) for median, scaled, _ in _COSTS.values())
-        return Costs(*(median * factor for median, factor in zip(medians, factors, strict=False)))
+        costs = Costs(*(median * factor for median, factor in zip(medians, factors, strict=False)))
+        if self.kv_tokens is None:
+            return costs
+        # A step reads all the weights, and the cache has the rest of the memory: commonly two or three times as much.
+        cache = min(max(_USUAL_KV_TOKENS / self.kv_tokens, 1 / 4), 4)
+        return costs._replace(context=costs.context * cache, mixed_context=costs.mixed_context * cache)
 
     def replay(
-        self, run: MeasuredRun, spread: Spread, setting: Setting, seed: int, trace: Requests | None = None
+        self,
+        run: MeasuredRun,
+        spread: Spread,
+        setting: Setting,
+        seed: int,
+        trace: Requests | None = None,
+        shuffled: bool = False,
     ) -> Outcome:
         """Replay the workload of `run` at `setting`."""
-        answers, prompts, longest = np.exp(WIDTHS * self.scores)[len(_COSTS) :].tolist()
-        spread = Spread(min(spread.answers * answers, 3), min(spread.prompts * prompts, 3), spread.longest_answer * longest)
+        factors = np.exp(WIDTHS * self.scores)[len(_COSTS) :]
+        spread = Spread(*np.minimum(factors * spread, (3, 3, 20, 5)).tolist())
         costs = self.costs()
         # With all requests known, this alone makes draws differ, as tiny delays do on a real server.
         costs = costs._replace(base=costs.base * (1 + _JITTER * (seed % 3 - 1) * (1 + seed % 5) / 5))
-        return Outcome(draw(run, spread, setting, seed, trace), setting, run.block_size, self.async_scheduling, costs)
+        return Outcome(
+            draw(run, spread, setting, seed, trace, shuffled), setting, run.block_size, self.async_scheduling, costs
+        )

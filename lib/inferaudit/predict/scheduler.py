@@ -37,6 +37,8 @@ class Costs(NamedTuple):
     """Between the engine and the client, for each request."""
     front_end: float
     """The API server's work on each request. It takes one at a time."""
+    stream_lag: float = 0.0
+    """A new request waits this long for each answer that the API server is streaming."""
 
     def of_tokens(self, tokens: float) -> float:
         """A hinge with a rounded corner."""
@@ -110,7 +112,9 @@ def replay(load: Load, server: Server, costs: Costs) -> Replay:
                 start = sent[arrived] = (
                     due[arrived] if arrived < slots else max(due[arrived], freed_at[arrived - slots])
                 )
-                arrival = front_end_free = max(start, front_end_free) + costs.front_end
+                arrival = front_end_free = (
+                    max(start + costs.stream_lag * len(running), front_end_free) + costs.front_end
+                )
             if arrival > now:
                 break
             waiting.append(arrived)

@@ -1,0 +1,55 @@
+"""When a point is too far from what was measured, or the fit too poor, to be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+from inferaudit.predict.fitting import Fitted
+from inferaudit.predict.measured import Setting
+from inferaudit.predict.outcome import Outcome
+
+FAR, TOO_FAR, UNFIT = 4, 32, 1.35
+"""Factors: of the batch, the context or the prompts, and of a fitted run's throughput or TPOT."""
+
+
+def doubts(
+    fitted: Fitted, setting: Setting, outcomes: Sequence[Outcome], traced: bool
+) -> tuple[dict[str, str], str | None]:
+    """Return warnings by code, and the reason to withhold the point's figures if there is one."""
+    warnings, reason, runs = {}, None, fitted.runs
+    batch, context = fmean(each.batch() for each in outcomes), fmean(each.peak_context() for each in outcomes)
+    largest, least, fullest = max(r.batch for r in runs), min(r.batch for r in runs), max(r.peak_context for r in runs)
+    prompts = outcomes[0].prompt_tokens / max(run.run.prompt_tokens for run in runs) if traced else 1
+    factors = {
+        f"its batches of about {batch:,.0f} requests are {batch / largest:.0f} times the largest measured": batch
+        / largest,
+        f"it holds {context / max(fullest, 1):.0f} times as many tokens in the cache as any measured run": context
+        / max(fullest, 1),
+        f"its prompts are {prompts:.0f} times as long as the measured ones": prompts,
+    }
+    message, factor = max(factors.items(), key=lambda pair: pair[1])
+    if factor > TOO_FAR:
+        reason = message
+    elif factor > FAR:
+        warnings["far_from_measured"] = message
+    elif least > FAR * batch:
+        warnings["far_from_measured"] = f"its batches are {least / batch:.0f} times smaller than any measured"
+    elif setting.mbbt > 2 * FAR * max(run.run.setting.mbbt for run in runs):
+        warnings["far_from_measured"] = (
+            "its MBBT is many times any measured, and larger steps leave less memory for the cache"
+        )
+
+    if setting.kv_tokens is None and context > 1.25 * fullest:
+        warnings["cache_size_unknown"] = (
+            f"it needs about {context:,.0f} tokens of KV cache, more than any measured run. Give --kv-tokens to check that"
+        )
+    checks = [run for run in fitted.summary.runs if run.fitted and not run.reproduced]
+    if checks:
+        warnings["poor_fit"] = "the fit does not reproduce the runs that it was made from"
+    for run in checks:
+        for name, words in (("output_throughput", "throughput"), ("tpot_p50_ms", "median TPOT")):
+            if (check := run.figures.get(name)) and abs(math.log1p(check.error)) > math.log(UNFIT):
+                reason = f"the fit misses the {words} of {run.path} by {abs(check.error):.0%}"
+    return warnings, reason

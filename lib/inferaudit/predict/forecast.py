@@ -1,0 +1,185 @@
+"""One predicted point: its figures, their intervals, and why not to trust it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from inferaudit.benchmarks.slo import Slo
+from inferaudit.predict.anchors import Estimate, anchored
+from inferaudit.predict.doubts import doubts
+from inferaudit.predict.draws import same_workload, sampling_error
+from inferaudit.predict.fitting import Fitted, Replayed, as_settings, draws_for
+from inferaudit.predict.measured import Requests, Setting
+from inferaudit.predict.outcome import CacheTooSmall, Floats, Outcome
+from inferaudit.predict.parameters import tolerance
+from inferaudit.predict.report import FIGURES, Figure, Point
+from inferaudit.stats.intervals import Interval
+
+MIN_ATTAINMENT = 0.95
+WIDENING = {"output": 1.65, "tpot": 1.65, "itl": 1.65, "e2e": 1.65, "ttft": 1.65}
+"""Standard deviations in half an interval. `make score-predict` measures what they should be."""
+_BINDS_FROM, _KEEPS_UP_BELOW, _SATURATING_BATCHES = 0.1, 0.95, 6
+_DOUBTFUL_CHANGE = 0.08
+
+
+@dataclass(frozen=True)
+class Replays:
+    """Of one setting. `estimates` are in logarithms, and `errors` are their standard deviations."""
+
+    outcomes: list[Outcome]
+    estimates: dict[str, Estimate]
+    errors: dict[str, float]
+
+
+def forecast(
+    fitted: Fitted, setting: Setting, slo: Slo | None, trace: Requests | None = None, quick: bool = False
+) -> Point:
+    """`quick` takes fewer draws, for a search."""
+    each = slo.limits() if slo else {}
+    bounds = (slo.statistics if slo else {}) | {name.replace("_ms", "_p95_ms"): limit for name, limit in each.items()}
+    shown = list(dict.fromkeys([*FIGURES, *(slo.statistics if slo else ())]))
+    medians = [name.replace("_ms", "_p50_ms") for name in each]
+    try:
+        replays = replay_setting(fitted, setting, list(dict.fromkeys([*shown, *bounds, *medians])), trace, quick)
+    except CacheTooSmall as error:
+        return _withheld(setting, shown, str(error), {})
+    warnings, reason = doubts(fitted, setting, replays.outcomes, trace is not None)
+    if reason:
+        return _withheld(setting, shown, reason, warnings)
+
+    figures = {name: _figure(name, replays) for name in replays.estimates}
+    attainment = None
+    if each:
+        figures["goodput"], attainment = _goodput(replays, each, figures["output_throughput"])
+        shown.append("goodput")
+    shares = [outcome.queued_shares() for outcome in replays.outcomes]
+    queued = {limit: fmean(own[limit] for own in shares) for limit in shares[0]}
+    limit = max(queued, key=queued.__getitem__)
+    keeps_up = None if setting.rate == math.inf else setting.rate < _KEEPS_UP_BELOW * _capacity(fitted, setting, trace)
+    return Point(
+        settings=as_settings(setting),
+        figures={name: figures[name] for name in shown},
+        limit=limit if queued[limit] >= _BINDS_FROM else "none",
+        queued_share=sum(queued.values()),
+        preemptions=fmean(outcome.preemptions for outcome in replays.outcomes),
+        keeps_up=keeps_up,
+        attainment=attainment,
+        meets_slo=_verdict(figures, bounds, attainment) if slo else None,
+        warnings=warnings,
+        withheld_because=None,
+    )
+
+
+def replay_setting(
+    fitted: Fitted, setting: Setting, names: Sequence[str], trace: Requests | None = None, quick: bool = False
+) -> Replays:
+    runs = [run for run in fitted.runs if same_workload(run.run, fitted.runs[0].run)]
+    source = min(runs, key=lambda run: abs(math.log(run.run.setting.requests / setting.requests)))
+    draws = draws_for(setting.requests * (4 if quick else 1))
+    # The next run may have other requests, or the same ones in another order. A trace is replayed as it is.
+    outcomes = [
+        fitted.parameters.replay(source.run, source.spread, setting, seed, trace, shuffled=not trace and seed % 4 > 0)
+        for seed in range(min(draws, 3 if trace else 6 if quick else draws))
+    ]
+    values = np.array([outcome.figures(names) for outcome in outcomes])
+    batch = fmean(outcome.batch() for outcome in outcomes)
+    alternatives = fitted.alternatives[: 4 if quick or setting.requests > 2000 else None]
+    others = np.array(
+        [each.replay(source.run, source.spread, setting, 0, trace).figures(names) for each in alternatives]
+    )
+    from_fit = np.sqrt(np.mean((others - values[0]) ** 2, axis=0))
+
+    estimates, errors = {}, {}
+    for name, column, unsure in zip(names, values.T, from_fit, strict=True):
+        # What the model missed on one workload says little of another.
+        estimate = anchored(name, column, batch, [] if trace else runs)
+        if name == "output_throughput" and not trace:
+            estimate = _tempered(estimate, setting, runs)
+        sampled = 0 if trace else sampling_error(name, source.spread, setting.requests)
+        floor = (tolerance(name) or 0.1) * (0.5 + 2 * estimate.distance)
+        estimates[name] = estimate
+        errors[name] = math.hypot(estimate.luck, sampled, unsure * math.sqrt(estimate.distance), floor, estimate.miss)
+    return Replays(outcomes, estimates, errors)
+
+
+def _tempered(estimate: Estimate, setting: Setting, runs: Sequence[Replayed]) -> Estimate:
+    """Shrink a small change of throughput that comes from the limits alone. The model overstates those."""
+    load = {"rate": setting.rate, "concurrency": setting.concurrency, "requests": setting.requests}
+    same_load = [each.run for each in runs if replace(each.run.setting, **load) == each.run.setting]  # type: ignore[arg-type]
+    measured = [math.log(run.figures["output_throughput"]) for run in same_load if run.figures.get("output_throughput")]
+    if not measured:
+        return estimate
+    change = min((estimate.centre - value for value in measured), key=abs)
+    return estimate._replace(centre=estimate.centre - change / (1 + (change / _DOUBTFUL_CHANGE) ** 2))
+
+
+def _figure(name: str, replays: Replays) -> Figure:
+    centre, margin = replays.estimates[name].centre, WIDENING[name.partition("_")[0]] * replays.errors[name]
+    return Figure(
+        value=math.exp(centre), interval=Interval(low=math.exp(centre - margin), high=math.exp(centre + margin))
+    )
+
+
+def _goodput(replays: Replays, limits: dict[str, float], throughput: Figure) -> tuple[Figure, float]:
+    """Return goodput and attainment. Each latency is corrected as its median and p95 were, and moved by their error."""
+
+    def attainment(direction: int) -> float:
+        good = [np.ones(len(outcome.answers), bool) for outcome in replays.outcomes]
+        for limit_name, limit in limits.items():
+            latency = limit_name.removesuffix("_ms")
+            names = [f"{latency}_p50_ms", f"{latency}_p95_ms"]
+            raw: Floats = np.mean([outcome.figures(names) for outcome in replays.outcomes], axis=0)
+            moved = [replays.estimates[n].centre + direction * WIDENING[latency] * replays.errors[n] for n in names]
+            for within, outcome in zip(good, replays.outcomes, strict=True):
+                ms = outcome.each_ms[latency]
+                within &= ms * np.exp(np.interp(np.log(np.maximum(ms, 1e-6)), raw, moved - raw)) <= limit
+        return float(np.mean(good))
+
+    assert throughput.value and throughput.interval
+    answer, share = fmean(outcome.answers.mean() for outcome in replays.outcomes), attainment(0)
+    low, high = attainment(1) * throughput.interval.low / answer, attainment(-1) * throughput.interval.high / answer
+    return Figure(value=share * throughput.value / answer, interval=Interval(low=low, high=high)), share
+
+
+def _capacity(fitted: Fitted, setting: Setting, trace: Requests | None) -> float:
+    """Return the requests a second that the server finishes while a queue lasts. A short run can hide an overload."""
+    source, slots = fitted.runs[0], min(setting.mns, setting.concurrency or setting.mns)
+    requests = min(max(100, _SATURATING_BATCHES * slots), 4000)
+    saturated = replace(setting, rate=math.inf, requests=requests)
+    outcome = fitted.parameters.replay(source.run, source.spread, saturated, 0, trace, shuffled=True)
+    # Requests start as fast as others end. A whole number of batches keeps waves from tilting the count.
+    starts, batch = np.sort(outcome.first_token_s), min(slots, requests // 3)
+    span = (requests - 1 - batch) // batch * batch
+    return float(span / max(starts[-1] - starts[-1 - span], 1e-9))
+
+
+def _verdict(
+    figures: dict[str, Figure], bounds: dict[str, float], attainment: float | None
+) -> Literal["likely", "possible", "unlikely"]:
+    pairs = [(figures[name], limit) for name, limit in bounds.items()]
+    if (attainment is not None and attainment < MIN_ATTAINMENT) or any(
+        (each.value or 0) > limit for each, limit in pairs
+    ):
+        return "unlikely"
+    return "likely" if all(each.interval and each.interval.high <= limit for each, limit in pairs) else "possible"
+
+
+def _withheld(setting: Setting, names: Sequence[str], reason: str, warnings: dict[str, str]) -> Point:
+    return Point(
+        settings=as_settings(setting),
+        figures={name: Figure(value=None, interval=None) for name in names},
+        limit=None,
+        queued_share=None,
+        preemptions=None,
+        keeps_up=None,
+        attainment=None,
+        meets_slo=None,
+        warnings=warnings,
+        withheld_because=reason,
+    )
