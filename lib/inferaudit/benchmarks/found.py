@@ -19,7 +19,7 @@ from inferaudit.benchmarks.labels import Labels, limit_value, setting_name
 from inferaudit.benchmarks.latencies import REQUEST_COLUMNS, latencies_of
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.placement import added_settings
-from inferaudit.benchmarks.run import Parsed, Run
+from inferaudit.benchmarks.run import LATENCY_COLUMNS, Parsed, Run
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
@@ -152,7 +152,7 @@ def found_run(
         latencies=latencies_of(parsed, context.slo),
         date=parsed.date,
         slo_counts=_slo_counts(parsed.requests, context.slo),
-        requests=_successes(parsed) if context.keeps_requests else None,
+        requests=_successes(parsed, value) if context.keeps_requests else None,
         is_speculative=any(m.value and _DRAFT_FIGURE.search(m.name) for m in parsed.measurements),
     )
 
@@ -206,12 +206,21 @@ def _slo_counts(requests: pl.DataFrame | None, slo: Slo | None) -> dict[str, int
     return slo_counts.measured_in_ms(requests, slo).select(slo_counts.counts(slo)).collect().row(0, named=True)
 
 
-def _successes(parsed: Parsed) -> pl.DataFrame | None:
+def _successes(parsed: Parsed, value: Mapping[str, Any]) -> pl.DataFrame | None:
     if parsed.requests is None:
-        return None
+        return _lengths_alone(value, parsed.run.completed)
     successes = parsed.requests.filter("success", pl.col("phase").ne_missing("warmup"))
     columns = ("input_tokens", "output_tokens", "observed_started_ns", *REQUEST_COLUMNS)
     return successes.select(columns) if successes.height >= (parsed.run.completed or 1) else None
+
+
+def _lengths_alone(value: Mapping[str, Any], completed: int | None) -> pl.DataFrame | None:
+    """Read a vLLM result that was cut down to its lengths. It cannot mark failures, so it must have none."""
+    lengths = {"input_tokens": value.get("input_lens"), "output_tokens": value.get("output_lens")}
+    if any(not column or len(column) != completed for column in lengths.values()):
+        return None
+    unknown = dict.fromkeys(("observed_started_ns", *LATENCY_COLUMNS.values()), pl.lit(None, pl.Int64))
+    return pl.DataFrame(lengths).cast(pl.Int64).with_columns(**unknown, success=True, phase=pl.lit("profiling"))
 
 
 def _arrivals(requests: pl.DataFrame | None) -> Arrivals | None:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from inferaudit.base_report import SkippedFile
-from inferaudit.benchmarks.collect import collect_runs
 from inferaudit.benchmarks.columns import ColumnMap
-from inferaudit.benchmarks.labels import Labels
-from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.benchmarks.labels import Labels, limit_value
+from inferaudit.benchmarks.parameters import Parameter, model_name
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.predict import client_runs
+from inferaudit.predict import client_runs, coverage
 from inferaudit.predict.inputs_report import RunSources
 from inferaudit.predict.measured import MeasuredRun, Setting
+from inferaudit.predict.result_files import find_results, model_key
 from inferaudit.predict.servers import ServedRun, ServerSettings, settle
+from inferaudit.predict.steps import MORE_COLUMNS, RecordedSteps, read_steps
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.storage.inputs import Paths, expand
+from inferaudit.runtime.storage.inputs import Paths
+from inferaudit.sweeps.files import SweepFiles
+from inferaudit.sweeps.logs import pair_with_logs
+from inferaudit.sweeps.placing import client_run, find_steps
+from inferaudit.telemetry.servers import LoggedServer
 
 
 @dataclass(frozen=True)
@@ -46,26 +52,74 @@ def load_runs(
     findings: Findings,
 ) -> Inputs:
     """Raises InputError if no run can be used."""
-    files = [match.file for match in expand(paths)]
-    collected = collect_runs(runner, files, columns=columns, labels=labels, keep_requests=True)
-    findings.merge(collected.findings)
-    order = {file.path: number for number, file in enumerate(files)}
-    found = sorted(collected.runs, key=lambda run: order[run.path])
-    served = [ServedRun(run, labels) for run in found if not client_runs.why_unusable(run)]
-    if not served:
-        raise InputError(f"{found[0].path}: {client_runs.why_unusable(found[0])}" if found else "No result was found.")
+    contents = find_results(runner, paths, columns, labels, findings)
+    model = next(filter(None, (run.run.model for run in contents.runs)), None)
+    servers = [log for log in contents.servers if not log.failed_to_start and _may_serve(log, model, findings)]
+    logs = pair_with_logs(contents.runs, servers, findings)
+    served = [ServedRun(run, labels, log) for run, log in zip(contents.runs, logs, strict=True)]
+    steps = _add_streams(runner, served, contents, findings) if contents.headers else {}
     settled = settle(served, {"mns": mns, "mbbt": mbbt, "kv_tokens": kv_tokens}, findings)
-    runs = [_measured(run, own) for run, own in zip(served, settled, strict=True)]
-    sources = [
-        RunSources(path=run.path, line=one.found.line, detailed=bool(run.requests), settings=own)
-        for run, one, own in zip(runs, served, settled, strict=True)
-    ]
-    skipped = [SkippedFile(path=path, reason=reason) for path, reason in sorted(collected.skipped.items())]
-    base = served[0].found
-    return Inputs(runs, base.run.model, "vllm", {}, client_runs.saved_settings(base), sources, skipped)
+    coverage.warn_of_different_servers(served, findings)
+    runs, sources = [], []
+    for index, (one, settings) in enumerate(zip(served, settled, strict=True)):
+        own = steps.get(index)
+        coverage.warn_of_uncovered(one, own.prefix_hit_share if own else None, findings)
+        runs.append(run := _measured(one, settings, own))
+        _require_room(run, settings)
+        sources.append(RunSources(path=run.path, line=one.found.line, detailed=bool(run.requests), settings=settings))
+    base = served[0]
+    return Inputs(
+        runs=runs,
+        model=model or next((model_name(log.model) for log in logs if log and log.model), None),
+        engine=coverage.engine_of(base),
+        server_arguments=dict(base.log.setup.arguments) if base.log else {},
+        client_settings=client_runs.saved_settings(base.found),
+        sources=sources,
+        skipped=[SkippedFile(path=path, reason=reason) for path, reason in sorted(contents.skipped.items())],
+    )
 
 
-def _measured(served: ServedRun, settings: ServerSettings) -> MeasuredRun:
+def _may_serve(log: LoggedServer, model: str | None, findings: Findings) -> bool:
+    """Only a hub id rules a log out. A local folder, such as /model, can hold any model."""
+    logged = model_name(log.model) or ""
+    if model and "/" in logged and model_key(logged) != model_key(model):
+        message = f"this server ran {logged}, not {model}, so its settings are not used"
+        findings.warn("log_of_other_model", message, log.path, log.line)
+        return False
+    return True
+
+
+def _add_streams(
+    runner: Runner, runs: Sequence[ServedRun], contents: SweepFiles, findings: Findings
+) -> dict[int, RecordedSteps]:
+    """Give each run its stream's header, and return the steps by each run's index."""
+    clients = []
+    for run in runs:
+        # A limit in a path is only a guess, which must not rule out the run's stream.
+        stated = run.stated() | ({"mns": run.log.mns, "mbbt": run.log.mbbt} if run.log else {})
+        clients.append(client_run(run.found, limit_value(stated.get("mns")), limit_value(stated.get("mbbt"))))
+    unmatched = Findings()
+    placed = find_steps(runner, clients, contents.headers, unmatched, MORE_COLUMNS)
+    findings.merge(unmatched.as_warnings())  # a run is of use without its steps
+    for run, steps in zip(runs, placed.runs, strict=True):
+        if steps and steps.ranks:
+            run.header, run.stream, run.ranks = steps.ranks[0].header, steps.ranks[0].path, len(steps.ranks)
+    return read_steps(runner, placed, findings)
+
+
+def _require_room(run: MeasuredRun, settings: ServerSettings) -> None:
+    longest = run.prompt_tokens + run.answer_tokens
+    if run.requests:
+        longest = max(map(sum, zip(run.requests.prompt_tokens, run.requests.answer_tokens, strict=True)))
+    if (kv_tokens := run.setting.kv_tokens) and kv_tokens < longest - 1:  # the last token is never cached
+        raise InputError(
+            f"{run.path}: a request of {longest:,.0f} tokens was served, so the KV cache cannot hold only "
+            f"{kv_tokens:,}, as the {settings['kv_tokens'].source} says. Its size is in tokens, not blocks: see "
+            '"GPU KV cache size" in the server\'s log.'
+        )
+
+
+def _measured(served: ServedRun, settings: ServerSettings, steps: RecordedSteps | None) -> MeasuredRun:
     found, run, load = served.found, served.found.run, client_runs.load_of(served.found)
     assert load and run.completed and run.input_tokens and run.output_tokens, "other runs were left out"
     values: dict[str, Any] = {name: setting.value for name, setting in settings.items()}
@@ -76,9 +130,10 @@ def _measured(served: ServedRun, settings: ServerSettings) -> MeasuredRun:
         setting=Setting(*load, count, values["mns"], values["mbbt"], values["kv_tokens"]),
         prompt_tokens=run.input_tokens / run.completed,
         answer_tokens=run.output_tokens / run.completed,
-        figures=client_runs.figures_of(found, with_itl=True),
+        figures=client_runs.figures_of(found, with_itl=coverage.has_step_gaps(served)),
         burstiness=client_runs.burstiness_of(found),
         async_scheduling=values["async_scheduling"],
         block_size=values["block_size"],
         requests=requests,
+        steps=steps.in_cache_of(values["kv_tokens"]) if steps and not coverage.speculation(served) else (),
     )

@@ -8,16 +8,17 @@ from typing import Any, get_args
 
 from inferaudit.benchmarks.collect import FoundRun
 from inferaudit.benchmarks.labels import Labels, labels_of, limit_value, setting_name
-from inferaudit.engines.defaults import default_limits
+from inferaudit.engines.defaults import Default, default_limits
 from inferaudit.engines.limits import flag_of
 from inferaudit.findings import Findings
 from inferaudit.predict.client_runs import decoding_at_once
 from inferaudit.predict.inputs_report import Origin, SettingSource
+from inferaudit.sweeps.logs import logged_limit
 from inferaudit.telemetry.servers import LoggedServer
 from inferaudit.telemetry.step_records import Header
 
 ServerSettings = dict[str, SettingSource]
-_NAMES = {"mns": "MNS", "mbbt": "MBBT", "kv_tokens": "the KV cache size"}
+_NAMES = {"mns": "MNS", "mbbt": "MBBT", "kv_tokens": "KV tokens"}
 _DEFAULT_BLOCK_SIZE = 16
 # A client sees one request end and the next one begin a little out of order.
 _OVERLAP_MARGIN = 1.1
@@ -32,16 +33,20 @@ class ServedRun:
     log: LoggedServer | None = None
     header: Header | None = None
     stream: str | None = None
+    ranks: int = 1
+    """How many engines recorded steps of it."""
 
     def statements(self) -> Iterator[tuple[Origin, str | None, dict[str, Any]]]:
         """Yield what each source states, with its path if it is another file. Limits are named `mns` and `mbbt`."""
         if header := self.header:
-            limits = {"mns": header.effective_mns, "mbbt": header.effective_mbbt}
+            limits: dict[str, Any] = {"mns": header.effective_mns, "mbbt": header.effective_mbbt}
             chunked = {"enable_chunked_prefill": header.chunked_prefill_enabled}
             yield "stream", self.stream, header.model_dump() | limits | chunked
         yield "result", None, {setting_name(key): value for key, value in self.found.run.parameters.items()}
         if log := self.log:
-            yield "log", log.path, log.settings | {"mns": log.mns, "mbbt": log.mbbt}
+            setup = log.setup
+            limits = {"mns": setup.mns or log.mns, "mbbt": setup.mbbt or log.mbbt, "kv_tokens": setup.kv_tokens}
+            yield "log", log.path, setup.arguments | log.settings | limits | {"engine_version": setup.version}
         yield "label", None, labels_of(self.labels, self.found.path)
 
     def stated(self) -> dict[str, Any]:
@@ -64,15 +69,22 @@ def settle(runs: Sequence[ServedRun], flags: Mapping[str, int | None], findings:
 
 def _known(run: ServedRun, flags: Mapping[str, int | None], findings: Findings) -> ServerSettings:
     found, known = run.found, ServerSettings()
-    in_path = {"mns": found.mns, "mbbt": found.mbbt}
+    in_path = {name: getattr(found, name) or (run.log and logged_limit(run.log, name)) for name in ("mns", "mbbt")}
     sources = [*run.statements(), ("flag", None, dict(flags)), ("path", None, in_path)]
     for origin, path, stated in sorted(sources, key=lambda source: get_args(Origin).index(source[0])):
         for name, value in _values(stated).items():
             used = known.setdefault(name, SettingSource(value=value, source=origin, path=path))
-            if origin == "flag" and used.value != value:
-                message = f"{flag_of(name)} is {value}, but {used.path or f'its {used.source}'} says {used.value}"
-                findings.warn("flag_contradicted", f"{message}, which is used for this run", found.path, found.line)
+            # The reader of results has already compared a result with its labels and its path.
+            if used.value != value and not (origin in ("label", "path") and used.source in ("result", "label")):
+                code = "flag_contradicted" if origin == "flag" else "setting_contradicted"
+                message = f"{_place(name, origin, path)} says {_NAMES.get(name, name)} {value}, but "
+                message += f"{_place(name, used.source, used.path)} says {used.value}, which is used for this run"
+                findings.warn(code, message, found.path, found.line)
     return known
+
+
+def _place(name: str, origin: Origin, path: str | None) -> str:
+    return flag_of(name) if origin == "flag" else path or f"the {origin}"
 
 
 def _values(stated: Mapping[str, Any]) -> dict[str, int]:
@@ -95,8 +107,7 @@ def _least_mns(run: ServedRun) -> float:
 
 def _with_defaults(run: ServedRun, known: ServerSettings, least_mns: float) -> ServerSettings:
     """Assume the defaults of the smallest class of GPU that fits the known limits and what the runs show."""
-    arguments = run.stated() | {"max_num_seqs": _value(known, "mns"), "max_num_batched_tokens": _value(known, "mbbt")}
-    classes = default_limits("vllm", run.stated().get("engine_version"), arguments)
+    classes = _gpu_classes(run, known)
     default = next((own for own in classes if "mns" in known or (own.mns or 0) >= least_mns), classes[0])
     mns = _value(known, "mns") or default.mns or 1
     while "mns" not in known and mns < least_mns:
@@ -105,6 +116,20 @@ def _with_defaults(run: ServedRun, known: ServerSettings, least_mns: float) -> S
     assumed = {"mns": mns, "mbbt": max(default.mbbt or 2048, mns), "kv_tokens": None}
     assumed |= {"async_scheduling": None, "block_size": _DEFAULT_BLOCK_SIZE}
     return {name: known.get(name) or SettingSource(value=value, source="assumed") for name, value in assumed.items()}
+
+
+def _gpu_classes(run: ServedRun, known: ServerSettings) -> list[Default]:
+    """Return vLLM's defaults for each class of GPU that the run may have used."""
+    stated = run.stated()
+    arguments: dict[str, Any] = stated | {"max_num_seqs": _value(known, "mns")}
+    if run.log and run.log.setup.arguments and "max_num_batched_tokens" not in run.log.setup.arguments:
+        # The server chose its own MBBT, which shows the class.
+        chosen = run.log.mbbt or run.log.setup.mbbt_hint
+        unlimited = default_limits("vllm", str(stated.get("engine_version")), arguments)
+        if fitting := [default for default in unlimited if default.mbbt == chosen]:
+            return fitting
+    arguments["max_num_batched_tokens"] = _value(known, "mbbt")
+    return default_limits("vllm", str(stated.get("engine_version")), arguments)
 
 
 def _value(settings: ServerSettings, name: str) -> int | None:

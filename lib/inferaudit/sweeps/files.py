@@ -52,17 +52,8 @@ def sort_files(
     keep_requests: bool = False,
 ) -> SweepFiles:
     """Adds to `findings`. The other arguments are those of `collect_runs`."""
-    contents, telemetry = SweepFiles(findings=findings), set()
-    for file, start in zip(files, map_heads(runner, "Finding step streams", _kind_of, files), strict=True):
-        if isinstance(start, MetricsFile):
-            contents.metrics[replace(file, growing=True)] = start
-            telemetry.add(file)
-        elif isinstance(start, StreamStart):  # the reader of results reports a damaged file
-            telemetry.add(file)
-            contents.findings.merge(start.findings)
-            contents.headers += [(file, start.header)] if start.header else []
-
-    others = [file for file in files if file not in telemetry]
+    contents = SweepFiles(findings=findings)
+    others = _take_streams_and_metrics(runner, files, contents)
     collected = collect_runs(
         runner, others, root=root, columns=columns, labels=labels, slo=slo, keep_requests=keep_requests
     )
@@ -76,11 +67,37 @@ def sort_files(
     logs = [
         file for file in others if file.path in collected.skipped and may_be_log(file) and not is_trial_log(file.name)
     ]
-    contents.servers, damage = read_server_logs(runner, logs)
-    contents.findings.merge(damage.as_warnings())  # a damaged log has no verdict, and the results stand without one
+    _read_logs(runner, logs, contents)
     read = {server.path for server in contents.servers}
     contents.skipped |= {path: reason for path, reason in collected.skipped.items() if path not in read}
     return contents
+
+
+def add_telemetry(runner: Runner, files: Sequence[File], contents: SweepFiles) -> None:
+    """Add the step streams and server logs among files that are not to be read as results."""
+    if files:
+        others = _take_streams_and_metrics(runner, files, contents)
+        _read_logs(runner, [file for file in others if may_be_log(file)], contents)
+
+
+def _take_streams_and_metrics(runner: Runner, files: Sequence[File], contents: SweepFiles) -> list[File]:
+    """Return the other files."""
+    telemetry = set()
+    for file, start in zip(files, map_heads(runner, "Finding step streams", _kind_of, files), strict=True):
+        if isinstance(start, MetricsFile):
+            contents.metrics[replace(file, growing=True)] = start
+            telemetry.add(file)
+        elif isinstance(start, StreamStart):  # the reader of results reports a damaged file
+            telemetry.add(file)
+            contents.findings.merge(start.findings)
+            contents.headers += [(file, start.header)] if start.header else []
+    return [file for file in files if file not in telemetry]
+
+
+def _read_logs(runner: Runner, logs: Sequence[File], contents: SweepFiles) -> None:
+    servers, damage = read_server_logs(runner, logs)
+    contents.findings.merge(damage.as_warnings())  # a damaged log has no verdict, and the results stand without one
+    contents.servers += servers
 
 
 def _warn_of_empty_streams(files: list[File], contents: SweepFiles) -> None:

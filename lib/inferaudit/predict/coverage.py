@@ -1,0 +1,141 @@
+"""What a run shows of engines and features that the model does not cover."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from inferaudit.benchmarks.collect import FoundRun
+from inferaudit.benchmarks.labels import limit_value
+from inferaudit.findings import Findings
+from inferaudit.predict.servers import ServedRun, switch_value
+from inferaudit.telemetry import caveats
+
+LARGE_HIT_SHARE = 0.2
+# Without speculation a chunk holds one token, and the typical gap between chunks is at most about the TPOT.
+_TOKENS_PER_CHUNK = 1.3
+_MEASURE_CHUNK_GAPS = ("vllm", "sglang", "inference_perf")
+"""The formats whose ITL is the gap between chunks. AIPerf's, for one, is each request's mean gap."""
+_OTHER_ENGINES = re.compile(r"sglang|tgi|trt|tensorrt|lmdeploy|deepspeed|scalellm|llama[._-]?cpp|ollama|truss")
+_SPECULATIVE_KEY = re.compile(r"speculative_(config|model|method|algorithm)|num_speculative_tokens")
+_MULTIMODAL_DATASET = re.compile(r"random-mm|image|vision|video|audio|mmmu")
+_OF_HARDWARE = ("tensor_parallel_size", "tp_size", "dtype", "quantization", "kv_cache_dtype", "enforce_eager", "gpu")
+_CONSEQUENCES = {
+    "speculative_decoding": "the model takes one token a step, so other batch sizes are less sure, and ITL is not used",
+    "pipeline_parallelism": "the model runs one batch at a time",
+    "data_parallelism": "the model has one scheduler, and the limits apply to each rank",
+    "disaggregation": "the model prefills and decodes on one engine",
+    "chunked_prefill_off": "the model splits prompts to fill each step",
+    "long_prefill_threshold": "the model lets one prompt take a step's whole budget",
+    "lora": "the model has no limit on the adapters in a batch",
+    "multimodal": "the model has no encoder",
+    "prefix_cache_hits": "the model computes every prompt token, so TTFT, MBBT and the cache's size are less sure",
+    "ramp_up": "the model replays one constant rate",
+}
+
+
+def engine_of(run: ServedRun) -> str:
+    """Without a sign of another engine, it is taken to be vLLM."""
+    if server := run.header or run.log:
+        return server.engine
+    saved = run.found.run.parameters
+    if "max_running_requests" in saved or "chunked_prefill_size" in saved:
+        return "sglang"
+    stated = run.stated()
+    named = (_OTHER_ENGINES.search(str(stated.get(key)).lower()) for key in ("engine", "framework", "backend"))
+    return next((match[0] for match in named if match), "vllm")
+
+
+def has_step_gaps(run: ServedRun) -> bool:
+    """Whether the run's ITL is the time from one step to the next, with one token in each."""
+    found = run.found
+    return found.run.format in _MEASURE_CHUNK_GAPS and "token_bursts" not in found.warnings and not speculation(run)
+
+
+def speculation(run: ServedRun) -> str | None:
+    """Return the sign of speculative decoding, if there is one."""
+    stated = run.stated()
+    is_set = any(_SPECULATIVE_KEY.match(key) and _is_set(value) for key, value in stated.items())
+    in_log = run.log and caveats.SPECULATIVE in run.log.setup.other_causes
+    if is_set or in_log or stated.get("speculative_slots") or run.found.is_speculative:
+        return "the server uses speculative decoding"
+    if (ratio := _tokens_per_chunk(run.found)) > _TOKENS_PER_CHUNK and "token_bursts" not in run.found.warnings:
+        return f"ITL is {ratio:.1f} times TPOT, as under speculative decoding"
+    return None
+
+
+def _tokens_per_chunk(found: FoundRun) -> float:
+    if found.run.format not in _MEASURE_CHUNK_GAPS:
+        return 1
+    itl = found.latencies.get("itl_mean_ms") or found.latencies.get("itl_p50_ms")
+    tpot = max(found.latencies.get(name, 0) for name in ("tpot_mean_ms", "tpot_p50_ms"))
+    return itl / tpot if itl and tpot else 1
+
+
+def warn_of_uncovered(run: ServedRun, prefix_hit_share: float | None, findings: Findings) -> None:
+    """`prefix_hit_share` comes from the run's steps, if they were recorded."""
+    found, stated = run.found, run.stated()
+    if (engine := engine_of(run)) != "vllm":
+        message = f"the server is {engine}, but the model is of vLLM's scheduler, and was tested on no other"
+        findings.warn("other_engine", message, found.path, found.line)
+    signs = _features(stated, run.ranks) | {
+        "speculative_decoding": speculation(run),
+        "prefix_cache_hits": _prefix_hits(stated, prefix_hit_share),
+    }
+    for code, sign in signs.items():
+        if sign:
+            findings.warn(code, f"{sign}: {_CONSEQUENCES[code]}", found.path, found.line)
+    for code, message in found.warnings.items():
+        if code != "high_failure_rate":  # `failed_requests` has reported it
+            findings.warn(code, message, found.path, found.line)
+
+
+def _features(stated: Mapping[str, Any], ranks: int) -> dict[str, str | None]:
+    stages = _count(stated, "pipeline_parallel_size", "pp_size", "pp")
+    ranks = max(ranks, _count(stated, "data_parallel_size", "dp_size", "dp"))
+    threshold = _count(stated, "long_prefill_token_threshold")
+    is_split = any(key.startswith(("disaggregation_mode", "kv_transfer")) and _is_set(v) for key, v in stated.items())
+    inputs = " ".join(str(stated.get(key)) for key in ("dataset_name", "backend", "endpoint_type")).lower()
+    unchunked = switch_value(stated.get("enable_chunked_prefill")) is False or stated.get("no_enable_chunked_prefill")
+    present = {
+        "pipeline_parallelism": stages > 1 and f"the server has {stages} pipeline stages",
+        "data_parallelism": ranks > 1 and f"the server has {ranks} data-parallel ranks",
+        "disaggregation": (is_split or stated.get("kv_connector")) and "the server sends or receives KV blocks",
+        "chunked_prefill_off": unchunked and "chunked prefill is off",
+        "long_prefill_threshold": threshold and f"a prompt gets at most {threshold:,} tokens a step",
+        "lora": (switch_value(stated.get("enable_lora")) or stated.get("lora_modules")) and "LoRA is on",
+        "multimodal": _MULTIMODAL_DATASET.search(inputs) and "the requests hold images, video or audio",
+        "ramp_up": _is_set(stated.get("ramp_up_strategy")) and "the request rate was ramped up",
+    }
+    return {code: sign or None for code, sign in present.items()}
+
+
+def _prefix_hits(stated: Mapping[str, Any], share: float | None) -> str | None:
+    if share is not None:
+        return f"{share:.0%} of the prompt tokens hit the prefix cache" if share >= LARGE_HIT_SHARE else None
+    if switch_value(stated.get("enable_prefix_caching")) is False or stated.get("disable_radix_cache") is True:
+        return None
+    by_dataset = re.search("prefix|gsp", str(stated.get("dataset_name")))
+    by_length = _count(stated, "random_prefix_len", "prefix_len", "gsp_system_prompt_len")
+    return "the prompts share prefixes" if by_dataset or by_length or _count(stated, "turns") > 1 else None
+
+
+def warn_of_different_servers(runs: Sequence[ServedRun], findings: Findings) -> None:
+    """One step cost is fitted to all the runs, so only their loads and limits may differ."""
+    first: dict[str, tuple[Any, str]] = {}
+    for run in runs:
+        stated = run.stated() | {"engine": engine_of(run)}
+        for name in stated.keys() & {"engine", *_OF_HARDWARE}:
+            value, path = first.setdefault(name, (stated[name], run.found.path))
+            if value != stated[name] and "auto" not in (value, stated[name]):
+                message = f"{name} is {stated[name]} here and {value} in {path}, but one step cost is fitted to both"
+                findings.warn("servers_differ", message, run.found.path, run.found.line)
+
+
+def _count(stated: Mapping[str, Any], *names: str) -> int:
+    return max(limit_value(stated.get(name)) or 0 for name in names)
+
+
+def _is_set(value: Any) -> bool:
+    return str(value).lower() not in ("", "none", "null", "false", "0")
