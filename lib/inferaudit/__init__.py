@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from inferaudit.errors import InputError as InputError
     from inferaudit.errors import RunFailed as RunFailed
     from inferaudit.ingest.audit import ingest_files as ingest_files
+    from inferaudit.predict.audit import predict_server as predict_server
     from inferaudit.regime.audit import audit_regime as audit_regime
     from inferaudit.replay.audit import replay_corpus as replay_corpus
     from inferaudit.runtime.execute.execution import Execution as Execution
@@ -34,6 +35,7 @@ _EXPORTS = {
     "ingest_files": "ingest.audit",
     "read_store": "store.read",
     "compare_runs": "compare.audit",
+    "predict_server": "predict.audit",
     "measure_acceptance": "acceptance.audit",
     "replay_corpus": "replay.audit",
     "rank_trials": "trials.audit",

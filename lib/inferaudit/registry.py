@@ -17,6 +17,7 @@ JOBS = (
     "bank",
     "ingest",
     "compare",
+    "predict",
     "acceptance",
     "replay",
     "trials",

@@ -61,6 +61,12 @@ COMMANDS = [
         walks=False,
         pipe=False,
     ),
+    Command(
+        "predict {} --mns 8 --mbbt 2048 --try rate=3",
+        "measured",
+        "measured/run.json",
+        folders=("--work-dir",),
+    ),
     Command("acceptance {}", "dumps", "dumps/bf16.jsonl", lines="dumps/bf16.jsonl"),
     Command(
         "trials {} --methods methods.csv",

@@ -56,7 +56,7 @@ def command(
     if (serve_cmd or bench_cmd) and plan_sweep is None:
         raise inferaudit.InputError("--serve-cmd and --bench-cmd go with --plan-sweep DIR")
     if plan_sweep is not None:
-        from inferaudit.diagnose.plan import claim_folder
+        from inferaudit.engines.sweeps import claim_folder
 
         claim_folder(plan_sweep)
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if follow}

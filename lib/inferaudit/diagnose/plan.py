@@ -2,32 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import shlex
 from statistics import fmean
 
 from inferaudit.diagnose.advice import RECORDER_FLAG, raised_mbbt, raised_mns
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
-from inferaudit.engines.accepted import INNER_LIMITS, least_mbbt, vllm_words
+from inferaudit.engines import sweeps
+from inferaudit.engines.accepted import least_mbbt
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import destinations
 
 _LOAD = "--dataset-name random --random-input-len 600 --random-output-len 100 --request-rate 10 --num-prompts 300"
-# The sweep sets the two limits. An inner limit would override them, or stop the server from starting.
-_NOT_COPIED = {*INNER_LIMITS, *INNER_LIMITS.values(), "disable_log_stats"}
-_INNER_FLAG = re.compile(rf"\s+--(?:{'|'.join(INNER_LIMITS).replace('_', '[-_]')})(?:=|\s+)\S+")
-_NO_CHUNKING = re.compile(r"--no[-_]enable[-_]chunked[-_]prefill\b")
-
-
-def claim_folder(folder: str) -> None:
-    if "://" in folder:
-        raise InputError(f"--plan-sweep {folder}: vLLM reads and writes local folders only")
-    destinations.claim_folder("--plan-sweep", folder)
-    destinations.claim_file("--plan-sweep", os.path.join(folder, "serve-params.json"), rb'\A\[\s*\{\s*"max_num_seqs"')
 
 
 @entry_point
@@ -39,7 +27,7 @@ def plan_sweep(
     engines = [engine for engine in report.engines if engine.engine == "vllm"]
     if not engines:
         raise InputError("--plan-sweep writes a vLLM sweep, and the input has no vLLM engine")
-    claim_folder(folder)
+    sweeps.claim_folder(folder)
     destinations.protect(engine.path for engine in report.engines)
     engine = max(engines, key=lambda engine: (engine.queued_fraction or 0, engine.observations > 0))
     if engine.mns is None or engine.mbbt is None:
@@ -47,29 +35,22 @@ def plan_sweep(
     limits = engine.mns, engine.mbbt
     if engine.crashed and not engine.observations:
         raise InputError(f"{engine.path}: no sweep is planned for a server that crashed before it served")
-    if serve_cmd and _NO_CHUNKING.search(serve_cmd):
-        engine = engine.model_copy(update={"arguments": {**engine.arguments, "enable_chunked_prefill": False}})
+    engine = engine.model_copy(update={"arguments": sweeps.arguments_under(serve_cmd, engine.arguments)})
     configs = [{"max_num_seqs": mns, "max_num_batched_tokens": mbbt} for mns, mbbt in design(engine, *limits)]
 
     model = shlex.quote(engine.model or "MODEL")
-    own = vllm_words({name: value for name, value in engine.arguments.items() if name not in _NOT_COPIED})
-    serve = (
-        _INNER_FLAG.sub("", serve_cmd) if serve_cmd else shlex.join(["vllm", "serve", engine.model or "MODEL", *own])
-    )
+    serve = sweeps.serve_command(serve_cmd, engine.model, engine.arguments)
     bench = bench_cmd or f"vllm bench serve --model {model} {_LOAD}"
     serve += "" if "--scheduler-cls" in serve else f" {RECORDER_FLAG}"
     bench += "" if "--save-detailed" in bench else " --save-detailed"
     root = storage.absolute(folder)  # the commands then work from any folder
-    params = os.path.join(root, "serve-params.json")
-    storage.write(params, [json.dumps(configs, indent=2).encode(), b"\n"])
-    sweep = ["--serve-cmd", serve, "--bench-cmd", bench, "--serve-params", params, "--num-runs", "3"]
-    sweep += ["--output-dir", root, "--experiment-name", "results"]
+    sweep = sweeps.write_sweep(root, serve, bench, configs)
     slo = [] if "--goodput" in bench else ["--slo", "ttft=500", "--slo", "tpot=100"]
     return SweepPlan(
         engine=engine.name,
-        serve_params=params,
+        serve_params=os.path.join(root, sweeps.SERVE_PARAMS),
         configs=configs,
-        command=f"INFERAUDIT_STEPS_DIR={shlex.quote(f'{root}/steps')} vllm bench sweep serve {shlex.join(sweep)}",
+        command=f"INFERAUDIT_STEPS_DIR={shlex.quote(f'{root}/steps')} {sweep}",
         audit_command=shlex.join(["inferaudit", "regime", "--run-root", root, *slo]),
         example_load=not bench_cmd,
     )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
-from inferaudit.base_report import Report
+from inferaudit.base_report import Report, SkippedFile
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.models import Model
+from inferaudit.predict.inputs_report import RunSources
 from inferaudit.stats.intervals import Interval
 
 FIGURES = ("output_throughput", "tpot_p50_ms", "e2e_p50_ms", "ttft_p50_ms", "ttft_p99_ms")
@@ -74,6 +75,43 @@ class Fit(Model):
     runs: list[RunCheck]
 
 
+class Capacity(Model):
+    """The highest rate at which one config should meet the SLO and keep up. Both rates are predictions."""
+
+    expected_rate: float | None = Field(description="The predicted figures are within the SLO; null if at no rate")
+    cautious_rate: float | None = Field(description="Their whole intervals are within the SLO; null if at no rate")
+    bounded_by: Literal["slo", "overload", "withheld", "search_range"] = Field(description="Why no higher rate counts")
+    point: Point = Field(description="At the expected rate, or else at the lowest rate searched")
+
+
+class Search(Model):
+    configs: list[Capacity] = Field(description="The first is the measured server's")
+    recommended: int | None = Field(description="An index of `configs`; null if none meets the SLO at any rate")
+
+    @property
+    def best(self) -> Capacity | None:
+        return None if self.recommended is None else self.configs[self.recommended]
+
+
+class NextRun(Model):
+    """The one benchmark run that would improve these predictions most."""
+
+    reason: str
+    settings: Settings
+    serve_flags: str | None = Field(description="For `vllm serve`; null if the server stays as it was")
+    command: str
+
+
+class SweepPlan(Model):
+    serve_params: str
+    bench_params: str
+    configs: list[dict[str, int]]
+    loads: list[dict[str, int | float]]
+    command: str
+    audit_command: str
+    example_load: bool = Field(description="Whether random prompts of the measured lengths stand in for the dataset")
+
+
 class PredictReport(Report):
     MAIN_TABLE = "points"
 
@@ -81,3 +119,23 @@ class PredictReport(Report):
     slo: Slo | None
     fit: Fit
     points: list[Point]
+    model: str | None = None
+    trace: str | None = Field(None, description="The store whose trace gave the points their arrivals and lengths")
+    sources: list[RunSources] = Field([], description="Each measured run, and where its settings came from")
+    skipped: list[SkippedFile] = []
+    search: Search | None = None
+    next_run: NextRun | None = None
+    plan: SweepPlan | None = None
+
+    def _main_rows(self) -> list[dict[str, Any]]:
+        """Every predicted column says so in its name, which survives a join with measured runs."""
+        rows = []
+        for point in self.points:
+            row = point.settings.model_dump()
+            for name, figure in point.figures.items():
+                ends = figure.interval.model_dump() if figure.interval else {"low": None, "high": None}
+                row |= {f"predicted_{name}": figure.value} | {f"predicted_{name}_{end}": ends[end] for end in ends}
+            rest = point.model_dump(exclude={"predicted", "settings", "figures", "warnings", "withheld_because"})
+            row |= {f"predicted_{name}": value for name, value in rest.items()}
+            rows.append(row | {"warnings": ", ".join(point.warnings), "withheld_because": point.withheld_because})
+        return rows

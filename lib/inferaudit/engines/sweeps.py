@@ -1,0 +1,56 @@
+"""Writes a sweep for `vllm bench sweep serve`: its parameter files, and the command that runs it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from inferaudit.engines.accepted import INNER_LIMITS, vllm_words
+from inferaudit.engines.limits import Arguments
+from inferaudit.errors import InputError
+from inferaudit.runtime import storage
+from inferaudit.runtime.storage import destinations
+
+SERVE_PARAMS, BENCH_PARAMS = "serve-params.json", "bench-params.json"
+Parameters = Sequence[Mapping[str, float]]
+_FIRST_KEY = {SERVE_PARAMS: b"max_num_seqs", BENCH_PARAMS: b"request_rate"}
+# The sweep sets the two limits. An inner limit would override them, or stop the server from starting.
+_NOT_COPIED = {*INNER_LIMITS, *INNER_LIMITS.values(), "disable_log_stats"}
+_INNER_FLAG = re.compile(rf"\s+--(?:{'|'.join(INNER_LIMITS).replace('_', '[-_]')})(?:=|\s+)\S+")
+_NO_CHUNKING = re.compile(r"--no[-_]enable[-_]chunked[-_]prefill\b")
+
+
+def claim_folder(folder: str, files: Sequence[str] = (SERVE_PARAMS,)) -> None:
+    """Check, before any work, that these files can be written, and would replace only those of an earlier plan."""
+    if "://" in folder:
+        raise InputError(f"--plan-sweep {folder}: vLLM reads and writes local folders only")
+    destinations.claim_folder("--plan-sweep", folder)
+    for name in files:
+        destinations.claim_file("--plan-sweep", os.path.join(folder, name), rb'\A\[\s*\{\s*"%b"' % _FIRST_KEY[name])
+
+
+def arguments_under(serve_cmd: str | None, arguments: Arguments) -> Arguments:
+    """Add what the user's own command says about the least MBBT that the server starts with."""
+    return {**arguments, "enable_chunked_prefill": False} if _NO_CHUNKING.search(serve_cmd or "") else arguments
+
+
+def serve_command(serve_cmd: str | None, model: str | None, arguments: Arguments) -> str:
+    """Return the user's command, or one with the server's known arguments, without what would override the sweep."""
+    if serve_cmd:
+        return _INNER_FLAG.sub("", serve_cmd)
+    own = vllm_words({name: value for name, value in arguments.items() if name not in _NOT_COPIED})
+    return shlex.join(["vllm", "serve", model or "MODEL", *own])
+
+
+def write_sweep(root: str, serve: str, bench: str, configs: Parameters, loads: Parameters = ()) -> str:
+    """Write the parameter files in `root`, and return the command. It runs each load on each config three times."""
+    words = ["--serve-cmd", serve, "--bench-cmd", bench]
+    for name, rows in ((SERVE_PARAMS, configs), (BENCH_PARAMS, loads)):
+        if rows:
+            storage.write(path := os.path.join(root, name), [json.dumps(rows, indent=2).encode(), b"\n"])
+            words += f"--{name.removesuffix('.json')}", path
+    words += "--num-runs", "3", "--output-dir", root, "--experiment-name", "results"
+    return f"vllm bench sweep serve {shlex.join(words)}"

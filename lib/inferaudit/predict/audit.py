@@ -1,0 +1,128 @@
+"""Predicting a server from its benchmark results: load, fit, search and forecast."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from inferaudit.benchmarks.columns import columns_from
+from inferaudit.benchmarks.labels import labels_from
+from inferaudit.benchmarks.slo import slo_from
+from inferaudit.engines import sweeps
+from inferaudit.engines.accepted import least_mbbt
+from inferaudit.errors import InputError
+from inferaudit.findings import Findings
+from inferaudit.predict import plan, search
+from inferaudit.predict.fitting import fit
+from inferaudit.predict.forecast import forecast
+from inferaudit.predict.measured import MAX_REQUESTS, Setting
+from inferaudit.predict.report import PredictReport, Search
+from inferaudit.predict.scan import load_runs
+from inferaudit.predict.tries import base_setting, checked, default_loads, grid, rounded
+from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.runner import start
+from inferaudit.runtime.execute.tasks import Task
+from inferaudit.runtime.scope import entry_point
+from inferaudit.runtime.storage.inputs import PathName
+
+_AROUND_HIGHEST = (0.25, 0.5, 0.75, 1, 1.25)
+
+
+@entry_point
+def predict_server(
+    paths: Sequence[PathName] | PathName,
+    *,
+    tries: Mapping[str, Any] | None = None,
+    slo: Mapping[str, float] | None = None,
+    mns: int | None = None,
+    mbbt: int | None = None,
+    kv_tokens: int | None = None,
+    trace: PathName | None = None,
+    trace_name: str | None = None,
+    plan_sweep: PathName | None = None,
+    serve_cmd: str | None = None,
+    bench_cmd: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    label: Mapping[str, Any] | None = None,
+    label_from: Sequence[str] | None = None,
+    labels_file: PathName | None = None,
+    execution: Execution | None = None,
+) -> PredictReport:
+    """Predict the server that gave the results in `paths`. Each argument is the flag of the same name.
+
+    `tries` is `--try`, such as `{"rate": [2, 4], "mns": 64}`. `slo` is milliseconds, such as `{"ttft_p99": 500}`.
+    """
+    tried, objectives, findings = checked(tries or {}), slo_from(slo), Findings()
+    for flag, value in (("--mns", mns), ("--mbbt", mbbt), ("--kv-tokens", kv_tokens)):
+        if value is not None and value < 1:
+            raise InputError(f"{flag} must be at least 1")
+    if trace_name is not None and trace is None:
+        raise InputError("--trace-name goes with --trace STORE")
+    folder = _claim_sweep_folder(plan_sweep, bool(objectives), bool(serve_cmd or bench_cmd))
+    if objectives:
+        search.check_size(tried)
+    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file)
+
+    with start(execution) as runner:
+        inputs = load_runs(runner, paths, mns, mbbt, kv_tokens, column_map, labels, findings)
+        run, requests = inputs.runs[0], None
+        if trace is not None:
+            from inferaudit.predict.trace import load_trace
+
+            requests = load_trace(runner, trace, trace_name, max(tried.get("requests", [MAX_REQUESTS])))
+        base = base_setting(run, requests, tried)
+        least = least_mbbt(sweeps.arguments_under(serve_cmd, inputs.server_arguments), base.mbbt)
+        settings = grid(base, tried or default_loads(base, run), least, findings)
+        [fitted] = runner.map("Fitting", [Task("the fit", fit, (inputs.runs,), size=1)])
+
+        found, benchmark = None, search.benchmark_like(run, requests)
+        if objectives:
+            configs = search.configs_to_search(base, tried, settings, least)
+            searches = [Task(str(c), search.capacity, (fitted, c, objectives, benchmark), size=1) for c in configs]
+            capacities = runner.map("Searching", searches)
+            found = Search(configs=capacities, recommended=search.recommend(capacities))
+            settings = settings if tried else _around_highest(found, configs, benchmark) or settings
+        forecasts = [Task(str(each), forecast, (fitted, each, objectives, requests), size=1) for each in settings]
+        points = runner.map("Predicting", forecasts)
+
+    sweep = None
+    if folder is not None and found and objectives:
+        sweep = plan.plan_sweep(inputs, found, benchmark, objectives, folder, serve_cmd, bench_cmd)
+        if not sweep:
+            findings.warn("no_sweep_planned", "no rate was found that meets the SLO, so there is nothing to confirm")
+    return PredictReport(
+        slo=objectives,
+        fit=fitted.summary,
+        points=points,
+        model=inputs.model,
+        trace=None if trace is None else os.fspath(trace),
+        sources=inputs.sources,
+        skipped=inputs.skipped,
+        search=found,
+        next_run=plan.next_run(inputs, [found.best.point] if found and found.best else points, requests),
+        plan=sweep,
+        findings=findings.listed(),
+        finding_counts=findings.counts(),
+    )
+
+
+def _claim_sweep_folder(folder: PathName | None, has_slo: bool, has_commands: bool) -> str | None:
+    if folder is None:
+        if has_commands:
+            raise InputError("--serve-cmd and --bench-cmd go with --plan-sweep DIR")
+        return None
+    sweeps.claim_folder(os.fspath(folder), (sweeps.SERVE_PARAMS, sweeps.BENCH_PARAMS))
+    if not has_slo:
+        raise InputError("--plan-sweep confirms the highest rate within an SLO. Give one, such as --slo ttft_p99=1000.")
+    return os.fspath(folder)
+
+
+def _around_highest(found: Search, configs: Sequence[Setting], benchmark: search.Benchmark) -> list[Setting]:
+    """Return a curve for the recommended config, and one for the current."""
+    return [
+        benchmark.at(configs[index], rounded(rate * factor))
+        for index in dict.fromkeys([found.recommended or 0, 0])
+        if (rate := found.configs[index].expected_rate)
+        for factor in _AROUND_HIGHEST
+    ]

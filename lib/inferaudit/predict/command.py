@@ -1,0 +1,74 @@
+"""`inferaudit predict`: its flags."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import inferaudit
+from inferaudit import flags
+
+if TYPE_CHECKING:
+    from inferaudit.predict.report import PredictReport
+
+DEMO = flags.Demo("sweep --try rate=3,6,9,12 --try mns=8,32 --try mbbt=2048", flags.REAL_VLLM)
+
+
+def command(
+    shared: flags.Shared,
+    paths: Annotated[
+        list[str], Argument(metavar="RUN...", help="Benchmark results of one server: files, folders or globs.")
+    ],
+    tries: Annotated[
+        list[str] | None,
+        Option(
+            "--try",
+            metavar="KEY=VALUE,...",
+            help="rate, concurrency, requests, mns, mbbt or kv_tokens. Repeatable: several keys make a grid.",
+        ),
+    ] = None,
+    slo: flags.Slo = None,
+    mns: Annotated[int | None, Option(metavar="N", help="max_num_seqs, if the runs do not state it.")] = None,
+    mbbt: Annotated[int | None, Option(metavar="N", help="max_num_batched_tokens, likewise.")] = None,
+    kv_tokens: Annotated[int | None, Option(metavar="N", help="The KV cache's size in tokens, likewise.")] = None,
+    trace: Annotated[
+        str | None, Option(metavar="STORE", help="Take arrivals and lengths from a trace in this store.")
+    ] = None,
+    trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
+    plan_sweep: Annotated[
+        str | None, Option(metavar="DIR", help="Plan the sweep that would confirm the highest rate within --slo.")
+    ] = None,
+    serve_cmd: Annotated[str | None, Option(metavar="CMD", help="Your `vllm serve` command, for that sweep.")] = None,
+    bench_cmd: Annotated[str | None, Option(metavar="CMD", help="Your `vllm bench serve` command, likewise.")] = None,
+    column: flags.Column = None,
+    label: flags.Label = None,
+    label_from: flags.LabelFrom = None,
+    labels_file: flags.LabelsFile = None,
+) -> "PredictReport":
+    """Predict a server at settings and loads that were never run.
+
+    \b
+    Example:
+      inferaudit predict result.json --mns 256 --mbbt 2048 --try rate=2,4,8
+      inferaudit predict results --slo ttft_p99=1000 --plan-sweep confirm
+    """
+    from inferaudit.predict.tries import from_flags
+
+    flags.require_absolute_in_ray_job("--plan-sweep", plan_sweep)
+    return inferaudit.predict_server(
+        paths,
+        tries=from_flags(tries or ()),
+        slo=flags.slo_limits(slo),
+        mns=mns,
+        mbbt=mbbt,
+        kv_tokens=kv_tokens,
+        trace=trace,
+        trace_name=trace_name,
+        plan_sweep=plan_sweep,
+        serve_cmd=serve_cmd,
+        bench_cmd=bench_cmd,
+        columns=flags.pairs("--column", column),
+        label=flags.pairs("--label", label),
+        label_from=label_from,
+        labels_file=labels_file,
+        execution=shared.execution,
+    )

@@ -1,0 +1,165 @@
+"""What to measure next: the one run that would help most, and the sweep that would confirm a search."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean, pstdev
+
+from inferaudit.benchmarks.slo import Slo, percentile_rank
+from inferaudit.engines import sweeps
+from inferaudit.engines.accepted import vllm_words
+from inferaudit.predict.fitting import as_settings
+from inferaudit.predict.measured import MeasuredRun, Requests, Setting
+from inferaudit.predict.report import NextRun, Point, Search, Settings, SweepPlan
+from inferaudit.predict.scan import Inputs
+from inferaudit.predict.search import Benchmark
+from inferaudit.predict.tries import rounded, served_rate
+from inferaudit.redaction import is_digest
+from inferaudit.runtime import storage
+
+_ALL_LATENCIES = ("--percentile-metrics", "ttft,tpot,itl,e2el")
+_WIDE_SPAN, _BUSY_BATCH = 3, 16
+_ABOVE = 1.2
+"""The sweep's last rate, over the expected one. It should fail, which shows that the limit was found."""
+
+
+def next_run(inputs: Inputs, points: Sequence[Point], trace: Requests | None) -> NextRun:
+    base = inputs.runs[0]
+    setting, reason, is_point = _most_useful(inputs.runs, points)
+    if not any(name.startswith("e2e_") for name in base.figures):
+        reason += " Keep --percentile-metrics: without E2E figures, the spread of answer lengths is a guess."
+    elif not base.requests:
+        reason += " Keep --save-detailed: it gives each request's lengths."
+    words = [*_workload(inputs, trace if is_point else None), "--request-rate", f"{setting.rate:g}"]
+    words += ["--max-concurrency", str(setting.concurrency)] if setting.concurrency else []
+    words += ["--num-prompts", str(setting.requests), *_ALL_LATENCIES, "--save-result", "--save-detailed"]
+    # A result does not state its server's limits unless they are put in.
+    words += ["--metadata", f"max_num_seqs={setting.mns}", f"max_num_batched_tokens={setting.mbbt}"]
+    settings = as_settings(setting)
+    server = _server(settings, base)
+    changed = server != _server(as_settings(base.setting), base)
+    return NextRun(
+        reason=reason,
+        settings=settings,
+        serve_flags=shlex.join(vllm_words(server)) if changed else None,
+        command=shlex.join(words),
+    )
+
+
+def _most_useful(runs: Sequence[MeasuredRun], points: Sequence[Point]) -> tuple[Setting, str, bool]:
+    """Return a setting, why it helps, and whether it is one of the points."""
+    base = runs[0]
+    if far := [point for point in points if "far_from_measured" in point.warnings]:
+        return _farthest(far, runs), "Measure the flagged point that is farthest from your runs.", True
+    lightest = min(runs, key=_batch)
+    if max(map(_batch, runs)) > _WIDE_SPAN * _batch(lightest):
+        runnable = [point for point in points if not point.withheld_because] or points
+        return _farthest(runnable, runs), "Measure the point that is farthest from your runs.", True
+    saturated = not lightest.setting.concurrency and served_rate(lightest) < 0.8 * lightest.setting.rate
+    if saturated or _batch(lightest) >= min(_BUSY_BATCH, base.setting.mns / 2):
+        rate = rounded(served_rate(lightest) / 4, 2)
+        light = replace(base.setting, rate=rate, concurrency=None, requests=min(base.setting.requests, 100))
+        return light, "Measure a low load: busy runs alone hide the latency of an idle server.", False
+    heavy = replace(base.setting, rate=math.inf, concurrency=None, requests=max(base.setting.requests, 200))
+    return heavy, "Measure a high load: light runs alone do not show what a large batch costs.", False
+
+
+def _batch(run: MeasuredRun) -> float:
+    """Return the mean number of decoding requests, by Little's law."""
+    tpot_ms = run.figures.get("tpot_mean_ms") or run.figures.get("tpot_p50_ms", 0)
+    return served_rate(run) * run.answer_tokens * tpot_ms / 1000
+
+
+def _farthest(points: Sequence[Point], runs: Sequence[MeasuredRun]) -> Setting:
+    burst_rate = 4 * max(map(served_rate, runs))
+
+    def place(setting: Setting) -> list[float]:
+        load = burst_rate if setting.rate == math.inf else setting.rate, setting.concurrency or setting.requests
+        return [math.log(value) for value in (*load, setting.mns, setting.mbbt, setting.kv_tokens or 1)]
+
+    settings = (Setting(**p.settings.model_dump() | {"rate": p.settings.rate or math.inf}) for p in points)
+    measured = [place(run.setting) for run in runs]
+    return max(settings, key=lambda setting: min(math.dist(place(setting), other) for other in measured))
+
+
+def _server(settings: Settings, base: MeasuredRun) -> dict[str, int]:
+    arguments = {"max_num_seqs": settings.mns, "max_num_batched_tokens": settings.mbbt}
+    if settings.kv_tokens and settings.kv_tokens != base.setting.kv_tokens:
+        arguments["num_gpu_blocks_override"] = settings.kv_tokens // base.block_size
+    return arguments
+
+
+def _model(inputs: Inputs) -> str:
+    return inputs.model if inputs.model and not is_digest(inputs.model) else "MODEL"
+
+
+def _workload(inputs: Inputs, trace: Requests | None) -> list[str]:
+    """A result does not name its dataset, so this has random prompts of the same lengths."""
+    run = inputs.runs[0]
+    means, spread = [run.prompt_tokens, run.answer_tokens], 0.0
+    if requests := trace or run.requests:
+        lengths = requests.prompt_tokens, requests.answer_tokens
+        means = [fmean(own) for own in lengths]
+        # vLLM draws both lengths evenly from the mean, plus or minus this share of it.
+        spread = min(0.9, *(math.sqrt(3) * pstdev(own) / fmean(own) for own in lengths))
+    words = ["vllm", "bench", "serve", "--model", _model(inputs)]
+    if inputs.client_settings.get("backend") == "openai-chat":
+        words += "--backend", "openai-chat", "--endpoint", "/v1/chat/completions"
+    words += "--dataset-name", "random", "--random-input-len", f"{means[0]:.0f}", "--random-output-len", f"{means[1]:.0f}"
+    words += ["--random-range-ratio", f"{spread:.1f}"] if spread >= 0.05 else []
+    words += ["--burstiness", f"{run.burstiness:g}"] if run.burstiness != 1 else []
+    return [*words, "--ignore-eos"]
+
+
+def plan_sweep(
+    inputs: Inputs,
+    search: Search,
+    benchmark: Benchmark,
+    slo: Slo,
+    folder: str,
+    serve_cmd: str | None,
+    bench_cmd: str | None,
+) -> SweepPlan | None:
+    """Write the recommended config, beside the current one if it differs, at rates around its highest."""
+    if not (best := search.best) or not best.expected_rate:
+        return None
+    base, chosen = inputs.runs[0], (search.configs[0], best) if search.recommended else (best,)
+    servers = [_server(config.point.settings, base) for config in chosen]
+    configs = servers[:1] if servers[0] == servers[-1] else servers
+    rates = [best.expected_rate, rounded(_ABOVE * best.expected_rate)]
+    if best.cautious_rate and best.cautious_rate < 0.95 * best.expected_rate:
+        rates.insert(0, best.cautious_rate)
+    # One count for all rates, so that `compare` takes them as one workload.
+    load = {"num_prompts": benchmark.at(base.setting, best.expected_rate).requests}
+    if concurrency := best.point.settings.concurrency:
+        load["max_concurrency"] = concurrency
+    loads: list[dict[str, float]] = [{"request_rate": rate, **load} for rate in rates]
+
+    bench = _without_concurrency(bench_cmd) if bench_cmd else shlex.join(_workload(inputs, benchmark.trace))
+    bench += "" if "--save-detailed" in bench else " --save-detailed"
+    ranks = {rank for name in slo.statistics if (rank := percentile_rank(name))} - {50, 99}
+    if ranks:  # the last of a repeated flag counts
+        bench += f" --metric-percentiles {','.join(f'{rank:g}' for rank in sorted({*ranks, 99}))}"
+    serve = sweeps.serve_command(serve_cmd, _model(inputs), inputs.server_arguments)
+    root = storage.absolute(folder)  # the commands then work from any folder
+    limits = (f"{name.removesuffix('_ms')}={ms:.10g}" for name, ms in (slo.limits() | slo.statistics).items())
+    audit = ["inferaudit", "compare", os.path.join(root, "results"), *(w for limit in limits for w in ("--slo", limit))]
+    return SweepPlan(
+        serve_params=os.path.join(root, sweeps.SERVE_PARAMS),
+        bench_params=os.path.join(root, sweeps.BENCH_PARAMS),
+        configs=configs,
+        loads=loads,
+        command=sweeps.write_sweep(root, serve, bench, configs, loads),
+        audit_command=shlex.join(audit),
+        example_load=not bench_cmd,
+    )
+
+
+def _without_concurrency(bench_cmd: str) -> str:
+    """The search's own limit, if it had one, is among the sweep's parameters."""
+    return re.sub(r"\s+--max[-_]concurrency(?:=|\s+)\S+", "", bench_cmd)

@@ -1,0 +1,239 @@
+"""The predictions in plain words: what they say, how far to trust them, and what to measure next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from inferaudit.predict import plots
+from inferaudit.predict.report import FIGURES, Capacity, NextRun, Point, PredictReport, Search, SweepPlan
+from inferaudit.predict.wording import SETTINGS, describe, figure_name, number, predicted, setting_value, span, varying
+from inferaudit.text import count
+from inferaudit.view import Block, Command, Note, Plot, Section, Table, View, first_errors, more
+
+_KEY = "~ marks a prediction. Its range should hold 90% of single runs."
+_BOUNDS = {
+    "slo": "the SLO",
+    "overload": "overload",
+    "withheld": "too little evidence",
+    "search_range": "the search's range",
+}
+_SOURCES = {"async_scheduling": "async scheduling", "block_size": "block size"} | SETTINGS
+_NAMED_POINTS = 3
+
+
+def view(report: PredictReport) -> View:
+    runs = report.fit.runs
+    subject = runs[0].path + (f" and {count(len(report.sources) - 1, 'more run')}" if report.sources[1:] else "")
+    answer, actions = _search_answer(report, report.search) if report.search else _points_answer(report)
+    actions += [*first_errors(report.findings), _fit_summary(report), _assumptions(report), _flag_summary(report.points)]
+    sections = [_predictions(report), _fit(report)]
+    if report.search:
+        sections.insert(0, _capacities(report.search))
+    if report.plan:
+        sections.append(_sweep(report.plan))
+    if report.next_run:
+        sections.append(_next_run(report.next_run))
+    return View(subject, answer, actions, sections)
+
+
+def _points_answer(report: PredictReport) -> tuple[str, list[Block]]:
+    points = report.points
+    if all(point.withheld_because for point in points):
+        return f"No prediction can be made: {(points[0].withheld_because or '').rstrip('.')}.", []
+    if points[1:]:
+        keys = varying([point.settings for point in points])
+        given = [(point.figures["output_throughput"].value or 0, n) for n, point in enumerate(points)]
+        most = max(value for value, _ in given)
+        top = points[next(n for value, n in given if value == most)]
+        where = f"{predicted(top.figures['output_throughput'])} tok/s, at {describe(top.settings, keys)}"
+        return f"Predicted {len(points):,} points, not measured." + (f" The most output is {where}." if most else ""), []
+    point = points[0]
+    keys = varying([point.settings, report.fit.runs[0].settings]) or ["rate"]
+    output, ttft, tpot = (predicted(point.figures[n]) for n in ("output_throughput", "ttft_p50_ms", "tpot_p50_ms"))
+    figures = f"{output} tok/s, median TTFT {ttft} ms, median TPOT {tpot} ms".replace("withheld ms", "withheld")
+    return f"Predicted at {describe(point.settings, keys)}: {figures}.", []
+
+
+def _search_answer(report: PredictReport, search: Search) -> tuple[str, list[Block]]:
+    current, best = search.configs[0], search.best
+    slo = f"The SLO is {report.slo.describe()}." if report.slo else None
+    if not best or not best.expected_rate:
+        if current.bounded_by == "withheld":
+            reason = current.point.withheld_because or "a figure that it limits is withheld"
+            return f"The SLO cannot be judged: {reason.rstrip('.')}.", [slo]
+        lowest = f"The search went down to {setting_value(current.point.settings, 'rate')} req/s."
+        return "Predicted: no setting that was searched meets the SLO, at any rate.", [slo, lowest]
+    changed = varying([current.point.settings, best.point.settings])
+    keys = ["mns", "mbbt", *(key for key in ("kv_tokens", "concurrency") if key in changed)]
+    config = describe(best.point.settings, keys)
+    upto = "up to" if best.bounded_by in ("slo", "overload") else "to at least"
+    answer = f"Predicted: {config} should meet the SLO {upto} ~{number(best.expected_rate)} req/s."
+    actions: list[Block] = [
+        slo,
+        f"To be cautious, plan for ~{number(best.cautious_rate)} req/s: there the whole interval is within the SLO."
+        if best.cautious_rate
+        else "At no rate is the whole interval within the SLO, so measure before you rely on this.",
+    ]
+    if search.recommended:
+        now = f"reach ~{number(current.expected_rate)} req/s" if current.expected_rate else "reach no rate"
+        actions.append(f"The measured settings, {describe(current.point.settings, keys)}, {now}.")
+    elif search.configs[1:]:
+        actions.append("Keep the measured settings: no other that was searched is better beyond the uncertainty.")
+    return answer, [*actions, *(f"At that rate: {text.rstrip('.')}." for text in best.point.warnings.values())]
+
+
+def _fit_summary(report: PredictReport) -> str:
+    runs = report.fit.runs
+    worst = {
+        figure_name(name)[0].replace("Output", "throughput"): max(errors)
+        for name in ("output_throughput", "tpot_p50_ms", "ttft_p50_ms")
+        if (errors := [abs(run.figures[name].error) for run in runs if name in run.figures])
+    }
+    misses = ", ".join(f"{name} {error:.1%}" for name, error in worst.items())
+    own = "its run" if len(runs) == 1 else f"its {len(runs)} runs"
+    if missed := sum(not run.reproduced for run in runs):
+        which = own if len(runs) == 1 else f"{missed} of {own}"
+        return f"The fit does not reproduce {which} (largest errors: {misses}), so take the predictions as rough."
+    return f"The fit reproduces {own}" + (f" (largest errors: {misses})." if misses else ".")
+
+
+def _assumptions(report: PredictReport) -> str | None:
+    assumed: dict[str, None] = {}
+    for source in report.sources:
+        for name in source.assumed:
+            value = source.settings[name].value
+            if name == "async_scheduling":
+                assumed[f"async scheduling {'on' if report.fit.async_scheduling else 'off'}"] = None
+            else:
+                assumed["a KV cache that never fills" if value is None else f"{_SOURCES[name]} {value}"] = None
+    flags = [key for key in ("mns", "mbbt", "kv_tokens") if any(key in source.assumed for source in report.sources)]
+    remedy = f" Give {', '.join('--' + key.replace('_', '-') for key in flags)} if you know better." if flags else ""
+    return f"Assumed, because the input does not say: {', '.join(assumed)}.{remedy}" if assumed else None
+
+
+def _flag_summary(points: Sequence[Point]) -> str | None:
+    withheld = sum(bool(point.withheld_because) for point in points)
+    flagged = sum(bool(point.warnings) and not point.withheld_because for point in points)
+    if len(points) == 1:
+        return "This point is flagged: see below." if flagged else None
+    parts = [f"{n:,} {word}" for n, word in ((flagged, "flagged (!)"), (withheld, "withheld")) if n]
+    return f"Of the {len(points):,} points: {' and '.join(parts)}. The reasons are below." if parts else None
+
+
+def _predictions(report: PredictReport) -> Section:
+    points = report.points
+    keys = varying([point.settings for point in points]) or ["rate"]
+    fixed = describe(points[0].settings, [key for key in SETTINGS if key not in keys])
+    headers = [*(SETTINGS[key] for key in keys), *("\n".join(figure_name(name)) for name in FIGURES), "Limit"]
+    workload = f"the trace in {report.trace}" if report.trace else report.fit.runs[0].path
+    blocks: list[Block] = [
+        Table(headers, (row for point in points for row in _point_rows(point, keys)), len(keys)),
+        Note(f"{_KEY} Limit is what would make requests queue. All have {fixed}, and the lengths of {workload}."),
+        _slo_table(points, keys) if report.slo else None,
+        *_flags(points, keys),
+        Plot(partial(plots.draw_curves, report)),
+        more(len(plots.curves_of(report)[1]) - plots.MAX_CURVES, "curves than the page draws"),
+    ]
+    return Section("Predicted, not measured", blocks)
+
+
+def _point_rows(point: Point, keys: Sequence[str]) -> Iterator[list[object]]:
+    """The ranges get a row of their own, so that the table fits a terminal."""
+    figures = [point.figures[name] for name in FIGURES]
+    values = ["withheld" if figure.value is None else f"~{number(figure.value)}" for figure in figures]
+    limit = (point.limit or "-") + (" !" if point.warnings else "")
+    yield [*(setting_value(point.settings, key) for key in keys), *values, limit]
+    if any(figure.interval for figure in figures):
+        ranges = (span(figure).replace(" to ", "-") for figure in figures)
+        yield [*("" for _ in keys), *ranges, "overload" if point.keeps_up is False else ""]
+
+
+def _slo_table(points: Sequence[Point], keys: Sequence[str]) -> Table:
+    names = list(dict.fromkeys(name for point in points for name in point.figures if name not in FIGURES))
+    headers = [*(SETTINGS[key] for key in keys), "Meets SLO", *("\n".join(figure_name(name)) for name in names)]
+    rows = (
+        [
+            *(setting_value(point.settings, key) for key in keys),
+            point.meets_slo,
+            *(predicted(point.figures.get(name)) for name in names),
+        ]
+        for point in points
+    )
+    return Table(headers, rows, len(keys) + 1)
+
+
+def _flags(points: Sequence[Point], keys: Sequence[str]) -> Iterator[str]:
+    """One paragraph for each kind of warning, in the words of the first point that has it."""
+    by_kind: dict[str, list[tuple[Point, str]]] = {}
+    for point in points:
+        own = {"Withheld": point.withheld_because} if point.withheld_because else point.warnings
+        for code, message in own.items():
+            by_kind.setdefault(code, []).append((point, message))
+    for code, ((first, message), *others) in by_kind.items():
+        label, text = "Withheld" if code == "Withheld" else "Flagged", message.rstrip(".")
+        if len(others) + 1 == len(points) and all(other == message for _, other in others):
+            yield f"{label}{' at every point' if others else ''}: {text}."
+            continue
+        named = "; ".join(describe(point.settings, keys) for point, _ in others[:_NAMED_POINTS])
+        named += f"; and {len(others) - _NAMED_POINTS:,} more" if others[_NAMED_POINTS:] else ""
+        yield f"{label} at {describe(first.settings, keys)}: {text}." + (f" Likewise at {named}." if others else "")
+
+
+def _capacities(search: Search) -> Section:
+    settings = [config.point.settings for config in search.configs]
+    keys = ["mns", "mbbt", *(key for key in varying(settings) if key in ("kv_tokens", "concurrency"))]
+
+    def row(index: int, config: Capacity) -> list[object]:
+        roles = ("measured",) * (index == 0) + ("advised",) * (index == search.recommended)
+        rates = (rate and f"~{number(rate)}" for rate in (config.expected_rate, config.cautious_rate))
+        own = (setting_value(config.point.settings, key) for key in keys)
+        return [", ".join(roles), *own, *rates, _BOUNDS[config.bounded_by]]
+
+    headers = ["Settings", *(SETTINGS[key] for key in keys), "Expected\nreq/s", "Cautious\nreq/s", "Bounded by"]
+    blocks: list[Block] = [
+        Table(headers, (row(*pair) for pair in enumerate(search.configs))),
+        Note("At the expected rate the predicted figures meet the SLO. At the cautious one their whole ranges do."),
+    ]
+    if settings[0].kv_tokens is None:
+        blocks.append(Note("The cache's size is unknown, so a higher MNS is searched only if tried. Give --kv-tokens."))
+    return Section("Highest rate within the SLO, predicted", blocks)
+
+
+def _fit(report: PredictReport) -> Section:
+    runs = report.fit.runs
+    keys = varying([run.settings for run in runs]) or ["rate"]
+    headers = [*(SETTINGS[key] for key in keys), *("\n".join(figure_name(name)) for name in FIGURES), "Fit"]
+    rows: list[list[object]] = []
+    for run in runs:
+        checks = [run.figures.get(name) for name in FIGURES]
+        own = [setting_value(run.settings, key) for key in keys]
+        rows.append([*own, *(check and number(check.measured) for check in checks), "ok" if run.reproduced else "missed"])
+        errors = (f"{check.error:+.1%}" if check else "" for check in checks)
+        rows.append([*("" for _ in keys), *errors, "" if run.fitted else "unseen"])
+    unseen = " The fit did not use the unseen runs, so they test it." if not all(run.fitted for run in runs) else ""
+    note = Note(f"Below each measured figure is the model's error for the same run.{unseen}")
+    return Section("Measured, and the fit's errors", [Table(headers, rows, len(keys)), note], page_only=len(runs) > 4)
+
+
+def _next_run(run: NextRun) -> Section:
+    blocks: list[Block] = [run.reason]
+    if run.serve_flags:
+        blocks += ["Start the server with:", Command(run.serve_flags), "Then run:"]
+    note = Note("Put your own dataset's flags in place of the random prompts. Then predict from all the results.")
+    return Section("The run that would help most", [*blocks, Command(run.command), note])
+
+
+def _sweep(plan: SweepPlan) -> Section:
+    pairs = ", ".join(f"{config['max_num_seqs']}/{config['max_num_batched_tokens']}" for config in plan.configs)
+    rates = ", ".join(f"{load['request_rate']:g}" for load in plan.loads)
+    example = "Its prompts are random, of the predicted workload's mean lengths. For your dataset, give --bench-cmd."
+    blocks: list[Block] = [
+        f"This sweep runs MNS/MBBT {pairs} at {rates} req/s. The last rate should miss the SLO or overload the server.",
+        Command(plan.command),
+        Note("Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."),
+        example if plan.example_load else None,
+        "Then judge it:",
+        Command(plan.audit_command),
+    ]
+    return Section("Confirm it", blocks)

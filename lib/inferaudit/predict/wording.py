@@ -1,0 +1,55 @@
+"""How settings and predicted figures are written, in tables and in plots."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from inferaudit.predict.report import Figure, Settings
+
+SETTINGS = {
+    "rate": "Rate",
+    "concurrency": "Concurrency",
+    "requests": "Requests",
+    "mns": "MNS",
+    "mbbt": "MBBT",
+    "kv_tokens": "KV tokens",
+}
+_WITHOUT_VALUE = {"rate": "inf", "concurrency": "none", "kv_tokens": "unknown"}
+
+
+def setting_value(settings: Settings, key: str) -> str:
+    value = getattr(settings, key)
+    return _WITHOUT_VALUE[key] if value is None else f"{value:.4g}" if key == "rate" else str(value)
+
+
+def describe(settings: Settings, keys: Iterable[str]) -> str:
+    """Return words such as "rate 6, MNS 64"."""
+    names = {key: name if name[1].isupper() else name.lower() for key, name in SETTINGS.items()}
+    return ", ".join(f"{names[key]} {setting_value(settings, key)}" for key in keys)
+
+
+def varying(settings: Sequence[Settings]) -> list[str]:
+    return [key for key in SETTINGS if len({getattr(each, key) for each in settings}) > 1]
+
+
+def figure_name(name: str) -> tuple[str, str]:
+    """Return a figure's name and its unit."""
+    if name.endswith("_ms"):
+        latency, statistic, _ = name.split("_")
+        return f"{latency.upper()} {statistic}", "ms"
+    return ("Output", "tok/s") if name == "output_throughput" else (name.capitalize(), "req/s")
+
+
+def number(value: float) -> str:
+    """Three significant digits, which is more than a prediction has."""
+    return f"{float(f'{value:.3g}'):,.10g}"
+
+
+def span(figure: Figure) -> str:
+    return f"{number(figure.interval.low)} to {number(figure.interval.high)}" if figure.interval else ""
+
+
+def predicted(figure: Figure | None) -> str:
+    if figure is None or figure.value is None:
+        return "withheld"
+    return f"~{number(figure.value)}" + (f" ({span(figure)})" if figure.interval else "")
