@@ -61,12 +61,7 @@ COMMANDS = [
         walks=False,
         pipe=False,
     ),
-    Command(
-        "predict {} --mns 8 --mbbt 2048 --try rate=3",
-        "measured",
-        "measured/run.json",
-        folders=("--work-dir",),
-    ),
+    Command("predict {} --try rate=3", "measured", "measured/run.json", lines="measured/run.json"),
     Command("acceptance {}", "dumps", "dumps/bf16.jsonl", lines="dumps/bf16.jsonl"),
     Command(
         "trials {} --methods methods.csv",

@@ -9,6 +9,7 @@ import pytest
 import inferaudit
 from inferaudit.samples.attempts import write_attempts
 from inferaudit.samples.workspace import write_samples
+from tests.predict.known_server import result
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +25,7 @@ def samples(tmp_path_factory):
         "model/config.json": "{}",
         "methods.csv": "id,label\nZ1,Another method\n",
         "results.jsonl": json.dumps(json.loads(min(folder.glob("sweep/*/run=0.json")).read_text())) + "\n",
+        "measured/run.json": json.dumps(result(4.0, requests=4)) + "\n",
         "trace.jsonl": '{"timestamp": 0, "input_length": 1, "output_length": 1, "hash_ids": [0]}\n',
     }
     with chdir(folder):
