@@ -39,7 +39,9 @@ def test_the_bracket_stops_at_the_ends_of_its_range():
     ],
 )
 def test_other_settings_are_advised_only_beyond_the_uncertainty(rates, expected):
-    assert recommend([SimpleNamespace(expected_rate=e, cautious_rate=c, bounded_by="slo") for e, c in rates]) == expected
+    assert (
+        recommend([SimpleNamespace(expected_rate=e, cautious_rate=c, bounded_by="slo") for e, c in rates]) == expected
+    )
 
 
 @pytest.mark.parametrize(("kv_tokens", "most_mns"), [(50_000, 1024), (None, 256)])

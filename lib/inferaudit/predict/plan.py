@@ -110,7 +110,14 @@ def _workload(inputs: Inputs, trace: Requests | None) -> list[str]:
     words = ["vllm", "bench", "serve", "--model", _model(inputs)]
     if inputs.client_settings.get("backend") == "openai-chat":
         words += "--backend", "openai-chat", "--endpoint", "/v1/chat/completions"
-    words += "--dataset-name", "random", "--random-input-len", f"{means[0]:.0f}", "--random-output-len", f"{means[1]:.0f}"
+    words += (
+        "--dataset-name",
+        "random",
+        "--random-input-len",
+        f"{means[0]:.0f}",
+        "--random-output-len",
+        f"{means[1]:.0f}",
+    )
     words += ["--random-range-ratio", f"{spread:.1f}"] if spread >= 0.05 else []
     words += ["--burstiness", f"{run.burstiness:g}"] if run.burstiness != 1 else []
     return [*words, "--ignore-eos"]

@@ -26,7 +26,12 @@ def view(report: PredictReport) -> View:
     runs = report.fit.runs
     subject = runs[0].path + (f" and {count(len(report.sources) - 1, 'more run')}" if report.sources[1:] else "")
     answer, actions = _search_answer(report, report.search) if report.search else _points_answer(report)
-    actions += [*first_errors(report.findings), _fit_summary(report), _assumptions(report), _flag_summary(report.points)]
+    actions += [
+        *first_errors(report.findings),
+        _fit_summary(report),
+        _assumptions(report),
+        _flag_summary(report.points),
+    ]
     sections = [_predictions(report), _fit(report)]
     if report.search:
         sections.insert(0, _capacities(report.search))
@@ -47,7 +52,9 @@ def _points_answer(report: PredictReport) -> tuple[str, list[Block]]:
         most = max(value for value, _ in given)
         top = points[next(n for value, n in given if value == most)]
         where = f"{predicted(top.figures['output_throughput'])} tok/s, at {describe(top.settings, keys)}"
-        return f"Predicted {len(points):,} points, not measured." + (f" The most output is {where}." if most else ""), []
+        return f"Predicted {len(points):,} points, not measured." + (
+            f" The most output is {where}." if most else ""
+        ), []
     point = points[0]
     keys = varying([point.settings, report.fit.runs[0].settings]) or ["rate"]
     output, ttft, tpot = (predicted(point.figures[n]) for n in ("output_throughput", "ttft_p50_ms", "tpot_p50_ms"))
@@ -208,7 +215,9 @@ def _fit(report: PredictReport) -> Section:
     for run in runs:
         checks = [run.figures.get(name) for name in FIGURES]
         own = [setting_value(run.settings, key) for key in keys]
-        rows.append([*own, *(check and number(check.measured) for check in checks), "ok" if run.reproduced else "missed"])
+        rows.append(
+            [*own, *(check and number(check.measured) for check in checks), "ok" if run.reproduced else "missed"]
+        )
         errors = (f"{check.error:+.1%}" if check else "" for check in checks)
         rows.append([*("" for _ in keys), *errors, "" if run.fitted else "unseen"])
     unseen = " The fit did not use the unseen runs, so they test it." if not all(run.fitted for run in runs) else ""
