@@ -74,8 +74,12 @@ def collect_runs(
     labels: Labels = _NO_LABELS,
     slo: Slo | None = None,
     keep_requests: bool = False,
+    whole_sweep: bool = True,
 ) -> Collected:
-    """Paths are searched for limits from the last part of `root` on. Runs with an error are kept."""
+    """Paths are searched for limits from the last part of `root` on. Runs with an error are kept.
+
+    With `whole_sweep`, a run that is missing from a sweep's folders is an error.
+    """
     collected = Collected(skipped=repeats(files))
     sources, damaged = _sources(runner, files, columns, collected)
     context = Context(root, labels, slo, keep_requests)
@@ -99,7 +103,7 @@ def collect_runs(
             elif read.damaged and file.name.lower().endswith(".json"):
                 collected.findings.warn("unreadable_file", reason, file.path, read.line or 1)
 
-    if [file.path for file in files] != [root]:  # one file was asked for, and not its sweep
+    if whole_sweep and [file.path for file in files] != [root]:  # one file was asked for, and not its sweep
         check_lost_runs(runner, files, collected.runs, collected.findings)
     if collected.runs:
         unused(labels, list(dict.fromkeys(run.path for run in collected.runs)), collected.findings)

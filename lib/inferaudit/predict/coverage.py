@@ -10,6 +10,7 @@ from inferaudit.benchmarks.collect import FoundRun
 from inferaudit.benchmarks.labels import limit_value
 from inferaudit.findings import Findings
 from inferaudit.predict.servers import ServedRun, switch_value
+from inferaudit.redaction import digest
 from inferaudit.telemetry import caveats
 
 LARGE_HIT_SHARE = 0.2
@@ -94,7 +95,8 @@ def warn_of_uncovered(run: ServedRun, prefix_hit_share: float | None, findings: 
 def _features(stated: Mapping[str, Any], ranks: int) -> dict[str, str | None]:
     stages = _count(stated, "pipeline_parallel_size", "pp_size", "pp")
     ranks = max(ranks, _count(stated, "data_parallel_size", "dp_size", "dp"))
-    threshold = _count(stated, "long_prefill_token_threshold")
+    # In a result, this key is not on the allow-list, so its value is a digest.
+    has_threshold = stated.get("long_prefill_token_threshold") not in (None, 0, digest("0"))
     is_split = any(key.startswith(("disaggregation_mode", "kv_transfer")) and _is_set(v) for key, v in stated.items())
     inputs = " ".join(str(stated.get(key)) for key in ("dataset_name", "backend", "endpoint_type")).lower()
     unchunked = switch_value(stated.get("enable_chunked_prefill")) is False or stated.get("no_enable_chunked_prefill")
@@ -103,7 +105,7 @@ def _features(stated: Mapping[str, Any], ranks: int) -> dict[str, str | None]:
         "data_parallelism": ranks > 1 and f"the server has {ranks} data-parallel ranks",
         "disaggregation": (is_split or stated.get("kv_connector")) and "the server sends or receives KV blocks",
         "chunked_prefill_off": unchunked and "chunked prefill is off",
-        "long_prefill_threshold": threshold and f"a prompt gets at most {threshold:,} tokens a step",
+        "long_prefill_threshold": has_threshold and "--long-prefill-token-threshold is set",
         "lora": (switch_value(stated.get("enable_lora")) or stated.get("lora_modules")) and "LoRA is on",
         "multimodal": _MULTIMODAL_DATASET.search(inputs) and "the requests hold images, video or audio",
         "ramp_up": _is_set(stated.get("ramp_up_strategy")) and "the request rate was ramped up",

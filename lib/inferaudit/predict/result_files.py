@@ -39,7 +39,9 @@ def find_results(
     given = GivenPaths.of(names(paths), {match.file.path for match in matches if match.named})
     hidden = {match.file.path: "a hidden file" for match in matches if given.is_hidden(match.file.path)}
     files = [match.file for match in matches if match.file.path not in hidden]
-    contents = sort_files(runner, files, given.common_root(), None, columns, labels, findings, keep_requests=True)
+    contents = sort_files(
+        runner, files, given.common_root(), None, columns, labels, findings, keep_requests=True, whole_sweep=False
+    )
     contents.skipped |= hidden | {file.path: _NO_USE for file in contents.metrics}
     if not contents.runs:
         raise InputError(_why_no_results(given.paths, contents, columns))
@@ -68,7 +70,7 @@ def _usable(runs: Sequence[FoundRun], skipped: dict[str, str], findings: Finding
         finding.path: finding.message
         for examples in findings.examples.values()
         for finding in examples
-        if finding.severity == "error" and finding.code != "missing_run"
+        if finding.severity == "error"
     }
     kept: dict[object, FoundRun] = {}
     left_out = []

@@ -49,13 +49,22 @@ def sort_files(
     columns: ColumnMap | None,
     labels: Labels,
     findings: Findings,
+    *,
     keep_requests: bool = False,
+    whole_sweep: bool = True,
 ) -> SweepFiles:
     """Adds to `findings`. The other arguments are those of `collect_runs`."""
     contents = SweepFiles(findings=findings)
     others = _take_streams_and_metrics(runner, files, contents)
     collected = collect_runs(
-        runner, others, root=root, columns=columns, labels=labels, slo=slo, keep_requests=keep_requests
+        runner,
+        others,
+        root=root,
+        columns=columns,
+        labels=labels,
+        slo=slo,
+        keep_requests=keep_requests,
+        whole_sweep=whole_sweep,
     )
     contents.runs, contents.hints = collected.runs, collected.hints
     contents.findings.merge(collected.findings)
