@@ -107,6 +107,7 @@ def test_real_reports_fit_their_own_schema_and_no_other(samples, cli):
         "compare --store store --slo ttft=500",
         "acceptance dumps/quantised.jsonl --baseline dumps/bf16.jsonl",
         "trials attempts --baseline A1",
+        "predict sweep/*=4096/run=0.json --try rate=4,inf",
         "bank --cache-dir cache",
     ):
         own, *arguments = command.split()

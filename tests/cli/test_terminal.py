@@ -27,6 +27,7 @@ RUNS = {
     "ingest sweep --store another": 0,
     "compare --store store --slo ttft=500 --baseline max_num_seqs=8": 0,
     "acceptance dumps/quantised.jsonl --baseline dumps/bf16.jsonl --draft-cost 0.1": 0,
+    "predict sweep/*=2048/run=0.json --try mns=8,32 --try rate=12,inf": 0,
     "trials attempts --baseline A1": 0,
     "bank cache/features.f16.npy": 1,
     "bank embeddings": 0,

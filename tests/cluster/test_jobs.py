@@ -20,7 +20,7 @@ JOBS = [
     pytest.param("ingest", "{0}/sweep {0}/trace.jsonl --store {0}/{1}", id="ingest", marks=slow),
     pytest.param("compare", "--store {}/store --slo ttft=500", id="compare", marks=slow),
     pytest.param("compare", "{}/sweep --slo ttft=500", id="compare-files", marks=slow),
-    pytest.param("predict", "{}/sweep --try rate=4,8 --try mns=8,16", id="predict", marks=slow),
+    pytest.param("predict", "{}/sweep/*=2048/run=0.json --try rate=4,inf --try mns=8,16", id="predict", marks=slow),
     pytest.param(
         "acceptance", "{0}/dumps/quantised.jsonl --baseline {0}/dumps/bf16.jsonl", id="acceptance", marks=slow
     ),

@@ -16,6 +16,7 @@ from inferaudit import audit_regime
 from inferaudit.samples import sweep
 from tests.cluster.rig import ROOT, endpoints, family, is_loopback
 from tests.compare import assert_same
+from tests.predict.known_server import write_result
 
 
 def test_a_private_cluster_gives_the_same_report_on_loopback_only(tmp_path):
@@ -39,6 +40,14 @@ def test_a_private_cluster_gives_the_same_report_on_loopback_only(tmp_path):
     assert homes and Path.home() not in homes  # the process that would probe looks for its marker there
     _, alive = psutil.wait_procs(processes, timeout=20)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_predicted_points_are_the_same_on_ray(cli, tmp_path):
+    flags = "predict", write_result(tmp_path / "a.json", 4.0, requests=30), "--try", "rate=2,6,inf", "--json"
+    command = [sys.executable, "-m", "inferaudit", *flags, "--ray", "local", "--workers", "2"]
+    on_ray = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert len(on_ray["points"]) == 3
+    assert_same(on_ray, json.loads(cli(*flags).out))
 
 
 PROBE = """

@@ -19,6 +19,7 @@ def result(rate, requests=60, mns=8, mbbt=2048, concurrency=None, seed=0):
         "date": "20260101-120000",
         "backend": "openai",
         "model_id": "org/model",
+        "tokenizer_id": "org/model",
         "num_prompts": requests,
         "request_rate": "inf" if rate == math.inf else rate,
         "burstiness": 1.0,

@@ -104,8 +104,7 @@ def test_a_trace_gives_its_own_rate_count_and_lengths(run, tmp_path):
 
 
 def test_a_second_run_reuses_the_fit_and_the_points(cli, run, tmp_path):
-    flags = "predict", run, "--try", "rate=3,inf", "--json", "--work-dir", tmp_path / "work"
+    flags = "predict", run, "--try", "rate=1,2,3,4,inf", "--json", "--work-dir", tmp_path / "work"
     first, second = cli(*flags), cli(*flags)
     assert first.out == second.out
-    reused, total = (word for word in second.err.split() if word.isdigit())
-    assert reused == total and int(total) >= 3
+    assert int(second.err.partition("Reused ")[2].split()[0]) >= 6

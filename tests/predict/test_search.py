@@ -65,7 +65,7 @@ def test_the_planned_sweep_confirms_the_search(runs, tmp_path):
     current, best = report.search.configs
     assert report.search.best is best
     assert current.expected_rate < best.cautious_rate <= best.expected_rate
-    assert best.point.keeps_up and best.point.settings.requests > 1000
+    assert best.point.keeps_up and best.point.settings.requests > 500
 
     plan = report.plan
     configs, loads = (json.loads(Path(path).read_text()) for path in (plan.serve_params, plan.bench_params))

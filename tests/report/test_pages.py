@@ -15,6 +15,7 @@ NAMES = {
     "regime": "mns8_mbbt2048",
     "diagnose": "server.log",
     "compare": "max_num_seqs=32",
+    "predict": "run=0.json",
     "acceptance": "dumps/quantised.jsonl",
     "trials": "B2 packed quant",
     "bank": "cache/features.f16.npy",

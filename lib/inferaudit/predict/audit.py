@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from inferaudit.benchmarks.columns import columns_from
 from inferaudit.benchmarks.labels import labels_from
@@ -26,6 +26,7 @@ from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage.inputs import PathName
 
+R = TypeVar("R")
 _AROUND_HIGHEST = (0.25, 0.5, 0.75, 1, 1.25)
 
 
@@ -74,19 +75,20 @@ def predict_server(
         base = base_setting(run, requests, tried)
         least = least_mbbt(sweeps.arguments_under(serve_cmd, inputs.server_arguments), base.mbbt)
         settings = grid(base, tried or default_loads(base, run), least, findings)
-        [fitted] = runner.map("Fitting", [Task("the fit", fit, (inputs.runs,), size=1)])
+        [fitted] = runner.map("Fitting", [_task("the fit", fit, inputs.runs)])
 
         found, benchmark = None, search.benchmark_like(run, requests)
         if objectives:
             configs = search.configs_to_search(base, tried, settings, least)
-            searches = [Task(str(c), search.capacity, (fitted, c, objectives, benchmark), size=1) for c in configs]
+            searches = [_task(str(each), search.capacity, fitted, each, objectives, benchmark) for each in configs]
             capacities = runner.map("Searching", searches)
             found = Search(configs=capacities, recommended=search.recommend(capacities))
             settings = settings if tried else _around_highest(found, configs, benchmark) or settings
-        forecasts = [Task(str(each), forecast, (fitted, each, objectives, requests), size=1) for each in settings]
+        forecasts = [_task(str(each), forecast, fitted, each, objectives, requests) for each in settings]
         points = runner.map("Predicting", forecasts)
 
-    sweep = None
+    best = [found.best.point] if found and found.best else []
+    sweep, asked = None, [*best, *points] if tried or not best else best
     if folder is not None and found and objectives:
         sweep = plan.plan_sweep(inputs, found, benchmark, objectives, folder, serve_cmd, bench_cmd)
         if not sweep:
@@ -100,11 +102,16 @@ def predict_server(
         sources=inputs.sources,
         skipped=inputs.skipped,
         search=found,
-        next_run=plan.next_run(inputs, [found.best.point] if found and found.best else points, requests),
+        next_run=plan.next_run(inputs, asked, requests),
         plan=sweep,
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
+
+
+def _task(label: str, function: Callable[..., R], *arguments: Any) -> Task[R]:
+    """It reads no file, and counts as one unit of progress."""
+    return Task(label, function, arguments, size=1, files=0)
 
 
 def _claim_sweep_folder(folder: PathName | None, has_slo: bool, has_commands: bool) -> str | None:

@@ -10,7 +10,7 @@ from inferaudit import flags
 if TYPE_CHECKING:
     from inferaudit.predict.report import PredictReport
 
-DEMO = flags.Demo("sweep --try rate=3,6,9,12 --try mns=8,32 --try mbbt=2048", flags.REAL_VLLM)
+DEMO = flags.Demo("'sweep/*=2048/run=0.json' --try mns=16,32 --try rate=4,8,12,16", flags.REAL_VLLM)
 
 
 def command(

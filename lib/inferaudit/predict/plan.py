@@ -82,7 +82,7 @@ def _farthest(points: Sequence[Point], runs: Sequence[MeasuredRun]) -> Setting:
         load = burst_rate if setting.rate == math.inf else setting.rate, setting.concurrency or setting.requests
         return [math.log(value) for value in (*load, setting.mns, setting.mbbt, setting.kv_tokens or 1)]
 
-    settings = (Setting(**p.settings.model_dump() | {"rate": p.settings.rate or math.inf}) for p in points)
+    settings = (replace(Setting(**p.settings.model_dump()), rate=p.settings.rate or math.inf) for p in points)
     measured = [place(run.setting) for run in runs]
     return max(settings, key=lambda setting: min(math.dist(place(setting), other) for other in measured))
 

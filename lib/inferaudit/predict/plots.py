@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from inferaudit.plots import GREY, INK, PAPER, RED, SERIES, Canvas, plain_log
 from inferaudit.predict.report import FIGURES, Point, PredictReport, Settings
-from inferaudit.predict.wording import SETTINGS, describe, figure_name, setting_value, varying
+from inferaudit.predict.wording import SETTINGS, describe, figure_name, point_keys, setting_value, varying
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,10 +18,8 @@ MAX_CURVES = 6
 def curves_of(report: PredictReport) -> tuple[str, dict[str, list[Point]]]:
     """Return the setting along the x axis, and the points of each curve by its name."""
     settings = [point.settings for point in report.points]
-    keys = varying(settings) or varying([*settings, *(run.settings for run in report.fit.runs)])[:1] or ["rate"]
+    keys = point_keys(report) or varying([*settings, *(run.settings for run in report.fit.runs)])[:1] or ["rate"]
     axis, *others = keys
-    if len({(each.rate, each.mns, each.mbbt, each.kv_tokens, each.concurrency) for each in settings}) == len(settings):
-        others = [key for key in others if key != "requests"]  # a search sends more requests at a higher rate
     curves: dict[str, list[Point]] = {}
     for point in report.points:
         curves.setdefault(describe(point.settings, others), []).append(point)
@@ -41,10 +39,10 @@ def draw_curves(report: PredictReport, canvas: Canvas) -> None:
             _curve(panel, name, placed, colour, f"predicted{label and ': '}{label}")
         for run in report.fit.runs:
             if check := run.figures.get(name):
-                colour = None if report.trace else _colour_of(run.settings, axis, list(shown.values()))
-                label = "measured" if colour else "measured, at other settings"
+                own = None if report.trace else _colour_of(run.settings, axis, list(shown.values()))
+                label = "measured" if own else "measured, at other settings"
                 x = getattr(run.settings, axis) or unlimited
-                panel.plot(x, check.measured, "s", color=colour or GREY, markeredgecolor=INK, label=label, zorder=3)
+                panel.plot(x, check.measured, "s", color=own or GREY, markeredgecolor=INK, label=label, zorder=3)
         if report.slo and (limit := report.slo.statistics.get(name)):
             panel.axhline(limit, color=RED, linewidth=1, label="SLO")
         panel.set(xlabel=SETTINGS[axis] + " (req/s)" * (axis == "rate"), ylabel="{} ({})".format(*figure_name(name)))

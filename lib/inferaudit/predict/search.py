@@ -21,7 +21,7 @@ CLEAR_GAIN = 1.05
 """Another config's cautious rate must be this many times the current one's expected rate."""
 _PRECISION, _RANGE = 1.04, 64
 # A short benchmark ends before a queue has had time to grow.
-_LEAST_SECONDS, _LEAST_ANSWERS_IN_A_ROW, _REQUESTS = 120, 10, (300, 3_000)
+_LEAST_SECONDS, _LEAST_ANSWERS_IN_A_ROW, _REQUESTS = 60, 10, (300, 1_500)
 
 
 @dataclass(frozen=True)

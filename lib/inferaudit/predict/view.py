@@ -7,7 +7,17 @@ from functools import partial
 
 from inferaudit.predict import plots
 from inferaudit.predict.report import FIGURES, Capacity, NextRun, Point, PredictReport, Search, SweepPlan
-from inferaudit.predict.wording import SETTINGS, describe, figure_name, number, predicted, setting_value, span, varying
+from inferaudit.predict.wording import (
+    SETTINGS,
+    describe,
+    figure_name,
+    number,
+    point_keys,
+    predicted,
+    setting_value,
+    short_span,
+    varying,
+)
 from inferaudit.text import count
 from inferaudit.view import Block, Command, Note, Plot, Section, Table, View, first_errors, more
 
@@ -35,6 +45,9 @@ def view(report: PredictReport) -> View:
     sections = [_predictions(report), _fit(report)]
     if report.search:
         sections.insert(0, _capacities(report.search))
+    if report.slo:
+        table = _slo_table(report.points, point_keys(report) or ["rate"])
+        sections.insert(2, Section("Against the SLO, predicted", [table]))
     if report.plan:
         sections.append(_sweep(report.plan))
     if report.next_run:
@@ -47,7 +60,7 @@ def _points_answer(report: PredictReport) -> tuple[str, list[Block]]:
     if all(point.withheld_because for point in points):
         return f"No prediction can be made: {(points[0].withheld_because or '').rstrip('.')}.", []
     if points[1:]:
-        keys = varying([point.settings for point in points])
+        keys = point_keys(report)
         given = [(point.figures["output_throughput"].value or 0, n) for n, point in enumerate(points)]
         most = max(value for value, _ in given)
         top = points[next(n for value, n in given if value == most)]
@@ -84,9 +97,9 @@ def _search_answer(report: PredictReport, search: Search) -> tuple[str, list[Blo
     ]
     if search.recommended:
         now = f"reach ~{number(current.expected_rate)} req/s" if current.expected_rate else "reach no rate"
-        actions.append(f"The measured settings, {describe(current.point.settings, keys)}, {now}.")
+        actions.append(f"The current settings, {describe(current.point.settings, keys)}, {now}.")
     elif search.configs[1:]:
-        actions.append("Keep the measured settings: no other that was searched is better beyond the uncertainty.")
+        actions.append("Keep the current settings: no other that was searched is better beyond the uncertainty.")
     return answer, [*actions, *(f"At that rate: {text.rstrip('.')}." for text in best.point.warnings.values())]
 
 
@@ -130,14 +143,14 @@ def _flag_summary(points: Sequence[Point]) -> str | None:
 
 def _predictions(report: PredictReport) -> Section:
     points = report.points
-    keys = varying([point.settings for point in points]) or ["rate"]
-    fixed = describe(points[0].settings, [key for key in SETTINGS if key not in keys])
+    keys = point_keys(report) or ["rate"]
+    differing = {*keys, *varying([point.settings for point in points])}
+    fixed = describe(points[0].settings, [key for key in SETTINGS if key not in differing])
     headers = [*(SETTINGS[key] for key in keys), *("\n".join(figure_name(name)) for name in FIGURES), "Limit"]
     workload = f"the trace in {report.trace}" if report.trace else report.fit.runs[0].path
     blocks: list[Block] = [
         Table(headers, (row for point in points for row in _point_rows(point, keys)), len(keys)),
         Note(f"{_KEY} Limit is what would make requests queue. All have {fixed}, and the lengths of {workload}."),
-        _slo_table(points, keys) if report.slo else None,
         *_flags(points, keys),
         Plot(partial(plots.draw_curves, report)),
         more(len(plots.curves_of(report)[1]) - plots.MAX_CURVES, "curves than the page draws"),
@@ -152,7 +165,7 @@ def _point_rows(point: Point, keys: Sequence[str]) -> Iterator[list[object]]:
     limit = (point.limit or "-") + (" !" if point.warnings else "")
     yield [*(setting_value(point.settings, key) for key in keys), *values, limit]
     if any(figure.interval for figure in figures):
-        ranges = (span(figure).replace(" to ", "-") for figure in figures)
+        ranges = (short_span(figure) for figure in figures)
         yield [*("" for _ in keys), *ranges, "overload" if point.keeps_up is False else ""]
 
 
@@ -162,7 +175,7 @@ def _slo_table(points: Sequence[Point], keys: Sequence[str]) -> Table:
     rows = (
         [
             *(setting_value(point.settings, key) for key in keys),
-            point.meets_slo,
+            "no: overload" if point.keeps_up is False else point.meets_slo,
             *(predicted(point.figures.get(name)) for name in names),
         ]
         for point in points
@@ -192,7 +205,7 @@ def _capacities(search: Search) -> Section:
     keys = ["mns", "mbbt", *(key for key in varying(settings) if key in ("kv_tokens", "concurrency"))]
 
     def row(index: int, config: Capacity) -> list[object]:
-        roles = ("measured",) * (index == 0) + ("advised",) * (index == search.recommended)
+        roles = ("current",) * (index == 0) + ("advised",) * (index == search.recommended)
         rates = (rate and f"~{number(rate)}" for rate in (config.expected_rate, config.cautious_rate))
         own = (setting_value(config.point.settings, key) for key in keys)
         return [", ".join(roles), *own, *rates, _BOUNDS[config.bounded_by]]

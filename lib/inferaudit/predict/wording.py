@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
-from inferaudit.predict.report import Figure, Settings
+from inferaudit.predict.report import Figure, PredictReport, Settings
 
 SETTINGS = {
     "rate": "Rate",
@@ -32,6 +33,14 @@ def varying(settings: Sequence[Settings]) -> list[str]:
     return [key for key in SETTINGS if len({getattr(each, key) for each in settings}) > 1]
 
 
+def point_keys(report: PredictReport) -> list[str]:
+    """Return the settings that tell the points apart. A search's count of requests only follows its rate."""
+    settings = [point.settings for point in report.points]
+    keys = varying(settings)
+    others = [key for key in keys if key != "requests"]
+    return others if len({describe(each, others) for each in settings}) == len(settings) else keys
+
+
 def figure_name(name: str) -> tuple[str, str]:
     """Return a figure's name and its unit."""
     if name.endswith("_ms"):
@@ -45,11 +54,18 @@ def number(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.10g}"
 
 
-def span(figure: Figure) -> str:
-    return f"{number(figure.interval.low)} to {number(figure.interval.high)}" if figure.interval else ""
+def short_span(figure: Figure) -> str:
+    """For a narrow column. Thousands are rounded outward."""
+    if not (interval := figure.interval):
+        return ""
+    if interval.low < 1000:
+        return f"{number(interval.low)}-{number(interval.high)}".replace(",", "")
+    step = 10 ** (math.floor(math.log10(interval.low)) - 1)
+    return f"{math.floor(interval.low / step) * step / 1000:g}k-{math.ceil(interval.high / step) * step / 1000:g}k"
 
 
 def predicted(figure: Figure | None) -> str:
     if figure is None or figure.value is None:
         return "withheld"
-    return f"~{number(figure.value)}" + (f" ({span(figure)})" if figure.interval else "")
+    ends = figure.interval
+    return f"~{number(figure.value)}" + (f" ({number(ends.low)} to {number(ends.high)})" if ends else "")

@@ -9,23 +9,24 @@ LOG_INTERVAL_S = 10.0
 
 
 @contextmanager
-def track(stage: str, total_bytes: int, shown: bool) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the bytes that were just finished."""
+def track(stage: str, total_bytes: int, shown: bool, with_speed: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with the bytes that were just finished. Work that reads nothing has no speed."""
     if not shown:
         yield lambda _: None
     elif sys.stderr.isatty():
         from rich import progress as bars
         from rich.console import Console
 
-        columns = bars.TextColumn(stage), bars.BarColumn(), bars.TaskProgressColumn(), bars.TransferSpeedColumn()
+        speed = [bars.TransferSpeedColumn()] if with_speed else []
+        columns = bars.TextColumn(stage), bars.BarColumn(), bars.TaskProgressColumn(), *speed
         with bars.Progress(*columns, bars.TimeRemainingColumn(), console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task(stage, total=total_bytes)
             yield lambda size: bar.advance(task, size)
     else:
-        yield _log_lines(stage, total_bytes)
+        yield _log_lines(stage, total_bytes, with_speed)
 
 
-def _log_lines(stage: str, total_bytes: int) -> Callable[[int], None]:
+def _log_lines(stage: str, total_bytes: int, with_speed: bool) -> Callable[[int], None]:
     started = logged = time.monotonic()
     done = 0
 
@@ -36,6 +37,7 @@ def _log_lines(stage: str, total_bytes: int) -> Callable[[int], None]:
         if done and now - logged >= LOG_INTERVAL_S:
             logged, rate = now, done / (now - started)
             left = (total_bytes - done) / rate
-            print(f"{stage}: {done / total_bytes:.0%}, {rate / 1e6:.1f} MB/s, {left:.0f} s left", file=sys.stderr)
+            speed = f"{rate / 1e6:.1f} MB/s, " if with_speed else ""
+            print(f"{stage}: {done / total_bytes:.0%}, {speed}{left:.0f} s left", file=sys.stderr)
 
     return advance

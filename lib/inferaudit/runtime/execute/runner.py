@@ -62,7 +62,8 @@ class Runner:
         batches = [self._batch(tasks[own], shuffle.names[own]) for own in ranges]
         finished: dict[int, list[Results]] = {}
         due = done = 0
-        with track(stage, sum(task.size for task in tasks), self.execution.progress) as advance:
+        reads = any(task.files for task in tasks)
+        with track(stage, sum(task.size for task in tasks), self.execution.progress, reads) as advance:
             for index, results in self.executor.run(batches):
                 if sum(len(own.values) for own in results) == len(batches[index].tasks):
                     finished[index] = results
