@@ -92,6 +92,12 @@ def test_the_terminal_marks_predictions_and_assumptions(cli, run):
     assert "The fit reproduces its run" in text
 
 
+def test_another_engine_is_named_in_the_answer_and_gets_no_vllm_sweep(cli, run, tmp_path):
+    flags = "predict", run, "--label", "engine=sglang", "--try", "rate=5"
+    assert "Not covered by the model: the server is sglang" in cli(*flags).out
+    assert "writes a vLLM sweep" in cli(*flags, "--slo", "ttft=500", "--plan-sweep", tmp_path / "sweep").err
+
+
 def test_a_trace_gives_its_own_rate_count_and_lengths(run, tmp_path):
     rows = ({"timestamp": 500 * n, "input_length": 250, "output_length": 15, "hash_ids": [n]} for n in range(1, 42))
     (tmp_path / "trace.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -11,7 +11,7 @@ import pytest
 from inferaudit import compare_runs, predict_server
 from inferaudit.predict.measured import Setting
 from inferaudit.predict.search import bracket, configs_to_search, recommend
-from tests.predict.known_server import write_result
+from tests.predict.known_server import result, write_result
 
 SLO = {"ttft_p99": 400}
 
@@ -77,6 +77,13 @@ def test_the_planned_sweep_confirms_the_search(runs, tmp_path):
     worst = [json.loads(path.read_text())["p99_ttft_ms"] for path in sorted(tmp_path.glob("results/*/*"))]
     assert worst[0] < 400 < worst[-1]
     assert len(compare_runs(paths=tmp_path / "results", slo=SLO).curves) == 1
+
+
+def test_the_cautious_rate_allows_for_an_unsure_capacity(runs):
+    [config] = predict_server(runs / "a.json", tries={"mns": 8}, slo={"tpot_p50": 500}).search.configs
+    assert config.bounded_by == "overload"
+    assert config.cautious_rate < config.expected_rate
+    assert config.cautious_rate < result(math.inf, 600)["request_throughput"] < 1.25 * config.expected_rate
 
 
 def test_an_slo_that_no_rate_meets_gets_no_sweep(cli, runs, tmp_path):

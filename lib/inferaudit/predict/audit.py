@@ -14,6 +14,7 @@ from inferaudit.engines.accepted import least_mbbt
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.predict import plan, search
+from inferaudit.predict.coverage import UNCOVERED
 from inferaudit.predict.fitting import fit
 from inferaudit.predict.forecast import forecast
 from inferaudit.predict.measured import MAX_REQUESTS, Setting
@@ -67,6 +68,8 @@ def predict_server(
 
     with start(execution) as runner:
         inputs = load_runs(runner, paths, mns, mbbt, kv_tokens, column_map, labels, findings)
+        if folder is not None and inputs.engine != "vllm":
+            raise InputError(f"--plan-sweep writes a vLLM sweep, and the server is {inputs.engine}")
         run, requests = inputs.runs[0], None
         if trace is not None:
             from inferaudit.predict.trace import load_trace
@@ -90,7 +93,7 @@ def predict_server(
     best = [found.best.point] if found and found.best else []
     sweep, asked = None, [*best, *points] if tried or not best else best
     if folder is not None and found and objectives:
-        sweep = plan.plan_sweep(inputs, found, benchmark, objectives, folder, serve_cmd, bench_cmd)
+        sweep = plan.plan_sweep(inputs, found, requests, objectives, folder, serve_cmd, bench_cmd)
         if not sweep:
             findings.warn("no_sweep_planned", "no rate was found that meets the SLO, so there is nothing to confirm")
     return PredictReport(
@@ -98,6 +101,8 @@ def predict_server(
         fit=fitted.summary,
         points=points,
         model=inputs.model,
+        engine=inputs.engine,
+        uncovered=[code for code in UNCOVERED if code in findings.counts()],
         trace=None if trace is None else os.fspath(trace),
         sources=inputs.sources,
         skipped=inputs.skipped,

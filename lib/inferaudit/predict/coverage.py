@@ -35,6 +35,9 @@ _CONSEQUENCES = {
     "ramp_up": "the model replays one constant rate",
 }
 
+UNCOVERED = ("other_engine", *_CONSEQUENCES)
+"""The codes of the findings that say so."""
+
 
 def engine_of(run: ServedRun) -> str:
     """Without a sign of another engine, it is taken to be vLLM."""

@@ -17,13 +17,15 @@ from inferaudit.predict.fitting import as_settings
 from inferaudit.predict.measured import MeasuredRun, Requests, Setting
 from inferaudit.predict.report import NextRun, Point, Search, Settings, SweepPlan
 from inferaudit.predict.scan import Inputs
-from inferaudit.predict.search import Benchmark
-from inferaudit.predict.tries import rounded, served_rate
+from inferaudit.predict.tries import SERVER_KEYS, rounded, served_rate
+from inferaudit.predict.wording import describe
 from inferaudit.redaction import is_digest
 from inferaudit.runtime import storage
 
 _ALL_LATENCIES = ("--percentile-metrics", "ttft,tpot,itl,e2el")
 _WIDE_SPAN, _BUSY_BATCH = 3, 16
+_OVERLOAD_LONGER = 4
+"""If the search's own runs met the SLO even under overload, only longer ones can show it."""
 _ABOVE = 1.2
 """The sweep's last rate, over the expected one. It should fail, which shows that the limit was found."""
 
@@ -43,10 +45,12 @@ def next_run(inputs: Inputs, points: Sequence[Point], trace: Requests | None) ->
     settings = as_settings(setting)
     server = _server(settings, base)
     changed = server != _server(as_settings(base.setting), base)
+    if changed and inputs.engine != "vllm":
+        reason += f" Start the server with its own flags for {describe(settings, SERVER_KEYS)}."
     return NextRun(
         reason=reason,
         settings=settings,
-        serve_flags=shlex.join(vllm_words(server)) if changed else None,
+        serve_flags=shlex.join(vllm_words(server)) if changed and inputs.engine == "vllm" else None,
         command=shlex.join(words),
     )
 
@@ -126,7 +130,7 @@ def _workload(inputs: Inputs, trace: Requests | None) -> list[str]:
 def plan_sweep(
     inputs: Inputs,
     search: Search,
-    benchmark: Benchmark,
+    trace: Requests | None,
     slo: Slo,
     folder: str,
     serve_cmd: str | None,
@@ -142,12 +146,12 @@ def plan_sweep(
     if best.cautious_rate and best.cautious_rate < 0.95 * best.expected_rate:
         rates.insert(0, best.cautious_rate)
     # One count for all rates, so that `compare` takes them as one workload.
-    load = {"num_prompts": benchmark.at(base.setting, best.expected_rate).requests}
+    load = {"num_prompts": best.point.settings.requests * (_OVERLOAD_LONGER if best.bounded_by == "overload" else 1)}
     if concurrency := best.point.settings.concurrency:
         load["max_concurrency"] = concurrency
     loads: list[dict[str, float]] = [{"request_rate": rate, **load} for rate in rates]
 
-    bench = _without_concurrency(bench_cmd) if bench_cmd else shlex.join(_workload(inputs, benchmark.trace))
+    bench = _without_concurrency(bench_cmd) if bench_cmd else shlex.join(_workload(inputs, trace))
     bench += "" if "--save-detailed" in bench else " --save-detailed"
     ranks = {rank for name in slo.statistics if (rank := percentile_rank(name))} - {50, 99}
     if ranks:  # the last of a repeated flag counts

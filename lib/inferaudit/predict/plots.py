@@ -49,9 +49,8 @@ def draw_curves(report: PredictReport, canvas: Canvas) -> None:
         _scale(panel, axis, finite, next((s for s in everything if getattr(s, axis) is None), None), unlimited)
     entries = {label: handle for p in panels for handle, label in zip(*p.get_legend_handles_labels(), strict=True)}
     panels[-1].axis("off")
-    panels[-1].legend(entries.values(), entries.keys(), loc="center", frameon=False, fontsize="small").set_in_layout(
-        False
-    )
+    legend = panels[-1].legend(entries.values(), entries.keys(), loc="center", frameon=False)
+    legend.set_in_layout(False)
 
 
 def _curve(panel: Axes, name: str, placed: Sequence[tuple[float, Point]], colour: str, label: str) -> None:

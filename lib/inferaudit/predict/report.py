@@ -79,7 +79,7 @@ class Capacity(Model):
     """The highest rate at which one config should meet the SLO and keep up. Both rates are predictions."""
 
     expected_rate: float | None = Field(description="The predicted figures are within the SLO; null if at no rate")
-    cautious_rate: float | None = Field(description="Their whole intervals are within the SLO; null if at no rate")
+    cautious_rate: float | None = Field(description="The same at the bad end of each interval; null if at no rate")
     bounded_by: Literal["slo", "overload", "withheld", "search_range"] = Field(description="Why no higher rate counts")
     point: Point = Field(description="At the expected rate, or else at the lowest rate searched")
 
@@ -120,6 +120,8 @@ class PredictReport(Report):
     fit: Fit
     points: list[Point]
     model: str | None = None
+    engine: str = "vllm"
+    uncovered: list[str] = Field([], description="Codes of the findings about what the model does not cover")
     trace: str | None = Field(None, description="The store whose trace gave the points their arrivals and lengths")
     sources: list[RunSources] = Field([], description="Each measured run, and where its settings came from")
     skipped: list[SkippedFile] = []

@@ -87,11 +87,19 @@ def capacity(fitted: Fitted, config: Setting, slo: Slo, benchmark: Benchmark) ->
             rate, step = max(floor, rounded(rate / step)) if rate > floor else None, step**1.5
         return rate, failure
 
+    def surely_kept_up(rate: float) -> float:
+        """Return the highest rate, up to this one, that the server holds at the low end of its throughput."""
+        outputs = (point(each, True).figures["output_throughput"] for each in (rounded(2 * rate), rate))
+        share = next((each.interval.low / each.value for each in outputs if each.value and each.interval), 1)
+        held, _ = bracket(lambda each: bool(point(each, True).keeps_up), rate, rate, rounded(rate / share))
+        return min(rate, rounded(share * (held or rate)))
+
     floor = rounded(benchmark.first_rate / _RANGE)
     expected, failure = highest(("likely", "possible"), benchmark.first_rate, rounded(benchmark.first_rate * _RANGE))
+    ceiling = surely_kept_up(expected) if expected else None
     return Capacity(
         expected_rate=expected,
-        cautious_rate=highest(("likely",), expected, expected)[0] if expected else None,
+        cautious_rate=highest(("likely",), ceiling, ceiling)[0] if ceiling else None,
         bounded_by=_bound(failure),
         point=point(expected or floor, False),
     )

@@ -21,7 +21,7 @@ from inferaudit.predict.wording import (
 from inferaudit.text import count
 from inferaudit.view import Block, Command, Note, Plot, Section, Table, View, first_errors, more
 
-_KEY = "~ marks a prediction. Its range should hold 90% of single runs."
+_KEY = "~ marks a prediction. The range in the row below it should hold 90% of single runs."
 _BOUNDS = {
     "slo": "the SLO",
     "overload": "overload",
@@ -38,6 +38,7 @@ def view(report: PredictReport) -> View:
     answer, actions = _search_answer(report, report.search) if report.search else _points_answer(report)
     actions += [
         *first_errors(report.findings),
+        *_uncovered(report),
         _fit_summary(report),
         _assumptions(report),
         _flag_summary(report.points),
@@ -91,7 +92,7 @@ def _search_answer(report: PredictReport, search: Search) -> tuple[str, list[Blo
     answer = f"Predicted: {config} should meet the SLO {upto} ~{number(best.expected_rate)} req/s."
     actions: list[Block] = [
         slo,
-        f"To be cautious, plan for ~{number(best.cautious_rate)} req/s: there the whole interval is within the SLO."
+        f"To be cautious, plan for ~{number(best.cautious_rate)} req/s: it allows for the predictions' uncertainty."
         if best.cautious_rate
         else "At no rate is the whole interval within the SLO, so measure before you rely on this.",
     ]
@@ -116,6 +117,12 @@ def _fit_summary(report: PredictReport) -> str:
         which = own if len(runs) == 1 else f"{missed} of {own}"
         return f"The fit does not reproduce {which} (largest errors: {misses}), so take the predictions as rough."
     return f"The fit reproduces {own}" + (f" (largest errors: {misses})." if misses else ".")
+
+
+def _uncovered(report: PredictReport) -> Iterator[str]:
+    for code in report.uncovered:
+        message = next((finding.message for finding in report.findings if finding.code == code), code)
+        yield f"Not covered by the model: {message.rstrip('.')}."
 
 
 def _assumptions(report: PredictReport) -> str | None:
@@ -149,10 +156,10 @@ def _predictions(report: PredictReport) -> Section:
     headers = [*(SETTINGS[key] for key in keys), *("\n".join(figure_name(name)) for name in FIGURES), "Limit"]
     workload = f"the trace in {report.trace}" if report.trace else report.fit.runs[0].path
     blocks: list[Block] = [
+        Plot(partial(plots.draw_curves, report)),
         Table(headers, (row for point in points for row in _point_rows(point, keys)), len(keys)),
         Note(f"{_KEY} Limit is what would make requests queue. All have {fixed}, and the lengths of {workload}."),
         *_flags(points, keys),
-        Plot(partial(plots.draw_curves, report)),
         more(len(plots.curves_of(report)[1]) - plots.MAX_CURVES, "curves than the page draws"),
     ]
     return Section("Predicted, not measured", blocks)
@@ -213,7 +220,7 @@ def _capacities(search: Search) -> Section:
     headers = ["Settings", *(SETTINGS[key] for key in keys), "Expected\nreq/s", "Cautious\nreq/s", "Bounded by"]
     blocks: list[Block] = [
         Table(headers, (row(*pair) for pair in enumerate(search.configs))),
-        Note("At the expected rate the predicted figures meet the SLO. At the cautious one their whole ranges do."),
+        Note("At the expected rate the predicted figures meet the SLO. The cautious one allows for their ranges."),
     ]
     if settings[0].kv_tokens is None:
         blocks.append(Note("The cache's size is unknown, so a higher MNS is searched only if tried. Give --kv-tokens."))
