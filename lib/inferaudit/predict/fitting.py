@@ -18,8 +18,8 @@ from inferaudit.predict.report import FIGURES, Check, Fit, RunCheck, Settings
 MAX_FITTED_RUNS, MAX_CHECKED_RUNS = 4, 24
 REPRODUCED_WITHIN = {"output_throughput": 0.05, "tpot_p50_ms": 0.05, "ttft_p50_ms": 0.20}
 _MOST_DRAWS, _REPLAYED_REQUESTS = 24, 9_000
-_ROUNDS, _PROBE, _LONGEST_MOVE = 4, 0.15, 1.5
-_STEP_TOLERANCE = 0.03
+_ROUNDS, _PROBE, _LONGEST_MOVE = 6, 0.15, 1.5
+_STEP_TOLERANCE, _SETTLED = 0.03, 1.0
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ def _rival_starts(problem: _Problem, parameters: Parameters) -> list[Parameters]
     starts = [parameters.moved(STREAM_LAG * (score - STREAM_LAG @ parameters.scores)) for score in (1.6, 2, 2.4)]
     starts *= any(run.setting.concurrency for run, _, _ in problem.runs)
     if all(run.async_scheduling is None for run, _, _ in problem.runs):
-        starts.append(replace(parameters, async_scheduling=False))
+        starts.append(replace(parameters, async_scheduling=not parameters.async_scheduling))
     return starts
 
 
@@ -198,7 +198,7 @@ def _solve(problem: _Problem, parameters: Parameters) -> tuple[Parameters, Float
         slopes = (np.array(probes) - here).T / (_PROBE / WIDTHS.clip(0.6)) / scale[:, None]
         misses = (here - target) / scale
         move, expected, curvature = _linear_solution(slopes, misses, parameters.scores)
-        for other in _rival_starts(problem, parameters) if round_number == 1 else ():
+        for other in _rival_starts(problem, parameters) if round_number in (1, 3) else ():
             other_misses = (problem.model(other, few).mean(axis=0) - target) / scale
             other_move, other_expected, _ = _linear_solution(slopes, other_misses, other.scores)
             if other_expected + 2 < expected:
@@ -210,6 +210,8 @@ def _solve(problem: _Problem, parameters: Parameters) -> tuple[Parameters, Float
             if _loss(after, tried.scores) < _loss(misses, parameters.scores):
                 parameters = tried
                 break
+        if round_number >= 3 and _loss(misses, parameters.scores) - expected < _SETTLED:
+            break
     return parameters, np.linalg.inv(curvature)
 
 

@@ -34,6 +34,7 @@ STREAM_LAG = np.array([name == "stream_lag" for name in (*_COSTS, *Spread._field
 
 # The misfit, as a log ratio, that counts as one unit: for the mean or median, and for any other statistic.
 _TOLERANCES = {"tpot": (0.02, 0.08), "itl": (0.03, 0.10), "e2e": (0.03, 0.05), "ttft": (0.06, 0.10)}
+_OWN_TOLERANCES = {"itl_mean_ms": 0.02, "ttft_p99_ms": 0.15, "itl_p99_ms": 0.15, "tpot_p99_ms": 0.15}
 _FITTED = ("mean", "std", "p10", "p25", "p50", "p75", "p90", "p95", "p99")
 
 
@@ -44,8 +45,8 @@ def tolerance(figure: str) -> float | None:
     latency, statistic, _ = figure.split("_")
     if latency not in _TOLERANCES or statistic not in _FITTED or (statistic == "std" and latency in ("tpot", "itl")):
         return None
-    if figure == "itl_mean_ms":
-        return 0.02
+    if figure in _OWN_TOLERANCES:
+        return _OWN_TOLERANCES[figure]
     return _TOLERANCES[latency][statistic not in ("mean", "p50")] * (2 if statistic == "std" else 1)
 
 
