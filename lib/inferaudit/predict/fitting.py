@@ -167,11 +167,11 @@ def _loss(misses: Floats, scores: Sequence[float] | Floats) -> float:
 
 def _linear_solution(slopes: Floats, misses: Floats, scores: Sequence[float]) -> tuple[Floats, float, Floats]:
     """Return the best move if figures were linear in the parameters, its loss, and the curvature there."""
-    move = np.zeros(len(scores))
+    move: Floats = np.zeros(len(scores))
     for _ in range(12):
         weighted = slopes.T / np.sqrt(1 + (misses + slopes @ move) ** 2)
         curvature = weighted @ slopes + np.eye(len(scores))
-        move = -np.linalg.solve(curvature, weighted @ misses + scores)
+        move = -np.linalg.solve(curvature, weighted @ misses + scores).astype(float)
     return move, _loss(misses + slopes @ move, move + scores), curvature
 
 
@@ -212,7 +212,7 @@ def _solve(problem: _Problem, parameters: Parameters) -> tuple[Parameters, Float
                 break
         if round_number >= 3 and _loss(misses, parameters.scores) - expected < _SETTLED:
             break
-    return parameters, np.linalg.inv(curvature)
+    return parameters, np.linalg.inv(curvature).astype(float)
 
 
 def _replayed(run: MeasuredRun, spread: Spread, parameters: Parameters) -> Replayed:

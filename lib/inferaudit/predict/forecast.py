@@ -22,8 +22,9 @@ from inferaudit.predict.report import FIGURES, Figure, Point
 from inferaudit.stats.intervals import Interval
 
 MIN_ATTAINMENT = 0.95
-WIDENING = {"output": 1.65, "tpot": 1.65, "itl": 1.65, "e2e": 1.65, "ttft": 1.65}
-"""Standard deviations in half an interval. `make score-predict` measures what they should be."""
+# Standard deviations in half an interval: what `python -m tests.bench.predict_scores` measures, rounded up.
+_WIDENING = {"output_throughput": 2.2, "tpot_p50_ms": 3.0, "e2e_p50_ms": 1.6, "ttft_p50_ms": 2.0, "ttft_p99_ms": 1.1}
+_UNSCORED_WIDENING = 2.0
 _BINDS_FROM, _KEEPS_UP_BELOW, _SATURATING_BATCHES = 0.1, 0.95, 6
 _DOUBTFUL_CHANGE = 0.08
 
@@ -35,6 +36,9 @@ class Replays:
     outcomes: list[Outcome]
     estimates: dict[str, Estimate]
     errors: dict[str, float]
+
+    def margin(self, name: str) -> float:
+        return _WIDENING.get(name, _UNSCORED_WIDENING) * self.errors[name]
 
 
 def forecast(
@@ -120,7 +124,7 @@ def _tempered(estimate: Estimate, setting: Setting, runs: Sequence[Replayed]) ->
 
 
 def _figure(name: str, replays: Replays) -> Figure:
-    centre, margin = replays.estimates[name].centre, WIDENING[name.partition("_")[0]] * replays.errors[name]
+    centre, margin = replays.estimates[name].centre, replays.margin(name)
     return Figure(
         value=math.exp(centre), interval=Interval(low=math.exp(centre - margin), high=math.exp(centre + margin))
     )
@@ -135,7 +139,7 @@ def _goodput(replays: Replays, limits: dict[str, float], throughput: Figure) -> 
             latency = limit_name.removesuffix("_ms")
             names = [f"{latency}_p50_ms", f"{latency}_p95_ms"]
             raw: Floats = np.mean([outcome.figures(names) for outcome in replays.outcomes], axis=0)
-            moved = [replays.estimates[n].centre + direction * WIDENING[latency] * replays.errors[n] for n in names]
+            moved = [replays.estimates[n].centre + direction * replays.margin(n) for n in names]
             for within, outcome in zip(good, replays.outcomes, strict=True):
                 ms = outcome.each_ms[latency]
                 within &= ms * np.exp(np.interp(np.log(np.maximum(ms, 1e-6)), raw, moved - raw)) <= limit
