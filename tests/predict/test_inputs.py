@@ -25,16 +25,37 @@ from inferaudit.runtime.execute.runner import start
 from tests.regime.stock_sweep import Sweep, editing, update
 
 SUMMARY = {
-    "model_id": "acme/heron-7b", "tokenizer_id": "acme/heron-7b", "backend": "openai",
-    "num_prompts": 100, "request_rate": 5.0, "burstiness": 0.5, "max_concurrency": None,
-    "duration": 25.0, "completed": 100, "total_input_tokens": 30_000, "total_output_tokens": 10_000,
-    "output_throughput": 400.0, "median_ttft_ms": 80.0, "median_tpot_ms": 20.0, "median_itl_ms": 19.0,
+    "model_id": "acme/heron-7b",
+    "tokenizer_id": "acme/heron-7b",
+    "backend": "openai",
+    "num_prompts": 100,
+    "request_rate": 5.0,
+    "burstiness": 0.5,
+    "max_concurrency": None,
+    "duration": 25.0,
+    "completed": 100,
+    "total_input_tokens": 30_000,
+    "total_output_tokens": 10_000,
+    "output_throughput": 400.0,
+    "median_ttft_ms": 80.0,
+    "median_tpot_ms": 20.0,
+    "median_itl_ms": 19.0,
 }
 DETAILED = {
-    "model_id": "m", "tokenizer_id": "m", "request_rate": "inf", "max_concurrency": 2,
-    "duration": 4.0, "completed": 3, "total_input_tokens": 60, "total_output_tokens": 33,
-    "input_lens": [10, 20, 30], "output_lens": [6, 11, 16], "start_times": [102.0, 100.0, 100.5],
-    "ttfts": [0.1, 0.2, 0.3], "latencies": [0.6, 1.2, 1.8], "errors": ["", "", ""],
+    "model_id": "m",
+    "tokenizer_id": "m",
+    "request_rate": "inf",
+    "max_concurrency": 2,
+    "duration": 4.0,
+    "completed": 3,
+    "total_input_tokens": 60,
+    "total_output_tokens": 33,
+    "input_lens": [10, 20, 30],
+    "output_lens": [6, 11, 16],
+    "start_times": [102.0, 100.0, 100.5],
+    "ttfts": [0.1, 0.2, 0.3],
+    "latencies": [0.6, 1.2, 1.8],
+    "errors": ["", "", ""],
 }
 
 

@@ -40,6 +40,8 @@ def doubts(
         warnings["far_from_measured"] = (
             "its MBBT is many times any measured, and larger steps leave less memory for the cache"
         )
+    elif 2 * FAR * setting.mbbt < min(run.run.setting.mbbt for run in runs):
+        warnings["far_from_measured"] = "its MBBT is a small part of any measured, so its steps are unlike theirs"
 
     if setting.kv_tokens is None and context > 1.25 * fullest:
         warnings["cache_size_unknown"] = (

@@ -23,7 +23,7 @@ from inferaudit.stats.intervals import Interval
 
 MIN_ATTAINMENT = 0.95
 # Standard deviations in half an interval: what `python -m tests.bench.predict_scores` measures, rounded up.
-_WIDENING = {"output_throughput": 2.2, "tpot_p50_ms": 3.0, "e2e_p50_ms": 1.6, "ttft_p50_ms": 2.0, "ttft_p99_ms": 1.1}
+_WIDENING = {"output_throughput": 2.1, "tpot_p50_ms": 3.0, "e2e_p50_ms": 1.7, "ttft_p50_ms": 2.2, "ttft_p99_ms": 1.1}
 _UNSCORED_WIDENING = 2.0
 _BINDS_FROM, _KEEPS_UP_BELOW, _SATURATING_BATCHES = 0.1, 0.95, 6
 _DOUBTFUL_CHANGE = 0.08

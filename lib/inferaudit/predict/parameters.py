@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from inferaudit.predict.measured import MeasuredRun, Requests, Setting
 from inferaudit.predict.outcome import Floats, Outcome
 from inferaudit.predict.scheduler import Costs
 
-# Log-normal priors: the median, whether it is a multiple of the base cost, and the factor of one standard deviation.
+# Log-normal priors: the median, whether it scales with the base cost, and the factor of one standard deviation.
 _COSTS = {
     "base": (1.0, True, 2.0),
     "token": (1 / 150, True, 3.0),
@@ -29,7 +30,7 @@ _COSTS = {
 _SPREAD_FACTORS = (1.25, 1.6, 1.4, 2.0)
 WIDTHS = np.log([*(factor for _, _, factor in _COSTS.values()), *_SPREAD_FACTORS])
 _JITTER = 0.01
-_USUAL_KV_TOKENS = 300_000
+_USUAL_KV_TOKENS, _USUAL_BASE_S = 300_000, 0.015
 STREAM_LAG = np.array([name == "stream_lag" for name in (*_COSTS, *Spread._fields)], float)
 
 # The misfit, as a log ratio, that counts as one unit: for the mean or median, and for any other statistic.
@@ -64,7 +65,12 @@ class Parameters:
 
     def costs(self) -> Costs:
         factors = np.exp(WIDTHS * self.scores).tolist()
-        medians = (median * (self.scale_s if scaled else 1) for median, scaled, _ in _COSTS.values())
+        # Quantisation and more GPUs shorten the reading of weights more than they shorten the work on each token.
+        load_scale = math.sqrt(self.scale_s * _USUAL_BASE_S)
+        medians = (
+            median * (self.scale_s if name == "base" else load_scale if scaled else 1)
+            for name, (median, scaled, _) in _COSTS.items()
+        )
         costs = Costs(*(median * factor for median, factor in zip(medians, factors, strict=False)))
         if self.kv_tokens is None:
             return costs
