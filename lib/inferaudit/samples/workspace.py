@@ -16,10 +16,14 @@ _HERE = Path(__file__).parent
 
 
 def write_samples(folder: Path) -> None:
-    """Makes `sweep`, `server.log`, `dumps`, `attempts`, `cache` and `embeddings`. The folder must hold none of them."""
+    """The folder must hold none of the samples yet."""
     folder.mkdir(parents=True, exist_ok=True)
     with tarfile.open(_HERE / "vllm-sweep.tar.xz") as archive:
         _unpack(archive, "vllm-sweep/", folder / "sweep")
+    for build, mbbt in (("before", 2048), ("after", 4096)):
+        (folder / build).mkdir()
+        for result in (folder / "sweep").glob(f"*seqs=8-*tokens={mbbt}/run=*.json"):
+            shutil.copy(result, folder / build)
     with tarfile.open(_HERE / "vllm-logs.tar.xz") as archive:
         _unpack(archive, "mns8_mbbt2048/server.log", folder / "server.log")
 
