@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -76,10 +76,33 @@ def bucket_of(clusters: Clusters, k: int, draft_cost: float | None) -> Bucket:
         conditional_intervals=conditional_intervals,
         chain_interval=spread,
         tokens_per_round_interval=spread and Interval(low=1 + k * spread.low, high=1 + k * spread.high),
-        speedup=None
-        if draft_cost is None
-        else [(1 + sum(survival[:g])) / (1 + g * draft_cost) for g in range(1, k + 1)],
+        speedup=speedups(survival, draft_cost),
+        speedup_evidence=None if draft_cost is None else "teacher_forced",
     )
+
+
+def speedups(survival: Sequence[float], draft_cost: float | None) -> list[float] | None:
+    """Estimate the speed-up over plain decoding for each draft length from 1 to K."""
+    if draft_cost is None:
+        return None
+    return [(1 + sum(survival[:length])) / (1 + length * draft_cost) for length in range(1, len(survival) + 1)]
+
+
+def recommend(survival: Sequence[float], draft_cost: float | None) -> tuple[int | None, str]:
+    """Return the draft length to use and the reason, from verified or served survival. 0 means that none pays."""
+    if not survival:
+        return None, "No draft length is recommended: the input has no acceptance by draft position."
+    if not (gains := speedups(survival, draft_cost)):
+        return None, (
+            "For a draft length, give --draft-cost: the time of one draft step divided by that of one target step."
+        )
+    best = max(gains)
+    length, cost = gains.index(best) + 1, f"at a draft cost of {draft_cost:.3g}"
+    if best <= 1:
+        return 0, f"Drafting does not pay {cost}: the best length, {length}, gives an estimated {best:.2f}x."
+    untried = " Longer drafts were not tried, and may be faster." if length == len(gains) else ""
+    tokens = "1 token" if length == 1 else f"{length} tokens"
+    return length, f"Draft {tokens} a round, for an estimated speed-up of {best:.2f}x {cost}.{untried}"
 
 
 def difference_of(clusters: Clusters, k: int, noise_floor: float | None) -> Difference:

@@ -10,7 +10,8 @@ from inferaudit.base_report import Report
 from inferaudit.models import Model
 from inferaudit.stats.intervals import Interval
 
-Verdict = Literal["real", "within_noise", "below_noise_floor"]
+Verdict = Literal["real", "within_noise", "below_noise_floor", "unknown"]
+Evidence = Literal["teacher_forced", "verified", "served"]
 
 
 class Span(Model):
@@ -40,6 +41,8 @@ class Bucket(Span):
     tokens_per_round_interval: Interval | None
     speedup: list[float] | None = None
     """With a draft cost: for chains of 1 to K."""
+    speedup_evidence: Evidence | None = None
+    """What `speedup` rests on. A teacher-forced speed-up is not what a server would gain."""
 
 
 class Difference(Span):
@@ -90,6 +93,12 @@ class AcceptanceReport(Report):
     schema_name: Literal["inferaudit-acceptance-v1"] = Field("inferaudit-acceptance-v1", alias="schema")
     k: int
     valid: bool
+    evidence: Evidence = "teacher_forced"
+    """Whether drafts were scored against the corpus, verified on the drafts themselves, or counted by a server."""
+    recommended_drafts: int | None = None
+    """The draft length with the highest speed-up, or 0 if no length pays."""
+    recommended_drafts_because: str | None = None
+    """Why `recommended_drafts` is null, or what it rests on."""
     buckets: list[Bucket] = []
     overall: Bucket | None = None
     draft_cost: float | None = None

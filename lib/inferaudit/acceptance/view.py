@@ -55,7 +55,7 @@ def _rate(whole: Bucket) -> str:
 
 
 def _outcome(verdict: Verdict, delta: float) -> str:
-    words = {"within_noise": "within noise", "below_noise_floor": "below the gate's noise floor"}
+    words = {"within_noise": "within noise", "below_noise_floor": "below the gate's noise floor", "unknown": "unknown"}
     return words.get(verdict, "better" if delta > 0 else "worse")
 
 
