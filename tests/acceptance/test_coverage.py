@@ -8,7 +8,7 @@ from inferaudit.acceptance import judge
 from inferaudit.acceptance.stretch import Settings, summarise
 from inferaudit.samples.dumps import RATES, draw_hits, passages
 
-SETTINGS, TRIALS = Settings(4, (0,), 64), 400
+SETTINGS, TRIALS = Settings(4, (0,)), 400
 PATHS = {"dump": ["a"], "baseline": ["b"]}
 
 

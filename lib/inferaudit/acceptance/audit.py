@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from inferaudit.acceptance import judge
@@ -54,7 +54,7 @@ def measure_acceptance(
         groups = groups_of({role: without_copies(runner, own, findings) for role, own in files.items()})
         documents = [document for group in groups for document in group.documents]
         k = chain_length([document["dump"] for document in documents if "dump" in document])
-        settings = Settings(k, edges, blocks=64 if len(documents) < 200 else 1)
+        settings = Settings(k, edges, share_blocks=len(documents) >= 200)
         scans = {role: _scan(runner, groups, role, k) for role in files}
         by_group = _summarise(runner, groups, scans, settings)
 
@@ -67,6 +67,7 @@ def measure_acceptance(
         valid=valid,
         **figures,
         draft_cost=draft_cost,
+        draft_cost_source=None if draft_cost is None else "given",
         files=listed,
         findings=findings.listed(),
         finding_counts=findings.counts(),
@@ -153,7 +154,9 @@ def _figures(
 ) -> dict[str, Any]:
     k, gate, comparison = settings.k, None, None
     clusters = judge.clusters_of([(number, stretch.blocks) for number, stretch in stretches], 2 * k, settings)
-    overall, *buckets = (judge.bucket_of(own, k, draft_cost) for own in clusters)
+    unverified = next((stretch.unverified for _, stretch in stretches if stretch.unverified), None)
+    verified = _clusters_if(not unverified, [(n, stretch.verified_blocks) for n, stretch in stretches], settings)
+    overall, *buckets = (judge.bucket_of(own, k, draft_cost, next(verified, None)) for own in clusters)
     if any(dump.role == "gate" for dump in dumps):
         counts = {
             key: sum(s.gate[key] for _, s in stretches)
@@ -168,7 +171,13 @@ def _figures(
         if not any(stretch.pairs for _, stretch in stretches):
             raise InputError(f"--baseline {path} shares no position with the dump. Replay both at one stride.")
         pairs = judge.clusters_of([(number, stretch.pairs) for number, stretch in stretches], 4, settings)
-        whole, *by_depth = (judge.difference_of(own, k, gate.noise_floor if gate else None) for own in pairs)
+        both = not unverified and all(stretch.verified_pairs for _, stretch in stretches if stretch.pairs)
+        verified = _clusters_if(both, [(n, stretch.verified_pairs) for n, stretch in stretches], settings)
+        floor = gate.noise_floor if gate else None
+        whole, *by_depth = (judge.difference_of(own, k, floor, next(verified, None)) for own in pairs)
+        if not unverified and not both:
+            message = "the baseline has rows that were not verified, so the comparison is teacher-forced"
+            findings.warn("unverified_baseline", message, path)
         unpaired = overall.n - whole.n, sum(dump.records_accepted for dump in baselines) - whole.n
         comparison = Comparison(
             overall=whole, buckets=by_depth, unpaired_rows=unpaired[0], unpaired_baseline_rows=unpaired[1]
@@ -182,4 +191,31 @@ def _figures(
                 f"only {whole.target_agreement:.0%} of targets agree: the arms cannot share a corpus and tokenizer"
             )
             findings.warn("targets_disagree", message, path)
-    return {"buckets": buckets, "overall": overall, "gate": gate, "comparison": comparison}
+    if unverified:
+        drafts, because = None, _why_no_length(unverified, any(own.has_verified for _, own in stretches))
+    else:
+        drafts, because = judge.recommend(overall.survival, draft_cost)
+    return {
+        "evidence": "teacher_forced" if unverified else "verified",
+        "recommended_drafts": drafts,
+        "recommended_drafts_because": because,
+        "buckets": buckets,
+        "overall": overall,
+        "gate": gate,
+        "comparison": comparison,
+    }
+
+
+def _clusters_if(is_verified: bool, blocks: list[tuple[int, bytes]], settings: Settings) -> Iterator[judge.Clusters]:
+    return judge.clusters_of(blocks, settings.k, settings) if is_verified else iter(())
+
+
+def _why_no_length(unverified: tuple[str, int], is_mixed: bool) -> str:
+    cause = "the dumps are teacher-forced"
+    if is_mixed:
+        cause = "some rows are only teacher-forced (the first is {}:{})".format(*unverified)
+    return (
+        f"No draft length is recommended: {cause}. Their later slots were scored against the corpus, not against the "
+        "drafts as a server does. Make the dumps again with `inferaudit replay`, which verifies each chain, or give "
+        "a server's log or metrics."
+    )

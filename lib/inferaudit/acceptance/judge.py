@@ -10,13 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from inferaudit.acceptance.report import Bucket, Difference, Verdict
-from inferaudit.acceptance.stretch import AGREEING, LOSSES, RUN_DELTA, WINS, Ints, Settings, Spacing
+from inferaudit.acceptance.report import Bucket, Difference, Verdict, VerifiedDifference
+from inferaudit.acceptance.stretch import (
+    AGREEING,
+    LOSSES,
+    MAX_BLOCKS,
+    ONE,
+    RUN_DELTA,
+    WINS,
+    Ints,
+    Settings,
+    Spacing,
+    stride_of,
+)
 from inferaudit.findings import Findings
-from inferaudit.stats.intervals import Interval, cluster_intervals, mcnemar, rate_interval
+from inferaudit.stats.intervals import Interval, Sums, cluster_intervals, mcnemar, rate_interval
 
 # With fewer, blocks of positions are resampled instead.
 MIN_DOCUMENTS = 8
+# The same for Kish's effective count, which is low when a few long documents hold most of the rows.
+MIN_EFFECTIVE_DOCUMENTS = 4
+# With fewer, no sign test can find a difference, however large.
+MIN_PAIRED_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -41,43 +56,47 @@ def clusters_of(blocks: list[tuple[int, bytes]], width: int, settings: Settings)
 def _clusters(documents: Ints, sums: Ints, lo: int, hi: int | None) -> Clusters:
     n = int(sums[:, 0].sum())
     starts = np.flatnonzero(np.diff(documents, prepend=-1))
-    if not (by_document := len(starts) >= MIN_DOCUMENTS):
+    effective = 1 / np.square(np.add.reduceat(sums[:, 0], starts) / n).sum()
+    if not (by_document := len(starts) >= MIN_DOCUMENTS and effective >= MIN_EFFECTIVE_DOCUMENTS):
         # Few and long blocks: they must outlast the correlation between neighbouring positions.
-        count = min(64, max(4, round(n**0.35)))
+        count = min(MAX_BLOCKS, max(4, round(n**0.35)))
         starts = np.flatnonzero(np.diff((np.cumsum(sums[:, 0]) - sums[:, 0]) * count // n, prepend=-1))
     span = {"lo": lo, "hi": hi, "n": n, "resampled": "documents" if by_document else "blocks"}
     return Clusters(span, np.add.reduceat(sums, starts))
 
 
-def bucket_of(clusters: Clusters, k: int, draft_cost: float | None) -> Bucket:
-    rows, hits, survivors = np.split(clusters.sums, [1, 1 + k], axis=1)
-
-    def rates(above: Ints, below: Ints) -> tuple[list[Any], list[Interval | None]]:
-        totals = list(zip(above.sum(0).tolist(), np.broadcast_to(below, above.shape).sum(0).tolist(), strict=True))
-        spreads = cluster_intervals(above, below)
-        return (
-            [top / bottom if bottom else None for top, bottom in totals],
-            [rate_interval(spread, *total) for spread, total in zip(spreads, totals, strict=True)],
-        )
-
-    slots, slots_intervals = rates(hits, rows)
-    survival, survival_intervals = rates(survivors, rows)
-    conditional, conditional_intervals = rates(survivors, np.hstack([rows, survivors[:, :-1]]))
-    (chain,), (spread,) = rates(survivors.sum(axis=1, keepdims=True), k * rows)
+def bucket_of(clusters: Clusters, k: int, draft_cost: float | None, verified: Clusters | None = None) -> Bucket:
+    """Survival, and all that follows from it, comes from `verified` if given. Slots and chain stay teacher-forced."""
+    rows, hits, forced = np.split(clusters.sums, [1, 1 + k], axis=1)
+    survivors = verified.sums[:, 1:] / ONE if verified else forced
+    slots, slots_intervals = _rates(hits, rows)
+    (chain,), (chain_interval,) = _rates(forced.sum(axis=1, keepdims=True), k * rows)
+    survival, survival_intervals = _rates(survivors, rows)
+    conditional, conditional_intervals = _rates(survivors, np.hstack([rows, survivors[:, :-1]]))
+    (accepted,), (spread,) = _rates(survivors.sum(axis=1, keepdims=True), k * rows)
     return Bucket(
         **clusters.span,
         slots=slots,
         survival=survival,
         conditional=conditional,
         chain=chain,
-        tokens_per_round=1 + k * chain,
+        tokens_per_round=1 + k * accepted,
         slots_intervals=slots_intervals,
         survival_intervals=survival_intervals,
         conditional_intervals=conditional_intervals,
-        chain_interval=spread,
+        chain_interval=chain_interval,
         tokens_per_round_interval=spread and Interval(low=1 + k * spread.low, high=1 + k * spread.high),
         speedup=speedups(survival, draft_cost),
-        speedup_evidence=None if draft_cost is None else "teacher_forced",
+        speedup_evidence=None if draft_cost is None else "verified" if verified else "teacher_forced",
+    )
+
+
+def _rates(above: Sums, below: Sums) -> tuple[list[Any], list[Interval | None]]:
+    totals = list(zip(above.sum(0).tolist(), np.broadcast_to(below, above.shape).sum(0).tolist(), strict=True))
+    spreads = cluster_intervals(above, below)
+    return (
+        [top / bottom if bottom else None for top, bottom in totals],
+        [rate_interval(spread, *total) for spread, total in zip(spreads, totals, strict=True)],
     )
 
 
@@ -105,19 +124,14 @@ def recommend(survival: Sequence[float], draft_cost: float | None) -> tuple[int 
     return length, f"Draft {tokens} a round, for an estimated speed-up of {best:.2f}x {cost}.{untried}"
 
 
-def difference_of(clusters: Clusters, k: int, noise_floor: float | None) -> Difference:
+def difference_of(
+    clusters: Clusters, k: int, noise_floor: float | None, verified: Clusters | None = None
+) -> Difference:
     sums, n = clusters.sums, clusters.span["n"]
     deltas = np.column_stack([sums[:, WINS] - sums[:, LOSSES], sums[:, RUN_DELTA] / k])
-    slot0, chain = (deltas.sum(axis=0) / n).tolist()
-    slot0_spread, chain_spread = (spread and spread.clipped(-1, 1) for spread in cluster_intervals(deltas, sums[:, :1]))
+    (slot0, chain), (slot0_spread, chain_spread) = _mean_deltas(deltas, clusters)
     wins, losses = int(sums[:, WINS].sum()), int(sums[:, LOSSES].sum())
     p_value = mcnemar(wins, losses)
-
-    def verdict(delta: float, spread: Interval | None, significant: bool) -> Verdict:
-        if not (significant and spread and spread.excludes_zero()):
-            return "within_noise"
-        return "below_noise_floor" if noise_floor and abs(delta) <= noise_floor else "real"
-
     return Difference(
         **clusters.span,
         slot0_delta=slot0,
@@ -129,9 +143,39 @@ def difference_of(clusters: Clusters, k: int, noise_floor: float | None) -> Diff
         slot0_p_value=p_value,
         target_agreement=int(sums[:, AGREEING].sum()) / n,
         # McNemar's test takes rows to be independent and the interval does not, so both must agree.
-        verdict=verdict(slot0, slot0_spread, p_value < 0.05),
-        chain_verdict=verdict(chain, chain_spread, n >= 6),  # no sign test can tell with fewer
+        verdict=_verdict(slot0, slot0_spread, noise_floor, p_value < 0.05),
+        chain_verdict=_verdict(chain, chain_spread, noise_floor),
+        verified=verified and _verified_difference(verified, k, noise_floor),
     )
+
+
+def _verified_difference(clusters: Clusters, k: int, noise_floor: float | None) -> VerifiedDifference:
+    by_slot = clusters.sums[:, 1:] / ONE
+    deltas, spreads = _mean_deltas(by_slot, clusters)
+    (per_slot,), (spread,) = _mean_deltas(by_slot.mean(axis=1, keepdims=True), clusters)
+    return VerifiedDifference(
+        tokens_per_round_delta=k * per_slot,
+        tokens_per_round_delta_interval=spread and Interval(low=k * spread.low, high=k * spread.high),
+        survival_deltas=deltas,
+        survival_delta_intervals=spreads,
+        verdict=_verdict(per_slot, spread, noise_floor),
+    )
+
+
+def _mean_deltas(deltas: Sums, clusters: Clusters) -> tuple[list[float], list[Interval | None]]:
+    """Return each column's mean over the rows, with its interval. Each is a difference of two rates."""
+    means = (deltas.sum(axis=0) / clusters.span["n"]).tolist()
+    if clusters.span["n"] < MIN_PAIRED_ROWS:
+        return means, [None] * len(means)
+    return means, [spread and spread.clipped(-1, 1) for spread in cluster_intervals(deltas, clusters.sums[:, :1])]
+
+
+def _verdict(delta: float, spread: Interval | None, noise_floor: float | None, significant: bool = True) -> Verdict:
+    if spread is None:
+        return "unknown"
+    if not (significant and spread.excludes_zero()):
+        return "within_noise"
+    return "below_noise_floor" if noise_floor and abs(delta) <= noise_floor else "real"
 
 
 def check_strides(spacings: Iterable[bytes], paths: dict[int, str], findings: Findings) -> None:
@@ -147,13 +191,13 @@ def check_strides(spacings: Iterable[bytes], paths: dict[int, str], findings: Fi
 def _check_stride(path: str, stretches: list[Spacing], findings: Findings) -> None:
     """The stride is the least distance between positions. The first row lies one stride in."""
     steps = [(own.least_step, own.least_steps, own.least_step_line) for own in stretches if own.least_steps]
-    steps += [(b.first - a.last, 1, b.first_line) for a, b in pairwise(stretches)]
+    steps += [(int(stride_of(b.first - a.last, b.first_skipped)), 1, b.first_line) for a, b in pairwise(stretches)]
     if not steps:
         return
     stride = min(steps)[0]
     gaps = [(line, count) for step, count, line in steps if step != stride]
     gaps += [(own.longer_step_line, own.longer_steps) for own in stretches if own.longer_steps]
-    if stretches[0].first > stride:
+    if stretches[0].first > stride * (1 + stretches[0].first_skipped):
         gaps.append((stretches[0].first_line, 1))
     if gaps:
         message = (

@@ -28,6 +28,30 @@ def by_depth(report: AcceptanceReport, canvas: Canvas) -> None:
     canvas.legend(slots)
 
 
+def tokens_by_depth(report: AcceptanceReport, canvas: Canvas) -> None:
+    (axes,), buckets = canvas.panels(height=3.4), report.buckets
+    tokens = [bucket.tokens_per_round for bucket in buckets]
+    spread = errors(tokens, [bucket.tokens_per_round_interval for bucket in buckets])
+    axes.errorbar(range(len(buckets)), tokens, spread, fmt=f"{MARKERS[0]}-", color=SERIES[0], label="verified")
+    forced = [1 + report.k * bucket.chain for bucket in buckets]
+    axes.plot(forced, f"{MARKERS[1]}--", color=GREY, label="teacher-forced")
+    _depth_ticks(canvas, axes, buckets, [bucket.label for bucket in buckets])
+    axes.set(ylim=(1, 1 + 1.05 * report.k), ylabel="tokens a round, 95% interval")
+    canvas.legend(2)
+
+
+def verified_differences(comparison: Comparison, canvas: Canvas) -> None:
+    (axes,), spans = canvas.panels(height=3.4), [*comparison.buckets, comparison.overall]
+    verified = [span.verified for span in spans if span.verified]
+    deltas = [own.tokens_per_round_delta for own in verified]
+    spread = errors(deltas, [own.tokens_per_round_delta_interval for own in verified])
+    axes.errorbar(range(len(spans)), deltas, spread, fmt=MARKERS[0], color=SERIES[0])
+    axes.axhline(0, color=INK, lw=1)
+    axes.axvline(len(spans) - 1.5, color=GREY, lw=1)
+    _depth_ticks(canvas, axes, spans, [*(span.label for span in comparison.buckets), "all"])
+    axes.set_ylabel("difference in tokens a round")
+
+
 def differences(comparison: Comparison, noise_floor: float | None, canvas: Canvas) -> None:
     (axes,), spans = canvas.panels(height=3.4), [*comparison.buckets, comparison.overall]
     for index, (name, key) in enumerate((("slot 0", "slot0_delta"), ("chain", "chain_delta"))):

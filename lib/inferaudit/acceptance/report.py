@@ -26,6 +26,8 @@ class Span(Model):
 
 
 class Bucket(Span):
+    """`slots` and `chain` are always teacher-forced. The other figures follow the report's `evidence`."""
+
     slots: list[float]
     """Marginal: P(hit j)."""
     survival: list[float]
@@ -45,6 +47,15 @@ class Bucket(Span):
     """What `speedup` rests on. A teacher-forced speed-up is not what a server would gain."""
 
 
+class VerifiedDifference(Model):
+    tokens_per_round_delta: float
+    tokens_per_round_delta_interval: Interval | None
+    survival_deltas: list[float]
+    survival_delta_intervals: list[Interval | None]
+    verdict: Verdict
+    """Of the tokens a round."""
+
+
 class Difference(Span):
     """This arm minus the baseline, over paired rows."""
 
@@ -58,6 +69,8 @@ class Difference(Span):
     target_agreement: float
     verdict: Verdict
     chain_verdict: Verdict
+    verified: VerifiedDifference | None = None
+    """If both arms were verified. The other figures are teacher-forced."""
 
 
 class Comparison(Model):
@@ -102,6 +115,8 @@ class AcceptanceReport(Report):
     buckets: list[Bucket] = []
     overall: Bucket | None = None
     draft_cost: float | None = None
+    draft_cost_source: Literal["given", "measured"] | None = None
+    """`measured` is the median of what `replay` wrote in the dumps' sidecars."""
     comparison: Comparison | None = None
     gate: Gate | None = None
     files: list[Dump]

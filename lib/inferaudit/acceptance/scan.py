@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from inferaudit.acceptance.documents import Role
-from inferaudit.acceptance.stretch import STRETCH_BITS, Ints
+from inferaudit.acceptance.stretch import ONE, STRETCH_BITS, Ints
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import records
@@ -19,9 +19,11 @@ from inferaudit.runtime.decode.records import JsonLines, Rule, Tally
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.runtime.storage import File
 
-MAX_K = 62  # a row's hits are the bits of one integer
+MAX_K = 64  # a row's hits are the bits of one integer
 _IDS = pa.list_(pa.int64())
-SCHEMA = pa.schema({"pos": pa.int64(), "drafts": _IDS, "targets": _IDS, "hits": pa.list_(pa.bool_())})
+_REQUIRED = {"pos": pa.int64(), "drafts": _IDS, "targets": _IDS, "hits": pa.list_(pa.bool_())}
+_OPTIONAL = {"accepted": pa.int64(), "accept_probs": pa.list_(pa.float64()), "skipped": pa.int64()}
+SCHEMA = pa.schema(_REQUIRED | _OPTIONAL)
 # Half a shard: the queries are cheap, and smaller columns fault in fewer pages.
 READER = JsonLines(SCHEMA, frame_bytes=14 * 2**20)
 _LISTS = ("drafts", "targets", "hits")
@@ -96,7 +98,7 @@ def _narrowed(rows: pl.DataFrame, role: Role) -> pa.Table:
 def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[Tally]) -> pl.DataFrame:
     sizes = [pl.col(name).list.len() for name in _LISTS]
     shape = [
-        records.required(SCHEMA.names),
+        records.required(_REQUIRED),
         Rule("negative_position", pl.col("pos") < 0, "pos is negative"),
         Rule(
             "k_varies",
@@ -104,7 +106,8 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[T
             pl.format(f"K is {k}, but this row has {{}} drafts, {{}} targets and {{}} hits", *sizes),
         ),
     ]
-    frame = records.accept(frame, shape, tallies)
+    frame = frame.drop(name for name in _OPTIONAL if not frame[name].count())
+    frame = records.accept(frame, [*shape, *_optional_rules(frame.columns, k)], tallies)
     flat = [frame[name].explode() for name in _LISTS]
     if any(column.has_nulls() for column in flat):
         holed = pl.any_horizontal(pl.col(*_LISTS).list.contains(None))
@@ -114,7 +117,7 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[T
     bits, matches = 1 << np.arange(k), drafts == targets
     stated = hits @ bits
     ids = {"drafts": drafts, "targets": targets} if with_ids else {}
-    rows = frame.select("source", "pos", "line").with_columns(
+    rows = frame.select("source", "pos", "line", *_optional_columns(frame, k)).with_columns(
         pl.Series(name, values)
         for name, values in {"hits": stated, "draft": drafts[:, 0], "target": targets[:, 0], **ids}.items()
     )
@@ -124,3 +127,35 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[T
             "actual"
         )
     return rows
+
+
+def _optional_rules(columns: list[str], k: int) -> Iterator[Rule]:
+    if "accepted" in columns:
+        message = pl.format(f"accepted is {{}}, but must be from 0 to K, which is {k}", "accepted")
+        yield Rule("bad_accepted", ~pl.col("accepted").is_between(0, k), message)
+    if "accept_probs" in columns:
+        probs = pl.col("accept_probs").list
+        message = pl.format(f"K is {k}, but this row has {{}} accept_probs", probs.len())
+        yield Rule("k_varies", probs.len() != k, message)
+        outside = probs.eval(~pl.element().is_between(0, 1).fill_null(False)).list.any()
+        yield Rule("bad_accept_probs", outside, "accept_probs must hold numbers from 0 to 1")
+    if "skipped" in columns:
+        outside = (pl.col("skipped") < 0) | (pl.col("skipped") > pl.col("pos"))
+        yield Rule("bad_skipped", outside, pl.format("skipped is {}, but must be from 0 to pos", "skipped"))
+
+
+def _optional_columns(frame: pl.DataFrame, k: int) -> Iterator[pl.Series]:
+    """`accepted` is the expected number of accepted drafts, and `survival0`... its terms. Both count in 1 / `ONE`."""
+    accepted = frame["accepted"] * ONE if "accepted" in frame else None
+    if "accept_probs" in frame:
+        product, survival = pl.Series([float(ONE)]), []
+        for slot in range(k):
+            product = frame["accept_probs"].list.get(slot, null_on_oob=True) * product
+            survival.append(product.round().cast(pl.Int64).alias(f"survival{slot}"))
+        yield from survival
+        expected = sum(survival[1:], survival[0])
+        accepted = expected if accepted is None else expected.fill_null(accepted)
+    if accepted is not None:
+        yield accepted.alias("accepted")
+    if "skipped" in frame:
+        yield frame["skipped"]

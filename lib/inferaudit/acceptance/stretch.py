@@ -6,7 +6,7 @@ Rows have `document`, which counts within the group, and `place`, which orders t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ Ints = NDArray[np.int64]
 STRETCH_BITS = 21
 # Columns of a pair's sums, after the row count.
 WINS, LOSSES, RUN_DELTA, AGREEING = range(1, 5)
+# A probability of 1 in fixed point. Sums of integers are exact, so the order of the rows cannot change a figure.
+ONE = 2**24
+MAX_BLOCKS = 64
 _MIN_ROWS_TO_CALL_STUCK = 16
 _NO_STEP = 2**62
 
@@ -33,8 +36,8 @@ _NO_STEP = 2**62
 class Settings:
     k: int
     edges: tuple[int, ...]
-    blocks: int
-    """How many to cut each bucket's rows into."""
+    share_blocks: bool = False
+    """Whether a group's documents share `MAX_BLOCKS` in each bucket, by size. Otherwise each gets that many."""
 
 
 class Spacing(NamedTuple):
@@ -43,6 +46,7 @@ class Spacing(NamedTuple):
     document: int
     first: int
     first_line: int
+    first_skipped: int
     last: int
     least_step: int
     least_steps: int
@@ -61,7 +65,12 @@ class Stretch:
     """Rejected rows, by role and path."""
     blocks: bytes = b""
     pairs: bytes = b""
-    """Both hold the document, the bucket, the row count, then sums."""
+    verified_blocks: bytes = b""
+    verified_pairs: bytes = b""
+    """All four hold the document, the bucket, the row count, then sums. The last two need every row verified."""
+    has_verified: bool = False
+    unverified: tuple[str, int] | None = None
+    """The path and line of the dump's first row that was not verified."""
     gate: Counter[str] = field(default_factory=Counter)
 
 
@@ -81,8 +90,14 @@ def summarise(
         leading = _leading(hits)
         columns = [hits >> slot & 1 for slot in range(settings.k)] + [leading > slot for slot in range(settings.k)]
         stretch.blocks = _block_sums(dump, columns, settings)
+        stretch.has_verified = "accepted" in dump and dump["accepted"].count() > 0
+        if _is_verified(dump):
+            stretch.verified_blocks = _block_sums(dump, _survival(dump, settings.k), settings)
+        else:
+            first = (dump.filter(pl.col("accepted").is_null()) if "accepted" in dump else dump).row(0, named=True)
+            stretch.unverified = paths["dump"][first["document"]], first["line"]
         if "baseline" in rows:
-            stretch.pairs = _pairs(dump, rows["baseline"], settings)
+            stretch.pairs, stretch.verified_pairs = _pairs(dump, rows["baseline"], settings)
     if max(gate_until, default=-1) >= 0:
         _gate(rows, paths, np.array(gate_until), stretch)
     return stretch
@@ -91,7 +106,8 @@ def summarise(
 def _widened(tables: list[pa.Table]) -> pl.DataFrame:
     parts = (pl.DataFrame(table) for table in tables)
     rows = pl.concat(
-        pl.DataFrame([own.cast(pl.Int64) if own.dtype.is_integer() else own for own in part]) for part in parts
+        (pl.DataFrame([own.cast(pl.Int64) if own.dtype.is_integer() else own for own in part]) for part in parts),
+        how="diagonal",
     ).rechunk()
     place = rows["document"].to_numpy() << STRETCH_BITS | rows["pos"].to_numpy() & (2**STRETCH_BITS - 1)
     return rows.with_columns(pl.Series("place", place))
@@ -114,15 +130,25 @@ def _without_repeats(rows: pl.DataFrame, role: Role, paths: list[str], stretch: 
     return rows.filter(~repeated)
 
 
+def stride_of(steps: Ints | int, skipped: Ints | int) -> Ints:
+    """Divide each step among the points that were skipped on purpose. A step that does not divide stays a gap."""
+    strides, rest = np.divmod(steps, skipped + 1)
+    return np.where(rest, steps, strides)
+
+
 def _spacing(rows: pl.DataFrame, starts: Ints) -> Ints:
     """Return a `Spacing` row for each document. `starts` are the documents' first rows."""
     documents, positions, lines = (rows[name].to_numpy() for name in ("document", "pos", "line"))
     stops = np.append(starts[1:], len(rows))
     steps = np.diff(positions, prepend=0)
+    skipped = np.zeros(len(starts), np.int64)
+    if "skipped" in rows:
+        every_skipped = rows["skipped"].fill_null(0).to_numpy()
+        steps, skipped = stride_of(steps, every_skipped), every_skipped[starts]
     steps[starts] = _NO_STEP
     least = np.minimum.reduceat(steps, starts)
     is_least = steps == np.repeat(least, stops - starts)
-    columns = [documents[starts], positions[starts], lines[starts], positions[stops - 1], least]
+    columns = [documents[starts], positions[starts], lines[starts], skipped, positions[stops - 1], least]
     for chosen in (is_least, ~is_least):
         chosen[starts] = False
         at = np.append(np.flatnonzero(chosen), len(rows))
@@ -140,17 +166,32 @@ def _warn_if_stuck(rows: pl.DataFrame, starts: Ints, paths: list[str], findings:
         np.add.reduceat(rows[name].to_numpy() == np.repeat(tokens, sizes), starts, dtype=np.int64) / sizes
         for name in ("draft", "target")
     )
-    for n in np.flatnonzero((sizes >= _MIN_ROWS_TO_CALL_STUCK) & (drafted > 0.5) & (drafted > 2 * wanted)):
+    # A negative id is no token: a drafter such as prompt lookup often has nothing to propose.
+    for n in np.flatnonzero(
+        (tokens >= 0) & (sizes >= _MIN_ROWS_TO_CALL_STUCK) & (drafted > 0.5) & (drafted > 2 * wanted)
+    ):
         message = f"{drafted[n]:.0%} of chains start with token {tokens[n]}: the drafter may have NaN weights"
         first = rows.row(int(starts[n]), named=True)
         findings.warn("stuck_drafter", message, paths[first["document"]], first["line"])
 
 
 def _leading(hits: Ints) -> Ints:
-    return np.asarray(np.bitwise_count(hits & ~(hits + 1)), np.int64)
+    bits = hits.view(np.uint64)  # slot 63 is the sign bit
+    return np.asarray(np.bitwise_count(bits & ~(bits + 1)), np.int64)
 
 
-def _block_sums(rows: pl.DataFrame, columns: list[NDArray[Any]], settings: Settings) -> bytes:
+def _is_verified(rows: pl.DataFrame) -> bool:
+    return "accepted" in rows and not rows["accepted"].has_nulls()
+
+
+def _survival(rows: pl.DataFrame, k: int) -> Iterator[Ints]:
+    """Yield for each slot the chance, in 1 / `ONE`, that verification accepts it and all before it."""
+    for slot in range(k):
+        counted = (rows["accepted"] > slot * ONE).cast(pl.Int64) * ONE
+        yield (rows[name].fill_null(counted) if (name := f"survival{slot}") in rows else counted).to_numpy()
+
+
+def _block_sums(rows: pl.DataFrame, columns: Iterable[NDArray[Any]], settings: Settings) -> bytes:
     """Cut the rows that each document has in each bucket into blocks, and sum the columns over each block."""
     if rows.is_empty():
         return b""
@@ -159,7 +200,10 @@ def _block_sums(rows: pl.DataFrame, columns: list[NDArray[Any]], settings: Setti
     documents = np.arange(rows["document"][-1] + 1)
     firsts = np.searchsorted(rows["place"].to_numpy(), ((documents[:, None] << STRETCH_BITS) + edges).ravel())
     sizes = np.diff(firsts, append=len(rows))
-    blocks = np.minimum(settings.blocks, sizes)
+    blocks = np.minimum(MAX_BLOCKS, sizes)
+    if settings.share_blocks:
+        in_bucket = np.tile(sizes.reshape(-1, len(edges)).sum(axis=0), len(documents))
+        blocks = np.minimum(blocks, -(-MAX_BLOCKS * sizes // in_bucket.clip(1)))
     owner = np.repeat(np.arange(len(blocks)), blocks)
     block = np.arange(len(owner)) - (np.cumsum(blocks) - blocks)[owner]
     starts = firsts[owner] + sizes[owner] * block // blocks[owner]
@@ -167,12 +211,19 @@ def _block_sums(rows: pl.DataFrame, columns: list[NDArray[Any]], settings: Setti
     return np.column_stack([*np.divmod(owner, len(edges)), np.diff(starts, append=len(rows)), *sums]).tobytes()
 
 
-def _pairs(dump: pl.DataFrame, baseline: pl.DataFrame, settings: Settings) -> bytes:
-    paired = dump.join(baseline.select("place", "hits", "target"), "place", maintain_order="left")
-    ours, theirs = paired["hits"].to_numpy(), paired["hits_right"].to_numpy()
-    agreeing = (paired["target"] == paired["target_right"]).to_numpy()
+def _pairs(dump: pl.DataFrame, baseline: pl.DataFrame, settings: Settings) -> tuple[bytes, bytes]:
+    """Return the teacher-forced and the verified sums over the positions that both arms have."""
+    left, right = (own.select("place").with_row_index() for own in (dump, baseline))
+    paired = left.join(right, "place", maintain_order="left")
+    dump, baseline = dump[paired["index"]], baseline[paired["index_right"]]
+    ours, theirs = dump["hits"].to_numpy(), baseline["hits"].to_numpy()
+    agreeing = (dump["target"] == baseline["target"]).to_numpy()
     columns = [ours & ~theirs & 1, theirs & ~ours & 1, _leading(ours) - _leading(theirs), agreeing]
-    return _block_sums(paired, columns, settings)
+    verified = b""
+    if _is_verified(dump) and _is_verified(baseline):
+        deltas = map(np.subtract, _survival(dump, settings.k), _survival(baseline, settings.k))
+        verified = _block_sums(dump, deltas, settings)
+    return _block_sums(dump, columns, settings), verified
 
 
 def _gate(rows: dict[Role, pl.DataFrame], paths: dict[Role, list[str]], until: Ints, stretch: Stretch) -> None:

@@ -8,11 +8,19 @@ from functools import partial
 from inferaudit.acceptance import plots
 from inferaudit.acceptance.report import AcceptanceReport, Bucket, Comparison, Difference, Gate, Verdict
 from inferaudit.stats.intervals import Interval
+from inferaudit.text import count
 from inferaudit.view import Block, Note, Plot, Section, Table, View, first_errors
 
 _CONVENTIONS = (
     "Slot 0 is the first draft token. Slot rates are marginal: earlier misses are ignored, so only slot 0 is "
     "comparable with live serving."
+)
+_VERIFIED_CONVENTIONS = (
+    "Slot 0 is the first draft token. Marginal rates are teacher-forced: scored against the corpus, whatever came "
+    "before. Survival and conditional rates are verified on the drafts themselves, as a server does."
+)
+_DEPTH_NOTE = (
+    "This arm minus the baseline, on the same positions. Depths are tested one by one: trust the overall line."
 )
 
 
@@ -21,16 +29,21 @@ def view(report: AcceptanceReport) -> View:
     if (whole := report.overall) is None:
         remedy = "Restore those dumps, or replay their documents again."
         return View(subject, "No figures: the dumps have errors.", [*first_errors(report.findings), remedy])
-    lines = [*(_against_baseline(report.comparison, whole) if report.comparison else ()), _rate(whole)]
+    comparison, is_verified = report.comparison, report.evidence == "verified"
+    lines = [_verified_rate(whole, report.k) if is_verified else _rate(whole)]
+    if comparison:
+        lines[:0] = (_verified_against_baseline if comparison.overall.verified else _against_baseline)(
+            comparison, whole
+        )
     if report.gate:
         lines.insert(len(lines) if report.gate.passed else 0, _gate(report.gate))
-    rates = zip(whole.slots, whole.survival, whole.conditional, strict=True)
-    rows = ((slot, *(None if rate is None else f"{rate:.3f}" for rate in own)) for slot, own in enumerate(rates))
-    conventions = Table(("Slot", "Marginal", "Survival (vLLM)", "Conditional (EAGLE)"), rows)
-    sections = [Section("Acceptance by slot", [Plot(partial(plots.by_depth, report)), conventions, Note(_CONVENTIONS)])]
-    if report.comparison:
-        sections.append(_differences(report.comparison, report.gate))
-    return View(subject, lines[0], [*lines[1:], _speedup(report)], sections, preamble=engine_table(report))
+    sections = [_verified_by_depth(report)] if is_verified else []
+    sections.append(_by_slot(report, whole))
+    if comparison and comparison.overall.verified:
+        sections.append(_verified_differences(comparison))
+    if comparison:
+        sections.append(_differences(comparison, report.gate))
+    return View(subject, lines[0], [*lines[1:], *_draft_length(report, whole)], sections, preamble=engine_table(report))
 
 
 def engine_table(report: AcceptanceReport) -> str:
@@ -50,7 +63,15 @@ def _rate(whole: Bucket) -> str:
     return (
         f"The first draft token is accepted {whole.slots[0]:.1%} of the time (95% interval: "
         f"{_interval(whole.slots_intervals[0], '.1%')}) over {whole.n:,} positions. "
-        f"A round gives {whole.tokens_per_round:.2f} tokens."
+        f"Teacher-forced, a round gives {whole.tokens_per_round:.2f} tokens."
+    )
+
+
+def _verified_rate(whole: Bucket, k: int) -> str:
+    return (
+        f"A round of {count(k, 'draft')} gives {whole.tokens_per_round:.2f} tokens (95% interval: "
+        f"{_interval(whole.tokens_per_round_interval, '.2f')}), verified at {whole.n:,} positions. "
+        f"The first draft token is accepted {whole.survival[0]:.1%} of the time."
     )
 
 
@@ -79,13 +100,12 @@ def _against_baseline(comparison: Comparison, whole: Bucket) -> Iterator[str]:
         )
     if overall.verdict == "real":
         yield f"{outcome.capitalize()} than the baseline: {change}."
+    elif overall.verdict == "unknown":
+        yield f"Too few paired rows to compare with the baseline: {change}."
     else:
         yield f"No clear difference from the baseline: {change}, which is {outcome}."
-    for wanted in ("worse", "better"):
-        if own := [span for span in comparison.buckets if _outcome(span.verdict, span.slot0_delta) == wanted]:
-            most = max(abs(span.slot0_delta) for span in own)
-            caveat = "" if wanted == outcome else " With several depths tested, that may be chance."
-            yield f"It is {wanted} at depths of {_depths(own)} tokens, by up to {100 * most:.1f} points.{caveat}"
+    by_depth = [(span, _outcome(span.verdict, span.slot0_delta), 100 * span.slot0_delta) for span in comparison.buckets]
+    yield from _where(by_depth, outcome, "{:.1f} points")
     yield (
         f"The difference is {delta:+.3f} (95% interval: {_interval(overall.slot0_delta_interval)}; McNemar p = "
         f"{overall.slot0_p_value:.2g}) on {overall.n:,} paired rows. Over the whole chain of drafts it is "
@@ -93,12 +113,100 @@ def _against_baseline(comparison: Comparison, whole: Bucket) -> Iterator[str]:
     )
 
 
-def _speedup(report: AcceptanceReport) -> Block:
-    if not (report.overall and (gains := report.overall.speedup)):
-        return None
-    listed = ", ".join(f"{gain:.2f}x with {length}" for length, gain in enumerate(gains, 1))
-    best = f"Draft {gains.index(max(gains)) + 1}." if max(gains) > 1 else "Drafting does not pay."
-    return f"Estimated speed-up at a draft cost of {report.draft_cost:g}: {listed} drafts. {best}"
+def _verified_against_baseline(comparison: Comparison, whole: Bucket) -> Iterator[str]:
+    overall = comparison.overall.verified
+    assert overall is not None
+    delta = overall.tokens_per_round_delta
+    outcome = _outcome(overall.verdict, delta)
+    change = (
+        f"{delta:+.2f} tokens a round (95% interval: {_interval(overall.tokens_per_round_delta_interval, '+.2f')}) "
+        f"on {count(comparison.overall.n, 'paired row')}"
+    )
+    if not comparison.unpaired_rows:  # else the overall figure is not that of the paired rows
+        change += f", from {whole.tokens_per_round - delta:.2f} to {whole.tokens_per_round:.2f}"
+    if overall.verdict == "real":
+        yield f"{outcome.capitalize()} than the baseline: {change}."
+    elif overall.verdict == "unknown":
+        yield f"Too few paired rows to compare with the baseline: {change}."
+    else:
+        yield f"No clear difference from the baseline: {change}, which is {outcome}."
+    by_depth = [
+        (span, _outcome(own.verdict, own.tokens_per_round_delta), own.tokens_per_round_delta)
+        for span in comparison.buckets
+        if (own := span.verified)
+    ]
+    yield from _where(by_depth, outcome, "{:.2f} tokens a round")
+
+
+def _where(by_depth: list[tuple[Difference, str, float]], overall: str, amount: str) -> Iterator[str]:
+    """Name the depths that differ, or cannot be judged. Each comes with its outcome and its difference."""
+    for wanted in ("worse", "better"):
+        if own := [(span, abs(delta)) for span, outcome, delta in by_depth if outcome == wanted]:
+            most = amount.format(max(delta for _, delta in own))
+            caveat = "" if wanted == overall else " With several depths tested, that may be chance."
+            yield f"It is {wanted} at depths of {_depths([span for span, _ in own])} tokens, by up to {most}.{caveat}"
+    if overall != "unknown" and (unknown := [span for span, outcome, _ in by_depth if outcome == "unknown"]):
+        yield f"At depths of {_depths(unknown)} tokens there are too few rows to tell."
+
+
+def _draft_length(report: AcceptanceReport, whole: Bucket) -> Iterator[Block]:
+    yield report.recommended_drafts_because
+    if whole.speedup and report.draft_cost_source == "measured":
+        yield (
+            f"The draft cost of {report.draft_cost:.3g} was measured by replay, on its own device. "
+            "For another device or engine, give --draft-cost."
+        )
+
+
+def _by_slot(report: AcceptanceReport, whole: Bucket) -> Section:
+    columns = {
+        "Marginal": whole.slots,
+        "Survival\n(vLLM)": whole.survival,
+        "Conditional\n(EAGLE)": whole.conditional,
+    }
+    cells = {name: [None if rate is None else f"{rate:.3f}" for rate in rates] for name, rates in columns.items()}
+    note = _VERIFIED_CONVENTIONS if report.evidence == "verified" else _CONVENTIONS
+    cells["Survival,\n95% interval"] = [_interval(own, ".3f") for own in whole.survival_intervals]
+    if whole.speedup:
+        kind = "verified" if report.evidence == "verified" else "teacher-forced"
+        cells[f"Speed-up,\n{kind}"] = [f"{gain:.2f}x" for gain in whole.speedup]
+        note += f" The speed-up is an estimate for drafts up to that slot, at a draft cost of {report.draft_cost:.3g}."
+    table = Table(("Slot", *cells), zip(range(report.k), *cells.values(), strict=True))
+    return Section("Acceptance by slot", [Plot(partial(plots.by_depth, report)), table, Note(note)])
+
+
+def _verified_by_depth(report: AcceptanceReport) -> Section:
+    rows = (
+        (
+            own.label,
+            f"{own.n:,}",
+            f"{own.tokens_per_round:.2f}",
+            _interval(own.tokens_per_round_interval, ".2f"),
+            f"{own.survival[0]:.3f}",
+            f"{own.survival[-1]:.3f}",
+        )
+        for own in report.buckets
+    )
+    headers = ("Depth", "n", "Tokens\na round", "95% interval", "First draft\naccepted", "All drafts\naccepted")
+    return Section("Verified acceptance by depth", [Plot(partial(plots.tokens_by_depth, report)), Table(headers, rows)])
+
+
+def _verified_differences(comparison: Comparison) -> Section:
+    rows = (
+        (
+            span.label,
+            _outcome(own.verdict, own.tokens_per_round_delta).split()[-1],
+            f"{span.n:,}",
+            f"{own.tokens_per_round_delta:+.2f}",
+            _interval(own.tokens_per_round_delta_interval, "+.2f"),
+            f"{own.survival_deltas[0]:+.3f}",
+        )
+        for span in comparison.buckets
+        if (own := span.verified)
+    )
+    table = Table(("Depth", "Verdict", "n", "Tokens\na round", "95% interval", "First draft\naccepted"), rows, 2)
+    plot = Plot(partial(plots.verified_differences, comparison))
+    return Section("Against the baseline, verified", [plot, table, Note(_DEPTH_NOTE)])
 
 
 def _gate(gate: Gate) -> str:
@@ -126,6 +234,6 @@ def _differences(comparison: Comparison, gate: Gate | None) -> Section:
         for own in comparison.buckets
     )
     table = Table(("Depth", "Verdict", "n", "Slot 0", "95% interval", "p", "Chain", "Equal\ntargets"), rows, 2)
-    note = "This arm minus the baseline, on the same positions. Depths are tested one by one: trust the overall line."
     plot = Plot(partial(plots.differences, comparison, gate.noise_floor if gate else None))
-    return Section("Against the baseline, by depth", [plot, table, Note(note)])
+    title = "Against the baseline, " + ("teacher-forced" if comparison.overall.verified else "by depth")
+    return Section(title, [plot, table, Note(_DEPTH_NOTE)])
