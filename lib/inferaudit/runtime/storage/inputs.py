@@ -90,10 +90,10 @@ def expand(paths: Paths, suffixes: tuple[str, ...] = _DATA, broken: list[str] | 
 
 def jsonl_files(paths: Paths, key: str) -> list[File]:
     """Every file that was named. Of those that a folder or a glob brought in: JSONL, and JSON records with `key`."""
-    return [m.file for m in expand(paths, (*_JSONL, ".json")) if m.named or _holds_records(m.file, key)]
+    return [m.file for m in expand(paths, (*_JSONL, ".json")) if m.named or holds_records(m.file, key)]
 
 
-def _holds_records(file: File, key: str) -> bool:
+def holds_records(file: File, key: str) -> bool:
     if not (name := file.name.lower()).endswith(".json"):
         return name.endswith(_JSONL)
     try:
