@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from inferaudit.acceptance import judge
+from inferaudit.acceptance import judge, sidecars
 from inferaudit.acceptance.documents import Group, Role, groups_of
 from inferaudit.acceptance.report import AcceptanceReport, Comparison, Dump, Gate
 from inferaudit.acceptance.scan import READER, LastPosition, Member, chain_length, scan_dumps
@@ -20,11 +21,11 @@ from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.execute.scan import Scan, scan
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import File
-from inferaudit.runtime.storage.inputs import Paths, jsonl_files, names
+from inferaudit.runtime.storage.inputs import Paths, names
 
 EDGES = (0, 512, 2048, 8192, 16384, 32768, 65536)
 MIN_TARGET_AGREEMENT = 0.5
+MANY_DOCUMENTS = 200
 
 
 @entry_point
@@ -37,7 +38,7 @@ def measure_acceptance(
     draft_cost: float | None = None,
     execution: Execution | None = None,
 ) -> AcceptanceReport:
-    """Acceptance by context depth from teacher-forced dumps, against a baseline arm and a gate dump if given.
+    """Acceptance by context depth from dumps, against a baseline arm and a gate dump if given.
 
     `buckets` are the edges. Damaged dumps make `valid` false. Raises InputError or RunFailed when there can be no
     report.
@@ -48,36 +49,52 @@ def measure_acceptance(
     if draft_cost is not None and not 0 <= draft_cost < math.inf:
         raise InputError("--draft-cost is the cost of a draft step divided by that of a target step, such as 0.1")
     arms: dict[Role, Paths] = {"dump": paths, "baseline": baseline, "gate": gate}
-    files = {role: _dump_files(given) for role, given in arms.items() if role == "dump" or names(given)}
+    listings = {role: sidecars.list_arm(given) for role, given in arms.items() if role == "dump" or names(given)}
     findings = Findings()
     with start(execution) as runner:
-        groups = groups_of({role: without_copies(runner, own, findings) for role, own in files.items()})
-        documents = [document for group in groups for document in group.documents]
-        k = chain_length([document["dump"] for document in documents if "dump" in document])
-        settings = Settings(k, edges, share_blocks=len(documents) >= 200)
-        scans = {role: _scan(runner, groups, role, k) for role in files}
+        checked = {role: sidecars.check(runner, listing, findings) for role, listing in listings.items()}
+        try:
+            groups, settings = _plan(runner, listings, edges, findings)
+        except InputError:
+            if not findings.error_codes():
+                raise
+            # Nothing is left to read or to pair, and the sidecars say why.
+            return AcceptanceReport(
+                k=0, valid=False, files=[], findings=findings.listed(), finding_counts=findings.counts()
+            )
+        scans = {role: _scan(runner, groups, role, settings.k) for role in listings}
         by_group = _summarise(runner, groups, scans, settings)
 
     listed = [dump for group in groups for dump in _account_for(group, by_group.get(group.name, []), scans, findings)]
     stretches = [(group.first, stretch) for group in groups for stretch in by_group.get(group.name, [])]
+    sidecars.check_rows(chain.from_iterable(checked.values()), listed, settings.k, findings)
+    given_cost = draft_cost is not None
+    if not given_cost:
+        draft_cost = sidecars.measured_draft_cost(checked["dump"])
     valid = all(code.startswith("gate_") for code in findings.error_codes())
     figures = _figures(stretches, listed, settings, draft_cost, findings) if valid else {}
     return AcceptanceReport(
-        k=k,
+        k=settings.k,
         valid=valid,
         **figures,
         draft_cost=draft_cost,
-        draft_cost_source=None if draft_cost is None else "given",
+        draft_cost_source="given" if given_cost else None if draft_cost is None else "measured",
         files=listed,
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
 
 
-def _dump_files(paths: Paths) -> list[File]:
-    if not (files := jsonl_files(paths, "drafts")):
-        raise InputError(f"{', '.join(names(paths)[:3]) or 'DUMP'}: no .jsonl dump")
-    return files
+def _plan(
+    runner: Runner, listings: dict[Role, sidecars.Listing], edges: tuple[int, ...], findings: Findings
+) -> tuple[list[Group], Settings]:
+    for listing in listings.values():
+        if not listing.dumps:
+            raise InputError(f"{listing.unpaired_sidecars[0].path}: there is no dump beside this sidecar")
+    groups = groups_of({role: without_copies(runner, own.dumps, findings) for role, own in listings.items()})
+    documents = [document for group in groups for document in group.documents]
+    k = chain_length([document["dump"] for document in documents if "dump" in document])
+    return groups, Settings(k, edges, share_blocks=len(documents) >= MANY_DOCUMENTS)
 
 
 def _scan(runner: Runner, groups: list[Group], role: Role, k: int) -> Scan:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from inferaudit.acceptance import plots
@@ -25,7 +25,8 @@ _DEPTH_NOTE = (
 
 
 def view(report: AcceptanceReport) -> View:
-    subject = report.files[0].path + (f" and {len(report.files) - 1:,} more" if len(report.files) > 1 else "")
+    paths = [dump.path for dump in report.files] or [finding.path or "" for finding in report.findings[:1]]
+    subject = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
     if (whole := report.overall) is None:
         remedy = "Restore those dumps, or replay their documents again."
         return View(subject, "No figures: the dumps have errors.", [*first_errors(report.findings), remedy])
@@ -159,7 +160,7 @@ def _draft_length(report: AcceptanceReport, whole: Bucket) -> Iterator[Block]:
 
 
 def _by_slot(report: AcceptanceReport, whole: Bucket) -> Section:
-    columns = {
+    columns: dict[str, Sequence[float | None]] = {
         "Marginal": whole.slots,
         "Survival\n(vLLM)": whole.survival,
         "Conditional\n(EAGLE)": whole.conditional,
