@@ -25,13 +25,21 @@ def draw_hits(rng: np.random.Generator, ease: NDArray[Any], shift: float | NDArr
     return np.asarray(rng.random(chance.shape) < chance)
 
 
-def write_dump(path: Path, hits: NDArray[np.bool_], first_row: int = 0) -> None:
+def draw_accepted(rng: np.random.Generator, hits: NDArray[np.bool_], rate: float) -> NDArray[np.int64]:
+    """Verification agrees with slot 0, and then accepts each further draft at `rate`."""
+    return np.asarray(hits[:, 0] * np.minimum(rng.geometric(1 - rate, len(hits)), hits.shape[1]))
+
+
+def write_dump(
+    path: Path, hits: NDArray[np.bool_], first_row: int = 0, accepted: NDArray[np.int64] | None = None
+) -> None:
     """Appends. Every arm has the same targets."""
     index = first_row + np.arange(len(hits))
     targets = (index[:, None] * 7919 + np.arange(hits.shape[1]) * 104_729) % 50_000
-    rows = zip(index.tolist(), (targets + ~hits).tolist(), targets.tolist(), hits.tolist(), strict=True)
+    ends = [""] * len(hits) if accepted is None else [f',"accepted":{length}' for length in accepted.tolist()]
+    rows = zip(index.tolist(), (targets + ~hits).tolist(), targets.tolist(), hits.tolist(), ends, strict=True)
     with path.open("a") as dump:
         dump.writelines(
-            f'{{"pos":{STRIDE * (row + 1)},"drafts":{drafts},"targets":{wanted},"hits":{json.dumps(own)}}}\n'
-            for row, drafts, wanted, own in rows
+            f'{{"pos":{STRIDE * (row + 1)},"drafts":{drafts},"targets":{wanted},"hits":{json.dumps(own)}{end}}}\n'
+            for row, drafts, wanted, own, end in rows
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from inferaudit.samples.attempts import write_attempts
-from inferaudit.samples.dumps import draw_hits, passages, write_dump
+from inferaudit.samples.dumps import draw_accepted, draw_hits, passages, write_dump
 
 _HERE = Path(__file__).parent
 
@@ -34,6 +34,12 @@ def write_samples(folder: Path) -> None:
         write_dump(
             folder / f"dumps/{name}.jsonl", draw_hits(np.random.default_rng(1), ease + rng.normal(0, 0.2, 4095), shift)
         )
+
+    (folder / "drafters").mkdir()
+    for name, rate in (("small", 0.55), ("large", 0.7)):
+        luck = np.random.default_rng(2)
+        hits = draw_hits(luck, ease[:1023], (rate - 0.7) / 3)
+        write_dump(folder / f"drafters/{name}.jsonl", hits, accepted=draw_accepted(luck, hits, rate))
 
     (folder / "attempts").mkdir()
     write_attempts(folder / "attempts/synthetic.jsonl", 400)
