@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from inferaudit import Execution, measure_acceptance
+from inferaudit import Execution, InputError, measure_acceptance
 from inferaudit.acceptance import judge, scan, stretch
 from tests.compare import assert_same
 
@@ -143,3 +143,14 @@ def test_too_few_rows_are_unknown_and_not_noise(tmp_path, cli):
     last = measure_acceptance(ours, baseline=theirs, buckets=[320]).comparison.buckets[-1]
     assert (last.n, last.verdict, last.chain_verdict, last.verified.verdict) == (2, "unknown", "unknown", "unknown")
     assert "too few rows to tell" in cli("acceptance", ours, "--baseline", theirs, "--buckets", 320).out
+
+
+def test_a_dump_whose_every_row_is_bad(tmp_path):
+    rows = [row(8 * n, [1, 0], accepted=1, accept_probs=[0.5], skipped=0) for n in range(1, 100)]
+    assert measure_acceptance(write(tmp_path / "a.jsonl", rows)).finding_counts == {"k_varies": 99}
+
+
+def test_verified_arms_that_share_no_position(tmp_path):
+    theirs = write(tmp_path / "b.jsonl", [row(3, [1, 1, 0, 1], accepted=1)])
+    with pytest.raises(InputError, match="shares no position"):
+        measure_acceptance(chains(tmp_path / "a.jsonl", [4] * 50), baseline=theirs)
