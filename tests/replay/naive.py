@@ -40,6 +40,33 @@ def drafts(model, tokens, k, stride):
 
 
 @torch.inference_mode()
+def next_logits(model, context):
+    return model(torch.tensor([context]), use_cache=False, logits_to_keep=1).logits[0, -1]
+
+
+def accepted(model, context, chain):
+    """The drafts that the model would have picked itself, up to the first that it would not."""
+    count = 0
+    while count < len(chain) and next_logits(model, context + chain[:count]).argmax() == chain[count]:
+        count += 1
+    return count
+
+
+def speculative_decoding(model, draft, prompt, k, rounds):
+    """Return the text, and by the position of the last token before each round, its drafts and how many were kept."""
+    text, log = list(prompt), {}
+    for _ in range(rounds):
+        chain = []
+        for _ in range(k):
+            chain.append(int(next_logits(draft, text + chain).argmax()))
+        picks = greedy(model, text + chain)[len(text) - 1 :]
+        kept = next((slot for slot in range(k) if chain[slot] != picks[slot]), k)
+        log[len(text) - 1] = chain, kept
+        text += picks[: kept + 1]
+    return text, log
+
+
+@torch.inference_mode()
 def mtp_drafts(folder, tokens, k, stride):
     """Builds the head from the checkpoint's tensors, without transformers' MtpModel."""
     trunk = network(folder)

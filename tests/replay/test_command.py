@@ -7,7 +7,7 @@ import pytest
 pytest.importorskip("torch")
 
 from inferaudit.replay.engine import Engine, load
-from tests.replay.tiny import HIDDEN, tiny_model, tiny_mtp_model
+from tests.replay.tiny import ALPHABET, HIDDEN, tiny_model, tiny_mtp_model
 
 TEXT = "".join(random.Random(0).choices("abcdefgh \n", k=600))
 
@@ -83,6 +83,57 @@ def test_an_off_by_one_at_a_chunk_boundary_fails_the_gate(replay, monkeypatch, t
     assert [path.name for path in tmp_path.iterdir()] == ["book.txt"]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_failed_gate_suggests_float32_in_16_bit_types(replay, monkeypatch, dtype):
+    plant(monkeypatch, lambda chunk: replace(chunk, greedy=chunk.greedy[::-1]))
+    ended = replay("--gate", "--dtype", dtype, "--max-tokens", 100)
+    assert (ended.code, "--dtype float32" in ended.err) == (3, dtype != "float32")
+
+
+def test_verification_only_adds_to_the_dump(replay, tmp_path):
+    replay("--dump", "plain", "--no-verify")
+    replay("--dump", "verified")
+    replay("--dump", "sampled", "--temperature", 0.8)
+    plain = rows(tmp_path / "plain")
+    assert list(plain[0]) == ["pos", "drafts", "targets", "hits"]
+    for name, added in {"verified": ["accepted"], "sampled": ["accepted", "accept_probs"]}.items():
+        for before, after in zip(plain, rows(tmp_path / name), strict=True):
+            assert after == before | {key: after[key] for key in added}
+
+
+@pytest.mark.parametrize("flags", [[], ["--temperature", 1], ["--k", 64, "--stride", 200]])
+def test_a_self_draft_gives_k_plus_one_tokens_a_round(replay, pair, flags):
+    report = json.loads(replay("--draft", pair[0], "--json", "--draft-cost", 0.1, *flags).out)
+    k, acceptance = report["settings"]["k"], report["acceptance"]
+    assert acceptance["overall"]["speedup"][-1] == pytest.approx((k + 1) / (1 + 0.1 * k), rel=1e-3)
+    assert (acceptance["recommended_drafts"], acceptance["draft_cost_source"]) == (k, "given")
+
+
+def test_the_measured_draft_cost_is_saved_and_is_the_default(replay, cli, tmp_path):
+    report = json.loads(replay("--dump", "d.jsonl", "--json").out)
+    sidecar = json.loads((tmp_path / "d.jsonl.meta.json").read_text())
+    assert sidecar["draft_cost"] > 0 and sidecar["draft_cost_device"] == "cpu"
+    for acceptance in (report["acceptance"], json.loads(cli("acceptance", "d.jsonl", "--json").out)):
+        assert (acceptance["draft_cost"], acceptance["draft_cost_source"]) == (sidecar["draft_cost"], "measured")
+
+
+def test_the_ngram_drafter(replay, tmp_path):
+    (tmp_path / "book.txt").write_text("0123456789abcdefghij" * 5)
+    ended = replay("--draft", "ngram", "--dump", "d.jsonl", "--json", "--gate")
+    assert (ended.code, json.loads(ended.out)["documents"][0]["drafter"]) == (0, "n-gram")
+    first, second, *_ = rows(tmp_path / "d.jsonl")
+    assert (first["drafts"], first["accepted"]) == ([-1] * 4, 0)
+    assert second["drafts"] == [ALPHABET.index(letter) for letter in "defg"]
+
+
+def test_an_eagle3_head_is_refused_by_name(replay, tmp_path):
+    (tmp_path / "head").mkdir()
+    config = {"architectures": ["Eagle3Speculator"], "speculators_model_type": "eagle3"}
+    (tmp_path / "head/config.json").write_text(json.dumps(config))
+    ended = replay("--draft", "head")
+    assert ended.code == 2 and "head is an EAGLE-3 head in the speculators format" in ended.err
+
+
 def test_drafts_that_differ_are_only_the_noise_floor(replay, monkeypatch):
     plant(monkeypatch, lambda c: replace(c, drafts={p: [*d[:3], d[3] + 1] for p, d in c.drafts.items()}))
     ended = replay("--gate", "--json")
@@ -136,6 +187,11 @@ def test_the_drafter_is_the_mtp_head_or_must_be_named(cli, pair, tmp_path):
         (["--dump", "x", "--output", "x"], "same place"),
         (["--dump", "x.gz"], "uncompressed"),
         (["--dump", "book.txt/x"], "book.txt"),
+        (["--temperature", -1], "temperature"),
+        (["--temperature", 1, "--no-verify"], "--no-verify"),
+        (["--prompt-lookup-max", 3], "need --draft ngram"),
+        (["--draft", "ngram", "--prompt-lookup-min", 4, "--prompt-lookup-max", 3], "must not exceed"),
+        (["--draft-cost", -1], "--draft-cost"),
         (["--k", 0], "k should be"),
         (["--max-tokens", 10], "at least 20"),
         (["--stride", 1000], "too few"),

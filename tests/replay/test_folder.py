@@ -1,6 +1,8 @@
 import json
 import os
 import random
+import re
+import shutil
 import subprocess
 import sys
 
@@ -81,8 +83,12 @@ def statuses(ended):
     return [document["status"] for document in json.loads(ended.out)["documents"]]
 
 
+def without_timing(content):
+    return re.sub(rb'"draft_cost":[^,]+,', b"", content)
+
+
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+    return {path.name: without_timing(path.read_bytes()) for path in folder.glob("[!.]*")}
 
 
 def test_hidden_dumps_need_no_drafter_and_pass_bank(cli, command, model, tmp_path):
@@ -144,6 +150,36 @@ def test_outputs_of_other_settings_are_neither_reused_nor_lost(cli, command, tmp
     assert contents(tmp_path / "o") == before
 
 
+@pytest.mark.parametrize("role", ["model", "drafter"])
+def test_a_resume_notices_changed_weights(cli, command, model, tmp_path, role):
+    command[1], command[3] = (shutil.copytree(model, tmp_path / name) for name in ("model", "drafter"))
+    cli(*command)
+    before = contents(tmp_path / "o")
+    tiny_model(tmp_path / role, seed=0)  # saved again, but the same
+    assert statuses(cli(*command, "--json")) == ["reused"] * 4
+    tiny_model(tmp_path / role, seed=1)
+    ended = cli(*command)
+    assert ended.code == 2 and f"other weights: the {role} has changed" in ended.err
+    assert contents(tmp_path / "o") == before
+
+
+def test_released_dumps_are_not_mixed_with_verified_ones(cli, command, tmp_path):
+    cli(*command, "--no-verify")
+    released = {"model", "draft", "k", "stride", "chunk", "max_tokens", "dtype"}
+    for path in (tmp_path / "o").glob("*.meta.json"):
+        sidecar = json.loads(path.read_text())
+        del sidecar["weights_sha256"]
+        sidecar["made_with"] = {key: value for key, value in sidecar["made_with"].items() if key in released}
+        path.write_text(json.dumps(sidecar))
+    ended = cli(*command, "--no-verify", "--json")
+    assert statuses(ended) == ["reused"] * 4 and "unknown_weights" in ended.err
+    assert "made with temperature 0" in cli(*command, "--temperature", 1).err
+    ended = cli(*command, "--json")
+    assert statuses(ended) == ["replayed"] * 4 and "unverified_dump" in ended.err
+    assert all('"accepted":4' in path.read_text() for path in (tmp_path / "o").glob("*.jsonl"))
+    assert "made with verify True, not False" in cli(*command, "--no-verify").err
+
+
 def test_an_unreadable_file_does_not_cost_the_rest(cli, command, tmp_path):
     (tmp_path / "docs/b.txt").write_bytes(b"line\n\xff" * 50)
     ended = cli(*command)
@@ -159,7 +195,7 @@ def test_a_folder_on_s3(cli, command, s3, tmp_path):
     assert statuses(cli(*command, *places)) == ["replayed"] * 4
     assert statuses(cli(*command, *places)) == ["reused"] * 4
     cli(*command)
-    stored = {file.name: storage.head(file, file.size) for file in storage.list_files(f"{s3.url}/o")}
+    stored = {file.name: without_timing(storage.head(file, file.size)) for file in storage.list_files(f"{s3.url}/o")}
     assert stored == contents(tmp_path / "o")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -42,6 +43,7 @@ class _Run:
     hidden_dump: str | None
     execution: Execution
     log: Callable[[str], None]
+    draft_cost: float | None
     findings: Findings = field(default_factory=Findings)
 
     def engines(self, most: int, drafts: bool) -> AbstractContextManager[Pool[Engine]]:
@@ -68,17 +70,28 @@ def replay_corpus(
     gate: bool = False,
     dtype: str | None = None,
     device: str | None = None,
+    verify: bool = True,
+    temperature: float = 0,
+    greedy_drafts: bool = False,
+    prompt_lookup_min: int | None = None,
+    prompt_lookup_max: int | None = None,
+    draft_cost: float | None = None,
     execution: Execution | None = None,
     log: Callable[[str], None] = lambda _: None,
 ) -> ReplayReport:
     """Score a drafter against the model's own greedy picks on a corpus. `log` gets the log's lines as they come.
 
-    For a folder, `dump` and `hidden_dump` are folders too. `max_tokens=0` is the whole of each file.
+    For a folder or a chat file, `dump` and `hidden_dump` are folders. `max_tokens=0` is the whole of each file.
+    `draft="ngram"` is the n-gram drafter. `draft_cost` takes the place of the measured one in the speed-up.
     """
     execution, corpus = execution or Execution(), os.fspath(corpus)
     if execution.ray in (None, "local") and not inside_ray_job():  # a cluster's driver needs no torch
         scan.require_extra()
-    many = storage.is_folder(corpus)
+    if draft_cost is not None and not 0 <= draft_cost < math.inf:
+        raise InputError("--draft-cost is the cost of a draft step divided by that of a target step, such as 0.1")
+    is_folder = storage.is_folder(corpus)
+    chats = folder.chat_members(file) if not is_folder and (file := storage.find(corpus)) else []
+    many = is_folder or bool(chats)
     try:
         settings = Settings(
             model=os.fspath(model),
@@ -90,14 +103,19 @@ def replay_corpus(
             dtype=dtype,
             device=device,
             gate=gate,
+            verify=verify,
+            temperature=temperature,
+            greedy_drafts=greedy_drafts,
+            prompt_lookup_min=prompt_lookup_min,
+            prompt_lookup_max=prompt_lookup_max,
         )
     except ValidationError as error:
         raise InputError(models.explain(error)) from None
     least = settings.first_row_tokens if dump or not many else MIN_TOKENS
     if 0 < settings.max_tokens < least:
         raise InputError(f"--max-tokens must be at least {least} here, or 0 for the whole corpus")
-    run = _Run(corpus, settings, _name(dump), _name(hidden_dump), execution, log)
-    documents, acceptance = _replay_folder(run) if many else _replay_file(run)
+    run = _Run(corpus, settings, _name(dump), _name(hidden_dump), execution, log, draft_cost)
+    documents, acceptance = _replay_many(run, chats) if many else _replay_file(run)
     for finding in acceptance.findings if acceptance else ():
         run.findings.add(finding if run.dump else finding.model_copy(update={"path": corpus, "line": None}))
     return ReplayReport(
@@ -125,7 +143,7 @@ def _protect_models(settings: Settings) -> None:
 def _replay_file(run: _Run) -> _Outcome:
     outputs = [("--dump", run.dump), ("--hidden-dump", run.hidden_dump)]
     with destinations.read_back_later():
-        for flag, path in [*outputs, ("--hidden-dump", run.hidden_dump and run.hidden_dump + SIDECAR)]:
+        for flag, path in [*outputs, *((flag, path + SIDECAR) for flag, path in outputs if path)]:
             if path and path.lower().endswith(tuple(storage.CODECS)):
                 raise InputError(f"{path}: dumps are written uncompressed. Leave that suffix out.")
             destinations.claim_file(flag, path)
@@ -147,50 +165,68 @@ def _replay_file(run: _Run) -> _Outcome:
         return [document], None
     with scope.temporary_folder() as scratch:
         path = run.dump or os.path.join(scratch, "replay.jsonl")
-        storage.write(path, [result.dump])
+        result.write_dump(path)
         document.dump = run.dump
-        return [document], inferaudit.measure_acceptance([path])
+        return [document], inferaudit.measure_acceptance([path], draft_cost=run.draft_cost)
 
 
-def _replay_folder(run: _Run) -> _Outcome:
+def _replay_many(run: _Run, chats: list[folder.Member]) -> _Outcome:
     dumps, hiddens = run.for_workers(run.dump), run.for_workers(run.hidden_dump)
     places = {suffix: path for suffix, path in ((folder.DRAFTS, dumps), (folder.HIDDENS, hiddens)) if path}
-    if not places:
+    drafts = bool(dumps) or not places  # a chat file needs no outputs: the table may be all that is wanted
+    if not places and not chats:
         raise InputError(f"{run.corpus} is a folder. Say where its outputs go: --hidden-dump DIR or --dump DIR.")
-    if run.settings.draft and not dumps:
+    if run.settings.draft and not drafts:
         run.findings.warn("unused_draft", "--draft has no effect on a folder without --dump DIR")
-    members = folder.members(run.corpus)
+    members = chats or folder.members(run.corpus)
     with destinations.read_back_later():
         for flag, suffix in (("--dump", folder.DRAFTS), ("--hidden-dump", folder.HIDDENS)):
             if place := places.get(suffix):
                 destinations.claim_files(
-                    flag, place, [stem + suffix + end for _, stem in members for end in ("", SIDECAR)]
+                    flag, place, [stem + suffix + end for _, stem, _ in members for end in ("", SIDECAR)]
                 )
         _protect_models(run.settings)
-        destinations.protect(file.path for file, _ in members)
+        destinations.protect({file.path for file, _, _ in members})
     jobs = [
         Job(
             file,
             run.settings,
-            drafts=bool(dumps),
+            drafts=drafts,
             dump=dumps and os.path.join(dumps, stem + folder.DRAFTS),
             hidden_dump=hiddens and os.path.join(hiddens, stem + folder.HIDDENS),
             progress=run.execution.progress,
+            conversation=conversation,
         )
-        for file, stem in members
+        for file, stem, conversation in members
     ]
-    finished = {job.file.path: document for job in jobs if (document := folder.reusable(job, run.findings))}
-    run.log(log_lines.corpus_line(f"{len(jobs)} files, {len(finished)} already finished", run.settings))
-    left = [job for job in jobs if job.file.path not in finished]
-    with run.engines(len(left), drafts=bool(dumps)) as pool:
-        for _, result in pool.map(scan.replay_member, left):
-            finished[result.document.path] = result.document
+    with scope.temporary_folder() as scratch:
+        documents = _replay_unfinished(run, jobs, scratch)
+        for suffix, path in places.items():
+            folder.warn_of_strays(path, suffix, documents, run.findings)
+        if all(document.status == "skipped" for document in documents):
+            cause = "no assistant turn holds a chain at this --stride" if chats else "every file is too short"
+            run.findings.warn("nothing_replayed", f"{cause}, so nothing was written", run.corpus)
+        if not any(document.rows for document in documents) or run.findings.error_codes():
+            return documents, None
+        written = [document.dump for document in documents if document.dump] or [scratch]
+        return documents, inferaudit.measure_acceptance(written, draft_cost=run.draft_cost)
+
+
+def _replay_unfinished(run: _Run, jobs: list[Job], scratch: str) -> list[Document]:
+    """Return a document for each job. Draft dumps that have no place of their own go to `scratch`."""
+    outputs = {str(job): folder.finished_outputs(job) for job in jobs}
+    finished = {str(job): kept for job in jobs if (kept := folder.reusable(job, outputs[str(job)], run.findings))}
+    chat = next((job for job in jobs if job.conversation), None)
+    amount = f"{len(jobs)} {'documents' if chat else 'files'}, {len(finished)} already finished"
+    run.log(log_lines.corpus_line(amount, run.settings))
+    left = [job for job in jobs if str(job) not in finished]
+    with run.engines(max(len(left), 1), drafts=jobs[0].drafts) as pool:
+        [(_, weights)] = pool.map(scan.inspect_model, [chat or jobs[0]])
+        for done in outputs.values():
+            folder.require_same_weights(done, weights)
+        for index, result in pool.map(scan.replay_member, left):
+            result.write_dump(os.path.join(scratch, f"{index:06}{folder.DRAFTS}"))
+            finished[str(left[index])] = result.document
             run.findings.merge(result.findings)
             run.log(f"[{len(finished)}/{len(jobs)}] {log_lines.member_line(result.document, run.settings)}")
-    documents = [finished[job.file.path] for job in jobs]
-    for suffix, path in places.items():
-        folder.warn_of_strays(path, suffix, documents, run.findings)
-    if all(document.status == "skipped" for document in documents):
-        run.findings.warn("nothing_replayed", "every file is too short, so nothing was written", run.corpus)
-    written = [document.dump for document in documents if document.dump]
-    return documents, inferaudit.measure_acceptance(written) if written and not run.findings.error_codes() else None
+    return [finished[str(job)] for job in jobs]

@@ -25,9 +25,11 @@ def command(
     shared: flags.Shared,
     model: Annotated[str, Argument(metavar="MODEL", help="A Hugging Face name or folder, or a GGUF file.")],
     corpus: Annotated[
-        str, Option(metavar="FILE|DIR", envvar="MEMRA_PROMPT_FILE", help="UTF-8 text, or a folder of documents.")
+        str, Option(metavar="FILE|DIR", envvar="MEMRA_PROMPT_FILE", help="UTF-8 text, chat JSONL, or a folder.")
     ],
-    draft: Annotated[str | None, Option(metavar="MODEL", help="A draft model, for a model with no MTP head.")] = None,
+    draft: Annotated[
+        str | None, Option(metavar="MODEL", help="A draft model, or ngram. Default: the model's MTP head.")
+    ] = None,
     k: Annotated[int, Option("--k", metavar="N", envvar="MEMRA_REPLAY_K", help="Drafts in a chain.")] = 4,
     stride: Annotated[int, Option(metavar="N", envvar="MEMRA_REPLAY_STRIDE", help="Score every Nth position.")] = 16,
     chunk: Annotated[int, Option(metavar="N", envvar="MEMRA_REPLAY_CHUNK", help="Tokens in a forward pass.")] = 512,
@@ -49,6 +51,21 @@ def command(
         bool, Option("--full-prec", envvar="MEMRA_FULL_PREC", help="Use bfloat16, unless --dtype is given.")
     ] = False,
     device: Annotated[str | None, Option(metavar="NAME", help="A torch device, such as cpu or cuda.")] = None,
+    verify: Annotated[bool, Option(help="Also verify each chain on the drafts themselves, as a server does.")] = True,
+    temperature: Annotated[float, Option(metavar="T", help="Above 0, verify by rejection sampling.")] = 0,
+    greedy_drafts: Annotated[
+        bool, Option("--greedy-drafts", help="With --temperature, the drafter still picks greedily, as in vLLM.")
+    ] = False,
+    prompt_lookup_min: Annotated[
+        int | None, Option(metavar="N", help="The shortest match of --draft ngram. Default: the longest.")
+    ] = None,
+    prompt_lookup_max: Annotated[
+        int | None, Option(metavar="N", help="The longest match of --draft ngram. Default: the shortest, or 5.")
+    ] = None,
+    draft_cost: Annotated[
+        float | None,
+        Option(metavar="RATIO", help="Time of a draft step divided by that of a target step. Default: measured."),
+    ] = None,
 ) -> "ReplayReport":
     """Run a model and its drafter over a corpus, and write dumps.
 
@@ -80,6 +97,12 @@ def command(
         gate=gate,
         dtype=dtype or ("bfloat16" if full_prec else None),
         device=device,
+        verify=verify,
+        temperature=temperature,
+        greedy_drafts=greedy_drafts,
+        prompt_lookup_min=prompt_lookup_min,
+        prompt_lookup_max=prompt_lookup_max,
+        draft_cost=draft_cost,
         execution=shared.execution,
         log=log,
     )

@@ -5,28 +5,46 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from inferaudit.bank.headers import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.replay import sidecars
+from inferaudit.replay import chat, sidecars
+from inferaudit.replay.chat import Conversation
 from inferaudit.replay.report import Document
 from inferaudit.replay.scan import Job, read_corpus
+from inferaudit.replay.settings import Settings
 from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar, Sidecar
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 
 DRAFTS, HIDDENS = ".drafts.jsonl", ".hiddens"
+_REMEDY = "Name another folder, or delete its outputs."
 _OUTPUTS = (DRAFTS, HIDDENS, DRAFTS + SIDECAR, HIDDENS + SIDECAR)
 
+Member = tuple[File, str, Conversation | None]
+"""A document's file, the stem of its outputs, and its line if the file holds conversations."""
 
-def members(folder: str) -> list[tuple[File, str]]:
-    """List each document with its stem. Leaves out hidden files, and outputs that share the folder."""
+
+def members(folder: str) -> list[Member]:
+    """List each document. Leaves out hidden files, and outputs that share the folder."""
     files = {file.path.removeprefix(folder).lstrip("/"): file for file in storage.list_files(folder)}
     names = [name for name in files if "/." not in f"/{name}" and not name.endswith(_OUTPUTS)]
     if not names:
         raise InputError(f"{folder}: the folder holds no documents")
-    return [(files[name], stem) for name, stem in zip(names, stems(names), strict=True)]
+    found: list[Member] = []
+    for name, stem in zip(names, stems(names), strict=True):
+        conversations = []
+        with suppress(InputError):  # the worker reports a file that cannot be read
+            conversations = chat_members(files[name], f"{stem}/")
+        found += conversations or [(files[name], stem, None)]
+    return found
+
+
+def chat_members(file: File, prefix: str = "") -> list[Member]:
+    """Each conversation is a document, because it has a context of its own."""
+    return [(file, f"{prefix}{number:06}", own) for number, own in enumerate(chat.conversations(file), 1)]
 
 
 def stems(names: Sequence[str]) -> list[str]:
@@ -43,34 +61,61 @@ def stems(names: Sequence[str]) -> list[str]:
         chosen = apart
 
 
-def reusable(job: Job, findings: Findings) -> Document | None:
-    """The document, if an earlier run finished it. Outputs of other settings are neither mixed in nor overwritten."""
+def finished_outputs(job: Job) -> dict[str, Sidecar]:
+    """Find what an earlier run finished. Outputs of other settings are neither mixed in nor overwritten."""
     wanted: list[tuple[str | None, type[Sidecar]]] = [(job.dump, DraftSidecar), (job.hidden_dump, HiddenSidecar)]
-    found = {path: sidecars.finished(path, kind) for path, kind in wanted if path}
-    done = {path: sidecar for path, sidecar in found.items() if sidecar}
+    done = {path: sidecar for path, kind in wanted if path and (sidecar := sidecars.finished(path, kind))}
     for path, sidecar in done.items():
-        for key, now in sidecar.recipe(job.settings).items():
-            if sidecar.made_with is not None and (then := sidecar.made_with.get(key)) != now:
+        for key, now in sidecar.recipe(job.settings).items() if sidecar.made_with is not None else ():
+            # Verifying a dump only adds to it, so `reusable` has that one replayed again.
+            if (then := _setting(sidecar, key)) != now and not (key == "verify" and now):
                 change = f"{key} {'unset' if then is None else then}, not {'unset' if now is None else now}"
-                raise InputError(f"{path} was made with {change}. Name another folder, or delete its outputs.")
-    if len(done) < len(found) or (job.settings.gate and not all(sidecar.gate for sidecar in done.values())):
+                raise InputError(f"{path} was made with {change}. {_REMEDY}")
+    return done
+
+
+def _setting(sidecar: Sidecar, key: str) -> object:
+    """A sidecar that is older than a setting was made with that setting's default."""
+    return (sidecar.made_with or {}).get(key, Settings.model_fields[key].default)
+
+
+def require_same_weights(done: dict[str, Sidecar], weights: dict[str, str]) -> None:
+    for path, sidecar in done.items():
+        for role, digest in (sidecar.weights_sha256 or {}).items():
+            if weights.get(role) != digest:
+                raise InputError(f"{path} was made with other weights: the {role} has changed since. {_REMEDY}")
+
+
+def reusable(job: Job, done: dict[str, Sidecar], findings: Findings) -> Document | None:
+    """The document, if its finished outputs are all that the job asks for."""
+    if not done or any(path and path not in done for path in (job.dump, job.hidden_dump)):
+        return None
+    if job.settings.gate and not all(sidecar.gate for sidecar in done.values()):
+        return None
+    if job.dump and job.settings.verify and not _setting(done[job.dump], "verify"):
+        message = "its chains were not verified, so it is replayed again. --no-verify keeps such dumps"
+        findings.warn("unverified_dump", message, job.dump)
         return None
     try:
-        digest = read_corpus(job.file)[1]
+        digest = read_corpus(job)[1]
     except InputError:
         return None  # the worker reports it
     if any(sidecar.text_sha256 not in (None, digest) for sidecar in done.values()):
-        findings.warn("changed_file", "the file changed after its dump was made, so it is replayed again", str(job))
+        message = "the file changed after its dump was made, so it is replayed again"
+        findings.warn("changed_file", message, job.file.path, job.line)
         return None
-    document = Document(path=job.file.path, status="reused", dump=job.dump, hidden_dump=job.hidden_dump)
+    document = Document(path=job.file.path, line=job.line, status="reused", dump=job.dump, hidden_dump=job.hidden_dump)
     for path, sidecar in done.items():
         document.tokens, document.gate = sidecar.n_tokens, document.gate or sidecar.gate
         if isinstance(sidecar, DraftSidecar):
             document.rows = sidecar.n_rows
+            document.draft_cost, document.draft_cost_device = sidecar.draft_cost, sidecar.draft_cost_device
         elif isinstance(sidecar, HiddenSidecar):
             document.hidden_size = sidecar.n_embd
         if sidecar.made_with is None:
             findings.warn("unknown_origin", "kept, but its sidecar does not say which model and text made it", path)
+        elif sidecar.weights_sha256 is None:
+            findings.warn("unknown_weights", "kept, but its sidecar does not say which weights made it", path)
     return document
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from inferaudit.replay.settings import Settings
 
 if TYPE_CHECKING:
     from inferaudit.replay.engine import Chunk, Engine
+    from inferaudit.replay.verify import Verdict
 
 GATE_TOKENS = 2048
 GATE_CHUNK = 64
@@ -23,27 +25,38 @@ class Track:
     greedy: list[int] = field(default_factory=lambda: [0])
     """`greedy[i]` is the model's pick for position i. The first entry is a filler."""
     drafts: dict[int, list[int]] = field(default_factory=dict)
+    verdicts: dict[int, Verdict] = field(default_factory=dict)
 
     def add(self, chunk: Chunk) -> None:
         self.greedy += chunk.greedy
         self.drafts.update(chunk.drafts)
+        self.verdicts.update(chunk.verdicts)
 
-    def dump(self) -> bytes:
-        lines = []
+    def dump(self, stride: int) -> bytes:
+        lines, previous = [], 0
         for pos, drafts in sorted(self.drafts.items()):
             targets = self.greedy[pos + 1 : pos + 1 + len(drafts)]
             hits = json.dumps([draft == target for draft, target in zip(drafts, targets, strict=True)])
-            lines.append(f'{{"pos":{pos},"drafts":{drafts},"targets":{targets},"hits":{hits}}}\n')
+            row = f'"pos":{pos},"drafts":{drafts},"targets":{targets},"hits":{hits}'
+            if verdict := self.verdicts.get(pos):
+                row += f',"accepted":{verdict.accepted}'
+                row += f',"accept_probs":{verdict.accept_probs}' if verdict.accept_probs else ""
+            if skipped := (pos - previous) // stride - 1:
+                row += f',"skipped":{skipped}'
+            lines.append(f"{{{row}}}\n")
+            previous = pos
         return "".join(lines).encode()
 
 
-def run_gate(engine: Engine, tokens: list[int], track: Track, settings: Settings, drafts: bool) -> Gate:
+def run_gate(
+    engine: Engine, tokens: list[int], track: Track, settings: Settings, drafts: bool, scored: Container[int] | None
+) -> Gate:
     """Replays the start at another chunk size. Rounding may move a draft; only an offset bug moves the rest."""
     count = min(GATE_TOKENS, len(tokens))
     size = _OTHER_GATE_CHUNK if settings.chunk == GATE_CHUNK else GATE_CHUNK
     again = Track()
     for chunk in engine.replay(
-        tokens[:count], k=settings.k, stride=settings.stride, chunk=size, drafts=drafts, hiddens=False
+        tokens[:count], k=settings.k, stride=settings.stride, chunk=size, drafts=drafts, hiddens=False, scored=scored
     ):
         again.add(chunk)
     picks = zip_longest(track.greedy[1 : count - 1], again.greedy[1 : count - 1])

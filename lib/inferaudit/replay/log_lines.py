@@ -30,11 +30,11 @@ def member_line(document: Document, settings: Settings) -> str:
     size = f"{document.tokens} tokens" + ("" if document.rows is None else f", {document.rows} rows")
     outcome = {
         "replayed": f"{size} in {document.seconds or 0:.1f}s",
-        "skipped": f"skipped, too short ({size})",
+        "skipped": f"skipped, {'no assistant turn to score' if document.line else 'too short'} ({size})",
         "unreadable": "unreadable",
         "gate_failed": "nothing written",
     }[document.status]
-    return f"{document.path}: {outcome}" + (f" {_gate_line(document.gate, settings)}" if document.gate else "")
+    return f"{document.name}: {outcome}" + (f" {_gate_line(document.gate, settings)}" if document.gate else "")
 
 
 def closing_lines(report: ReplayReport, dump: str | None, with_table: bool) -> Iterator[str]:

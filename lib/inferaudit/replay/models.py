@@ -1,10 +1,13 @@
 """Loading models through transformers, and refusing those that would give a wrong measurement."""
 
+import hashlib
 import sys
 import textwrap
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ import transformers
 from transformers.modeling_layers import MtpModel
 
 from inferaudit.errors import InputError
+from inferaudit.replay.chat import Conversation, assistant_spans
 
 DTYPES = {"auto": "auto", "float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_norm", "final_layernorm", "final_layer_norm")
@@ -33,6 +37,19 @@ class Model:
         """Models with no table of positions, such as BLOOM, state no limit."""
         stated = getattr(self.config, "max_position_embeddings", None) or getattr(self.config, "max_seq_len", None)
         return int(stated or sys.maxsize)
+
+    def tokenize_chat(self, conversation: Conversation) -> tuple[list[int], list[range]]:
+        """Return the tokens that the chat template gives, and the positions of each assistant turn among them."""
+        messages = conversation.messages()
+        render = partial(self.tokenizer.apply_chat_template, tools=conversation.tools(), tokenize=False)
+        try:
+            text, spans = assistant_spans(messages, render)
+            encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            starts, ends = ([pair[side] for pair in encoded["offset_mapping"]] for side in (0, 1))
+        except Exception as error:  # a template is a program, and may raise anything
+            raise conversation.damaged(f"the chat template fails: {textwrap.shorten(str(error), 300)}") from error
+        turns = [range(bisect_right(ends, span.start), bisect_left(starts, span.stop)) for span in spans if span]
+        return list(encoded["input_ids"]), turns
 
     def final_norm(self) -> Any:
         decoder = self.network.get_decoder()
@@ -77,9 +94,33 @@ def load_model(name: str, dtype: str | None, device: torch.device) -> Model:
     return Model(name, network, tokenizer)
 
 
+def refuse_eagle_head(name: str) -> None:
+    source, options = _locate(name)
+    config: dict[str, Any] = {}
+    if "gguf_file" not in options:
+        with suppress(OSError, ValueError, TypeError):  # `load_model` says why it cannot be read
+            config = transformers.PreTrainedConfig.get_config_dict(source)[0]
+    remedy = "Serve it, and give the server's log or metrics to `inferaudit acceptance`."
+    if kind := config.get("speculators_model_type"):
+        head = "an EAGLE-3 head" if kind == "eagle3" else f"a draft head ({kind})"
+        raise InputError(
+            f"{name} is {head} in the speculators format, which replay cannot run: the speculators library (0.9.0) "
+            f"requires transformers 5.19 or older, and replay needs 5.27 or newer. {remedy}"
+        )
+    if "eagle" in str(config.get("architectures")).lower():
+        raise InputError(f"{name} is an EAGLE head, which transformers cannot run. {remedy}")
+
+
+def weights_digest(network: Any) -> str:
+    digest = hashlib.sha256()
+    for weights in network.parameters():
+        digest.update(weights.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
 def load_mtp_head(model: Model) -> Any:
     network, config = model.network, model.config
-    remedy = "Name a draft model that shares its vocabulary with --draft."
+    remedy = "Name a draft model that shares its vocabulary with --draft, or use --draft ngram."
     if not getattr(config, "num_mtp_layers", None):
         raise InputError(f"{model.name} has no MTP head that transformers can load. {remedy}")
     # transformers finds the head by the layer numbers of the published sizes; it follows the trunk at any depth.

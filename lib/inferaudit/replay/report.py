@@ -24,6 +24,8 @@ class Gate(Model):
 
 class Document(Model):
     path: str
+    line: int | None = None
+    """Of a conversation in a chat file."""
     status: Literal["replayed", "reused", "skipped", "unreadable", "gate_failed"]
     tokens: int | None = None
     rows: int | None = None
@@ -34,6 +36,13 @@ class Document(Model):
     dump: str | None = None
     hidden_dump: str | None = None
     gate: Gate | None = None
+    draft_cost: float | None = None
+    """The time of a draft step divided by that of a step of the model, measured on `draft_cost_device`."""
+    draft_cost_device: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}:{self.line}" if self.line else self.path
 
 
 class ReplayReport(Report):
@@ -43,6 +52,7 @@ class ReplayReport(Report):
     complete: bool
     corpus: str
     folder: bool
+    """Whether the corpus is many documents: a folder, or a chat file."""
     settings: Settings
     documents: list[Document]
     acceptance: AcceptanceReport | None

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 from inferaudit.errors import DamagedFile, InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.replay import sidecars
+from inferaudit.replay.chat import Conversation
 from inferaudit.replay.judge import Track, run_gate
+from inferaudit.replay.ngram import PromptLookup
 from inferaudit.replay.report import Document
 from inferaudit.replay.settings import MIN_FOLDER_TOKENS, Settings
 from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar
@@ -35,9 +37,15 @@ class Job:
     dump: str | None
     hidden_dump: str | None
     progress: bool = False
+    conversation: Conversation | None = None
+    """The document, if it is one line of a chat file."""
+
+    @property
+    def line(self) -> int | None:
+        return self.conversation.line if self.conversation else None
 
     def __str__(self) -> str:
-        return self.file.path
+        return f"{self.file.path}:{self.line}" if self.line else self.file.path
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ class Text:
     short: bool
     """Whether the file, before any cut, is too short for a folder run."""
     findings: Findings
+    scored: frozenset[int] | None = None
+    """For a conversation, the evaluated positions: those whose chain lies within an assistant turn."""
 
     def __str__(self) -> str:
         return str(self.job)
@@ -59,6 +69,14 @@ class Result:
     document: Document
     findings: Findings = field(default_factory=Findings)
     dump: bytes = b""
+    sidecar: DraftSidecar | None = None
+    """Set if there is a draft dump that is still to be written."""
+
+    def write_dump(self, path: str) -> None:
+        if self.sidecar:
+            sidecars.withdraw(path)
+            storage.write(path, [self.dump])
+            sidecars.write(path, self.sidecar)
 
 
 class _GateFailed(Exception):
@@ -74,36 +92,62 @@ def load_engine(settings: Settings, drafts: bool) -> Engine:
     require_extra()
     from inferaudit.replay.engine import load
 
-    draft = settings.draft if drafts else None
-    return load(settings.model, draft, dtype=settings.dtype, device=settings.device, need_drafter=drafts)
+    draft: str | PromptLookup | None = settings.draft
+    if settings.prompt_lookup_min and settings.prompt_lookup_max:
+        draft = PromptLookup(settings.prompt_lookup_min, settings.prompt_lookup_max)
+    return load(
+        settings.model, draft if drafts else None, dtype=settings.dtype, device=settings.device, need_drafter=drafts
+    )
 
 
-def read_corpus(file: File) -> tuple[str, str]:
+def inspect_model(engine: Engine, job: Job) -> dict[str, str]:
+    """Return the digests of the weights. Refuses a model that cannot render `job`, if that is a conversation."""
+    if job.conversation and not engine.has_chat_template:
+        raise InputError(
+            f"{job.file.path} holds conversations, but {job.settings.model} has no chat template. "
+            "Use a chat model, or a corpus of plain text."
+        )
+    return engine.weights_sha256
+
+
+def read_corpus(job: Job) -> tuple[str, str]:
     """The text and its digest."""
-    text = read_text(file).replace("\r\n", "\n")
+    text = job.conversation.record if job.conversation else read_text(job.file).replace("\r\n", "\n")
     return text, hashlib.sha256(text.encode()).hexdigest()
 
 
 def tokenize(engine: Engine, job: Job) -> Text:
-    text, digest = read_corpus(job.file)
+    text, digest = read_corpus(job)
     cap, context = job.settings.max_tokens, engine.context_length
     limit = min(cap or context, context)
-    # Only the start of a large corpus is used. The margin keeps the cut far from the tokens that count.
+    scored, k, stride = None, job.settings.k, job.settings.stride
+    if job.conversation:
+        tokens, turns = engine.tokenize_chat(job.conversation)
+        starts = (pos for turn in turns for pos in range(turn.start, min(turn.stop, limit) - k + 1))
+        scored = frozenset(pos for pos in starts if pos and pos % stride == 0)
+    else:
+        tokens = _first_tokens(engine, text, limit)
+    findings = Findings()
+    if len(tokens) > limit and limit != cap:
+        message = f"the corpus is longer than the model's context, and was cut to its first {limit:,} tokens"
+        findings.warn("cut_to_context", message, job.file.path, job.line)
+    short = not scored if job.conversation and job.drafts else len(tokens) < MIN_FOLDER_TOKENS
+    return Text(job, len(text.encode()), digest, tokens[:limit], short, findings, scored)
+
+
+def _first_tokens(engine: Engine, text: str, limit: int) -> list[int]:
+    """Only the start of a large corpus is used. The margin keeps the cut far from the tokens that count."""
     wanted = 2 * limit + MIN_FOLDER_TOKENS
     length = 4 * wanted
     while len(tokens := engine.tokenize(text[:length])) < wanted and length < len(text):
         length *= 4
-    findings = Findings()
-    if len(tokens) > limit and limit != cap:
-        message = f"the corpus is longer than the model's context, and was cut to its first {limit:,} tokens"
-        findings.warn("cut_to_context", message, job.file.path)
-    return Text(job, len(text.encode()), digest, tokens[:limit], len(tokens) < MIN_FOLDER_TOKENS, findings)
+    return tokens
 
 
 def replay_text(engine: Engine, text: Text) -> Result:
     """Writes the hidden dump, and returns the draft dump. A failed gate gives neither."""
     job, track = text.job, Track()
-    document = Document(path=job.file.path, status="replayed", tokens=len(text.tokens))
+    document = Document(path=job.file.path, line=job.line, status="replayed", tokens=len(text.tokens))
     document.drafter = engine.drafter_name if job.drafts else None
     try:
         if job.hidden_dump:
@@ -112,11 +156,14 @@ def replay_text(engine: Engine, text: Text) -> Result:
             deque(_hidden_states(engine, text, track, document), maxlen=0)
     except _GateFailed as failure:
         document.status = "gate_failed"
-        text.findings.error("gate_failed", f"the result depends on the chunk size: {failure}", job.file.path)
+        message = f"the result depends on the chunk size: {failure}"
+        if engine.is_16_bit:
+            message += ". In a 16-bit type, rounding alone can do that: try --dtype float32"
+        text.findings.error("gate_failed", message, job.file.path, job.line)
         return Result(document, text.findings)
     if document.gate and document.gate.tokens <= min(document.gate.chunk, job.settings.chunk):
         message = "the corpus fits in one chunk of either size, so the gate crossed no boundary"
-        text.findings.warn("gate_without_boundary", message, job.file.path)
+        text.findings.warn("gate_without_boundary", message, job.file.path, job.line)
     if job.hidden_dump:
         document.hidden_dump, document.hidden_size = job.hidden_dump, engine.hidden_size
         sidecar = HiddenSidecar(
@@ -127,9 +174,26 @@ def replay_text(engine: Engine, text: Text) -> Result:
             made_with=HiddenSidecar.recipe(job.settings),
             text_sha256=text.sha256,
             gate=document.gate,
+            weights_sha256={"model": engine.weights_sha256["model"]},
         )
         sidecars.write(job.hidden_dump, sidecar)
-    return Result(document, text.findings, track.dump())
+    if not job.drafts:
+        return Result(document, text.findings)
+    if job.settings.verify:
+        document.draft_cost, document.draft_cost_device = engine.draft_cost(text.tokens, job.settings.k), engine.device
+    dump = track.dump(job.settings.stride)
+    described = DraftSidecar(
+        n_tokens=len(text.tokens),
+        n_rows=len(track.drafts),
+        n_bytes=len(dump),
+        made_with=DraftSidecar.recipe(job.settings),
+        text_sha256=text.sha256,
+        gate=document.gate,
+        weights_sha256=engine.weights_sha256,
+        draft_cost=document.draft_cost,
+        draft_cost_device=document.draft_cost_device,
+    )
+    return Result(document, text.findings, dump, described)
 
 
 def _hidden_states(engine: Engine, text: Text, track: Track, document: Document) -> Iterator[bytes]:
@@ -143,6 +207,10 @@ def _hidden_states(engine: Engine, text: Text, track: Track, document: Document)
         chunk=settings.chunk,
         drafts=job.drafts,
         hiddens=job.hidden_dump is not None,
+        scored=text.scored,
+        verify=settings.verify,
+        temperature=settings.temperature,
+        greedy_drafts=settings.greedy_drafts,
     ):
         track.add(chunk)
         yield chunk.hiddens
@@ -152,7 +220,7 @@ def _hidden_states(engine: Engine, text: Text, track: Track, document: Document)
     document.seconds = time.monotonic() - started
     document.rows = len(track.drafts) if job.drafts else None
     if settings.gate:
-        document.gate = run_gate(engine, tokens, track, settings, job.drafts)
+        document.gate = run_gate(engine, tokens, track, settings, job.drafts, text.scored)
         if not document.gate.passed:
             raise _GateFailed(document.gate.failure)
     if len(track.greedy) != len(tokens) + 1:
@@ -166,25 +234,15 @@ def replay_member(engine: Engine, job: Job) -> Result:
     try:
         text = tokenize(engine, job)
     except InputError as error:
-        result = Result(Document(path=job.file.path, status="unreadable"))
+        result = Result(Document(path=job.file.path, line=job.line, status="unreadable"))
         reason, line = (error.reason, error.line) if isinstance(error, DamagedFile) else (str(error), None)
         result.findings.error("unreadable_file", reason, job.file.path, line)
         return result
     if text.short or (job.drafts and len(text.tokens) < job.settings.first_row_tokens):
-        return Result(Document(path=job.file.path, status="skipped", tokens=len(text.tokens)))
+        return Result(Document(path=job.file.path, line=job.line, status="skipped", tokens=len(text.tokens)))
     result = replay_text(engine, text)
-    document = result.document
-    if job.dump and document.status == "replayed":
-        sidecar = DraftSidecar(
-            n_tokens=len(text.tokens),
-            n_rows=result.dump.count(b"\n"),
-            n_bytes=len(result.dump),
-            made_with=DraftSidecar.recipe(job.settings),
-            text_sha256=text.sha256,
-            gate=document.gate,
-        )
-        sidecars.withdraw(job.dump)
-        storage.write(job.dump, [result.dump])
-        sidecars.write(job.dump, sidecar)
-        document.dump = job.dump
-    return Result(document, result.findings)
+    if not job.dump or not result.sidecar:
+        return result
+    result.write_dump(job.dump)
+    result.document.dump = job.dump
+    return Result(result.document, result.findings)

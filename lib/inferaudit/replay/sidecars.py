@@ -17,9 +17,11 @@ from inferaudit.runtime.decode.documents import read_document
 class Sidecar(Foreign):
     n_tokens: int
     made_with: dict[str, Any] | None = None
-    """Absent, like the two keys below, if another program wrote the file."""
+    """Absent, like the keys below, if another program wrote the file."""
     text_sha256: str | None = None
     gate: Gate | None = None
+    weights_sha256: dict[str, str] | None = None
+    """Of "model" and "drafter". Older sidecars lack it."""
 
     @property
     @abstractmethod
@@ -49,6 +51,9 @@ class HiddenSidecar(Sidecar):
 class DraftSidecar(Sidecar):
     n_rows: int
     n_bytes: int
+    draft_cost: float | None = None
+    """Measured on `draft_cost_device`. It is no setting, so a resume does not compare it."""
+    draft_cost_device: str | None = None
 
     @property
     def size(self) -> int:

@@ -9,7 +9,7 @@ from inferaudit.view import Section, Table, View, first_errors
 
 
 def view(report: ReplayReport) -> View:
-    rows = ((own.path, own.status.replace("_", " "), own.tokens, own.rows) for own in report.documents)
+    rows = ((own.name, own.status.replace("_", " "), own.tokens, own.rows) for own in report.documents)
     documents = Section("Documents", [Table(("Path", "Status", "Tokens", "Rows"), rows, 2)])
     if report.exit_code:
         answer = "The chunk gate failed." if report.gate_failed else "The replay is not complete."
