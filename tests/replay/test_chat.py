@@ -44,12 +44,13 @@ def test_only_the_assistants_turns_are_scored(replay, cli, tmp_path):
     # One token a byte: the assistant's turns are 29 to 58 and 101 to 120, and a chain of 4 must fit.
     scored = [(row["pos"], row.get("skipped")) for row in map(json.loads, dump.splitlines())]
     assert scored == [(32, 3), (40, None), (48, None), (104, 6), (112, None)]
-    assert json.loads(ended.out)["acceptance"]["findings"] == [] and cli("acceptance", "o").code == 0
+    assert json.loads(cli("acceptance", "o/000001.drafts.jsonl", "--json").out)["findings"] == []
     assert statuses(replay([*records[:3], OPENAI], "--dump", "o"))[2:] == [(5, "reused"), (7, "replayed")]
 
 
 def test_a_chat_file_needs_no_dump_and_may_lie_in_a_folder(replay, tmp_path):
-    assert json.loads(replay([OPENAI, OPENAI]).out)["acceptance"]["overall"]["n"] == 10
+    shorter = {"messages": OPENAI["messages"][:2]}
+    assert json.loads(replay([OPENAI, shorter]).out)["acceptance"]["overall"]["n"] == 5 + 3
     assert statuses(replay([OPENAI], "--corpus", ".", "--dump", "o")) == [(1, "replayed")]
     assert (tmp_path / "o/chats/000001.drafts.jsonl").exists()
 
