@@ -22,11 +22,10 @@ def doubts(
     batch, context = fmean(each.batch() for each in outcomes), fmean(each.peak_context() for each in outcomes)
     largest, least, fullest = max(r.batch for r in runs), min(r.batch for r in runs), max(r.peak_context for r in runs)
     prompts = outcomes[0].prompt_tokens / max(run.run.prompt_tokens for run in runs) if traced else 1
+    more_batch, more_context = batch / largest, context / max(fullest, 1)
     factors = {
-        f"its batches of about {batch:,.0f} requests are {batch / largest:.0f} times the largest measured": batch
-        / largest,
-        f"it holds {context / max(fullest, 1):.0f} times as many tokens in the cache as any measured run": context
-        / max(fullest, 1),
+        f"its batches of about {batch:,.0f} requests are {more_batch:.0f} times the largest measured": more_batch,
+        f"it holds {more_context:.0f} times as many tokens in the cache as any measured run": more_context,
         f"its prompts are {prompts:.0f} times as long as the measured ones": prompts,
     }
     message, factor = max(factors.items(), key=lambda pair: pair[1])
@@ -45,7 +44,7 @@ def doubts(
 
     if setting.kv_tokens is None and context > 1.25 * fullest:
         warnings["cache_size_unknown"] = (
-            f"it needs about {context:,.0f} tokens of KV cache, more than any measured run. Give --kv-tokens to check that"
+            f"it needs about {context:,.0f} tokens of KV cache, more than any measured run. Give --kv-tokens"
         )
     checks = [run for run in fitted.summary.runs if run.fitted and not run.reproduced]
     if checks:

@@ -176,7 +176,7 @@ def _linear_solution(slopes: Floats, misses: Floats, scores: Sequence[float]) ->
 
 
 def _rival_starts(problem: _Problem, parameters: Parameters) -> list[Parameters]:
-    """Return what no small step leads to: the other scheduling, and a lag that keeps a closed loop's requests in waves."""
+    """Return what no small step leads to: the other scheduling, and a lag that keeps a closed loop in waves."""
     starts = [parameters.moved(STREAM_LAG * (score - STREAM_LAG @ parameters.scores)) for score in (1.6, 2, 2.4)]
     starts *= any(run.setting.concurrency for run, _, _ in problem.runs)
     if all(run.async_scheduling is None for run, _, _ in problem.runs):
