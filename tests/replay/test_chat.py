@@ -45,7 +45,10 @@ def test_only_the_assistants_turns_are_scored(replay, cli, tmp_path):
     scored = [(row["pos"], row.get("skipped")) for row in map(json.loads, dump.splitlines())]
     assert scored == [(32, 3), (40, None), (48, None), (104, 6), (112, None)]
     assert json.loads(cli("acceptance", "o/000001.drafts.jsonl", "--json").out)["findings"] == []
-    assert statuses(replay([*records[:3], OPENAI], "--dump", "o"))[2:] == [(5, "reused"), (7, "replayed")]
+    assert statuses(replay([*records[:3], OPENAI], "--dump", "o", "--chunk", 30))[2:] == [
+        (5, "reused"),
+        (7, "replayed"),
+    ]
 
 
 def test_a_chat_file_needs_no_dump_and_may_lie_in_a_folder(replay, tmp_path):

@@ -49,6 +49,7 @@ def test_log_dump_and_hidden_dump(replay, cli, pair, tmp_path):
     assert lines[3] == "[gate] PASS: bg exact; draft slot noise floor 0/148=0.0000 (chunk=100 vs 64)"
     assert lines[4:7] == cli("acceptance", "d.jsonl").out.splitlines()[:3]
     assert lines[7:] == ["wrote 37 rows -> d.jsonl"]
+    assert "verified at 37 positions" in ended.err and "was measured" in ended.err
 
     engine = load(str(pair[0]), str(pair[1]), dtype=None, device=None, need_drafter=True)
     [whole] = engine.replay(engine.tokenize(TEXT), k=4, stride=16, chunk=600, drafts=True, hiddens=False)

@@ -89,7 +89,7 @@ def test_survival_at_a_temperature_is_that_of_rejection_sampling():
         grow = lambda: nullcontext(lambda tokens: table[tokens].log())  # noqa: E731
         return Branches(list(range(count)), table[[0] * count].log(), grow)
 
-    verdicts = list(Verifier("p", 3, 1, seed=0).verify_sampled(branches(p), branches(q), "q"))
+    verdicts = list(Verifier("p", 3, 1, seed=0).verify_sampled(branches(p), branches(q), "q").values())
     exact = [torch.minimum(p, q).matrix_power(depth)[0].sum().item() for depth in (1, 2, 3)]
     expected = torch.tensor([verdict.accept_probs for verdict in verdicts]).cumprod(1).mean(0)
     assert expected.tolist() == pytest.approx(exact, abs=0.005)

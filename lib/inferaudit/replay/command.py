@@ -73,7 +73,7 @@ def command(
     Example:
       inferaudit replay openai-community/gpt2 --draft distilbert/distilgpt2 --corpus book.txt --dump book.jsonl
     """
-    from inferaudit.replay.log_lines import closing_lines
+    from inferaudit.replay.log_lines import closing_lines, verified_lines
 
     flags.require_absolute_in_ray_job("--dump", dump)
     flags.require_absolute_in_ray_job("--hidden-dump", hidden_dump)
@@ -108,6 +108,8 @@ def command(
     )
     for finding in report.findings:
         print(printable(finding.as_line()), file=sys.stderr)
+    for line in () if shared.as_json else verified_lines(report):
+        print(printable(line), file=sys.stderr)
     for line in closing_lines(report, dump, with_table=not shared.as_json):
         log(line)
     return report

@@ -2,7 +2,7 @@
 
 import timeit
 import zlib
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -137,7 +137,7 @@ class Engine:
         # Sampled chains grow in step with the model's, so either both share passes or neither does.
         shares = shares_passes(model) and (not sampled or isinstance(drafter, SharedPassDrafter))
         sampler = self._drafter(k, may_share=shares) if drafter and sampled else None
-        follower = ModelDrafter(model, k)  # a second cache of the model, to branch from where passes cannot be shared
+        follower = None if shares else ModelDrafter(model, k)
         feeds_head = isinstance(drafter, MtpDrafter)
         norm = model.final_norm() if hiddens or feeds_head else None
         last_state = torch.zeros((1, self.hidden_size), dtype=network.dtype, device=network.device)
@@ -158,24 +158,26 @@ class Engine:
                 drafted = drafter.follow(ids, previous, start, positions) if drafter else []
                 if self._lookup and positions:
                     drafted = self._lookup.chains(tokens[: start + chunk], positions, k)
-                chains, verdicts = dict(zip(positions, drafted, strict=True)), list[Verdict]()
+                chains, verdicts = dict(zip(positions, drafted, strict=True)), dict[int, Verdict]()
                 if verifier and evaluated:
-                    targets: Iterable[Branches]
-                    if shares:
-                        grow = partial(grow_in_shared_passes, model, cache, positions)
-                        targets = [Branches(positions, first_logits, grow)] if positions else []
+                    if follower:
+                        targets = _one_at_a_time(follower.branches(ids, None, start, positions), first_logits)
                     else:
-                        # Slot 0 is judged by the main pass, so that rounding cannot set it against `hits`.
-                        stops = enumerate(follower.branches(ids, None, start, positions))
-                        targets = (replace(stop, logits=first_logits[index, None]) for index, stop in stops)
+                        grow = partial(grow_in_shared_passes, model, cache, positions)
+                        targets = iter([Branches(positions, first_logits, grow)] if positions else [])
                     if sampler:
-                        for pair in zip(targets, sampler.branches(ids, previous, start, positions), strict=True):
-                            verdicts += verifier.verify_sampled(*pair, sampler.name)
+                        sampling = sampler.branches(ids, previous, start, positions)
+                        for target, drafting in zip(targets, sampling, strict=True):
+                            verdicts |= verifier.verify_sampled(target, drafting, sampler.name)
                     else:
                         for target in targets:
-                            verdicts += verifier.verify_chains(target, [chains[pos] for pos in target.positions])
-            by_position = dict(zip(positions, verdicts, strict=True)) if verifier else {}
-            yield Chunk(greedy, chains, _bf16(states) if hiddens else b"", by_position)
+                            verdicts |= verifier.verify_chains(target, chains)
+            yield Chunk(greedy, chains, _bf16(states) if hiddens else b"", verdicts)
+
+
+def _one_at_a_time(stops: Iterator[Branches], first_logits: torch.Tensor) -> Iterator[Branches]:
+    """Branch off a second cache of the model. The main pass judges slot 0, so that it always agrees with `hits`."""
+    return (replace(stop, logits=first_logits[index, None]) for index, stop in enumerate(stops))
 
 
 def load(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inferaudit.acceptance.view import engine_table
+from inferaudit.acceptance.view import view as acceptance_view
 from inferaudit.replay.report import Document, Gate, ReplayReport
 from inferaudit.replay.settings import Settings
 
@@ -35,6 +36,14 @@ def member_line(document: Document, settings: Settings) -> str:
         "gate_failed": "nothing written",
     }[document.status]
     return f"{document.name}: {outcome}" + (f" {_gate_line(document.gate, settings)}" if document.gate else "")
+
+
+def verified_lines(report: ReplayReport) -> list[str]:
+    """The tokens a round and the draft length to use. They are no part of the log, whose form is fixed."""
+    if not report.acceptance or report.acceptance.evidence != "verified":
+        return []
+    measured = acceptance_view(report.acceptance)
+    return [measured.answer, *(action for action in measured.actions if isinstance(action, str))]
 
 
 def closing_lines(report: ReplayReport, dump: str | None, with_table: bool) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Verification as a server does it: the model reads the drafts themselves, and accepts them up to the first miss."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,9 +25,9 @@ class Verifier:
     temperature: float
     seed: int
 
-    def verify_chains(self, target: Branches, chains: list[list[int]]) -> Iterator[Verdict]:
+    def verify_chains(self, target: Branches, chains: dict[int, list[int]]) -> dict[int, Verdict]:
         """Verify drafts that were not sampled. A draft is accepted with the probability that the model gives it."""
-        drafts = torch.tensor(chains, device=target.logits.device)
+        drafts = torch.tensor([chains[pos] for pos in target.positions], device=target.logits.device)
         # An empty slot, or a padding id of a draft model, is no token of the model.
         known = (drafts >= 0) & (drafts < target.logits.shape[1])
         drafts = drafts * known
@@ -45,14 +44,14 @@ class Verifier:
                 if not (chances[:, : slot + 1] > 0).all(1).any():
                     break
         # After a certain miss no draft is reached, whichever chains shared the pass.
-        return self._verdicts(chances * (chances > 0).cumprod(1), self._uniforms(target.positions)[0])
+        return self._verdicts(target.positions, chances * (chances > 0).cumprod(1))
 
-    def verify_sampled(self, target: Branches, drafter: Branches, drafter_name: str) -> Iterator[Verdict]:
+    def verify_sampled(self, target: Branches, drafter: Branches, drafter_name: str) -> dict[int, Verdict]:
         """Rejection sampling accepts a draft from q with probability sum(min(p, q)), where p is the model's.
 
         An accepted draft is distributed as min(p, q), so each chain continues with a token drawn from that.
         """
-        for_accepting, for_drawing = self._uniforms(target.positions)
+        _, for_drawing = self._uniforms(target.positions)
         draws = torch.tensor(for_drawing, dtype=torch.float32, device=target.logits.device)
         chances, ours, theirs = [], target.logits, drafter.logits
         shared = min(ours.shape[1], theirs.shape[1])  # models of one family pad their vocabularies differently
@@ -64,7 +63,7 @@ class Verifier:
                 if slot + 1 < self.k:
                     tokens = torch.searchsorted(overlap, draws[:, slot, None] * overlap[:, -1:])[:, 0]
                     ours, theirs = extend_target(tokens), extend_drafter(tokens)
-        return self._verdicts(torch.stack(chances, dim=1), for_accepting)
+        return self._verdicts(target.positions, torch.stack(chances, dim=1))
 
     def _distribution(self, logits: torch.Tensor, name: str) -> torch.Tensor:
         greedy_picks(logits, name)  # refuses logits that are not finite
@@ -74,7 +73,9 @@ class Verifier:
         """Two tables of positions by slots. Seeded by position, so that the chunk size does not change them."""
         return np.stack([np.random.default_rng([self.seed, pos]).random((2, self.k)) for pos in positions], axis=1)
 
-    def _verdicts(self, chances: torch.Tensor, uniforms: np.ndarray) -> Iterator[Verdict]:
-        for row, draws in zip(chances.tolist(), uniforms, strict=True):
-            stated = [float(f"{chance:.5g}") for chance in row]
-            yield Verdict(int((draws < stated).cumprod().sum()), stated if self.temperature else None)
+    def _verdicts(self, positions: list[int], chances: torch.Tensor) -> dict[int, Verdict]:
+        verdicts, (for_accepting, _) = {}, self._uniforms(positions)
+        for pos, row, draws in zip(positions, chances.tolist(), for_accepting, strict=True):
+            rounded = [float(f"{chance:.5g}") for chance in row]
+            verdicts[pos] = Verdict(int((draws < rounded).cumprod().sum()), rounded if self.temperature else None)
+        return verdicts
