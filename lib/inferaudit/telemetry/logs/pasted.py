@@ -12,6 +12,7 @@ _ENDINGS = {
     b"Iteration(": re.compile(rb"generation tokens"),
     b"Prefill batch": re.compile(rb"#queue-req: \d"),
     b"Decode batch": re.compile(rb"#queue-req: \d"),
+    b"SpecDecoding metrics": re.compile(rb"Avg Draft acceptance rate: \S+%|metrics: Draft .*Per-position.*\.\d{3}(?![,\d])"),
 }
 _FIELDS = (b"Running: ", b"Waiting: ", b"#running-req: ", b"#queue-req: ")
 _OPENS_RECORD = re.compile(
@@ -20,6 +21,7 @@ _OPENS_RECORD = re.compile(
 _WORDS = (
     rb"Avg|prompt|generation|throughput|tokens?|Running|Waiting|Pending|Swapped|Deferred|Preemptions|reqs|GPU|KV|cache"
     rb"|usage|Prefill|Decode|batch|context|requests|Engine|Iteration|args"
+    rb"|Mean|[Aa]ccept(?:ed|ance)?|length|len|rate|Draft(?:ed)?|Verified|Per-position|metrics"
 )
 _STARTS_WITH_WORD, _ENDS_WITH_WORD = re.compile(rb"#|(?:%s)\b" % _WORDS), re.compile(rb"(?:\bEngine|,|\D:)$")
 _SPLIT_NUMBER = re.compile(rb"#queue-req: \d* ?\r?\n ?\d+[,\r\n]")

@@ -16,7 +16,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.storage import File, expansion
-from inferaudit.telemetry.metrics.names import METRICS
+from inferaudit.telemetry.metrics.names import METRICS, SPECULATION
 from inferaudit.telemetry.metrics.series import Series
 from inferaudit.telemetry.metrics.text import numbered_lines
 
@@ -24,6 +24,7 @@ _MALFORMED = (AttributeError, LookupError, OverflowError, RecursionError, TypeEr
 _PERCENTILES = {"min": 0, **{f"p{n}": n for n in (1, 5, 10, 25, 50, 75, 90, 95, 99)}}
 _NOT_LABELS = {"metric_name", "metric_type", "unit", "description", "timestamp_ns", "value", "sum", "count"}
 _NOT_LABELS |= {"bucket_le", "bucket_count", "endpoint", "type", "metric", "avg", "max", "std", *_PERCENTILES}
+_NOT_LABELS |= {"total", "rate", "rate_avg", "rate_min", "rate_max", "rate_std"}
 
 
 def read_jsonl(file: File, findings: Findings) -> list[Series]:
@@ -75,9 +76,13 @@ def read_json(file: File, findings: Findings) -> list[Series]:
                 if sliced and (slices := one.get("timeslices")):
                     times = np.array([piece["end_ns"] for piece in slices], float) / 1e9
                     values = np.array([piece["avg"] if "avg" in piece else piece["total"] for piece in slices], float)
+                    if name in SPECULATION and "avg" not in slices[0]:  # so that the first slice counts too
+                        times, values = np.append(slices[0]["start_ns"] / 1e9, times), np.append(0, values)
                     series.append(
                         Series(name, labels, times, values if "avg" in slices[0] else values.cumsum(), file.path, line)
                     )
+                elif name in SPECULATION:
+                    series += _whole_run(name, labels, one.get("stats") or {}, file.path, line)
                 elif METRICS[name][1] == "cache_config":
                     series.append(Series(name, labels, np.full(1, math.nan), np.ones(1), file.path, line))
                 elif not sliced and "min" in (one.get("stats") or {}):
@@ -96,10 +101,13 @@ def read_csv(file: File, findings: Findings) -> list[Series]:
             cells = next(csv.reader([line.strip()]))
             if "metric" in (lowered := [cell.lower() for cell in cells]):
                 header = lowered
-            elif "min" in header and not METRICS.keys().isdisjoint(cells):
+            elif not (SPECULATION.isdisjoint(cells) and ("min" not in header or METRICS.keys().isdisjoint(cells))):
                 row = dict(zip(header, cells, strict=True))
                 labels = _labels({k: v for k, v in row.items() if v and k not in _NOT_LABELS}, row["endpoint"])
-                series.append(_from_percentiles(row["metric"], labels, row, file.path, number))
+                if row["metric"] in SPECULATION:
+                    series += _whole_run(row["metric"], labels, row, file.path, number)
+                else:
+                    series.append(_from_percentiles(row["metric"], labels, row, file.path, number))
         except (csv.Error, *_MALFORMED):
             findings.error("unreadable_sample", "this row is not a gauge and its statistics", file.path, number)
     return series
@@ -107,6 +115,13 @@ def read_csv(file: File, findings: Findings) -> list[Series]:
 
 def _labels(labels: dict[str, Any] | None, endpoint: str) -> dict[str, str]:
     return {key: str(value) for key, value in (labels or {}).items()} | {"endpoint_url": str(endpoint)}
+
+
+def _whole_run(name: str, labels: dict[str, str], stats: dict[str, Any], path: str, line: int) -> list[Series]:
+    """Return a counter's growth over the run, or a gauge's mean, as one sample."""
+    if (value := stats.get("total", stats.get("avg"))) in (None, ""):
+        return []
+    return [Series(name, labels, np.full(1, math.nan), np.full(1, float(value)), path, line)]
 
 
 def _from_percentiles(name: str, labels: dict[str, str], stats: dict[str, Any], path: str, line: int) -> Series:

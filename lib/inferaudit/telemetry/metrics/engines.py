@@ -11,7 +11,7 @@ from inferaudit.telemetry.metrics.names import METRICS, EngineName, Measure
 from inferaudit.telemetry.metrics.series import Series
 
 # These labels split one engine's metric into parts.
-_PARTS = ("reason", "mode", "priority")
+_PARTS = ("reason", "mode", "priority", "position")
 _RANKS = ("engine", "dp_rank")
 # Only these labels reach an output, because others may hold anything.
 _SHOWN = ("instance", "pod", "endpoint_url", "model_name", "engine_type", "tp_rank", "pp_rank", "ReplicaId", "legend")
@@ -39,8 +39,8 @@ class EngineSeries:
         return value if _PLAIN.fullmatch(value) else None
 
 
-def by_engine(series: Iterable[Series]) -> list[EngineSeries]:
-    """Each set of labels on a queue length is one engine. Other metrics go to the engines whose labels they share."""
+def by_engine(series: Iterable[Series], main: tuple[Measure, ...] = ("waiting",)) -> list[EngineSeries]:
+    """Each set of labels on a `main` measure is one engine. Other metrics go to the engines that share their labels."""
     grouped: dict[tuple[EngineName, frozenset[tuple[str, str]]], EngineSeries] = {}
     for one in series:
         if one.name in METRICS and not one.labels.get("priority"):  # the total has an empty priority
@@ -48,9 +48,9 @@ def by_engine(series: Iterable[Series]) -> list[EngineSeries]:
             labels = {key: value for key, value in one.labels.items() if key not in _PARTS}
             group = grouped.setdefault((engine, frozenset(labels.items())), EngineSeries(engine, labels))
             group.series.setdefault(measure, []).append(one)
-    engines = [group for group in grouped.values() if "waiting" in group.series]
+    engines = [group for group in grouped.values() if group.series.keys() & main]
     for group in grouped.values():
-        if "waiting" not in group.series:
+        if not group.series.keys() & main:
             _attach(group, engines)
     _name(engines)
     return engines

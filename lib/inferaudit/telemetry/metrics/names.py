@@ -19,6 +19,11 @@ Measure = Literal[
     "tokens_by_mode",
     "cache_config",
     "kv_tokens",
+    "rounds",
+    "drafted",
+    "accepted",
+    "accepted_by_position",
+    "accept_length",
 ]
 EngineName = Literal["vllm", "sglang"]
 
@@ -34,6 +39,10 @@ _MEASURES: dict[EngineName, dict[str, Measure]] = {
         "prompt_tokens_total": "prompt_tokens",
         "generation_tokens_total": "generation_tokens",
         "cache_config_info": "cache_config",
+        "spec_decode_num_drafts_total": "rounds",
+        "spec_decode_num_draft_tokens_total": "drafted",
+        "spec_decode_num_accepted_tokens_total": "accepted",
+        "spec_decode_num_accepted_tokens_per_pos_total": "accepted_by_position",
     },
     # SGLang's prompt_tokens_total and generation_tokens_total count finished requests, so they cannot show a stall.
     "sglang": {
@@ -46,6 +55,7 @@ _MEASURES: dict[EngineName, dict[str, Measure]] = {
         "num_retracted_reqs": "retracted",
         "realtime_tokens_total": "tokens_by_mode",
         "max_total_num_tokens": "kv_tokens",
+        "spec_accept_length": "accept_length",
     },
 }
 # Some collectors replace the colon, Ray adds a prefix, and AIPerf drops a counter's `_total`.
@@ -56,3 +66,5 @@ METRICS: dict[str, tuple[EngineName, Measure]] = {
     for name, measure in measures.items()
     for spelling in (name, name.removesuffix("_total"))
 }
+SPECULATION = frozenset(name for name in METRICS if "spec_" in name)
+"""The names that tell of draft acceptance, and not of queues."""

@@ -37,8 +37,8 @@ _READERS: dict[Format, Callable[[File, Findings], list[Series]]] = {
     "aiperf_json": aiperf.read_json,
     "aiperf_csv": aiperf.read_csv,
 }
-_GAUGE = re.compile(rb"num_(?:requests_|running_reqs|queue_reqs)")
-_SAMPLE = re.compile(rb"(?m)^[ \t]*(?:ray_)?(?:vllm|sglang)[:_]num_(?:requests_\w+|\w+_reqs)[{ \t]")
+_GAUGE = re.compile(rb"num_(?:requests_|running_reqs|queue_reqs)|spec_(?:decode|accept)_")
+_SAMPLE = re.compile(rb"(?m)^[ \t]*(?:ray_)?(?:vllm|sglang)[:_](?:num_requests_\w+|num_\w+_reqs|spec_\w+)[{ \t]")
 _LOG_LINE = re.compile(rb"Avg prompt throughput: |(?:Prefill|Decode) batch")
 _SERVER_START = re.compile(rb"\n(?:process_start_time_seconds|vllm:num_preemptions_created\S*) ([0-9.e+]+)")
 _CSV_HEADER = re.compile(rb'(?:[^\n]{0,200}\n){0,4}?("?time(?:stamp)?"?[,;\t][^\n]*)', re.IGNORECASE)

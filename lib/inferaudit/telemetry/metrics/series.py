@@ -12,10 +12,10 @@ import numpy as np
 
 from inferaudit.findings import Findings
 from inferaudit.telemetry.cells import Array
-from inferaudit.telemetry.metrics.names import METRICS
+from inferaudit.telemetry.metrics.names import METRICS, SPECULATION
 
-WANTED = tuple(METRICS)
-"""Every metric name that is read."""
+WANTED = tuple(name for name in METRICS if name not in SPECULATION)
+"""The metric names that Prometheus is asked for."""
 
 
 @dataclass

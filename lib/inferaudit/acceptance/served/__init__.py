@@ -1,0 +1,1 @@
+"""Acceptance as a server or a benchmark counted it."""

@@ -1,0 +1,157 @@
+"""Read the files of one arm, account for each, and refuse those that cannot be pooled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from inferaudit.acceptance.documents import Role
+from inferaudit.acceptance.report import Dump
+from inferaudit.acceptance.served.files import HEAD_BYTES, Kind, kind_of, mixed_with_dumps
+from inferaudit.acceptance.served.report import Source
+from inferaudit.base_report import SkippedFile
+from inferaudit.errors import InputError
+from inferaudit.findings import Findings
+from inferaudit.runtime.execute.copies import without_copies
+from inferaudit.runtime.execute.each_file import map_heads
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.storage import File
+from inferaudit.runtime.storage.inputs import Match
+from inferaudit.telemetry.metrics.read import MetricsFile
+from inferaudit.telemetry.speculation.logs import read_logs
+from inferaudit.telemetry.speculation.metrics import read_speculation_metrics
+from inferaudit.telemetry.speculation.periods import Input, Periods
+from inferaudit.telemetry.speculation.spec_bench import Answer, AnswerFile, read_answers
+
+_NO_LINES = (
+    "no speculation lines with a draft. vLLM 0.9 and later prints 'SpecDecoding metrics' under load, with "
+    "--speculative-config and without --disable-log-stats (with data parallelism, add --api-server-count 1). SGLang "
+    "prints 'accept len' with --speculative-algorithm"
+)
+_NO_METRICS = (
+    "no speculation metrics with a draft. Save /metrics after some load: it must have vLLM's counters "
+    "vllm:spec_decode_num_drafts_total and vllm:spec_decode_num_accepted_tokens_total, without rate(), or "
+    "sglang:spec_accept_length"
+)
+_NOT_READ = {
+    "other": "not a server log, saved metrics or Spec-Bench answers",
+    "unreadable_log": "a log must be UTF-8, with lines that end in LF or CRLF",
+}
+_DESCRIPTIONS: dict[Source, str] = {
+    "vllm_log": "a vLLM log",
+    "sglang_log": "an SGLang log",
+    "vllm_metrics": "vLLM metrics",
+    "sglang_metrics": "SGLang metrics",
+    "spec_bench": "Spec-Bench answers",
+}
+
+
+@dataclass
+class Arm:
+    role: Role
+    findings: Findings
+    sources: dict[Source, str] = field(default_factory=dict)
+    """With a file of each. An arm that is not refused has at most one."""
+    engines: list[Periods] = field(default_factory=list)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    files: list[Dump] = field(default_factory=list)
+    skipped: list[SkippedFile] = field(default_factory=list)
+
+    @property
+    def source(self) -> Source | None:
+        return next(iter(self.sources), None)
+
+    def list_file(self, path: str, read: int, rejected: int) -> None:
+        counts = {"records_read": read, "records_accepted": read - rejected, "records_rejected": rejected}
+        self.files.append(Dump(path=path, role=self.role, **counts))
+
+
+def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Findings) -> Arm:
+    arm, kinds = Arm(role, findings), dict[File, Kind]()
+    files = [match.file for match in matches]
+    for file, kind in zip(files, map_heads(runner, "Sorting files", kind_of, files, HEAD_BYTES), strict=True):
+        if isinstance(kind, Findings):
+            findings.merge(kind)
+            arm.list_file(file.path, 0, 0)
+        elif kind in _NOT_READ:
+            arm.skipped.append(SkippedFile(path=file.path, reason=_NOT_READ[str(kind)]))
+        else:
+            kinds[file] = kind
+    if dump := next((file for file, kind in kinds.items() if kind == "dump"), None):
+        raise mixed_with_dumps(dump.path, next((f.path for f, kind in kinds.items() if kind != "dump"), "another input"))
+    kept = without_copies(runner, list(kinds), findings)
+    copies = sorted(file.path for file in kinds.keys() - set(kept))
+
+    for log in read_logs(runner, [file for file in kept if kinds[file] == "log"]):
+        _add_periods(arm, log, is_log=True)
+    metrics = {file: kind for file in kept if isinstance(kind := kinds[file], MetricsFile)}
+    forms, by_path = {}, {file.path: own for file, own in metrics.items()}
+    for own in read_speculation_metrics(runner, metrics):
+        _add_periods(arm, own, is_log=False)
+        if own.engines:
+            forms[by_path[own.paths[0]].group[0]] = own.paths[0]
+    _add_answers(arm, read_answers(runner, [file for file in kept if kinds[file] == "answers"]))
+
+    _refuse_mixtures(arm, list(forms.values()))
+    if not arm.sources and not findings.error_codes():
+        first = min(arm.skipped, key=lambda own: own.reason in _NOT_READ.values())
+        raise InputError(f"{first.path}: {first.reason}.")
+    named = {match.file.path for match in matches if match.named}
+    for skipped in arm.skipped:
+        if skipped.path in named:
+            findings.warn("skipped_file", skipped.reason, skipped.path)
+    arm.skipped += [SkippedFile(path=path, reason="a copy of another file") for path in copies]
+    return arm
+
+
+def _add_periods(arm: Arm, found: Input, is_log: bool) -> None:
+    arm.findings.merge(found.findings)
+    if not (found.engines or found.read > found.rejected or found.findings.error_codes()):
+        arm.skipped += [SkippedFile(path=path, reason=_NO_LINES if is_log else _NO_METRICS) for path in found.paths]
+        return
+    arm.list_file(found.paths[0], found.read, found.rejected)
+    for path in found.paths[1:]:
+        arm.list_file(path, 0, 0)
+    arm.engines += found.engines
+    vllm: Source = "vllm_log" if is_log else "vllm_metrics"
+    sglang: Source = "sglang_log" if is_log else "sglang_metrics"
+    for engine in found.engines:
+        arm.sources.setdefault(vllm if engine.counts_rounds else sglang, engine.path)
+
+
+def _add_answers(arm: Arm, files: list[AnswerFile]) -> None:
+    models: dict[str, str] = {}
+    for file in files:
+        arm.findings.merge(file.findings)
+        answers = [answer for answer in file.answers if answer.lengths.any()]
+        if not answers and not file.rejected:
+            arm.skipped.append(SkippedFile(path=file.path, reason="no answer has a round in its accept_lengths"))
+            continue
+        arm.list_file(file.path, len(file.answers) + file.rejected, file.rejected)
+        for answer in answers:
+            arm.sources.setdefault("spec_bench", file.path)
+            models.setdefault(answer.model, f"{file.path}:{answer.line}")
+            if answer.question in arm.answers:
+                message = "this question was answered before; only its last answer is counted, as in Spec-Bench"
+                arm.findings.warn("repeated_question", message, file.path, answer.line)
+            arm.answers[answer.question] = answer
+    if len(models) > 1:
+        (one, here), (other, there), *_ = models.items()
+        raise InputError(
+            f"{here} has answers of {one!r}, and {there} of {other!r}. Give one model's answers, and another's "
+            "as --baseline."
+        )
+
+
+def _refuse_mixtures(arm: Arm, metrics_forms: list[str]) -> None:
+    if len(arm.sources) > 1:
+        (one, here), (other, there), *_ = arm.sources.items()
+        same_engine = one.split("_")[0] == other.split("_")[0]
+        why = "They may count the same rounds twice" if same_engine else "They count rounds in different ways"
+        raise InputError(
+            f"{here} holds {_DESCRIPTIONS[one]}, and {there} holds {_DESCRIPTIONS[other]}. {why}: give one kind."
+        )
+    if len(metrics_forms) > 1:
+        raise InputError(
+            f"{metrics_forms[0]} and {metrics_forms[1]} are metrics in different forms, which may count the same "
+            "rounds twice: give one form."
+        )

@@ -1,0 +1,161 @@
+"""Tokens per round, survival and differences, with intervals from blocks of periods or from questions."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from inferaudit.acceptance import judge
+from inferaudit.acceptance.report import Bucket
+from inferaudit.acceptance.served.arms import Arm
+from inferaudit.acceptance.served.report import Category, ServedComparison, ServedDifference, Verdict
+from inferaudit.errors import InputError
+from inferaudit.stats.intervals import Interval, cluster_intervals, rate_interval
+from inferaudit.telemetry.cells import Array
+from inferaudit.telemetry.speculation.periods import ACCEPTED, DRAFTED, POSITIONS, READINGS, ROUNDS, Periods
+from inferaudit.telemetry.speculation.spec_bench import Answer
+
+MIN_CLUSTERS, _MAX_BLOCKS = 4, 32
+_ROUNDING = 0.005
+
+
+def clusters_of(arm: Arm) -> Array:
+    """Return rows of sums that can be taken as independent."""
+    return _by_question(list(arm.answers.values())) if arm.answers else _blocks(arm.engines)
+
+
+def _blocks(engines: list[Periods]) -> Array:
+    """Neighbouring periods serve the same requests, and engines the same traffic, so a block is a stretch of time."""
+    same_k = len({engine.positions for engine in engines}) == 1
+    sums = np.vstack([engine.sums if same_k else engine.sums[:, :POSITIONS] for engine in engines])
+    times = np.concatenate([engine.times for engine in engines])
+    if np.isnan(times).any():
+        times = np.concatenate([np.arange(len(engine.sums)) for engine in engines])
+    moments, moment = np.unique(times, return_inverse=True)
+    count = min(len(moments), _MAX_BLOCKS, max(MIN_CLUSTERS, round(math.sqrt(len(moments)))))
+    blocks = np.zeros((count, sums.shape[1]))
+    np.add.at(blocks, moment * count // len(moments), sums)
+    return blocks
+
+
+def _by_question(answers: Sequence[Answer]) -> Array:
+    width = max(2, *(len(answer.lengths) for answer in answers))
+    counts = np.array([np.pad(answer.lengths, (0, width - len(answer.lengths))) for answer in answers], float)
+    at_least, rounds = counts[:, ::-1].cumsum(axis=1)[:, ::-1], counts.sum(axis=1)
+    totals = np.broadcast_arrays(rounds, counts @ np.arange(width) - rounds, math.nan, 1)
+    return np.column_stack([*totals, at_least[:, 2:]])
+
+
+def tokens_per_round(sums: Array) -> float:
+    return 1 + float(sums[..., ACCEPTED].sum() / sums[..., ROUNDS].sum())
+
+
+def _margin(clusters: Array) -> float | None:
+    """Half the interval of tokens per round, and no less than independent rounds or a log's rounding would give."""
+    if len(clusters) < MIN_CLUSTERS or not (spread := cluster_intervals(clusters[:, [ACCEPTED]], clusters[:, [ROUNDS]])[0]):
+        return None
+    total = clusters.sum(axis=0)
+    survival = total[POSITIONS:] / total[ROUNDS]
+    variance = max(0, (2 * np.arange(len(survival)) + 1) @ survival - survival.sum() ** 2)
+    least = 1.96 * math.sqrt(variance / total[ROUNDS]) if len(survival) else _ROUNDING
+    return max((spread.high - spread.low) / 2, least)
+
+
+def _around(value: float, margin: float | None) -> Interval | None:
+    return None if margin is None else Interval(low=value - margin, high=value + margin)
+
+
+def _shares(above: Array, below: Array) -> tuple[list[float | None], list[Interval | None]]:
+    totals = [(min(top, bottom), bottom) for top, bottom in zip(above.sum(0).tolist(), below.sum(0).tolist(), strict=True)]
+    spreads = cluster_intervals(above, below) if len(above) >= MIN_CLUSTERS else [None] * len(totals)
+    shares = [top / bottom if bottom else None for top, bottom in totals]
+    return shares, [rate_interval(spread, *total) for spread, total in zip(spreads, totals, strict=True)]
+
+
+def overall_of(clusters: Array, counts_rounds: bool, by_question: bool, draft_cost: float | None) -> Bucket:
+    survivors, rounds, mean = clusters[:, POSITIONS:], clusters[:, [ROUNDS]], tokens_per_round(clusters)
+    shares, survival_intervals = _shares(survivors, np.broadcast_to(rounds, survivors.shape))
+    survival = [share or 0.0 for share in shares]
+    conditional, conditional_intervals = _shares(survivors, np.hstack([rounds, survivors])[:, :-1])
+    chain, chain_interval = None, None
+    if not np.isnan(clusters[:, DRAFTED]).any():
+        (chain,), (chain_interval,) = _shares(clusters[:, [ACCEPTED]], clusters[:, [DRAFTED]])
+    interval, speedup = _around(mean, _margin(clusters)), judge.speedups(survival, draft_cost) or None
+    return Bucket(
+        lo=0,
+        hi=None,
+        n=round(clusters[:, ROUNDS if counts_rounds else READINGS].sum()),
+        resampled="questions" if by_question else "periods",
+        slots=[],
+        slots_intervals=[],
+        survival=survival,
+        survival_intervals=survival_intervals,
+        conditional=conditional,
+        conditional_intervals=conditional_intervals,
+        chain=chain,
+        chain_interval=chain_interval,
+        tokens_per_round=mean,
+        tokens_per_round_interval=interval and interval.clipped(min(1, mean), math.inf),
+        speedup=speedup,
+        speedup_evidence="served" if speedup else None,
+    )
+
+
+def _by_category(answers: Sequence[Answer]) -> dict[str, list[Answer]]:
+    groups = defaultdict(list)
+    for answer in answers:
+        groups[answer.category].append(answer)
+    return dict(sorted(groups.items()))
+
+
+def categories_of(arm: Arm) -> list[Category]:
+    categories = []
+    for name, answers in _by_category(list(arm.answers.values())).items():
+        own = overall_of(_by_question(answers), True, True, None)
+        figures = own.model_dump(include={"tokens_per_round", "tokens_per_round_interval", "survival"})
+        categories.append(Category(name=name, questions=len(answers), rounds=own.n, **figures))
+    return categories
+
+
+def compare(arm: Arm, baseline: Arm) -> ServedComparison:
+    if not (arm.answers and baseline.answers):
+        own, other = clusters_of(arm), clusters_of(baseline)
+        margin, other_margin = _margin(own), _margin(other)
+        both = None if margin is None or other_margin is None else math.hypot(margin, other_margin)
+        return ServedComparison(paired=False, overall=_difference(own, other, both))
+    path = baseline.sources["spec_bench"]
+    if not (shared := [answer for question, answer in arm.answers.items() if question in baseline.answers]):
+        raise InputError(f"--baseline {path} shares no question_id with the answers. Run both on the same questions.")
+    if any(unpaired := (len(arm.answers) - len(shared), len(baseline.answers) - len(shared))):
+        message = "{:,} questions, and {:,} of the baseline, have no partner".format(*unpaired)
+        arm.findings.warn("unpaired_questions", message, path)
+    categories = [_paired(answers, baseline, name) for name, answers in _by_category(shared).items()]
+    return ServedComparison(paired=True, overall=_paired(shared, baseline, None), buckets=categories)
+
+
+def _paired(answers: list[Answer], baseline: Arm, category: str | None) -> ServedDifference:
+    """A question's influence on the difference is its residual in one arm's ratio minus that in the other's."""
+    own, other = _by_question(answers), _by_question([baseline.answers[answer.question] for answer in answers])
+    residual, other_residual = (
+        (sums[:, ACCEPTED] - (tokens_per_round(sums) - 1) * sums[:, ROUNDS]) / sums[:, ROUNDS].mean()
+        for sums in (own, other)
+    )
+    influence = (residual - other_residual)[:, None]
+    spread = cluster_intervals(influence, np.ones_like(influence))[0] if len(answers) >= MIN_CLUSTERS else None
+    difference = _difference(own, other, None if spread is None else (spread.high - spread.low) / 2)
+    return difference.model_copy(update={"category": category, "questions": len(answers)})
+
+
+def _difference(own: Array, other: Array, margin: float | None) -> ServedDifference:
+    mean, baseline = tokens_per_round(own), tokens_per_round(other)
+    verdict: Verdict = "unknown" if margin is None else "real" if abs(mean - baseline) > margin + 1e-9 else "within_noise"
+    return ServedDifference(
+        tokens_per_round=mean,
+        baseline_tokens_per_round=baseline,
+        tokens_per_round_delta=mean - baseline,
+        tokens_per_round_delta_interval=_around(mean - baseline, margin),
+        verdict=verdict,
+    )

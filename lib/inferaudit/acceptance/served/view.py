@@ -1,0 +1,110 @@
+"""Served acceptance in plain words: tokens per round, a collapse, the baseline, and the draft length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from inferaudit.acceptance.report import AcceptanceReport, Bucket
+from inferaudit.acceptance.served.audit import describe
+from inferaudit.acceptance.served.report import Engine, Served, ServedComparison, ServedDifference
+from inferaudit.plots import SERIES, Canvas
+from inferaudit.stats.intervals import Interval
+from inferaudit.text import count
+from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table, View, first_errors
+
+_SHOWN_COLLAPSES = 3
+_CHECK = "Check what changed then: the traffic, the target's weights or adapters, or the drafter."
+
+
+def served_view(report: AcceptanceReport, served: Served) -> View:
+    subject = report.files[0].path + (f" and {len(report.files) - 1:,} more" if len(report.files) > 1 else "")
+    skipped = Table(("File", "Why"), ((own.path, own.reason.partition(". ")[0]) for own in served.skipped), 2)
+    last = [Section("Skipped", [skipped])] if served.skipped else []
+    if (whole := report.overall) is None:
+        remedy = "Restore those files, or remove the damaged lines."
+        return View(subject, "No figures: the input has errors.", [*first_errors(report.findings), remedy], last)
+    comparison = report.comparison if isinstance(report.comparison, ServedComparison) else None
+    collapses = [f"T{describe(engine, own)[1:]}." for engine in served.engines for own in engine.collapses]
+    lines = [*collapses[:_SHOWN_COLLAPSES], *[_CHECK] * bool(collapses)]
+    lines += [*(_against_baseline(comparison) if comparison else ()), _rate(whole, served)]
+    actions = [*lines[1:], report.recommended_drafts_because, *map(Note, served.notes)]
+    sections = [*_sections(whole, served, comparison), *last]
+    return View(subject, lines[0], actions, sections, tone="bad" if collapses else "act")
+
+
+def _interval(interval: Interval | None, form: str = ".2f") -> str | None:
+    return f"{interval.low:{form}} to {interval.high:{form}}" if interval else None
+
+
+def _rate(whole: Bucket, served: Served) -> str:
+    spread = f" (95% interval: {text})" if (text := _interval(whole.tokens_per_round_interval)) else ""
+    basis = count(whole.n, "reading" if served.rounds is None else "round")
+    return f"As served, a round gives {whole.tokens_per_round:.2f} tokens{spread}, over {basis}."
+
+
+def _outcome(own: ServedDifference) -> str:
+    if own.verdict != "real":
+        return own.verdict.replace("_", " ")
+    return "better" if own.tokens_per_round_delta > 0 else "worse"
+
+
+def _against_baseline(comparison: ServedComparison) -> Iterator[str]:
+    own = comparison.overall
+    change = f"{own.tokens_per_round:.2f} tokens a round against {own.baseline_tokens_per_round:.2f}"
+    if own.verdict == "unknown":
+        yield f"Whether it differs from the baseline is unknown: {change}, from too little data for an interval."
+    else:
+        opening = f"{_outcome(own).capitalize()} than" if own.verdict == "real" else "No clear difference from"
+        spread = _interval(own.tokens_per_round_delta_interval, "+.2f")
+        yield f"{opening} the baseline: {change} (95% interval of the difference: {spread})."
+    if comparison.paired:
+        yield f"The arms are paired on {count(own.questions or 0, 'question')}."
+    else:
+        yield "The two arms' traffic may differ, and that alone can change acceptance."
+
+
+def _sections(whole: Bucket, served: Served, comparison: ServedComparison | None) -> Iterator[Section]:
+    if whole.survival:
+        speedups = [f"{gain:.2f}x" for gain in whole.speedup] if whole.speedup else [None] * len(whole.survival)
+        figures = zip(whole.survival, whole.survival_intervals, speedups, strict=True)
+        rows = ((n, f"{share:.3f}", _interval(spread, ".3f"), gain) for n, (share, spread, gain) in enumerate(figures, 1))
+        note = Note("Survival is the share of rounds that accept at least this many drafts.")
+        yield Section("By draft length", [Table(("Drafts", "Survival", "95% interval", "Speed-up"), rows), note])
+    if served.categories:
+        categories = (
+            (own.name, own.questions, f"{own.tokens_per_round:.2f}", _interval(own.tokens_per_round_interval))
+            for own in served.categories
+        )
+        yield Section("By category", [Table(("Category", "Questions", "Tokens\na round", "95% interval"), categories)])
+    if comparison and comparison.buckets:
+        differences = (
+            (own.category, _outcome(own), f"{own.tokens_per_round_delta:+.2f}", _interval(own.tokens_per_round_delta_interval, "+.2f"))
+            for own in comparison.buckets
+        )
+        table = Table(("Category", "Verdict", "Tokens\na round", "95% interval"), differences, 2)
+        note = Note("This arm minus the baseline. Categories are tested one by one: trust the overall line.")
+        yield Section("Against the baseline, by category", [table, note])
+    if timed := [engine for engine in served.engines if len(engine.periods) > 1]:
+        shown = sorted(timed, key=lambda engine: not engine.collapses)[: min(MAX_SECTIONS, len(SERIES))]
+        table = Table(("File", "Engine", "Mean", "First", "Lowest", "Last"), map(_engine_row, served.engines), 2)
+        yield Section("Tokens a round, over time", [Plot(partial(_over_time, shown)), table])
+
+
+def _engine_row(engine: Engine) -> tuple[str, ...]:
+    values = [period.tokens_per_round for period in engine.periods]
+    figures = engine.tokens_per_round, values[0], min(values), values[-1]
+    return engine.path, engine.name, *(f"{value:.2f}" for value in figures)
+
+
+def _over_time(engines: list[Engine], canvas: Canvas) -> None:
+    (axes,) = canvas.panels(height=3.6)
+    timed = all(period.seconds is not None for engine in engines for period in engine.periods)
+    several_files = len({engine.path for engine in engines}) > 1
+    for engine, colour in zip(engines, SERIES, strict=False):
+        xs = [(period.seconds or 0) / 60 if timed else n for n, period in enumerate(engine.periods)]
+        name = canvas.label(f"{engine.path}, {engine.name}" if several_files else engine.name)
+        axes.plot(xs, [period.tokens_per_round for period in engine.periods], ".-", color=colour, label=name)
+    axes.set(xlabel="minutes since the first period" if timed else "period", ylabel="tokens a round")
+    axes.set_ylim(bottom=0.9)
+    canvas.legend(min(3, len(engines)))

@@ -1,0 +1,1 @@
+"""Draft acceptance as servers and benchmarks record it: in logs, metrics and Spec-Bench answers."""
