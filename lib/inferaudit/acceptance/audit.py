@@ -12,6 +12,8 @@ from inferaudit.acceptance import judge, sidecars
 from inferaudit.acceptance.documents import Group, Role, groups_of
 from inferaudit.acceptance.report import AcceptanceReport, Comparison, Dump, Gate
 from inferaudit.acceptance.scan import READER, LastPosition, Member, chain_length, scan_dumps
+from inferaudit.acceptance.served.audit import measure_served
+from inferaudit.acceptance.served.files import are_served
 from inferaudit.acceptance.stretch import Settings, Stretch, summarise
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
@@ -40,6 +42,7 @@ def measure_acceptance(
 ) -> AcceptanceReport:
     """Acceptance by context depth from dumps, against a baseline arm and a gate dump if given.
 
+    Server logs, saved metrics and Spec-Bench answers give served acceptance instead.
     `buckets` are the edges. Damaged dumps make `valid` false. Raises InputError or RunFailed when there can be no
     report.
     """
@@ -49,7 +52,10 @@ def measure_acceptance(
     if draft_cost is not None and not 0 <= draft_cost < math.inf:
         raise InputError("--draft-cost is the cost of a draft step divided by that of a target step, such as 0.1")
     arms: dict[Role, Paths] = {"dump": paths, "baseline": baseline, "gate": gate}
-    listings = {role: sidecars.list_arm(given) for role, given in arms.items() if role == "dump" or names(given)}
+    matches = {role: sidecars.matches_of(given) for role, given in arms.items() if role == "dump" or names(given)}
+    if are_served(matches):
+        return measure_served(matches, bool(buckets), draft_cost, execution)
+    listings = {role: sidecars.list_arm(arms[role], own) for role, own in matches.items()}
     findings = Findings()
     with start(execution) as runner:
         checked = {role: sidecars.check(runner, listing, findings) for role, listing in listings.items()}

@@ -15,8 +15,11 @@ DEMO = flags.Demo("dumps/quantised.jsonl --baseline dumps/bf16.jsonl --draft-cos
 
 def command(
     shared: flags.Shared,
-    dumps: Annotated[list[str], Argument(metavar="DUMP...", help="Files, folders or globs of teacher-forced rows.")],
-    baseline: Annotated[list[str] | None, Option(metavar="DUMP", help="The other arm. Repeatable.")] = None,
+    dumps: Annotated[
+        list[str],
+        Argument(metavar="INPUT...", help="Dumps, vLLM or SGLang logs or saved metrics, or Spec-Bench answers."),
+    ],
+    baseline: Annotated[list[str] | None, Option(metavar="INPUT", help="The other arm. Repeatable.")] = None,
     gate: Annotated[str | None, Option(metavar="DUMP", help="A prefix of the corpus at another chunk size.")] = None,
     buckets: Annotated[str | None, Option(metavar="EDGES", help="Such as 512,2048,8192.")] = None,
     draft_cost: Annotated[
@@ -28,6 +31,7 @@ def command(
     \b
     Example:
       inferaudit acceptance nvfp4.jsonl --baseline bf16.jsonl
+      inferaudit acceptance server.log --draft-cost 0.1
     """
 
     edges = [edge for edge in flags.numbers("--buckets", buckets) or () if edge != float("inf")]

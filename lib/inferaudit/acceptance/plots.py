@@ -15,7 +15,7 @@ _MAX_SLOTS = 7
 
 
 def by_depth(report: AcceptanceReport, canvas: Canvas) -> None:
-    (axes,), slots, buckets = canvas.panels(height=4), min(report.k, _MAX_SLOTS), report.buckets
+    (axes,), slots, buckets = canvas.panels(height=4), min(report.k or 0, _MAX_SLOTS), report.buckets
     for slot in range(slots):
         rates = [bucket.slots[slot] for bucket in buckets]
         spread = errors(rates, [bucket.slots_intervals[slot] for bucket in buckets])
@@ -33,10 +33,10 @@ def tokens_by_depth(report: AcceptanceReport, canvas: Canvas) -> None:
     tokens = [bucket.tokens_per_round for bucket in buckets]
     spread = errors(tokens, [bucket.tokens_per_round_interval for bucket in buckets])
     axes.errorbar(range(len(buckets)), tokens, spread, fmt=f"{MARKERS[0]}-", color=SERIES[0], label="verified")
-    forced = [1 + report.k * bucket.chain for bucket in buckets]
+    forced = [1 + len(bucket.slots) * (bucket.chain or 0) for bucket in buckets]
     axes.plot(forced, f"{MARKERS[1]}--", color=GREY, label="teacher-forced")
     _depth_ticks(canvas, axes, buckets, [bucket.label for bucket in buckets])
-    axes.set(ylim=(1, 1 + 1.05 * report.k), ylabel="tokens a round, 95% interval")
+    axes.set(ylim=(1, 1 + 1.05 * len(buckets[0].slots)), ylabel="tokens a round, 95% interval")
     canvas.legend(2)
 
 

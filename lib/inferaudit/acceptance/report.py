@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
+from inferaudit.acceptance.served.report import Served, ServedComparison
 from inferaudit.base_report import Report
 from inferaudit.models import Model
 from inferaudit.stats.intervals import Interval
@@ -18,7 +19,7 @@ class Span(Model):
     lo: int
     hi: int | None
     n: int
-    resampled: Literal["blocks", "documents"]
+    resampled: Literal["blocks", "documents", "periods", "questions"]
 
     @property
     def label(self) -> str:
@@ -34,7 +35,7 @@ class Bucket(Span):
     """vLLM's convention: P(L > j)."""
     conditional: list[float | None]
     """EAGLE's: P(L > j | L >= j)."""
-    chain: float
+    chain: float | None
     tokens_per_round: float
     slots_intervals: list[Interval | None]
     survival_intervals: list[Interval | None]
@@ -104,7 +105,8 @@ class AcceptanceReport(Report):
     MAIN_TABLE = "buckets"
 
     schema_name: Literal["inferaudit-acceptance-v1"] = Field("inferaudit-acceptance-v1", alias="schema")
-    k: int
+    k: int | None
+    """Null only for served input that does not state one draft length."""
     valid: bool
     evidence: Evidence = "teacher_forced"
     """Whether drafts were scored against the corpus, verified on the drafts themselves, or counted by a server."""
@@ -117,9 +119,15 @@ class AcceptanceReport(Report):
     draft_cost: float | None = None
     draft_cost_source: Literal["given", "measured"] | None = None
     """`measured` is the median of what `replay` wrote in the dumps' sidecars."""
-    comparison: Comparison | None = None
+    comparison: Comparison | ServedComparison | None = None
+    served: Served | None = None
     gate: Gate | None = None
     files: list[Dump]
+
+    def _main_rows(self) -> list[dict[str, Any]]:
+        if not self.served:
+            return super()._main_rows()
+        return [row.model_dump(mode="json") for row in self.served.categories or self.served.engines]
 
     def _exit_code(self) -> int:
         return 1 if not self.valid else 3 if self.gate and not self.gate.passed else 0

@@ -61,9 +61,8 @@ class Checked:
     findings: Findings = field(default_factory=Findings)
 
 
-def list_arm(paths: Paths) -> Listing:
+def list_arm(paths: Paths, matches: list[Match]) -> Listing:
     """List the dumps that `paths` name, and the sidecars that they would name if every dump were there."""
-    matches = _expand(paths)
     sidecars = {_dump_name(match.file.uri): match.file for match in matches if _is_sidecar(match.file)}
     others = (match for match in matches if not _is_sidecar(match.file))
     dumps = [match.file for match in others if match.named or holds_records(match.file, "drafts")]
@@ -76,7 +75,7 @@ def list_arm(paths: Paths) -> Listing:
     return Listing(dumps, [dump for dump in dumps if not all_listed or _dump_name(dump.uri) in sidecars], unpaired)
 
 
-def _expand(paths: Paths) -> list[Match]:
+def matches_of(paths: Paths) -> list[Match]:
     """A path that matches nothing is refused, unless it has sidecars: then its dumps are reported as missing."""
     suffixes = (*_JSONL, ".json")
     try:

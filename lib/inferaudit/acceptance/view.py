@@ -7,6 +7,8 @@ from functools import partial
 
 from inferaudit.acceptance import plots
 from inferaudit.acceptance.report import AcceptanceReport, Bucket, Comparison, Difference, Gate, Verdict
+from inferaudit.acceptance.served.report import ServedComparison
+from inferaudit.acceptance.served.view import served_view
 from inferaudit.stats.intervals import Interval
 from inferaudit.text import count
 from inferaudit.view import Block, Note, Plot, Section, Table, View, first_errors
@@ -25,6 +27,9 @@ _DEPTH_NOTE = (
 
 
 def view(report: AcceptanceReport) -> View:
+    if report.served:
+        return served_view(report, report.served)
+    assert report.k is not None and not isinstance(report.comparison, ServedComparison)
     paths = [dump.path for dump in report.files] or [finding.path or "" for finding in report.findings[:1]]
     subject = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
     if (whole := report.overall) is None:
@@ -49,7 +54,7 @@ def view(report: AcceptanceReport) -> View:
 
 def engine_table(report: AcceptanceReport) -> str:
     """People diff this table against their engine's logs, so every byte is fixed."""
-    lines = [f"{'ctx-bucket':>14} {'n':>7}" + "".join(f"  slot{slot}" for slot in range(report.k)) + "   chain"]
+    lines = [f"{'ctx-bucket':>14} {'n':>7}" + "".join(f"  slot{slot}" for slot in range(report.k or 0)) + "   chain"]
     for bucket in report.buckets:
         slots = "".join(f" {rate:6.3f}" for rate in bucket.slots)
         lines.append(f"{bucket.label:>14} {bucket.n:>7}{slots}   {bucket.chain:5.3f}")
@@ -172,7 +177,7 @@ def _by_slot(report: AcceptanceReport, whole: Bucket) -> Section:
         kind = "verified" if report.evidence == "verified" else "teacher-forced"
         cells[f"Speed-up,\n{kind}"] = [f"{gain:.2f}x" for gain in whole.speedup]
         note += f" The speed-up is an estimate for drafts up to that slot, at a draft cost of {report.draft_cost:.3g}."
-    table = Table(("Slot", *cells), zip(range(report.k), *cells.values(), strict=True))
+    table = Table(("Slot", *cells), zip(range(len(whole.slots)), *cells.values(), strict=True))
     return Section("Acceptance by slot", [Plot(partial(plots.by_depth, report)), table, Note(note)])
 
 

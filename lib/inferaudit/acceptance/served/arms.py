@@ -77,7 +77,9 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
         else:
             kinds[file] = kind
     if dump := next((file for file, kind in kinds.items() if kind == "dump"), None):
-        raise mixed_with_dumps(dump.path, next((f.path for f, kind in kinds.items() if kind != "dump"), "another input"))
+        raise mixed_with_dumps(
+            dump.path, next((f.path for f, kind in kinds.items() if kind != "dump"), "another input")
+        )
     kept = without_copies(runner, list(kinds), findings)
     copies = sorted(file.path for file in kinds.keys() - set(kept))
 
@@ -93,6 +95,8 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
 
     _refuse_mixtures(arm, list(forms.values()))
     if not arm.sources and not findings.error_codes():
+        if not arm.skipped:
+            raise InputError("there is no input to read")
         first = min(arm.skipped, key=lambda own: own.reason in _NOT_READ.values())
         raise InputError(f"{first.path}: {first.reason}.")
     named = {match.file.path for match in matches if match.named}

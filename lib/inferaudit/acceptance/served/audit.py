@@ -59,6 +59,7 @@ def measure_served(
         comparison=comparison,
         served=served,
         draft_cost=draft_cost,
+        draft_cost_source=None if draft_cost is None else "given",
         files=[file for own in arms for file in own.files],
         findings=findings.listed(),
         finding_counts=findings.counts(),
@@ -67,12 +68,15 @@ def measure_served(
 
 def describe(engine: Engine, collapse: Collapse) -> str:
     if collapse.tokens_per_round_before is None:
-        return f"the drafter of {engine.name} has almost nothing accepted: {collapse.tokens_per_round:.2f} tokens a round"
+        return (
+            f"the drafter of {engine.name} has almost nothing accepted: {collapse.tokens_per_round:.2f} tokens a round"
+        )
     when = f" at {collapse.time}" if collapse.time else f" at line {collapse.line}" if collapse.line else ""
     until = f" at {collapse.recovered_time}" if collapse.recovered_time else ""
+    ending = f"recovered{until}" if collapse.recovered else "did not recover"
     return (
         f"the drafter of {engine.name} collapsed{when}, from {collapse.tokens_per_round_before:.2f} to "
-        f"{collapse.tokens_per_round:.2f} tokens a round, and {f'recovered{until}' if collapse.recovered else 'did not recover'}"
+        f"{collapse.tokens_per_round:.2f} tokens a round, and {ending}"
     )
 
 
@@ -101,13 +105,17 @@ def _notes(arm: Arm) -> list[str]:
     notes = []
     if arm.answers:
         notes.append("Answers do not say how many tokens were drafted, so positions end at the longest accepted draft.")
-        notes.append("The speed-up assumes a chain of drafts, with one draft step for each. A tree of drafts costs more.")
+        notes.append(
+            "The speed-up assumes a chain of drafts, with one draft step for each. A tree of drafts costs more."
+        )
     if arm.source == "sglang_log":
         notes.append("SGLang does not count rounds, so each line is weighted by its running requests.")
     if arm.source == "sglang_metrics":
         notes.append("SGLang's gauge covers only the decode steps just before each sample. Its log covers them all.")
     if arm.source == "vllm_metrics":
-        notes.append("Counters give their growth between scrapes or, without any, their totals since the server started.")
+        notes.append(
+            "Counters give their growth between scrapes or, without any, their totals since the server started."
+        )
     if any(own.sums[:, DRAFTED].sum() < 0.95 * own.positions * own.sums[:, ROUNDS].sum() for own in arm.engines):
         notes.append(
             "Some drafts were shorter than the draft length, as with n-grams. vLLM does not count steps without a "

@@ -55,7 +55,9 @@ def tokens_per_round(sums: Array) -> float:
 
 def _margin(clusters: Array) -> float | None:
     """Half the interval of tokens per round, and no less than independent rounds or a log's rounding would give."""
-    if len(clusters) < MIN_CLUSTERS or not (spread := cluster_intervals(clusters[:, [ACCEPTED]], clusters[:, [ROUNDS]])[0]):
+    if len(clusters) < MIN_CLUSTERS or not (
+        spread := cluster_intervals(clusters[:, [ACCEPTED]], clusters[:, [ROUNDS]])[0]
+    ):
         return None
     total = clusters.sum(axis=0)
     survival = total[POSITIONS:] / total[ROUNDS]
@@ -69,7 +71,9 @@ def _around(value: float, margin: float | None) -> Interval | None:
 
 
 def _shares(above: Array, below: Array) -> tuple[list[float | None], list[Interval | None]]:
-    totals = [(min(top, bottom), bottom) for top, bottom in zip(above.sum(0).tolist(), below.sum(0).tolist(), strict=True)]
+    totals = [
+        (min(top, bottom), bottom) for top, bottom in zip(above.sum(0).tolist(), below.sum(0).tolist(), strict=True)
+    ]
     spreads = cluster_intervals(above, below) if len(above) >= MIN_CLUSTERS else [None] * len(totals)
     shares = [top / bottom if bottom else None for top, bottom in totals]
     return shares, [rate_interval(spread, *total) for spread, total in zip(spreads, totals, strict=True)]
@@ -151,7 +155,9 @@ def _paired(answers: list[Answer], baseline: Arm, category: str | None) -> Serve
 
 def _difference(own: Array, other: Array, margin: float | None) -> ServedDifference:
     mean, baseline = tokens_per_round(own), tokens_per_round(other)
-    verdict: Verdict = "unknown" if margin is None else "real" if abs(mean - baseline) > margin + 1e-9 else "within_noise"
+    verdict: Verdict = (
+        "unknown" if margin is None else "real" if abs(mean - baseline) > margin + 1e-9 else "within_noise"
+    )
     return ServedDifference(
         tokens_per_round=mean,
         baseline_tokens_per_round=baseline,

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Literal
 
 from inferaudit.acceptance.documents import Role
+from inferaudit.acceptance.sidecars import SUFFIX
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
@@ -27,8 +28,8 @@ _WRAPPED_LOG = re.compile(rb'"(?:log|message|MESSAGE|msg|textPayload)"\s*:\s*"|S
 
 def kind_of(file: File, head: bytes) -> Kind:
     text = as_utf8(head).lstrip()
-    is_json = bool(re.match(rb'\{|\[\s*[{\]]', text))
-    if is_json and _DUMP_KEY.search(text):
+    is_json = bool(re.match(rb"\{|\[\s*[{\]]", text))
+    if is_json and (_DUMP_KEY.search(text) or file.name.endswith(f".jsonl{SUFFIX}")):
         return "dump"
     if holds_answers(text):
         return "answers"

@@ -18,7 +18,7 @@ from inferaudit.telemetry.speculation.periods import ACCEPTED, READINGS, ROUNDS,
 _SHOWN_PERIODS = 200
 # Shares of the drafts that a round accepted before. The gap between them keeps a collapse in one piece.
 _COLLAPSED, _RECOVERED = 1 / 3, 1 / 2
-_WINDOW_ROUNDS, _MIN_ROUNDS, _AMPLE_ROUNDS, _MIN_READINGS = 50, 300, 1000, 3
+_WINDOW_ROUNDS, _MIN_ROUNDS, _AMPLE_ROUNDS, _MIN_READINGS = 50, 300, 2000, 3
 _QUIET_SHARE = 0.05
 # Drafts accepted in a round: a drafter that works, and one that never did.
 _WORKING, _DEAD = 0.2, 0.05

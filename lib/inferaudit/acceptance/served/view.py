@@ -68,7 +68,9 @@ def _sections(whole: Bucket, served: Served, comparison: ServedComparison | None
     if whole.survival:
         speedups = [f"{gain:.2f}x" for gain in whole.speedup] if whole.speedup else [None] * len(whole.survival)
         figures = zip(whole.survival, whole.survival_intervals, speedups, strict=True)
-        rows = ((n, f"{share:.3f}", _interval(spread, ".3f"), gain) for n, (share, spread, gain) in enumerate(figures, 1))
+        rows = (
+            (n, f"{share:.3f}", _interval(spread, ".3f"), gain) for n, (share, spread, gain) in enumerate(figures, 1)
+        )
         note = Note("Survival is the share of rounds that accept at least this many drafts.")
         yield Section("By draft length", [Table(("Drafts", "Survival", "95% interval", "Speed-up"), rows), note])
     if served.categories:
@@ -79,7 +81,12 @@ def _sections(whole: Bucket, served: Served, comparison: ServedComparison | None
         yield Section("By category", [Table(("Category", "Questions", "Tokens\na round", "95% interval"), categories)])
     if comparison and comparison.buckets:
         differences = (
-            (own.category, _outcome(own), f"{own.tokens_per_round_delta:+.2f}", _interval(own.tokens_per_round_delta_interval, "+.2f"))
+            (
+                own.category,
+                _outcome(own),
+                f"{own.tokens_per_round_delta:+.2f}",
+                _interval(own.tokens_per_round_delta_interval, "+.2f"),
+            )
             for own in comparison.buckets
         )
         table = Table(("Category", "Verdict", "Tokens\na round", "95% interval"), differences, 2)

@@ -12,7 +12,9 @@ _ENDINGS = {
     b"Iteration(": re.compile(rb"generation tokens"),
     b"Prefill batch": re.compile(rb"#queue-req: \d"),
     b"Decode batch": re.compile(rb"#queue-req: \d"),
-    b"SpecDecoding metrics": re.compile(rb"Avg Draft acceptance rate: \S+%|metrics: Draft .*Per-position.*\.\d{3}(?![,\d])"),
+    b"SpecDecoding metrics": re.compile(
+        rb"Avg Draft acceptance rate: \S+%|metrics: Draft .*Per-position.*\.\d{3}(?![,\d])"
+    ),
 }
 _FIELDS = (b"Running: ", b"Waiting: ", b"#running-req: ", b"#queue-req: ")
 _OPENS_RECORD = re.compile(

@@ -78,9 +78,11 @@ def _vllm(frame: pl.DataFrame, tallies: Sequence[Tally]) -> pl.DataFrame:
         "the per-position rates must fall, and lie from 0 to 1": rises
         | (_SURVIVAL.list.max() > 1)
         | (_SURVIVAL.list.min() < 0),
-        "the mean length is not 1 plus the per-position rates": (_K > 0) & ((1 + total - _LENGTH).abs() > 0.02 + _K / 2000),
+        "the mean length is not 1 plus the per-position rates": (_K > 0)
+        & ((1 + total - _LENGTH).abs() > 0.02 + _K / 2000),
         "the acceptance rate is not accepted over drafted tokens": (pl.col("rate") - _ACCEPTED / _DRAFTED).abs() > 0.01,
-        "the counts of tokens do not fit the mean length": ((_K > 0) & (_ACCEPTED / if_full > 1.02 * gain + 0.02))
+        "the counts of tokens do not fit the mean length": ((_K > 0) & (gain > 1.02 * _ACCEPTED / if_full + 0.02))
+        | (gain < _ACCEPTED / _DRAFTED - 0.02)
         | ((_ACCEPTED == 0) & (gain > 0.02)),
     }
     reason = pl.coalesce(pl.when(test).then(pl.lit(text)) for text, test in contradictions.items())

@@ -55,12 +55,14 @@ def read_logs(runner: Runner, files: Sequence[File]) -> list[Input]:
     scanned = scan(runner, "Reading logs", files, reader, _scan_lines, absolute_lines=True)
     inputs = {path: Input([path], [], _findings(own), own.read, own.rejected) for path, own in scanned.tallies.items()}
     parts = defaultdict(list)
-    for (path, *engine), bins in sorted(scanned.summaries.items()):
-        parts[(_ROTATION.sub("", _CODEC.sub("", path)), *engine)].append((path, bins.rows))
+    for (path, worker, rank, k, sglang), bins in sorted(scanned.summaries.items()):
+        parts[_ROTATION.sub("", _CODEC.sub("", path)), worker, rank, k, sglang].append((path, bins.rows))
     for (_, worker, rank, _, sglang), own in parts.items():
         path, rows = own[0][0], _in_order([rows for _, rows in own])
         lines = rows[:, 1] * (len(own) == 1)
-        inputs[path].engines.append(Periods(path, engine_name(worker, rank), rows[:, 0], lines, rows[:, 2:], not sglang))
+        inputs[path].engines.append(
+            Periods(path, engine_name(worker, rank), rows[:, 0], lines, rows[:, 2:], not sglang)
+        )
     return list(inputs.values())
 
 
@@ -80,7 +82,9 @@ def _scan_lines(frame: pl.DataFrame, sources: Sources) -> Partial:
 def _findings(tally: Tally) -> Findings:
     """Processes that share a log garble a few lines, which is no damage."""
     only_garbled = tally.findings.error_codes() == [UNREADABLE]
-    return tally.findings.as_warnings() if only_garbled and tally.rejected <= max(1, tally.read / 10) else tally.findings
+    return (
+        tally.findings.as_warnings() if only_garbled and tally.rejected <= max(1, tally.read / 10) else tally.findings
+    )
 
 
 def _in_order(parts: list[Array]) -> Array:

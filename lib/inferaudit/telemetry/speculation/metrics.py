@@ -38,7 +38,9 @@ def read_speculation_metrics(runner: Runner, files: Mapping[File, MetricsFile]) 
 def _engines(path: str, series: list[Series]) -> tuple[list[Periods], Findings]:
     engines, findings = [], Findings()
     for engine in by_engine(series, ("rounds", "accept_length")):
-        periods = _from_counters(path, engine, findings) if engine.engine == "vllm" else _from_gauge(path, engine, findings)
+        periods = (
+            _from_counters(path, engine, findings) if engine.engine == "vllm" else _from_gauge(path, engine, findings)
+        )
         if periods and len(periods.sums):
             engines.append(p.joined(periods, p.MAX_PERIODS))
     return engines, findings

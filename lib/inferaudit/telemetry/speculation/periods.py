@@ -57,4 +57,6 @@ def joined(periods: Periods, count: int) -> Periods:
         return periods
     starts = np.arange(count) * size // count
     sums = np.add.reduceat(periods.sums, starts)
-    return Periods(periods.path, periods.name, periods.times[starts], periods.lines[starts], sums, periods.counts_rounds)
+    return Periods(
+        periods.path, periods.name, periods.times[starts], periods.lines[starts], sums, periods.counts_rounds
+    )

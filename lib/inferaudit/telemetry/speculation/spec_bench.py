@@ -71,7 +71,9 @@ def _answer(line: str, number: int) -> Answer:
         raise ValueError("this line is not valid JSON") from None
     except (LookupError, TypeError):
         raise ValueError("a Spec-Bench answer needs question_id and choices[0].accept_lengths") from None
-    if not isinstance(lengths, list) or not all(type(n) in (int, float) and 0 <= n <= MAX_POSITIONS + 1 and n % 1 == 0 for n in lengths):
+    if not isinstance(lengths, list) or not all(
+        type(n) in (int, float) and 0 <= n <= MAX_POSITIONS + 1 and n % 1 == 0 for n in lengths
+    ):
         raise ValueError(f"accept_lengths must be a list of whole numbers from 0 to {MAX_POSITIONS + 1}")
     category, model = (str(record.get(key) or "")[:200] for key in ("category", "model_id"))
     return Answer(str(question)[:200], category or "none", model, number, np.bincount(np.array(lengths, int)))
