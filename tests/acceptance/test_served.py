@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from inferaudit import InputError, measure_acceptance
+from inferaudit import Execution, InputError, measure_acceptance
 
 GOOD, POOR = (0.8, 0.5, 0.2), (0.1, 0.0, 0.0)
 
@@ -90,6 +90,8 @@ def test_short_drafts_and_idle_lines():
         lambda line: f"\x1b[1;36m{line}\x1b[0m\r",
         lambda line: json.dumps({"log": line + "\n", "stream": "stdout"}),
         lambda line: textwrap.fill(line, 100),
+        lambda line: textwrap.fill(line, 72),
+        lambda line: line.partition("metrics: ")[2],
         lambda line: "\n".join(line[at : at + 80] for at in range(0, len(line), 80)),
         lambda line: line.partition("] ")[2],
         lambda line: line.replace("Per-", "Verified: 3000 tokens, Per-"),
@@ -235,7 +237,17 @@ def test_refusals():
         ([log, dump], (), "neither pooled nor compared"),
         (dump, log, "neither pooled nor compared"),
         ([log, write("m.prom", scrape(100, 80))], (), "same rounds twice"),
+        (write("idle.log", [sglang(0, 0, 1)]), (), "idle.log: no speculation lines with a draft"),
         (write("plain.log", ["INFO 03-14 09:00:00 started"]), (), "no speculation lines.*--speculative-config"),
     ]:
         with pytest.raises(InputError, match=reason):
             measure_acceptance(paths, baseline=baseline)
+
+
+def test_shards_do_not_change_a_long_logs_report():
+    lines = [vllm(0, POOR if n > 4000 else GOOD).partition("] ")[2] for n in range(5000)]
+    whole = measure_acceptance(write("a.log", lines))
+    sharded = measure_acceptance("a.log", execution=Execution(shard_size=2**17))
+    assert whole.overall.n == sharded.overall.n == 5_000_000
+    assert whole.served.engines[0].collapses[0].line == sharded.served.engines[0].collapses[0].line
+    assert whole.served.engines[0].collapses[0].line == approx(4002, abs=2)

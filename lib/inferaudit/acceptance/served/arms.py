@@ -96,7 +96,7 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
     _refuse_mixtures(arm, list(forms.values()))
     if not arm.sources and not findings.error_codes():
         if not arm.skipped:
-            raise InputError("there is no input to read")
+            raise InputError(f"{arm.files[0].path}: {_NO_LINES}." if arm.files else "there is no input to read")
         first = min(arm.skipped, key=lambda own: own.reason in _NOT_READ.values())
         raise InputError(f"{first.path}: {first.reason}.")
     named = {match.file.path for match in matches if match.named}

@@ -16,7 +16,7 @@ _ENDINGS = {
         rb"Avg Draft acceptance rate: \S+%|metrics: Draft .*Per-position.*\.\d{3}(?![,\d])"
     ),
 }
-_FIELDS = (b"Running: ", b"Waiting: ", b"#running-req: ", b"#queue-req: ")
+_FIELDS = (b"Running: ", b"Waiting: ", b"#running-req: ", b"#queue-req: ", b"Drafted: ", b"Mean acceptance")
 _OPENS_RECORD = re.compile(
     rb"\d\d:\d\d:\d\d|^\(\w+ pid=|^\[?\d{4}-\d\d|^(?:INFO|DEBUG|WARNING|ERROR|Traceback|\s+File \"|[\w.]+Error:)|^\s*$"
 )
@@ -33,6 +33,7 @@ _CUT_LINES = (
     (b"Avg prompt throughput: , ", re.compile(rb"(?:generation throughput: .*)?Running: \d+ reqs, .*cache usage")),
     (b"Prefill batch, ", re.compile(rb"#new-seq: .*#running-req: .*#queue-req: ")),
     (b"Decode batch, ", re.compile(rb"#running-req: .*gen throughput.*#queue-req: ")),
+    (b"SpecDecoding metrics: ", re.compile(rb"(?:Draft acceptance rate: \S+ )?Mean acceptance length: .*Drafted: ")),
 )
 
 
@@ -62,7 +63,7 @@ def repaired(content: bytes) -> bytes:
             first = number
             continue
         # A terminal breaks anywhere in a full line, even inside a number. A break at a space may have lost the space.
-        starts_word = _STARTS_WITH_WORD.match(line) and not before.endswith(b"-")
+        starts_word = _STARTS_WITH_WORD.match(line) and not before.endswith((b"-", b"_"))
         spaced = line[:1].isspace() or len(before) < width or starts_word or _ENDS_WITH_WORD.search(before)
         records[first] = records[first].rstrip() + b" " + line.lstrip() if spaced else records[first] + line
         records[number] = b""
