@@ -119,6 +119,7 @@ def test_a_killed_run_resumes_without_redoing_finished_files(cli, command, tmp_p
             child.kill()
     before = {path: path.stat().st_mtime_ns for path in (tmp_path / "o").glob("[!.]*")}
     assert sorted(path.name[0] for path in before) == list("aaaabbbb")
+    command += ["--draft-cost", 0.1]  # the measured cost varies from run to run
     ended = cli(*command, "--json")
     assert (ended.code, statuses(ended)) == (0, ["reused", "reused", "replayed", "replayed"])
     assert {path: path.stat().st_mtime_ns for path in before} == before
