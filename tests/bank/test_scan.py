@@ -39,7 +39,7 @@ def test_random_damage(tmp_path, monkeypatch, seed, cap):
     rng = random.Random(seed)
     monkeypatch.setattr(ranges, "MAX_RANGES", cap)
     monkeypatch.setattr(scan, "ROWS_AT_ONCE", rng.choice([13, 2**19]))
-    monkeypatch.setattr(scan, "_BLOCK_BYTES", rng.choice([1, 9000, 2**20]))
+    monkeypatch.setattr("inferaudit.bank.blocks._BLOCK_BYTES", rng.choice([1, 9000, 2**20]))
     check(tmp_path, rng, Execution(workers=rng.choice([1, 3])))
 
 

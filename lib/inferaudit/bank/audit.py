@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from inferaudit.bank import judge, manifest
@@ -46,6 +46,8 @@ def verify_bank(
     update_manifest: bool = True,
     torn: bool = True,
     unit_norm: bool = False,
+    repeats: bool = True,
+    padded: bool = False,
     max_fills: int | None = None,
     execution: Execution | None = None,
 ) -> BankReport:
@@ -63,7 +65,7 @@ def verify_bank(
     results, findings = [], Findings()
     with start(execution) as runner:
         banks = [cached] if cached else find_banks(runner, names, matches)
-        plans = [_plan(bank, torn, unit_norm) for bank in banks]
+        plans = [_plan(bank, Setup(0, None, torn, unit_norm, repeats, padded)) for bank in banks]
         size = sum(piece.rows * piece.row_bytes for bank in banks for piece in bank.pieces)
         tasks = [_tasks(plan, chunk, runner.shard_size, size // _MAX_TASKS) for plan in plans]
         merged = [Scan() for _ in plans]
@@ -99,7 +101,7 @@ def _cached_bank(folder: str) -> Bank:
     raise InputError(f"{path}: no such file. For other layouts, give the path without --cache-dir.")
 
 
-def _plan(bank: Bank, torn: bool, unit_norm: bool) -> _Planned:
+def _plan(bank: Bank, checks: Setup) -> _Planned:
     rows, lengths, promised = sum(piece.rows for piece in bank.pieces), None, None
     path = bank.pieces[0].file.path if len(bank.pieces) == 1 else bank.name
     if os.path.basename(path) == FEATURES:
@@ -111,7 +113,7 @@ def _plan(bank: Bank, torn: bool, unit_norm: bool) -> _Planned:
             message = f"{lengths.size:,} bytes, but {rows:,} rows need {4 * rows:,}: no repair ranges can be given"
             bank.findings.warn("lengths_mismatch", message, lengths.path)
             lengths = None
-    return _Planned(bank, Setup(rows, lengths, torn, unit_norm), promised)
+    return _Planned(bank, replace(checks, rows=rows, lengths=lengths), promised)
 
 
 def _tasks(plan: _Planned, chunk: int | None, shard_size: int, least_bytes: int) -> list[Task[Scan]]:

@@ -31,6 +31,8 @@ def command(
         bool, Option("--no-torn-check", help="For sparse features: allow pages of zeros.")
     ] = False,
     unit_norm: Annotated[bool, Option("--unit-norm", help="Also flag rows whose length is not 1.")] = False,
+    no_repeats: Annotated[bool, Option("--no-repeats", help="Allow runs of rows that repeat others.")] = False,
+    padded: Annotated[bool, Option("--padded", help="Allow zero tokens at the end of a row.")] = False,
     max_fills: Annotated[int | None, Option(metavar="N", help="Merge the nearest ranges into N commands.")] = None,
 ) -> "BankReport":
     """Verify a feature bank, and say which ranges to repair.
@@ -47,6 +49,8 @@ def command(
         update_manifest=not no_update_manifest,
         torn=not no_torn_check,
         unit_norm=unit_norm,
+        repeats=not no_repeats,
+        padded=padded,
         max_fills=max_fills,
         execution=shared.execution,
     )

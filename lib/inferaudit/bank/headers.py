@@ -64,7 +64,7 @@ class Contents:
         elif offset + rows * row_bytes > MAX_ARRAY_BYTES:
             self.refused(f"{array} is said to be over the limit of 2^62 bytes. Check what wrote its shape.")
         elif not self.refusal:
-            self.pieces[name] = Piece(self.file, offset, rows, max(1, width), dtype, big_endian)
+            self.pieces[name] = Piece(self.file, offset, rows, max(1, width), dtype, big_endian, tuple(shape[1:]))
 
     def expect_size(self, size: int, exact: bool = False) -> Contents:
         path, found = self.file.path, self.file.size

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from inferaudit.findings import Findings
 from inferaudit.runtime.storage import File
 
@@ -24,6 +27,11 @@ class Piece:
     """Values in a row, at least 1."""
     dtype: Dtype
     big_endian: bool = False
+    shape: tuple[int, ...] = ()
+    """The dimensions after the first. Their product is `width`."""
+
+    def offset_of(self, row: int) -> int:
+        return self.offset + row * self.row_bytes
 
     @property
     def row_bytes(self) -> int:
@@ -45,6 +53,25 @@ class Span:
     @property
     def size(self) -> int:
         return (self.stop - self.start) * self.piece.row_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Rows that are read and tested together."""
+
+    row: int
+    """The first, counted in its piece."""
+    rows: int
+    data: NDArray[np.uint8] | None
+    """The bytes of the rows. None for a hole in a sparse file, whose rows are all zero."""
+    pages: NDArray[np.uint8] | None = None
+    """The whole pages of the file that hold `data`. None where the torn-page test does not apply."""
+    lead: int = 0
+    """Where `data` starts in `pages`."""
+    null: NDArray[np.bool_] | None = None
+    """Which rows are null or hold a null. In `data` they are zeros."""
+    other_width: NDArray[np.bool_] | None = None
+    """Which rows do not have the piece's shape. In `data` they are zeros."""
 
 
 @dataclass

@@ -1,0 +1,108 @@
+"""The rows of a bank as bytes, a block at a time, whatever the format of its files."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from inferaudit.bank.faults import PAGE, Bytes
+from inferaudit.bank.pieces import Block, Piece, Span
+from inferaudit.errors import RunFailed
+from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.storage import File
+
+# A block stays in the CPU's last cache between the read and the tests. With smaller ones, threads queue for the GIL.
+_BLOCK_BYTES = 4 * 2**20
+_scratch = threading.local()
+
+
+def read_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+    """Yield the blocks of each span in order, each with the index of its span.
+
+    Rows that a file does not hold are in no block. A block's bytes are valid only until this thread reads another.
+    """
+    read = _local_blocks if "://" not in spans[0].piece.file.uri else _remote_blocks
+    for index, block in read(spans):
+        # A block is short if the file was cut since the plan.
+        if block.data is None or len(block.data) == block.rows * spans[index].piece.row_bytes:
+            yield index, block
+
+
+def _rows_at(span: Span, row: int) -> int:
+    """Count the rows of the block that starts at `row`."""
+    return min(span.stop - row, span.piece.present_rows - row, max(1, _BLOCK_BYTES // span.piece.row_bytes))
+
+
+def _page_range(piece: Piece, row: int, rows: int) -> tuple[int, int]:
+    """Return the byte range of the whole pages that hold the rows."""
+    return piece.offset_of(row) // PAGE * PAGE, min(piece.file.size, -(-piece.offset_of(row + rows) // PAGE) * PAGE)
+
+
+def _block(piece: Piece, row: int, rows: int, pages: Bytes) -> Block:
+    lead = piece.offset_of(row) % PAGE
+    return Block(row, rows, pages[lead : lead + rows * piece.row_bytes], pages, lead)
+
+
+def _remote_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+    wanted = []
+    for index, span in enumerate(spans):
+        row = span.start
+        while (rows := _rows_at(span, row)) > 0:
+            wanted.append((index, span.piece, row, rows))
+            row += rows
+    byte_ranges = ((piece.file, *_page_range(piece, row, rows)) for _, piece, row, rows in wanted)
+    stored = storage.read_ranges(byte_ranges, checked=False)  # a change is a finding
+    for (index, piece, row, rows), pages in zip(wanted, stored, strict=True):
+        yield index, _block(piece, row, rows, np.frombuffer(pages, np.uint8))
+
+
+def _local_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+    """Read directly, to reuse one buffer. Rows in a hole of the file are not read."""
+    for index, span in enumerate(spans):
+        piece, row, present = span.piece, span.start, min(span.stop, span.piece.present_rows)
+        may_be_hole = True
+        with _opened(piece.file) as descriptor:
+            while row < present:
+                cancel.check()
+                hole = _hole(descriptor, piece.offset_of(row)) if may_be_hole else 0
+                if rows := min(present - row, hole // piece.row_bytes):
+                    yield index, Block(row, rows, None)
+                else:
+                    rows = _rows_at(span, row)
+                    pages = _read(descriptor, *_page_range(piece, row, rows))
+                    may_be_hole = not pages[-8:].any()
+                    yield index, _block(piece, row, rows, pages)
+                row += rows
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[int]:
+    try:
+        with open(file.uri, "rb", buffering=0) as source:
+            yield source.fileno()
+    except OSError as error:
+        raise RunFailed(f"{file.path}: {error.strerror}") from None
+
+
+def _hole(descriptor: int, at: int) -> int:
+    """Count the bytes from `at` on that were never written."""
+    try:
+        return os.lseek(descriptor, at, os.SEEK_DATA) - at
+    except OSError as error:
+        return max(0, os.fstat(descriptor).st_size - at) if error.errno == errno.ENXIO else 0
+
+
+def _read(descriptor: int, at: int, stop: int) -> Bytes:
+    size = stop - at
+    if len(getattr(_scratch, "buffer", ())) < size:
+        _scratch.buffer = np.empty(size + 2 * PAGE, np.uint8)
+    buffer: Bytes = _scratch.buffer[:size]
+    filled = 0
+    while filled < size and (got := os.preadv(descriptor, [buffer[filled:].data], at + filled)):
+        filled += got
+    return buffer[:filled]
