@@ -42,6 +42,15 @@ def naive(values, content, offset, unit_norm):
     return (zero.sum(), nonfinite.sum(), torn.sum()), zero | nonfinite | torn | off_norm
 
 
+def partly_written(values, bad, order):
+    """The rows that end in a zero, which normal values do only where they were damaged, and lie next to a bad row."""
+    beside = np.zeros(len(bad), bool)
+    for rows in (np.arange(len(bad)), order):
+        beside[rows[1:]] |= bad[rows[:-1]]
+        beside[rows[:-1]] |= bad[rows[1:]]
+    return beside & (values[:, -1] == 0)
+
+
 def spans(mask):
     runs = [list(run) for bad, run in groupby(range(len(mask)), mask.__getitem__) if bad]
     return [(run[0], run[-1] + 1) for run in runs]

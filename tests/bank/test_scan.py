@@ -9,7 +9,7 @@ import pytest
 
 from inferaudit import Execution, verify_bank
 from inferaudit.bank import ranges, scan
-from tests.bank.naive import damaged_bank, naive, spans
+from tests.bank.naive import damaged_bank, naive, partly_written, spans
 
 
 def check(folder, rng, execution):
@@ -19,9 +19,10 @@ def check(folder, rng, execution):
     report = verify_bank(cache_dir=folder, chunk=chunk, unit_norm=unit_norm, execution=execution)
     counts, bad = naive(values, (folder / "features.f16.npy").read_bytes(), offset, unit_norm)
     assert (report.zero_rows, report.nonfinite_rows, report.torn_rows) == counts
+    order = np.argsort(lengths, kind="stable")
+    bad |= partly_written(values, bad, order)
     assert (report.repair_rows, report.complete) == (bad.sum(), not bad.any())
 
-    order = np.argsort(lengths, kind="stable")
     in_file, in_rank, cap = spans(bad), spans(bad[order]), ranges.MAX_RANGES
     assert [(r.start, r.stop) for r in report.missing_ranges] == in_file[:cap]
     assert [(r.start, r.stop, r.token_length) for r in report.missing_ranges_length_sorted] == [
@@ -58,7 +59,7 @@ def test_holes_are_zero_rows_and_a_half_written_row_is_torn(tmp_path):
     bank.flush()
     report = verify_bank(path)
     assert [(r.start, r.stop) for r in report.missing_ranges] == [(0, 5), (9, 150_000), (150_010, 200_000)]
-    assert (report.torn_rows, verify_bank(path, torn=False).repair_rows) == (1, report.repair_rows - 1)
+    assert (report.torn_rows, verify_bank(path, torn=False).partial_rows) == (1, 1)
 
 
 def test_shards_have_global_row_numbers(tmp_path):
@@ -79,6 +80,6 @@ def test_a_bank_on_s3_gives_the_local_result(tmp_path, s3):
     damaged_bank(tmp_path, random.Random(1))
     (tmp_path / "manifest.json").write_text("{}")
     remote = verify_bank(cache_dir=s3.upload(tmp_path, "bank"), chunk=50)
-    varying = {"bank", "scan_seconds", "findings"}
+    varying = {"bank", "scan_seconds", "findings", "repairs"}
     assert remote.repair_rows and remote.certificate_withdrawn
     assert remote.model_dump(exclude=varying) == verify_bank(cache_dir=tmp_path).model_dump(exclude=varying)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import time
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from inferaudit.bank import judge, manifest
 from inferaudit.bank.layout import find_banks, list_inputs, npy_bank
 from inferaudit.bank.manifest import Manifest
+from inferaudit.bank.passes import Work, scan_banks
 from inferaudit.bank.pieces import Bank, Span
 from inferaudit.bank.report import BankReport
 from inferaudit.bank.scan import ROWS_AT_ONCE, Scan, Setup, scan_rows
@@ -20,7 +20,7 @@ from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute.each_file import map_files
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
-from inferaudit.runtime.execute.tasks import Task
+from inferaudit.runtime.execute.tasks import Keyed, Task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
@@ -68,11 +68,8 @@ def verify_bank(
         plans = [_plan(bank, Setup(0, None, torn, unit_norm, repeats, padded)) for bank in banks]
         size = sum(piece.rows * piece.row_bytes for bank in banks for piece in bank.pieces)
         tasks = [_tasks(plan, chunk, runner.shard_size, size // _MAX_TASKS) for plan in plans]
-        merged = [Scan() for _ in plans]
-        with runner.stream("Scanning", [task for own in tasks for task in own]) as scans:
-            for total, own in zip(merged, tasks, strict=True):
-                for scan in islice(scans, len(own)):
-                    total.merge(scan)
+        work = [Work(plan.bank, plan.setup, own) for plan, own in zip(plans, tasks, strict=True)]
+        merged = scan_banks(runner, work)
         _check_unchanged(runner, plans)
     for plan, total in zip(plans, merged, strict=True):
         results.append(judge.judge(plan.bank, total, plan.setup, max_fills))
@@ -116,7 +113,7 @@ def _plan(bank: Bank, checks: Setup) -> _Planned:
     return _Planned(bank, replace(checks, rows=rows, lengths=lengths), promised)
 
 
-def _tasks(plan: _Planned, chunk: int | None, shard_size: int, least_bytes: int) -> list[Task[Scan]]:
+def _tasks(plan: _Planned, chunk: int | None, shard_size: int, least_bytes: int) -> list[Task[Keyed[Scan]]]:
     tasks, first = [], 0
     for spans in _packs(plan.bank, chunk, max(shard_size, least_bytes), least_bytes):
         label = f"{spans[0].piece.file.path} rows {spans[0].start}:{spans[0].stop}"

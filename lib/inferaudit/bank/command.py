@@ -23,7 +23,7 @@ def command(
         list[str] | None, Argument(metavar="[PATH...]", help=".npy, safetensors or hidden dumps, or their folders.")
     ] = None,
     cache_dir: Annotated[
-        str | None, Option(metavar="DIR", help="A folder with features.f16.npy. Prints JSON, and updates the manifest.")
+        str | None, Option(metavar="DIR", help="A folder with features.f16.npy. Updates the manifest. Pipes get JSON.")
     ] = None,
     chunk: Annotated[int | None, Option(metavar="ROWS", help="Rows per task, instead of --shard-size.")] = None,
     no_update_manifest: Annotated[bool, Option("--no-update-manifest", help="Leave the manifest as it is.")] = False,
@@ -54,7 +54,7 @@ def command(
         max_fills=max_fills,
         execution=shared.execution,
     )
-    if cache_dir is not None:
+    if cache_dir is not None and not (sys.stdout and sys.stdout.isatty()):
         shared.as_json = True
     if shared.as_json and sys.stderr.isatty():
         from inferaudit.bank.view import answer

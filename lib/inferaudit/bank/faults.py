@@ -7,23 +7,42 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferaudit.bank.pieces import ITEM_BYTES, Piece
+from inferaudit.bank.pieces import ITEM_BYTES, Block, Piece
 
 PAGE = 4096
-ZERO, NONFINITE, TORN, OFF_NORM, ABSENT = (np.uint8(1 << bit) for bit in range(5))
+ZERO, NONFINITE, TORN, OFF_NORM, ABSENT, PARTIAL, REPEATED, NULL, OTHER_WIDTH = (np.uint16(1 << n) for n in range(9))
 # Wide enough for a vector that was normalised, then rounded to bfloat16.
 NORM_TOLERANCE = 0.01
 _EXPONENT = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F80_0000, "float64": 0x7FF0 << 48}
+# A page of padding may begin this many bytes before a row's last token ends, since values can be zero by chance.
+_CHANCE_ZERO_BYTES = 64
 Bytes = NDArray[np.uint8]
+Faults = NDArray[np.uint16]
 
 
-def row_faults(data: Bytes, piece: Piece, faults: Bytes, unit_norm: bool) -> None:
-    """Marks the zero, non-finite and off-norm rows among whole rows of bytes."""
-    size, exponent = ITEM_BYTES[piece.dtype], _EXPONENT[piece.dtype]
-    native, magnitude = np.dtype(f"u{size}"), 2 ** (8 * size - 1) - 1
-    bits = data.view(native).reshape(len(faults), -1)
-    if piece.big_endian == np.little_endian:
-        bits = bits.byteswap()
+def bits_of(data: Bytes, piece: Piece) -> NDArray[Any]:
+    """Whole rows of bytes as rows of unsigned integers, one for each value."""
+    bits = data.view(f"u{ITEM_BYTES[piece.dtype]}").reshape(-1, piece.width)
+    return bits.byteswap() if piece.big_endian == np.little_endian else bits
+
+
+def _magnitude(piece: Piece) -> int:
+    """The bits that are all clear in a zero. A float's sign is not among them."""
+    return (1 << 8 * ITEM_BYTES[piece.dtype] - (piece.dtype in _EXPONENT)) - 1
+
+
+def row_faults(bits: NDArray[Any], piece: Piece, faults: Faults, unit_norm: bool) -> None:
+    """Marks the zero, non-finite and off-norm rows."""
+    if piece.dtype in _EXPONENT:
+        _mark_floats(bits, piece, faults)
+    else:
+        faults[np.bitwise_or.reduce(bits, axis=1) == 0] = ZERO
+    if unit_norm:
+        faults[(faults == 0) & ~(abs(_norms(bits, piece) - 1) <= NORM_TOLERANCE)] = OFF_NORM
+
+
+def _mark_floats(bits: NDArray[Any], piece: Piece, faults: Faults) -> None:
+    size, native, magnitude, exponent = bits.itemsize, bits.dtype, _magnitude(piece), _EXPONENT[piece.dtype]
     # Where no value reaches 2, as in unit vectors, one exponent bit is never set. One OR then settles the row.
     peaks = np.bitwise_or.reduce(bits[:1], axis=1) & magnitude
     if peaks[0] < exponent:
@@ -37,8 +56,6 @@ def row_faults(data: Bytes, piece: Piece, faults: Bytes, unit_norm: bool) -> Non
         faults[peaks >= exponent] = NONFINITE
     if not peaks.all():
         faults[peaks == 0] = ZERO
-    if unit_norm:
-        faults[(faults == 0) & ~(abs(_norms(bits, piece) - 1) <= NORM_TOLERANCE)] = OFF_NORM
 
 
 def _norms(bits: NDArray[Any], piece: Piece) -> NDArray[Any]:
@@ -50,8 +67,40 @@ def _norms(bits: NDArray[Any], piece: Piece) -> NDArray[Any]:
         return np.asarray(np.sqrt(np.einsum("ij,ij->i", values, values)))
 
 
-def mark_torn(pages: Bytes, lead: int, row_bytes: int, faults: Bytes) -> None:
-    """Mark the rows that overlap a page of zeros. `pages` starts `lead` bytes before the first row."""
+def zero_tails(bits: NDArray[Any], piece: Piece, faults: Faults) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the rows that end in zeros but are not all zero, and how many zeros each ends in."""
+    magnitude, width = _magnitude(piece), piece.width
+    rows = np.flatnonzero(bits[:, -1] & magnitude == 0)
+    if not len(rows):
+        return rows, rows
+    rows = rows[faults[rows] != ZERO]
+    tails, open_rows, done = np.zeros(len(rows), np.int64), np.arange(len(rows)), 0
+    while len(open_rows) and done < width:  # most tails are short, so look back in growing steps
+        upto = min(width, 8 * done + 16)
+        written = (bits[rows[open_rows], width - upto : width - done] & magnitude != 0)[:, ::-1]
+        tails[open_rows] = done + written.argmax(axis=1)
+        open_rows, done = open_rows[~written.any(axis=1)], upto
+    return rows, tails
+
+
+def token_width(piece: Piece) -> int:
+    """The values of one token in [rows, tokens, ...]. A row with a single axis is one token."""
+    return piece.width // piece.shape[0] if len(piece.shape) > 1 else piece.width
+
+
+def mark_holes(bits: NDArray[Any], piece: Piece, faults: Faults) -> NDArray[np.int64]:
+    """Mark the rows with a zero token before their last. Return how many bytes of each row cannot be padding."""
+    width = token_width(piece)
+    written = np.bitwise_or.reduce(bits.reshape(len(bits), -1, width), axis=2) & _magnitude(piece) != 0
+    tokens = written.shape[1] - written[:, ::-1].argmax(axis=1)
+    faults[(written.sum(axis=1) < tokens) & (faults != ZERO)] |= TORN
+    return np.asarray(np.maximum(1, tokens * width * bits.itemsize - _CHANCE_ZERO_BYTES))
+
+
+def mark_torn(block: Block, row_bytes: int, faults: Faults, used_bytes: NDArray[np.int64] | int) -> None:
+    """Mark the rows whose first `used_bytes` overlap a page of zeros."""
+    if (pages := block.pages) is None or len(pages) < PAGE:
+        return
     words = pages[: len(pages) // PAGE * PAGE].view(np.uint64).reshape(-1, PAGE // 8)
     if words[:, 0].all():  # one word a page clears most blocks
         return
@@ -59,6 +108,6 @@ def mark_torn(pages: Bytes, lead: int, row_bytes: int, faults: Bytes) -> None:
     empty = np.zeros(len(words) + 1, bool)
     empty[suspects] = ~words[suspects].any(axis=1)
     before = np.append(0, np.cumsum(empty))
-    starts = lead + row_bytes * np.arange(len(faults))
-    overlaps = before[(starts + row_bytes - 1) // PAGE + 1] > before[starts // PAGE]
+    starts = block.lead + row_bytes * np.arange(len(faults))
+    overlaps = before[(starts + used_bytes - 1) // PAGE + 1] > before[starts // PAGE]
     faults[overlaps & (faults != ZERO)] |= TORN

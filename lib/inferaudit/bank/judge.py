@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+
 import numpy as np
 
 from inferaudit.bank import ranges
 from inferaudit.bank.pieces import Bank
-from inferaudit.bank.report import BankResult, RankRange, RowRange
+from inferaudit.bank.report import BankResult, RankRange, Repair, RowRange
 from inferaudit.bank.scan import Scan, Setup
 
 _FAULTS = {
@@ -14,17 +19,29 @@ _FAULTS = {
     "nonfinite": "hold NaN or infinity",
     "torn": "overlap a 4 KiB page of zeros (for sparse features, use --no-torn-check)",
     "off_norm": "do not have length 1",
+    "partial": "were only partly written: they end in zeros where the other rows do not",
+    "repeated": "are copies of other rows: {example} (if the corpus itself repeats so, use --no-repeats)",
+    "null": "are null or hold a null",
+    "other_width": "have another width than the bank",
 }
-_TOTALS = ("rows", "zero_rows", "nonfinite_rows", "absent_rows", "repair_rows", "missing_range_count", "files")
+_TOTALS = (
+    *(f"{kind}_rows" for kind in ("zero", "nonfinite", "absent", "partial", "null", "other_width", "repair")),
+    *("rows", "missing_range_count", "files"),
+)
+_HOLES = "have zeros before their last token: a whole token, or a 4 KiB page"
 
 
 def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankResult:
     counts, findings = scan.counts, bank.findings
     if not setup.rows and not findings.error_codes():
         findings.error("no_rows", "the bank has no rows", bank.name)
-    for kind, fault in _FAULTS.items():
+    for kind, fault in (_FAULTS | ({"torn": _HOLES} if setup.padded else {})).items():
         if counts[kind]:
-            findings.error(f"{kind}_rows", f"{counts[kind]:,} of {setup.rows:,} rows {fault}", bank.name)
+            message = f"{counts[kind]:,} of {setup.rows:,} rows {fault.format(example=scan.repeat_example)}"
+            findings.error(f"{kind}_rows", message, bank.name)
+    if not setup.padded and counts["padded"] >= max(2, (counts["torn"] + counts["partial"]) / 2) and counts["torn"]:
+        message = f"{counts['padded']:,} rows end in zero tokens. If that is padding, scan again with --padded."
+        findings.warn("looks_padded", message, bank.name)
     by_row, repair_rows = ranges.ranges_of(scan.by_row), sum(scan.bins.values())
     sizes = np.diff(ranges.bin_edges(setup.rows)).tolist()
     result = BankResult(
@@ -33,10 +50,15 @@ def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankRe
         zero_rows=counts["zero"],
         complete=not repair_rows and not findings.error_codes(),
         nonfinite_rows=counts["nonfinite"],
-        torn_rows=counts["torn"] if setup.torn else None,
+        torn_rows=counts["torn"] if setup.torn or setup.padded else None,
         off_norm_rows=counts["off_norm"] if setup.unit_norm else None,
         absent_rows=counts["absent"],
+        partial_rows=counts["partial"],
+        repeated_rows=counts["repeated"] if setup.repeats else None,
+        null_rows=counts["null"],
+        other_width_rows=counts["other_width"],
         repair_rows=repair_rows,
+        repairs=list(_repairs(bank, by_row)),
         missing_ranges=[RowRange(start=start, stop=stop, rows=stop - start) for _, start, stop in by_row.listed],
         missing_range_count=by_row.count,
         width=bank.pieces[0].width if bank.pieces else None,
@@ -50,6 +72,20 @@ def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankRe
             findings.warn("lengths_unfinished", message, setup.lengths.path)
         _add_ranks(result, scan.by_rank, max_fills)
     return result
+
+
+def _repairs(bank: Bank, found: ranges.Ranges) -> Iterator[Repair]:
+    """Cut the ranges at the borders between files."""
+    spans = [(start, stop, True) for _, start, stop in found.listed] + ([(*found.rest, False)] if found.rest else [])
+    rows_by_path: Counter[str] = Counter()
+    for piece in bank.pieces if spans else ():  # a file's pieces are consecutive
+        rows_by_path[piece.file.path] += piece.rows
+    paths, ends = list(rows_by_path), list(accumulate(rows_by_path.values()))
+    for start, stop, exact in spans:
+        for place in range(bisect_right(ends, start), bisect_left(ends, stop) + 1):
+            first = ends[place] - rows_by_path[paths[place]]
+            low, high = max(start, first) - first, min(stop, ends[place]) - first
+            yield Repair(path=paths[place], start=low, stop=high, rows=high - low, exact=exact)
 
 
 def _add_ranks(result: BankResult, summary: ranges.Runs, max_fills: int | None) -> None:
@@ -69,7 +105,9 @@ def _add_ranks(result: BankResult, summary: ranges.Runs, max_fills: int | None) 
 def totals(name: str, results: list[BankResult]) -> BankResult:
     tested = {
         key: None if getattr(results[0], key) is None else sum(getattr(result, key) for result in results)
-        for key in ("torn_rows", "off_norm_rows")
+        for key in ("torn_rows", "off_norm_rows", "repeated_rows")
     }
     sums = {key: sum(getattr(result, key) for result in results) for key in _TOTALS}
-    return BankResult.model_validate({"bank": name, "complete": all(r.complete for r in results), **sums, **tested})
+    whole = {"bank": name, "complete": all(result.complete for result in results)}
+    repairs = [repair for result in results for repair in result.repairs]
+    return BankResult.model_validate({**whole, **sums, **tested, "repairs": repairs})

@@ -23,6 +23,14 @@ class RankRange(RowRange):
     """Of its first row."""
 
 
+class Repair(RowRange):
+    """Rows of one file, counted from that file's first."""
+
+    path: str
+    exact: bool = True
+    """False past the cap on ranges, where one entry spans all that is left in its file, good rows included."""
+
+
 class BankResult(Model):
     bank: str
     rows: int
@@ -38,10 +46,18 @@ class BankResult(Model):
     """These two are null when their test was not run."""
     absent_rows: int
     """Promised by a header, but past the end of the file."""
+    partial_rows: int = 0
+    """Their writer died before it reached their end."""
+    repeated_rows: int | None = None
+    """Later copies only. Null when the test was not run."""
+    null_rows: int = 0
+    other_width_rows: int = 0
     repair_rows: int
     """Rows with any of those faults, each counted once."""
     missing_ranges: list[RowRange] = []
     missing_range_count: int
+    repairs: list[Repair] = []
+    """They cover every row to repair. With several banks, the top level has those of all."""
     length_sorted_range_count: int | None = None
     width: int | None = None
     dtype: str | None = None

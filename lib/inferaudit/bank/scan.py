@@ -3,21 +3,49 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
-from inferaudit.bank import ranges
+from inferaudit.bank import faults as checks
+from inferaudit.bank import ranges, repeats
 from inferaudit.bank.blocks import read_blocks
-from inferaudit.bank.faults import ABSENT, NONFINITE, OFF_NORM, PAGE, TORN, ZERO, Bytes, mark_torn, row_faults
-from inferaudit.bank.pieces import Span
-from inferaudit.bank.ranges import Runs
-from inferaudit.runtime import storage
+from inferaudit.bank.faults import ABSENT, NULL, OTHER_WIDTH, PARTIAL, REPEATED, TORN, ZERO, Faults
+from inferaudit.bank.fingerprints import Hashes, fingerprints, row_hashes
+from inferaudit.bank.order import read_lengths, sort_keys
+from inferaudit.bank.partial import Tails, tails_of
+from inferaudit.bank.pieces import Block, Piece, Span
+from inferaudit.bank.ranges import Ints, Runs
+from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.runtime.storage import File
 
 ROWS_AT_ONCE = 2**19
-_KINDS = {"zero": ZERO, "nonfinite": NONFINITE, "torn": TORN, "off_norm": OFF_NORM, "absent": ABSENT}
+_KINDS = {
+    "zero": ZERO,
+    "nonfinite": checks.NONFINITE,
+    "torn": TORN,
+    "off_norm": checks.OFF_NORM,
+    "absent": ABSENT,
+    "partial": PARTIAL,
+    "repeated": REPEATED,
+    "null": NULL,
+    "other_width": OTHER_WIDTH,
+}
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Rows that an earlier pass showed to need repair."""
+
+    partial: list[int] = field(default_factory=list)
+    repeated_rows: list[int] = field(default_factory=list)
+    repeated_keys: list[int] = field(default_factory=list)
+    """These two have starts and stops in turn: of rows, and of sort keys in length order."""
+    frequent: list[tuple[int, int]] = field(default_factory=list)
+    """By ascending hash: each row that has too many copies, and the number of its original."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +58,7 @@ class Setup:
     unit_norm: bool
     repeats: bool = True
     padded: bool = False
+    marks: Marks | None = None
 
 
 @dataclass
@@ -38,56 +67,146 @@ class Scan:
     by_row: Runs = field(default_factory=ranges.no_rows)
     by_rank: Runs = field(default_factory=ranges.no_rows)
     bins: Counter[int] = field(default_factory=Counter)
+    tails: Tails = field(default_factory=Tails)
+    repeat_example: str = ""
 
     def merge(self, later: Scan) -> None:
+        self.tails.merge(later.tails)
         self.counts.update(later.counts)
         self.bins.update(later.bins)
         self.by_row, self.by_rank = ranges.merge(self.by_row, later.by_row), ranges.merge(self.by_rank, later.by_rank)
 
 
-def scan_rows(spans: Sequence[Span], first: int, setup: Setup) -> Scan:
-    """Scan consecutive rows: part of one file, or many small files. `first` is the global number of the first."""
-    if len(spans) > 1:
-        return _summarise(np.concatenate(_faults(spans, setup)), first, setup)
-    scans, piece, start, stop = [], spans[0].piece, spans[0].start, spans[0].stop
-    while start < stop:
-        if start >= piece.present_rows and not setup.lengths:  # a damaged header can promise any number
-            end, part = stop, _absent(first, first + stop - start, setup)
+@dataclass
+class _Tested:
+    """Consecutive rows, and what their blocks showed."""
+
+    first: int
+    faults: Faults
+    prints: list[tuple[int, Hashes]] = field(default_factory=list)
+    """For each block: its place in `faults`, and its fingerprints."""
+    tails: list[tuple[Ints, Ints]] = field(default_factory=list)
+    """Places in `faults`, and the zeros that those rows end in."""
+    padded_rows: int = 0
+
+
+def scan_rows(spans: Sequence[Span], first: int, setup: Setup, bank: int = 0) -> Keyed[Scan]:
+    """Scan consecutive rows: part of one file, or many small files. `first` is the global number of the first.
+
+    The tables hold samples for the search for repeats. `bank` keeps them apart from other banks'.
+    """
+    total, sampled = None, []
+    for part in [spans] if len(spans) > 1 else _parts(spans[0], setup):
+        rows = sum(span.stop - span.start for span in part)
+        if len(spans) == 1 and _only_promised(part[0].piece, part[0].start, setup):
+            scan = _absent(first, first + rows, setup)
         else:
-            end = min(stop, start + ROWS_AT_ONCE)
-            part = _summarise(_faults([Span(piece, start, end)], setup)[0], first, setup)
-        scans.append(part)
-        if len(scans) > 1:
-            scans[0].merge(scans.pop())
-        start, first = end, first + end - start
-    return scans[0]
+            scan = _summarise(tested := _test(part, first, setup), setup)
+            sampled += [_samples(tested, setup)] if tested.prints else []
+        if total:
+            total.merge(scan)
+        total, first = total or scan, first + rows
+    tables = repeats.tables_by_key(np.concatenate(sampled), setup.rows) if any(map(len, sampled)) else {}
+    return Keyed(total or Scan(), {(bank, key): table for key, table in tables.items()})
 
 
-def _faults(spans: Sequence[Span], setup: Setup) -> list[Bytes]:
-    """Return the faults of each row of each span. A row that the file does not hold is marked absent."""
-    faults = [np.full(span.stop - span.start, ABSENT) for span in spans]
+def _only_promised(piece: Piece, row: int, setup: Setup) -> bool:
+    """A damaged header can promise any number of rows, so they are not taken one by one."""
+    return row >= piece.present_rows and not setup.lengths
+
+
+def _parts(span: Span, setup: Setup) -> Iterator[list[Span]]:
+    start = span.start
+    while start < span.stop:
+        stop = span.stop if _only_promised(span.piece, start, setup) else min(span.stop, start + ROWS_AT_ONCE)
+        yield [Span(span.piece, start, stop)]
+        start = stop
+
+
+def _test(spans: Sequence[Span], first: int, setup: Setup) -> _Tested:
+    """A row that its file does not hold stays marked as absent."""
+    places = list(accumulate((span.stop - span.start for span in spans), initial=0))
+    tested = _Tested(first, np.full(places[-1], ABSENT))
     for index, block in read_blocks(spans):
-        span = spans[index]
-        own = faults[index][block.row - span.start :][: block.rows]
-        if block.data is None:
-            own[:] = ZERO
-            continue
-        own[:] = 0
-        row_faults(block.data, span.piece, own, setup.unit_norm)
-        if setup.torn and block.pages is not None and len(block.pages) >= PAGE:
-            mark_torn(block.pages, block.lead, span.piece.row_bytes, own)
-    return faults
+        _test_block(block, spans[index].piece, tested, places[index] + block.row - spans[index].start, setup)
+    return tested
 
 
-def _summarise(faults: Bytes, first: int, setup: Setup) -> Scan:
+def _test_block(block: Block, piece: Piece, tested: _Tested, place: int, setup: Setup) -> None:
+    own = tested.faults[place : place + block.rows]
+    own[:] = ZERO if block.data is None else 0
+    if block.data is None:
+        return
+    bits, rows = checks.bits_of(block.data, piece), block.data.reshape(block.rows, -1)
+    checks.row_faults(bits, piece, own, setup.unit_norm)
+    used_bytes = checks.mark_holes(bits, piece, own) if setup.padded and len(piece.shape) > 1 else piece.row_bytes
+    if setup.torn:
+        checks.mark_torn(block, piece.row_bytes, own, used_bytes)
+    ending, tails = checks.zero_tails(bits, piece, own)
+    if len(ending):
+        in_token = tails % checks.token_width(piece)
+        tested.padded_rows += int(np.count_nonzero(in_token < tails))
+        tested.tails.append((place + ending, in_token if setup.padded else tails))
+    for which, fault in ((block.null, NULL), (block.other_width, OTHER_WIDTH)):
+        if which is not None:
+            own[which] = fault
+    if setup.repeats:
+        tested.prints.append((place, fingerprints(rows, setup.rows)))
+    if setup.marks and setup.marks.frequent:
+        (frequent, originals), hashes = np.array(setup.marks.frequent, np.uint64).T, row_hashes(rows)
+        at = np.searchsorted(frequent, hashes).clip(max=len(frequent) - 1)
+        numbers = tested.first + place + np.arange(block.rows, dtype=np.uint64)
+        own[(frequent[at] == hashes) & (originals[at] != numbers) & (own == 0)] = REPEATED
+
+
+def _samples(tested: _Tested, setup: Setup) -> Hashes:
+    places = np.concatenate([np.arange(place, place + len(own)) for place, own in tested.prints])
+    prints = np.concatenate([own for _, own in tested.prints])
+    if tested.faults.any():
+        good = np.flatnonzero(tested.faults[places] == 0)
+        places, prints = places[good], prints[good]
+    return repeats.samples(prints, tested.first + places, setup.rows)
+
+
+def within(values: Ints, edges: list[int]) -> NDArray[np.bool_]:
+    """Which values lie in half-open ranges, given as ascending starts and stops in turn."""
+    return np.asarray(np.searchsorted(edges, values, side="right") % 2 == 1)
+
+
+def _mark(tested: _Tested, marks: Marks, lengths: NDArray[np.int32] | None, bank_rows: int) -> None:
+    if not len(good := np.flatnonzero(tested.faults == 0)):
+        return
+    rows = tested.first + good
+    repeated = within(rows, marks.repeated_rows)
+    if lengths is not None:
+        repeated |= within(sort_keys(lengths[good], rows, bank_rows), marks.repeated_keys)
+    tested.faults[good[repeated]] = REPEATED
+    tested.faults[good[np.isin(rows, marks.partial)]] = PARTIAL
+
+
+def _tails(tested: _Tested, good_rows: int) -> Tails:
+    if not tested.tails:
+        return Tails(Counter({0: good_rows}))
+    places, tails = (np.concatenate(column) for column in zip(*tested.tails, strict=True))
+    kept = (tested.faults[places] == 0) & (tails > 0)
+    return tails_of(tested.first + places[kept], tails[kept], good_rows)
+
+
+def _summarise(tested: _Tested, setup: Setup) -> Scan:
+    faults, first = tested.faults, tested.first
+    lengths = read_lengths(setup.lengths, first, first + len(faults)) if setup.lengths else None
+    if lengths is not None and len(lengths) != len(faults):  # it changed since the plan
+        lengths = None
+    if setup.marks:
+        _mark(tested, setup.marks, lengths, setup.rows)
     bad = faults != 0
-    scan = Scan(by_row=ranges.runs_of(bad))
-    if setup.lengths:
-        lengths = np.frombuffer(storage.read_range(setup.lengths.uri, 4 * first, 4 * (first + len(bad))), "<i4")
-        if len(lengths) == len(bad):  # else it changed since the plan
-            scan.by_rank = ranges.runs_of(bad, lengths)
+    tails = _tails(tested, len(bad) - int(np.count_nonzero(bad)))
+    scan = Scan(Counter(padded=tested.padded_rows), ranges.runs_of(bad), tails=tails)
+    if lengths is not None:
+        scan.by_rank = ranges.runs_of(bad, lengths)
     if bad.any():
-        scan.counts.update({kind: int(np.count_nonzero(faults & bit)) for kind, bit in _KINDS.items()})
+        seen = np.bitwise_or.reduce(faults)
+        scan.counts.update({kind: int(np.count_nonzero(faults & bit)) for kind, bit in _KINDS.items() if seen & bit})
         for index, start, stop in _bins(first, first + len(bad), setup):
             scan.bins[index] = int(np.count_nonzero(bad[start - first : stop - first]))
     return scan

@@ -18,6 +18,7 @@ def view(report: BankReport) -> View:
     results = sorted(report.banks or [report], key=lambda result: result.complete)
     # The answer already counts the faulty rows.
     actions: list[Block] = [*first_errors([own for own in report.findings if not own.code.endswith("_rows")])]
+    actions += [Note(own.message) for own in report.findings if own.code in ("repeated_rows", "looks_padded")][:1]
     if report.manifest_updated or report.certificate_withdrawn:
         actions.append("The manifest is certified." if report.complete else "The manifest now says complete: false.")
     actions += _repairs(report)
@@ -38,6 +39,10 @@ def answer(result: BankResult) -> str:
         "non-finite": result.nonfinite_rows,
         "torn": result.torn_rows,
         "not of unit length": result.off_norm_rows,
+        "partly written": result.partial_rows,
+        "repeated": result.repeated_rows,
+        "null": result.null_rows,
+        "of another width": result.other_width_rows,
         "past the end of a file": result.absent_rows,
     }
     detail = ", ".join(f"{rows:,} {kind}" for kind, rows in kinds.items() if rows)
@@ -69,8 +74,10 @@ def _section(result: BankResult, among_others: bool) -> Section:
             Note("Ranks count rows from the shortest text to the longest, the order in which they are encoded.")
         )
     else:
-        spans = ((f"{span.start}:{span.stop}", f"{span.rows:,}") for span in result.missing_ranges)
-        blocks.append(Table(("Rows to repair", "Rows"), spans))
+        spans = ((own.path, f"{own.start}:{own.stop}", f"{own.rows:,}") for own in result.repairs)
+        blocks.append(Table(("File", "Its rows to repair", "Rows"), spans))
+        if not all(own.exact for own in result.repairs):
+            blocks.append(Note("There are too many ranges to list, so the last ones span good rows too."))
     return Section(result.bank, blocks)
 
 
