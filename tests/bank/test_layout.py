@@ -166,7 +166,7 @@ def test_shards_in_natural_order(pattern):
         ("a_0 a_2", ["missing_shard"], "shard 1 is missing"),
         ("a_3 a_4", ["missing_shard"], "shards 1 to 2 are missing"),
         ("a_3", ["missing_shard"], "name it on its own"),
-        ("a_0 a_99999999999999", ["missing_shard"], "1 to 99999999999998"),
+        ("a_0 a_99999999999999", ["missing_shard"], "rows 3:99999999999999"),
         ("a_0 a_1 a_01", ["repeated_shard"], "also shard 1"),
         ("a_1 a_2", [], "start at 1"),
         ("a-01-of-03 a-02-of-03", ["missing_shard"], "shard 3 is missing"),

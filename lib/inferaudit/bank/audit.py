@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from inferaudit.bank import judge, manifest
-from inferaudit.bank.layout import find_banks, list_inputs, npy_bank
+from inferaudit.bank.headers import Wanted
+from inferaudit.bank.layout import FEATURES, LENGTHS, MANIFEST, find_banks, list_inputs, npy_bank
 from inferaudit.bank.manifest import Manifest
 from inferaudit.bank.passes import Work, scan_banks
-from inferaudit.bank.pieces import Bank, Span
+from inferaudit.bank.pieces import ITEM_BYTES, Bank, Dtype, Piece, Span
 from inferaudit.bank.report import BankReport
 from inferaudit.bank.scan import ROWS_AT_ONCE, Scan, Setup, scan_rows
 from inferaudit.errors import InputError
@@ -25,7 +28,6 @@ from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
 
-FEATURES, LENGTHS, MANIFEST = "features.f16.npy", "lengths.i32", "manifest.json"
 # Past this, tasks grow instead of multiplying, so that the plan's memory does not depend on the bank's size.
 _MAX_TASKS = 2**14
 
@@ -48,23 +50,31 @@ def verify_bank(
     unit_norm: bool = False,
     repeats: bool = True,
     padded: bool = False,
+    expect_rows: int | None = None,
+    shape: str | Sequence[int] | None = None,
+    dtype: str | None = None,
+    tensor: str | None = None,
     max_fills: int | None = None,
     execution: Execution | None = None,
 ) -> BankReport:
     """Read every row of the banks at `paths`, or of the one in `cache_dir`, whose manifest is then updated.
 
-    `chunk` is rows per task. Damage makes `complete` false. Raises InputError or RunFailed when there can be no report.
+    `chunk` is rows per task. `shape` and `dtype` describe files with no header; `tensor` picks a tensor or a column.
+    Damage makes `complete` false. Raises InputError or RunFailed when there can be no report.
     """
-    for flag, value in (("--chunk", chunk), ("--max-fills", max_fills)):
+    for flag, value in (("--chunk", chunk), ("--max-fills", max_fills), ("--expect-rows", expect_rows)):
         if value is not None and value < 1:
             raise InputError(f"{flag} must be at least 1")
     if (cache_dir is None) != bool(names := inputs.names(paths)):
         raise InputError("Give either --cache-dir DIR or the paths of banks.")
+    wanted = Wanted(_parse_shape(shape), _parse_dtype(dtype), tensor, expect_rows)
+    if wanted.shape and not wanted.dtype:
+        raise InputError(f"--shape needs --dtype, one of {', '.join(ITEM_BYTES)}")
     started = time.monotonic()
-    matches, cached = ([], _cached_bank(os.fspath(cache_dir))) if cache_dir is not None else (list_inputs(names), None)
+    matches, cached = list_inputs(names), None if cache_dir is None else _cached_bank(os.fspath(cache_dir), wanted)
     results, findings = [], Findings()
     with start(execution) as runner:
-        banks = [cached] if cached else find_banks(runner, names, matches)
+        banks = [cached] if cached else find_banks(runner, names, matches, wanted)
         plans = [_plan(bank, Setup(0, None, torn, unit_norm, repeats, padded)) for bank in banks]
         size = sum(piece.rows * piece.row_bytes for bank in banks for piece in bank.pieces)
         tasks = [_tasks(plan, chunk, runner.shard_size, size // _MAX_TASKS) for plan in plans]
@@ -92,14 +102,34 @@ def verify_bank(
     return report
 
 
-def _cached_bank(folder: str) -> Bank:
+def _parse_shape(shape: str | Sequence[int] | None) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    text = shape if isinstance(shape, str) else ",".join(map(str, shape))
+    parts = re.split(r"\s*[,xX]\s*|\s+", text.strip("()[], "))
+    if len(parts) < 2 or not all(re.fullmatch(r"[1-9]\d{0,17}", part) for part in parts[parts[0] == "-1" :]):
+        raise InputError(f"--shape {text}: give the rows and the width, such as 8000,384. The rows may be -1.")
+    return tuple(map(int, parts))
+
+
+def _parse_dtype(dtype: str | None) -> Dtype | None:
+    if dtype is None:
+        return None
+    name = re.sub(r"^(?:np|numpy|torch)\.", "", dtype.strip().lower())
+    name = re.sub(r"^(b?)fp?(?=16$|32$|64$)", r"\1float", {"half": "float16", "double": "float64"}.get(name, name))
+    if name not in ITEM_BYTES:
+        raise InputError(f"--dtype {dtype}: choose from {', '.join(ITEM_BYTES)}")
+    return name
+
+
+def _cached_bank(folder: str, wanted: Wanted) -> Bank:
     if file := storage.find(path := os.path.join(folder, FEATURES)):
-        return npy_bank(file)
+        return npy_bank(file, wanted)
     raise InputError(f"{path}: no such file. For other layouts, give the path without --cache-dir.")
 
 
 def _plan(bank: Bank, checks: Setup) -> _Planned:
-    rows, lengths, promised = sum(piece.rows for piece in bank.pieces), None, None
+    rows, lengths, promised = bank.rows, None, None
     path = bank.pieces[0].file.path if len(bank.pieces) == 1 else bank.name
     if os.path.basename(path) == FEATURES:
         folder = os.path.dirname(path)
@@ -131,14 +161,24 @@ def _packs(bank: Bank, chunk: int | None, task_bytes: int, least_bytes: int) -> 
     room = rows = 0
     for piece in bank.pieces:
         step = max(1, chunk or task_bytes // piece.row_bytes, least_bytes // piece.row_bytes)
-        for first in range(0, piece.rows, step):
-            span = Span(piece, first, min(piece.rows, first + step))
+        for span in _spans(piece, step):
             room, rows = room - span.size - OPENING_BYTES, rows + span.stop - span.start
             if room < 0 or rows > min(chunk or ROWS_AT_ONCE, ROWS_AT_ONCE):
                 packs.append([])
                 room, rows = task_bytes - span.size, span.stop - span.start
             packs[-1].append(span)
     return packs
+
+
+def _spans(piece: Piece, step: int) -> Iterator[Span]:
+    """Cut a piece into spans of about `step` rows. A column is cut only between row groups, which decode as one."""
+    start = 0
+    for edge in piece.column.starts if piece.column else range(step, piece.rows, step):
+        if edge - start >= step:
+            yield Span(piece, start, edge)
+            start = edge
+    if start < piece.rows:
+        yield Span(piece, start, piece.rows)
 
 
 def _check_unchanged(runner: Runner, plans: list[_Planned]) -> None:

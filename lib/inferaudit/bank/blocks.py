@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 
 import numpy as np
 
@@ -24,13 +25,21 @@ _scratch = threading.local()
 def read_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
     """Yield the blocks of each span in order, each with the index of its span.
 
-    Rows that a file does not hold are in no block. A block's bytes are valid only until this thread reads another.
+    Rows that a file does not hold, or that cannot be decoded, are in no block.
+    A block's bytes are valid only until this thread reads another.
     """
-    read = _local_blocks if "://" not in spans[0].piece.file.uri else _remote_blocks
-    for index, block in read(spans):
-        # A block is short if the file was cut since the plan.
-        if block.data is None or len(block.data) == block.rows * spans[index].piece.row_bytes:
-            yield index, block
+    for column, run in groupby(enumerate(spans), lambda item: item[1].piece.column):
+        indexes, own = zip(*run, strict=True)
+        if column:
+            from inferaudit.bank.columns import column_blocks
+
+            yield from ((index, block) for index in indexes for block in column_blocks(spans[index], column))
+            continue
+        read = _remote_blocks if "://" in own[0].piece.file.uri else _local_blocks
+        for at, block in read(own):
+            # A block is short if the file was cut since the plan.
+            if block.data is None or len(block.data) == block.rows * own[at].piece.row_bytes:
+                yield indexes[at], block
 
 
 def _rows_at(span: Span, row: int) -> int:

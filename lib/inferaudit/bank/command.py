@@ -20,11 +20,18 @@ SHARED_FLAGS = {
 def command(
     shared: flags.Shared,
     paths: Annotated[
-        list[str] | None, Argument(metavar="[PATH...]", help=".npy, safetensors or hidden dumps, or their folders.")
+        list[str] | None,
+        Argument(metavar="[PATH...]", help=".npy, safetensors, Parquet, Arrow, .fbin or raw files, or their folders."),
     ] = None,
     cache_dir: Annotated[
         str | None, Option(metavar="DIR", help="A folder with features.f16.npy. Updates the manifest. Pipes get JSON.")
     ] = None,
+    expect_rows: Annotated[int | None, Option(metavar="N", help="How many rows each bank should have.")] = None,
+    shape: Annotated[str | None, Option(metavar="ROWS,WIDTH", help="For files with no header. ROWS may be -1.")] = None,
+    dtype: Annotated[
+        str | None, Option(metavar="TYPE", help="For files with no header, or bfloat16 saved as uint16.")
+    ] = None,
+    tensor: Annotated[str | None, Option(metavar="NAME", help="The tensor or column to verify.")] = None,
     chunk: Annotated[int | None, Option(metavar="ROWS", help="Rows per task, instead of --shard-size.")] = None,
     no_update_manifest: Annotated[bool, Option("--no-update-manifest", help="Leave the manifest as it is.")] = False,
     no_torn_check: Annotated[
@@ -51,6 +58,10 @@ def command(
         unit_norm=unit_norm,
         repeats=not no_repeats,
         padded=padded,
+        expect_rows=expect_rows,
+        shape=shape,
+        dtype=dtype,
+        tensor=tensor,
         max_fills=max_fills,
         execution=shared.execution,
     )

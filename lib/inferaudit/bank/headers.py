@@ -1,4 +1,4 @@
-"""What one file says of the arrays in it: .npy and safetensors headers, and the sidecars of hidden dumps."""
+"""What one file says of the arrays in it: its header, its sidecar, or the shape that the user gave."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import io
 import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from tokenize import TokenError
@@ -25,12 +25,27 @@ from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.storage import File
 
 SIDECAR = ".meta.json"
+RAW_ADVICE = "If it is a raw memory map, give --shape ROWS,WIDTH and --dtype (ROWS may be -1)."
 MAX_NPY_HEADER_BYTES = 2**14
 MAX_SAFETENSORS_HEADER_BYTES = 2**24
 MAX_ARRAY_BYTES = 2**62
 _DTYPES: dict[str, Dtype] = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+BIN_TYPES: dict[str, Dtype] = {".fbin": "float32", ".f16bin": "float16", ".i8bin": "int8", ".u8bin": "uint8"}
+_SAFETENSORS_TYPES = {**_DTYPES, "i8": "int8", "u8": "uint8", "i16": "int16", "u16": "uint16"}
+_HOLDS_BFLOAT16 = ("uint16", "int16", "void16")
 _Count = Annotated[int, Field(ge=0)]
 _WARNING_FILTERS = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """What the user said of the files: --shape, --dtype, --tensor and --expect-rows."""
+
+    shape: tuple[int, ...] | None = None
+    """The rows may be -1."""
+    dtype: Dtype | None = None
+    tensor: str | None = None
+    rows: int | None = None
 
 
 @dataclass(slots=True)
@@ -43,6 +58,9 @@ class Contents:
     """Why an undamaged file cannot be scanned, and the remedy."""
     no_floats: bool = False
     """Whether that is because it holds something else, such as labels."""
+    is_table: bool = False
+    is_raw: bool = False
+    """Whether it has no header."""
 
     def damaged(self, reason: str) -> Contents:
         self.pieces.clear()
@@ -74,21 +92,89 @@ class Contents:
             self.findings.error("cut_file", f"the file has {found:,} of the {size:,} bytes that its shape needs", path)
         elif found > size and exact:
             self.findings.error("size_mismatch", f"the file has {found:,} bytes, but its shape needs {size:,}", path)
+        elif found - size >= (row_bytes := min((p.row_bytes for p in self.pieces.values()), default=math.inf)):
+            message = (
+                f"{found - size:,} bytes, enough for {(found - size) // row_bytes:,} more rows, follow the rows that "
+                "the header states. Readers will not see them: rewrite the header with the true row count."
+            )
+            self.findings.error("stale_header", message, path)
         elif found > size:
             self.findings.warn("trailing_bytes", f"{found - size:,} bytes follow the data, and are not scanned", path)
         return self
 
 
-def _compressed(file: File) -> Contents:
-    return Contents(file).refused("a compressed file cannot be read by row ranges. Decompress it first.")
+def compressed(file: File, unrelated: bool = False) -> Contents:
+    return Contents(file).refused("a compressed file cannot be read by row ranges. Decompress it first.", unrelated)
+
+
+def choose(contents: Contents, arrays: dict[str, tuple[str, bool]], wanted: Wanted, noun: str) -> dict[str, Dtype]:
+    """Pick the arrays that hold features, given the type of each and whether it has more than one axis.
+
+    Floats come first, because 8-bit integers beside them are often masks. If there is none, the file is refused.
+    """
+    if wanted.tensor is not None:
+        if wanted.tensor not in arrays:
+            found = f"It has: {listed(arrays)}." if any(arrays) else "Leave out --tensor."
+            contents.refused(f"it has no {noun} named {wanted.tensor!r}. {found}", no_floats=True)
+            return {}
+        arrays = {wanted.tensor: arrays[wanted.tensor]}
+    usable: dict[str, Dtype] = {}
+    for name, (held, is_matrix) in arrays.items():
+        dtype = "bfloat16" if wanted.dtype == "bfloat16" and held in _HOLDS_BFLOAT16 else held
+        if dtype in ITEM_BYTES and (is_matrix or held in _DTYPES.values()):
+            usable[name] = dtype
+    chosen = {name: dtype for name, dtype in usable.items() if ITEM_BYTES[dtype] > 1 or dtype == wanted.dtype} or usable
+    if not chosen:
+        types = {held for held, _ in arrays.values()}
+        remedy = "Features are floats, or int8 or uint8 with two or more axes."
+        if types & set(_HOLDS_BFLOAT16) and wanted.dtype != "bfloat16":
+            remedy = "If they are the bits of bfloat16, add --dtype bfloat16."
+        held = f"{listed(sorted(types))} values" if types else f"no {noun}"
+        contents.refused(f"it holds {held}. {remedy}", no_floats=True)
+    for name in sorted(usable.keys() - chosen.keys()) if not contents.is_table else ():
+        message = f"the {usable[name]} {noun} {name!r} was not read. If it holds features, pick it with --tensor."
+        contents.findings.warn("skipped_tensor", message, contents.file.path)
+    return chosen
+
+
+def listed(names: Iterable[str], most: int = 20) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def is_npy(file: File) -> bool:
     return storage.read_range(file.uri, 0, min(file.size, len(npy.MAGIC_PREFIX))) == npy.MAGIC_PREFIX
 
 
-def read_header(file: File) -> Contents:
-    return read_safetensors(file) if file.name.lower().endswith(".safetensors") else read_npy(file)
+def read_raw(file: File, wanted: Wanted) -> Contents:
+    """Describe a file with no header. It has as many rows as its size gives, counting a last one that is cut."""
+    assert wanted.shape and wanted.dtype
+    row_bytes = math.prod(wanted.shape[1:]) * ITEM_BYTES[wanted.dtype]
+    return raw_rows(file, wanted, -(-file.size // row_bytes))
+
+
+def raw_rows(file: File, wanted: Wanted, rows: int) -> Contents:
+    assert wanted.shape and wanted.dtype
+    contents = Contents(file, is_raw=True)
+    contents.add("", 0, (rows, *wanted.shape[1:]), wanted.dtype)
+    return contents.expect_size(rows * math.prod(wanted.shape[1:]) * ITEM_BYTES[wanted.dtype], exact=True)
+
+
+def read_bin(file: File, wanted: Wanted, dtype: Dtype) -> Contents:
+    """Read the header of DiskANN and the big-ann benchmarks: the rows and the width, as two uint32."""
+    contents, head = Contents(file), storage.read_range(file.uri, 0, min(file.size, 8))
+    if len(head) < 8:
+        return contents.damaged("the file is too short for a header")
+    rows, width = np.frombuffer(head, "<u4").tolist()
+    if (not width and file.size > 8) or width * ITEM_BYTES[dtype] > MAX_ROW_BYTES:
+        if wanted.shape:
+            return read_raw(file, wanted)
+        return contents.damaged(
+            f"the header gives a width of {width:,}. If the file has none, give --shape and --dtype."
+        )
+    if choose(contents, {"": (dtype, True)}, wanted, "tensor"):
+        contents.add("", 8, (rows, width), dtype)
+    return contents.expect_size(8 + rows * width * ITEM_BYTES[dtype])
 
 
 @lru_cache(maxsize=64)
@@ -100,11 +186,12 @@ def _parse_npy(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         return read(io.BytesIO(header[2:]), max_header_size=MAX_NPY_HEADER_BYTES)
 
 
-def read_npy(file: File) -> Contents:
-    if file.codec:
-        return _compressed(file)
+def read_npy(file: File, wanted: Wanted) -> Contents:
     contents = Contents(file)
     head = storage.read_range(file.uri, 0, min(file.size, MAX_NPY_HEADER_BYTES))
+    if not npy.MAGIC_PREFIX.startswith(head[: len(npy.MAGIC_PREFIX)]):
+        contents.is_raw = True
+        return contents.refused(f"it has no .npy header. {RAW_ADVICE}")
     try:
         if (version := npy.read_magic(io.BytesIO(head))) not in {(1, 0), (2, 0), (3, 0)}:
             return contents.damaged(f"unknown .npy version {version[0]}.{version[1]}")
@@ -115,11 +202,15 @@ def read_npy(file: File) -> Contents:
         return contents.damaged(f"the .npy header is cut, damaged or too long ({str(error)[:120]})")
     if min(shape, default=0) < 0:
         return contents.damaged("the .npy header has a negative shape")
-    if dtype.kind != "f" or (known := _DTYPES.get(f"f{dtype.itemsize * 8}")) is None:
-        held = "pickled objects" if dtype.hasobject else "structured records" if dtype.names else f"{dtype.name} values"
+    if dtype.hasobject or dtype.names:
+        held = "pickled objects" if dtype.hasobject else "structured records"
         return contents.refused(f"it holds {held}. Save the features as float16, float32 or float64.", no_floats=True)
+    if not (known := choose(contents, {"": (dtype.name, len(shape) > 1)}, wanted, "tensor").get("")):
+        return contents
     if fortran_order and 0 not in shape and sum(length > 1 for length in shape) > 1:
-        return contents.refused("the array is in Fortran order. Save numpy.ascontiguousarray(array) instead.")
+        return contents.refused(
+            "the array is in Fortran order. Save numpy.ascontiguousarray(array) instead.", dtype.itemsize == 1
+        )
     contents.add("", start, shape, known, dtype.str.startswith(">"))
     return contents.expect_size(start + math.prod(shape) * dtype.itemsize)
 
@@ -133,9 +224,7 @@ class _Tensor(Foreign):
 _HEADER, _TENSORS = TypeAdapter(dict[str, Any]), TypeAdapter(dict[str, _Tensor])
 
 
-def read_safetensors(file: File) -> Contents:
-    if file.codec:
-        return _compressed(file)
+def read_safetensors(file: File, wanted: Wanted) -> Contents:
     contents = Contents(file)
     start = 8 + int.from_bytes(storage.read_range(file.uri, 0, min(file.size, 8)), "little")
     if start > file.size:
@@ -148,20 +237,21 @@ def read_safetensors(file: File) -> Contents:
         tensors = _TENSORS.validate_python(header)
     except ValidationError as error:
         return contents.damaged(f"the safetensors header is damaged ({explain(error)[:120]})")
-    end = 0
+    held = {
+        name: (_SAFETENSORS_TYPES.get(t.dtype.lower(), t.dtype[:20]), len(t.shape) > 1) for name, t in tensors.items()
+    }
+    chosen, end = choose(contents, held, wanted, "tensor"), 0
     for name, tensor in sorted(tensors.items(), key=lambda item: item[1].data_offsets):
         first, last = tensor.data_offsets
         if first != end or last < first:
             return contents.damaged(f"tensor {name!r} does not start where the one before it ends")
         end = last
-        if dtype := _DTYPES.get(tensor.dtype.lower()):
+        if dtype := chosen.get(name):
             if last - first != math.prod(tensor.shape) * ITEM_BYTES[dtype]:
                 return contents.damaged(f"the shape of tensor {name!r} disagrees with its offsets")
             contents.add(name, start + first, tensor.shape, dtype)
-        elif not tensor.dtype.startswith(("I", "U", "BOOL")):
+        elif wanted.tensor in {None, name} and not tensor.dtype.startswith(("I", "U", "BOOL")):
             contents.refused(f"tensor {name!r} is {tensor.dtype[:20]!r}. Save the features as F16, BF16, F32 or F64.")
-    if not contents.pieces and not contents.refusal:
-        contents.refused("it holds no float tensor. Save the features as F16, BF16, F32 or F64.", no_floats=True)
     return contents.expect_size(start + end)
 
 
@@ -175,7 +265,7 @@ class _Sidecar(Foreign):
 
 def read_hidden_dump(file: File) -> Contents:
     if file.codec:
-        return _compressed(file)
+        return compressed(file)
     contents = Contents(file)
     if not (sidecar := storage.find(file.path + SIDECAR)):
         message = f"there is no {file.name}{SIDECAR}, so the dump was not finished and its shape is unknown"

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+from collections import Counter
+from dataclasses import replace
 
-from inferaudit.bank import headers
-from inferaudit.bank.headers import SIDECAR, Contents
-from inferaudit.bank.pieces import Bank
+from inferaudit.bank import formats, headers
+from inferaudit.bank.headers import RAW_ADVICE, SIDECAR, Contents, Wanted
+from inferaudit.bank.pieces import ITEM_BYTES, Bank
+from inferaudit.bank.shards import Shard, find_series
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
@@ -20,87 +18,178 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match, Paths, expand, names
 
+FEATURES, LENGTHS, MANIFEST = "features.f16.npy", "lengths.i32", "manifest.json"
 _DUMP = ".hiddens"
-_LOOKED_FOR = f".npy or .safetensors files of floats, and hidden dumps (*{_DUMP}, or a named file with PATH{SIDECAR})"
-# The digits of a type (f16, bf16, int8) and the N of "-of-N" are no shard numbers.
-_DIGITS = re.compile(r"(?<![a-z])(?:b?f|fp|b?float|u?int|[iu])(?:8|16|32|64)(?!\d)|[-_]of[-_]\d+|(\d+)", re.IGNORECASE)
-_TOTAL = re.compile(r"\*[-_]of[-_](\d+)", re.IGNORECASE)
-_LOOKS_NUMBERED = re.compile(r"(?:^|[-_.]|shard|part|chunk)\*(?:[-_]of[-_]\d+|\.\w+$)", re.IGNORECASE)
+_LOOKED_FOR = (
+    ".npy, .safetensors, Parquet, Arrow and .fbin files of features, "
+    f"and hidden dumps (*{_DUMP}, or a named file with PATH{SIDECAR})"
+)
+_NEVER_RAW = (".json", ".jsonl", ".txt", ".csv", ".tsv", ".md", ".log", ".yaml", ".yml", ".py", ".sh", ".lock")
+_OTHER_FORMATS = (".npz", ".pt", ".pth", ".ckpt", ".pkl", ".h5", ".hdf5", ".faiss", ".index", ".ibin")
+_LARGE_FILE_BYTES = 2**20
 
 
-@dataclass
-class _Series:
-    """The files of one folder whose names differ only in a number, or a file on its own."""
-
-    pattern: str
-    matches: list[Match]
-    numbers: list[int] = field(default_factory=list)
-    """Ascending, one for each file. Empty for a file on its own."""
-
-    @property
-    def folder(self) -> str:
-        return os.path.dirname(self.matches[0].file.path) or "."
-
-
-def npy_bank(file: File) -> Bank:
+def npy_bank(file: File, wanted: Wanted | None = None) -> Bank:
     """The bank in one .npy file. Whatever is wrong with it is a finding."""
-    return _assemble(file.path, [headers.read_npy(file)], Findings())[0]
+    wanted = wanted or Wanted()
+    read = [formats.read_header(file, wanted)]
+    _apply_stated_rows(read, wanted)
+    [bank] = _assemble(file.path, read, Findings())
+    _check_flags_apply(read, [bank], wanted)
+    _check_rows(bank, wanted.rows, "--expect-rows")
+    return bank
 
 
 def list_inputs(paths: Paths) -> list[Match]:
-    return expand(paths, (".npy", ".safetensors", _DUMP, SIDECAR))
+    return expand(paths, (*formats.WITH_HEADER, _DUMP, SIDECAR))
 
 
-def find_banks(runner: Runner, paths: Paths, matches: list[Match]) -> list[Bank]:
-    arrays, dump_paths = _classify(matches)
+def find_banks(runner: Runner, paths: Paths, matches: list[Match], wanted: Wanted | None = None) -> list[Bank]:
+    wanted = wanted or Wanted()
+    arrays, dump_paths = _classify(matches, wanted)
     dumps = _dump_banks(runner, dump_paths, {match.file.path: match.file for match in matches})
-    every_series, skipped = list(_series(arrays)), Findings()
-    files = [match.file for series in every_series for match in series.matches]
-    found = iter(list(map_files(runner, "Reading headers", headers.read_header, files)))
-    read = [(series, list(islice(found, len(series.matches)))) for series in every_series]
-    read = [(series, contents) for series, contents in read if _holds_features(series, contents, skipped)]
-    in_folder = Counter(series.folder for series, _ in read)
+    contents = list(map_files(runner, "Reading headers", formats.read_header, [m.file for m in arrays], wanted))
+    _set_masks_aside(arrays, contents, wanted)
+    shards, spellings = [], dict[str, str]()
+    for match, own in zip(arrays, contents, strict=True):
+        folder, name = os.path.split(match.file.path)
+        folder = spellings.setdefault(os.path.dirname(match.file.uri), folder)  # ./d and d are one folder
+        shards.append(Shard(os.path.join(folder, name), _rows(own), match.named))
+    kept, skipped = [], Findings()
+    accounted = {path + end for path in dump_paths for end in ("", SIDECAR)}
+    for series in find_series(shards, wanted.rows):
+        read, named = [contents[index] for index in series.members], any(shards[i].named for i in series.members)
+        if _holds_features(read, named, len(read) == len(contents) and not dumps):
+            kept.append((series, read))
+        elif read[0].is_table and wanted.tensor is None:  # texts and ids beside the features: named only if large
+            continue
+        else:
+            for one in read:
+                skipped.warn("skipped_file", f"skipped: {one.refusal}", one.file.path)
+        accounted.update(one.file.path for one in read)
+    in_folder = Counter(series.folder for series, _ in kept)
     in_folder.update(os.path.dirname(dump.name) or "." for dump in dumps)
     banks = []
-    for series, contents in read:
-        if not series.numbers:
-            name = contents[0].file.path
+    for series, read in kept:
+        if series.pattern is None:
+            name = read[0].file.path
         else:
             name = os.path.join(series.folder, series.pattern) if in_folder[series.folder] > 1 else series.folder
-        banks += _assemble(name, contents, _check_numbers(series))
+        total = _apply_stated_rows(read, wanted)
+        for bank in _assemble(name, read, series.findings):
+            _check_rows(bank, total, "--shape")
+            banks.append(bank)
     if not (banks := banks + dumps):
-        example = "".join(f" {finding.path} was {finding.message}" for finding in skipped.listed()[:1])
+        example = next((f" {one.file.path} was skipped: {one.refusal}" for one in contents), "")
+        if not example and not wanted.shape and (raw := [m for m in matches if formats.suffix(m.file) in formats.RAW]):
+            example = f" {raw[0].file.path} has no known format. {RAW_ADVICE}"
         raise InputError(f"{', '.join(names(paths))}: no feature bank found. Looked for {_LOOKED_FOR}.{example}")
+    _check_flags_apply(contents, banks, wanted)
+    for bank in banks:
+        _check_rows(bank, wanted.rows, "--expect-rows")
+    _name_unread([m.file for m in matches if m.file.path not in accounted], contents, skipped)
     banks[0].findings.merge(skipped)
     return banks
 
 
-def _suffix(file: File) -> str:
-    return os.path.splitext(file.name)[1].lower()
-
-
-def _classify(matches: list[Match]) -> tuple[list[Match], list[str]]:
-    """The files that have a header, and the paths of hidden dumps."""
+def _classify(matches: list[Match], wanted: Wanted) -> tuple[list[Match], list[str]]:
+    """The files that hold arrays, and the paths of hidden dumps."""
     arrays = []
     dumps: dict[str, str] = {}
+    # With --shape, a folder or a glob brings in files of an unknown suffix only if it has no likelier ones.
+    any_suffix = wanted.shape and not any(formats.suffix(m.file) in (*formats.RAW, ".npy") for m in matches)
     for match in matches:
-        file, suffix = match.file, _suffix(match.file)
-        if not match.named and file.name.startswith("._"):  # what macOS leaves beside each file that it copies
+        file, suffix = match.file, formats.suffix(match.file)
+        # What macOS leaves beside each file that it copies, and the copies that HF datasets makes in `map`.
+        if not match.named and (file.name.startswith("._") or (file.name.startswith("cache-") and suffix == ".arrow")):
             continue
         if file.path.endswith(SIDECAR if match.named else _DUMP + SIDECAR):
             path = file.path.removesuffix(SIDECAR)
             dumps.setdefault(storage.identity(path), path)
-        elif suffix == ".safetensors" or (suffix == ".npy" and not match.named):
+        elif suffix in formats.WITH_HEADER and not (suffix == ".npy" and match.named):
             arrays.append(match)
-        elif suffix == _DUMP or (match.named and storage.find(file.path + SIDECAR) and not headers.is_npy(file)):
+        elif (suffix == _DUMP and not wanted.shape) or (match.named and not wanted.shape and _has_sidecar(file)):
             dumps.setdefault(storage.identity(file.path), file.path)
-        elif match.named and (suffix == ".npy" or headers.is_npy(file)):
-            arrays.append(match)
         elif suffix == ".npz" and match.named:
             raise InputError(f"{file.path}: an .npz archive cannot be read by row ranges. Unzip it first.")
-        elif match.named:
-            raise InputError(f"{file.path}: not a feature bank. Looked for {_LOOKED_FOR}.")
+        elif match.named and (suffix == ".npy" or headers.is_npy(file)):
+            arrays.append(match)
+        elif match.named and (suffix in _OTHER_FORMATS or not wanted.shape):
+            advice = "" if suffix in _OTHER_FORMATS else f" {RAW_ADVICE}"
+            raise InputError(f"{file.path}: not a feature bank. Looked for {_LOOKED_FOR}.{advice}")
+        elif match.named or (wanted.shape and suffix in formats.RAW) or (any_suffix and _may_be_raw(file)):
+            arrays.append(match)
     return arrays, list(dumps.values())
+
+
+def _has_sidecar(file: File) -> bool:
+    return bool(storage.find(file.path + SIDECAR)) and not headers.is_npy(file)
+
+
+def _may_be_raw(file: File) -> bool:
+    return formats.suffix(file) not in _NEVER_RAW + _OTHER_FORMATS and not file.name.startswith((".", "_"))
+
+
+def _rows(contents: Contents) -> int | None:
+    return max((piece.rows for piece in contents.pieces.values()), default=None)
+
+
+def _set_masks_aside(arrays: list[Match], contents: list[Contents], wanted: Wanted) -> None:
+    """Refuse the 8-bit files that a folder brought in along with floats. They are often masks or labels."""
+    if wanted.tensor or all(ITEM_BYTES[piece.dtype] == 1 for one in contents for piece in one.pieces.values()):
+        return
+    for match, one in zip(arrays, contents, strict=True):
+        types = {piece.dtype for piece in one.pieces.values()}
+        if types and types <= {"int8", "uint8"} - {wanted.dtype} and not match.named:
+            one.refused(
+                f"it holds {min(types)} values. If they are features, add --dtype {min(types)}.", no_floats=True
+            )
+
+
+def _apply_stated_rows(read: list[Contents], wanted: Wanted) -> int | None:
+    """Take the rows of --shape for those of each raw file, if any has that many. Else return them as the total."""
+    if not wanted.shape or (rows := wanted.shape[0]) < 0 or not all(one.is_raw for one in read):
+        return None
+    if len(read) > 1 and (rows not in map(_rows, read) or sum(_rows(one) or 0 for one in read) == rows):
+        return rows
+    read[:] = [headers.raw_rows(one.file, wanted, rows) for one in read]
+    return None
+
+
+def _check_flags_apply(contents: list[Contents], banks: list[Bank], wanted: Wanted) -> None:
+    """A header overrules --shape and --dtype. Refuse a flag that then fits no bank, instead of ignoring it."""
+    if not (banks := [bank for bank in banks if bank.pieces]) or any(one.is_raw for one in contents):
+        return
+    first, shapes = banks[0].pieces[0], [(bank.rows, *bank.pieces[0].shape) for bank in banks]
+    if wanted.dtype and all(bank.pieces[0].dtype != wanted.dtype for bank in banks):
+        raise InputError(f"{first.file.path}: the file states {first.dtype}, not {wanted.dtype}. Leave out --dtype.")
+    if wanted.shape and not any(wanted.shape in {shape, (-1, *shape[1:])} for shape in shapes):
+        stated = ",".join(map(str, shapes[0]))
+        raise InputError(f"{banks[0].name}: its header gives the shape {stated}. --shape is for files with no header.")
+
+
+def _check_rows(bank: Bank, expected: int | None, flag: str) -> None:
+    if expected is None or (rows := bank.rows) == expected:
+        return
+    found = f"it has {rows:,} rows, but {flag} says {expected:,}"
+    if rows > expected:
+        bank.findings.error("more_rows_than_expected", f"{found}: {rows - expected:,} too many", bank.name)
+        return
+    lost_within = {"missing_shard", "damaged_header", "unsupported_array", "no_header", "shard_rows_mismatch"}
+    if lost_within & set(bank.findings.error_codes()):
+        which = f"{expected - rows:,} are missing"
+    else:
+        which = f"rows {rows}:{expected} are missing, if those that it has are the first"
+    bank.findings.error("fewer_rows_than_expected", f"{found}: {which}", bank.name)
+
+
+def _name_unread(files: list[File], contents: list[Contents], findings: Findings) -> None:
+    reasons = {one.file.path: one.refusal for one in contents if one.refusal}
+    for file in files:
+        if file.size >= _LARGE_FILE_BYTES and file.name not in {LENGTHS, MANIFEST}:
+            advice = f" {RAW_ADVICE}" if _may_be_raw(file) and formats.suffix(file) not in formats.WITH_HEADER else ""
+            reason = f": {reasons[file.path]}" if file.path in reasons else f".{advice}"
+            findings.warn("unread_file", f"this file of {file.size / 1e6:,.1f} MB was not read{reason}", file.path)
 
 
 def _dump_banks(runner: Runner, paths: list[str], listed: dict[str, File]) -> list[Bank]:
@@ -119,71 +208,14 @@ def _dump_bank(path: str, contents: Contents | None) -> Bank:
     return _assemble(path, [contents], Findings())[0]
 
 
-def _series(matches: list[Match]) -> Iterator[_Series]:
-    alike: defaultdict[tuple[str, str], list[tuple[Match, list[re.Match[str]]]]] = defaultdict(list)
-    for match in matches:
-        name = match.file.name
-        skeleton = _DIGITS.sub(lambda digits: "/" if digits[1] else digits[0], name)
-        numbers = [digits for digits in _DIGITS.finditer(name) if digits[1]]
-        alike[os.path.dirname(match.file.uri), skeleton].append((match, numbers))
-    for files in alike.values():
-        if not (places := range(len(files[0][1]))):
-            yield from (_Series(match.file.name, [match]) for match, _ in files)
-            continue
-        # The last number that varies counts the shards; any before it (a layer, a rank) tells banks apart.
-        place = max(places, key=lambda at: (len({numbers[at][0] for _, numbers in files}) > 1, at))
-        by_pattern: dict[str, _Series] = {}
-        for match, numbers in sorted(files, key=lambda file: [int(digits[0]) for digits in file[1]]):
-            number = numbers[place]
-            pattern = f"{number.string[: number.start()]}*{number.string[number.end() :]}"
-            series = by_pattern.setdefault(pattern, _Series(pattern, []))
-            series.matches.append(match)
-            series.numbers.append(int(number[0]))
-        for series in by_pattern.values():
-            if len(series.matches) == 1 and (series.matches[0].named or not _LOOKS_NUMBERED.search(series.pattern)):
-                series.numbers.clear()
-            yield series
-
-
-def _holds_features(series: _Series, contents: list[Contents], skipped: Findings) -> bool:
+def _holds_features(contents: list[Contents], named: bool, is_alone: bool) -> bool:
     """False for an unrelated series, such as labels. Raises InputError if none of its files can be scanned."""
-    if all(one.no_floats for one in contents) and not any(match.named for match in series.matches):
-        for one in contents:
-            skipped.warn("skipped_file", f"skipped: {one.refusal}", one.file.path)
+    if all(one.no_floats for one in contents) and not named:
         return False
-    if all(one.refusal for one in contents):
+    # A file with no header may have lost it, which must not cost the other banks their report.
+    if all(one.refusal for one in contents) and (is_alone or not all(one.is_raw for one in contents)):
         raise InputError(f"{contents[0].file.path}: {contents[0].refusal}")
     return True
-
-
-def _check_numbers(series: _Series) -> Findings:
-    findings = Findings()
-    if not series.numbers:
-        return findings
-    where = os.path.join(series.folder, series.pattern)
-    total = int(stated[1]) if (stated := _TOTAL.search(series.pattern)) else None
-
-    def missing(start: int, stop: int) -> None:
-        if start < stop:
-            which = f"shard {start} is" if stop == start + 1 else f"shards {start} to {stop - 1} are"
-            hint = ". If the file is no shard, name it on its own." if len(series.numbers) == 1 else ""
-            findings.error("missing_shard", f"{which} missing{hint}", where)
-
-    first = min(series.numbers[0], 1)
-    # With a stated total, a lost shard 0 shows as a missing last shard.
-    if series.numbers[0] == 1 and total is None:
-        findings.warn("shards_start_at_1", "the shards start at 1: if there was a shard 0, it is missing", where)
-    expected = first
-    for number, match in zip(series.numbers, series.matches, strict=True):
-        if number < expected:
-            findings.error("repeated_shard", f"another file is also shard {number}", match.file.path)
-        elif total is not None and number >= first + total:
-            findings.error("extra_shard", f"shard {number} is beyond the {total} that the names state", match.file.path)
-        missing(expected, number if total is None else min(number, first + total))
-        expected = number + 1
-    if total is not None:
-        missing(expected, first + total)
-    return findings
 
 
 def _assemble(name: str, shards: list[Contents], findings: Findings) -> list[Bank]:
@@ -191,7 +223,9 @@ def _assemble(name: str, shards: list[Contents], findings: Findings) -> list[Ban
     for shard in shards:
         findings.merge(shard.findings)
         if shard.refusal:
-            findings.error("unsupported_array", shard.refusal, shard.file.path)
+            findings.error("no_header" if shard.is_raw else "unsupported_array", shard.refusal, shard.file.path)
+        elif len(shards) > 1 and _rows(shard) == 0:
+            findings.warn("empty_shard", "this shard has no rows", shard.file.path)
     tensors = Counter(tensor for shard in shards for tensor in shard.pieces)
     # A checkpoint is split by tensor, not by row, so that each name is in one file only.
     split_by_row = max(tensors.values(), default=0) > 1
@@ -206,9 +240,19 @@ def _assemble(name: str, shards: list[Contents], findings: Findings) -> list[Ban
                 bank.findings.error("missing_tensor", f"this shard has no float tensor {tensor!r}", shard.file.path)
         # An empty shard may have any width and type.
         bank.pieces = [piece for piece in bank.pieces if piece.rows] or bank.pieces[:1]
+        _share_shape(bank)
         _check_alike(bank)
         banks.append(bank)
     return banks
+
+
+def _share_shape(bank: Bank) -> None:
+    """Give a column in which every row is null the shape of the other shards."""
+    if known := next((piece for piece in bank.pieces if piece.shape), None):
+        bank.pieces = [
+            replace(piece, width=known.width, shape=known.shape) if piece.column and not piece.shape else piece
+            for piece in bank.pieces
+        ]
 
 
 def _check_alike(bank: Bank) -> None:

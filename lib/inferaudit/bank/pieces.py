@@ -11,14 +11,28 @@ from numpy.typing import NDArray
 from inferaudit.findings import Findings
 from inferaudit.runtime.storage import File
 
-Dtype = Literal["float16", "bfloat16", "float32", "float64"]
-ITEM_BYTES: dict[Dtype, int] = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+Dtype = Literal["float16", "bfloat16", "float32", "float64", "int8", "uint8"]
+ITEM_BYTES: dict[Dtype, int] = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int8": 1, "uint8": 1}
 MAX_ROW_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
+class Column:
+    """A list column of a Parquet or Arrow file."""
+
+    name: str
+    index: int
+    starts: tuple[int, ...]
+    """The first row of each row group or record batch, then the number of rows."""
+    offsets: tuple[int, ...]
+    """Where each record batch of an Arrow file starts. Empty for Parquet."""
+    stream_start: int | None
+    """Where an Arrow stream starts. None for a file that is read by its footer."""
+
+
+@dataclass(frozen=True, slots=True)
 class Piece:
-    """A row-major array in one file. The file may be shorter than `rows` needs."""
+    """A row-major array or a column in one file. The file may be shorter than `rows` needs."""
 
     file: File
     offset: int
@@ -29,6 +43,7 @@ class Piece:
     big_endian: bool = False
     shape: tuple[int, ...] = ()
     """The dimensions after the first. Their product is `width`."""
+    column: Column | None = None
 
     def offset_of(self, row: int) -> int:
         return self.offset + row * self.row_bytes
@@ -39,7 +54,7 @@ class Piece:
 
     @property
     def present_rows(self) -> int:
-        return min(self.rows, max(0, self.file.size - self.offset) // self.row_bytes)
+        return self.rows if self.column else min(self.rows, max(0, self.file.size - self.offset) // self.row_bytes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,3 +96,7 @@ class Bank:
     """In the order of their global row numbers."""
     findings: Findings = field(default_factory=Findings)
     """What is wrong with the layout. Any error keeps the bank from being complete."""
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)

@@ -1,0 +1,246 @@
+"""List columns in Parquet and Arrow files: their shape, and their rows as blocks."""
+
+from __future__ import annotations
+
+import io
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from inferaudit.bank import arrow_ipc
+from inferaudit.bank.headers import Contents, Wanted, choose, listed
+from inferaudit.bank.pieces import ITEM_BYTES, Block, Column, Piece, Span
+from inferaudit.errors import RunFailed
+from inferaudit.runtime import cancel, storage
+from inferaudit.runtime.storage import File
+
+_TYPES = {"halffloat": "float16", "float": "float32", "double": "float64"}
+_BATCH_BYTES = 2**20
+_SAMPLE_ROWS, _SAMPLE_VALUES = 64, 2**22
+
+
+class _Undecodable(Exception):
+    pass
+
+
+@contextmanager
+def _decoding(file: File) -> Iterator[None]:
+    """Tell damaged content from a failing disk. pyarrow raises OSError for both, but only the disk's has an errno."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise RunFailed(f"{file.path}: {error.strerror}") from None
+        raise _Undecodable(" ".join(str(error).split())[:120]) from None
+
+
+class _Source(io.RawIOBase):
+    """A local or remote file as pyarrow reads it. On reaching the first offset of `skip`, it goes on at the second."""
+
+    def __init__(self, file: File, start: int = 0, skip: tuple[int, int] = (-1, -1)) -> None:
+        self._file, self._at, self._skip = file, start, skip
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._file.size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._skip[1] if self._at == self._skip[0] else self._at
+        stop = self._file.size if size < 0 else min(self._file.size, start + size)
+        stored = storage.read_range(self._file.uri, start, stop)
+        self._at = start + len(stored)
+        return stored
+
+
+def _open_parquet(file: File) -> Any:
+    from pyarrow import parquet
+
+    remote = "://" in file.uri
+    return parquet.ParquetFile(
+        pa.PythonFile(_Source(file), mode="r") if remote else pa.OSFile(file.uri),
+        buffer_size=2**23 if remote else 2**20,  # so that a large row group is not held whole
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def _open_arrow(file: File, stream_start: int | None, skip: tuple[int, int] = (-1, -1), only: int | None = None) -> Any:
+    options = pa.ipc.IpcReadOptions(included_fields=None if only is None else [only], use_threads=False)
+    source = pa.PythonFile(_Source(file, stream_start or 0, skip), mode="r")
+    return (pa.ipc.open_file if stream_start is None else pa.ipc.open_stream)(source, options=options)
+
+
+def _levels(kind: pa.DataType) -> tuple[list[int | None], str]:
+    """Return the length of each level of lists, where the type fixes it, and the type of the values."""
+    lengths: list[int | None] = []
+    while True:
+        kind = getattr(kind, "storage_type", kind)
+        if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            return lengths, _TYPES.get(str(kind), str(kind))
+        lengths.append(getattr(kind, "list_size", None))
+        kind = kind.value_type
+
+
+def read_table(file: File, wanted: Wanted, is_parquet: bool) -> Contents:
+    contents = Contents(file, is_table=True)
+    try:
+        with _decoding(file):
+            _describe(contents, wanted, is_parquet)
+    except _Undecodable as error:
+        part = "Parquet footer" if is_parquet else "Arrow schema"
+        return contents.damaged(f"the {part} is missing, cut or damaged ({error})")
+    return contents
+
+
+def _describe(contents: Contents, wanted: Wanted, is_parquet: bool) -> None:
+    file, mean_width = contents.file, None
+    if is_parquet:
+        reader = _open_parquet(file)
+        groups = [reader.metadata.row_group(index) for index in range(reader.num_row_groups)]
+        schema, rows, offsets, start = reader.schema_arrow, [group.num_rows for group in groups], list[int](), None
+    else:
+        start, rows, offsets, fault = arrow_ipc.index(file)
+        schema = _open_arrow(file, start).schema
+        if fault:
+            contents.findings.error("cut_file", fault, file.path)
+    lists = {field.name: found for field in schema if (found := _levels(field.type))[0]}
+    dtypes = choose(contents, {name: (held, True) for name, (_, held) in lists.items()}, wanted, "list column")
+    if len(dtypes) > 1:
+        contents.refused(f"it has several columns of features: {listed(dtypes)}. Choose one with --tensor NAME.")
+    if contents.refusal:
+        return
+    [(name, dtype)] = dtypes.items()
+    if schema.names.count(name) > 1:
+        contents.refused(f"several columns are named {name!r}. Rename all but one.")
+        return
+    column = Column(name, schema.get_field_index(name), (0, *accumulate(rows)), tuple(offsets), start)
+    if is_parquet and sum(rows):
+        leaves = [reader.schema.column(index).path for index in range(reader.metadata.num_columns)]
+        leaf = next(index for index, path in enumerate(leaves) if path.startswith(name + "."))
+        mean_width = sum(group.column(leaf).num_values for group in groups) / sum(rows)
+    fixed = [length for length in lists[name][0] if length is not None]
+    shape = tuple(fixed) if len(fixed) == len(lists[name][0]) else _usual_shape(file, column, mean_width)
+    contents.add("", 0, (sum(rows), *shape), dtype)
+    if piece := contents.pieces.get(""):
+        contents.pieces[""] = replace(piece, column=column)
+
+
+def _usual_shape(file: File, column: Column, mean_width: float | None) -> tuple[int, ...]:
+    """Return the commonest length at each level of lists in the first rows, or () if no row holds a value."""
+    seen: list[Counter[int]] = []
+    shape: tuple[int, ...] = ()
+    sampled = 0
+    for _, array in _arrays(file, column, 0, column.starts[-1], _SAMPLE_ROWS):
+        sampled += len(array)
+        seen = seen or [Counter() for _ in _levels(array.type)[0]]
+        for counts in seen:
+            lengths, array = _unnest(array)
+            counts.update(lengths[lengths > 0].tolist())
+        sampled += len(array)
+        if all(seen):
+            shape = tuple(counts.most_common(1)[0][0] for counts in seen)
+            # Parquet states how many values there are. If that agrees, the first rows are typical.
+            agrees = abs(math.prod(shape) - mean_width) < 0.5 if mean_width else seen[0].total() >= 16 * _SAMPLE_ROWS
+            if agrees or sampled > _SAMPLE_VALUES:
+                break
+    return shape
+
+
+def _arrays(file: File, column: Column, start: int, stop: int, rows: int) -> Iterator[tuple[int, pa.Array]]:
+    """Yield a range of a column in arrays of at most `rows`, each with its first row. Skip what cannot be decoded."""
+    parquet = None
+    for group in range(bisect_right(column.starts, start) - 1, len(column.starts) - 1):
+        row, end = column.starts[group], min(stop, column.starts[group + 1])
+        if row >= stop:
+            return
+        with suppress(_Undecodable), _decoding(file):
+            if column.offsets:
+                batches = [_record_batch(file, column, group)]
+            else:
+                parquet = parquet or _open_parquet(file)
+                batches = parquet.iter_batches(rows, [group], [column.name], use_threads=False)
+            for batch in batches:
+                array = batch.column(column.name)
+                for at in range(max(row, start), min(end, row + len(array)), rows):
+                    cancel.check()
+                    yield at, array.slice(at - row, min(rows, end - at))
+                if (row := row + len(array)) >= end:
+                    break
+
+
+def _record_batch(file: File, column: Column, group: int) -> pa.RecordBatch:
+    if column.stream_start is None:
+        batch = _open_arrow(file, None, only=column.index).get_batch(group)
+    else:
+        skip = column.offsets[0], column.offsets[group]
+        batch = next(iter(_open_arrow(file, column.stream_start, skip, column.index)), None)
+    if batch is None:
+        raise _Undecodable
+    batch.validate(full=True)
+    return batch
+
+
+def _values(array: pa.Array, dtype: str, extra: int = 0) -> NDArray[Any]:
+    """View the second buffer of an array: the offsets of lists, or the values themselves."""
+    return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array) + extra)[array.offset :]
+
+
+def _nulls(array: pa.Array) -> NDArray[np.bool_]:
+    valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return np.asarray(valid[array.offset :][: len(array)] == 0)
+
+
+def _unnest(array: pa.Array) -> tuple[NDArray[Any], pa.Array]:
+    """Return the length of each list, 0 for a null one, and their elements."""
+    array = getattr(array, "storage", array)
+    if not len(array):
+        return np.zeros(0, int), array.values.slice(0, 0)
+    if isinstance(array, pa.FixedSizeListArray):
+        offsets = np.arange(array.offset, array.offset + len(array) + 1) * array.type.list_size
+    else:
+        offsets = _values(array, "i8" if isinstance(array, pa.LargeListArray) else "i4", extra=1)
+    if array.null_count:
+        return np.where(_nulls(array), 0, np.diff(offsets)), array.flatten()
+    return np.diff(offsets), array.values.slice(int(offsets[0]), int(offsets[-1] - offsets[0]))
+
+
+def _block(row: int, array: pa.Array, piece: Piece) -> Block:
+    rows, item = len(array), f"u{ITEM_BYTES[piece.dtype]}"
+    null, other_width = np.zeros(rows, bool), np.zeros(rows, bool)
+    edges = np.arange(rows + 1)  # where each row starts in `array`, as that is unnested
+    for size in (*(piece.shape or [1]), None):
+        if array.null_count:
+            null[np.searchsorted(edges, np.flatnonzero(_nulls(array)), "right") - 1] = True
+        if size is not None:
+            lengths, array = _unnest(array)
+            other_width[np.searchsorted(edges, np.flatnonzero(lengths != size), "right") - 1] = True
+            edges = np.append(0, np.cumsum(lengths))[edges]
+    if not (bad := null | other_width).any():
+        return Block(row, rows, _values(array, item).view(np.uint8))
+    data = np.zeros((rows, piece.width), item)
+    if not bad.all():
+        data[~bad] = _values(array, item)[np.repeat(~bad, np.diff(edges))].reshape(-1, piece.width)
+    return Block(row, rows, data.reshape(-1).view(np.uint8), null=null, other_width=other_width & ~null)
+
+
+def column_blocks(span: Span, column: Column) -> Iterator[Block]:
+    piece = span.piece
+    for row, array in _arrays(piece.file, column, span.start, span.stop, max(1, _BATCH_BYTES // piece.row_bytes)):
+        yield _block(row, array, piece)
