@@ -22,3 +22,15 @@ with tempfile.TemporaryDirectory() as folder:
 def test_random_bank_damage_and_the_expected_trial_rows(cluster):
     ended = cluster.run(sys.executable, "-c", SCRIPT, cluster.address)
     assert ended.returncode == 0, ended.stderr
+
+
+def test_every_bank_format(cluster, tmp_path):
+    script = """
+import sys, pathlib, ray, inferaudit
+from tests.bank.formats import check_every_format, write_every_format
+
+ray.init(sys.argv[1])
+check_every_format(sys.argv[2], write_every_format(pathlib.Path(sys.argv[2])), inferaudit.Execution(ray="auto"))
+"""
+    ended = cluster.run(sys.executable, "-c", script, cluster.address, str(tmp_path))
+    assert ended.returncode == 0, ended.stderr
