@@ -42,7 +42,9 @@ def test_faulty_rows_of_a_list_column(seed):
     kind = pa.list_(pa.list_(item)) if nested else kind(item)
     rows, faults = values.reshape(200, *((2, 3) if nested else (6,))).tolist(), {}
     for row in {0, *chance.sample(range(200), 12)}:
-        faults[row] = chance.choice(["null", "null value", "nan"] + ["short", "empty"] * (kind.id != pa.list_(item, 6).id))
+        faults[row] = chance.choice(
+            ["null", "null value", "nan"] + ["short", "empty"] * (kind.id != pa.list_(item, 6).id)
+        )
         inner = rows[row][-1] if nested else rows[row]
         match faults[row]:
             case "null":

@@ -22,7 +22,6 @@ def series(names, expected_rows=None):
         "e_0:1500 e_1500:20 e_1520",
         "e_1 e_2001 e_4001",
         "e_2000 e_4000 e_5500:1500",
-        "e_0:701 e_32:655 e_64:912",
         "e_0_of_6000 e_2000_of_6000 e_4000_of_6000",
         "0-1999 2000-3999 4000-4499:500",
         "e_0_2000 e_2000_4000",
@@ -61,7 +60,6 @@ def test_healthy_shards_are_one_bank_in_order(names):
         ("e_0 e_2000 e_3500", "overlapping_shards", "rows 3500:4000"),
         ("e_0 e_2", "missing_shard", "shard 1 is"),
         ("e_0:2 e_1:2 e_3:2", "missing_shard", "shard 2 is"),
-        ("e_0:701 e_32:655 e_96:912", "missing_shard", "shard 64 is"),
         ("0-1999 4000-5999", "missing_shard", "rows 2000:4000"),
         ("e_2000_4000", "missing_shard", "rows 0:2000"),
         ("e_0_2000 e_1000_3000", "overlapping_shards", "rows 1000:2000"),
@@ -86,6 +84,15 @@ def test_gaps_and_overlaps(names, code, said):
 )
 def test_numbers_that_tell_banks_apart(names):
     assert [found.findings.listed() for found in series(names)] == [[], []]
+
+
+@pytest.mark.parametrize(
+    ("names", "errors"),
+    [("e_0:701 e_32:655 e_64:912", []), ("e_0:701 e_32:655 e_96:9", ["missing_shard"]), ("e_0:2 e_2:2", [])],
+)
+def test_numbers_that_may_or_may_not_count_shards(names, errors):
+    [found] = series(names)
+    assert (found.findings.error_codes(), found.findings.counts()["ambiguous_shard_numbers"]) == (errors, 1)
 
 
 def test_expected_rows_show_that_names_give_the_last_row():

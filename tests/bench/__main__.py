@@ -8,7 +8,7 @@ from importlib import import_module
 from tests.bench.measure import Row
 
 TABLE = ["regime", "diagnose", "aiperf", "traces", "results", "predict", "acceptance", "trials", "bank", "start"]
-ON_REQUEST = ["recorder", "replay", "scale", "growth", "files", "s3"]
+ON_REQUEST = ["parquet", "recorder", "replay", "scale", "growth", "files", "s3"]
 
 if unknown := set(sys.argv[1:]) - {*TABLE, *ON_REQUEST}:
     sys.exit(f"No benchmark named {', '.join(unknown)}. Choose from: {', '.join(TABLE + ON_REQUEST)}")
