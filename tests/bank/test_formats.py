@@ -207,3 +207,11 @@ def test_large_files_that_were_not_read_are_named(cli):
     assert (finding.code, finding.severity, Path(finding.path).name) == ("unread_file", "warning", "corpus.f16.bin")
     ended = cli("bank", ".")
     assert "corpus.f16.bin" in ended.out + ended.err
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_chunk_written_twice_across_row_groups(name):
+    values = vectors(3000)
+    values[2017:2517] = values[130:630]
+    write_table(name, pa.table({"e": list(values)}), 256)
+    assert repairs(verify_bank(name, chunk=500)) == [(2017, 2517)]

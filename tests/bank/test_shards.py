@@ -115,3 +115,8 @@ def test_an_empty_shard_is_reported(tmp_path):
     assert [(finding.code, finding.path[-7:]) for finding in verify_bank(tmp_path).findings] == [
         ("empty_shard", "e_1.npy")
     ]
+
+
+def test_spark_may_skip_numbers_within_a_partition():
+    [found] = series(f"lang=en/part-00000-{UUID}b.c000 lang=en/part-00002-{UUID}b.c000")
+    assert found.findings.totals == {("warning", "missing_shard"): 1}

@@ -22,6 +22,8 @@ _TOTAL = re.compile(r"[-_]of[-_](\d+)", re.IGNORECASE)
 _LOOKS_NUMBERED = re.compile(r"(?:^|[-_.]|shard|part|chunk)\*(?:[-_]of[-_]\d+|\.\w+$)", re.IGNORECASE)
 _RANGE_SEPARATOR = re.compile(r"[-_]{1,2}|[-_]?(?:to|end)[-_]?|\.\.", re.IGNORECASE)
 _WRITER = r"(?:rank|shard|part|partition|chunk|worker|gpu|node|proc|process|split|batch|bucket|task|job|rows)"
+# In a partitioned dataset, a Spark task that has no rows for a partition writes no file there.
+_SPARK_PARTITION = re.compile(r"=[^/]*/part-$")
 _AFTER_WRITER = re.compile(rf"(?<![a-z]){_WRITER}(?:_?(?:id|idx|index))?[-_=.]?$", re.IGNORECASE)
 
 
@@ -192,7 +194,9 @@ def _series(pattern: str, names: list[_Name], counters: list[_Counter], expected
         for group in groups.values():
             where = group[0].masked([place for own in counters[0 if goes_on else depth :] for place in own])
             entries = _entries(group, counter, is_last)
-            _check(entries, group[0].total(counter), expected_rows, where, series.findings)
+            _check(entries, group[0].total(counter), expected_rows, where, found := Findings())
+            may_skip = _SPARK_PARTITION.search(group[0].text, 0, group[0].numbers[counter[0]].start())
+            series.findings.merge(found.as_warnings() if may_skip and "?" in group[0].text else found)
         if is_last and goes_on:
             series.members = [name.index for name in groups[()]]
     return series
