@@ -8,7 +8,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from functools import lru_cache
+from itertools import accumulate, chain, groupby, pairwise, takewhile
 
 from inferaudit.findings import Findings
 
@@ -23,7 +24,7 @@ _LOOKS_NUMBERED = re.compile(r"(?:^|[-_.]|shard|part|chunk)\*(?:[-_]of[-_]\d+|\.
 _RANGE_SEPARATOR = re.compile(r"[-_]{1,2}|[-_]?(?:to|end)[-_]?|\.\.", re.IGNORECASE)
 _WRITER = r"(?:rank|shard|part|partition|chunk|worker|gpu|node|proc|process|split|batch|bucket|task|job|rows)"
 # In a partitioned dataset, a Spark task that has no rows for a partition writes no file there.
-_SPARK_PARTITION = re.compile(r"=[^/]*/part-$")
+_SPARK_PARTITION = re.compile(r"=[^/]*/part-\*-\?")
 _AFTER_WRITER = re.compile(rf"(?<![a-z]){_WRITER}(?:_?(?:id|idx|index))?[-_=.]?$", re.IGNORECASE)
 
 
@@ -47,26 +48,24 @@ class Series:
     findings: Findings = field(default_factory=Findings)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Name:
     index: int
     shard: Shard
-    text: str
-    """The path, with ? in place of a hash."""
-    numbers: list[re.Match[str]]
+    between: tuple[str, ...]
+    """The path's text around its numbers, with ? in place of a hash."""
+    numbers: tuple[str, ...]
 
     def values(self, places: Sequence[int]) -> tuple[int, ...]:
-        return tuple(int(self.numbers[place][0]) for place in places)
+        return tuple([int(self.numbers[place]) for place in places])
 
     def total(self, places: Sequence[int]) -> int | None:
         """Return the N of an "-of-N" after these numbers."""
-        return int(stated[1]) if (stated := _TOTAL.match(self.text, self.numbers[places[-1]].end())) else None
+        return int(stated[1]) if (stated := _TOTAL.match(self.between[places[-1] + 1])) else None
 
     def masked(self, places: Sequence[int]) -> str:
-        text = self.text
-        for place in sorted(places, reverse=True):
-            text = f"{text[: self.numbers[place].start()]}*{text[self.numbers[place].end() :]}"
-        return text
+        numbers = ["*" if place in places else number for place, number in enumerate(self.numbers)]
+        return "".join(chain.from_iterable(zip(self.between, [*numbers, ""], strict=True)))
 
 
 _Counter = tuple[int, ...]
@@ -82,24 +81,38 @@ class _Entry:
     path: str
 
 
-def find_series(shards: Sequence[Shard], expected_rows: int | None = None) -> Iterator[Series]:
-    alike: defaultdict[tuple[str, ...], list[_Name]] = defaultdict(list)
+@lru_cache(maxsize=64)
+def _split(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the text around the numbers, and the numbers."""
+    between, numbers, end = [], [], 0
+    for digits in _DIGITS.finditer(text):
+        if digits[1]:
+            between.append(text[end : digits.start()])
+            numbers.append(digits[1])
+            end = digits.end()
+    return (*between, text[end:]), tuple(numbers)
+
+
+def _group_alike(shards: Sequence[Shard]) -> dict[tuple[str, ...], list[_Name]]:
+    """Group paths that differ only in their numbers."""
+    groups: dict[tuple[str, tuple[str, ...]], list[_Name]] = {}
     totals: defaultdict[str, set[str]] = defaultdict(set)
-    for shard in shards:
-        totals[os.path.dirname(shard.path)].update(_TOTAL.findall(os.path.basename(shard.path)))
-
-    def without_total(text: str, path: str) -> str:
-        """Each numbered folder may state its own total. Two totals in one folder are two banks."""
-        return text if len(totals[os.path.dirname(path)]) > 1 else _TOTAL.sub("-of-0", text)
-
     for index, shard in enumerate(shards):
         folder, slash, base = shard.path.rpartition("/")
-        text = folder + slash + _HASH.sub("?", base)
-        numbers = [digits for digits in _DIGITS.finditer(text) if digits[1]]
-        edges = [0, *(edge for digits in numbers for edge in digits.span()), len(text)]
-        between = tuple(text[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True))
-        alike[tuple(without_total(part, shard.path) for part in between)].append(_Name(index, shard, text, numbers))
-    for between, names in alike.items():
+        (outer, outer_numbers), (inner, numbers) = _split(folder + slash), _split(_HASH.sub("?", base))
+        between = (*outer[:-1], outer[-1] + inner[0], *inner[1:])
+        if not (names := groups.setdefault((folder, between), [])):
+            totals[folder].update(_TOTAL.findall(base))
+        names.append(_Name(index, shard, names[0].between if names else between, outer_numbers + numbers))
+    alike: defaultdict[tuple[str, ...], list[_Name]] = defaultdict(list)
+    for (folder, between), names in groups.items():
+        # Each numbered folder may state its own total. Two totals in one folder are two banks.
+        alike[between if len(totals[folder]) > 1 else tuple(_TOTAL.sub("-of-0", text) for text in between)] += names
+    return alike
+
+
+def find_series(shards: Sequence[Shard], expected_rows: int | None = None) -> Iterator[Series]:
+    for between, names in _group_alike(shards).items():
         counters = _counters(between, names)
         places = [place for counter in counters for place in counter]
         # A number that only repeats a counter, as in rank3/emb_rank3_0.npy, does not tell banks apart.
@@ -108,15 +121,16 @@ def find_series(shards: Sequence[Shard], expected_rows: int | None = None) -> It
             for place in range(len(between) - 1)
             if place not in places and _varies(names, place) and any(_same(names, place, other) for other in places)
         ]
-        by_pattern: defaultdict[str, list[_Name]] = defaultdict(list)
-        for name in sorted(names, key=lambda name: name.values(range(len(name.numbers)))):
-            by_pattern[without_total(name.masked(places), name.shard.path)].append(name)
-        for own in by_pattern.values():
+        others = [place for place in range(len(between) - 1) if place not in places and _varies(names, place)]
+        by_bank: defaultdict[tuple[str, ...], list[_Name]] = defaultdict(list)
+        for name in sorted(names, key=lambda name: tuple(map(int, name.numbers))):
+            by_bank[tuple([name.numbers[place] for place in others])].append(name)
+        for own in by_bank.values():
             yield _series(own[0].masked(places), own, counters, expected_rows)
 
 
 def _varies(names: list[_Name], place: int) -> bool:
-    return any(name.numbers[place][0] != names[0].numbers[place][0] for name in names)
+    return any(name.numbers[place] != names[0].numbers[place] for name in names)
 
 
 def _same(names: list[_Name], place: int, other: int) -> bool:
@@ -176,7 +190,10 @@ def _counts_writers(between: tuple[str, ...], names: list[_Name], counter: _Coun
 
 def _series(pattern: str, names: list[_Name], counters: list[_Counter], expected_rows: int | None) -> Series:
     first = names[0]
-    folder = os.path.dirname(first.text[: first.numbers[counters[0][0]].start()] if counters else first.text) or "."
+    shared = takewhile(
+        lambda pair: pair[0] == pair[1], zip(pattern.split("/"), first.masked([]).split("/")[:-1], strict=False)
+    )
+    folder = os.path.dirname("".join(part + "/" for part, _ in shared)) or "."
     series = Series(folder, pattern.removeprefix(folder + "/"), [name.index for name in names])
     if len(names) == 1:
         own = first.masked(counters[-1]) if counters else ""
@@ -185,32 +202,31 @@ def _series(pattern: str, names: list[_Name], counters: list[_Counter], expected
     for depth, counter in enumerate(counters):
         above = [place for outer in counters[:depth] for place in outer]
         # The numbers either start again in each folder, or go on across the folders.
-        goes_on = len({n.values(counter) for n in names}) == len({n.values([*above, *counter]) for n in names})
-        goes_on = goes_on and len({name.total(counter) for name in names}) == 1
+        goes_on = not above or (
+            len({name.values(counter) for name in names}) == len({name.values([*above, *counter]) for name in names})
+            and len({name.total(counter) for name in names}) == 1
+        )
         groups: defaultdict[tuple[int, ...], list[_Name]] = defaultdict(list)
         for name in sorted(names, key=lambda name: name.values(counter)):
             groups[() if goes_on else name.values(above)].append(name)
         is_last = depth == len(counters) - 1
         for group in groups.values():
             where = group[0].masked([place for own in counters[0 if goes_on else depth :] for place in own])
-            entries = _entries(group, counter, is_last)
+            entries = list(_entries(group, counter, is_last))
             _check(entries, group[0].total(counter), expected_rows, where, found := Findings())
-            may_skip = _SPARK_PARTITION.search(group[0].text, 0, group[0].numbers[counter[0]].start())
-            series.findings.merge(found.as_warnings() if may_skip and "?" in group[0].text else found)
+            may_skip = _SPARK_PARTITION.search(group[0].masked(counter))
+            series.findings.merge(found.as_warnings() if may_skip else found)
         if is_last and goes_on:
             series.members = [name.index for name in groups[()]]
     return series
 
 
-def _entries(names: list[_Name], counter: _Counter, is_last: bool) -> list[_Entry]:
-    together: defaultdict[tuple[tuple[int, ...], str], list[Shard]] = defaultdict(list)
-    for name in names:  # files that differ only in a hash come from several writes to one dataset
-        together[name.values(counter), name.text if is_last else ""].append(name.shard)
-    entries = []
-    for (numbers, _), shards in together.items():
-        rows = [shard.rows for shard in shards if shard.rows is not None]
-        entries.append(_Entry(numbers, sum(rows) if len(rows) == len(shards) else None, shards[0].path))
-    return entries
+def _entries(names: list[_Name], counter: _Counter, is_last: bool) -> Iterator[_Entry]:
+    """Merge the files of a folder, and those that differ only in a hash: several writes to one dataset."""
+    for _, run in groupby(names, lambda name: name.numbers if is_last else name.values(counter)):
+        own = list(run)
+        rows = [name.shard.rows for name in own if name.shard.rows is not None]
+        yield _Entry(own[0].values(counter), sum(rows) if len(rows) == len(own) else None, own[0].shard.path)
 
 
 def _check(entries: list[_Entry], total: int | None, expected_rows: int | None, where: str, findings: Findings) -> None:
