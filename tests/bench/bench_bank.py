@@ -22,15 +22,21 @@ def create(folder, rows, width):
     return file
 
 
-def unit_rows(rows, width):
-    values = np.random.default_rng(1).normal(size=(rows, width))
+def unit_rows(rows, width, seed=1):
+    values = np.random.default_rng(seed).normal(size=(rows, width))
     return (values / np.linalg.norm(values, axis=1, keepdims=True)).astype("<f2")
 
 
+def varied(block, number):
+    """The block with other signs and fractions, so that no row of a bank repeats another."""
+    flips = np.random.default_rng(number).integers(0, 2**16, block.shape[1], np.uint16) & 0x83FF
+    return (block.view(np.uint16) ^ flips).tobytes()
+
+
 def dense(folder):
-    block = unit_rows(STRETCH, WIDTH).tobytes()
+    block = unit_rows(STRETCH, WIDTH)
     with create(folder, ROWS, WIDTH) as file:
-        file.writelines(block for _ in range(ROWS // STRETCH))
+        file.writelines(varied(block, number) for number in range(ROWS // STRETCH))
 
 
 def written_starts():
@@ -38,19 +44,20 @@ def written_starts():
 
 
 def sparse(folder):
-    block = unit_rows(STRETCH, WIDTH).tobytes()
+    block = unit_rows(STRETCH, WIDTH)
     with create(folder, SPARSE_ROWS, WIDTH) as file:
         offset = file.tell()
         for start in written_starts():
             file.seek(offset + 2 * WIDTH * start)
-            file.write(block)
+            file.write(varied(block, start))
 
 
 def every_other(folder):
-    block = unit_rows(100_000, 8)
-    block[1::2] = 0
     with create(folder, HALF_ROWS, 8) as file:
-        file.writelines(block.tobytes() for _ in range(HALF_ROWS // len(block)))
+        for number in range(HALF_ROWS // 100_000):
+            block = np.zeros((100_000, 8), "<f2")
+            block[::2] = unit_rows(50_000, 8, number)
+            file.write(block.tobytes())
 
 
 def damaged(name, write):
@@ -60,18 +67,18 @@ def damaged(name, write):
 
 
 def run():
-    folder = generated("bank", dense)
+    folder = generated("bank-dense", dense)
     peers = ([sys.executable, HERE / "peer_bank.py", mode, folder / "features.f16.npy"] for mode in ("any", "read"))
     ours, loop, read = in_turn([*OURS, "bank", "--cache-dir", folder], *peers)
     yield Row("`bank`", f"{ROWS:,} x {WIDTH} float16, 11 GB", ours, "bare read", read)
     yield Row("`bank`", "the same", ours, "NumPy `.any` loop", loop)
 
-    cost, report = damaged("bank-sparse", sparse)
+    cost, report = damaged("bank-holes", sparse)
     starts = written_starts()
     gaps = list(zip([0, *(start + STRETCH for start in starts)], [*starts, SPARSE_ROWS], strict=True))
     assert [(span["from"], span["to"]) for span in report["missing_ranges"]] == gaps
     yield Row("`bank`", f"sparse, 2 TB, with {len(gaps)} gaps", cost)
 
-    cost, report = damaged("bank-every-other", every_other)
+    cost, report = damaged("bank-alternating", every_other)
     assert report["zero_rows"] == report["missing_range_count"] == HALF_ROWS // 2
     yield Row("`bank`", f"every other row of {HALF_ROWS:,} missing", cost)

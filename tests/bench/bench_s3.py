@@ -49,10 +49,10 @@ def upload(folder, url):
 
 
 def bank(server, slow):
-    block = bench_bank.unit_rows(bench_bank.STRETCH, bench_bank.WIDTH).tobytes()
+    block = bench_bank.unit_rows(bench_bank.STRETCH, bench_bank.WIDTH)
     with tempfile.TemporaryDirectory(dir=INPUTS) as name:
         with bench_bank.create(folder := Path(name), BANK_ROWS, bench_bank.WIDTH) as file:
-            file.writelines(block for _ in range(BANK_ROWS // bench_bank.STRETCH))
+            file.writelines(bench_bank.varied(block, n) for n in range(BANK_ROWS // bench_bank.STRETCH))
         url, given = upload(folder, f"{server.url}/bank"), f"{size_of(folder)} in S3, {DELAY * 1000:g} ms a request"
     peer = [sys.executable, HERE / "peer_s3.py", server.url.removeprefix("s3://"), "bank/features.f16.npy"]
     ours, read = in_turn([*slow, *OURS, "bank", "--cache-dir", url], [*slow, *peer])
