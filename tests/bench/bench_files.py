@@ -49,9 +49,8 @@ def trials(folder, count):
 
 
 def bank(folder, count):
-    rows = unit_rows(16, 256)
     for n in range(count):
-        np.save(folder / f"shard_{n}.npy", rows)
+        np.save(folder / f"shard_{n}.npy", unit_rows(16, 256, seed=n))
 
 
 def stored_results(folder, count):
