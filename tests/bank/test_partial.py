@@ -141,3 +141,11 @@ def test_a_terminal_gets_the_commands_and_a_pipe_the_json(tmp_path, cli, monkeyp
     assert ended.code == 1 and "Not complete" in ended.out and "--fill-rows 400:600" in ended.out
     assert "{" not in ended.out
     assert json.loads(cli("bank", "--cache-dir", tmp_path, "--json").out)["zero_rows"] == 200
+
+
+def test_past_the_cap_on_gaps_one_zero_is_chance(tmp_path, monkeypatch):
+    monkeypatch.setattr(ranges, "MAX_RANGES", 2)
+    (values := vectors())[1::2] = 0
+    values[100, -1:] = values[200, -5:] = 0
+    np.save(path := tmp_path / "a.npy", values)
+    assert verify_bank(path).partial_rows == 1

@@ -47,10 +47,10 @@ def partial_rows(
     if not tails.longest:
         return []
     rows, sizes = np.array(sorted((row, tail) for tail, row in tails.longest)).T
-    at_gap, at_end = _touches(rows, by_row), np.isin(rows, last_rows)
+    at_gap, at_end = _touches(rows, sizes, by_row), np.isin(rows, last_rows)
     if order:
         ranks = order.ranks_of(rows)
-        at_gap |= _touches(ranks, by_rank)
+        at_gap |= _touches(ranks, sizes, by_rank)
         at_end |= ranks == last_rows[-1]
     others = tails.rows_by_tail - Counter(sizes[at_gap | at_end].tolist())
     usual = min(others, default=0)  # above 0 where the width itself is padded with zeros
@@ -61,8 +61,8 @@ def partial_rows(
     return list(rows[(at_gap | at_end) & (sizes > usual) & (similar <= _RARE * others.total())].tolist())
 
 
-def _touches(positions: Ints, gaps: Ranges) -> NDArray[np.bool_]:
-    touches = np.isin(positions, [edge for _, start, stop in gaps.listed for edge in (start - 1, stop)])
-    if gaps.rest:  # where gaps are too many to list, any row may be next to one
-        touches |= (positions >= gaps.rest[0] - 1) & (positions <= gaps.rest[1])
-    return touches
+def _touches(positions: Ints, tails: Ints, gaps: Ranges) -> NDArray[np.bool_]:
+    # Where gaps are too many to list, any row may be next to one, and some row will end in one zero by chance.
+    first, last = (gaps.rest[0] - 1, gaps.rest[1]) if gaps.rest else (0, -1)
+    unlisted = (tails > 1) & (positions >= first) & (positions <= last)
+    return np.isin(positions, [edge for _, start, stop in gaps.listed for edge in (start - 1, stop)]) | unlisted
