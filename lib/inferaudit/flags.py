@@ -62,6 +62,15 @@ class Demo:
 REAL_VLLM = "Real vLLM 0.33.0 with a stand-in for the model: the scheduler's counts are real, the timings simulated."
 
 
+def one_path(name: str, positional: str | None, flag: str, flagged: str | None, example: str) -> str:
+    """The path of a command that takes it either by position or after a flag."""
+    if positional is not None and flagged is not None:
+        raise InputError(f"{name} is given twice, as {positional} and as {flag} {flagged}. Leave out one of them.")
+    if (path := flagged if positional is None else positional) is None:
+        raise InputError(f"{name} is missing. Give it as in `{example}`, or with {flag}.")
+    return path
+
+
 def require_absolute_in_ray_job(flag: str, path: str | None) -> None:
     if path is not None and inside_ray_job() and "://" not in path and not os.path.isabs(path):
         raise InputError(f"{flag} {path} would land in Ray's cache of the job's files. Give an absolute path.")

@@ -13,7 +13,7 @@ from inferaudit.errors import InputError
 if TYPE_CHECKING:
     from inferaudit.compare.report import CompareReport
 
-DEMO = flags.Demo("--store store --slo ttft=500", flags.REAL_VLLM)
+DEMO = flags.Demo("store --slo ttft=500", flags.REAL_VLLM)
 
 
 def command(

@@ -51,7 +51,7 @@ def plan_sweep(
         serve_params=os.path.join(root, sweeps.SERVE_PARAMS),
         configs=configs,
         command=f"INFERAUDIT_STEPS_DIR={shlex.quote(f'{root}/steps')} {sweep}",
-        audit_command=shlex.join(["inferaudit", "regime", "--run-root", root, *slo]),
+        audit_command=shlex.join(["inferaudit", "regime", root, *slo]),
         example_load=not bench_cmd,
     )
 

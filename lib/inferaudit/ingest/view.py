@@ -24,7 +24,7 @@ def view(report: IngestReport) -> View:
     actions.append(f"Files: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}.")
     results, traces = [run for run in report.runs if not run.trace], [run for run in report.runs if run.trace]
     if len(results) > 1:
-        actions += ["Next, compare the runs:", Command(f"inferaudit compare --store {shlex.quote(report.store)}")]
+        actions += ["Next, compare the runs:", Command(f"inferaudit compare {shlex.quote(report.store)}")]
     table = Table(("Run", "Completed", "req/s", "TTFT p99\nms", "TPOT p99\nms"), map(_row, results))
     skipped = [f"{file.path}: {file.reason}" for file in report.files if file.status == "skipped"]
     sections = [

@@ -54,7 +54,7 @@ def audit_regime(
     column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)
     is_folder = storage.is_folder(root)
     if not is_folder and not storage.find(root):
-        raise InputError(f"{root}: no such folder or file. --run-root names the sweep's results.")
+        raise InputError(f"{root}: no such folder or file. Give the folder of the sweep's results.")
     manifest_file = _find_manifest(root, manifest) if is_folder or manifest is not None else None
     overrides = {name: value for name, value in (gates or {}).items() if value is not None}
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import inferaudit
 from inferaudit import flags
@@ -11,12 +11,13 @@ from inferaudit.errors import InputError
 if TYPE_CHECKING:
     from inferaudit.regime.report import RegimeReport
 
-DEMO = flags.Demo("--run-root sweep", flags.REAL_VLLM)
+DEMO = flags.Demo("sweep", flags.REAL_VLLM)
 
 
 def command(
     shared: flags.Shared,
-    run_root: Annotated[str, Option(metavar="PATH", help="The sweep's folder, or a file of results.")],
+    path: Annotated[str | None, Argument(metavar="PATH", help="The sweep's folder, or a file of results.")] = None,
+    run_root: Annotated[str | None, Option(metavar="PATH", help="Another way to give PATH.")] = None,
     manifest: Annotated[
         str | None, Option(metavar="FILE", help="A pilot's manifest. Default: PATH/manifest.json, if it is there.")
     ] = None,
@@ -43,7 +44,7 @@ def command(
 
     \b
     Example:
-      inferaudit regime --run-root sweep --slo ttft=500 --slo tpot=100
+      inferaudit regime sweep --slo ttft=500 --slo tpot=100
     """
 
     gates = _gates(
@@ -54,7 +55,7 @@ def command(
         phase_fractions=("--phases", flags.numbers("--phases", phases)),
     )
     return inferaudit.audit_regime(
-        run_root,
+        flags.one_path("PATH", path, "--run-root", run_root, "inferaudit regime sweep"),
         manifest,
         slo=flags.slo_limits(slo),
         gates=gates,

@@ -39,7 +39,7 @@ def find_sessions(runner: Runner, root: str, plan: Plan, findings: Findings, com
         if not file.name.startswith("."):
             folders[file.path.rpartition("/")[0]].append(file)
     if not any(f.startswith(os.path.join(top, config.id, "")) for f in folders for config in plan.configs):
-        raise InputError(f"{top} holds none of the manifest's configs. Check --run-root and --manifest.")
+        raise InputError(f"{top} holds none of the manifest's configs. Check the path and --manifest.")
 
     def only(folder: str, name: str, code: str) -> File | None:
         found = [f for f in folders[folder] if f.name == name or (name[0] == "*" and f.name.endswith(name[1:]))]

@@ -47,5 +47,5 @@ def _why_no_runs(root: str, skipped: dict[str, str], hints: dict[str, str], colu
     examples = "; ".join(f"{os.path.basename(path)}: {reason}" for path, reason in list(skipped.items())[:3])
     return (
         f"{root} holds neither a manifest.json nor results of a benchmark{f' ({examples})' if examples else ''}. "
-        "Check --run-root, or map a format of your own with --column."
+        "Check the path, or map a format of your own with --column."
     )

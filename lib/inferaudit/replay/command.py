@@ -1,5 +1,6 @@
 """`inferaudit replay`: its flags, and the variables that stand for them."""
 
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from inferaudit.text import printable
 if TYPE_CHECKING:
     from inferaudit.replay.report import ReplayReport
 
+_CORPUS_VARIABLE = "MEMRA_PROMPT_FILE"
 SHARED_FLAGS = {
     "workers": Annotated[
         int | None, Option(metavar="N", help="Copies of the model on Ray. Default: one for each GPU, or each node.")
@@ -24,9 +26,10 @@ SHARED_FLAGS = {
 def command(
     shared: flags.Shared,
     model: Annotated[str, Argument(metavar="MODEL", help="A Hugging Face name or folder, or a GGUF file.")],
+    path: Annotated[str | None, Argument(metavar="CORPUS", help="UTF-8 text, chat JSONL, or a folder.")] = None,
     corpus: Annotated[
-        str, Option(metavar="FILE|DIR", envvar="MEMRA_PROMPT_FILE", help="UTF-8 text, chat JSONL, or a folder.")
-    ],
+        str | None, Option(metavar="FILE|DIR", envvar=_CORPUS_VARIABLE, help="Another way to give CORPUS.")
+    ] = None,
     draft: Annotated[
         str | None, Option(metavar="MODEL", help="A draft model, or ngram. Default: the model's MTP head.")
     ] = None,
@@ -71,10 +74,13 @@ def command(
 
     \b
     Example:
-      inferaudit replay openai-community/gpt2 --draft distilbert/distilgpt2 --corpus book.txt --dump book.jsonl
+      inferaudit replay openai-community/gpt2 book.txt --draft distilbert/distilgpt2 --dump book.jsonl
     """
     from inferaudit.replay.log_lines import closing_lines, verified_lines
 
+    if path is not None and corpus == os.environ.get(_CORPUS_VARIABLE):  # what is typed comes before a variable
+        corpus = None
+    corpus = flags.one_path("CORPUS", path, "--corpus", corpus, "inferaudit replay MODEL book.txt")
     flags.require_absolute_in_ray_job("--dump", dump)
     flags.require_absolute_in_ray_job("--hidden-dump", hidden_dump)
 
