@@ -74,6 +74,9 @@ def test_the_planned_sweep_confirms_the_search(runs, tmp_path):
     assert shlex.split(plan.audit_command)[1:] == ["compare", str(tmp_path / "results"), "--slo", "ttft_p99=400"]
     for n, load in enumerate(loads):
         write_result(tmp_path / f"results/{n}/run=0.json", load["request_rate"], load["num_prompts"], mns=16)
+    seconds = [json.loads(path.read_text())["duration"] for path in tmp_path.glob("results/*/*")]
+    seconds += [result(load["request_rate"], load["num_prompts"])["duration"] for load in loads]  # at MNS 8
+    assert plan.minutes == pytest.approx(3 * sum(seconds) / 60, rel=0.15)
     worst = [json.loads(path.read_text())["p99_ttft_ms"] for path in sorted(tmp_path.glob("results/*/*"))]
     assert worst[0] < 400 < worst[-1]
     assert len(compare_runs(paths=tmp_path / "results", slo=SLO).curves) == 1

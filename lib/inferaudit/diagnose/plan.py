@@ -44,15 +44,15 @@ def plan_sweep(
     serve += "" if "--scheduler-cls" in serve else f" {RECORDER_FLAG}"
     bench += "" if "--save-detailed" in bench else " --save-detailed"
     root = storage.absolute(folder)  # the commands then work from any folder
-    sweep = sweeps.write_sweep(root, serve, bench, configs)
     slo = [] if "--goodput" in bench else ["--slo", "ttft=500", "--slo", "tpot=100"]
     return SweepPlan(
         engine=engine.name,
         serve_params=os.path.join(root, sweeps.SERVE_PARAMS),
         configs=configs,
-        command=f"INFERAUDIT_STEPS_DIR={shlex.quote(f'{root}/steps')} {sweep}",
+        command=sweeps.write_sweep(root, serve, bench, configs),
         audit_command=shlex.join(["inferaudit", "regime", root, *slo]),
         example_load=not bench_cmd,
+        example_server=not serve_cmd,
     )
 
 

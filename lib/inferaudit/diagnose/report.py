@@ -169,6 +169,8 @@ class SweepPlan(Model):
     audit_command: str
     example_load: bool = False
     """Whether the load in `command` is an example, because the user gave none."""
+    example_server: bool = True
+    """Whether the server's command was put together from its log, because the user gave none."""
 
 
 class DiagnoseReport(Report):

@@ -112,11 +112,12 @@ def _when(episode: Episode) -> str:
 
 def _sweep(plan: SweepPlan) -> Section:
     pairs = ", ".join(f"{config['max_num_seqs']}/{config['max_num_batched_tokens']}" for config in plan.configs)
+    copied = "Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."
     example = "The load in it is an example. Use one like the load that queued (--bench-cmd), and your own SLOs."
     blocks: list[Block] = [
         f"A limit that was reached is not always worth raising. This sweep tests it (MNS/MBBT: {pairs}):",
         Command(plan.command),
-        Note("Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."),
+        Note(copied) if plan.example_server else None,
         example if plan.example_load else None,
         "Then judge it:",
         Command(plan.audit_command),

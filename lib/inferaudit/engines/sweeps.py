@@ -15,11 +15,14 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.storage import destinations
 
 SERVE_PARAMS, BENCH_PARAMS = "serve-params.json", "bench-params.json"
+REPETITIONS = 3
 Parameters = Sequence[Mapping[str, float]]
 _FIRST_KEY = {SERVE_PARAMS: b"max_num_seqs", BENCH_PARAMS: b"request_rate"}
 # The sweep sets the two limits. An inner limit would override them, or stop the server from starting.
 _NOT_COPIED = {*INNER_LIMITS, *INNER_LIMITS.values(), "disable_log_stats"}
 _INNER_FLAG = re.compile(rf"\s+--(?:{'|'.join(INNER_LIMITS).replace('_', '[-_]')})(?:=|\s+)\S+")
+_SCHEDULER_FLAG = re.compile(r"--scheduler[-_]cls\b")
+_VARIABLES = re.compile(r"""\s*(?:[A-Za-z_]\w*=(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\])*\s+)*""")
 _NO_CHUNKING = re.compile(r"--no[-_]enable[-_]chunked[-_]prefill\b")
 
 
@@ -47,10 +50,23 @@ def serve_command(serve_cmd: str | None, model: str | None, arguments: Arguments
 
 def write_sweep(root: str, serve: str, bench: str, configs: Parameters, loads: Parameters = ()) -> str:
     """Write the parameter files in `root`, and return the command. It runs each load on each config three times."""
+    (serve_variables, serve), (bench_variables, bench) = _split_variables(serve), _split_variables(bench)
+    variables = serve_variables | bench_variables
+    if _SCHEDULER_FLAG.search(serve):  # it may be the recorder, which does not start without a folder
+        variables["INFERAUDIT_STEPS_DIR"] = os.path.join(root, "steps")
     words = ["--serve-cmd", serve, "--bench-cmd", bench]
     for name, rows in ((SERVE_PARAMS, configs), (BENCH_PARAMS, loads)):
         if rows:
             storage.write(path := os.path.join(root, name), [json.dumps(rows, indent=2).encode(), b"\n"])
             words += f"--{name.removesuffix('.json')}", path
-    words += "--num-runs", "3", "--output-dir", root, "--experiment-name", "results"
-    return f"vllm bench sweep serve {shlex.join(words)}"
+    words += "--num-runs", str(REPETITIONS), "--output-dir", root, "--experiment-name", "results"
+    environment = "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items())
+    return f"{environment}vllm bench sweep serve {shlex.join(words)}"
+
+
+def _split_variables(command: str) -> tuple[dict[str, str], str]:
+    """Take the leading `NAME=VALUE` words off a command. The sweep runs it without a shell, so they must go first."""
+    leading = _VARIABLES.match(command)
+    assert leading, "the pattern matches an empty text"
+    words = (word.partition("=") for word in shlex.split(leading[0]))
+    return {name: value for name, _, value in words}, command[leading.end() :]

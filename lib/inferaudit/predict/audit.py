@@ -93,7 +93,7 @@ def predict_server(
     best = [found.best.point] if found and found.best else []
     sweep, asked = None, [*best, *points] if tried or not best else best
     if folder is not None and found and objectives:
-        sweep = plan.plan_sweep(inputs, found, requests, objectives, folder, serve_cmd, bench_cmd)
+        sweep = plan.plan_sweep(inputs, fitted, found, requests, objectives, folder, serve_cmd, bench_cmd)
         if not sweep:
             findings.warn("no_sweep_planned", "no rate was found that meets the SLO, so there is nothing to confirm")
     return PredictReport(

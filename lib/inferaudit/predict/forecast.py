@@ -65,7 +65,9 @@ def forecast(
     shares = [outcome.queued_shares() for outcome in replays.outcomes]
     queued = {limit: fmean(own[limit] for own in shares) for limit in shares[0]}
     limit = max(queued, key=queued.__getitem__)
-    keeps_up = None if setting.rate == math.inf else setting.rate < _KEEPS_UP_BELOW * _capacity(fitted, setting, trace)
+    keeps_up = (
+        None if setting.rate == math.inf else setting.rate < _KEEPS_UP_BELOW * saturated_rate(fitted, setting, trace)
+    )
     return Point(
         settings=as_settings(setting),
         figures={name: figures[name] for name in shown},
@@ -151,7 +153,7 @@ def _goodput(replays: Replays, limits: dict[str, float], throughput: Figure) -> 
     return Figure(value=share * throughput.value / answer, interval=Interval(low=low, high=high)), share
 
 
-def _capacity(fitted: Fitted, setting: Setting, trace: Requests | None) -> float:
+def saturated_rate(fitted: Fitted, setting: Setting, trace: Requests | None) -> float:
     """Return the requests a second that the server finishes while a queue lasts. A short run can hide an overload."""
     source, slots = fitted.runs[0], min(setting.mns, setting.concurrency or setting.mns)
     requests = min(max(100, _SATURATING_BATCHES * slots), 4000)

@@ -13,7 +13,8 @@ from statistics import fmean, pstdev
 from inferaudit.benchmarks.slo import Slo, percentile_rank
 from inferaudit.engines import sweeps
 from inferaudit.engines.accepted import vllm_words
-from inferaudit.predict.fitting import as_settings
+from inferaudit.predict.fitting import Fitted, as_settings
+from inferaudit.predict.forecast import saturated_rate
 from inferaudit.predict.measured import MeasuredRun, Requests, Setting
 from inferaudit.predict.report import NextRun, Point, Search, Settings, SweepPlan
 from inferaudit.predict.scan import Inputs
@@ -86,9 +87,12 @@ def _farthest(points: Sequence[Point], runs: Sequence[MeasuredRun]) -> Setting:
         load = burst_rate if setting.rate == math.inf else setting.rate, setting.concurrency or setting.requests
         return [math.log(value) for value in (*load, setting.mns, setting.mbbt, setting.kv_tokens or 1)]
 
-    settings = (replace(Setting(**p.settings.model_dump()), rate=p.settings.rate or math.inf) for p in points)
     measured = [place(run.setting) for run in runs]
-    return max(settings, key=lambda setting: min(math.dist(place(setting), other) for other in measured))
+    return max(map(_setting, points), key=lambda setting: min(math.dist(place(setting), other) for other in measured))
+
+
+def _setting(point: Point) -> Setting:
+    return replace(Setting(**point.settings.model_dump()), rate=point.settings.rate or math.inf)
 
 
 def _server(settings: Settings, base: MeasuredRun) -> dict[str, int]:
@@ -129,6 +133,7 @@ def _workload(inputs: Inputs, trace: Requests | None) -> list[str]:
 
 def plan_sweep(
     inputs: Inputs,
+    fitted: Fitted,
     search: Search,
     trace: Requests | None,
     slo: Slo,
@@ -150,6 +155,8 @@ def plan_sweep(
     if concurrency := best.point.settings.concurrency:
         load["max_concurrency"] = concurrency
     loads: list[dict[str, float]] = [{"request_rate": rate, **load} for rate in rates]
+    most_served = [saturated_rate(fitted, _setting(config.point), trace) for config in chosen[-len(configs) :]]
+    seconds = sum(load["num_prompts"] / min(rate, most) for rate in rates for most in most_served)
 
     bench = _without_concurrency(bench_cmd) if bench_cmd else shlex.join(_workload(inputs, trace))
     bench += "" if "--save-detailed" in bench else " --save-detailed"
@@ -168,6 +175,8 @@ def plan_sweep(
         command=sweeps.write_sweep(root, serve, bench, configs, loads),
         audit_command=shlex.join(audit),
         example_load=not bench_cmd,
+        example_server=not serve_cmd,
+        minutes=math.ceil(sweeps.REPETITIONS * seconds / 60),
     )
 
 

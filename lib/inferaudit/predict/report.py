@@ -110,6 +110,8 @@ class SweepPlan(Model):
     command: str
     audit_command: str
     example_load: bool = Field(description="Whether random prompts of the measured lengths stand in for the dataset")
+    example_server: bool = Field(True, description="Whether the server's command was put together from its log")
+    minutes: int | None = Field(None, description="The predicted time of its runs, without starting the servers")
 
 
 class PredictReport(Report):

@@ -256,11 +256,15 @@ def _next_run(run: NextRun) -> Section:
 def _sweep(plan: SweepPlan) -> Section:
     pairs = ", ".join(f"{config['max_num_seqs']}/{config['max_num_batched_tokens']}" for config in plan.configs)
     rates = ", ".join(f"{load['request_rate']:g}" for load in plan.loads)
+    copied = "Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."
     example = "Its prompts are random, of the predicted workload's mean lengths. For your dataset, give --bench-cmd."
     blocks: list[Block] = [
         f"This sweep runs MNS/MBBT {pairs} at {rates} req/s. The last rate should miss the SLO or overload the server.",
+        f"Its runs should take about {plan.minutes:,} min. With --num-runs 1 they take a third of that."
+        if plan.minutes
+        else None,
         Command(plan.command),
-        Note("Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."),
+        Note(copied) if plan.example_server else None,
         example if plan.example_load else None,
         "Then judge it:",
         Command(plan.audit_command),
