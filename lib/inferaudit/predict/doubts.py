@@ -53,4 +53,5 @@ def doubts(
         for name, words in (("output_throughput", "throughput"), ("tpot_p50_ms", "median TPOT")):
             if (check := run.figures.get(name)) and abs(math.log1p(check.error)) > math.log(UNFIT):
                 reason = f"the fit misses the {words} of {run.path} by {abs(check.error):.0%}"
+                reason += ". If the runs are of different servers, predict each server alone" if runs[1:] else ""
     return warnings, reason

@@ -68,6 +68,9 @@ def forecast(
     keeps_up = (
         None if setting.rate == math.inf else setting.rate < _KEEPS_UP_BELOW * saturated_rate(fitted, setting, trace)
     )
+    meets_slo = _verdict(figures, bounds, attainment) if slo else None
+    if all(outcome.answers.max() == 1 for outcome in replays.outcomes):  # no token follows another
+        figures |= {name: Figure(value=None, interval=None) for name in shown if name.startswith(("tpot_", "itl_"))}
     return Point(
         settings=as_settings(setting),
         figures={name: figures[name] for name in shown},
@@ -76,7 +79,7 @@ def forecast(
         preemptions=fmean(outcome.preemptions for outcome in replays.outcomes),
         keeps_up=keeps_up,
         attainment=attainment,
-        meets_slo=_verdict(figures, bounds, attainment) if slo else None,
+        meets_slo=meets_slo,
         warnings=warnings,
         withheld_because=None,
     )

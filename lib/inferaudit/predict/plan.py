@@ -25,6 +25,7 @@ from inferaudit.runtime import storage
 
 _ALL_LATENCIES = ("--percentile-metrics", "ttft,tpot,itl,e2el")
 _WIDE_SPAN, _BUSY_BATCH = 3, 16
+_LEAST_REQUESTS = 30
 _OVERLOAD_LONGER = 4
 """If the search's own runs met the SLO even under overload, only longer ones can show it."""
 _ABOVE = 1.2
@@ -34,6 +35,8 @@ _ABOVE = 1.2
 def next_run(inputs: Inputs, points: Sequence[Point], trace: Requests | None) -> NextRun:
     base = inputs.runs[0]
     setting, reason, is_point = _most_useful(inputs.runs, points)
+    if setting.rate < math.inf or setting.concurrency:  # in a burst, the count of requests is the load
+        setting = replace(setting, requests=max(setting.requests, _LEAST_REQUESTS))
     if not any(name.startswith("e2e_") for name in base.figures):
         reason += " Keep --percentile-metrics: without E2E figures, the spread of answer lengths is a guess."
     elif not base.requests:

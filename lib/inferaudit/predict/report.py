@@ -26,7 +26,7 @@ class Settings(Model):
 
 
 class Figure(Model):
-    value: float | None = Field(description="Null if withheld")
+    value: float | None = Field(description="Null if withheld, and for TPOT and ITL if every answer has one token")
     interval: Interval | None = Field(description="Should hold 90% of single runs at these settings")
 
 
