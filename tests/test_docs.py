@@ -25,7 +25,7 @@ def commands(text):
         if call := re.match(r"\s*(?:\S*/)?inferaudit (.*)", line):
             yield shlex.split(call[1], comments=True)
         elif job := re.search(r"python jobs/(\w+)\.py (.*)", line):
-            yield [job[1], *shlex.split(job[2], comments=True)]
+            yield [job[1].removesuffix("_files"), *shlex.split(job[2], comments=True)]
 
 
 def fenced(page):

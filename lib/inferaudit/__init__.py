@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from inferaudit.errors import InputError as InputError
     from inferaudit.errors import RunFailed as RunFailed
     from inferaudit.ingest.audit import ingest_files as ingest_files
+    from inferaudit.inspect.audit import inspect_files as inspect_files
     from inferaudit.predict.audit import predict_server as predict_server
     from inferaudit.regime.audit import audit_regime as audit_regime
     from inferaudit.replay.audit import replay_corpus as replay_corpus
@@ -28,6 +29,7 @@ _EXPORTS = {
     "Execution": "runtime.execute.execution",
     "InputError": "errors",
     "RunFailed": "errors",
+    "inspect_files": "inspect.audit",
     "audit_regime": "regime.audit",
     "diagnose_queues": "diagnose.audit",
     "plan_sweep": "diagnose.plan",

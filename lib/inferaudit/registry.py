@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # Each is a package of this one, and the name of its command.
 JOBS = (
+    "inspect",
     "regime",
     "diagnose",
     "bank",

@@ -60,6 +60,7 @@ def stored_results(folder, count):
 
 
 JOBS = {
+    "inspect": (small_results, lambda folder: [*OURS, "inspect", folder]),
     "regime": (regime, lambda folder: [*OURS, "regime", "--run-root", folder]),
     "diagnose": (diagnose, lambda folder: [*OURS, "diagnose", folder, "--mns", 8]),
     "ingest": (small_results, ingest),

@@ -14,6 +14,7 @@ from tests.compare import assert_same
 
 slow = pytest.mark.slow
 JOBS = [
+    pytest.param("inspect", "{}", id="inspect", marks=slow),
     pytest.param("regime", "--run-root {}/sweep --slo ttft=500", id="regime"),
     pytest.param("diagnose", "{0}/server.log {0}/sweep/steps", id="diagnose", marks=slow),
     pytest.param("bank", "--cache-dir {}/cache --no-update-manifest", id="bank"),
@@ -26,6 +27,7 @@ JOBS = [
     ),
     pytest.param("trials", "{0}/attempts --baseline A1 --out {0}/{1}", id="trials"),
 ]
+SCRIPTS = {"inspect": "inspect_files"}  # jobs/inspect.py would hide Python's own module from every script
 OF_THIS_RUN = ("scan_seconds", "commit_id", "store")
 
 
@@ -44,7 +46,8 @@ def load(uri):
 
 def test_every_script_is_covered():
     """`replay` needs torch, so tests/replay submits it."""
-    assert {path.stem for path in (ROOT / "jobs").glob("*.py")} == {job.values[0] for job in JOBS} | {"replay"}
+    covered = {SCRIPTS.get(job.values[0], job.values[0]) for job in JOBS}
+    assert {path.stem for path in (ROOT / "jobs").glob("*.py")} == covered | {"replay"}
 
 
 @pytest.mark.parametrize(("job", "arguments"), JOBS)
@@ -56,7 +59,9 @@ def test_ray_job_submit(cluster, s3, samples, cli, job, arguments):
     flags = "--output", f"{root}/there.json", "--shard-size", "211KB", "--work-dir", f"{s3.url}/work"
     variables = (f"{name}={value}" for name, value in s3.environment.items())
     submit = "ray", "job", "submit", "--runtime-env", "jobs/runtime-env.yaml", "--", "env", *variables
-    ended = cluster.run(*submit, "python", f"jobs/{job}.py", *arguments.format(root, "there").split(), *flags)
+    ended = cluster.run(
+        *submit, "python", f"jobs/{SCRIPTS.get(job, job)}.py", *arguments.format(root, "there").split(), *flags
+    )
     assert storage.find(f"{root}/there.json"), ended.stdout + ended.stderr
     assert_same(load(f"{root}/there.json"), load(f"{root}/here.json"))
     if job == "ingest":

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = ("index", "regime", "diagnose", "ingest", "compare", "predict", "acceptance", "trials", "bank")
+PAGES = ("index", "inspect", "regime", "diagnose", "ingest", "compare", "predict", "acceptance", "trials", "bank")
 
 
 def run(*command, cwd):

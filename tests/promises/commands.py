@@ -33,6 +33,7 @@ class Command:
 
 
 COMMANDS = [
+    Command("inspect {}", "logs", "logs/server.log", walks=False, pipe=False),
     Command("regime --run-root {}", "sweep", "sweep/*/run=0.json", lines="results.jsonl"),
     Command("diagnose {}", "logs", "logs/server.log", folders=("--work-dir", "--plan-sweep"), lines="server.log"),
     Command("bank {}", "embeddings", "embeddings/emb_1.npy"),

@@ -32,28 +32,39 @@ _GUESSES = {  # for each name, the surest spelling first
     "mbbt": (r"mbbt", r"(num_)?batched_tokens"),
     "concurrency": (r"concurrency", r"conc|(num_)?(users|clients)|concurrent(_requests|_users)?"),
 }
+_RATES = {"output_throughput", "request_throughput", "goodput"}
 _LATENCY_WORDS = {"ttft": {"ttft"}, "tpot": {"tpot"}, "e2e": {"e2e", "e2el", "latency"}}
 _UNIT_WORDS = {"ms": {"ms", "millis"}, "s": {"s", "sec", "seconds"}}
 
 
 def column_hint(file: File) -> str | None:
     """Return a sentence that lists the columns and suggests flags, or None if the file is not a table."""
+    names = _column_names(file)
+    if not names:
+        return None
+    guesses = _guesses(names)
+    if not guesses.keys() & _RATES:
+        guesses = {"output_throughput": "YOUR_COLUMN"} | guesses
+    listed = ", ".join(names[:MAX_LISTED]) + (f" and {len(names) - MAX_LISTED:,} more" if names[MAX_LISTED:] else "")
+    flags = " ".join(f"--column {shlex.quote(f'{name}={source}')}" for name, source in guesses.items())
+    return f"its columns are {listed}; if each row is a run, say what they mean, starting from: {flags}"
+
+
+def guessed_columns(file: File) -> dict[str, str]:
+    """Return the `--column` pairs to start from, or none unless a column is named like a throughput."""
+    guesses = _guesses(_column_names(file))
+    return guesses if guesses.keys() & _RATES else {}
+
+
+def _column_names(file: File) -> list[str]:
     try:
         layouts = [
             [name for name in names if _SHOWN_NAME.fullmatch(name) and not holds_credential(name)]
             for names in _layouts(file)
         ]
     except DamagedFile:
-        return None
-    names = max(layouts, key=lambda names: len(_guesses(names)), default=[])
-    if not names:
-        return None
-    guesses = _guesses(names)
-    if not guesses.keys() & {"output_throughput", "request_throughput", "goodput"}:
-        guesses = {"output_throughput": "YOUR_COLUMN"} | guesses
-    listed = ", ".join(names[:MAX_LISTED]) + (f" and {len(names) - MAX_LISTED:,} more" if names[MAX_LISTED:] else "")
-    flags = " ".join(f"--column {shlex.quote(f'{name}={source}')}" for name, source in guesses.items())
-    return f"its columns are {listed}; if each row is a run, say what they mean, starting from: {flags}"
+        return []
+    return max(layouts, key=lambda names: len(_guesses(names)), default=[])
 
 
 def _layouts(file: File) -> Iterator[list[str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import os
 from collections import defaultdict
@@ -63,13 +64,10 @@ def detect(file: File, sniff_other: Sniff | None = None, content: bytes | None =
         head = storage.head(file, HEAD_BYTES) if content is None else content
     except DamagedFile as damage:
         return Detected(damage=damage.reason)
-    start, looks_like_data = head.removeprefix(b"\xef\xbb\xbf").lstrip(), file.name.lower().endswith(_DATA_SUFFIXES)
-    if start.startswith(b"version https://git-lfs") and looks_like_data:
-        return Detected(damage="a Git LFS pointer, not the data: run `git lfs pull`")
-    if not start and len(head) < HEAD_BYTES:
-        return Detected(damage="the file is empty" if looks_like_data else None)
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")) and looks_like_data:
-        return Detected(damage="the file is UTF-16: save it as UTF-8")
+    if reason := damage_of(file, head, is_whole=len(head) < HEAD_BYTES):
+        return Detected(damage=reason)
+    if len(head) < HEAD_BYTES and not head.removeprefix(codecs.BOM_UTF8).strip():
+        return Detected()
     if vllm.is_failure_file(file.name):
         return Detected("sweep_failure")
     lines = arrays.as_lines(head)
@@ -81,6 +79,18 @@ def detect(file: File, sniff_other: Sniff | None = None, content: bytes | None =
     # A small JSON file is parsed whatever it holds: it may be a result that was cut before any key that we know.
     small_json = len(head) < HEAD_BYTES and file.name.lower().endswith((".json", ".jsonl"))
     return Detected("document" if small_json else None)
+
+
+def damage_of(file: File, head: bytes, is_whole: bool) -> str | None:
+    """Why a file that is named like data holds none that can be read."""
+    if not file.name.lower().endswith(_DATA_SUFFIXES):
+        return None
+    start = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if start.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer, not the data: run `git lfs pull`"
+    if not start and is_whole:
+        return "the file is empty"
+    return "the file is UTF-16: save it as UTF-8" if start.startswith((b"\xff\xfe", b"\xfe\xff")) else None
 
 
 def with_requests(sources: list[Source], names: dict[str, str]) -> tuple[list[Source], dict[str, str]]:

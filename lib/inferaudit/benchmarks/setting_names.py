@@ -23,6 +23,9 @@ _KEY = "(?:" + "|".join(spelling.replace("_", "[-_ ]?") for spelling in _IN_PATH
 _STATED = re.compile(
     rf"(?:(?<![a-z])|(?<=\dk))(?P<key>{_KEY})[-_=: ]?(?P<value>\d+(?:\.\d+)?(?:k(?![a-z])|k(?={_KEY}))?)", re.IGNORECASE
 )
+_IN_JSON = re.compile(
+    rb'"(%b)"\s*:\s*"?(\d{1,10})\b' % "|".join(_SPELLINGS["mns"] + _SPELLINGS["mbbt"]).replace("_", "[-_]").encode()
+)
 NUMBERED = re.compile(r"(?<![a-z])(?:rep(?:eat|etition)?|run|try|trial|iter)[-_= ]?(\d{1,4})(?!\d)", re.IGNORECASE)
 _AUTO_TUNE_LOG = re.compile(r"vllm_log_([1-9]\d{0,8})_([1-9]\d{0,8})\.txt\b")
 _SECOND_VALUE = re.compile(r"[-_ ]?(to|vs\.?|and|\.\.|[,+~])[-_ ]?\d+k?(?![a-z\d])", re.IGNORECASE)
@@ -58,6 +61,11 @@ def limits_in_path(path: str) -> dict[str, int]:
         if log := _AUTO_TUNE_LOG.match(name):
             limits |= {"mns": int(log[1]), "mbbt": int(log[2])}
     return limits
+
+
+def stated_limits(head: bytes) -> dict[str, int]:
+    """The `mns` and `mbbt` that the start of a JSON document gives, without parsing it."""
+    return {setting_name(key.decode()): int(value) for key, value in _IN_JSON.findall(head)}
 
 
 def repetition_in_path(path: str) -> int | None:

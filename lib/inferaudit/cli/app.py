@@ -17,6 +17,7 @@ import inferaudit
 from inferaudit import registry
 from inferaudit.cli import demo, report, work_dir
 from inferaudit.cli.job_command import command_of
+from inferaudit.cli.wrong_input import with_better_commands
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import scope
 from inferaudit.text import printable
@@ -31,10 +32,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for job in registry.JOBS:
-    app.command(job)(command_of(job))
-app.command()(report.report)
+    app.command(job)(with_better_commands(job, command_of(job)))
+app.command()(with_better_commands("report", report.report))
 app.command()(demo.demo)
-app.command("work-dir")(work_dir.work_dir)
+app.command("work-dir")(with_better_commands("work-dir", work_dir.work_dir))
 
 
 def _print_version(wanted: bool) -> None:
@@ -67,12 +68,12 @@ def _stop(*_: object) -> None:
         raise _Stopped
 
 
-def _exit(code: int, message: str | None = None) -> NoReturn:
+def _exit(code: int, message: str | None = None, notes: Sequence[str] = ()) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     if message:
         with suppress(OSError):
-            print(f"inferaudit: {printable(message)}", file=sys.stderr)
+            print(f"inferaudit: {printable(message)}", *map(printable, notes), sep="\n", file=sys.stderr)
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         try:
             stream.flush()
@@ -105,7 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         _exit(128 + signal.SIGPIPE)
     except InputError as error:
-        _exit(2, str(error))
+        _exit(2, str(error), getattr(error, "__notes__", ()))
     except RunFailed as error:
         _exit(4, f"{str(error).rstrip('.')}. No verdict was written.")
     except _Stopped:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from inferaudit.base_report import Report
 
 # How to tell an earlier output of ours, which may be replaced, from a user's file.
-_REPORT_SIGNATURE = rb'\n  "schema": "(inferaudit-(?!steps)[a-z]+|action-aware-constraint-pilot-audit)-v\d+"'
+_REPORT_SIGNATURE = rb"\n  " + flags.REPORT_SCHEMA
 PAGE_SIGNATURE = rb"(?is)\A<!doctype html>.{0,2000}inferaudit"
 
 

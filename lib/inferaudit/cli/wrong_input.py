@@ -1,0 +1,43 @@
+"""Adds to a command that failed on the wrong kind of input the commands that fit it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import typer
+
+from inferaudit.errors import InputError
+from inferaudit.text import printable
+
+
+def with_better_commands(name: str, command: Callable[..., None]) -> Callable[..., None]:
+    """The lines follow the command's own message or answer, on standard error. Its exit code stays."""
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        try:
+            command(**values)
+        except InputError as error:
+            for line in _advice(name, command, values):
+                error.add_note(line)
+            raise
+        except typer.Exit as ending:
+            if ending.exit_code == 1 and (lines := _advice(name, command, values)):
+                print(*map(printable, lines), sep="\n", file=sys.stderr)
+            raise
+
+    return run
+
+
+def _advice(name: str, command: Callable[..., None], values: dict[str, Any]) -> list[str]:
+    from inferaudit.inspect.wrong_kind import better_commands
+
+    given: dict[str, list[str]] = {}
+    for key, parameter in inspect.signature(command).parameters.items():
+        is_positional = any(isinstance(own, typer.models.ArgumentInfo) for own in parameter.annotation.__metadata__)
+        if isinstance(value := values[key], str | list | tuple):
+            given.setdefault("" if is_positional else key, []).extend([value] if isinstance(value, str) else value)
+    lines = better_commands(name, given)
+    return ["These commands fit what you gave:", *(f"  {line}" for line in lines)] if lines else []
