@@ -2,6 +2,7 @@
 
 import pytest
 
+from inferaudit import diagnose_queues
 from inferaudit.engines.defaults import default_limits
 from tests.diagnose import inputs
 from tests.diagnose.inputs import only, samples, started
@@ -40,3 +41,13 @@ def test_one_long_prompt_is_named_instead_of_a_higher_budget(tmp_path, prompts):
     engine = only(tmp_path, lines)
     assert (engine.verdict, engine.long_prompt) == ("mbbt", prompts == 1)
     assert any(advice.value for advice in engine.advice) == (prompts == 2)
+
+
+def test_the_recorder_is_advised_with_the_servers_arguments_unless_its_steps_are_there(tmp_path):
+    engine = only(tmp_path, [started(mns=8, mbbt=512, tensor_parallel_size=4), *samples(running=8)])
+    assert "--max-num-seqs 8 --max-num-batched-tokens 512 --tensor-parallel-size 4" in engine.advice[-1].command
+    for limit, still_advised in ((16, True), (8, False)):
+        lines = [inputs.header(mns=limit, effective_mns=limit), *inputs.steps()]
+        (tmp_path / "steps.jsonl").write_text("".join(f"{line}\n" for line in lines))
+        last = diagnose_queues(tmp_path).engines[0].advice[-1]
+        assert (bool(last.command), "steps.jsonl" not in last.message) == (still_advised, still_advised)

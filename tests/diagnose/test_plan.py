@@ -5,10 +5,11 @@ import shlex
 
 import pytest
 
-from inferaudit import InputError, plan_sweep
+from inferaudit import InputError, diagnose_queues, plan_sweep
 from inferaudit.diagnose.advice import advise
 from inferaudit.diagnose.plan import design
 from inferaudit.diagnose.report import DiagnoseReport, Engine
+from tests.diagnose import inputs
 
 INNER = {"mns_flag": "--max-num-active-seqs"}
 SGLANG = {"engine": "sglang", "mns_flag": "--max-running-requests", "mbbt_flag": "--chunked-prefill-size"}
@@ -119,3 +120,16 @@ def test_a_plan_fits_the_users_own_command(tmp_path):
 def test_no_plan_rests_on_a_guess(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         plan_sweep(report(engine(**changes)), tmp_path)
+
+
+def test_a_plan_for_a_step_stream_takes_the_arguments_of_its_log(tmp_path):
+    files = {
+        "server.log": [
+            inputs.started(mns=8, mbbt=512, model="org/m", tensor_parallel_size=4),
+            *inputs.samples(running=2, waiting=0),
+        ],
+        "steps.jsonl": [inputs.header(engine="vllm", model="org/m"), *inputs.steps()],
+    }
+    for name, lines in files.items():
+        (tmp_path / name).write_text("".join(f"{line}\n" for line in lines))
+    assert "org/m --tensor-parallel-size 4" in plan_sweep(diagnose_queues(tmp_path), tmp_path / "sweep").command

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 
 from inferaudit.diagnose.report import Advice, Engine, UnderDefault, Verdict
 from inferaudit.engines import accepted
@@ -206,10 +207,20 @@ def _better_evidence(engine: Engine) -> list[Advice]:
     if engine.engine == "sglang":
         message = "SGLang logs one decode step in 40 by default. To log them all, start it with:"
         return [Advice(message=message, command="python -m sglang.launch_server --decode-log-interval 1 ...")]
+    serve = ["vllm", "serve", engine.model or "MODEL", *accepted.vllm_words(engine.arguments)]
     return [
         Advice(
             message="Logs and metrics miss some steps at MNS, and samples do not show MBBT. For exact evidence, "
             "add the recorder to your server, then diagnose its folder:",
-            command=f"INFERAUDIT_STEPS_DIR=steps vllm serve {shlex.quote(engine.model or 'MODEL')} {RECORDER_FLAG}",
+            command=f"INFERAUDIT_STEPS_DIR=steps {shlex.join(serve)} {RECORDER_FLAG}",
         )
     ]
+
+
+def refer_to_recorded(engines: Sequence[Engine]) -> None:
+    """Replace the advice to add the recorder where the input has its steps from a server with the same limits."""
+    recorded = {(engine.mns, engine.mbbt): engine.path for engine in engines if engine.source == "recorder"}
+    for engine in engines:
+        if engine.mns and (path := recorded.get((engine.mns, engine.mbbt))):
+            exact = Advice(message=f"If {path} is from the same server, go by its verdict: it has every step.")
+            engine.advice = [exact if RECORDER_FLAG in (own.command or "") else own for own in engine.advice]

@@ -106,6 +106,7 @@ def diagnose_queues(
     if not engines:
         spans = [span for file in files for span in results.spans.get(file.path, ())]
         raise InputError(_why_nothing(paths, findings, spans))
+    advice.refer_to_recorded(engines)
     return DiagnoseReport(engines=engines, findings=findings.listed(), finding_counts=findings.counts())
 
 

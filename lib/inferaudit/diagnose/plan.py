@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Sequence
 from statistics import fmean
 
 from inferaudit.diagnose.advice import RECORDER_FLAG, raised_mbbt, raised_mns
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
 from inferaudit.engines import sweeps
 from inferaudit.engines.accepted import least_mbbt
+from inferaudit.engines.limits import Arguments
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.scope import entry_point
@@ -35,7 +37,8 @@ def plan_sweep(
     limits = engine.mns, engine.mbbt
     if engine.crashed and not engine.observations:
         raise InputError(f"{engine.path}: no sweep is planned for a server that crashed before it served")
-    engine = engine.model_copy(update={"arguments": sweeps.arguments_under(serve_cmd, engine.arguments)})
+    arguments = sweeps.arguments_under(serve_cmd, _logged_arguments(engine, engines) | engine.arguments)
+    engine = engine.model_copy(update={"arguments": arguments})
     configs = [{"max_num_seqs": mns, "max_num_batched_tokens": mbbt} for mns, mbbt in design(engine, *limits)]
 
     model = shlex.quote(engine.model or "MODEL")
@@ -54,6 +57,13 @@ def plan_sweep(
         example_load=not bench_cmd,
         example_server=not serve_cmd,
     )
+
+
+def _logged_arguments(engine: Engine, engines: Sequence[Engine]) -> Arguments:
+    """A step stream lacks most of the server's arguments. Take them from the logs of its config, if those agree."""
+    config = engine.model, engine.mns, engine.mbbt
+    logged = [e.arguments for e in engines if e.source != "recorder" and (e.model, e.mns, e.mbbt) == config]
+    return logged[0] if engine.source == "recorder" and logged and logged.count(logged[0]) == len(logged) else {}
 
 
 def design(engine: Engine, mns: int, mbbt: int) -> list[tuple[int, int]]:
