@@ -38,6 +38,39 @@ AllowKey = Annotated[
     list[str] | None,
     typer.Option("--allow-key", metavar="KEY", help="Show this key of the results, not its digest. Repeatable."),
 ]
+Mns = Annotated[
+    int | None,
+    typer.Option("--mns", "--max-num-seqs", metavar="N", help="The server's max_num_seqs, if the input does not say."),
+]
+Mbbt = Annotated[
+    int | None,
+    typer.Option(
+        "--mbbt",
+        "--max-num-batched-tokens",
+        metavar="N",
+        help="The server's max_num_batched_tokens, if the input does not say.",
+    ),
+]
+PlanSweep = Annotated[
+    str | None, typer.Option("--plan-sweep", metavar="DIR", help="Plan the vLLM sweep that would test this answer.")
+]
+ServeCmd = Annotated[
+    str | None, typer.Option("--serve-cmd", metavar="CMD", help="Your `vllm serve` command, for --plan-sweep.")
+]
+BenchCmd = Annotated[
+    str | None, typer.Option("--bench-cmd", metavar="CMD", help="Your `vllm bench serve` command, for --plan-sweep.")
+]
+DraftCost = Annotated[
+    float | None,
+    typer.Option(
+        "--draft-cost",
+        metavar="RATIO",
+        help="The time of a draft step divided by that of a target step. Default: what replay measures.",
+    ),
+]
+STORE = typer.Option(
+    "--store", metavar="DIR", help="The store: a folder of checked runs, which ingest makes and fills."
+)
 
 
 @dataclass

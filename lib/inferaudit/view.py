@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from inferaudit.findings import Finding
 
@@ -66,12 +66,14 @@ class View:
     """What was read, such as a path."""
     answer: str
     actions: Sequence[Block] = ()
-    """What to do, and what the answer rests on."""
+    """The rest of the answer, and what it rests on."""
     sections: Sequence[Section] = ()
     tone: Literal["good", "act", "bad"] = "act"
     """A report whose exit code is not 0 is always drawn as bad."""
     preamble: str = ""
     """Printed first in the terminal, byte for byte, because scripts read it."""
+    next_step: Sequence[Block] = ()
+    """What to do now, or that there is nothing to do. It ends the terminal's output, and the page's answer."""
     findings: Sequence[Finding] = ()
     finding_counts: Mapping[str, int] = field(default_factory=dict)
     """The registry copies these two from the report."""
@@ -79,6 +81,24 @@ class View:
 
 def more(hidden: int, plural: str) -> Note | None:
     return Note(f"The JSON report has {hidden:,} more {plural}.") if hidden > 0 else None
+
+
+class PlannedSweep(Protocol):
+    command: str
+    audit_command: str
+    example_server: bool
+    example_load: bool
+
+
+def run_and_judge(plan: PlannedSweep, about_example_load: str) -> list[Block]:
+    copied = "Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."
+    return [
+        Command(plan.command),
+        Note(copied) if plan.example_server else None,
+        about_example_load if plan.example_load else None,
+        "Then judge it:",
+        Command(plan.audit_command),
+    ]
 
 
 def first_errors(findings: Sequence[Finding]) -> list[str]:

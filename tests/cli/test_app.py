@@ -25,7 +25,7 @@ def test_version(cli):
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
-        ("regime", "--run-root"),
+        ("trials", "PATH"),
         ("regime --sloo x", "--sloo"),
         ("regime --workers x", "--workers"),
         ("regimen", "regimen"),

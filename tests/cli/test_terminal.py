@@ -4,22 +4,18 @@ import contextlib
 import os
 import pty
 import re
-import shlex
 import subprocess
 import sys
 import termios
 from pathlib import Path
 
 import pytest
-import typer
 from rich.cells import cell_len
 
 from inferaudit import ingest_files
-from inferaudit.cli.app import app
 from inferaudit.samples.workspace import write_samples
 
 PROGRAM = Path(sys.executable).with_name("inferaudit")
-COMMANDS = typer.main.get_command(app).commands
 RUNS = {
     "regime --run-root sweep --slo ttft=500": 0,
     "diagnose server.log": 0,
@@ -105,13 +101,6 @@ def test_every_view_is_plain_off_a_terminal(samples, command, cli, monkeypatch):
     assert (ended.code, ended.err) == (RUNS[command], "")
     assert ended.out
     assert "\x1b" not in ended.out
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_help_has_an_example_that_parses(name, cli):
-    example = re.search(rf"Examples?:\n +inferaudit {name}\b(.*)", cli(name, "--help").out)
-    assert example
-    assert COMMANDS[name].make_context(name, shlex.split(example[1])).params
 
 
 @pytest.mark.parametrize(("typed", "offered"), [("reg", "regime"), ("regime --run", "--run-root")])

@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 
 from inferaudit.compare.audit import compare_runs
-from inferaudit.compare.capacity_view import capacity_answer, capacity_sections
+from inferaudit.compare.capacity_view import capacity_answer, capacity_sections, capacity_steps
 from inferaudit.compare.plots import pareto_front
 from inferaudit.plots import Canvas
 from inferaudit.view import Plot
@@ -96,7 +96,7 @@ def test_no_rate_without_a_pass(add, compare):
     for slo, says in (({"ttft_p99": 1000}, "Try a lower load"), ({"e2e_mean": 9}, "do not show"), (None, "an SLO")):
         report = compare(slo=slo, replica_hour_price=1)
         assert (report.curves[0].max_rate_within_slo, report.curves[0].cost_per_million_output_tokens) == (None, None)
-        assert says in capacity_answer(report)[0]
+        assert says in " ".join([capacity_answer(report)[0], *capacity_steps(report)])
 
 
 def test_a_concurrency_stands_for_its_throughput(add, compare):

@@ -210,9 +210,7 @@ def _figures(
                 "unpaired_rows", "{:,} rows, and {:,} of the baseline, have no partner".format(*unpaired), path
             )
         if whole.target_agreement < MIN_TARGET_AGREEMENT:
-            message = (
-                f"only {whole.target_agreement:.0%} of targets agree: the arms cannot share a corpus and tokenizer"
-            )
+            message = f"only {whole.target_agreement:.0%} of targets agree: the corpus or the tokenizer must differ"
             findings.warn("targets_disagree", message, path)
     if unverified:
         drafts, because = None, _why_no_length(unverified, any(own.has_verified for _, own in stretches))

@@ -17,21 +17,34 @@ def command(
     shared: flags.Shared,
     dumps: Annotated[
         list[str],
-        Argument(metavar="INPUT...", help="Dumps, vLLM or SGLang logs or saved metrics, or Spec-Bench answers."),
+        Argument(metavar="PATH...", help="Dumps, vLLM or SGLang logs or saved metrics, or Spec-Bench answers."),
     ],
-    baseline: Annotated[list[str] | None, Option(metavar="INPUT", help="The other arm. Repeatable.")] = None,
-    gate: Annotated[str | None, Option(metavar="DUMP", help="A prefix of the corpus at another chunk size.")] = None,
-    buckets: Annotated[str | None, Option(metavar="EDGES", help="Such as 512,2048,8192.")] = None,
-    draft_cost: Annotated[
-        float | None, Option(metavar="C", help="Cost of one draft step divided by that of one target step.")
+    baseline: Annotated[
+        list[str] | None, Option(metavar="PATH", help="What to compare with: input of the same kind. Repeatable.")
     ] = None,
+    gate: Annotated[
+        str | None,
+        Option(
+            "--gate-dump",
+            "--gate",
+            metavar="FILE",
+            help="A dump of the corpus's start at another chunk size. Exit 3 if it differs.",
+        ),
+    ] = None,
+    buckets: Annotated[
+        str | None, Option(metavar="EDGES", help="Context depths to split at, such as 512,2048,8192.")
+    ] = None,
+    draft_cost: flags.DraftCost = None,
 ) -> "AcceptanceReport":
-    """Measure draft acceptance by depth, and compare two arms.
+    """Is this drafter better, and how far should it draft?
 
     \b
-    Example:
-      inferaudit acceptance nvfp4.jsonl --baseline bf16.jsonl
-      inferaudit acceptance server.log --draft-cost 0.1
+    Examples:
+      inferaudit acceptance drafters/large.jsonl --baseline drafters/small.jsonl
+      inferaudit acceptance drafters/large.jsonl --draft-cost 0.1
+
+    Measures how many draft tokens are accepted in speculative decoding. A dump is the file that `inferaudit replay
+    --dump` writes: a row for each position that was scored.
     """
 
     edges = [edge for edge in flags.numbers("--buckets", buckets) or () if edge != float("inf")]

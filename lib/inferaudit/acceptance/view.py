@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from inferaudit.acceptance import plots
+from inferaudit.acceptance.next_step import next_step
 from inferaudit.acceptance.report import AcceptanceReport, Bucket, Comparison, Difference, Gate, Verdict
 from inferaudit.acceptance.served.report import ServedComparison
 from inferaudit.acceptance.served.view import served_view
 from inferaudit.stats.intervals import Interval
 from inferaudit.text import count
-from inferaudit.view import Block, Note, Plot, Section, Table, View, first_errors
+from inferaudit.view import Note, Plot, Section, Table, View, first_errors
 
 _CONVENTIONS = (
     "Slot 0 is the first draft token. Slot rates are marginal: earlier misses are ignored, so only slot 0 is "
@@ -22,7 +23,7 @@ _VERIFIED_CONVENTIONS = (
     "before. Survival and conditional rates are verified on the drafts themselves, as a server does."
 )
 _DEPTH_NOTE = (
-    "This arm minus the baseline, on the same positions. Depths are tested one by one: trust the overall line."
+    "These dumps minus the baseline, on the same positions. Depths are tested one by one: trust the overall line."
 )
 
 
@@ -34,7 +35,7 @@ def view(report: AcceptanceReport) -> View:
     subject = paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
     if (whole := report.overall) is None:
         remedy = "Restore those dumps, or replay their documents again."
-        return View(subject, "No figures: the dumps have errors.", [*first_errors(report.findings), remedy])
+        return View(subject, "No figures: the dumps have errors.", first_errors(report.findings), next_step=[remedy])
     comparison, is_verified = report.comparison, report.evidence == "verified"
     lines = [_verified_rate(whole, report.k) if is_verified else _rate(whole)]
     if comparison:
@@ -49,7 +50,8 @@ def view(report: AcceptanceReport) -> View:
         sections.append(_verified_differences(comparison))
     if comparison:
         sections.append(_differences(comparison, report.gate))
-    return View(subject, lines[0], [*lines[1:], *_draft_length(report, whole)], sections, preamble=engine_table(report))
+    actions = [*lines[1:], _measured_cost(report, whole)]
+    return View(subject, lines[0], actions, sections, preamble=engine_table(report), next_step=next_step(report))
 
 
 def engine_table(report: AcceptanceReport) -> str:
@@ -155,13 +157,13 @@ def _where(by_depth: list[tuple[Difference, str, float]], overall: str, amount: 
         yield f"At depths of {_depths(unknown)} tokens there are too few rows to tell."
 
 
-def _draft_length(report: AcceptanceReport, whole: Bucket) -> Iterator[Block]:
-    yield report.recommended_drafts_because
-    if whole.speedup and report.draft_cost_source == "measured":
-        yield (
-            f"The draft cost of {report.draft_cost:.3g} was measured by replay, on its own device. "
-            "For another device or engine, give --draft-cost."
-        )
+def _measured_cost(report: AcceptanceReport, whole: Bucket) -> str | None:
+    if not whole.speedup or report.draft_cost_source != "measured":
+        return None
+    return (
+        f"The draft cost of {report.draft_cost:.3g} was measured by replay, on its own device. "
+        "For another device or engine, give --draft-cost."
+    )
 
 
 def _by_slot(report: AcceptanceReport, whole: Bucket) -> Section:

@@ -62,7 +62,7 @@ def verify_bank(
     `chunk` is rows per task. `shape` and `dtype` describe files with no header; `tensor` picks a tensor or a column.
     Damage makes `complete` false. Raises InputError or RunFailed when there can be no report.
     """
-    for flag, value in (("--chunk", chunk), ("--max-fills", max_fills), ("--expect-rows", expect_rows)):
+    for flag, value in (("--shard-rows or --chunk", chunk), ("--max-fills", max_fills), ("--expect-rows", expect_rows)):
         if value is not None and value < 1:
             raise InputError(f"{flag} must be at least 1")
     if (cache_dir is None) != bool(names := inputs.names(paths)):

@@ -11,9 +11,9 @@ from inferaudit import flags
 if TYPE_CHECKING:
     from inferaudit.bank.report import BankReport
 
-DEMO = flags.Demo("--cache-dir cache")
+DEMO = flags.Demo("cache")
 SHARED_FLAGS = {
-    "output": Annotated[str | None, Option("--output", "--report", metavar="FILE", help="Write the JSON report.")]
+    "output": Annotated[str | None, Option("--output", "--report", metavar="FILE", help="Write the JSON report here.")]
 }
 
 
@@ -24,15 +24,22 @@ def command(
         Argument(metavar="[PATH...]", help=".npy, safetensors, Parquet, Arrow, .fbin or raw files, or their folders."),
     ] = None,
     cache_dir: Annotated[
-        str | None, Option(metavar="DIR", help="A folder with features.f16.npy. Updates the manifest. Pipes get JSON.")
+        str | None,
+        Option(
+            metavar="DIR",
+            help="Instead of PATH: a folder with features.f16.npy. Updates its manifest, and prints JSON to a pipe.",
+        ),
     ] = None,
     expect_rows: Annotated[int | None, Option(metavar="N", help="How many rows each bank should have.")] = None,
     shape: Annotated[str | None, Option(metavar="ROWS,WIDTH", help="For files with no header. ROWS may be -1.")] = None,
     dtype: Annotated[
-        str | None, Option(metavar="TYPE", help="For files with no header, or bfloat16 saved as uint16.")
+        str | None,
+        Option(metavar="TYPE", help="The number type: of files with no header, or bfloat16 saved as uint16."),
     ] = None,
     tensor: Annotated[str | None, Option(metavar="NAME", help="The tensor or column to verify.")] = None,
-    chunk: Annotated[int | None, Option(metavar="ROWS", help="Rows per task, instead of --shard-size.")] = None,
+    chunk: Annotated[
+        int | None, Option("--shard-rows", "--chunk", metavar="ROWS", help="Rows per task, instead of --shard-size.")
+    ] = None,
     no_update_manifest: Annotated[bool, Option("--no-update-manifest", help="Leave the manifest as it is.")] = False,
     no_torn_check: Annotated[
         bool, Option("--no-torn-check", help="For sparse features: allow pages of zeros.")
@@ -42,11 +49,14 @@ def command(
     padded: Annotated[bool, Option("--padded", help="Allow zero tokens at the end of a row.")] = False,
     max_fills: Annotated[int | None, Option(metavar="N", help="Merge the nearest ranges into N commands.")] = None,
 ) -> "BankReport":
-    """Verify a feature bank, and say which ranges to repair.
+    """Is my bank of embeddings whole?
 
     \b
-    Example:
-      inferaudit bank --cache-dir cache --max-fills 4
+    Examples:
+      inferaudit bank embeddings
+      inferaudit bank cache --max-fills 4
+
+    A bank is a matrix with a row for each text, in one file or many. Reads every row, and says which ones to repair.
     """
 
     report = inferaudit.verify_bank(

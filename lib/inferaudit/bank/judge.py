@@ -68,7 +68,7 @@ def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankRe
     )
     if setup.lengths and setup.rows and scan.by_rank.groups[:, ranges.ROWS].sum() == setup.rows:
         if scan.by_rank.groups[0, ranges.LENGTH] < 1:
-            message = "some lengths are below 1: if tokenising did not finish, the encoder's ranks will differ"
+            message = "some lengths are below 1: if tokenising did not finish, the ranks to repair may be wrong"
             findings.warn("lengths_unfinished", message, setup.lengths.path)
         _add_ranks(result, scan.by_rank, max_fills)
     return result

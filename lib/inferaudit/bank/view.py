@@ -21,12 +21,11 @@ def view(report: BankReport) -> View:
     actions += [Note(own.message) for own in report.findings if own.code in ("repeated_rows", "looks_padded")][:1]
     if report.manifest_updated or report.certificate_withdrawn:
         actions.append("The manifest is certified." if report.complete else "The manifest now says complete: false.")
-    actions += _repairs(report)
-    if not report.complete and not report.fill_commands:
-        actions.append("Repair what is listed below, then scan again.")
     actions.append(more(len(results) - MAX_SECTIONS, "banks"))
     sections = [_section(result, among_others=bool(report.banks)) for result in results[:MAX_SECTIONS]]
-    return View(report.bank, answer(report), actions, sections, "good")
+    remedy = "Write the listed rows again, or restore their files from a copy. Then scan again."
+    next_step = _repairs(report) or ["Nothing to do: no row needs repair." if report.complete else remedy]
+    return View(report.bank, answer(report), actions, sections, "good", next_step=next_step)
 
 
 def answer(result: BankResult) -> str:
@@ -54,7 +53,7 @@ def _repairs(result: BankResult) -> list[Block]:
         return []
     hidden = len(commands) - _MAX_COMMANDS
     return [
-        "Run the encoder once with each of these, then scan again:",
+        "Run the program that wrote the bank once with each of these, then scan again:",
         *map(Command, commands[:_MAX_COMMANDS]),
         f"And {hidden:,} more: see the report, or merge them with --max-fills N." if hidden > 0 else None,
     ]

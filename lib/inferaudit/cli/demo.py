@@ -8,12 +8,16 @@ from typer import Option
 from inferaudit.errors import InputError
 
 
-def demo(out: Annotated[str, Option(metavar="DIR", help="Where to write the pages and samples.")] = "demo") -> None:
-    """Run every analysis on small samples, and write the pages.
+def demo(
+    out: Annotated[str, Option(metavar="DIR", help="The folder to write to: it gets the pages and samples.")] = "demo",
+) -> None:
+    """What do the answers look like?
 
     \b
     Example:
       inferaudit demo --out demo
+
+    Runs the commands on small samples, and writes their pages. The examples in every command's help run in DIR/samples.
     """
     from inferaudit.cli.demo_pages import run_demo
     from inferaudit.report.terminal import say
@@ -26,4 +30,5 @@ def demo(out: Annotated[str, Option(metavar="DIR", help="Where to write the page
         say(answer)
         say(origin, "dim")
     say()
+    say(f"To try the examples in each command's --help, go to {folder / 'samples'}")
     say(f"Open {folder / 'index.html'}")

@@ -13,13 +13,15 @@ from inferaudit.text import printable
 
 def report(
     file: Annotated[str, Argument(metavar="FILE.json", help="What --output wrote.")],
-    html: Annotated[str | None, Option(metavar="FILE", help="The page. Default: beside the report.")] = None,
+    html: Annotated[
+        str | None, Option(metavar="FILE", help="Write one self-contained page with plots. Default: beside the report.")
+    ] = None,
 ) -> None:
-    """Draw a saved report as one self-contained page.
+    """What does a saved report look like as a page?
 
     \b
     Example:
-      inferaudit report audit.json
+      inferaudit report ../regime.json --html regime.html
     """
     from inferaudit.runtime import storage
 
@@ -28,4 +30,4 @@ def report(
     html = html or re.sub(r"(?i)(\.json)?(\.gz|\.zst)?$", "", file, count=1) + ".html"
     flags.claim_file("--html", html, PAGE_SIGNATURE)
     storage.write(html, [inferaudit.draw_report(file).encode()])
-    print(printable(f"Wrote {html}"))
+    print(printable(f"Wrote {html}\nOpen it in a browser."))

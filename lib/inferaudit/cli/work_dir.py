@@ -12,10 +12,11 @@ def work_dir(
     clear: Annotated[bool, Option("--clear", help="Remove every checkpoint. Other files stay.")] = False,
     clear_stale: Annotated[bool, Option("--clear-stale", help="Remove those that this version cannot reuse.")] = False,
 ) -> None:
-    """What does this work directory hold? Show it, or clear it.
+    """What does my work directory hold, and can I clear it?
 
     \b
     Example:
+      inferaudit regime sweep --work-dir work
       inferaudit work-dir work --clear-stale
     """
     from inferaudit.runtime.execute.work_dir import contents_of, remove
@@ -32,3 +33,5 @@ def work_dir(
         print(f"Removed {amount(removed)}")
     elif held.current or held.stale:
         print("Add --clear to remove all of it, or --clear-stale to keep what can be reused.")
+    else:
+        print("Nothing to do: it holds no checkpoints.")

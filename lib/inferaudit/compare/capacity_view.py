@@ -21,18 +21,45 @@ def capacity_answer(report: CompareReport) -> list[str]:
         asked = report.target_rate or report.replica_hour_price
         return ["Replicas and cost are unknown: no config ran at several rates or concurrencies."] if asked else []
     if not report.slo:
-        wanted = "replicas and cost" if report.target_rate or report.replica_hour_price else "the rate a replica holds"
-        return [
-            f"{count(len(report.curves), 'config')} ran at several loads. "
-            f"For {wanted}, give an SLO, such as --slo ttft_p99=1000."
-        ]
-    leaders = sorted((rivals[0] for rivals in _by_workload(report.curves)), key=lambda c: not c.max_rate_within_slo)
+        return [f"{count(len(report.curves), 'config')} ran at several loads, but capacity is unknown without an SLO."]
+    leaders = _leaders(report)
     if not leaders[1:]:
         return list(_about(report, leaders[0]))
     lines = [" ".join(_about(report, curve)) for curve in leaders[:_MAX_WORKLOADS_IN_ANSWER]]
     if (hidden := len(leaders) - _MAX_WORKLOADS_IN_ANSWER) > 0:
         lines.append(f"The capacity table has {count(hidden, 'more workload')}.")
     return lines
+
+
+def capacity_steps(report: CompareReport) -> list[str]:
+    """Return what would settle the capacity of each workload that the answer names."""
+    if not report.slo:
+        wanted = "replicas and cost" if report.target_rate or report.replica_hour_price else "the rate a replica holds"
+        return [f"For {wanted}, give an SLO, such as --slo ttft_p99=1000."] if report.curves else []
+    leaders = _leaders(report)
+    steps = ((curve, _step(curve)) for curve in leaders[:_MAX_WORKLOADS_IN_ANSWER])
+    return [f"{_full_name(report, curve)}: {step}" if leaders[1:] else step for curve, step in steps]
+
+
+def _step(curve: Curve) -> str:
+    lowest = curve.points[0]
+    if curve.passed_above_a_miss:
+        return "Repeat both runs that disagree, after a warm-up."
+    if curve.max_rate_point is None:
+        if lowest.broken:
+            return f"Repeat the broken run at {_load(curve, lowest)}."
+        if lowest.meets_slo is None:
+            return "Save that percentile, or per-request latencies, and run the loads again."
+        return "Try a lower load." if False in (lowest.meets_slo, lowest.kept_up) else "Run each load for longer."
+    if curve.highest_load_passed:
+        return "Try a higher load, until one misses the SLO."
+    if curve.replicas:
+        return f"Plan for at least {count(curve.replicas, 'replica')}, and add headroom for bursts."
+    return "To count replicas, add --target-rate with the requests a second that you must serve."
+
+
+def _leaders(report: CompareReport) -> list[Curve]:
+    return sorted((rivals[0] for rivals in _by_workload(report.curves)), key=lambda c: not c.max_rate_within_slo)
 
 
 def _by_workload(curves: Sequence[Curve]) -> list[list[Curve]]:
@@ -71,10 +98,10 @@ def _about(report: CompareReport, curve: Curve) -> Iterator[str]:
         miss = next(point for point in curve.points if point.meets_slo is False)
         yield (
             f"It passed at {_load(curve, curve.passed_above_a_miss[-1])}, but that does not count, because it missed "
-            f"the SLO at {_load(curve, miss)}. Repeat both runs, after a warm-up."
+            f"the SLO at {_load(curve, miss)}."
         )
     elif top and curve.highest_load_passed:
-        yield "The highest load tried still passed, so it may hold more: try a higher one."
+        yield "The highest load tried still passed, so it may hold more."
     elif top:
         higher = curve.points[curve.points.index(top) + 1 :]
         if stop := next((point for point in higher if not point.passed), None):
@@ -86,10 +113,8 @@ def _why_no_rate(curve: Curve, who: str, slo: str) -> str:
     if curve.passed_above_a_miss:
         return f"The runs{who} disagree on the rate that one replica holds within {slo}."
     if lowest.meets_slo is None and not lowest.broken:
-        return f"The runs{who} do not show what load meets {slo}. Save that percentile, or per-request latencies."
-    too_high = not lowest.broken and False in (lowest.meets_slo, lowest.kept_up)
-    advice = " Try a lower load." if too_high else ""
-    return f"No load tried{who} is shown to hold within {slo}. At {_load(curve, lowest)}: {_outcome(lowest)}.{advice}"
+        return f"The runs{who} do not show what load meets {slo}."
+    return f"No load tried{who} is shown to hold within {slo}. At {_load(curve, lowest)}: {_outcome(lowest)}."
 
 
 def _outcome(point: Point) -> str:

@@ -21,7 +21,7 @@ def command(
     paths: Annotated[
         list[str] | None, Argument(metavar="PATH...", help="Result files, folders or globs, or one store.")
     ] = None,
-    store: Annotated[str | None, Option(metavar="DIR", help="A store that `inferaudit ingest` filled.")] = None,
+    store: Annotated[str | None, flags.STORE] = None,
     by: Annotated[
         list[str] | None,
         Option(metavar="KEY", help="Group by a setting, name, date or path. Repeatable. Default: what varies."),
@@ -36,7 +36,7 @@ def command(
     ] = None,
     baseline: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE", help="Compare with these runs, or with the `previous` build. Repeatable."),
+        Option(metavar="KEY=VALUE", help="What to compare with: these runs, or the `previous` build. Repeatable."),
     ] = None,
     candidate: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Judge only these runs. Default: all but the baseline.")
@@ -58,11 +58,15 @@ def command(
         str | None, Option(metavar="FILE", help="Write a summary for a pull request. `-` prints it.")
     ] = None,
 ) -> "CompareReport":
-    """Which config is best, how many replicas does a load need, and is the new build worse?
+    """How many replicas do I need, and is the new build worse?
 
     \b
-    Example:
+    Examples:
       inferaudit compare sweep --slo ttft_p99=1000
+      inferaudit compare before after --by name --baseline name=before
+
+    Groups repeated benchmark runs, and names the best group. For replicas, give runs at several loads, --slo and
+    --target-rate. To judge a build, give --baseline and --max-regression.
     """
 
     flags.claim_file("--csv", csv)

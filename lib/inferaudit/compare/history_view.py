@@ -27,8 +27,6 @@ def trend_section(report: CompareReport) -> Section:
     )
     headers = ["Config", "Measured", "Builds", *(f"{name(figure)}\n{unit(figure)}" for figure in figures)]
     note = "The latest build's mean, and its change from the one before and from the first."
-    if report.passed is None:
-        note += " To gate the latest build, add --baseline previous --max-regression 5%."
     blocks: list[Block] = [Plot(partial(_plot, report, figures)), Table(headers, rows, 2), Note(note)]
     return Section("Over time", blocks, page_only=len(report.workloads) > MAX_SECTIONS)
 

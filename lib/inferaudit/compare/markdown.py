@@ -19,7 +19,7 @@ _LINKED = re.compile(r"[@#]|:(?=\S)|www(?=\.)|GH(?=-\d)", re.IGNORECASE)
 
 
 def summary(report: CompareReport) -> str:
-    """Return the answer, its caveats and one short table."""
+    """Return the answer, its caveats, one short table and the next step."""
     answer = view(report)
     notes = [action for action in answer.actions if isinstance(action, str)][:_MAX_NOTES]
     warnings = ", ".join(f"{code} ({number:,})" for code, number in report.finding_counts.items())
@@ -28,6 +28,7 @@ def summary(report: CompareReport) -> str:
         "\n".join(f"- {_text(note)}" for note in notes),
         _comparisons(report) if report.comparisons else _groups(report),
         _text(f"Warnings: {warnings}.") if warnings else "",
+        _text(f"Next step: {' '.join(map(str, answer.next_step))}"),
         f"Means over repeats, from {count(report.runs, 'run')} in {count(len(report.groups), 'group')}.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

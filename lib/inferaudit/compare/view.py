@@ -12,6 +12,7 @@ from inferaudit.compare.figures import name, unit
 from inferaudit.compare.gate_view import gate_answer, gate_section
 from inferaudit.compare.groups_view import group_sections, with_margin
 from inferaudit.compare.history_view import trend_section
+from inferaudit.compare.next_step import next_step
 from inferaudit.compare.report import CompareReport, Group, describe_gaps
 from inferaudit.text import count
 from inferaudit.view import Block, Section, View, more
@@ -35,7 +36,7 @@ def view(report: CompareReport) -> View:
         trend_section(report),
     ]
     tone: Literal["good", "act", "bad"] = "bad" if report.gaps or not winners else "good" if report.passed else "act"
-    return View(report.store, lines[0], actions, sections, tone)
+    return View(report.store, lines[0], actions, sections, tone, next_step=next_step(report))
 
 
 def _best(report: CompareReport, winners: list[Group]) -> str:
@@ -63,7 +64,7 @@ def _caveats(report: CompareReport, winners: list[Group]) -> Iterator[str]:
     best = winners[0] if len(winners) == 1 else None
     if report.gaps:
         yield describe_gaps(report.gaps)
-        yield "Those runs could change this answer. Restore them or run them again."
+        yield "Those runs could change this answer."
     if best and report.workloads[1:]:
         yield f"That is the best of one workload. No group is eligible in the {len(report.workloads) - 1:,} others."
     if close := report.too_close_to_call:
@@ -81,8 +82,6 @@ def _caveats(report: CompareReport, winners: list[Group]) -> Iterator[str]:
         yield "The runs did unequal work, so their figures are not like for like."
     if "mixed_group" in report.finding_counts:
         yield "Some groups mix runs that are not repeats."
-    if report.workloads[1:] and winners[1:]:
-        yield "To look at one workload, give only its files, or add --where KEY=VALUE."
 
 
 def _broken_runs(report: CompareReport) -> Section:

@@ -24,8 +24,8 @@ def command(
         list[str] | None,
         Argument(metavar="PATH...", help="Logs, metrics, step streams or http://HOST:PORT; - is standard input."),
     ] = None,
-    mns: Annotated[int | None, Option(metavar="N", help="max_num_seqs, if the input does not state it.")] = None,
-    mbbt: Annotated[int | None, Option(metavar="N", help="max_num_batched_tokens, likewise.")] = None,
+    mns: flags.Mns = None,
+    mbbt: flags.Mbbt = None,
     since: Annotated[str | None, Option(metavar="TIME", help="Leave out what came before.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Leave out what came after.")] = None,
     duration: Annotated[str | None, Option(metavar="SPAN", help="How long to sample a server. Default: 30s.")] = None,
@@ -35,22 +35,21 @@ def command(
     match: Annotated[
         list[str] | None, Option(metavar="LABEL=VALUE", help="Ask Prometheus only for these series. Repeatable.")
     ] = None,
-    plan_sweep: Annotated[
-        str | None, Option(metavar="DIR", help="Plan a sweep that tests whether raising a limit pays.")
-    ] = None,
-    serve_cmd: Annotated[str | None, Option(metavar="CMD", help="Your `vllm serve` command, for that sweep.")] = None,
-    bench_cmd: Annotated[str | None, Option(metavar="CMD", help="Your `vllm bench serve` command, likewise.")] = None,
+    plan_sweep: flags.PlanSweep = None,
+    serve_cmd: flags.ServeCmd = None,
+    bench_cmd: flags.BenchCmd = None,
 ) -> "DiagnoseReport":
-    """Say why requests queued in one run.
+    """Why is my server queueing?
+
+    \b
+    Examples:
+      inferaudit diagnose server.log
+      inferaudit diagnose server.log --plan-sweep planned
+      inferaudit diagnose http://localhost:8000 --duration 1m
+      inferaudit diagnose --prometheus http://localhost:9090 --since 6h
 
     Reads a vLLM or SGLang server log, its metrics, or a step stream from the recorder. Credentials for an address come
     from INFERAUDIT_HTTP_TOKEN, or from INFERAUDIT_HTTP_USER and INFERAUDIT_HTTP_PASSWORD.
-
-    \b
-    Example:
-      inferaudit diagnose server.log --plan-sweep sweep
-      inferaudit diagnose http://localhost:8000 --duration 1m
-      inferaudit diagnose --prometheus http://localhost:9090 --since 6h
     """
 
     if (serve_cmd or bench_cmd) and plan_sweep is None:
@@ -58,6 +57,7 @@ def command(
     if plan_sweep is not None:
         from inferaudit.engines.sweeps import claim_folder
 
+        flags.require_absolute_in_ray_job("--plan-sweep", plan_sweep)
         claim_folder(plan_sweep)
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if follow}
     try:

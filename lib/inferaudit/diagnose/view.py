@@ -8,7 +8,19 @@ from functools import partial
 
 from inferaudit.diagnose import plots
 from inferaudit.diagnose.report import DiagnoseReport, Engine, Episode, SweepPlan
-from inferaudit.view import MAX_SECTIONS, Block, Command, Note, Plot, Section, Table, View, first_errors, more
+from inferaudit.view import (
+    MAX_SECTIONS,
+    Block,
+    Command,
+    Note,
+    Plot,
+    Section,
+    Table,
+    View,
+    first_errors,
+    more,
+    run_and_judge,
+)
 
 _VERDICTS = {
     "none": "Requests rarely queued.",
@@ -28,24 +40,27 @@ def view(report: DiagnoseReport) -> View:
     engines = sorted(report.engines, key=_trouble, reverse=True)
     worst, errors = engines[0], first_errors(report.findings)
     sections = [_details(worst, with_advice=bool(errors))]
-    actions = list(_advice(worst))
+    actions: list[Block] = []
     if len(engines) > 1:
-        actions.insert(0, f"That is {worst.path} ({worst.name}), the worst of {len(engines):,} engines.")
+        actions.append(f"That is {worst.path} ({worst.name}), the worst of {len(engines):,} engines.")
         rows = ((e.path, e.name, _state(e), _percent(e.queued_fraction)) for e in engines)
         table = Table(("File", "Engine", "Verdict", "Queued"), rows, 3)
         sections.insert(0, Section("All engines", [table]))
         sections += [replace(_details(engine, with_advice=True), page_only=True) for engine in engines[1:MAX_SECTIONS]]
         if hidden := more(len(engines) - MAX_SECTIONS, "timelines"):
             sections[-1].blocks = [*sections[-1].blocks, hidden]
-    if report.plan:
-        sections.append(_sweep(report.plan))
+    sweep = _sweep(report.plan) if report.plan else []
     if "server_lost" in report.finding_counts:
-        return View(worst.path, "A server stopped answering.", [*errors, "See its log for the reason."], sections)
+        remedy = "See the server's log for the reason."
+        return View(worst.path, "A server stopped answering.", errors, sections, next_step=[remedy, *sweep])
     if errors:
         remedy = "Fix that, or diagnose an intact copy. An engine whose input has errors gets no verdict."
-        return View(worst.path, "The input has errors.", [*errors, remedy], sections)
+        return View(worst.path, "The input has errors.", errors, sections, next_step=[remedy, *sweep])
     all_clear = all(_state(engine) == "none" for engine in engines)
-    return View(worst.path, _answer(worst), actions, sections, "good" if all_clear else "act")
+    next_step = [*_advice(worst), *sweep]
+    if not sweep and worst.engine == "vllm" and worst.mns and worst.mbbt and _state(worst) in ("mns", "mbbt", "both"):
+        next_step.append("To plan a sweep that tests whether a higher limit pays, add --plan-sweep DIR.")
+    return View(worst.path, _answer(worst), actions, sections, "good" if all_clear else "act", next_step=next_step)
 
 
 def _trouble(engine: Engine) -> tuple[bool, bool, float]:
@@ -110,16 +125,8 @@ def _when(episode: Episode) -> str:
     return "time not logged" if episode.start_s is None else f"{episode.start_s:,.1f} to {episode.end_s:,.1f} s"
 
 
-def _sweep(plan: SweepPlan) -> Section:
+def _sweep(plan: SweepPlan) -> list[Block]:
     pairs = ", ".join(f"{config['max_num_seqs']}/{config['max_num_batched_tokens']}" for config in plan.configs)
-    copied = "Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."
     example = "The load in it is an example. Use one like the load that queued (--bench-cmd), and your own SLOs."
-    blocks: list[Block] = [
-        f"A limit that was reached is not always worth raising. This sweep tests it (MNS/MBBT: {pairs}):",
-        Command(plan.command),
-        Note(copied) if plan.example_server else None,
-        example if plan.example_load else None,
-        "Then judge it:",
-        Command(plan.audit_command),
-    ]
-    return Section("Test it", blocks)
+    about = f"A limit that was reached is not always worth raising. This sweep tests it (MNS/MBBT: {pairs}):"
+    return [about, *run_and_judge(plan, example)]

@@ -16,7 +16,7 @@ DEMO = flags.Demo("sweep --store store", flags.REAL_VLLM)
 def command(
     shared: flags.Shared,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")],
-    store: Annotated[str, Option(metavar="DIR", help="The evidence store. It is made if need be.")],
+    store: Annotated[str, flags.STORE],
     run_id: Annotated[str | None, Option(metavar="NAME", help="File these runs under a name of yours.")] = None,
     inputs: Annotated[str | None, Option(metavar="FILE", help="AIPerf's inputs.json, if it is elsewhere.")] = None,
     format_name: Annotated[
@@ -33,14 +33,15 @@ def command(
     max_session_id_length: Annotated[int, Option(metavar="N", help="Limit: a session id in inputs.json.")] = 256,
     max_turns: Annotated[int, Option(metavar="N", help="Limit: the turns of a session.")] = 10_000,
 ) -> "IngestReport":
-    """Add traces and benchmark results to a store, and audit them.
-
-    Reads vLLM and SGLang results, saved or printed, vLLM's auto_tune, AIPerf, GuideLLM, inference-perf and LLMPerf, and
-    Mooncake, Bailian, Azure, BurstGPT and Vidur traces. --column reads a format of your own.
+    """Are my results and traces sound, and can I keep them?
 
     \b
     Example:
-      inferaudit ingest results --store store
+      inferaudit ingest sweep --store store
+
+    Checks each file and adds it to a store, for compare and predict --trace. Reads vLLM and SGLang results, saved or
+    printed, vLLM's auto_tune, AIPerf, GuideLLM, inference-perf and LLMPerf, and Mooncake, Bailian, Azure, BurstGPT and
+    Vidur traces. --column reads a format of your own.
     """
 
     flags.require_absolute_in_ray_job("--store", store)

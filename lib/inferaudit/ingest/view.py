@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from collections.abc import Iterator
 
 from inferaudit.ingest.report import IngestedRun, IngestReport
 from inferaudit.text import count, shortened
@@ -19,12 +20,9 @@ def view(report: IngestReport) -> View:
     actions: list[Block] = []
     if rejected := statuses["rejected"]:
         answer = f"Rejected {count(rejected, 'file')}. {answer}"
-        noted = " Until then, `compare` lists rejected results as missing." if report.commit_id else ""
-        actions += [*first_errors(report.findings), f"Fix or restore each rejected file, and ingest it again.{noted}"]
+        actions += first_errors(report.findings)
     actions.append(f"Files: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}.")
     results, traces = [run for run in report.runs if not run.trace], [run for run in report.runs if run.trace]
-    if len(results) > 1:
-        actions += ["Next, compare the runs:", Command(f"inferaudit compare {shlex.quote(report.store)}")]
     table = Table(("Run", "Completed", "req/s", "TTFT p99\nms", "TPOT p99\nms"), map(_row, results))
     skipped = [f"{file.path}: {file.reason}" for file in report.files if file.status == "skipped"]
     sections = [
@@ -32,7 +30,20 @@ def view(report: IngestReport) -> View:
         Section("Traces", [*map(_trace, traces[:_MAX_LISTED]), more(len(traces) - _MAX_LISTED, "traces")]),
         Section("Skipped", [*skipped[:_MAX_LISTED], more(len(skipped) - _MAX_LISTED, "skipped files")]),
     ]
-    return View(report.store, answer, actions, sections, "act" if report.findings else "good")
+    next_step = list(_next_step(report)) or ["Nothing to do: there was no new run to add."]
+    return View(report.store, answer, actions, sections, "act" if report.findings else "good", next_step=next_step)
+
+
+def _next_step(report: IngestReport) -> Iterator[Block]:
+    store = shlex.quote(report.store)
+    if report.exit_code:
+        noted = " Until then, `compare` lists rejected results as missing." if report.commit_id else ""
+        yield f"Fix or restore each rejected file, and ingest it again.{noted}"
+    if any(not run.trace for run in report.runs):
+        yield from ("Compare the runs in the store:", Command(f"inferaudit compare {store}"))
+    elif report.runs:
+        yield "To see how a server would take this traffic, give `inferaudit predict` its benchmark results and:"
+        yield Command(f"--trace {store}")
 
 
 def _row(run: IngestedRun) -> list[str | None]:

@@ -16,7 +16,7 @@ DEMO = flags.Demo("'sweep/*=2048/run=0.json' --try mns=16,32 --try rate=4,8,12,1
 def command(
     shared: flags.Shared,
     paths: Annotated[
-        list[str], Argument(metavar="RUN...", help="Benchmark results of one server: files, folders or globs.")
+        list[str], Argument(metavar="PATH...", help="Benchmark results of one server: files, folders or globs.")
     ],
     tries: Annotated[
         list[str] | None,
@@ -27,29 +27,31 @@ def command(
         ),
     ] = None,
     slo: flags.Slo = None,
-    mns: Annotated[int | None, Option(metavar="N", help="max_num_seqs, if the runs do not state it.")] = None,
-    mbbt: Annotated[int | None, Option(metavar="N", help="max_num_batched_tokens, likewise.")] = None,
-    kv_tokens: Annotated[int | None, Option(metavar="N", help="The KV cache's size in tokens, likewise.")] = None,
+    mns: flags.Mns = None,
+    mbbt: flags.Mbbt = None,
+    kv_tokens: Annotated[
+        int | None, Option(metavar="N", help="The KV cache's size in tokens, if the input does not say.")
+    ] = None,
     trace: Annotated[
         str | None, Option(metavar="STORE", help="Take arrivals and lengths from a trace in this store.")
     ] = None,
     trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
-    plan_sweep: Annotated[
-        str | None, Option(metavar="DIR", help="Plan the sweep that would confirm the highest rate within --slo.")
-    ] = None,
-    serve_cmd: Annotated[str | None, Option(metavar="CMD", help="Your `vllm serve` command, for that sweep.")] = None,
-    bench_cmd: Annotated[str | None, Option(metavar="CMD", help="Your `vllm bench serve` command, likewise.")] = None,
+    plan_sweep: flags.PlanSweep = None,
+    serve_cmd: flags.ServeCmd = None,
+    bench_cmd: flags.BenchCmd = None,
     column: flags.Column = None,
     label: flags.Label = None,
     label_from: flags.LabelFrom = None,
     labels_file: flags.LabelsFile = None,
 ) -> "PredictReport":
-    """Predict a server at settings and loads that were never run.
+    """What would happen at a load or setting that I never ran?
 
     \b
     Example:
-      inferaudit predict result.json --mns 256 --mbbt 2048 --try rate=2,4,8
-      inferaudit predict results --slo ttft_p99=1000 --plan-sweep confirm
+      inferaudit predict 'sweep/*=2048/run=0.json' --try rate=4,8
+
+    Fits a model of the scheduler to one server's benchmark results. With --slo, it searches for the highest rate that
+    meets it. MNS is max_num_seqs, and MBBT is max_num_batched_tokens.
     """
     from inferaudit.predict.tries import from_flags
 

@@ -19,7 +19,7 @@ from inferaudit.predict.wording import (
     varying,
 )
 from inferaudit.text import count
-from inferaudit.view import Block, Command, Note, Plot, Section, Table, View, first_errors, more
+from inferaudit.view import Block, Command, Note, Plot, Section, Table, View, first_errors, more, run_and_judge
 
 _KEY = "~ marks a prediction. The range in the row below it should hold 90% of single runs."
 _BOUNDS = {
@@ -49,11 +49,10 @@ def view(report: PredictReport) -> View:
     if report.slo:
         table = _slo_table(report.points, point_keys(report) or ["rate"])
         sections.insert(2, Section("Against the SLO, predicted", [table]))
+    next_run = _next_run(report.next_run) if report.next_run else ["Measure a point before you rely on it."]
     if report.plan:
-        sections.append(_sweep(report.plan))
-    if report.next_run:
-        sections.append(_next_run(report.next_run))
-    return View(subject, answer, actions, sections)
+        sections.append(Section("The single run that would help most", next_run))
+    return View(subject, answer, actions, sections, next_step=_sweep(report.plan) if report.plan else next_run)
 
 
 def _points_answer(report: PredictReport) -> tuple[str, list[Block]]:
@@ -245,28 +244,20 @@ def _fit(report: PredictReport) -> Section:
     return Section("Measured, and the fit's errors", [Table(headers, rows, len(keys)), note], page_only=len(runs) > 4)
 
 
-def _next_run(run: NextRun) -> Section:
+def _next_run(run: NextRun) -> list[Block]:
     blocks: list[Block] = [run.reason]
     if run.serve_flags:
         blocks += ["Start the server with:", Command(run.serve_flags), "Then run:"]
     note = Note("Put your own dataset's flags in place of the random prompts. Then predict from all the results.")
-    return Section("The run that would help most", [*blocks, Command(run.command), note])
+    return [*blocks, Command(run.command), note]
 
 
-def _sweep(plan: SweepPlan) -> Section:
+def _sweep(plan: SweepPlan) -> list[Block]:
     pairs = ", ".join(f"{config['max_num_seqs']}/{config['max_num_batched_tokens']}" for config in plan.configs)
     rates = ", ".join(f"{load['request_rate']:g}" for load in plan.loads)
-    copied = "Of the server's arguments only known performance settings are copied. Check it, or give --serve-cmd."
     example = "Its prompts are random, of the predicted workload's mean lengths. For your dataset, give --bench-cmd."
-    blocks: list[Block] = [
-        f"This sweep runs MNS/MBBT {pairs} at {rates} req/s. The last rate should miss the SLO or overload the server.",
-        f"Its runs should take about {plan.minutes:,} min. With --num-runs 1 they take a third of that."
-        if plan.minutes
-        else None,
-        Command(plan.command),
-        Note(copied) if plan.example_server else None,
-        example if plan.example_load else None,
-        "Then judge it:",
-        Command(plan.audit_command),
-    ]
-    return Section("Confirm it", blocks)
+    about = (
+        f"This sweep runs MNS/MBBT {pairs} at {rates} req/s. The last rate should miss the SLO or overload the server."
+    )
+    time = f"Its runs should take about {plan.minutes or 0:,} min. With --num-runs 1 they take a third of that."
+    return [about, time if plan.minutes else None, *run_and_judge(plan, example)]

@@ -61,9 +61,9 @@ def audit_regime(
     if manifest_file:
         planned, manifest_sha256 = _read_plan(manifest_file)
         if limits:
-            raise InputError("--slo does not apply to a pilot sweep: its SLO was fixed when it ran.")
+            raise InputError("--slo does not apply to a sweep with a manifest: its SLO was fixed when it ran.")
         if column_map or labels != Labels(allowed=labels.allowed):
-            raise InputError("--column and labels do not apply to a pilot sweep: its manifest states its configs.")
+            raise InputError("--column and labels do not apply to a sweep with a manifest, which states its configs.")
         thresholds = settings(Gates, **(dict(planned.gates) | overrides))
         with start(execution) as runner:
             evidence = pilot.gather(runner, root, planned, thresholds)

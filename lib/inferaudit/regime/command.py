@@ -19,7 +19,11 @@ def command(
     path: Annotated[str | None, Argument(metavar="PATH", help="The sweep's folder, or a file of results.")] = None,
     run_root: Annotated[str | None, Option(metavar="PATH", help="Another way to give PATH.")] = None,
     manifest: Annotated[
-        str | None, Option(metavar="FILE", help="A pilot's manifest. Default: PATH/manifest.json, if it is there.")
+        str | None,
+        Option(
+            metavar="FILE",
+            help="For a sweep that lists its configs in a file. Default: PATH/manifest.json, if it is there.",
+        ),
     ] = None,
     slo: flags.Slo = None,
     column: flags.Column = None,
@@ -27,24 +31,28 @@ def command(
     label_from: flags.LabelFrom = None,
     labels_file: flags.LabelsFile = None,
     allow_key: flags.AllowKey = None,
-    min_margin: Annotated[float | None, Option(help="Gate: the gain that counts as a win (0.10).")] = None,
+    min_margin: Annotated[float | None, Option(help="The gain that counts as a win. Default: 0.10.")] = None,
     min_exclusive_fraction: Annotated[
-        float | None, Option(help="Gate: the share of steps that the winner must bind alone (0.10).")
+        float | None, Option(help="The share of steps in which only the winning limit must be reached. Default: 0.10.")
     ] = None,
-    min_exclusive_ratio: Annotated[float | None, Option(help="Gate: that share over the loser's (5).")] = None,
-    material_kv_usage: Annotated[float | None, Option(help="Gate: the KV use that blurs the cause (0.90).")] = None,
+    min_exclusive_ratio: Annotated[
+        float | None, Option(help="How many times the other limit's share that must be. Default: 5.")
+    ] = None,
+    material_kv_usage: Annotated[
+        float | None, Option(help="The KV use that hides why requests queued. Default: 0.90.")
+    ] = None,
     phases: Annotated[
-        str | None, Option(metavar="F,F", help="Gate: the prefixes of a run that must agree (0.25,0.5,0.75,1).")
+        str | None, Option(metavar="F,F", help="The first parts of a run that must agree. Default: 0.25,0.5,0.75,1.")
     ] = None,
 ) -> "RegimeReport":
-    """Audit a sweep: which limit is worth raising?
-
-    Says which changes of max_num_seqs and max_num_batched_tokens paid, from benchmark results in any format. Server
-    logs beside them add why requests queued, and step records test whether that predicts the change that pays.
+    """Which server setting should I use?
 
     \b
     Example:
       inferaudit regime sweep --slo ttft=500 --slo tpot=100
+
+    Says which changes of max_num_seqs (MNS) and max_num_batched_tokens (MBBT) paid, from benchmark results in any
+    format. Server logs beside them add why requests queued, and step records test whether that predicts what pays.
     """
 
     gates = _gates(

@@ -30,44 +30,65 @@ _FLAGS = {
     "sglang": {"mns": "--max-running-requests", "mbbt": "--chunked-prefill-size"},
 }
 _MAX_LINES, _MAX_LOADS, _MAX_RAISES = 8, 4, 4
+_EXAMPLE_SLO = "--slo ttft=500 --slo tpot=100"
 ConfigsById = dict[str, ConfigResult]
 
 
 def view(report: RegimeReport) -> View:
     if report.sanity.red_flags:
-        return View(report.run_root, "No recommendation: the data failed the audit.", _damage(report), [_read(report)])
+        remedy = "Restore the damaged or missing files from a copy, or run those configs again. Then repeat the audit."
+        answer = "No recommendation: the data failed the audit."
+        return View(report.run_root, answer, _damage(report), [_read(report)], next_step=[remedy])
     report = ranking.with_comparisons(report)
     by_id = {config.config_id: config for config in report.configs}
-    answer, *actions = _best(report, by_id)
-    actions += [*_raises(report, by_id), *_slo(report), *_caveats(report)]
+    answer, next_step = _best(report, by_id)
+    actions = [*_raises(report, by_id), *_slo(report), *_caveats(report)]
     sections = [_load(report, load) for load in report.loads[::-1][:_MAX_LOADS]]  # the heaviest first
     if len(report.loads) > _MAX_LOADS:
         sections.append(_all_loads(report, by_id))
-    return View(report.run_root, str(answer), actions, [*sections, *evidence_view.sections(report), _read(report)])
+    sections += [*evidence_view.sections(report), _read(report)]
+    if report.layout != "pilot" and not (report.slo and report.slo.limits()):
+        next_step += ["To set an SLO, in ms, repeat this audit with flags such as:", Command(_EXAMPLE_SLO)]
+    return View(report.run_root, answer, actions, sections, next_step=next_step)
 
 
 def _damage(report: RegimeReport) -> list[Block]:
     # A damaged stream also fails the checks of the runs in it, so its own errors come first.
     streams = {stream.stream for stream in report.streams}
     errors = first_errors(sorted(report.findings, key=lambda finding: finding.path not in streams))
-    remedy = "Restore the damaged or missing files from a copy, or run those configs again. Then repeat the audit."
-    return [*(errors or [f"Failed checks: {', '.join(report.sanity.red_flags)}."]), remedy]
+    return [*(errors or [f"Failed checks: {', '.join(report.sanity.red_flags)}."])]
 
 
-def _best(report: RegimeReport, by_id: ConfigsById) -> Iterator[Block]:
-    """Yield the answer, and then the flags of the config that it names as best."""
+def _best(report: RegimeReport, by_id: ConfigsById) -> tuple[str, list[Block]]:
+    """Return the answer, and the next step."""
     if report.best_config:
-        best, flags = by_id[report.best_config.config_id], _FLAGS[report.engine]
+        best = by_id[report.best_config.config_id]
         figure = f"{rate(report, best.objective_value)} of {FIGURES[report.objective]}"
-        yield f"Best config: {full_name(report, best)}, with {figure}."
-        if known := [f"{flags[limit]} {value}" for limit in ACTIONS if (value := getattr(best, limit))]:
-            yield Command(" ".join(known))
-    elif nearest := next((by_id[load.nearest_to_slo] for load in report.loads if load.nearest_to_slo), None):
-        yield f"No config meets the SLO. Nearest: {full_name(report, nearest)}{latencies_against_slo(report, nearest)}."
-    elif not any(map(limits, report.configs)):
-        yield "The runs do not state their limits, so no config can be named. Give the limits as labels."
-    else:
-        yield "Every config had failed or empty requests, so none is best."
+        return f"Best config: {full_name(report, best)}, with {figure}.", _how_to_use(report, best)
+    if nearest := next((by_id[load.nearest_to_slo] for load in report.loads if load.nearest_to_slo), None):
+        answer = (
+            f"No config meets the SLO. Nearest: {full_name(report, nearest)}{latencies_against_slo(report, nearest)}."
+        )
+        return answer, ["Run the sweep again at a lower load, to find what one replica can hold."]
+    if not any(map(limits, report.configs)):
+        how = "Give the limits as labels. For names such as mns64_mbbt2048.json, add:"
+        labels = Command(r"--label-from 'mns(?P<mns>\d+)_mbbt(?P<mbbt>\d+)'")
+        return "The runs do not state their limits, so no config can be named.", [how, labels]
+    remedy = "Find the cause in the client's output and the server's log, and run the sweep again."
+    return "Every config had failed or empty requests, so none is best.", [remedy]
+
+
+def _how_to_use(report: RegimeReport, best: ConfigResult) -> list[Block]:
+    if len(report.configs) == 1:
+        return ["Run the same load with other limits, and audit all the results together."]
+    check = (
+        "Repeat the runs, since the best config ran only once. If it still wins, use"
+        if best.repetitions == 1
+        else "Use"
+    )
+    if known := [f"{_FLAGS[report.engine][limit]} {value}" for limit in ACTIONS if (value := getattr(best, limit))]:
+        return [f"{check} these limits on your server:", Command(" ".join(known))]
+    return [f"{check} {full_name(report, best)}."]
 
 
 def _slo(report: RegimeReport) -> Iterator[Block]:
@@ -76,11 +97,9 @@ def _slo(report: RegimeReport) -> Iterator[Block]:
     slo = " and ".join(f"{name.removesuffix('_ms').upper()} at most {ms:,.10g} ms" for name, ms in given.items())
     saved = "Goodput is as the benchmark client saved it, under whatever SLO the client was given."
     if report.layout == "pilot":
-        yield "Goodput counts the requests that met the pilot's own SLO, which was fixed when it ran."
+        yield "Goodput counts the requests that met the sweep's own SLO, which was fixed when it ran."
     elif not given:
-        basis = saved if figure == "goodput" else f"No SLO was given, so configs are ranked by {figure} alone."
-        yield f"{basis} To set an SLO, in ms, repeat this audit with flags such as:"
-        yield Command("--slo ttft=500 --slo tpot=100")
+        yield saved if figure == "goodput" else f"No SLO was given, so configs are ranked by {figure} alone."
     elif not report.finding_counts.get("slo_not_applied"):
         yield f"Goodput counts the requests that met your SLO: {slo}."
     else:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 _CORPUS_VARIABLE = "MEMRA_PROMPT_FILE"
 SHARED_FLAGS = {
     "workers": Annotated[
-        int | None, Option(metavar="N", help="Copies of the model on Ray. Default: one for each GPU, or each node.")
+        int | None,
+        Option(metavar="N", help="Tasks at a time: copies of the model on Ray. Default: one for each GPU or node."),
     ],
     "shard_size": None,
     "work_dir": None,
@@ -49,7 +50,7 @@ def command(
     gate: Annotated[
         bool, Option(envvar="MEMRA_REPLAY_GATE", help="Check the start at another chunk size. Exit 3 if it differs.")
     ] = False,
-    dtype: Annotated[str | None, Option(metavar="TYPE", help="float32, bfloat16 or float16.")] = None,
+    dtype: Annotated[str | None, Option(metavar="TYPE", help="The number type: float32, bfloat16 or float16.")] = None,
     full_prec: Annotated[
         bool, Option("--full-prec", envvar="MEMRA_FULL_PREC", help="Use bfloat16, unless --dtype is given.")
     ] = False,
@@ -65,18 +66,19 @@ def command(
     prompt_lookup_max: Annotated[
         int | None, Option(metavar="N", help="The longest match of --draft ngram. Default: the shortest, or 5.")
     ] = None,
-    draft_cost: Annotated[
-        float | None,
-        Option(metavar="RATIO", help="Time of a draft step divided by that of a target step. Default: measured."),
-    ] = None,
+    draft_cost: flags.DraftCost = None,
 ) -> "ReplayReport":
-    """Run a model and its drafter over a corpus, and write dumps.
+    """How well would a drafter do on my own text?
 
     \b
     Example:
-      inferaudit replay openai-community/gpt2 book.txt --draft distilbert/distilgpt2 --dump book.jsonl
+      inferaudit replay openai-community/gpt2 book.txt --draft ngram
+
+    Runs a model and its drafter over the text, with no server. --dump saves the rows for `inferaudit acceptance`. The
+    MEMRA_ variables stand for flags, so that scripts written for the memra inference engine's replay tool work too.
     """
     from inferaudit.replay.log_lines import closing_lines, verified_lines
+    from inferaudit.replay.view import view
 
     if path is not None and corpus == os.environ.get(_CORPUS_VARIABLE):  # what is typed comes before a variable
         corpus = None
@@ -116,6 +118,11 @@ def command(
         print(printable(finding.as_line()), file=sys.stderr)
     for line in () if shared.as_json else verified_lines(report):
         print(printable(line), file=sys.stderr)
+    next_step = "" if shared.as_json else f"Next step: {' '.join(map(str, view(report).next_step))}\n"
+    if not sys.stdout.isatty():  # a script that joins both streams must still find the log's last line last
+        sys.stderr.write(next_step)
     for line in closing_lines(report, dump, with_table=not shared.as_json):
         log(line)
+    if sys.stdout.isatty():
+        sys.stderr.write(next_step)
     return report

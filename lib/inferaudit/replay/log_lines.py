@@ -39,7 +39,7 @@ def member_line(document: Document, settings: Settings) -> str:
 
 
 def verified_lines(report: ReplayReport) -> list[str]:
-    """The tokens a round and the draft length to use. They are no part of the log, whose form is fixed."""
+    """The tokens a round. These lines are no part of the log, whose form is fixed."""
     if not report.acceptance or report.acceptance.evidence != "verified":
         return []
     measured = acceptance_view(report.acceptance)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from inferaudit.acceptance.view import view as acceptance_view
 from inferaudit.replay.report import ReplayReport
 from inferaudit.text import count
@@ -11,12 +13,15 @@ from inferaudit.view import Section, Table, View, first_errors
 def view(report: ReplayReport) -> View:
     rows = ((own.name, own.status.replace("_", " "), own.tokens, own.rows) for own in report.documents)
     documents = Section("Documents", [Table(("Path", "Status", "Tokens", "Rows"), rows, 2)])
-    if report.exit_code:
-        answer = "The chunk gate failed." if report.gate_failed else "The replay is not complete."
-        return View(report.corpus, answer, first_errors(report.findings), [documents])
-    if not report.acceptance:
-        return View(
-            report.corpus, f"Replayed {count(len(report.documents), 'document')}, with no drafts.", [], [documents]
-        )
-    measured = acceptance_view(report.acceptance)
-    return View(report.corpus, measured.answer, measured.actions, [*measured.sections, documents])
+    if report.gate_failed:
+        answer = "The chunk gate failed."
+        remedy = "Do not use the figures until a replay of this model in float32 passes the gate."
+    elif report.exit_code:
+        answer, remedy = "The replay is not complete.", "Fix or remove the documents with errors, and replay again."
+    elif not report.acceptance:
+        answer = f"Replayed {count(len(report.documents), 'document')}, with no drafts."
+        remedy = "Nothing to do, unless you meant to measure a drafter: that needs --draft, and --k of 1 or more."
+    else:
+        measured = acceptance_view(report.acceptance)
+        return replace(measured, subject=report.corpus, sections=[*measured.sections, documents], preamble="")
+    return View(report.corpus, answer, first_errors(report.findings), [documents], next_step=[remedy])

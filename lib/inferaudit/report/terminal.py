@@ -27,6 +27,10 @@ def show(view: View) -> None:
             say(section.title, "underline")
             _blocks(section.blocks)
     _findings(view)
+    if view.next_step:
+        say()
+        say("Next step", "bold")
+        _blocks(view.next_step)
 
 
 def say(text: str = "", style: str = "") -> None:

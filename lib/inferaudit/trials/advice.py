@@ -10,9 +10,8 @@ _SHOWN = 6
 
 def advise(table: Table) -> list[str]:
     """Return the answer, then the sentences that support it."""
-    ranked = sorted((arm for arm in table.methods if not arm.not_ranked), key=lambda arm: -_quality(arm))
-    if not ranked:
-        return ["Unknown: no method can be ranked. Score them all on the same questions, 20 or more."]
+    if not (ranked := _ranked(table)):
+        return ["Unknown: no method can be ranked."]
     if not _quality(best := ranked[0]):
         return ["No method has a score above 0."]
     if len(ranked) == 1:
@@ -29,15 +28,28 @@ def advise(table: Table) -> list[str]:
         lines += [f"{arm.name}, {in_words(counts)}: {_figures(arm)}." for arm, counts in choices]
     if rivals:
         figures = "" if not choices or any(arm is best for arm, _ in choices) else f" ({_figures(best)})"
-        lines.append(
-            f"{best.name} scores highest{figures}, but the intervals do not separate it from {names(rivals)}. "
-            "More questions, or --baseline with one of them, may settle it."
-        )
+        lines.append(f"{best.name} scores highest{figures}, but the intervals do not separate it from {names(rivals)}.")
     cheaper = [a for a in ranked[1:] if a.worth_using and a.worth_using.when != "never" and a not in rivals]
     lines += [f"Worse, but cheaper {in_words(a.worth_using)}: {a.name}, {_figures(a)}." for a in cheaper[:_SHOWN]]
     if any(arm.on_shared_questions for arm in ranked):
         lines.append(f"These figures and the plots use the {table.shared_questions:,} shared questions.")
     return lines
+
+
+def next_step(table: Table) -> str:
+    if len(ranked := _ranked(table)) < 2:
+        return "Score two or more methods on the same questions, 20 or more."
+    if not _quality(best := ranked[0]):
+        return "Check the scoring and the failures, then run the trials again."
+    if not all(_is_clearly_worse(arm, best, table) for arm in ranked[1:]):
+        return "More questions, or --baseline with one of the closest methods, may settle which is best."
+    if not _cheapest([best]):
+        return f"Time {best.name} before you choose it."
+    return f"Use {best.name}, unless a cheaper method is good enough for you."
+
+
+def _ranked(table: Table) -> list[Arm]:
+    return sorted((arm for arm in table.methods if not arm.not_ranked), key=lambda arm: -_quality(arm))
 
 
 def names(arms: list[Arm]) -> str:

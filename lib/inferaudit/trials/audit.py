@@ -54,11 +54,11 @@ def rank_trials(
     A bad record is a finding. Raises InputError or RunFailed when there can be no report.
     """
     if csv and out is None:
-        raise InputError("--csv goes with --out DIR")
+        raise InputError("--with-csv or --csv goes with --out DIR, and writes DIR/trials.csv")
     if out is not None:
         claim_folder(os.fspath(out), csv)
     if not (files := sorted(inputs.jsonl_files(patterns, "question_id"), key=lambda file: file.uri)):
-        raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATTERN'}: no .jsonl file matches")
+        raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATH'}: no .jsonl file matches")
     own_methods = [] if methods is None else read_methods(os.fspath(methods))
     findings = Findings()
     with start(execution) as runner:

@@ -15,18 +15,23 @@ DEMO = flags.Demo("attempts --baseline A1")
 
 def command(
     shared: flags.Shared,
-    patterns: Annotated[list[str], Argument(metavar="PATTERN...", help="JSONL files, folders or globs of attempts.")],
-    out: Annotated[str | None, Option(metavar="DIR", help="Write the rows to DIR/trials.parquet.")] = None,
-    csv: Annotated[bool, Option("--csv", help="And to DIR/trials.csv.")] = False,
+    patterns: Annotated[list[str], Argument(metavar="PATH...", help="JSONL files, folders or globs of attempts.")],
+    out: Annotated[str | None, Option(metavar="DIR", help="The folder to write to: it gets trials.parquet.")] = None,
+    csv: Annotated[bool, Option("--with-csv", "--csv", help="With --out, also write trials.csv.")] = False,
     all_attempts: Annotated[bool, Option("--all-attempts", help="Count every attempt, not only the last.")] = False,
-    baseline: Annotated[str | None, Option(metavar="METHOD", help="A method or condition to compare with.")] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="METHOD", help="What to compare with: a method or condition.")
+    ] = None,
     methods: Annotated[str | None, Option(metavar="FILE", help="Your own ids, labels and kinds: JSON or CSV.")] = None,
 ) -> "TrialsReport":
-    """Rank hand-off methods on quality and cost.
+    """Which way of passing context between models is best?
 
     \b
     Example:
-      inferaudit trials 'runs/**/*.jsonl' --baseline A1 --out tables
+      inferaudit trials attempts --baseline A1 --out tables
+
+    Ranks methods, such as passing a summary or a KV cache, on the quality of the answers and on cost. Each line of the
+    input is one attempt at one question with one method.
     """
 
     flags.require_absolute_in_ray_job("--out", out)

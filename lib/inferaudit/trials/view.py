@@ -8,7 +8,7 @@ from functools import partial
 from inferaudit.stats.intervals import Interval
 from inferaudit.text import count
 from inferaudit.trials import plots
-from inferaudit.trials.advice import advise, names
+from inferaudit.trials.advice import advise, names, next_step
 from inferaudit.trials.report import Arm, TrialsReport
 from inferaudit.trials.report import Table as Ranking
 from inferaudit.trials.reuse import in_words
@@ -28,13 +28,15 @@ def view(report: TrialsReport) -> View:
     for ranking in rankings:
         answer, *support = *advise(ranking), *_not_ranked(ranking)
         lines += [f"{ranking.title}. {answer}" if len(rankings) > 1 else answer, *support]
+    steps = [f"{own.title}. {next_step(own)}" if rankings[1:] else next_step(own) for own in rankings]
     if errors := first_errors(report.findings):
-        lines[:0] = [_damage(report), *errors, "Fix the errors before you trust the ranking below."]
+        lines[:0] = [_damage(report), *errors]
+        steps = ["Fix the errors before you trust the ranking, and rank again."]
     elif len(rankings) > 1:
         lines.insert(0, f"Methods are ranked separately for {len(report.tables):,} combinations of task and models.")
     actions = [*lines[1:], more(len(report.tables) - MAX_SECTIONS, "rankings"), Note(_LEGEND)]
     sections = [*(_methods(ranking, report.baseline) for ranking in rankings), _failures(report)]
-    return View(report.files[0], lines[0], actions, sections)
+    return View(report.files[0], lines[0], actions, sections, next_step=steps)
 
 
 def _not_ranked(ranking: Ranking) -> Iterator[str]:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from inferaudit.acceptance.next_step import next_step
 from inferaudit.acceptance.report import AcceptanceReport, Bucket
 from inferaudit.acceptance.served.audit import describe
 from inferaudit.acceptance.served.report import Engine, Served, ServedComparison, ServedDifference
 from inferaudit.plots import SERIES, Canvas
 from inferaudit.stats.intervals import Interval
 from inferaudit.text import count
-from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table, View, first_errors
+from inferaudit.view import MAX_SECTIONS, Block, Note, Plot, Section, Table, View, first_errors
 
 _SHOWN_COLLAPSES = 3
-_CHECK = "Check what changed then: the traffic, the target's weights or adapters, or the drafter."
 
 
 def served_view(report: AcceptanceReport, served: Served) -> View:
@@ -23,14 +23,16 @@ def served_view(report: AcceptanceReport, served: Served) -> View:
     last = [Section("Skipped", [skipped])] if served.skipped else []
     if (whole := report.overall) is None:
         remedy = "Restore those files, or remove the damaged lines."
-        return View(subject, "No figures: the input has errors.", [*first_errors(report.findings), remedy], last)
+        return View(
+            subject, "No figures: the input has errors.", first_errors(report.findings), last, next_step=[remedy]
+        )
     comparison = report.comparison if isinstance(report.comparison, ServedComparison) else None
     collapses = [f"T{describe(engine, own)[1:]}." for engine in served.engines for own in engine.collapses]
-    lines = [*collapses[:_SHOWN_COLLAPSES], *[_CHECK] * bool(collapses)]
+    lines = collapses[:_SHOWN_COLLAPSES]
     lines += [*(_against_baseline(comparison) if comparison else ()), _rate(whole, served)]
-    actions = [*lines[1:], report.recommended_drafts_because, *map(Note, served.notes)]
+    actions: list[Block] = [*lines[1:], *map(Note, served.notes)]
     sections = [*_sections(whole, served, comparison), *last]
-    return View(subject, lines[0], actions, sections, tone="bad" if collapses else "act")
+    return View(subject, lines[0], actions, sections, "bad" if collapses else "act", next_step=next_step(report))
 
 
 def _interval(interval: Interval | None, form: str = ".2f") -> str | None:
@@ -59,9 +61,9 @@ def _against_baseline(comparison: ServedComparison) -> Iterator[str]:
         spread = _interval(own.tokens_per_round_delta_interval, "+.2f")
         yield f"{opening} the baseline: {change} (95% interval of the difference: {spread})."
     if comparison.paired:
-        yield f"The arms are paired on {count(own.questions or 0, 'question')}."
+        yield f"It is paired with the baseline on {count(own.questions or 0, 'question')}."
     else:
-        yield "The two arms' traffic may differ, and that alone can change acceptance."
+        yield "The baseline's traffic may differ, and that alone can change acceptance."
 
 
 def _sections(whole: Bucket, served: Served, comparison: ServedComparison | None) -> Iterator[Section]:
@@ -90,7 +92,7 @@ def _sections(whole: Bucket, served: Served, comparison: ServedComparison | None
             for own in comparison.buckets
         )
         table = Table(("Category", "Verdict", "Tokens\na round", "95% interval"), differences, 2)
-        note = Note("This arm minus the baseline. Categories are tested one by one: trust the overall line.")
+        note = Note("This input minus the baseline. Categories are tested one by one: trust the overall line.")
         yield Section("Against the baseline, by category", [table, note])
     if timed := [engine for engine in served.engines if len(engine.periods) > 1]:
         shown = sorted(timed, key=lambda engine: not engine.collapses)[: min(MAX_SECTIONS, len(SERIES))]
