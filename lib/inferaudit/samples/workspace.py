@@ -11,6 +11,7 @@ import numpy as np
 
 from inferaudit.samples.attempts import write_attempts
 from inferaudit.samples.dumps import draw_accepted, draw_hits, passages, write_dump
+from inferaudit.samples.rates import write_rates
 
 _HERE = Path(__file__).parent
 
@@ -26,6 +27,7 @@ def write_samples(folder: Path) -> None:
             shutil.copy(result, folder / build)
     with tarfile.open(_HERE / "vllm-logs.tar.xz") as archive:
         _unpack(archive, "mns8_mbbt2048/server.log", folder / "server.log")
+    write_rates(folder / "rates")
 
     rng = np.random.default_rng(0)
     ease, depth = passages(rng, 4095), np.linspace(0, 1, 4095)
