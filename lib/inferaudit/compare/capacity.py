@@ -52,7 +52,7 @@ def _names(found: Sequence[Series]) -> list[str]:
 
 def _curve(series: Series, name: str, slo: Slo | None, target_rate: float | None, price: float | None) -> Curve:
     limits = _latency_limits(series.steps, slo)
-    unloaded_s = min(filter(None, map(_slow_latency_ms, series.steps)), default=0) / 1000
+    unloaded_s = min(filter(None, map(_unqueued_latency_ms, series.steps)), default=0) / 1000
     points = [_point(step, list(limits), unloaded_s) for step in series.steps]
     first_miss = next((index for index, point in enumerate(points) if point.meets_slo is False), len(points))
     passed = [index for index, point in enumerate(points) if point.passed and point.rate]
@@ -156,9 +156,18 @@ def _knee(steps: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None
     return None if knee is scores[-1][1] else knee
 
 
-def _slow_latency_ms(step: GroupAtLoad) -> float | None:
-    """The last answer to end is one of the longest."""
-    return _mean(step, "e2e_p99_ms") or _mean(step, "e2e_p95_ms") or _typical_latency_ms(step)
+def _unqueued_latency_ms(step: GroupAtLoad) -> float | None:
+    """Return how long the last answer would take without a backlog, since every load of a curve may be too high.
+
+    That answer is one of the longest. A queue that grows all through a run delays it twice as much as the median one.
+    """
+    tail = _mean(step, "e2e_p99_ms") or _mean(step, "e2e_p95_ms")
+    if not (latency := tail or _typical_latency_ms(step)):
+        return None
+    median, slow = _mean(step, "ttft_p50_ms"), _mean(step, "ttft_p99_ms")
+    queued = min(slow, 2 * (slow - median)) if median and slow else 0
+    decoding = (_mean(step, "tpot_p50_ms") or 0) * ((step.group.output_tokens_per_request or 1) - 1)
+    return max(latency - (queued if tail else queued / 2), min(latency, decoding))
 
 
 def _typical_latency_ms(step: GroupAtLoad) -> float | None:
