@@ -50,6 +50,8 @@ def _root(
 ) -> None:
     """Check what LLM experiments leave on disk, and learn what to do next.
 
+    New here? `inferaudit inspect PATH` says what is in a folder, and prints the commands worth running.
+
     Exit codes: 0 answered, 1 the data failed the audit, 2 unusable request, 3 the chunk gate failed, 4 the run could
     not finish, 141 the output pipe was closed.
     """
