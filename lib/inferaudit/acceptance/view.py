@@ -88,6 +88,14 @@ def _outcome(verdict: Verdict, delta: float) -> str:
     return words.get(verdict, "better" if delta > 0 else "worse")
 
 
+def _headline(verdict: Verdict, outcome: str, change: str) -> str:
+    if verdict == "real":
+        return f"{outcome.capitalize()} than the baseline: {change}."
+    if verdict == "unknown":
+        return f"Too few paired rows to compare with the baseline: {change}."
+    return f"No clear difference from the baseline: {change}, which is {outcome}."
+
+
 def _depths(spans: list[Difference]) -> str:
     """Neighbouring buckets are named as one range."""
     ranges: list[tuple[int, int | None]] = []
@@ -106,12 +114,7 @@ def _against_baseline(comparison: Comparison, whole: Bucket) -> Iterator[str]:
         change = (
             f"the first draft token is accepted {whole.slots[0]:.1%} of the time, {way} {whole.slots[0] - delta:.1%}"
         )
-    if overall.verdict == "real":
-        yield f"{outcome.capitalize()} than the baseline: {change}."
-    elif overall.verdict == "unknown":
-        yield f"Too few paired rows to compare with the baseline: {change}."
-    else:
-        yield f"No clear difference from the baseline: {change}, which is {outcome}."
+    yield _headline(overall.verdict, outcome, change)
     by_depth = [(span, _outcome(span.verdict, span.slot0_delta), 100 * span.slot0_delta) for span in comparison.buckets]
     yield from _where(by_depth, outcome, "{:.1f} points")
     yield (
@@ -132,12 +135,7 @@ def _verified_against_baseline(comparison: Comparison, whole: Bucket) -> Iterato
     )
     if not comparison.unpaired_rows:  # else the overall figure is not that of the paired rows
         change += f", from {whole.tokens_per_round - delta:.2f} to {whole.tokens_per_round:.2f}"
-    if overall.verdict == "real":
-        yield f"{outcome.capitalize()} than the baseline: {change}."
-    elif overall.verdict == "unknown":
-        yield f"Too few paired rows to compare with the baseline: {change}."
-    else:
-        yield f"No clear difference from the baseline: {change}, which is {outcome}."
+    yield _headline(overall.verdict, outcome, change)
     by_depth = [
         (span, _outcome(own.verdict, own.tokens_per_round_delta), own.tokens_per_round_delta)
         for span in comparison.buckets

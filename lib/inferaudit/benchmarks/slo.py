@@ -12,6 +12,8 @@ from pydantic import Field, PositiveFloat
 from inferaudit.errors import InputError
 from inferaudit.models import Model, settings
 
+MIN_ATTAINMENT = 0.95
+"""The share of a run's requests that must be within the limits."""
 _LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2e", "e2el": "e2e"}
 _STATISTICS = {"median": "p50", "avg": "mean", "average": "mean"}
 

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.compare.capacity_report import Curve, Point
+from inferaudit.compare.figures import most_known
 from inferaudit.compare.load_series import GroupAtLoad, Series, find_series
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import Group, shown
@@ -88,18 +89,17 @@ def _mean(step: GroupAtLoad, figure: str) -> float | None:
 def _latency_limits(steps: Sequence[GroupAtLoad], slo: Slo | None) -> dict[str, float | None]:
     """Choose a saved figure to show for each limit of the SLO or, failing that, one tail latency."""
 
-    def most_known(figures: Sequence[str]) -> str | None:
-        known = {figure: sum(_mean(step, figure) is not None for step in steps) for figure in figures}
-        return max(known, key=known.__getitem__) if any(known.values()) else None
+    def known(figure: str) -> int:
+        return sum(_mean(step, figure) is not None for step in steps)
 
     limits: dict[str, float | None] = {}
     for name, limit in (slo.statistics | slo.limits()).items() if slo else ():
         nearby = [f"{name.partition('_')[0]}_p{rank}_ms" for rank in (95, 99, 50)]
-        if figure := most_known([name]) or most_known(nearby):
+        if figure := most_known(known, [name]) or most_known(known, nearby):
             limits.setdefault(figure, None if "mean" in name and figure != name else limit)
     if limits:
         return limits
-    tail = most_known([f"{latency}_p{rank}_ms" for rank in (99, 95, 50) for latency in ("ttft", "e2e", "tpot")])
+    tail = most_known(known, [f"{latency}_p{rank}_ms" for rank in (99, 95, 50) for latency in ("ttft", "e2e", "tpot")])
     return {tail: None} if tail else {}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from inferaudit.compare.capacity_report import Curve, Point
-from inferaudit.compare.figures import name
+from inferaudit.compare.figures import name, number
 from inferaudit.compare.plots import load_curves
 from inferaudit.compare.report import CompareReport
 from inferaudit.text import count
@@ -85,13 +85,13 @@ def _about(report: CompareReport, curve: Curve) -> Iterator[str]:
         yield _why_no_rate(curve, who, slo)
     else:
         at = f", at {_load(curve, top)}" if top.request_rate is None else ""
-        yield f"One replica{who} holds {_number(top.rate)} req/s within {slo}{at}."
+        yield f"One replica{who} holds {number(top.rate)} req/s within {slo}{at}."
         if top.request_rate and top.request_throughput and top.request_throughput < 0.95 * top.request_rate:
-            yield f"That run averaged only {_number(top.request_throughput)} req/s. Confirm it with a longer one."
+            yield f"That run averaged only {number(top.request_throughput)} req/s. Confirm it with a longer one."
         if curve.replicas:
             yield f"{report.target_rate:,.10g} req/s needs {count(curve.replicas, 'replica')}, with no headroom."
         if (cost := curve.cost_per_million_output_tokens) is not None:
-            yield f"At that rate, a million output tokens cost {_number(cost)}, in the currency of your price."
+            yield f"At that rate, a million output tokens cost {number(cost)}, in the currency of your price."
         elif report.replica_hour_price is not None:
             yield "The cost of a million tokens is unknown: the runs have no output throughput."
     if curve.passed_above_a_miss:
@@ -133,11 +133,7 @@ def _outcome(point: Point) -> str:
 def _load(curve: Curve, point: Point) -> str:
     if curve.load == "concurrency":
         return f"concurrency {point.concurrency:,.10g}" if point.concurrency else "unlimited concurrency"
-    return f"{_number(point.request_rate)} req/s" if point.request_rate else "an unlimited rate"
-
-
-def _number(value: float | None) -> str | None:
-    return None if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{number(point.request_rate)} req/s" if point.request_rate else "an unlimited rate"
 
 
 def capacity_sections(report: CompareReport) -> list[Section]:
@@ -169,7 +165,7 @@ def _summary(report: CompareReport, curves: Sequence[Curve]) -> Table:
         if report.target_rate:
             columns[f"Replicas for\n{report.target_rate:,.10g} req/s"] = [curve.replicas for curve in curves]
         if report.replica_hour_price is not None:
-            columns["Cost of 1M\noutput tokens"] = [_number(c.cost_per_million_output_tokens) for c in curves]
+            columns["Cost of 1M\noutput tokens"] = [number(c.cost_per_million_output_tokens) for c in curves]
     return Table(list(columns), zip(*columns.values(), strict=True), 2)
 
 
@@ -180,7 +176,7 @@ def _knee(curve: Curve) -> str | None:
 
 
 def _max_rate(curve: Curve) -> str | None:
-    rate = _number(curve.max_rate_within_slo)
+    rate = number(curve.max_rate_within_slo)
     return f"{rate}+" if rate and curve.highest_load_passed and not curve.passed_above_a_miss else rate
 
 
@@ -191,9 +187,9 @@ def _points(report: CompareReport, curve: Curve, page_only: bool) -> Section:
         [
             _load(curve, point),
             _outcome(point) if report.slo or point.broken or point.kept_up is False else "",
-            _number(point.request_throughput),
-            _number(point.output_throughput),
-            *(_number(point.latencies_ms.get(figure)) for figure in latencies),
+            number(point.request_throughput),
+            number(point.output_throughput),
+            *(number(point.latencies_ms.get(figure)) for figure in latencies),
         ]
         for point in curve.points
     )

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from inferaudit.benchmarks.review import BROKEN
-from inferaudit.benchmarks.slo import Slo
+from inferaudit.benchmarks.slo import MIN_ATTAINMENT, Slo
+from inferaudit.compare.figures import most_known
 from inferaudit.compare.loaded import StoredRun
-from inferaudit.compare.report import FIGURES, MIN_ATTAINMENT, Axes, Estimate, Group, Workload
+from inferaudit.compare.report import FIGURES, Axes, Estimate, Group, Workload
 from inferaudit.compare.runs import label, setting
 from inferaudit.compare.slo_verdicts import attainment, meets
 from inferaudit.stats.intervals import t_interval
@@ -54,22 +55,21 @@ def choose_axes(groups: Sequence[Group], slo: Slo | None) -> Axes:
     """Tools save different figures, so take those that most groups have. A latency under an SLO comes first."""
     limits, latencies = slo.limits() if slo else {}, ("e2e", "ttft", "tpot")
     stated = slo.statistics if slo else {}
+
+    def known(figure: str) -> int:
+        return sum(bool(group.mean(figure)) for group in groups)
+
     latency = (
-        _most_known(groups, [name for name in stated if name in FIGURES])
-        or _most_known(groups, [name.replace("_ms", f"_p{rank}_ms") for name in limits for rank in (95, 99)])
-        or _most_known(groups, [f"{name}_p{rank}_ms" for rank in (99, 95) for name in latencies])
-        or _most_known(groups, [f"{name}_p50_ms" for name in latencies])
+        most_known(known, [name for name in stated if name in FIGURES])
+        or most_known(known, [name.replace("_ms", f"_p{rank}_ms") for name in limits for rank in (95, 99)])
+        or most_known(known, [f"{name}_p{rank}_ms" for rank in (99, 95) for name in latencies])
+        or most_known(known, [f"{name}_p50_ms" for name in latencies])
     )
     return Axes(
-        throughput=_most_known(groups, ["output_throughput", "request_throughput"]) or "output_throughput",
+        throughput=most_known(known, ["output_throughput", "request_throughput"]) or "output_throughput",
         latency=latency,
         latency_limit_ms=stated.get(latency, limits.get(f"{latency.partition('_')[0]}_ms")) if latency else None,
     )
-
-
-def _most_known(groups: Sequence[Group], figures: Sequence[str]) -> str | None:
-    known = {figure: sum(bool(group.mean(figure)) for group in groups) for figure in figures}
-    return max(known, key=known.__getitem__) if any(known.values()) else None
 
 
 def choose_best(workload: Workload, rivals: Sequence[Group], slo: Slo | None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from inferaudit.compare.figures import name, unit
+from inferaudit.compare.figures import name, number, unit
 from inferaudit.compare.gate_rules import FAILURE_RATE
 from inferaudit.compare.gate_view import notable, percent, severity
 from inferaudit.compare.report import Change, CompareReport, Comparison
@@ -22,7 +22,7 @@ def summary(report: CompareReport) -> str:
     """Return the answer, its caveats, one short table and the next step."""
     answer = view(report)
     notes = [action for action in answer.actions if isinstance(action, str)][:_MAX_NOTES]
-    warnings = ", ".join(f"{code} ({number:,})" for code, number in report.finding_counts.items())
+    warnings = ", ".join(f"{code} ({n:,})" for code, n in report.finding_counts.items())
     parts = [
         f"**{_text(answer.answer)}**",
         "\n".join(f"- {_text(note)}" for note in notes),
@@ -47,7 +47,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]], left_out: int,
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return number(value) or ""
 
 
 def _comparisons(report: CompareReport) -> str:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from inferaudit.base_report import Report, SkippedFile
 from inferaudit.benchmarks.parameters import Parameter
-from inferaudit.benchmarks.slo import Slo
+from inferaudit.benchmarks.slo import MIN_ATTAINMENT, Slo
 from inferaudit.compare.capacity_report import Curve as Curve
 from inferaudit.compare.gate_report import Change as Change
 from inferaudit.compare.gate_report import Comparison as Comparison
@@ -24,7 +24,6 @@ from inferaudit.text import count
 
 RATES = ("request_throughput", "output_throughput", "goodput")
 FIGURES = (*RATES, *PERCENTILES, "itl_p50_ms", "itl_p95_ms", "itl_p99_ms")
-MIN_ATTAINMENT = 0.95
 
 
 class Estimate(Model):

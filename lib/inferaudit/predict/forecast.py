@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from inferaudit.benchmarks.slo import Slo
+from inferaudit.benchmarks.slo import MIN_ATTAINMENT, Slo
 from inferaudit.predict.anchors import Estimate, anchored
 from inferaudit.predict.doubts import doubts
 from inferaudit.predict.draws import same_workload, sampling_error
@@ -21,7 +21,6 @@ from inferaudit.predict.parameters import tolerance
 from inferaudit.predict.report import FIGURES, Figure, Point
 from inferaudit.stats.intervals import Interval
 
-MIN_ATTAINMENT = 0.95
 # Standard deviations in half an interval: what `python -m tests.bench.predict_scores` measures, rounded up.
 _WIDENING = {"output_throughput": 2.1, "tpot_p50_ms": 3.0, "e2e_p50_ms": 1.7, "ttft_p50_ms": 2.2, "ttft_p99_ms": 1.1}
 _UNSCORED_WIDENING = 2.0

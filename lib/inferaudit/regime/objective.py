@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 from inferaudit.benchmarks.collect import FoundRun
 from inferaudit.benchmarks.run import Run
-from inferaudit.benchmarks.slo import Slo
+from inferaudit.benchmarks.slo import MIN_ATTAINMENT, Slo
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.regime.report import Objective, Outcome
 from inferaudit.stats.percentiles import Percentiles
 
-FEASIBLE_PASS_RATE = 0.95
 _RATES: tuple[Objective, ...] = ("goodput", "output_throughput", "request_throughput")
 _FIGURES = [name for name in Run.model_fields if name in _RATES or name.endswith("_ms")]
 
@@ -59,7 +58,7 @@ def outcome_of(run: Run, goodput: float | None) -> Outcome:
         slo_goodput_req_s=goodput,
         slo_pass_count=good,
         pass_rate=pass_rate,
-        feasible=None if pass_rate is None else pass_rate >= FEASIBLE_PASS_RATE,
+        feasible=None if pass_rate is None else pass_rate >= MIN_ATTAINMENT,
         elapsed_s=run.duration_s,
         ttft_ms=_percentiles(run, "ttft"),
         tpot_ms=_percentiles(run, "tpot"),

@@ -38,7 +38,7 @@ class Segments:
         return self.reduce(np.fmax, values)
 
     def distributions(self, values: NDArray[Any], chosen: NDArray[np.bool_]) -> list[Distribution | None]:
-        """`stats.distribution` of the chosen rows of each segment. The segments must cover all rows."""
+        """The distribution of the chosen rows of each segment. The segments must cover all rows."""
         if not chosen.any():
             return [None] * len(self.counts)
         counts, ordered = self.sum(chosen), values[chosen]

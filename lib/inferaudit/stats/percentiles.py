@@ -40,12 +40,6 @@ def extent(values: Values) -> Extent | None:
     return Extent(**_ends(ordered)) if len(ordered := _ordered(values)) else None
 
 
-def distribution(values: Values) -> Distribution | None:
-    if not len(ordered := _ordered(values)):
-        return None
-    return Distribution(**_ends(ordered), **_ranks(ordered), mean=ordered.mean())
-
-
 def _ordered(values: Values) -> NDArray[Any]:
     return np.sort(values.drop_nulls().to_numpy() if isinstance(values, pl.Series) else values)
 
