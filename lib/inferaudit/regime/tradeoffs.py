@@ -14,8 +14,15 @@ def latencies_against_slo(report: RegimeReport, config: ConfigResult) -> str:
     for column, limit in report.slo.limits().items() if report.slo else ():
         keys = (f"{column.removesuffix('_ms')}_{rank}" for rank in ("p95", "p99", "p50"))
         if key := next((key for key in keys if key in config.latencies_ms), None):
-            parts.append(f"{latency_name(key)} of {duration(config.latencies_ms[key])} against {duration(limit)}")
+            parts.append(f"{latency_name(key)} of {_against(config.latencies_ms[key], limit)}")
     return f", with {' and '.join(parts)}" if parts else ""
+
+
+def _against(ms: float, limit_ms: float) -> str:
+    """Show more digits where rounding would hide a near miss."""
+    if duration(ms) == duration(limit_ms):
+        return f"{round(ms, 1):,.10g} ms against {limit_ms:,.10g} ms"
+    return f"{duration(ms)} against {duration(limit_ms)}"
 
 
 def about_load(report: RegimeReport, load: LoadResult, configs: list[ConfigResult]) -> Iterator[str]:
