@@ -4,7 +4,8 @@ A page is followed from top to bottom, in a folder of the demo's samples:
 
 - A `sh` block's inferaudit commands are run. Those that need a server, a bucket or a model are only parsed, as are
   the commands of indented blocks.
-- A `text` block shows the first lines that the command before it printed. A refresh keeps its number of lines.
+- A `text` block shows the first lines that the command before it printed, and after a line `...`, the first lines
+  of its next step. A refresh keeps the number of lines.
 - A `python` block is run.
 - A block with `title=NAME` is saved as that file.
 """
@@ -52,6 +53,14 @@ def run(command):
     return [line.rstrip() for line in printed.splitlines()]
 
 
+def excerpt(printed, shown):
+    start, gap, ending = shown.partition("\n...\n")
+    lines = printed[: len(start.splitlines())]
+    if gap:
+        lines += ["...", *printed[printed.index("Next step") :][: len(ending.splitlines())]]
+    return lines
+
+
 def save_records(text):
     for block in FENCED.finditer(text):
         if block["file"]:
@@ -72,7 +81,7 @@ def follow(text):
             with redirect_stdout(io.StringIO()):
                 exec(block["body"], {})
         elif block["kind"] == "text" and printed is not None:
-            shown, printed = printed[: block["body"].count("\n")], None
+            shown, printed = excerpt(printed, block["body"]), None
             return "\n".join(["```text", *shown, "```"])
         return block[0]
 
