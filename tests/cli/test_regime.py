@@ -11,18 +11,17 @@ def crossed(tmp_path_factory):
     return Sweep(tmp_path_factory.mktemp("crossed"), CROSSED).root
 
 
-def test_the_terminal_leads_with_what_to_change(cli, crossed):
+def test_the_terminal_leads_with_the_best_config_and_ends_with_its_flags(cli, crossed):
     ended = cli("regime", "--run-root", crossed)
     assert ended.code == 0
     lines = ended.out.splitlines()
-    assert lines[:2] == [
-        "Best config: MNS 32, MBBT 2048, with 10.00 req/s of goodput.",
-        "  --max-num-seqs 32 --max-num-batched-tokens 2048",
-    ]
+    assert lines[0] == "Best config: MNS 32, MBBT 2048, with 10.00 req/s of goodput."
+    next_step = lines.index("Next step")
+    assert lines[next_step + 2] == "  --max-num-seqs 32 --max-num-batched-tokens 2048"
     raised = lines.index("From MNS 8, MBBT 2048, raise MNS to 32: goodput goes from 2.00 to 10.00 req/s.")
     assert lines[raised + 1] == "  --max-num-seqs 32"
     assert "predicted the better limit to raise every time" in ended.out
-    assert [line for line in lines if "STOP_" in line] == lines[-1:]
+    assert [line for line in lines if "STOP_" in line] == [lines[next_step - 2]]
 
 
 def test_a_flat_sweep_is_told_to_keep_and_what_to_add(cli, tmp_path):

@@ -50,6 +50,7 @@ def test_log_dump_and_hidden_dump(replay, cli, pair, tmp_path):
     assert lines[4:7] == cli("acceptance", "d.jsonl").out.splitlines()[:3]
     assert lines[7:] == ["wrote 37 rows -> d.jsonl"]
     assert "verified at 37 positions" in ended.err and "was measured" in ended.err
+    assert ended.err.splitlines()[-1].startswith("Next step: Draft")
 
     engine = load(str(pair[0]), str(pair[1]), dtype=None, device=None, need_drafter=True)
     [whole] = engine.replay(engine.tokenize(TEXT), k=4, stride=16, chunk=600, drafts=True, hiddens=False)

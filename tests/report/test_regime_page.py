@@ -23,9 +23,9 @@ def test_the_answer_is_sentences_with_flags_to_copy_and_the_slo(answer):
     box, lines = answer("--slo", "ttft=500", "--slo", "tpot=100")
     assert box.locator("h1").inner_text() == lines[0] == "Best config: MNS 32, MBBT 2048, with 10.00 req/s of goodput."
     assert box.locator("pre").all_inner_texts() == [
-        "--max-num-seqs 32 --max-num-batched-tokens 2048",
         "--max-num-seqs 32",
         "--max-num-batched-tokens 2048",
+        "--max-num-seqs 32 --max-num-batched-tokens 2048",
     ]
     prose = " ".join(box.locator("p").all_inner_texts())
     assert "your SLO: TTFT at most 500 ms and TPOT at most 100 ms" in prose
