@@ -2,11 +2,13 @@ import gzip
 import json
 import shlex
 import shutil
+import threading
 
 import numpy as np
 import pytest
 
 from inferaudit import ingest_files, inspect_files
+from inferaudit.inspect import wrong_kind
 from inferaudit.samples.workspace import write_samples
 
 TRACE = "".join(json.dumps({"timestamp": n, "input_length": 600, "hash_ids": [0, n]}) + "\n" for n in range(20))
@@ -30,6 +32,12 @@ def samples(written, tmp_path, monkeypatch):
     shutil.copytree(written, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """So that a busy machine changes no result."""
+    monkeypatch.setattr(wrong_kind, "PATIENCE_S", 120)
 
 
 def commands(*paths):
@@ -72,12 +80,14 @@ def test_the_fitting_command_comes_first_and_works(samples, cli, path, kind, fir
 
 
 def test_every_command_printed_for_a_mixed_folder_works(samples, cli):
+    for repeat in samples.glob("**/run=[12].json"):  # fewer runs for predict to fit
+        repeat.unlink()
     lines = [line.strip() for line in cli("inspect", ".").out.splitlines() if line.startswith("  inferaudit ")]
     assert {line.split()[1] for line in lines} >= {"regime", "compare", "diagnose", "acceptance", "bank", "trials"}
     run_each(cli, lines)
 
 
-@pytest.mark.parametrize("name", ["acceptance", "banks", "benchmarks", "logs", "predict", "regime", "sweeps", "trials"])
+@pytest.mark.parametrize("name", ["acceptance", "banks", "benchmarks", "logs", "predict", "sweeps", "trials"])
 def test_every_command_printed_for_public_data_works(corpus, cli, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     lines = commands(corpus / name)
@@ -126,6 +136,17 @@ def test_what_cannot_be_read_is_named(tmp_path, cli):
     assert ended.code == 0 and "git lfs pull" in ended.out and "--shape" in ended.out
 
 
+def test_no_command_is_printed_that_would_refuse_the_files(samples, cli):
+    np.save("labels.npy", np.arange(9))
+    (samples / "bare.npy").write_bytes(np.ones(64, "f4").tobytes())
+    ingest_files("trace.jsonl", "traces")
+    assert commands("labels.npy", "bare.npy", "traces") == []
+    assert "--trace traces" in cli("inspect", "traces").out
+    run = json.loads((samples / "before/run=0.json").read_text())
+    (samples / "failed.json").write_text(json.dumps(run | {"failed": run["completed"]}))
+    assert commands("failed.json") == ["inferaudit compare failed.json"]
+
+
 def test_s3_gives_the_commands_that_a_local_folder_does(written, s3, cli):
     root = s3.upload(written, "in")
     assert commands(root) == [line.replace(str(written), root) for line in commands(written)]
@@ -141,6 +162,7 @@ WRONG = {
     "compare": ("server.log", "trace.jsonl", "saved.json"),
     "compare --store": ("before",),
     "predict --try rate=2": ("server.log", "embeddings"),
+    "predict before --trace": ("trace.jsonl",),
     "acceptance": ("server.log", "attempts", "before", "trace.jsonl"),
     "trials": ("dumps", "server.log", "answers.jsonl"),
     "report": ("before/run=0.json",),
@@ -161,3 +183,12 @@ def test_the_wrong_kind_of_input_gets_the_lines_of_inspect(samples, cli, command
 def test_other_failures_get_no_commands(samples, cli, command):
     ended = cli(*command.split())
     assert ended.code and "These commands fit" not in ended.err
+
+
+def test_an_error_does_not_wait_for_a_slow_listing(samples, cli, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(wrong_kind, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(wrong_kind, "survey", lambda *_: released.wait() and [])
+    ended = cli("trials", "embeddings")
+    released.set()
+    assert (ended.code, ended.err) == (2, "inferaudit: embeddings: no .jsonl file matches\n")

@@ -35,7 +35,7 @@ for job in registry.JOBS:
     app.command(job)(with_better_commands(job, command_of(job)))
 app.command()(with_better_commands("report", report.report))
 app.command()(demo.demo)
-app.command("work-dir")(with_better_commands("work-dir", work_dir.work_dir))
+app.command("work-dir")(work_dir.work_dir)
 
 
 def _print_version(wanted: bool) -> None:

@@ -35,7 +35,7 @@ def inspect_files(paths: Paths, *, execution: Execution | None = None) -> Inspec
     with start(execution) as runner:
         items = survey(given, lambda files, size: map_files(runner, "Looking", look_at, files, size), broken_links)
     for path in broken_links:
-        findings.warn("broken_link", storage.broken_link(path), path)
+        findings.error("broken_link", storage.broken_link(path), path)
     for item in items:
         if item.seen.kind == "unreadable":
             findings.warn("unreadable_file", item.seen.format, item.path)

@@ -28,6 +28,9 @@ def suggest(items: Sequence[Item]) -> list[Suggestion]:
 
 def notes(items: Sequence[Item]) -> list[str]:
     found = [f"{item.path} has no header. {RAW_ADVICE}" for item in _of(items, "raw")[:1]]
+    for store, parts in grouped(_of(items, "store"), lambda item: item.whole).items():
+        if _holds_only_traces(parts):
+            found.append(f"{store} holds only traces. To replay one, add --trace {shlex.quote(store)} to predict.")
     if not _of(items, "runs"):
         tables = [own[0] for own in _unknown_tables(items)]
         if not any(guessed_columns(item.file) for item in tables):
@@ -84,8 +87,15 @@ def _compare(items: Sequence[Item]) -> Iterator[Suggestion]:
     if runs := _of(items, "runs"):
         question = "Which config is best?" if runs[1:] else "What did this benchmark measure?"
         yield _suggestion(question, "compare", cover(runs))
-    for store in _wholes(items, "store"):
-        yield _suggestion("What is in the store, and which config is best?", "compare", [store])
+    for store, parts in grouped(_of(items, "store"), lambda item: item.whole).items():
+        if not _holds_only_traces(parts):
+            yield _suggestion("Which config in the store is best?", "compare", [store])
+
+
+def _holds_only_traces(parts: list[Item]) -> bool:
+    """A store's files are named after their tables, and a trace has requests but no measurements."""
+    tables = {item.file.name.partition("-")[0] for item in parts}
+    return "requests" in tables and "measurements" not in tables
 
 
 def _unknown_tables(items: Sequence[Item]) -> list[list[Item]]:
@@ -114,9 +124,9 @@ def _tables(items: Sequence[Item]) -> Iterator[Suggestion]:
 def _predict(items: Sequence[Item]) -> Iterator[Suggestion]:
     runs = _of(items, "runs")
     models = {run.seen.model for run in runs}
-    if len(models) == 1 and all(run.seen.model and run.seen.states_load for run in runs):
+    if len(models) == 1 and all(models) and any(run.seen.can_predict for run in runs):
         question = "If one server ran these, how would it do at other loads?"
-        yield _suggestion(question, "predict", cover(runs), "--try", "rate=1,2,4,8")
+        yield _suggestion(question, "predict", cover(runs))
 
 
 def _diagnose(items: Sequence[Item]) -> Iterator[Suggestion]:

@@ -15,6 +15,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.flags import REPORT_SCHEMA
 from inferaudit.ingest import traces
 from inferaudit.inspect.report import Kind
+from inferaudit.predict.client_runs import MAX_FAILED_SHARE
 from inferaudit.predict.result_files import model_key
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import arrays
@@ -28,6 +29,7 @@ from inferaudit.telemetry.speculation.spec_bench import holds_answers
 _REPORT = re.compile(REPORT_SCHEMA)
 _MODEL = re.compile(rb'"(?:model_id|model_path|model_name|model|model_names)"\s*:\s*\[?\s*"([^"]{1,300})"')
 _LOAD = re.compile(rb'"(?:request_rate|max_concurrency)"\s*:\s*"?(?:[\d.]*[1-9]|[iI]nf)')
+_FAILED, _COMPLETED = (re.compile(rb'"%b"\s*:\s*(\d{1,12})' % key) for key in (b"failed", b"completed"))
 _SCHEDULER_LINES = (b"Running: ", b"#running-req: ", b"Iteration(")
 _START_LINES = (b"non-default args: ", b"LLM engine (v", b"vLLM API server version", b"server_args=ServerArgs(")
 _EXPORTED_ROW = b'"quality_operational"'  # what `trials` derives from attempts
@@ -49,8 +51,8 @@ class Seen:
     model: str = ""
     limits: tuple[int | None, int | None] = (None, None)
     """A run's max_num_seqs and max_num_batched_tokens."""
-    states_load: bool = False
-    """Whether a run gives its request rate or its concurrency."""
+    can_predict: bool = False
+    """Whether a run's first bytes show a load, and few enough failures."""
     chain_length: int = 0
     first_targets: bytes = b""
     """Two dumps that share these were made from one text."""
@@ -83,7 +85,7 @@ def recognise(file: File, head: bytes, size: int) -> Seen:
 
 
 def _records(file: File, text: bytes) -> Seen | None:
-    if _REPORT.search(text):
+    if b'"findings"' in text and _REPORT.search(text):
         return Seen("report")
     if file.name == "manifest.json" and b"action-aware" in text:
         return Seen("pilot")
@@ -122,7 +124,7 @@ def _is_crash(text: bytes) -> bool:
 
 
 def _client_text(file: File, head: bytes) -> Seen:
-    if kind := traces.sniff(head):
+    if (detect.may_be_table(file) or banks.suffix(file) in ("", ".txt")) and (kind := traces.sniff(head)):
         return Seen("trace", kind)
     known = find_format(file.name, head)
     return _run(file, head, known.name) if known else Seen("unknown")
@@ -135,5 +137,10 @@ def _run(file: File, text: bytes, format_name: str) -> Seen:
         format_name,
         model=model_key(model[1].decode(errors="replace")) if model else "",
         limits=(limits.get("mns"), limits.get("mbbt")),
-        states_load=bool(_LOAD.search(text)),
+        can_predict=format_name in ("vllm", "sglang") and bool(_LOAD.search(text)) and _few_failed(text),
     )
+
+
+def _few_failed(text: bytes) -> bool:
+    failed, completed = (int(match[1]) if (match := own.search(text)) else 0 for own in (_FAILED, _COMPLETED))
+    return failed <= MAX_FAILED_SHARE * (failed + completed)

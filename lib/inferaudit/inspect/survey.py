@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
+from inferaudit.bank.formats import read_header
+from inferaudit.bank.headers import Wanted
 from inferaudit.benchmarks.detect import HEAD_BYTES, repeats
 from inferaudit.benchmarks.given_paths import GivenPaths
 from inferaudit.inspect.scan import Seen
@@ -16,6 +20,7 @@ from inferaudit.runtime.storage.inputs import expand
 FIRST_BYTES = 2**13
 # A log may say little before its first statistics line. Such files, and unknown ones, share this much more reading.
 _SECOND_LOOK_BYTES = 32 * 2**20
+_MOST_HEADERS = 32
 _COMMIT = re.compile(r"(|.*/)commits/[\w-]+\.parquet")
 _CACHE = re.compile(r"(|.*/)features\.f16\.npy")
 
@@ -53,6 +58,7 @@ def survey(paths: Sequence[str], look: Look, broken_links: list[str]) -> list[It
     if doubtful and (size := min(HEAD_BYTES, _SECOND_LOOK_BYTES // len(doubtful))) > FIRST_BYTES:
         _look(doubtful, look, size)
     _mark_caches(loose)
+    _check_banks([item for item in loose if item.seen.kind == "bank"])
     repeated = repeats([item.file for item in loose])
     for item in loose:
         if item.path in repeated and item.seen.kind in ("runs", "unknown"):
@@ -85,3 +91,15 @@ def _mark_caches(items: list[Item]) -> None:
         if all(part in by_path for part in parts):
             for part in parts:
                 by_path[part].seen, by_path[part].whole = Seen("cache"), match[1].rstrip("/") or "."
+
+
+def _check_banks(items: list[Item]) -> None:
+    """A suffix does not tell features from labels or texts. Let `bank` read one header of each series of shards."""
+    series = defaultdict(list)
+    for item in items:
+        if item.seen.format != "hiddens":
+            series[re.sub(r"\d+", "0", item.path)].append(item)
+    for shards in islice(series.values(), _MOST_HEADERS):
+        if (header := read_header(shards[0].file, Wanted())).is_raw or header.no_floats:
+            for item in shards:
+                item.seen = Seen("raw" if header.is_raw else "unknown")

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.inspect.judge import command_line, suggest
 from inferaudit.inspect.report import Kind
-from inferaudit.inspect.scan import look_at
+from inferaudit.inspect.scan import Seen, look_at
 from inferaudit.inspect.survey import Item, survey
 from inferaudit.runtime import storage
+from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import is_address
 
-PATIENCE_S = 2.0
+PATIENCE_S = 3.0
+_SAMPLED = 32
 _RUNS: set[Kind] = {"runs", "run_extras"}
 _DRAFTS: set[Kind] = {"dump", "sidecar", "answers", "speculation"}
 # What each command reads: from its positional paths under "", and from a flag under its parameter's name.
@@ -29,7 +31,6 @@ READS: dict[str, dict[str, set[Kind]]] = {
     "replay": {"": {"bank", "raw"}},  # a model's weights
     "trials": {"": {"attempts"}},
     "report": {"": {"report"}},
-    "work-dir": {"": {"unknown"}},
 }
 
 
@@ -48,23 +49,33 @@ def _lines(command: str, given: Mapping[str, Sequence[str]]) -> list[str]:
     for key, kinds in READS.get(command, {}).items():
         with suppress(InputError, RunFailed, OSError):  # the command's own message stands alone
             paths = [path for path in given.get(key, ()) if not (path == "-" or is_address(path))]
-            items = _survey([path for path in paths if not storage.is_stream(path)])
-            right = {item.folder or item.path for item in items if _is_one_of(item, kinds)}
-            wrong = [item for item in items if (item.folder or item.path) not in right]
-            failed = command_line(command, paths) if not key else None
-            # With --column, the command itself may be what reads an unknown table, and its message says how.
-            lines += [
-                own.command for own in suggest(wrong) if own.command != failed and not _repeats(own.command, command)
-            ]
-    return list(dict.fromkeys(lines))
+            paths = [path for path in paths if not storage.is_stream(path)]
+            # The kind is usually right, and a few files show that.
+            if _wrong(survey(paths, _look_at_some, []), kinds):
+                lines += [own.command for own in suggest(_wrong(survey(paths, _look_at_all, []), kinds))]
+    failed = command_line(command, given.get("", ()))
+    # A command that takes --column has said itself how to read an unknown table.
+    takes_columns = "runs" in READS.get(command, {}).get("", ())
+    return [line for line in dict.fromkeys(lines) if line != failed and not (takes_columns and " --column " in line)]
 
 
-def _repeats(line: str, command: str) -> bool:
-    return " --column " in line and "runs" in READS[command][""]
+def _look_at_all(files: Sequence[File], size: int) -> Iterator[Seen]:
+    return (look_at(file, size) for file in files)
 
 
-def _survey(paths: Sequence[str]) -> list[Item]:
-    return survey(paths, lambda files, size: (look_at(file, size) for file in files), [])
+def _look_at_some(files: Sequence[File], size: int) -> Iterator[Seen]:
+    step = max(1, len(files) // _SAMPLED)
+    return (Seen("unknown") if number % step else look_at(file, size) for number, file in enumerate(files))
+
+
+def _wrong(items: list[Item], kinds: set[Kind]) -> list[Item]:
+    """The files of each given folder that holds nothing of these kinds, and the named files of another kind."""
+    right = {item.folder for item in items if _is_one_of(item, kinds)}
+    return [
+        item
+        for item in items
+        if item.folder not in right or (not item.folder and item.seen.kind != "unknown" and not _is_one_of(item, kinds))
+    ]
 
 
 def _is_one_of(item: Item, kinds: set[Kind]) -> bool:
