@@ -63,9 +63,14 @@ def _leaders(report: CompareReport) -> list[Curve]:
 
 
 def _by_workload(curves: Sequence[Curve]) -> list[list[Curve]]:
-    """Return each workload's curves, the one that holds the highest rate first."""
+    """Return each workload's curves, the one that holds the highest rate first. Of equals, the one that served most."""
+
+    def rank(curve: Curve) -> tuple[int, float, float]:
+        served = max((point.request_throughput or 0 for point in curve.points if not point.broken), default=0)
+        return curve.workload, -(curve.max_rate_within_slo or 0), -served
+
     rivals: dict[int, list[Curve]] = {}
-    for curve in sorted(curves, key=lambda curve: (curve.workload, -(curve.max_rate_within_slo or 0))):
+    for curve in sorted(curves, key=rank):
         rivals.setdefault(curve.workload, []).append(curve)
     return list(rivals.values())
 

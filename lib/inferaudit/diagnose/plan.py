@@ -37,7 +37,7 @@ def plan_sweep(
     limits = engine.mns, engine.mbbt
     if engine.crashed and not engine.observations:
         raise InputError(f"{engine.path}: no sweep is planned for a server that crashed before it served")
-    arguments = sweeps.arguments_under(serve_cmd, _logged_arguments(engine, engines) | engine.arguments)
+    arguments = sweeps.arguments_under(serve_cmd, {**_logged_arguments(engine, engines), **engine.arguments})
     engine = engine.model_copy(update={"arguments": arguments})
     configs = [{"max_num_seqs": mns, "max_num_batched_tokens": mbbt} for mns, mbbt in design(engine, *limits)]
 
