@@ -98,6 +98,11 @@ def test_what_cannot_be_supported_is_flagged_or_withheld(fitted):
     assert "does not fit" in tiny.withheld_because and tiny.figures["ttft_p50_ms"].value is None
 
 
+def test_a_long_run_is_reproduced_though_only_its_start_is_probed():
+    (check,) = fit([measure(replace(BASE, concurrency=64, requests=2500))]).summary.runs
+    assert check.reproduced
+
+
 def test_a_run_that_no_costs_explain_is_withheld():
     run = measure(BASE)
     run.figures["output_throughput"] /= 3  # as if the client had paused between requests

@@ -10,7 +10,7 @@ import numpy as np
 
 from inferaudit.errors import InputError
 from inferaudit.predict.draws import Spread, first_spread, sampling_error
-from inferaudit.predict.measured import MeasuredRun, Setting
+from inferaudit.predict.measured import MAX_REQUESTS, MeasuredRun, Setting
 from inferaudit.predict.outcome import CacheTooSmall, Floats, Outcome
 from inferaudit.predict.parameters import STREAM_LAG, WIDTHS, Parameters, tolerance
 from inferaudit.predict.report import FIGURES, Check, Fit, RunCheck, Settings
@@ -19,7 +19,7 @@ MAX_FITTED_RUNS, MAX_CHECKED_RUNS = 4, 24
 REPRODUCED_WITHIN = {"output_throughput": 0.05, "tpot_p50_ms": 0.05, "ttft_p50_ms": 0.20}
 _MOST_DRAWS, _REPLAYED_REQUESTS = 24, 9_000
 _ROUNDS, _PROBE, _LONGEST_MOVE = 6, 0.15, 1.5
-_STEP_TOLERANCE, _SETTLED = 0.03, 1.0
+_STEP_TOLERANCE, _SETTLED, _PROBED_REQUESTS = 0.03, 1.0, 2000
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,14 @@ class _Problem:
         )
         self.tolerances = np.array([*figure_tolerances, *step_tolerances])
         self.requests = sum(run.setting.requests for run in runs)
+        self.longest = max(run.setting.requests for run in runs)
 
-    def model(self, parameters: Parameters, draws: int) -> Floats:
-        """Return one row for each draw."""
+    def model(self, parameters: Parameters, draws: int, most: int = MAX_REQUESTS) -> Floats:
+        """Return one row for each draw, of at most `most` requests a run."""
+        runs = [
+            (replace(run, setting=replace(run.setting, requests=min(run.setting.requests, most))), spread, names)
+            for run, spread, names in self.runs
+        ]
         costs, steps = parameters.costs(), []
         for run, group in self.groups:
             context = group.context_tokens or group.decodes * (run.prompt_tokens + run.answer_tokens / 2)
@@ -133,7 +138,7 @@ class _Problem:
             [
                 np.concatenate(
                     [
-                        *(_replay(run, spread, parameters, seed).figures(names) for run, spread, names in self.runs),
+                        *(_replay(run, spread, parameters, seed).figures(names) for run, spread, names in runs),
                         steps,
                     ]
                 )
@@ -192,10 +197,11 @@ def _solve(problem: _Problem, parameters: Parameters) -> tuple[Parameters, Float
         draws = problem.model(parameters, max(few, many))
         here, scale = draws[:few].mean(axis=0), np.hypot(problem.tolerances, draws.std(axis=0))
         target = problem.measured + here - draws.mean(axis=0)
-        probes = [
-            problem.model(parameters.moved(step), few).mean(axis=0) for step in np.diag(_PROBE / WIDTHS.clip(0.6))
-        ]
-        slopes = (np.array(probes) - here).T / (_PROBE / WIDTHS.clip(0.6)) / scale[:, None]
+        # The start of a long run responds to the parameters as all of it does.
+        start = problem.model(parameters, few, _PROBED_REQUESTS)[0] if problem.longest > _PROBED_REQUESTS else here
+        steps = _PROBE / WIDTHS.clip(0.6)
+        probes = [problem.model(parameters.moved(step), few, _PROBED_REQUESTS).mean(axis=0) for step in np.diag(steps)]
+        slopes = (np.array(probes) - start).T / steps / scale[:, None]
         misses = (here - target) / scale
         move, expected, curvature = _linear_solution(slopes, misses, parameters.scores)
         for other in _rival_starts(problem, parameters) if round_number in (1, 3) else ():

@@ -57,6 +57,9 @@ def forecast(
         return _withheld(setting, shown, reason, warnings)
 
     figures = {name: _figure(name, replays) for name in replays.estimates}
+    median, tail = figures["ttft_p50_ms"], figures["ttft_p99_ms"]
+    if median.interval and tail.interval:  # the p99 is at least the median, which is very unsure near saturation
+        tail.interval.high = max(tail.interval.high, median.interval.high)
     attainment = None
     if each:
         figures["goodput"], attainment = _goodput(replays, each, figures["output_throughput"])
