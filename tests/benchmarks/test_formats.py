@@ -6,7 +6,7 @@ import pytest
 
 from inferaudit import audit_regime, ingest_files
 from inferaudit.benchmarks import guidellm, inference_perf, llmperf, printed, vllm_throughput
-from inferaudit.benchmarks.formats import format_of
+from inferaudit.benchmarks.formats import find_format
 from inferaudit.benchmarks.latencies import latencies_of
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import DamagedFile
@@ -68,14 +68,14 @@ LLMPERF |= {"results_ttft_s_stddev": 0.01, "results_inter_token_latency_s_quanti
         (ROWS, "llmperf"),
         ({"load_summary": {}}, "inference_perf"),
         ({"benchmarks": [{"metrics": {}}]}, "guidellm"),
-        ({"input_config": {}, "error_summary": []}, "aiperf"),
         (f"[job] start\n{table()}", "printed"),
         ({"completed": True}, None),
         ('print("Successful requests:", done, "Benchmark duration (s):")', None),
     ],
 )
 def test_a_format_is_told_from_the_first_bytes(content, name):
-    assert format_of("a", (content if isinstance(content, str) else json.dumps(content)).encode("utf-8-sig")) == name
+    found = find_format("a", (content if isinstance(content, str) else json.dumps(content)).encode("utf-8-sig"))
+    assert (found and found.name) == name
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,9 @@ def test_sigterm_while_ray_starts_and_stops_leaves_nothing():
             with suppress(psutil.Error):
                 for process in psutil.Process(run.pid).children(recursive=True):
                     seen.add(process)
-                    if not folder and process.name() == "gcs_server":
-                        folder = Path(process.environ()["HOME"])
+                    # A process that has only just started shows no environment yet.
+                    if not folder and process.name() == "gcs_server" and (home := process.environ().get("HOME")):
+                        folder = Path(home)
             if folder:  # from the first of Ray's processes until the end
                 os.kill(run.pid, signal.SIGTERM)
             time.sleep(0.1)

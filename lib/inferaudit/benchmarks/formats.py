@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from inferaudit.benchmarks import (
-    aiperf,
     auto_tune,
     guidellm,
     inference_perf,
@@ -21,7 +20,6 @@ from inferaudit.benchmarks import (
     vllm_throughput,
 )
 from inferaudit.benchmarks.run import Parsed
-from inferaudit.runtime.decode import arrays
 from inferaudit.runtime.decode.documents import Document
 
 Repeats = Callable[[Collection[str]], dict[str, str]]
@@ -86,14 +84,6 @@ FORMATS: tuple[JsonFormat | TextFormat, ...] = (
 KINDS = {known.name: known.kind for known in FORMATS}
 DOCUMENT_FORMATS = tuple(KINDS)
 """The names of the formats that are read whole."""
-
-
-def format_of(name: str, head: bytes) -> str | None:
-    """Name the format of a benchmark result from its file's name and first bytes, or return None if it is not one."""
-    if aiperf.sniff(arrays.as_lines(head)):
-        return "aiperf"
-    known = find_format(name, head)
-    return known.name if known else None
 
 
 def find_format(name: str, head: bytes) -> JsonFormat | TextFormat | None:
