@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inferaudit.inspect.report import Found, InspectReport, Kind
 from inferaudit.text import count, shortened
-from inferaudit.view import Block, Command, Note, Section, Table, View
+from inferaudit.view import Block, Command, Note, Table, View
 
 NAMES: dict[Kind, str] = {
     "runs": "benchmark runs",
@@ -46,7 +46,7 @@ def view(report: InspectReport) -> View:
             Table(("Kind", "First file", "Files"), map(_row, report.found), text_columns=2),
             Note("Told from names and first bytes. The commands read the files whole, and report any damage."),
         ],
-        [Section("Next", [*report.notes, *commands])],
+        next_step=[*report.notes, *commands],
     )
 
 
