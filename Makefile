@@ -67,8 +67,9 @@ demo: $(INSTALLED)
 	rm -rf build/demo
 	$(BIN)/inferaudit demo --out build/demo
 
+# Each of the two processes has a core, so BLAS threads would only wait for one another.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not slow" --ignore=tests/install --ignore=tests/cluster
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not slow" --ignore=tests/install --ignore=tests/cluster
 
 # Installs in a new environment, from a wheel and from the last commit. `make test-install QUICK=1` tries only the wheel.
 test-install: $(INSTALLED)

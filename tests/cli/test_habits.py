@@ -36,6 +36,7 @@ NEXT_STEPS = {
     "acceptance drafters/large.jsonl --baseline drafters/small.jsonl": "Acceptance alone is not speed",
     "acceptance cut.jsonl": "Restore those dumps",
     "trials attempts": "",
+    "inspect embeddings": "",
 }
 
 

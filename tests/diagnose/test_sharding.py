@@ -56,6 +56,9 @@ def test_logs_that_are_read_together_do_not_mix(tmp_path, shard_size):
     (tmp_path / "1.weights").write_bytes(bytes(100))
     alone = [diagnose_queues(path) for path in paths]
     together = diagnose_queues(tmp_path, execution=Execution(shard_size=shard_size))
-    assert together.engines == [engine for report in alone for engine in report.engines]
+    # Only the advice may differ: it points to a step stream, if one is among the inputs.
+    assert [engine.model_dump(exclude={"advice"}) for engine in together.engines] == [
+        engine.model_dump(exclude={"advice"}) for report in alone for engine in report.engines
+    ]
     assert sorted(map(str, together.findings)) == sorted(str(found) for report in alone for found in report.findings)
     assert len({found.path for found in together.findings}) > 1

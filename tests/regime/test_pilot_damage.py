@@ -227,6 +227,7 @@ def test_requests_are_checked_without_their_result(pilot, findings):
 def test_an_unusable_request(pilot, cli, arguments, changes, says):
     pilot.edit(pilot.MANIFEST, changes)
     ended = cli("regime", "--output", "audit.json", "--run-root", *arguments.split())
-    assert (ended.code, ended.out, ended.err.count("\n")) == (2, "", 1)
-    assert says in ended.err
+    message = ended.err.partition("These commands fit")[0]
+    assert (ended.code, ended.out, message.count("\n")) == (2, "", 1)
+    assert says in message
     assert not Path("audit.json").exists()

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, get_args
 
 import typer
 
@@ -36,7 +36,7 @@ def _advice(name: str, command: Callable[..., None], values: dict[str, Any]) -> 
 
     given: dict[str, list[str]] = {}
     for key, parameter in inspect.signature(command).parameters.items():
-        is_positional = any(isinstance(own, typer.models.ArgumentInfo) for own in parameter.annotation.__metadata__)
+        is_positional = any(isinstance(own, typer.models.ArgumentInfo) for own in get_args(parameter.annotation))
         if isinstance(value := values[key], str | list | tuple):
             given.setdefault("" if is_positional else key, []).extend([value] if isinstance(value, str) else value)
     lines = better_commands(name, given)

@@ -21,7 +21,7 @@ def command(
 
     \b
     Example:
-      inferaudit inspect results
+      inferaudit inspect sweep
 
     Looks only at names and first bytes, and prints commands that are ready to paste.
     """

@@ -25,7 +25,7 @@ def load_trace(runner: Runner, source: PathName, name: str | None, limit: int) -
     if not 0 < limit <= MAX_REQUESTS:
         raise InputError(f"predict replays from 1 to {MAX_REQUESTS:,} requests of a trace, not {limit:,}.")
     if storage.find(path := os.fspath(source)):
-        raise InputError(f"{path} is a file, and --trace takes a store that ingest has filled.")
+        raise InputError(f"{path} is a file, and --trace takes a store that `inferaudit ingest` has filled.")
     store = snapshot(path)
     trace = _choose(store, path, name)
     files = [listed for listed in store.files("requests") if trace["artifact_id"] in listed.artifacts]
