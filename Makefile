@@ -9,7 +9,7 @@ UV := build/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --system-certs --python
 # torch goes through pip, whose settings are where people name a smaller build than the default one.
 
-.PHONY: install install-vllm install-replay install-s3 install-prometheus install-schemas demo test test-install test-cluster test-vllm test-live test-replay lint check bench cluster schemas lock
+.PHONY: install install-vllm install-replay install-s3 install-prometheus install-schemas demo test test-slow test-install test-cluster test-vllm test-live test-replay lint check bench cluster schemas lock
 
 install: $(INSTALLED)
 
@@ -70,6 +70,10 @@ demo: $(INSTALLED)
 # Each of the two processes has a core, so BLAS threads would only wait for one another.
 test: $(INSTALLED)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not slow" --ignore=tests/install --ignore=tests/cluster
+
+# The simulations and exhaustive fault tests that `make test` leaves out.
+test-slow: $(INSTALLED)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile -m slow tests/acceptance tests/ingest tests/report
 
 # Installs in a new environment, from a wheel and from the last commit. `make test-install QUICK=1` tries only the wheel.
 test-install: $(INSTALLED)

@@ -19,6 +19,7 @@ def table(hits, role):
 
 
 @pytest.mark.parametrize(("documents", "rows"), [(1, 127), (1, 4095), (8, 100)])
+@pytest.mark.slow
 def test_intervals_cover_the_truth_and_noise_is_rarely_called_real(documents, rows):
     rng, covered, naive, real = np.random.default_rng(0), 0, 0, 0
     for _ in range(TRIALS):

@@ -173,6 +173,7 @@ inferaudit.ingest_files("in", "store", run_id="new", execution=inferaudit.Execut
 """
 
 
+@pytest.mark.slow
 def test_an_ingest_killed_in_any_write_leaves_the_store_as_it_was(folder):
     ingest_files(folder, "store")
     before = [read_store("store", table) for table in TABLES]
@@ -246,6 +247,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_huge_files_are_refused_under_a_memory_cap(folder):
     for name, start in (("r.json", result()[:-1] + ', "x": "'), ("t.jsonl", LINE % 1 + LINE[:-4])):
         with (folder / name).open("w") as file:

@@ -161,6 +161,7 @@ def tables():
     return [read_store("store", table).drop("commit_id") for table in TABLES]
 
 
+@pytest.mark.slow
 def test_any_flipped_bit_is_refused_and_mended():
     put("in/cut.json", "{")
     ingest_files(put("in/a.json", result(0)).parent, "store")

@@ -74,6 +74,7 @@ def many(report, key, count):
     report[key] = (report[key] * count)[:count]
 
 
+@pytest.mark.slow
 def test_pages_stay_small(demo, tmp_path):
     reports = {job: json.loads((demo / f"{job}.json").read_text()) for job in ("diagnose", "compare", "bank")}
     engine = reports["diagnose"]["engines"][0]
@@ -95,6 +96,7 @@ def test_what_is_no_report_is_refused(cli, tmp_path, content):
     assert (ended.code, "r.json:1" in ended.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_demo_runs_again_but_spares_other_samples(demo, cli, tmp_path):
     (tmp_path / "samples").mkdir()
     assert [cli("demo", "--out", folder).code for folder in (demo, tmp_path)] == [0, 2]
