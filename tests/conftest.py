@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from dataclasses import dataclass
@@ -7,6 +8,12 @@ import pytest
 
 from inferaudit.cli.app import main
 from tests.s3 import Server, find_minio
+
+
+def pytest_collection_finish():
+    """As in the command's own process: the libraries' objects are no garbage, so the collector need not visit them."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

@@ -137,6 +137,34 @@ def test_tables_lost_between_stages_are_computed_again_while_a_node_is_left(tmp_
     assert (ended.returncode, ended.stdout) == (0, ""), ended.stderr
 
 
+REGROUPED_TABLES = """
+import os, sys, pyarrow as pa
+from inferaudit import Execution
+from inferaudit.runtime.execute.runner import start
+from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
+
+def make(n):
+    return Keyed(None, {key: pa.table({"n": [n * 100 + key]}) for key in range(20) if (n + key) % 3})
+
+def listed(tables):
+    return [table["n"][0].as_py() for table in tables]
+
+with start(Execution(ray=sys.argv[1], shard_size=1)) as runner:
+    runner.executor.shards_per_batch = 2
+    _, shuffle = runner.shuffle("", [Task(f"shard {n}", make, (n,)) for n in range(60)])
+    assert {len(shuffle[key].segments) for key in shuffle} == {1}
+    os.kill(int(sys.argv[2]), 9)
+    found = runner.map("", [keyed_task("", listed, [shuffle[key]]) for key in range(20)])
+    assert found == [[n * 100 + key for n in range(60) if (n + key) % 3] for key in range(20)]
+"""
+
+
+def test_keys_spread_over_many_files_are_fetched_from_one_and_survive_a_lost_node(tmp_path):
+    with running_cluster(tmp_path) as cluster:
+        ended = cluster.run(sys.executable, "-c", REGROUPED_TABLES, cluster.address, cluster.raylets[0])
+    assert (ended.returncode, ended.stdout) == (0, ""), ended.stderr
+
+
 @slow
 def test_when_retries_run_out(cluster, root, tmp_path):
     with regime(root, "--workers", "1", "--output", tmp_path / "audit.json", cluster=cluster) as run:

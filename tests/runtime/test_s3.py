@@ -287,6 +287,6 @@ def test_a_sweep_on_s3_gives_the_local_report(s3, tmp_path):
     assert local.decision != "STOP_DATA_INVALID"
     expected = json.loads(local.model_dump_json(exclude={"execution"}).replace(str(root), url))
     for _ in ("computed", "resumed"):
-        remote = audit_regime(url, execution=Execution(work_dir=f"{s3.url}/work"))
+        remote = audit_regime(url, execution=Execution(work_dir=f"{s3.url}/checkpoints"))
         assert_same(json.loads(remote.model_dump_json(exclude={"execution"})), expected)
-        assert storage.list_names(f"{s3.url}/work/shards")
+        assert storage.list_names(f"{s3.url}/checkpoints/shards")

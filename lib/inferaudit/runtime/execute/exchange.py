@@ -26,11 +26,14 @@ from pydantic import BaseModel
 from inferaudit.runtime import storage
 
 NAME_BYTES = 20
+FILE_BYTES = 64 * 2**20
+"""A batch starts a new file after this many bytes of tables, which bounds its memory."""
 # The CRC-32 of all that follows it, the number of tasks, and the lengths of the index and of the results.
 _HEADER = struct.Struct("<IIQQ")
 _FIRST_READ_BYTES, _INDEXES_KEPT = 2**16, 64
 Index = dict[Hashable, list[tuple[int, int, int]]]
 """By key: the task's place in the file, and its table's offset and size."""
+Pieces = list[bytes | pa.Buffer]
 
 
 class Location(Protocol):
@@ -57,6 +60,8 @@ class Segment:
     first_in_file: int
     first_task: int
     count: int
+    size: int
+    """The bytes of their tables."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +92,8 @@ class Partition:
                 max(self.tasks.start, segment.first_task),
                 min(self.tasks.stop, segment.first_task + segment.count),
             )
-            for place, table in file.tables(self.key, range(first - shift, stop - shift)):
+            for place, body in file.bodies(self.key, range(first - shift, stop - shift)):
+                table = pa.ipc.open_stream(body).read_all()
                 offset = self.lines_before[place + shift - self.tasks.start] if self.lines_before else 0
                 yield _with_absolute_lines(table, offset) if self.lines_before else table
 
@@ -105,9 +111,7 @@ def serialise(table: pa.Table) -> pa.Buffer:
     return sink.getvalue()
 
 
-def encode(
-    names: Sequence[bytes], values: Sequence[Any] | None, tables: Sequence[dict[Hashable, pa.Buffer]]
-) -> list[bytes | pa.Buffer]:
+def encode(names: Sequence[bytes], values: Sequence[Any] | None, tables: Sequence[dict[Hashable, pa.Buffer]]) -> Pieces:
     """The file, in pieces. Without `values` it serves only this run, and has no checksum."""
     by_key = defaultdict(list)
     for place, own in enumerate(tables):
@@ -151,13 +155,13 @@ class ExchangeFile:
         index: Index = _DataOnly(io.BytesIO(self._head[-_HEADER.unpack_from(self._head)[2] :])).load()
         return index
 
-    def tables(self, key: Hashable, places: range) -> list[tuple[int, pa.Table]]:
-        """Return a key's tables. They lie together in the file, so one read gets them all."""
-        if not (entries := [entry for entry in self.index.get(key, ()) if entry[0] in places]):
+    def bodies(self, key: Hashable, places: range | None = None) -> list[tuple[int, pa.Buffer]]:
+        """Return a key's tables as Arrow IPC. They lie together in the file, so one read gets them all."""
+        if not (entries := [entry for entry in self.index.get(key, ()) if places is None or entry[0] in places]):
             return []
         base, start = len(self._head) + _HEADER.unpack_from(self._head)[3], entries[0][1]
         content = self.location.read(base + start, base + entries[-1][1] + entries[-1][2])
-        return [(place, pa.ipc.open_stream(content.slice(at - start, size)).read_all()) for place, at, size in entries]
+        return [(place, content.slice(at - start, size)) for place, at, size in entries]
 
     def checked_values(self, size: int) -> list[Any] | None:
         """The tasks' results, or None if the file is damaged."""

@@ -7,21 +7,25 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import ray
+from numpy.typing import NDArray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import storage
-from inferaudit.runtime.execute import loopback, visibility
+from inferaudit.runtime.execute import loopback, regroup, visibility
+from inferaudit.runtime.execute.exchange import ExchangeFile, Pieces
+from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.worker import Batch, Results, run_batch
 from inferaudit.runtime.storage import File
 
@@ -133,8 +137,29 @@ def _run_batch(work: tuple[Any, Batch], *_inputs: Any) -> Iterator[Any]:
     for results, pieces in run_batch(work[1]):
         yield results, pieces is not None
         if pieces:
-            pieces.append(bytes(max(0, _MIN_OBJECT_BYTES - sum(map(len, pieces)))))
-            yield np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces])  # Ray maps arrays, uncopied
+            yield _as_object(pieces)
+
+
+def _as_object(pieces: Pieces) -> NDArray[np.uint8]:
+    """Ray maps an array into a task's memory, uncopied."""
+    padding = bytes(max(0, _MIN_OBJECT_BYTES - sum(map(len, pieces))))
+    return np.concatenate([np.frombuffer(piece, np.uint8) for piece in (*pieces, padding)])
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    """An exchange file that Ray passed to a task as an argument."""
+
+    content: pa.Buffer
+
+    def read(self, start: int, stop: int) -> pa.Buffer:
+        return self.content[start:stop]
+
+
+def _rewrite(work: tuple[Any, dict[Hashable, int]], parts: int, firsts: list[int], *contents: Any) -> list[Any]:
+    """Returns each part, and then a small object which tells the driver that they are ready."""
+    files = [ExchangeFile(_Mapped(pa.py_buffer(content))) for content in contents]
+    return [*map(_as_object, regroup.rewrite(list(zip(firsts, files, strict=True)), work[1], parts)), None]
 
 
 def _inputs(batch: Batch) -> list[Any]:
@@ -169,6 +194,10 @@ class RayExecutor:
     def workers(self) -> int:
         return self._limit or max(1, self._cores.count())
 
+    @property
+    def _in_flight(self) -> int:
+        return self._limit or 2 * self.workers  # a queued task per core hides the round trip
+
     def require_visible(self, files: Sequence[File], work_dir: str | None) -> None:
         remote: Any = ray.remote(_probe)
         # These take no CPU, so that a busy node answers too.
@@ -198,6 +227,31 @@ class RayExecutor:
                             raise storage.changed(file)
                     raise InputError(f"The worker node {node} {problem}")
 
+    def regroup(self, shuffle: Shuffle) -> None:
+        remote: Any = ray.remote(num_cpus=1, max_retries=MAX_RETRIES)(_rewrite)
+        work = ray.put((self._variables, shuffle.key_ranges()))
+        running, rewritten = deque[tuple[Any, str]](), []
+
+        def wait_until(at_most: int) -> None:
+            while len(running) > at_most:
+                ready, label = running.popleft()
+                with _losses([label]):
+                    _fetch(ready, [label])
+
+        for run in regroup.runs_of(shuffle.segments, lambda location: isinstance(location, InObjectStore)):
+            parts = []
+            if count := regroup.part_count(run):
+                wait_until(self._in_flight - 1)
+                files = [cast(InObjectStore, segment.location) for segment in run]
+                firsts = [segment.first_task - run[0].first_task for segment in run]
+                task = remote.options(num_returns=count + 1)
+                *objects, ready = task.remote(work, count, firsts, *(file.reference for file in files))
+                parts = [InObjectStore(part, files[0].label) for part in objects]
+                running.append((ready, files[0].label))
+            rewritten.append((run, parts))
+        wait_until(0)
+        shuffle.regroup(rewritten)
+
     def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
         waiting = enumerate(batches)
         running: dict[Any, tuple[int, Any]] = {}
@@ -209,8 +263,7 @@ class RayExecutor:
 
         try:
             while True:
-                in_flight = self._limit or 2 * self.workers  # a queued task per core hides the round trip
-                for index, batch in islice(waiting, max(0, in_flight - len(running))):
+                for index, batch in islice(waiting, max(0, self._in_flight - len(running))):
                     arguments[index] = _inputs(batch)
                     submit(index)
                 if not running:

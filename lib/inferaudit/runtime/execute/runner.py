@@ -32,6 +32,8 @@ class Runner:
     catalogue: Catalogue = field(default_factory=dict)
     require_visible: Callable[[list[storage.File]], None] | None = None
     """Where workers may be on other machines. Called once, by the first stage that reads files."""
+    regroup: Callable[[Shuffle], None] | None = None
+    """Where a task must fetch whole exchange files. Called after a stage whose keys are spread over many of them."""
     computed: int = 0
     reused: int = 0
 
@@ -79,6 +81,8 @@ class Runner:
         # Merge against the plan: a missing shard fails the run, and never makes it smaller.
         if lost := [task.label for n in range(due, len(batches)) if n not in finished for task in batches[n].tasks]:
             raise RunFailed(f"No result came back for {len(lost)} shards: {', '.join(lost[:10])}")
+        if self.regroup and shuffle.widely_shared():
+            self.regroup(shuffle)
 
     def _batch(self, tasks: Sequence[Task[Any]], names: list[bytes]) -> Batch:
         if not self.checkpoint_folder:
@@ -118,7 +122,8 @@ def start(execution: Execution | None) -> Iterator[Runner]:
             variables = stack.enter_context(ray_session(execution.ray, execution.workers))
             from inferaudit.runtime.execute.ray_executor import RayExecutor  # Ray must come after its settings
 
-            runner = Runner(execution, on_ray := RayExecutor(execution.workers, variables))
+            on_ray = RayExecutor(execution.workers, variables)
+            runner = Runner(execution, on_ray, regroup=on_ray.regroup)
             if execution.ray != "local":
                 runner.require_visible = partial(on_ray.require_visible, work_dir=root)
         else:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import hashlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from inferaudit.runtime.execute.exchange import Partition, Segment
+from inferaudit.runtime.execute.exchange import Location, Partition, Segment
+from inferaudit.runtime.execute.regroup import KEY_RANGES, segments_after
 from inferaudit.runtime.execute.worker import Results
+
+# Regrouping copies every table once, so it pays only if a file would otherwise be fetched for more keys than this.
+_KEYS_TO_A_FILE = 4
 
 
 @dataclass
@@ -20,13 +24,17 @@ class Shuffle:
     names: list[bytes] = field(default_factory=list)
     """Of the stage's tasks. Empty without a work directory."""
     lines_before: array[int] | None = None
-    _segments: list[Segment] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    """As the tasks wrote them. Empty once they are regrouped."""
     _keys: dict[Hashable, list[int]] = field(default_factory=dict)
-    _spans: dict[range, tuple[str, tuple[Segment, ...], array[int] | None]] = field(default_factory=dict)
+    _regrouped: dict[Hashable, list[Segment]] = field(default_factory=dict)
+    """By key. The keys of one range share a list."""
+    _spans: dict[tuple[range, int], tuple[str, tuple[Segment, ...], array[int] | None]] = field(default_factory=dict)
 
     def add(self, results: Results, first_task: int) -> None:
         if results.keys and results.location:
-            self._segments.append(Segment(results.location, results.first_in_file, first_task, len(results.values)))
+            count = len(results.values)
+            self.segments.append(Segment(results.location, results.first_in_file, first_task, count, results.size))
         for key, (first, last, size) in results.keys.items():
             extent = self._keys.setdefault(key, [first_task + first, 0, 0])
             extent[1:] = first_task + last, extent[2] + size
@@ -42,15 +50,35 @@ class Shuffle:
 
     def __getitem__(self, key: Hashable) -> Partition:
         first, last, size = self._keys[key]
-        return self.partition(key, range(first, last + 1), size)
-
-    def partition(self, key: Hashable, tasks: range, size: int) -> Partition:
-        if tasks not in self._spans:  # keys that every task has share one
-            first, last = (bisect_right(self._segments, at, key=lambda s: s.first_task) for at in (tasks[0], tasks[-1]))
-            self._spans[tasks] = (
-                hashlib.sha256(b"".join(self.names[tasks.start : tasks.stop])).hexdigest(),
-                tuple(self._segments[first - 1 : last]),
-                None if self.lines_before is None else self.lines_before[tasks.start : tasks.stop],
+        tasks, segments = range(first, last + 1), self._regrouped.get(key, self.segments)
+        if (span := (tasks, id(segments))) not in self._spans:  # keys that every task has share one
+            self._spans[span] = (
+                hashlib.sha256(b"".join(self.names[first : last + 1])).hexdigest(),
+                tuple(segments[_place_of(first, segments) : _place_of(last, segments) + 1]),
+                None if self.lines_before is None else self.lines_before[first : last + 1],
             )
-        name, segments, lines_before = self._spans[tasks]
-        return Partition(f"{name}/{key!r}", key, size, tasks, segments, lines_before)
+        name, own, lines_before = self._spans[span]
+        return Partition(f"{name}/{key!r}", key, size, tasks, own, lines_before)
+
+    def widely_shared(self) -> bool:
+        """Whether keys span many files, and files hold many such keys, so that regrouping would save fetches."""
+        spans = (
+            _place_of(last, self.segments) - _place_of(first, self.segments) for first, last, _ in self._keys.values()
+        )
+        return sum(span for span in spans if span >= KEY_RANGES) > _KEYS_TO_A_FILE * len(self.segments)
+
+    def key_ranges(self) -> dict[Hashable, int]:
+        return {key: number * KEY_RANGES // len(self) for number, key in enumerate(self._keys)}
+
+    def regroup(self, rewritten: Sequence[tuple[Sequence[Segment], Sequence[Location]]]) -> None:
+        """Replace each run of segments by the parts that it was rewritten as."""
+        by_range = [
+            [segment for run, parts in rewritten for segment in segments_after(run, parts, key_range)]
+            for key_range in range(KEY_RANGES)
+        ]
+        self._regrouped = {key: by_range[key_range] for key, key_range in self.key_ranges().items()}
+        self.segments, self._spans = [], {}
+
+
+def _place_of(task: int, segments: Sequence[Segment]) -> int:
+    return bisect_right(segments, task, key=lambda segment: segment.first_task) - 1

@@ -12,13 +12,10 @@ import pyarrow as pa
 from inferaudit.errors import InputError
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.execute import checkpoints, exchange
-from inferaudit.runtime.execute.exchange import NAME_BYTES, ExchangeFile, Location, Stored
+from inferaudit.runtime.execute.exchange import FILE_BYTES, NAME_BYTES, ExchangeFile, Location, Pieces, Stored
 from inferaudit.runtime.execute.tasks import Keyed, Task
 
-# A batch writes one exchange file, or one for each this many bytes of tables, which bounds its memory.
-_FILE_BYTES = 64 * 2**20
 _NO_NAME = bytes(NAME_BYTES)
-Pieces = list[bytes | pa.Buffer]
 
 
 @dataclass(frozen=True)
@@ -43,12 +40,15 @@ class Results:
     location: Location | None = None
     first_in_file: int = 0
     reused: bool = False
+    size: int = 0
+    """The bytes of all their tables."""
 
     def add(self, value: Any, sizes: dict[Hashable, int]) -> None:
         for key, size in sizes.items():
             extent = self.keys.setdefault(key, [len(self.values), 0, 0])
             extent[1:] = len(self.values), extent[2] + size
         self.values.append(value)
+        self.size += sum(sizes.values())
 
 
 class Executor(Protocol):
@@ -97,7 +97,7 @@ def _run(task: Task[Any], opened: dict[Location, ExchangeFile]) -> tuple[Any, di
 def _continues(results: Results, found: tuple[Stored, int] | None) -> bool:
     if found:
         return results.reused and found == (results.location, results.first_in_file + len(results.values))
-    return not results.reused and sum(size for *_, size in results.keys.values()) < _FILE_BYTES
+    return not results.reused and results.size < FILE_BYTES
 
 
 def _finished(
