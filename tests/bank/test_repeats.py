@@ -137,6 +137,14 @@ def test_a_run_of_sparse_rows(tmp_path):
     assert listed(verify(tmp_path, values).missing_ranges) == [(2000, 2200)]
 
 
+def test_a_run_among_rows_that_differ_only_in_sign(tmp_path):
+    """A large bank's fingerprint covers 8 of the values, so it has only 256 forms here."""
+    values = np.copysign(np.float16(0.125), vectors())
+    assert verify(tmp_path, values).complete
+    values[5000:5300] = values[1000:1300]
+    assert listed(verify(tmp_path, values).missing_ranges) == [(5000, 5300)]
+
+
 def test_checkpoints_give_the_same_repairs(tmp_path, tmp_path_factory):
     values, execution = vectors(), Execution(work_dir=tmp_path_factory.mktemp("work"))
     values[2000:3000], values[4000:6000] = values[1000:2000], values[3999]

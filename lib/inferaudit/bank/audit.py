@@ -76,7 +76,7 @@ def verify_bank(
     with start(execution) as runner:
         banks = [cached] if cached else find_banks(runner, names, matches, wanted)
         plans = [_plan(bank, Setup(0, None, torn, unit_norm, repeats, padded)) for bank in banks]
-        size = sum(piece.rows * piece.row_bytes for bank in banks for piece in bank.pieces)
+        size = sum(piece.present_rows * piece.row_bytes for bank in banks for piece in bank.pieces)
         tasks = [_tasks(plan, chunk, runner.shard_size, size // _MAX_TASKS) for plan in plans]
         work = [Work(plan.bank, plan.setup, own) for plan, own in zip(plans, tasks, strict=True)]
         merged = scan_banks(runner, work)
@@ -171,9 +171,12 @@ def _packs(bank: Bank, chunk: int | None, task_bytes: int, least_bytes: int) -> 
 
 
 def _spans(piece: Piece, step: int) -> Iterator[Span]:
-    """Cut a piece into spans of about `step` rows. A column is cut only between row groups, which decode as one."""
+    """Cut a piece into spans of about `step` rows. The last also takes all the rows past the end of a cut file.
+
+    A column is cut only between row groups, which decode as one.
+    """
     start = 0
-    for edge in piece.column.starts if piece.column else range(step, piece.rows, step):
+    for edge in piece.column.starts if piece.column else range(step, piece.present_rows + 1, step):
         if edge - start >= step:
             yield Span(piece, start, edge)
             start = edge

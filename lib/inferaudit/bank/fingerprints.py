@@ -7,8 +7,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from inferaudit.bank.faults import Bytes
+
 Hashes = NDArray[np.uint64]
-Bytes = NDArray[np.uint8]
 # Below this, hashing every byte of a bank takes no time that anyone would notice.
 _SMALL_BANK_BYTES = 64 * 2**20
 

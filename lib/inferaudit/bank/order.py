@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from inferaudit.bank.ranges import Ints
+from inferaudit.bank.ranges import Ints, length_order
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File
@@ -55,11 +55,10 @@ class LengthOrder:
     def _parts(self) -> Iterator[tuple[int, NDArray[np.int32], Ints]]:
         """Yield the first row of each part of the file, and the lengths and ranks of its rows."""
         known, next_rank = np.array(self.lengths), np.cumsum(self.counts) - self.counts
-        narrow = known[0] >= 0 and known[-1] < 2**16  # numpy sorts these by radix
         for first in range(0, sum(self.counts), _ROWS_AT_ONCE):
             cancel.check()
             lengths = read_lengths(self.file, first, min(sum(self.counts), first + _ROWS_AT_ONCE))
-            order = np.argsort(lengths.astype(np.uint16) if narrow else lengths, kind="stable")
+            order = length_order(lengths, known)
             ascending = lengths[order]
             starts = np.searchsorted(ascending, known)
             counts = np.searchsorted(ascending, known, side="right") - starts

@@ -14,7 +14,7 @@ from inferaudit.bank.ranges import Ints, Ranges
 MAX_SUSPECTS = 1024
 # A row is unusual if at most this share of the others end in even half as many zeros.
 _RARE = 0.001
-# The last row of a file has no gap after it to tell on it, so it needs more zeros, and more rows to be compared with.
+# The last row of a file has no gap after it as evidence, so it needs more zeros, and more rows to be compared with.
 _LAST_ROW_ZEROS, _LAST_ROW_OTHERS = 4, 16
 
 

@@ -32,23 +32,22 @@ class Work:
     tasks: list[Task[Keyed[Scan]]]
     """Calls of `scan_rows`."""
 
+    def with_setup(self, setup: Setup) -> Work:
+        return Work(self.bank, setup, [replace(task, args=(*task.args[:2], setup)) for task in self.tasks])
+
 
 def scan_banks(runner: Runner, banks: Sequence[Work]) -> list[Scan]:
     scans = _scan(runner, "Scanning", banks, shuffle := Shuffle())
-    duplicates: list[list[Duplicates]] = [[] for _ in banks]
-    if keys := sorted(shuffle):
-        tasks = [
-            keyed_task(banks[n].bank.name, repeats.find_duplicates, [shuffle[n, key]], banks[n].setup.rows)
-            for n, key in keys
-        ]
-        for (number, _), found in zip(keys, runner.map("Looking for repeats", tasks), strict=True):
-            duplicates[number].append(found)
+    duplicates = _duplicates(runner, banks, shuffle)
     for number, work in enumerate(banks):
+        if _fingerprints_collide(work.bank, duplicates[number]):
+            again = work.with_setup(replace(work.setup, hash_whole_rows=True))
+            _scan(runner, "Hashing whole rows", [again], shuffle := Shuffle())
+            [duplicates[number]] = _duplicates(runner, [again], shuffle)
         marks, example = _marks(runner, work, scans[number], duplicates[number])
         if marks != Marks():
-            setup = replace(work.setup, repeats=False, marks=marks)
-            again = replace(work, tasks=[replace(task, args=(*task.args[:2], setup)) for task in work.tasks])
-            scans[number] = _scan(runner, "Marking rows to repair", [again], Shuffle())[0]
+            again = work.with_setup(replace(work.setup, repeats=False, marks=marks))
+            [scans[number]] = _scan(runner, "Marking rows to repair", [again], Shuffle())
             scans[number].repeat_example = example
     return scans
 
@@ -61,6 +60,28 @@ def _scan(runner: Runner, stage: str, banks: Sequence[Work], shuffle: Shuffle) -
             for scan in islice(scans, len(work.tasks)):
                 total.merge(scan)
     return merged
+
+
+def _duplicates(runner: Runner, banks: Sequence[Work], samples: Shuffle) -> list[list[Duplicates]]:
+    """Return, for each bank, what each key of its samples shows."""
+    duplicates: list[list[Duplicates]] = [[] for _ in banks]
+    if keys := sorted(samples):
+        tasks = [
+            keyed_task(banks[n].bank.name, repeats.find_duplicates, [samples[n, key]], banks[n].setup.rows)
+            for n, key in keys
+        ]
+        for (number, _), found in zip(keys, runner.map("Looking for repeats", tasks), strict=True):
+            duplicates[number].append(found)
+    return duplicates
+
+
+def _fingerprints_collide(bank: Bank, duplicates: list[Duplicates]) -> bool:
+    """Whether many unequal rows share fingerprints, as when the values are only +1 and -1."""
+    if not (pairs := next((own.spot_checks for own in duplicates if own.spot_checks), None)):
+        return False
+    rows = np.unique(pairs)
+    first, second = Rows.of(bank.pieces).hashes(rows)[np.searchsorted(rows, pairs)].T
+    return bool((first != second).any())
 
 
 def _marks(runner: Runner, work: Work, scan: Scan, duplicates: list[Duplicates]) -> tuple[Marks, str]:

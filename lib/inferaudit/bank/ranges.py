@@ -7,6 +7,7 @@ summarised length by length, and the summaries are merged in file order. File or
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,12 @@ def all_bad(rows: int) -> Runs:
     return Runs(np.array([[0, rows, rows, 1, 1, rows]]), np.array([[0, 0, rows]]))
 
 
+def length_order(lengths: NDArray[np.int32], distinct: NDArray[Any]) -> Ints:
+    """Return the indexes of a stable sort by length. `distinct` has the lengths that occur, ascending."""
+    narrow = distinct[0] >= 0 and distinct[-1] < 2**16  # numpy sorts these by radix
+    return np.argsort(lengths.astype(np.uint16) if narrow else lengths, kind="stable")
+
+
 def runs_of(bad: NDArray[np.bool_], lengths: NDArray[np.int32] | None = None) -> Runs:
     if lengths is None:
         values, counts = np.zeros(1, np.int64), np.array([len(bad)])
@@ -53,8 +60,7 @@ def runs_of(bad: NDArray[np.bool_], lengths: NDArray[np.int32] | None = None) ->
     if not bad.any():
         return Runs(groups, no_rows().runs)
     if lengths is not None and not bad.all():
-        narrow = values[0] >= 0 and values[-1] < 2**16  # numpy sorts these by radix
-        bad = bad[np.argsort(lengths.astype(np.uint16) if narrow else lengths, kind="stable")]
+        bad = bad[length_order(lengths, values)]
     ends = np.cumsum(counts)
     firsts = ends - counts
     opens, closes = bad & ~np.roll(bad, 1), bad & ~np.roll(bad, -1)

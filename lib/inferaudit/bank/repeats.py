@@ -27,6 +27,8 @@ _FULLY_SAMPLED_ROWS, _ONE_IN = 2**17, 8
 _DRAWN_ONE_IN, _MIN_DRAWN = 32, 12
 _ROWS_PER_KEY, _MAX_KEYS = 2**22, 256
 _COMPARED_AT_ONCE = 2**16
+# When this share of the samples repeats a fingerprint, a few pairs are read to see whether they are really equal.
+_SUSPICIOUS_SHARE, _SPOT_CHECKS = 1 / 4, 8
 
 
 def _one_in(bank_rows: int) -> int:
@@ -62,22 +64,26 @@ class Duplicates:
     """The samples whose fingerprint occurs more than once."""
     frequent: list[int]
     """Examples of rows that may have `MIN_COPIES` copies."""
+    spot_checks: list[list[int]]
+    """If suspiciously many samples share fingerprints: a few pairs of rows that do."""
 
 
 def find_duplicates(tables: list[pa.Table], bank_rows: int) -> Duplicates:
     chunks = (chunk for table in tables for chunk in table.column(0).chunks)
     found = np.concatenate([np.frombuffer(own.buffers()[1], np.uint64, 2 * len(own)) for own in chunks]).reshape(-1, 2)
     ascending = np.sort(found[:, 0])
-    if (ascending[1:] != ascending[:-1]).all():
-        return Duplicates(b"", [])
+    if not len(equal := np.flatnonzero(ascending[1:] == ascending[:-1])):
+        return Duplicates(b"", [], [])
     found = found[np.argsort(found[:, 0], kind="stable")]
+    checked = equal[:: -(-len(equal) // _SPOT_CHECKS)] if len(equal) >= _SUSPICIOUS_SHARE * len(found) else equal[:0]
     prints, firsts, counts = np.unique(ascending, return_index=True, return_counts=True)
     every_copy = prints & (_one_in(bank_rows) - 1) == 0
     frequent = counts >= np.where(every_copy, MIN_COPIES, _MIN_DRAWN)
     # Unequal rows may share a fingerprint, so each has several examples.
     examples = firsts[frequent, None] + counts[frequent, None] * np.arange(1, 8, 2) // 8
     paired = np.repeat(every_copy & (counts > 1) & ~frequent, counts)
-    return Duplicates(found[paired].tobytes(), found[examples.ravel(), 1].tolist())
+    spot_checks = [found[at : at + 2, 1].tolist() for at in checked.tolist()]
+    return Duplicates(found[paired].tobytes(), found[examples.ravel(), 1].tolist(), spot_checks)
 
 
 @dataclass(frozen=True)

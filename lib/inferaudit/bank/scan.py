@@ -59,6 +59,8 @@ class Setup:
     repeats: bool = True
     padded: bool = False
     marks: Marks | None = None
+    hash_whole_rows: bool = False
+    """Whether to sample rows by their hashes, because their fingerprints do not tell them apart."""
 
 
 @dataclass
@@ -111,7 +113,7 @@ def scan_rows(spans: Sequence[Span], first: int, setup: Setup, bank: int = 0) ->
 
 
 def _only_promised(piece: Piece, row: int, setup: Setup) -> bool:
-    """A damaged header can promise any number of rows, so they are not taken one by one."""
+    """Whether the rows from `row` on can be counted as absent all at once. A damaged header may promise any number."""
     return row >= piece.present_rows and not setup.lengths
 
 
@@ -151,7 +153,7 @@ def _test_block(block: Block, piece: Piece, tested: _Tested, place: int, setup: 
         if which is not None:
             own[which] = fault
     if setup.repeats:
-        tested.prints.append((place, fingerprints(rows, setup.rows)))
+        tested.prints.append((place, row_hashes(rows) if setup.hash_whole_rows else fingerprints(rows, setup.rows)))
     if setup.marks and setup.marks.frequent:
         (frequent, originals), hashes = np.array(setup.marks.frequent, np.uint64).T, row_hashes(rows)
         at = np.searchsorted(frequent, hashes).clip(max=len(frequent) - 1)

@@ -17,7 +17,8 @@ _MAX_COMMANDS = 16
 def view(report: BankReport) -> View:
     results = sorted(report.banks or [report], key=lambda result: result.complete)
     # The answer already counts the faulty rows.
-    actions: list[Block] = [*first_errors([own for own in report.findings if not own.code.endswith("_rows")])]
+    others = [own for own in report.findings if own.code == "no_rows" or not own.code.endswith("_rows")]
+    actions: list[Block] = [*first_errors(others)]
     actions += [Note(own.message) for own in report.findings if own.code in ("repeated_rows", "looks_padded")][:1]
     if report.manifest_updated or report.certificate_withdrawn:
         actions.append("The manifest is certified." if report.complete else "The manifest now says complete: false.")
