@@ -106,6 +106,12 @@ def test_hidden_dumps_need_no_drafter_and_pass_bank(cli, command, model, tmp_pat
     assert cli("bank", "docs").code == 1
 
 
+def test_a_folder_of_short_files_is_not_called_replayed(cli, command, tmp_path):
+    for path in (tmp_path / "docs").iterdir():
+        path.write_text("abc")
+    assert "Next step: Give longer documents." in cli(*command).err
+
+
 def test_stems_stay_apart():
     names = ["a.txt", "A.md", "a.txt.bak", "b.txt.gz", "in/b.txt"]
     assert stems(names) == ["a.txt", "A.md", "a.txt.bak", "b", "in/b"]

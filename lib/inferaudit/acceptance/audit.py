@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -49,8 +48,7 @@ def measure_acceptance(
     edges = tuple(dict.fromkeys([0, *buckets])) if buckets else EDGES
     if list(edges) != sorted(edges) or edges[-1] >= 2**63 or len(edges) > 1000:
         raise InputError("--buckets takes up to 1,000 positions in rising order, such as 512,2048,8192")
-    if draft_cost is not None and not 0 <= draft_cost < math.inf:
-        raise InputError("--draft-cost is the cost of a draft step divided by that of a target step, such as 0.1")
+    judge.check_draft_cost(draft_cost)
     arms: dict[Role, Paths] = {"dump": paths, "baseline": baseline, "gate": gate}
     matches = {role: sidecars.matches_of(given) for role, given in arms.items() if role == "dump" or names(given)}
     if are_served(matches):

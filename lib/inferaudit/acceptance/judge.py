@@ -23,8 +23,10 @@ from inferaudit.acceptance.stretch import (
     Spacing,
     stride_of,
 )
+from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.stats.intervals import Interval, Sums, cluster_intervals, mcnemar, rate_interval
+from inferaudit.text import count
 
 # With fewer, blocks of positions are resampled instead.
 MIN_DOCUMENTS = 8
@@ -59,8 +61,8 @@ def _clusters(documents: Ints, sums: Ints, lo: int, hi: int | None) -> Clusters:
     effective = 1 / np.square(np.add.reduceat(sums[:, 0], starts) / n).sum()
     if not (by_document := len(starts) >= MIN_DOCUMENTS and effective >= MIN_EFFECTIVE_DOCUMENTS):
         # Few and long blocks: they must outlast the correlation between neighbouring positions.
-        count = min(MAX_BLOCKS, max(4, round(n**0.35)))
-        starts = np.flatnonzero(np.diff((np.cumsum(sums[:, 0]) - sums[:, 0]) * count // n, prepend=-1))
+        blocks = min(MAX_BLOCKS, max(4, round(n**0.35)))
+        starts = np.flatnonzero(np.diff((np.cumsum(sums[:, 0]) - sums[:, 0]) * blocks // n, prepend=-1))
     span = {"lo": lo, "hi": hi, "n": n, "resampled": "documents" if by_document else "blocks"}
     return Clusters(span, np.add.reduceat(sums, starts))
 
@@ -69,11 +71,11 @@ def bucket_of(clusters: Clusters, k: int, draft_cost: float | None, verified: Cl
     """Survival, and all that follows from it, comes from `verified` if given. Slots and chain stay teacher-forced."""
     rows, hits, forced = np.split(clusters.sums, [1, 1 + k], axis=1)
     survivors = verified.sums[:, 1:] / ONE if verified else forced
-    slots, slots_intervals = _rates(hits, rows)
-    (chain,), (chain_interval,) = _rates(forced.sum(axis=1, keepdims=True), k * rows)
-    survival, survival_intervals = _rates(survivors, rows)
-    conditional, conditional_intervals = _rates(survivors, np.hstack([rows, survivors[:, :-1]]))
-    (accepted,), (spread,) = _rates(survivors.sum(axis=1, keepdims=True), k * rows)
+    slots, slots_intervals = rates(hits, rows)
+    (chain,), (chain_interval,) = rates(forced.sum(axis=1, keepdims=True), k * rows)
+    survival, survival_intervals = rates(survivors, rows)
+    conditional, conditional_intervals = rates(survivors, np.hstack([rows, survivors[:, :-1]]))
+    (accepted,), (spread,) = rates(survivors.sum(axis=1, keepdims=True), k * rows)
     return Bucket(
         **clusters.span,
         slots=slots,
@@ -91,13 +93,20 @@ def bucket_of(clusters: Clusters, k: int, draft_cost: float | None, verified: Cl
     )
 
 
-def _rates(above: Sums, below: Sums) -> tuple[list[Any], list[Interval | None]]:
-    totals = list(zip(above.sum(0).tolist(), np.broadcast_to(below, above.shape).sum(0).tolist(), strict=True))
-    spreads = cluster_intervals(above, below)
+def rates(above: Sums, below: Sums, min_clusters: int = 2) -> tuple[list[Any], list[Interval | None]]:
+    """Return each column's share with its interval. A share is at most 1, even where a log's rounding gives more."""
+    bottoms = np.broadcast_to(below, above.shape).sum(0)
+    totals = list(zip(np.minimum(above.sum(0), bottoms).tolist(), bottoms.tolist(), strict=True))
+    spreads = cluster_intervals(above, below) if len(above) >= min_clusters else [None] * len(totals)
     return (
         [top / bottom if bottom else None for top, bottom in totals],
         [rate_interval(spread, *total) for spread, total in zip(spreads, totals, strict=True)],
     )
+
+
+def check_draft_cost(draft_cost: float | None) -> None:
+    if draft_cost is not None and not 0 <= draft_cost < np.inf:
+        raise InputError("--draft-cost is the cost of a draft step divided by that of a target step, such as 0.1")
 
 
 def speedups(survival: Sequence[float], draft_cost: float | None) -> list[float] | None:
@@ -120,8 +129,7 @@ def recommend(survival: Sequence[float], draft_cost: float | None) -> tuple[int 
     if best <= 1:
         return 0, f"Drafting does not pay {cost}: the best length, {length}, gives an estimated {best:.2f}x."
     untried = " Longer drafts were not tried, and may be faster." if length == len(gains) else ""
-    tokens = "1 token" if length == 1 else f"{length} tokens"
-    return length, f"Draft {tokens} a round, for an estimated speed-up of {best:.2f}x {cost}.{untried}"
+    return length, f"Draft {count(length, 'token')} a round, for an estimated speed-up of {best:.2f}x {cost}.{untried}"
 
 
 def difference_of(
@@ -195,7 +203,7 @@ def _check_stride(path: str, stretches: list[Spacing], findings: Findings) -> No
     if not steps:
         return
     stride = min(steps)[0]
-    gaps = [(line, count) for step, count, line in steps if step != stride]
+    gaps = [(line, times) for step, times, line in steps if step != stride]
     gaps += [(own.longer_step_line, own.longer_steps) for own in stretches if own.longer_steps]
     if stretches[0].first > stride * (1 + stretches[0].first_skipped):
         gaps.append((stretches[0].first_line, 1))

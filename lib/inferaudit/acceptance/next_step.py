@@ -10,7 +10,9 @@ def next_step(report: AcceptanceReport) -> list[str]:
         return ["Fix how the program that wrote the dumps counts positions across chunks, and write them again."]
     steps = []
     if report.served and any(engine.collapses for engine in report.served.engines):
-        steps.append("Check what changed at the fall: the traffic, the target's weights or adapters, or the drafter.")
+        steps.append(
+            "Check what changed at the collapse: the traffic, the target's weights or adapters, or the drafter."
+        )
     if report.comparison:
         overall = report.comparison.overall
         judged = overall.verified or overall if isinstance(overall, Difference) else overall

@@ -22,7 +22,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match, Paths, expand, holds_records, names
 
-SUFFIX = ".meta.json"
+SIDECAR = ".meta.json"
 _COMPRESSIONS = ("", *storage.CODECS)
 _COMPRESSION = re.compile(f"({'|'.join(map(re.escape, storage.CODECS))})$", re.IGNORECASE)
 _JSONL = (".jsonl", ".ndjson")
@@ -97,16 +97,16 @@ def _matching(pattern: str) -> list[Match]:
 
 
 def _sidecars_matching(pattern: str) -> list[Match]:
-    return [match for match in _matching(f"{_COMPRESSION.sub('', pattern)}{SUFFIX}*") if _is_sidecar(match.file)]
+    return [match for match in _matching(f"{_COMPRESSION.sub('', pattern)}{SIDECAR}*") if _is_sidecar(match.file)]
 
 
 def _is_sidecar(file: File) -> bool:
-    return file.name.endswith(SUFFIX)
+    return file.name.endswith(SIDECAR)
 
 
 def _dump_name(path: str) -> str:
     """The path that `replay` wrote a dump to, given that dump or its sidecar. Either may have been compressed since."""
-    return _COMPRESSION.sub("", _COMPRESSION.sub("", path).removesuffix(SUFFIX))
+    return _COMPRESSION.sub("", _COMPRESSION.sub("", path).removesuffix(SIDECAR))
 
 
 def check(runner: Runner, listing: Listing, findings: Findings) -> list[Checked]:
@@ -121,7 +121,7 @@ def check(runner: Runner, listing: Listing, findings: Findings) -> list[Checked]
 
 def _check_dump(dump: File) -> Checked | None:
     names_tried = dict.fromkeys((_dump_name(dump.uri), dump.uri))
-    if not (file := _first_found(name + SUFFIX + end for name in names_tried for end in _COMPRESSIONS)):
+    if not (file := _first_found(name + SIDECAR + end for name in names_tried for end in _COMPRESSIONS)):
         return None
     checked = Checked(dump.path)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from dataclasses import dataclass
 
@@ -23,7 +24,6 @@ from inferaudit.runtime.storage import File
 from inferaudit.telemetry.logs.fatal import FATAL_WORDS
 from inferaudit.telemetry.logs.heads import is_binary
 from inferaudit.telemetry.metrics.read import recognise_metrics
-from inferaudit.telemetry.metrics.text import as_utf8
 from inferaudit.telemetry.speculation.spec_bench import holds_answers
 
 _REPORT = re.compile(REPORT_SCHEMA)
@@ -67,7 +67,7 @@ def look_at(file: File, size: int) -> Seen:
 
 def recognise(file: File, head: bytes, size: int) -> Seen:
     """`head` is the first `size` bytes of the file."""
-    suffix, text = banks.suffix(file), as_utf8(head).lstrip()
+    suffix, text = banks.suffix(file), head.removeprefix(codecs.BOM_UTF8).lstrip()
     if suffix in (*banks.WITH_HEADER, ".hiddens"):
         if metrics := suffix in banks.PARQUET and recognise_metrics(file, head):
             return Seen("metrics", metrics.format)

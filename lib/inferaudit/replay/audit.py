@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,8 +13,9 @@ from pydantic import ValidationError
 
 import inferaudit
 from inferaudit import models
+from inferaudit.acceptance.judge import check_draft_cost
 from inferaudit.acceptance.report import AcceptanceReport
-from inferaudit.bank.headers import SIDECAR
+from inferaudit.acceptance.sidecars import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.replay import folder, log_lines, scan
@@ -87,8 +87,7 @@ def replay_corpus(
     execution, corpus = execution or Execution(), os.fspath(corpus)
     if execution.ray in (None, "local") and not inside_ray_job():  # a cluster's driver needs no torch
         scan.require_extra()
-    if draft_cost is not None and not 0 <= draft_cost < math.inf:
-        raise InputError("--draft-cost is the cost of a draft step divided by that of a target step, such as 0.1")
+    check_draft_cost(draft_cost)
     is_folder = storage.is_folder(corpus)
     chats = folder.chat_members(file) if not is_folder and (file := storage.find(corpus)) else []
     many = is_folder or bool(chats)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from inferaudit.bank.headers import SIDECAR
+from inferaudit.acceptance.sidecars import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.replay import chat, sidecars

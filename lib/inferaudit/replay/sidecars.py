@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import Any, Literal
 
-from inferaudit.bank.headers import SIDECAR
+from inferaudit.acceptance.sidecars import SIDECAR
 from inferaudit.errors import DamagedFile
 from inferaudit.models import Foreign
 from inferaudit.replay.report import Gate

@@ -18,9 +18,12 @@ def view(report: ReplayReport) -> View:
         remedy = "Do not use the figures until a replay of this model in float32 passes the gate."
     elif report.exit_code:
         answer, remedy = "The replay is not complete.", "Fix or remove the documents with errors, and replay again."
+    elif not (done := sum(own.status != "skipped" for own in report.documents)):
+        answer = "Nothing was replayed: every document is too short."
+        remedy = "Give longer documents. For short answers in chats, lower --stride."
     elif not report.acceptance:
-        answer = f"Replayed {count(len(report.documents), 'document')}, with no drafts."
-        remedy = "Nothing to do, unless you meant to measure a drafter: that needs --draft, and --k of 1 or more."
+        answer = f"Replayed {count(done, 'document')}, with no drafts."
+        remedy = "Nothing to do, unless you meant to measure a drafter: that needs --dump DIR."
     else:
         measured = acceptance_view(report.acceptance)
         return replace(measured, subject=report.corpus, sections=[*measured.sections, documents], preamble="")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import polars as pl
 
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
+from inferaudit.runtime import memory
 from inferaudit.runtime.decode.records import JsonLines, Tally
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.execution import Execution
@@ -68,7 +68,7 @@ def rank_trials(
         records, by_trial = _read_attempts(runner, distinct, settings, findings)
         paths = [file.path for file in files]
         del files, distinct  # with 100,000 files, this memory matters to the next stages
-        gc.collect()  # empties Python's free lists, whose few objects keep whole arenas in use
+        memory.release_after(len(paths))
         counted, shuffle = _last_attempts(runner, by_trial, settings, all_attempts)
         findings.merge(counted.findings)
         if not counted.arms:

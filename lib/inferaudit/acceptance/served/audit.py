@@ -26,7 +26,7 @@ def measure_served(
     inputs: Mapping[Role, list[Match]], has_buckets: bool, draft_cost: float | None, execution: Execution | None
 ) -> AcceptanceReport:
     if "gate" in inputs or has_buckets:
-        flag = "--gate" if "gate" in inputs else "--buckets"
+        flag = "--gate-dump" if "gate" in inputs else "--buckets"
         raise InputError(f"{flag} needs dumps: served figures do not say at what depth a round was")
     findings = Findings()
     with start(execution) as runner:

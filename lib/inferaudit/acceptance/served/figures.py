@@ -13,7 +13,7 @@ from inferaudit.acceptance.report import Bucket
 from inferaudit.acceptance.served.arms import Arm
 from inferaudit.acceptance.served.report import Category, ServedComparison, ServedDifference, Verdict
 from inferaudit.errors import InputError
-from inferaudit.stats.intervals import Interval, cluster_intervals, rate_interval
+from inferaudit.stats.intervals import Interval, cluster_intervals
 from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.speculation.periods import ACCEPTED, DRAFTED, POSITIONS, READINGS, ROUNDS, Periods
 from inferaudit.telemetry.speculation.spec_bench import Answer
@@ -70,23 +70,14 @@ def _around(value: float, margin: float | None) -> Interval | None:
     return None if margin is None else Interval(low=value - margin, high=value + margin)
 
 
-def _shares(above: Array, below: Array) -> tuple[list[float | None], list[Interval | None]]:
-    totals = [
-        (min(top, bottom), bottom) for top, bottom in zip(above.sum(0).tolist(), below.sum(0).tolist(), strict=True)
-    ]
-    spreads = cluster_intervals(above, below) if len(above) >= MIN_CLUSTERS else [None] * len(totals)
-    shares = [top / bottom if bottom else None for top, bottom in totals]
-    return shares, [rate_interval(spread, *total) for spread, total in zip(spreads, totals, strict=True)]
-
-
 def overall_of(clusters: Array, counts_rounds: bool, by_question: bool, draft_cost: float | None) -> Bucket:
     survivors, rounds, mean = clusters[:, POSITIONS:], clusters[:, [ROUNDS]], tokens_per_round(clusters)
-    shares, survival_intervals = _shares(survivors, np.broadcast_to(rounds, survivors.shape))
+    shares, survival_intervals = judge.rates(survivors, rounds, MIN_CLUSTERS)
     survival = [share or 0.0 for share in shares]
-    conditional, conditional_intervals = _shares(survivors, np.hstack([rounds, survivors])[:, :-1])
+    conditional, conditional_intervals = judge.rates(survivors, np.hstack([rounds, survivors])[:, :-1], MIN_CLUSTERS)
     chain, chain_interval = None, None
     if not np.isnan(clusters[:, DRAFTED]).any():
-        (chain,), (chain_interval,) = _shares(clusters[:, [ACCEPTED]], clusters[:, [DRAFTED]])
+        (chain,), (chain_interval,) = judge.rates(clusters[:, [ACCEPTED]], clusters[:, [DRAFTED]], MIN_CLUSTERS)
     interval, speedup = _around(mean, _margin(clusters)), judge.speedups(survival, draft_cost) or None
     return Bucket(
         lo=0,

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
 from inferaudit.acceptance.documents import Role
-from inferaudit.acceptance.sidecars import SUFFIX
+from inferaudit.acceptance.sidecars import SIDECAR
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match
 from inferaudit.telemetry.logs.heads import has_cr_endings, is_binary
 from inferaudit.telemetry.metrics.read import MetricsFile, recognise_metrics
-from inferaudit.telemetry.metrics.text import as_utf8
 from inferaudit.telemetry.speculation.spec_bench import holds_answers
 
 Kind = MetricsFile | Literal["dump", "answers", "log", "unreadable_log", "other"]
@@ -27,9 +27,9 @@ _WRAPPED_LOG = re.compile(rb'"(?:log|message|MESSAGE|msg|textPayload)"\s*:\s*"|S
 
 
 def kind_of(file: File, head: bytes) -> Kind:
-    text = as_utf8(head).lstrip()
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     is_json = bool(re.match(rb"\{|\[\s*[{\]]", text))
-    if is_json and (_DUMP_KEY.search(text) or file.name.endswith(f".jsonl{SUFFIX}")):
+    if is_json and (_DUMP_KEY.search(text) or file.name.endswith(f".jsonl{SIDECAR}")):
         return "dump"
     if holds_answers(text):
         return "answers"
