@@ -101,7 +101,7 @@ FORMS = {
     "a file for each scrape": lambda rows: {f"metrics-{time}.prom": scrape(own) for time, own in rows},
     "older names": lambda rows: {"q.json": reply(rows).replace("kv_cache", "gpu_cache").replace("vllm:", "ray_vllm_")},
     "reply": lambda rows: {"q.json.gz": gzip.compress(reply(rows, separators=(",", ":")).encode())},
-    "indented reply": lambda rows: {"q.json": reply(rows, indent=2, sort_keys=True).encode("utf-16")},
+    "indented reply": lambda rows: {"q.json": reply(rows, indent=2, sort_keys=True).encode("utf-8-sig")},
     "appended replies": lambda rows: {"q.json": reply(rows[:7]) + "\n" + reply(rows[6:])},
     "split range": lambda rows: {"1.json": reply(rows[:7]), "2.json": reply(rows[6:])},
     "replies without names": lambda rows: {
@@ -110,6 +110,7 @@ FORMS = {
     },
     "export": lambda rows: {"a.csv": export(rows).encode("utf-8-sig")},
     "export for Excel": lambda rows: {"a.csv": export(rows, "\t", local).encode("utf-16")},
+    "CR alone": lambda rows: {"m": "".join(scrape(own, f" {time}000") for time, own in rows).replace("\n", "\r")},
     "older export for Excel": lambda rows: {"a.csv": "sep=;\r\n" + export(rows[::-1], ";", local)},
     "panels": panels,
     "AIPerf's lines": lambda rows: {
@@ -248,6 +249,13 @@ def test_percentiles_name_a_cause_only_if_any_pairing_would(diagnose, median, ve
         assert any("only percentiles" in note for note in engine.notes)
 
 
+def test_percentiles_do_not_blame_mbbt_under_a_default_limit_either(diagnose):
+    least = {RUNNING: 10, WAITING: 9, KV: 0.1}
+    summary = aiperf_summary(lambda name: {"stats": {"min": least[name], "max": least[name]}})
+    (engine,) = diagnose({"a.json": summary}).engines
+    assert (engine.verdict, engine.defaults) == ("unknown", ())
+
+
 def spoilt(text, number, old, new):
     lines = text.split("\n")
     assert old in lines[number - 1]
@@ -290,8 +298,9 @@ INDENTED = reply(samples(), indent=1)
         ('{"status":"success","data":{"resultType":"matrix","result":[]}}', "matched no series"),
         ('{"status":"success","data":{"resultType":"matrix","result":[3]}}', "m:1: not a reply"),
         (reply(samples(), [WAITING]), "both its waiting and its running"),
+        (reply(samples()).encode("utf-16"), "m:1: the file is UTF-16: save it as UTF-8"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_unusable_reply_says_why(diagnose, text, message):
     with pytest.raises(InputError, match=message):

@@ -16,8 +16,8 @@ from inferaudit.errors import InputError, RunFailed
 from inferaudit.telemetry.metrics import endpoint, http_client
 from tests.live.servers import Exporter, vllm_metrics
 
-BRIEF = {"duration": 0.5, "interval": 0.05}
-FLAGS = ("--duration", "0.5s", "--interval", "0.05s", "--mns", 8)
+BRIEF = {"duration": 0.15, "interval": 0.05}
+FLAGS = ("--duration", "0.15s", "--interval", "0.05s", "--mns", 8)
 SECRET = "s3cret-Value"
 
 
@@ -42,7 +42,7 @@ def test_a_server_is_sampled_for_the_duration(exporter, cli, suffix):
     started = time.monotonic()
     ended = cli("diagnose", exporter.url + suffix, *FLAGS, "--json")
     (engine,) = json.loads(ended.out)["engines"]
-    assert time.monotonic() - started >= 0.5
+    assert time.monotonic() - started >= 0.15
     assert (ended.code, engine["verdict"], engine["evidence"], engine["peak_waiting"]) == (0, "mns", "sampled", 20)
 
 
@@ -130,7 +130,7 @@ def test_a_signal_ends_following_with_the_last_report(exporter, number):
 def test_failed_scrapes_are_reported(exporter, fails, code, expected):
     scrapes = itertools.count()
     exporter.routes["/metrics"] = lambda _: (503, "", {}) if fails(next(scrapes)) else vllm_metrics()
-    report = diagnose_queues(exporter.url, mns=8, duration=1, interval=0.05)
+    report = diagnose_queues(exporter.url, mns=8, duration=0.5, interval=0.05)
     assert (report.finding_counts, report.exit_code) == ({code: 1}, expected)
     assert verdict(report) == ("unknown" if expected else "mns")
     assert (view(report).answer == "A server stopped answering.") == bool(expected)

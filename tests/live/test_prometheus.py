@@ -12,7 +12,8 @@ from inferaudit.errors import InputError, RunFailed
 from inferaudit.telemetry.metrics import prometheus as client
 from tests.live.servers import Exporter, run_prometheus, vllm_metrics, wait_for
 
-MAX_SAMPLES = 400
+# More than one second's samples (11 scrapes of 12 series), which is the shortest query, and fewer than all.
+MAX_SAMPLES, SCRAPES = 150, 14
 
 
 def stamp(moment):
@@ -21,7 +22,10 @@ def stamp(moment):
 
 @pytest.fixture(scope="module")
 def prometheus(prometheus_program, tmp_path_factory):
-    """It has scraped two engines, which have since stopped. One query may not load all of their samples."""
+    """It has scraped two engines, which have since stopped. One query may not load all of their samples.
+
+    Prometheus waits five seconds before its first scrape, and has no setting to shorten that.
+    """
     folder, limit = tmp_path_factory.mktemp("prometheus"), f"--query.max-samples={MAX_SAMPLES}"
     with (
         Exporter() as at_limit,
@@ -29,7 +33,7 @@ def prometheus(prometheus_program, tmp_path_factory):
         run_prometheus(prometheus_program, folder, [at_limit.port, full.port], "100ms", limit) as server,
     ):
         full.routes["/metrics"] = lambda _: vllm_metrics(running=3, kv=0.97, model="large")
-        wait_for(lambda: sum(count >= 40 for count in server.samples("vllm:num_requests_waiting")) == 2)
+        wait_for(lambda: sum(count >= SCRAPES for count in server.samples("vllm:num_requests_waiting")) == 2)
         at_limit.routes = full.routes = {}
         at_limit.requests, full.requests = [], []
         wait_for(lambda: min(len(at_limit.requests), len(full.requests)) > 1)  # the last good scrape is stored

@@ -20,7 +20,7 @@ from tests.recorder.rig import MODEL, prompts
 
 @pytest.mark.server
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_killed_server_leaves_whole_streams(tmp_path, diagnose, wait_for, ranks):
+def test_a_killed_server_leaves_whole_streams(tmp_path, diagnose, report, wait_for, ranks):
     shutil.copy(recorder.__file__, tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -63,6 +63,8 @@ def test_a_killed_server_leaves_whole_streams(tmp_path, diagnose, wait_for, rank
         assert f"inferaudit records steps in {stream}" in log.read_text()
         assert not steps[-1]["model_executed"] and not any(steps[-1]["queues"].values())
         assert diagnose(stream)["verdict"] == "mns"
+    together = report("diagnose", log, tmp_path / "steps")["engines"]
+    assert [(engine["source"], engine["same_server"]) for engine in together] == [("recorder", [str(log)])] * ranks
     assert prefill_tokens == sum(map(len, load))
     assert sorted(header["dp_rank"] for header in headers) == list(range(ranks))
     assert len({header["server_id"] for header in headers}) == 1

@@ -73,7 +73,8 @@ def _after_crash(engine: Engine) -> list[Advice]:
         remedy = f"Lower {share} or {engine.mbbt_flag}. If the weights alone do not fit, add a GPU."
     else:
         remedy = "Fix that before you tune a limit."
-    return [Advice(message=f"See line {engine.crash_line}: {reason}. {remedy}")]
+    log = f" of {engine.same_server[0]}" if engine.source == "recorder" and engine.same_server else ""
+    return [Advice(message=f"See line {engine.crash_line}{log}: {reason}. {remedy}")]
 
 
 def _remedies(engine: Engine, verdict: Verdict) -> list[Advice]:
@@ -202,7 +203,7 @@ def _under_default(engine: Engine, default: UnderDefault) -> Advice:
 
 
 def _better_evidence(engine: Engine) -> list[Advice]:
-    if engine.evidence == "exact":
+    if engine.evidence == "exact" or engine.same_server:
         return []
     if engine.engine == "sglang":
         message = "SGLang logs one decode step in 40 by default. To log them all, start it with:"
@@ -219,7 +220,11 @@ def _better_evidence(engine: Engine) -> list[Advice]:
 
 def refer_to_recorded(engines: Sequence[Engine]) -> None:
     """Replace the advice to add the recorder where the input has its steps from a server with the same limits."""
-    recorded = {(engine.mns, engine.mbbt): engine.path for engine in engines if engine.source == "recorder"}
+    recorded = {
+        (engine.mns, engine.mbbt): engine.path
+        for engine in engines
+        if engine.source == "recorder" and not engine.same_server
+    }
     for engine in engines:
         if engine.mns and (path := recorded.get((engine.mns, engine.mbbt))):
             exact = Advice(message=f"If {path} is from the same server, go by its verdict: it has every step.")

@@ -14,10 +14,12 @@ from inferaudit.diagnose.crashes import apply_outcomes
 from inferaudit.diagnose.judge import Judged, Scheduled, judge_log, judge_stream, withdraw
 from inferaudit.diagnose.metrics import judge_files
 from inferaudit.diagnose.report import DiagnoseReport, Engine
+from inferaudit.diagnose.same_server import RecordingLog, join
 from inferaudit.diagnose.scan import Stream, read_streams, recognise
 from inferaudit.diagnose.times import Window, window_of
-from inferaudit.errors import InputError
+from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
+from inferaudit.runtime.decode.utf16 import UTF_16
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.execution import Execution
@@ -47,13 +49,21 @@ class _Results:
     """An error here withdraws the verdicts of the whole file."""
     findings: Findings = field(default_factory=Findings)
     spans: dict[str, list[str]] = field(default_factory=dict)
+    """The times covered by the engines that lie outside the window, for the error message."""
+    recording_logs: list[RecordingLog] = field(default_factory=list)
     compactor: Compactor = field(default_factory=Compactor)
 
-    def add(self, path: str, judged: Judged) -> None:
-        self.engines.setdefault(path, []).extend(map(self.compactor.engine, judged.engines))
+    def add(self, path: str, judged: Judged) -> list[Engine]:
+        """Return the copies of the engines that are kept."""
+        engines = list(map(self.compactor.engine, judged.engines))
+        self.engines.setdefault(path, []).extend(engines)
         self.findings.merge(judged.findings)
         if judged.spans:
             self.spans.setdefault(path, []).extend(judged.spans)
+        return engines
+
+    def is_damaged(self, path: str) -> bool:
+        return path in self.file_findings and bool(self.file_findings[path].error_codes())
 
 
 @entry_point
@@ -97,6 +107,7 @@ def diagnose_queues(
         logs, streams, metrics = _sort_files(runner, files, named, results)
         _diagnose_logs(runner, logs, named, mns, mbbt, window, results)
         _diagnose_streams(runner, streams, mns, mbbt, window, results)
+        _count_servers_once(streams, results)
         for own_paths, judged in judge_files(runner, metrics, named, mns, mbbt, window):
             results.add(own_paths[0], judged)
             named.difference_update(own_paths)
@@ -132,12 +143,15 @@ def _files(paths: Paths) -> tuple[list[File], set[str]]:
     return [replace(match.file, growing=True) for match in matches], {m.file.path for m in matches if m.named}
 
 
-def _kind_of(file: File, head: bytes) -> tuple[Stream | MetricsFile | Literal["log", "binary"], bool]:
-    """Return what the file is, and whether its lines end in CR alone."""
-    if metrics := recognise_metrics(file, head):
-        return metrics, False
-    stream = recognise(file.path, head)
-    return stream or ("binary" if is_binary(file, head) else "log"), has_cr_endings(head)
+def _kind_of(file: File, head: bytes) -> Stream | MetricsFile | Literal["log", "binary", "utf16", "cr_endings"]:
+    try:
+        if metrics := recognise_metrics(file, head):
+            return metrics
+    except DamagedFile:
+        return "utf16"
+    if stream := recognise(file.path, head):
+        return "cr_endings" if has_cr_endings(head) else stream
+    return "binary" if is_binary(file, head) else "cr_endings" if has_cr_endings(head) else "log"
 
 
 def _sort_files(
@@ -145,17 +159,20 @@ def _sort_files(
 ) -> tuple[list[File], dict[File, Stream], dict[File, MetricsFile]]:
     """Return the logs, the step streams and the metrics. Copies are left out, and removed from `named`."""
     readable, streams, metrics = [], {}, {}
-    for file, found in zip(files, map_heads(runner, "Recognising files", _kind_of, files), strict=True):
-        if isinstance(found, Findings):
-            results.file_findings[file.path].merge(found)
-        elif isinstance(found[0], MetricsFile):
-            metrics[file] = found[0]  # equal scrapes are not copies: the server was idle, or hung
-        elif found[1] and file.path in named:
-            results.file_findings[file.path].error("unreadable_file", CR_ENDINGS, file.path, 1)
-        elif found[0] != "binary" or file.path in named:
+    for file, kind in zip(files, map_heads(runner, "Recognising files", _kind_of, files), strict=True):
+        if isinstance(kind, Findings):
+            results.file_findings[file.path].merge(kind)
+        elif isinstance(kind, MetricsFile):
+            metrics[file] = kind  # equal scrapes are not copies: the server was idle, or hung
+        elif isinstance(kind, Stream):
             readable.append(file)
-            if isinstance(found[0], Stream):
-                streams[file.path] = found[0]
+            streams[file.path] = kind
+        elif kind in ("utf16", "cr_endings"):  # in a folder, it may be any text file
+            findings = results.file_findings[file.path]
+            report = findings.error if file.path in named else findings.warn
+            report("unreadable_file", UTF_16 if kind == "utf16" else CR_ENDINGS, file.path, 1)
+        elif kind == "log" or file.path in named:
+            readable.append(file)
     kept = without_copies(runner, readable, results.findings)
     named -= {path for _, path in results.findings.examples}
     logs = [file for file in kept if file.path not in streams]
@@ -172,18 +189,22 @@ def _diagnose_logs(
     results: _Results,
 ) -> None:
     logs = read_logs(runner, files, mns, mbbt)
+    recording = {path for path, starts in logs.starts.items() for start in starts if start.stream_ids}
     scheduled: dict[str, list[Scheduled]] = defaultdict(list)
+    in_doubt = set()
     for path, judged in judge_engines(runner, logs, judge_log, window):
-        results.add(path, judged)
+        engines = iter(results.add(path, judged))
         if path in logs.with_errors or len(logs.starts[path]) > 1:
-            engines = iter(results.engines[path][len(results.engines[path]) - len(judged.engines) :])
-            scheduled[path] += [Scheduled(*rank[:3], list(islice(engines, rank[3]))) for rank in judged.scheduled]
+            in_doubt.add(path)
+        if path in in_doubt or path in recording:
+            scheduled[path] += [Scheduled(*rank[:4], list(islice(engines, rank[4]))) for rank in judged.scheduled]
     # Only a log that shows an error, a restart or no scheduler line is read a third time.
-    if doubtful := [file for file in files if file.path in scheduled or file.path not in results.engines]:
+    if doubtful := [file for file in files if file.path in in_doubt or file.path not in results.engines]:
         outcomes = scan(runner, "Looking for crashes", doubtful, EVENT_LINES, scan_outcomes, contexts=logs.starts)
         for path in (file.path for file in doubtful):
-            if silent := apply_outcomes(path, logs.starts[path], scheduled[path], outcomes.summaries):
-                results.add(path, Judged(silent))
+            for line, silent in apply_outcomes(path, logs.starts[path], scheduled[path], outcomes.summaries).items():
+                scheduled[path].append(Scheduled("", 0, line, 0, results.add(path, Judged([silent]))))
+    results.recording_logs = [RecordingLog(path, logs.starts[path], scheduled[path]) for path in sorted(recording)]
     for path, damage in logs.damage.items():
         results.file_findings[path].merge(damage)
     for path, findings in (*logs.unreadable_lines.items(), *logs.holes.items()):
@@ -204,6 +225,20 @@ def _diagnose_streams(
     with runner.stream("Judging steps", tasks) as judged:
         for own, one in zip(parsed, judged, strict=True):
             results.add(own.files[0].path, one)
+
+
+def _count_servers_once(streams: dict[File, Stream], results: _Results) -> None:
+    recorded = {
+        stream.header.stream_id: engine
+        for file, stream in streams.items()
+        if stream.header and stream.header.stream_id
+        for engine in results.engines.get(file.path, ())
+    }
+    for log in results.recording_logs:
+        for twice in join(log, recorded, results.is_damaged):
+            results.engines[twice.path] = [engine for engine in results.engines[twice.path] if engine is not twice]
+        if any(name in recorded for start in log.starts for name in start.stream_ids):
+            results.engines.setdefault(log.path, [])  # even without scheduler lines, it gave the server's arguments
 
 
 def _finish(path: str, named: bool, mns: int | None, mbbt: int | None, results: _Results) -> list[Engine]:

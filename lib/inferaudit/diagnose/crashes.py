@@ -12,9 +12,9 @@ from inferaudit.telemetry.logs.startup import ServerStart, setup_of
 
 def apply_outcomes(
     path: str, starts: list[ServerStart], scheduled: list[Scheduled], outcomes: Mapping[tuple[str, int], StartOutcome]
-) -> list[Engine]:
-    """Mark the engines of `scheduled` that crashed. Return an engine for each silent start that the log explains."""
-    silent = []
+) -> dict[int, Engine]:
+    """Mark the engines that crashed. Return an engine for each silent start that the log explains, by its line."""
+    silent = {}
     for number, start in enumerate([None, *starts]):
         line = start.line if start else 0
         if not (outcome := outcomes.get((path, line))):
@@ -26,10 +26,11 @@ def apply_outcomes(
         crash = outcome.crash(max((rank.last_line for rank in own), default=0))
         engines = [engine for rank in own for engine in rank.engines]
         if not own and (crash or outcome.statistics_off):
-            engines = [_silent(path, start, number if len(starts) > 1 else 0, outcome)]
-            silent += engines
-        for engine in engines if crash else ():
-            engine.crashed, (engine.crash_reason, engine.crash_line) = True, crash or (None, None)
+            silent[line] = _silent(path, start, number if len(starts) > 1 else 0, outcome)
+            engines = [silent[line]]
+        if crash:
+            for engine in engines:
+                engine.crashed, (engine.crash_reason, engine.crash_line) = True, crash
     return silent
 
 

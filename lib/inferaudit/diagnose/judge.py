@@ -35,6 +35,7 @@ class Scheduled(NamedTuple):
     """The scheduler lines of one rank in one start of a server."""
 
     worker: str
+    rank: int
     start: int
     """The line at which the server started, or 0."""
     last_line: int
@@ -48,7 +49,7 @@ class Judged:
     findings: Findings = field(default_factory=Findings)
     spans: list[str] = field(default_factory=list)
     """Of the engines that lie outside the window."""
-    scheduled: list[tuple[str, int, int, int]] = field(default_factory=list)
+    scheduled: list[tuple[str, int, int, int, int]] = field(default_factory=list)
     """Of a log: the fields of each `Scheduled`, with the number of its engines in place of them."""
 
 
@@ -72,7 +73,7 @@ def judge_log(log: EngineLog, window: Window, clock: Clock | None = None) -> Jud
         label = f"{name}, start {number}" if len(log.starts) > 1 else name
         before, last_line = len(judged.engines), cells.line.item(-1)
         _judge(judged, log.path, label, cells, cells.kind.item(cells.kind.argmin()), setup, clock, bounds)
-        judged.scheduled.append((log.worker, start, last_line, len(judged.engines) - before))
+        judged.scheduled.append((log.worker, log.rank, start, last_line, len(judged.engines) - before))
     return judged
 
 
@@ -83,6 +84,7 @@ class _Bounds:
     times: tuple[float, float]
     seconds: tuple[float, float]
     placeable: bool
+    """False if the input lacks the clock that the window needs."""
 
     @classmethod
     def of(cls, window: Window, clock: Clock, stamps: Array) -> _Bounds | None:
@@ -102,6 +104,7 @@ class _Bounds:
         return cls((times[0], times[1]), (seconds[0], seconds[1]), placeable)
 
     def hold(self, cells: Cells, second: Array) -> Array:
+        """Mark the cells that lie within the window."""
         # A log's stamp is a moment, so --until includes it. A stream's second starts there, so it does not.
         slack, time = 1e-6 * (cells.kind == c.STEP), np.floor(cells.first)
         early = (time + (cells.kind == c.STEP) - slack < self.times[0]) | (second < self.seconds[0])

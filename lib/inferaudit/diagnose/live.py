@@ -116,7 +116,7 @@ class _Server:
     stated: tuple[int | None, int | None] | None = None
     """None until /server_info has answered."""
     retries: int = 2
-    """How often it may still be asked again."""
+    """How many more times /server_info may be asked."""
     scrapes: deque[tuple[float, list[Series] | str]] = field(default_factory=deque)
     """When each was made, and its series or why it failed."""
     failures: int = 0
@@ -156,7 +156,7 @@ class _Server:
         if self.failures > 1:
             findings.error("server_lost", f"the last {self.failures:,} scrapes failed: {reasons[-1]}", url)
         elif reasons:
-            message = f"{len(reasons):,} of {len(self.scrapes):,} scrapes failed, the last one so: {reasons[-1]}"
+            message = f"{len(reasons):,} of {len(self.scrapes):,} scrapes failed. The last error: {reasons[-1]}"
             findings.warn("scrape_failed", message, url)
         samples = (one for _, found in self.scrapes if not isinstance(found, str) for one in found)
         return Reading(url, prometheus.joined(samples), findings, self.stated or (None, None))

@@ -83,7 +83,8 @@ def _qualify(engine: Engine, source: EngineSeries, samples: Samples) -> None:
     engine.source = "metrics"
     engine.notes = [note for note in engine.notes if not note.startswith("Periodic lines")]
     if not samples.allows(engine.verdict):
-        engine.verdict, engine.notes = "unknown", [_IDLE] * samples.idle
+        engine.verdict, engine.notes = "unknown", [_IDLE] if samples.idle else []
+    engine.defaults = tuple(own for own in engine.defaults if own.verdict is None or samples.allows(own.verdict))
     if samples.percentiles:
         engine.episodes, engine.episode_count, engine.worst_episode = [], 0, None
         engine.notes.append(_PERCENTILES)

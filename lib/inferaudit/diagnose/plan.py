@@ -30,7 +30,7 @@ def plan_sweep(
     if not engines:
         raise InputError("--plan-sweep writes a vLLM sweep, and the input has no vLLM engine")
     sweeps.claim_folder(folder)
-    destinations.protect(engine.path for engine in report.engines)
+    destinations.protect(path for engine in report.engines for path in (engine.path, *engine.same_server))
     engine = max(engines, key=lambda engine: (engine.queued_fraction or 0, engine.observations > 0))
     if engine.mns is None or engine.mbbt is None:
         raise InputError(f"{engine.path} does not state both limits. To plan a sweep, give --mns and --mbbt.")

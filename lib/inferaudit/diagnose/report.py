@@ -146,6 +146,9 @@ class Engine(Model):
     """Whether the server died or never started."""
     crash_reason: str | None = None
     crash_line: int | None = None
+    """In the server's log, which for a step stream is the first of `same_server`."""
+    same_server: tuple[str, ...] = ()
+    """The other files that record this engine: the log of a step stream, or the step streams of a log."""
     statistics_off: bool = False
     """Whether vLLM logged no statistics because it had several API servers."""
     long_prompt: bool = False

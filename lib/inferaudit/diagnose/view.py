@@ -102,6 +102,7 @@ def _details(engine: Engine, with_advice: bool) -> Section:
         f"{label}: {engine.verdict}. {_answer(engine) if with_advice else ''}".strip(),
         f"Evidence: {engine.evidence} ({_EVIDENCE[engine.evidence]}). {engine.observations:,} {noun}{queued}. "
         f"MNS {engine.mns or 'not stated'}, MBBT {engine.mbbt or 'not stated'}.",
+        f"Also read, from the same server: {', '.join(engine.same_server)}." if engine.same_server else None,
         causes and f"Causes, as shares of all observations: {causes}.",
     ]
     if worst := engine.worst_episode:

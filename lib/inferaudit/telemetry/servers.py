@@ -8,7 +8,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
+from inferaudit.runtime.decode.utf16 import UTF_16, is_utf16
 from inferaudit.runtime.execute.each_file import map_heads
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import scan
@@ -23,7 +25,8 @@ from inferaudit.telemetry.logs.startup import ServerStart
 from inferaudit.telemetry.queueing import assess, check_limits, seconds_of
 
 # A suffix has a letter first: `serve-util0.90` has none, and `server.log.1` is a rotated log.
-_LOG_NAME = re.compile(r"(?i).*\.(?:log|txt|out|err|stdout|stderr|[oe]\d+)(?:[.-][\d_.T-]+)?|[^.]+(?:\.\d[^.]*)*")
+# `.prom` is here so that a scrape which could not be read as metrics gets the reason.
+_LOG_NAME = re.compile(r"(?i).*\.(?:log|txt|prom|(?:std)?(?:out|err)|[oe]\d+)(?:[.-][\d_.T-]+)?|[^.]+(?:\.\d[^.]*)*")
 _LIMITS = {
     "vllm": ("max_num_seqs", "max_num_batched_tokens"),
     "sglang": ("max_running_requests", "chunked_prefill_size"),
@@ -121,6 +124,8 @@ def read_server_logs(runner: Runner, files: Sequence[File]) -> tuple[list[Logged
 
 
 def _kind_of(file: File, head: bytes) -> Literal["text", "cr_endings", "other"]:
+    if is_utf16(head):
+        raise DamagedFile(file.path, UTF_16, 1)
     if not head or is_binary(file, head):
         return "other"
     return "cr_endings" if has_cr_endings(head) else "text"

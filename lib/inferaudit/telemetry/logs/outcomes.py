@@ -84,8 +84,9 @@ class StartOutcome:
     served: bool = False
     names_sglang: bool = False
     last_served: int = 0
+    """The line of the last request that was answered, or 0."""
     told_to_stop: list[int] = field(default_factory=list)
-    """These two hold lines."""
+    """The lines of stop signals."""
     failed_workers: set[str] = field(default_factory=set)
     statistics_off: bool = False
 

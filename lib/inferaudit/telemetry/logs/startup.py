@@ -35,7 +35,11 @@ STAGES = {
     "max_running_requests is capped to ": None,
 }
 STARTUP_MARKER = "|".join(map(re.escape, STAGES))
-SURVEYED_LINES = LogLines(f"{STARTUP_MARKER}|{NUL_RUN}|{FATAL_WORDS}", reports_damage=True)
+# The recorder logs the path of its stream, whose name is the `stream_id` in that stream's header.
+_RECORDING = "inferaudit records steps in "
+_STREAM_ID = re.compile(r"(steps-\d{8}-\d{6}-[0-9a-f]{6}-dp\d{1,6})\.jsonl")
+_MARKER = f"{STARTUP_MARKER}|{_RECORDING}"
+SURVEYED_LINES = LogLines(f"{_MARKER}|{NUL_RUN}|{FATAL_WORDS}", reports_damage=True)
 _SGLANG: dict[str, Any] = {
     "engine": "sglang",
     "mns_flag": "--max-running-requests",
@@ -85,6 +89,8 @@ class ServerStart:
     setup: Setup = field(default_factory=Setup)
     ranks: dict[int, Setup] = field(default_factory=dict)
     """The ranks that stated their own limits."""
+    stream_ids: tuple[str, ...] = ()
+    """Of the step streams that the recorder began, one for each rank."""
 
 
 def starts_in(shard: Shard, starts: list[ServerStart]) -> list[tuple[int, ServerStart]]:
@@ -101,23 +107,23 @@ def survey(marked: pl.DataFrame, sources: Sources) -> Partial:
         path = sources.shards[source].file.path
         message = "a stretch of NUL bytes stands where lines were lost, and the verdict covers only the rest"
         found[path].holes.warn("log_hole", message, path, line)
-    if not (marked := marked.filter(TEXT.str.contains(STARTUP_MARKER))).is_empty():
-        rows = with_origin(marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{STARTUP_MARKER}).*", "")))
+    if not (marked := marked.filter(TEXT.str.contains(_MARKER))).is_empty():
+        rows = with_origin(marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{_MARKER}).*", "")))
         for source, line, text, prefix, worker, rank in rows[
             "source", "line", "text", "prefix", "worker", "rank"
         ].rows():
             shard = sources.shards[source]
-            marker = next(marker for marker in STAGES if text.startswith(marker, len(prefix)))
+            marker = next((marker for marker in STAGES if text.startswith(marker, len(prefix))), _RECORDING)
             process = " ".join([str(rank), *re.findall(r"\b[TPE]P\d+", prefix)])
             said = Statement(
-                line, (shard.start, line), worker, rank, process, STAGES[marker], _read(marker, text[len(prefix) :])
+                line, (shard.start, line), worker, rank, process, STAGES.get(marker), _read(marker, text[len(prefix) :])
             )
             found[shard.file.path].statements.append(said)
     return Partial(dict(found))
 
 
 def _read(marker: str, text: str) -> dict[str, Any]:
-    """Return the fields of `Setup` that a start-up line states. `text` starts at the marker."""
+    """Return what the line states: fields of `Setup`, `per_rank` or `stream_ids`. `text` starts at the marker."""
     rest = text[len(marker) :]
     settings: dict[str, Any]
     if marker == "max_total_num_tokens=":
@@ -132,6 +138,8 @@ def _read(marker: str, text: str) -> dict[str, Any]:
         settings = {"kv_tokens": _leading_count(rest)}
     elif marker == "Chunked prefill is enabled with ":
         settings = {"mbbt": _leading_count(rest.removeprefix("max_num_batched_tokens="))}
+    elif marker == _RECORDING:
+        settings = {"stream_ids": tuple(_STREAM_ID.findall(rest))}
     elif marker == "vLLM API server version":
         settings = {"version": _version(rest)}
     elif marker == "LLM engine (v":
@@ -223,6 +231,7 @@ def find_starts(statements: list[Statement]) -> list[ServerStart]:
             starts.append(start)
         settings = dict(said.settings)
         stated = settings.pop("per_rank", None)
+        start.stream_ids += settings.pop("stream_ids", ())
         if said.stage is not None:
             seen.add((said.stage, said.process))
         elif "mbbt" in settings and start.setup.mbbt_flag != Setup.mbbt_flag:  # a tighter budget was stated

@@ -10,7 +10,7 @@ from typing import Any
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.telemetry.metrics.http_client import Address, get, refusal
-from inferaudit.telemetry.metrics.series import Series, from_scrapes
+from inferaudit.telemetry.metrics.series import Series, from_scrape
 
 TIMEOUT_S = 10.0
 _HINT = "Give the address of a vLLM or SGLang server, or use --prometheus URL. SGLang needs --enable-metrics."
@@ -21,7 +21,7 @@ def scrape(address: Address) -> list[Series]:
     status, body = get(address, f"{_root(address)}/metrics", TIMEOUT_S)
     if status != 200:
         raise refusal(address, status, _HINT)
-    series = from_scrapes([(time.time(), body.decode(errors="replace"))], damage := Findings())
+    series = from_scrape(time.time(), body.decode(errors="replace"), damage := Findings())
     if damage.totals:
         raise InputError(f"{address.url}: line {damage.listed()[0].line} of its reply is not a metric and its value")
     if not series:

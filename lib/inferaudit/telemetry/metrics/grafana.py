@@ -13,14 +13,15 @@ import polars as pl
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.runtime.storage import File
+from inferaudit.runtime.storage import File, expansion
 from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.legends import identify, is_rate
 from inferaudit.telemetry.metrics.names import METRICS
 from inferaudit.telemetry.metrics.series import Series
 from inferaudit.telemetry.metrics.text import line_blocks, parse_time
 
-HEADER = re.compile(r'(?im)^"?(?:time|timestamp)"?([,;\t])')
+EXCEL_ENCODING = "utf-16"
+_HEADER = re.compile(r'(?im)^"?(?:time|timestamp)"?([,;\t])')
 # What "Formatted data" puts after a number.
 _UNITS = {"": 1.0, "%": 0.01, "k": 1e3, "mil": 1e6, "m": 1e6, "bil": 1e9, "req": 1.0, "reqs": 1.0}
 _NO_VALUE = ["", "-", "null", "undefined", "nan", "n/a", "no data"]
@@ -39,7 +40,7 @@ def names_a_metric(line: str, file_name: str) -> bool:
 
 
 def _header(line: str, file_name: str) -> _Header | None:
-    if not (match := HEADER.match(line)):
+    if not (match := _HEADER.match(line)):
         return None
     try:
         legends = next(csv.reader([line.strip()], delimiter=match[1]))
@@ -54,14 +55,24 @@ def _header(line: str, file_name: str) -> _Header | None:
 
 
 def read_export(file: File, findings: Findings) -> list[Series]:
+    return _read(file, line_blocks(file), findings)
+
+
+def read_excel_export(file: File, findings: Findings) -> list[Series]:
+    """One panel's points are few, so the file is read whole."""
+    text = b"".join(expansion.bounded_blocks(file, expansion.DOCUMENT_RATIO)).decode(EXCEL_ENCODING, "replace")
+    return _read(file, [(1, re.split(r"\r?\n", text))], findings)
+
+
+def _read(file: File, blocks: Iterable[tuple[int, list[str]]], findings: Findings) -> list[Series]:
     header, header_text, parts = None, "", []
-    for first, lines in line_blocks(file):
+    for first, lines in blocks:
         rows = []
         for number, line in enumerate(lines, first):
             if header is None:
                 header, header_text = _header(line, file.name), line.strip()
-            elif line.strip(" \t\r,;") and line.strip() != header_text:
-                rows.append((number, line.rstrip("\r")))
+            elif line.strip(" \t,;") and line.strip() != header_text:
+                rows.append((number, line))
         if header and rows:
             parts.append(_parse_rows(file.path, header, rows, findings))
     if not header or not parts:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -18,7 +18,8 @@ import numpy as np
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.telemetry.metrics.http_client import Address, ReplyTooLarge, get, refusal
-from inferaudit.telemetry.metrics.series import WANTED, Series, from_query_range
+from inferaudit.telemetry.metrics.names import METRICS, SPECULATION
+from inferaudit.telemetry.metrics.series import Series
 
 TIMEOUT_S = 60.0
 PIECE_MS = 2 * 3_600_000
@@ -31,7 +32,9 @@ def selector(match: Mapping[str, str]) -> str:
     for label in match:
         if not re.fullmatch(r"[a-zA-Z_]\w*", label, re.ASCII):
             raise InputError(f"--match: {label!r} is not the name of a Prometheus label")
-    names = "|".join(sorted({name.removesuffix("_total").replace(":", "[:_]") for name in WANTED}))
+    names = "|".join(
+        sorted({name.removesuffix("_total").replace(":", "[:_]") for name in METRICS.keys() - SPECULATION})
+    )
     labels = "".join(f",{label}={json.dumps(value, ensure_ascii=False)}" for label, value in match.items())
     return f'{{__name__=~"({names})(_total)?"{labels}}}'
 
@@ -51,7 +54,7 @@ def fetch(address: Address, selected: str, start: float, end: float, findings: F
             piece = length // 2
             continue
         try:
-            series += from_query_range(reply)
+            series += _series_of(reply)
             for key, code in (("warnings", "prometheus_warning"), ("infos", "prometheus_info")):
                 remarks |= {(code, address.quoted(text)): None for text in reply.get(key) or ()}
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -60,6 +63,14 @@ def fetch(address: Address, selected: str, start: float, end: float, findings: F
     for code, text in remarks:
         findings.warn(code, f"Prometheus says: {text}", address.url)
     return joined(series)
+
+
+def _series_of(reply: dict[str, Any]) -> Iterator[Series]:
+    for result in reply["data"]["result"]:
+        labels = {key: str(value) for key, value in result["metric"].items()}
+        if (name := labels.pop("__name__", "")) in METRICS:
+            times, values = np.array(result["values"], float).reshape(-1, 2).T
+            yield Series(name, labels, times, values)
 
 
 def _query(address: Address, query: str, time: float) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from collections import defaultdict
@@ -15,6 +16,7 @@ import numpy as np
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
+from inferaudit.runtime.decode.utf16 import UTF_16, is_utf16
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
@@ -23,15 +25,17 @@ from inferaudit.telemetry.metrics.replies import read_replies
 from inferaudit.telemetry.metrics.samples import without_impossible
 from inferaudit.telemetry.metrics.scrapes import in_sequence, read_scrapes
 from inferaudit.telemetry.metrics.series import Series
-from inferaudit.telemetry.metrics.text import as_utf8
 
 T = TypeVar("T")
-Format = Literal["scrapes", "replies", "grafana", "aiperf_jsonl", "aiperf_parquet", "aiperf_json", "aiperf_csv"]
+Format = Literal[
+    "scrapes", "replies", "grafana", "grafana_excel", "aiperf_jsonl", "aiperf_parquet", "aiperf_json", "aiperf_csv"
+]
 # AIPerf saves one run in several formats. They are listed here from the most detailed.
 _READERS: dict[Format, Callable[[File, Findings], list[Series]]] = {
     "scrapes": read_scrapes,
     "replies": read_replies,
     "grafana": grafana.read_export,
+    "grafana_excel": grafana.read_excel_export,
     "aiperf_jsonl": aiperf.read_jsonl,
     "aiperf_parquet": aiperf.read_parquet,
     "aiperf_json": aiperf.read_json,
@@ -61,8 +65,15 @@ class Read(Generic[T]):
 
 
 def recognise_metrics(file: File, head: bytes) -> MetricsFile | None:
-    """Every log passes through here, so each test starts with a cheap one."""
-    head, name = as_utf8(head), file.name.lower()
+    """Raises DamagedFile for UTF-16 text that may be metrics, unless it is Grafana's export for Excel.
+
+    Every log passes through here, so each test starts with a cheap one.
+    """
+    if is_utf16(head):
+        if grafana.names_a_metric(head.decode(grafana.EXCEL_ENCODING, "ignore").partition("\n")[0], file.name):
+            return MetricsFile("grafana_excel", ("queries",))
+        raise DamagedFile(file.path, UTF_16, 1)
+    head, name = head.removeprefix(codecs.BOM_UTF8), file.name.lower()
     start, by_aiperf = head[:256].lstrip(), "server_metrics" in name
     run = ("aiperf", os.path.splitext(name)[0])
     if start.startswith(b"{"):
@@ -100,6 +111,7 @@ def inputs_of(files: Mapping[File, MetricsFile]) -> list[Input]:
 
 
 def _natural(path: str) -> str:
+    """A sort key that puts 2 before 10, and "before" or "start" ahead of "after" or "end"."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), re.sub("before|start", "0", path))
 
 

@@ -12,12 +12,11 @@ import polars as pl
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime.decode.documents import parse_documents
-from inferaudit.runtime.storage import File
+from inferaudit.runtime.storage import File, expansion
 from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.legends import identify
 from inferaudit.telemetry.metrics.names import METRICS
 from inferaudit.telemetry.metrics.series import Series
-from inferaudit.telemetry.metrics.text import utf8_blocks
 
 _OPENING, _CLOSING = re.compile(rb'"values"\s*:\s*(?=\[\s*\[)'), re.compile(rb"\]\s*\]")
 _SOUND_POINTS = re.compile(
@@ -81,7 +80,7 @@ def _split(file: File) -> tuple[str, list[_Points]]:
     outline, text, line = [], b"", 1
     points: list[_Points] = []
     shared_times: dict[tuple[int, float], Array] = {}
-    for block in utf8_blocks(file):
+    for block in expansion.bounded_blocks(file):
         text, at = text + block, 0
         while (opening := _OPENING.search(text, at)) and (closing := _CLOSING.search(text, opening.end())):
             before, array = text[at : opening.end()], text[opening.end() : closing.end()]
@@ -96,7 +95,7 @@ def _split(file: File) -> tuple[str, list[_Points]]:
             raise DamagedFile(file.path, f"a series is over the limit of {_LONGEST_PART:,} bytes", line)
     if _OPENING.search(text):
         raise DamagedFile(file.path, "the reply is cut off within a series", line + text.rstrip().count(b"\n"))
-    return b"".join([*outline, text]).decode(errors="replace"), points
+    return b"".join([*outline, text]).decode("utf-8-sig", "replace"), points
 
 
 def _parse_points(path: str, array: bytes, line: int) -> tuple[Array, Array]:

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from inferaudit.findings import Findings
 from inferaudit.telemetry.cells import Array
-from inferaudit.telemetry.metrics.names import METRICS, SPECULATION
-
-WANTED = tuple(name for name in METRICS if name not in SPECULATION)
-"""The metric names that Prometheus is asked for."""
+from inferaudit.telemetry.metrics.names import METRICS
 
 
 @dataclass
@@ -45,8 +40,8 @@ class _Samples:
 class Scrapes:
     """Collects series from lines of Prometheus's text format. A series that appears again starts the next scrape."""
 
-    def __init__(self, path: str = "", findings: Findings | None = None) -> None:
-        self._path, self._findings = path, findings or Findings()
+    def __init__(self, path: str, findings: Findings) -> None:
+        self._path, self._findings = path, findings
         self._by_selector: dict[str, _Samples | None] = {}
         self._scrape, self._time, self._has_samples = 0, math.nan, False
 
@@ -55,7 +50,7 @@ class Scrapes:
         self._scrape += self._has_samples
         self._time, self._has_samples = time, False
 
-    def add(self, line: str, number: int = 0) -> None:
+    def add(self, line: str, number: int) -> None:
         """Take a stripped line. The parser is slow, so it sees each name with its labels only once."""
         end = line.rfind("}") + 1 or len(line.split(None, 1)[0])
         selector = line[:end]
@@ -108,26 +103,11 @@ def parse_selector(selector: str) -> tuple[str, dict[str, str]]:
     return sample.name, sample.labels
 
 
-def from_scrapes(scrapes: Iterable[tuple[float, str]], findings: Findings | None = None) -> list[Series]:
-    """Read replies of /metrics, each with its Unix time. Lines that cannot be read go to `findings`."""
-    collected = Scrapes(findings=findings)
-    for time, text in scrapes:
-        collected.start(time)
-        for number, line in enumerate(text.split("\n"), 1):
-            if line := line.strip():
-                collected.add(line, number)
+def from_scrape(time: float, text: str, findings: Findings) -> list[Series]:
+    """Read a reply of /metrics that came at this Unix time. Lines that cannot be read go to `findings`."""
+    collected = Scrapes("", findings)
+    collected.start(time)
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.strip():
+            collected.add(line, number)
     return collected.series()
-
-
-def from_query_range(reply: dict[str, Any]) -> list[Series]:
-    """Read a successful reply of Prometheus's `query_range` or `query`. Raises ValueError if it has another shape."""
-    series = []
-    try:
-        for result in reply["data"]["result"]:
-            labels = {str(key): str(value) for key, value in result["metric"].items()}
-            if (name := labels.pop("__name__", "")) in METRICS:
-                points = np.array(result["values"] if "values" in result else [result["value"]], float).reshape(-1, 2)
-                series.append(Series(name, labels, points[:, 0], points[:, 1]))
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise ValueError("not a reply of Prometheus's query API") from None
-    return series

@@ -1,8 +1,8 @@
-"""Read a file of metrics as text, however it was saved, and the times that people write in it."""
+"""Read a file of metrics as lines of text, and parse the times that people write in it."""
 
 from __future__ import annotations
 
-import codecs
+import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,49 +10,26 @@ from datetime import datetime
 from functools import lru_cache
 
 from inferaudit.errors import DamagedFile
-from inferaudit.runtime.storage import File, expansion
+from inferaudit.runtime.decode import shards
+from inferaudit.runtime.storage import File
 
-_LONGEST_LINE = 2**24
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _ZONES = r"\b(?:UTC|GMT)\b"
 _FORMATS = (
     *(f"{day} {clock}" for day in ("%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d") for clock in ("%H:%M:%S", "%I:%M:%S %p")),
-    *(f"%a {day} %H:%M:%S{zone} %Y" for day in ("%b %d",) for zone in ("", " %z")),  # what `date` prints
-    *(f"%a {day} %Y %H:%M:%S{zone}" for day in ("%d %b",) for zone in ("", " %z")),
+    *("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y"),  # what `date` prints
+    *("%a %d %b %Y %H:%M:%S", "%a %d %b %Y %H:%M:%S %z"),
 )
 
 
-def as_utf8(head: bytes) -> bytes:
-    return head.decode("utf-16", "ignore").encode() if head.startswith(_UTF16) else head.removeprefix(codecs.BOM_UTF8)
-
-
-def utf8_blocks(file: File) -> Iterator[bytes]:
-    """Excel's form of Grafana's export, and PowerShell's `>`, write UTF-16."""
-    blocks = expansion.bounded_blocks(file)
-    first = next(blocks, b"")
-    if first.startswith(_UTF16):
-        decoder = codecs.getincrementaldecoder("utf-16")("replace")
-        yield decoder.decode(first).encode()
-        yield from (decoder.decode(block).encode() for block in blocks)
-    else:
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from blocks
-
-
 def line_blocks(file: File) -> Iterator[tuple[int, list[str]]]:
-    """Yield the file's lines, many at a time, with the number of the first. The last is empty if the file is whole."""
-    rest, number = b"", 1
-    for block in utf8_blocks(file):
-        text = rest + block
-        if b"\n" not in text:
-            text = text[:-1].replace(b"\r", b"\n") + text[-1:]
-        whole, ending, rest = text.rpartition(b"\n")
-        if len(rest) > _LONGEST_LINE:
-            raise DamagedFile(file.path, f"a line is over the limit of {_LONGEST_LINE:,} bytes", number)
-        if ending:
-            yield number, (lines := whole.decode(errors="replace").split("\n"))
-            number += len(lines)
-    yield number, [rest.decode(errors="replace")]
+    """Yield the file's lines, many at a time, with the number of the first."""
+    number = 1
+    for block in shards.line_blocks(shards.Shard(file, 0, file.size)):
+        if len(block.partition(b"\n")[0]) > shards.MAX_LINE_BYTES:
+            raise DamagedFile(file.path, shards.too_long(shards.MAX_LINE_BYTES), number)
+        text = io.TextIOWrapper(io.BytesIO(block), "utf-8-sig", "replace").read()
+        yield number, (lines := text.removesuffix("\n").split("\n"))
+        number += len(lines)
 
 
 def numbered_lines(file: File) -> Iterator[tuple[int, str]]:
