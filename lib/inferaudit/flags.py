@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import typer
 
@@ -18,25 +18,6 @@ Slo = Annotated[
         help="A limit on each request's ttft, tpot or e2el. compare and predict also take itl, and statistics such "
         "as ttft_p99 or itl_mean. Repeatable.",
     ),
-]
-Column = Annotated[
-    list[str] | None,
-    typer.Option("--column", metavar="NAME=SOURCE", help="Read NAME from this column of your own files. Repeatable."),
-]
-Label = Annotated[
-    list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Give every run this label. Repeatable.")
-]
-LabelFrom = Annotated[
-    list[str] | None,
-    typer.Option("--label-from", metavar="REGEX", help="Take labels from paths, by named groups. Repeatable."),
-]
-LabelsFile = Annotated[
-    str | None,
-    typer.Option("--labels", metavar="FILE.csv", help="A table with a `path` column, and a column for each label."),
-]
-AllowKey = Annotated[
-    list[str] | None,
-    typer.Option("--allow-key", metavar="KEY", help="Show this key of the results, not its digest. Repeatable."),
 ]
 Mns = Annotated[
     int | None,
@@ -82,6 +63,44 @@ class Shared:
     """Whether the report is printed as JSON. A command may change it."""
     show_view: bool = True
     """A command that prints a log of its own turns this off."""
+
+
+class Reading(TypedDict):
+    """How to read benchmark results, as arguments of an entry function. `cli` gives a command's `reading` its flags."""
+
+    columns: dict[str, str]
+    label: dict[str, str]
+    label_from: list[str] | None
+    labels_file: str | None
+    allow_keys: list[str] | None
+
+
+def reading(
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=SOURCE", help="Read NAME from this column of your own files. Repeatable."),
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Give every run this label. Repeatable.")
+    ] = None,
+    label_from: Annotated[
+        list[str] | None, typer.Option(metavar="REGEX", help="Take labels from paths, by named groups. Repeatable.")
+    ] = None,
+    labels_file: Annotated[
+        str | None,
+        typer.Option("--labels", metavar="FILE.csv", help="A table with a `path` column, and a column for each label."),
+    ] = None,
+    allow_key: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Show this key of the results, not its digest. Repeatable.")
+    ] = None,
+) -> Reading:
+    return Reading(
+        columns=pairs("--column", column),
+        label=pairs("--label", label),
+        label_from=label_from,
+        labels_file=labels_file,
+        allow_keys=allow_key,
+    )
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def read_text(reader, text):
     documents = [document for document in parse_documents("r.json", text) if reader.is_result(document.value)]
     runs = [parsed for document in documents for parsed in reader.read(document)]
     for parsed in runs:
-        review.check_failures(parsed)
+        review.check_run(parsed)
     return runs
 
 

@@ -60,7 +60,7 @@ def test_a_detailed_result(tmp_path):
     (run,) = collect(tmp_path, slo=Slo(ttft_ms=200), labels=labels_from({"gpu": "l4"})).runs
     assert (run.mns, run.mbbt, run.concurrency, run.request_rate, run.repetition) == (8, 2048, 16, None, 1)
     assert (run.swept, run.setup["max_concurrency"], run.good) == ({"tp": 2, "gpu": "l4"}, 16, 2)
-    assert (run.arrivals.start_ns[:2], run.arrivals.input_tokens) == ([50 * 10**9, 50_250_000_000], [6, 7, 5, 8])
+    assert run.starts_ns[:2] == (50 * 10**9, 50_250_000_000)
 
 
 @pytest.mark.parametrize("result", [SUMMARY, SUMMARY | DETAILS | {"latencies": None}])

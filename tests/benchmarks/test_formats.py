@@ -205,6 +205,12 @@ def test_llmperfs_two_files_are_one_run(tmp_path):
     assert (finding.code, finding.path.endswith("responses.json")) == ("damaged_file", True)
 
 
+def test_llmperfs_requests_alone_are_a_run(tmp_path):
+    put(tmp_path / "m_individual_responses.json", ROWS)
+    (found,) = collect(tmp_path, slo=Slo(ttft_ms=600)).runs
+    assert (found.run.tpot_p50_ms, found.run.request_throughput, found.good) == (100, None, 2)
+
+
 def test_guidellms_warm_up_is_not_measured():
     rows = [
         {"request_start_time": at, "request_latency": 0.9, "output_tokens": 2}

@@ -109,7 +109,7 @@ def test_shared_prefix_settings_count_only_with_their_dataset():
 def aiperf(**members):
     summary = {"input_config": {}, "request_count": {"avg": 12.0}} | members
     (document,) = parse_documents("s.json", json.dumps(summary))
-    review.check_failures(parsed := aiperf_summary.parse(document))
+    review.check_run(parsed := aiperf_summary.parse(document))
     return parsed
 
 

@@ -112,6 +112,30 @@ def test_the_latest_day_is_judged_against_the_one_before(result):
     ).passed
 
 
+def test_the_previous_build_is_not_guessed_among_equal_dates(result):
+    for name, day in (("a", 1), ("b", 1), ("c", 2)):
+        runs = result(f"{name}/r", day=day)
+    with pytest.raises(InputError, match="which two builds are the latest"):
+        compare_runs(paths=sorted(runs.iterdir()), baseline="previous")
+
+
+def test_a_failed_gate_names_the_limit_of_its_figure(result):
+    result("old/r")
+    runs = result("new/r", p99_ttft_ms=202.0)
+    limits = {"max_regression": 0.05, "max_regression_by_figure": {"ttft_p99": 0}}
+    answer = view(compare_runs(paths=sorted(runs.iterdir()), baseline={"name": "old"}, **limits))
+    assert "regressed by over 0%, with ttft p99 1.0% worse" in answer.answer
+    assert answer.tone == "bad"
+
+
+def test_workloads_of_equal_lengths_are_named_by_their_settings(result):
+    result("a", 1000)
+    result("b", 1001, dataset_name="sonnet")
+    report = compare_runs(paths=result("c", 1002, dataset_name="random"))
+    names = {workload.name.removeprefix("m, 128 in 100 out, ") for workload in report.workloads}
+    assert names == {"dataset_name=random", "dataset_name=sonnet", "no dataset_name"}
+
+
 def test_folders_name_builds(result):
     result("old/r", 1000)
     runs = result("new/r", 990)

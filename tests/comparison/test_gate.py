@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from inferaudit.benchmarks.run import Run
-from inferaudit.compare.gate import Rules, figure_limits, judge_gate
+from inferaudit.compare.gate import judge_gate
+from inferaudit.compare.gate_rules import Rules, figure_limits
 from inferaudit.compare.gate_view import gate_answer
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.markdown import summary

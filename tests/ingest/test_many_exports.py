@@ -2,7 +2,6 @@ import json
 import shutil
 
 import polars as pl
-import pytest
 
 from inferaudit import ingest_files
 from inferaudit.runtime.execute.execution import Execution
@@ -33,16 +32,17 @@ def stored_requests(store):
     return pl.read_parquet(store / "data/*/requests-*.parquet").drop("commit_id").sort("request_id")
 
 
-@pytest.mark.parametrize("shard_size", [2**13, 2**26])
-def test_exports_read_together_give_what_each_gives_alone(tmp_path, shard_size):
+def test_exports_read_together_give_what_each_gives_alone(tmp_path):
     (folder := tmp_path / "runs").mkdir()
     mixed_exports(folder)
     alone = [ingest_files([run], tmp_path / "alone") for run in sorted(folder.iterdir())]
-    together = ingest_files([folder], store := tmp_path / "together", execution=Execution(shard_size=shard_size))
 
-    assert len(together.runs) == 9
-    assert together.runs == sorted((run for report in alone for run in report.runs), key=lambda run: run.path)
-    assert together.files == sorted((file for report in alone for file in report.files), key=lambda file: file.path)
-    assert sorted(together.findings, key=str) == sorted((f for report in alone for f in report.findings), key=str)
-    assert stored_requests(store).equals(stored_requests(tmp_path / "alone"))
-    assert stored_requests(store).height == read_store(store, "requests").height
+    for shard_size in (2**13, 2**26):
+        store = tmp_path / str(shard_size)
+        together = ingest_files([folder], store, execution=Execution(shard_size=shard_size))
+        assert len(together.runs) == 9
+        assert together.runs == sorted((run for report in alone for run in report.runs), key=lambda run: run.path)
+        assert together.files == sorted((f for report in alone for f in report.files), key=lambda file: file.path)
+        assert sorted(together.findings, key=str) == sorted((f for report in alone for f in report.findings), key=str)
+        assert stored_requests(store).equals(stored_requests(tmp_path / "alone"))
+        assert stored_requests(store).height == read_store(store, "requests").height

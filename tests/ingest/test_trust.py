@@ -65,7 +65,7 @@ def test_a_file_that_grew_adds_only_its_new_runs():
     assert counts() == {3} and read_store("store")["parameters"].str.contains("gpu").all()
 
 
-def test_a_file_that_grew_mends_the_runs_of_its_shorter_self():
+def test_a_file_that_grew_repairs_the_runs_of_its_shorter_self():
     ingest_files(put("r.json", result(0)), "store")
     lost = list(Path("store").glob("data/*/runs-*"))
     ingest_files(put("r.json", result(0) + result(1)), "store")
@@ -157,12 +157,43 @@ def test_missing_and_failed_runs_reach_compare():
     assert compare_runs("store").gaps == []
 
 
+def test_a_failed_run_is_a_gap_when_one_format_is_asked_for():
+    put("sweep/c/run=0.json", result(0, run_number=0))
+    failure = put("sweep/c/run=1.failure.json", '{"error": "x"}')
+    ingest_files("sweep", "store", format="vllm")
+    assert [gap.path for gap in compare_runs("store").gaps] == [str(failure)]
+
+
+def test_several_missing_runs_in_a_row_are_named():
+    for n in (0, 4):
+        put(f"sweep/c/run={n}.json", result(n, run_number=n))
+    (finding,) = ingest_files("sweep", "store").findings
+    assert finding.message.startswith("run=1.json is absent, like every run up to run=3, though run=4 is there")
+
+
+def test_hidden_files_in_a_folder_are_neither_runs_nor_gaps():
+    put("in/a.json", result(0))
+    put("in/._a.json", "\0\5\26\7")
+    stale = put("in/.ipynb_checkpoints/a-checkpoint.json", result(1))
+    report = ingest_files("in", "store")
+    assert [file.reason for file in report.files] == ["a hidden file", "a hidden file", None]
+    assert (len(report.runs), report.exit_code, compare_runs("store").gaps) == (1, 0, [])
+    assert len(ingest_files(stale, "store").runs) == 1
+
+
+def test_builds_without_dates_are_in_the_order_of_their_ingests():
+    for n, name in enumerate("cab"):
+        ingest_files(put(f"{name}.json", result(n)), "store", run_id=name)
+    report = compare_runs("store", baseline="previous")
+    assert (report.baseline, report.candidate) == ({"name": "a"}, {"name": "b"})
+
+
 def tables():
     return [read_store("store", table).drop("commit_id") for table in TABLES]
 
 
 @pytest.mark.slow
-def test_any_flipped_bit_is_refused_and_mended():
+def test_any_flipped_bit_is_refused_and_repaired():
     put("in/cut.json", "{")
     ingest_files(put("in/a.json", result(0)).parent, "store")
     before, rng = tables(), random.Random(0)
@@ -176,7 +207,7 @@ def test_any_flipped_bit_is_refused_and_mended():
         assert all(now.equals(then) for now, then in zip(tables(), before, strict=True))
 
 
-def test_mending_keeps_labels():
+def test_a_repair_keeps_labels():
     ingest_files(put("a.json", result(0)), "store", label={"gpu": "a"})
     next(Path("store").glob("data/*/requests-*")).unlink()
     ingest_files("a.json", "store")

@@ -103,7 +103,7 @@ def test_a_trace_gives_its_own_rate_count_and_lengths(run, tmp_path):
     (tmp_path / "trace.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     ingest_files(tmp_path / "trace.jsonl", tmp_path / "store")
     [point] = predict_server(run, trace=tmp_path / "store", tries={"mns": 8}).points
-    assert (point.settings.rate, point.settings.requests) == (pytest.approx(2, rel=0.03), 41)
+    assert (point.settings.rate, point.settings.requests) == (2, 41)
     assert point.figures["output_throughput"].value == pytest.approx(30, rel=0.1)
     with pytest.raises(InputError, match="only 41 requests"):
         predict_server(run, trace=tmp_path / "store", tries={"requests": 42})

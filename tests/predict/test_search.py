@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,14 +73,14 @@ def test_the_planned_sweep_confirms_the_search(runs, tmp_path):
     assert [config["max_num_seqs"] for config in configs] == [8, 16]
     assert {plan.serve_params, plan.bench_params} <= set(shlex.split(plan.command))
     assert shlex.split(plan.audit_command)[1:] == ["compare", str(tmp_path / "results"), "--slo", "ttft_p99=400"]
-    for n, load in enumerate(loads):
-        write_result(tmp_path / f"results/{n}/run=0.json", load["request_rate"], load["num_prompts"], mns=16)
-    seconds = [json.loads(path.read_text())["duration"] for path in tmp_path.glob("results/*/*")]
-    seconds += [result(load["request_rate"], load["num_prompts"])["duration"] for load in loads]  # at MNS 8
-    assert plan.minutes == pytest.approx(3 * sum(seconds) / 60, rel=0.15)
-    worst = [json.loads(path.read_text())["p99_ttft_ms"] for path in sorted(tmp_path.glob("results/*/*"))]
-    assert worst[0] < 400 < worst[-1]
-    assert len(compare_runs(paths=tmp_path / "results", slo=SLO).curves) == 1
+    for mns, (n, load) in product((8, 16), enumerate(loads)):
+        write_result(tmp_path / f"results/{mns}-{n}/run=0.json", load["request_rate"], load["num_prompts"], mns=mns)
+    results = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("results/*/*"))]
+    assert plan.minutes == pytest.approx(3 * sum(own["duration"] for own in results) / 60, rel=0.15)
+    assert results[-1]["p99_ttft_ms"] > 400
+    measured = sorted(curve.max_rate_within_slo for curve in compare_runs(paths=tmp_path / "results", slo=SLO).curves)
+    for config, rate in zip((current, best), measured, strict=True):
+        assert config.cautious_rate <= rate <= config.expected_rate
 
 
 def test_the_cautious_rate_allows_for_an_unsure_capacity(runs):

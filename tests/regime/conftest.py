@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from inferaudit import audit_regime
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.samples import sweep
+from tests.regime.stock_sweep import RESULTS, STREAM
 
 
 class Pilot:
@@ -79,3 +81,20 @@ def pilot(pilot_original, tmp_path, monkeypatch):
     shutil.copytree(pilot_original, tmp_path / "sweep")
     monkeypatch.chdir(tmp_path)
     return Pilot()
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """A sweep that a real vLLM server and client wrote, without `itls` and `generated_texts`. Do not change it."""
+    folder = tmp_path_factory.mktemp("sample")
+    shutil.unpack_archive(files("inferaudit.samples") / "vllm-sweep.tar.xz", folder, filter="data")
+    return folder / "vllm-sweep"
+
+
+@pytest.fixture
+def root(sample, tmp_path):
+    """A copy of one server of the real sweep, and its three runs."""
+    shutil.copytree(sample / RESULTS, tmp_path / RESULTS)
+    (tmp_path / "steps").mkdir()
+    shutil.copy(sample / STREAM, tmp_path / STREAM)
+    return tmp_path

@@ -9,6 +9,9 @@ REQUESTS, PROMPT, STEPS, DURATION_S = 20, 10, 10, 2.0
 # Limits -> good requests in each repetition. MNS binds at 8, and MBBT at 192.
 ONE_REGIME = {(8, 2048): [4], (32, 2048): [20], (8, 4096): [4]}
 CROSSED = ONE_REGIME | {(32, 192): [4], (64, 192): [4]}
+# One server of the real sample.
+STREAM = "steps/steps-32650-dp0.jsonl"
+RESULTS = "SERVE--max_num_seqs=8-max_num_batched_tokens=2048"
 
 
 class Sweep:

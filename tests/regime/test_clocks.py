@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-from importlib.resources import files
 
 import pytest
 
@@ -15,26 +14,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.execute import runner
 from inferaudit.sweeps.placing import ClientRun
 from inferaudit.telemetry.step_records import read_header
-from tests.regime.stock_sweep import _step, editing, numbered, read_lines, update, write_lines
-
-STREAM = "steps/steps-32650-dp0.jsonl"
-RESULTS = "SERVE--max_num_seqs=8-max_num_batched_tokens=2048"
-
-
-@pytest.fixture(scope="module")
-def sample(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sample")
-    shutil.unpack_archive(files("inferaudit.samples") / "vllm-sweep.tar.xz", folder, filter="data")
-    return folder / "vllm-sweep"
-
-
-@pytest.fixture
-def config(sample, tmp_path):
-    """One server of the real sweep, and its three runs."""
-    shutil.copytree(sample / RESULTS, tmp_path / RESULTS)
-    (tmp_path / "steps").mkdir()
-    shutil.copy(sample / STREAM, tmp_path / STREAM)
-    return tmp_path
+from tests.regime.stock_sweep import RESULTS, STREAM, _step, editing, numbered, read_lines, update, write_lines
 
 
 def match(root, offset=lambda number: 0, **execution):
@@ -44,9 +24,8 @@ def match(root, offset=lambda number: 0, **execution):
         result, ahead = json.loads(path.read_text()), offset(index)
         starts = [] if ahead is None else [round((start + ahead) * 1e9) for start in result["start_times"]]
         limits = result["max_num_seqs"], result["max_num_batched_tokens"]
-        totals = result["duration"], result["total_input_tokens"], None, result["completed"]
-        lengths = result["input_lens"][: len(starts)]
-        clients.append(ClientRun(str(path), 1, *limits, *totals, starts, lengths, (result["run_number"], str(path))))
+        totals = result["duration"], result["total_input_tokens"], result["completed"]
+        clients.append(ClientRun(str(path), 1, *limits, *totals, starts, (result["run_number"], str(path))))
     streams = storage.list_files(str(root / "steps"))
     headers = [(file, read_header(file.path, storage.head(file, 2**16))) for file in streams]
     with runner.start(Execution(**execution)) as running:
@@ -92,76 +71,76 @@ def test_another_clock_finds_the_same_steps(sample, on_one_host, offset):
 
 
 @pytest.mark.parametrize("ahead", [0, 5000])
-def test_a_deleted_last_repetition_is_lost_data(config, ahead):
-    (config / RESULTS / "run=2.json").unlink()
-    (finding,) = match(config, lambda index: ahead)[1].listed()
-    assert (finding.code, finding.severity, finding.path) == ("results_missing", "error", str(config / STREAM))
+def test_a_deleted_last_repetition_is_lost_data(root, ahead):
+    (root / RESULTS / "run=2.json").unlink()
+    (finding,) = match(root, lambda index: ahead)[1].listed()
+    assert (finding.code, finding.severity, finding.path) == ("results_missing", "error", str(root / STREAM))
 
 
-def first_run_becomes_warm_up(config):
-    (config / RESULTS / "run=0.json").unlink()
+def first_run_becomes_warm_up(root):
+    (root / RESULTS / "run=0.json").unlink()
     for number in (1, 2):
-        path = config / RESULTS / f"run={number}.json"
+        path = root / RESULTS / f"run={number}.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | {"run_number": number - 1}))
 
 
 @pytest.mark.parametrize("ahead", [0, 5000])
-def test_a_warm_up_run_is_not(config, ahead):
-    first_run_becomes_warm_up(config)
-    runs, findings = match(config, lambda index: ahead)
+def test_a_warm_up_run_is_not(root, ahead):
+    first_run_becomes_warm_up(root)
+    runs, findings = match(root, lambda index: ahead)
     assert (steps_per_run(runs), findings.listed()) == ([642, 644], [])
 
 
-def test_more_stretches_than_summaries_are_ambiguous(config):
-    first_run_becomes_warm_up(config)
-    findings = match(config, lambda index: None)[1]
+def test_more_stretches_than_summaries_are_ambiguous(root):
+    first_run_becomes_warm_up(root)
+    findings = match(root, lambda index: None)[1]
     assert findings.error_codes() == ["ambiguous_stream"]
     assert "--save-detailed" in findings.listed()[0].message
 
 
-def test_two_servers_that_fit_equally_are_ambiguous(config):
-    shutil.copy(config / STREAM, config / "steps/other.jsonl")
-    findings = match(config, lambda index: 5000)[1]
+def test_two_servers_that_fit_equally_are_ambiguous(root):
+    shutil.copy(root / STREAM, root / "steps/other.jsonl")
+    findings = match(root, lambda index: 5000)[1]
     assert findings.error_codes() == ["ambiguous_stream"]
     assert "other.jsonl, steps-32650-dp0.jsonl" in findings.listed()[0].message
 
 
 @pytest.mark.parametrize(("ahead", "code"), [(0, "no_stream"), (5000, "ambiguous_stream"), (None, "ambiguous_stream")])
-def test_a_run_whose_steps_are_lost_takes_no_other_runs(config, ahead, code):
-    with editing(config / STREAM) as lines:
+def test_a_run_whose_steps_are_lost_takes_no_other_runs(root, ahead, code):
+    with editing(root / STREAM) as lines:
         del lines[-644:]
-    assert match(config, lambda index: ahead)[1].error_codes() == [code]
+    assert match(root, lambda index: ahead)[1].error_codes() == [code]
 
 
 @pytest.mark.parametrize(
     ("requests", "expected"), [(1, ("warning", "stream_unused")), (20, ("error", "results_missing"))]
 )
-def test_a_stream_without_results(config, requests, expected):
-    header = read_lines(config / STREAM)[0] | {"mns": 99}
+def test_a_stream_without_results(root, requests, expected):
+    header = read_lines(root / STREAM)[0] | {"mns": 99}
     step = _step(5, 1, 10, 0)
     step["prefix"]["local"] = {"queries": 2010, "hits": 2000}
-    write_lines(config / "steps/lost.jsonl", [header, *numbered([step] * requests)])
-    (finding,) = match(config)[1].listed()
-    assert (finding.severity, finding.code, finding.path) == (*expected, str(config / "steps/lost.jsonl"))
+    write_lines(root / "steps/lost.jsonl", [header, *numbered([step] * requests)])
+    (finding,) = match(root)[1].listed()
+    assert (finding.severity, finding.code, finding.path) == (*expected, str(root / "steps/lost.jsonl"))
 
 
-def test_a_damaged_run_does_not_take_the_warm_up_runs_steps(config):
-    first_run_becomes_warm_up(config)
-    with editing(config / STREAM) as lines:
+def test_a_damaged_run_does_not_take_the_warm_up_runs_steps(root):
+    first_run_becomes_warm_up(root)
+    with editing(root / STREAM) as lines:
         lines[643]["prefill_tokens"] = lines[643]["chunked_prefill"]["tokens"] = 1
         lines[643]["prefix"]["local"]["queries"] = 1
-    assert match(config)[1].error_codes() == ["prompt_tokens_covered"]
+    assert match(root)[1].error_codes() == ["prompt_tokens_covered"]
 
 
 @pytest.mark.parametrize("ahead", [0, 5000])
-def test_prompts_computed_again_after_a_preemption(config, ahead):
-    with editing(config / STREAM) as (_, *steps):
+def test_prompts_computed_again_after_a_preemption(root, ahead):
+    with editing(root / STREAM) as (_, *steps):
         for step in steps:
             if step["prefill_tokens"] == 0 and step["model_executed"] and step["step_index"] % 8 == 0:
                 step["prefill_tokens"] = step["chunked_prefill"]["tokens"] = 600
                 step["preemptions"] = step["chunked_prefill"]["unsplit"] = 1
             step["prefix"]["local"]["queries"] = 0
-    runs, findings = match(config, lambda index: ahead)
+    runs, findings = match(root, lambda index: ahead)
     assert (steps_per_run(runs), findings.listed()) == ([642, 642, 644], [])
 
 
@@ -176,8 +155,8 @@ def test_prompts_computed_again_after_a_preemption(config, ahead):
         (False, False, True, {("error", "prompt_tokens_covered")}),
     ],
 )
-def test_tokens_that_a_connector_loaded(config, ahead, connector, counted, lookups, expected):
-    with editing(config / STREAM) as (header, *steps):
+def test_tokens_that_a_connector_loaded(root, ahead, connector, counted, lookups, expected):
+    with editing(root / STREAM) as (header, *steps):
         header["kv_connector"] = connector
         for step in steps:
             loaded = step["prefill_tokens"] // 2
@@ -185,7 +164,7 @@ def test_tokens_that_a_connector_loaded(config, ahead, connector, counted, looku
             step["prefix"]["local"]["queries"] *= lookups
             if counted:
                 step["prefix"]["external"] = {"queries": 2 * loaded, "hits": loaded}
-    runs, findings = match(config, lambda index: ahead)
+    runs, findings = match(root, lambda index: ahead)
     assert {(finding.severity, finding.code) for finding in findings.listed()} == expected
     assert steps_per_run(runs) == [642, 642, 644]
 

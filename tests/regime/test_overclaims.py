@@ -5,6 +5,9 @@ import pytest
 from inferaudit import audit_regime
 from inferaudit.regime.names import load_name
 from inferaudit.regime.view import view
+from inferaudit.view import Command
+from tests.regime.stock_sweep import Sweep
+from tests.regime.test_results_alone import summary
 
 COLUMNS = {"output_throughput": "tps", "mns": "seqs", "concurrency": "clients"}
 
@@ -51,6 +54,42 @@ def test_thin_results_are_called_so(audit, throughputs, expected):
 
 def test_an_slo_that_could_not_be_checked_is_not_taken_as_met(audit):
     assert "may miss your SLO" in answer(audit({8: 100, 16: 150}, slo={"ttft": 100}))
+
+
+def test_a_best_config_that_misses_the_slo_is_called_so(tmp_path):
+    sweep = Sweep(tmp_path, {(8, 2048): [2], (32, 2048): [7]})
+    for options in ({}, {"slo": {"ttft": 500}}):
+        shown = view(sweep.audit(**options))
+        assert shown.answer.endswith("3.50 req/s of goodput. It misses the SLO: 35% of its requests met it.")
+        assert "lower the load" in shown.next_step[0]
+    assert view(sweep.audit(slo={"ttft": 1000})).answer.endswith("of goodput.")
+
+
+def test_the_best_config_within_the_slo_is_named_beside_one_that_misses_it(tmp_path):
+    summary(tmp_path / "a/mns8.json", 40, request_goodput=4.0, max_concurrency=16, p99_ttft_ms=100.0)
+    summary(tmp_path / "b/mns8.json", 100, request_goodput=6.0, max_concurrency=64, p99_ttft_ms=900.0)
+    assert "The best config that meets it: MNS 8 at max_concurrency 16, with 4.00" in answer(audit_regime(tmp_path))
+    # A saved goodput is under the client's SLO, which may be laxer.
+    assert "It misses your SLO, with TTFT p99 of 900 ms" in view(audit_regime(tmp_path, slo={"ttft": 500})).answer
+
+
+def test_a_raise_that_breaks_the_slo_is_not_advised(tmp_path):
+    summary(tmp_path / "mbbt512.json", 100, p99_ttft_ms=400.0)
+    summary(tmp_path / "mbbt2048.json", 150, p99_ttft_ms=900.0)
+    report = audit_regime(tmp_path, slo={"ttft": 500})
+    assert not any(isinstance(block, Command) for block in view(report).actions)
+    assert "from 100 to 150 tok/s, but it misses the SLO." in answer(report)
+    assert "MBBT 2048 has the most output throughput (150 tok/s), but it misses the SLO." in answer(report)
+    assert "gained nothing" not in answer(report)
+
+
+@pytest.mark.parametrize("root", [".", "./", "../.sweep", "../.sweep/"])
+def test_hidden_copies_are_skipped_however_the_folder_is_named(tmp_path, monkeypatch, root):
+    summary(tmp_path / ".sweep/mns8.json", 100)
+    summary(tmp_path / ".sweep/.old/mns16.json", 150)
+    monkeypatch.chdir(tmp_path / ".sweep")
+    report = audit_regime(root)
+    assert ([run.mns for run in report.runs], [file.reason for file in report.skipped]) == ([8], ["a hidden file"])
 
 
 def test_to_polars_has_a_row_for_each_config(audit):

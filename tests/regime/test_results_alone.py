@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from inferaudit import InputError, audit_regime, draw_report
-from inferaudit.samples.workspace import write_samples
 
 START = "INFO 01-05 10:00:00 [api_utils.py:1] non-default args: {}\n"
 SAMPLE = (
@@ -33,12 +32,6 @@ def log(path, running, **arguments):
 
 def steps(report):
     return [(change.limit, change.from_value, change.to, change.paid) for change in report.changes]
-
-
-@pytest.fixture(scope="module")
-def sample(tmp_path_factory):
-    write_samples(folder := tmp_path_factory.mktemp("samples"))
-    return folder / "sweep"
 
 
 @pytest.fixture

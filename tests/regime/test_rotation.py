@@ -1,32 +1,13 @@
 """A rotated stream gives the answer of the file that it would have been, in `regime` and in `diagnose`."""
 
 import json
-import shutil
-from importlib.resources import files
 
 import pytest
 
 from inferaudit import Execution, audit_regime, diagnose_queues
-from tests.regime.stock_sweep import read_lines, write_lines
-from tests.regime.test_clocks import RESULTS, STREAM
+from tests.regime.stock_sweep import STREAM, read_lines, write_lines
 
 PARTS = 7
-
-
-@pytest.fixture(scope="module")
-def sample(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sample")
-    shutil.unpack_archive(files("inferaudit.samples") / "vllm-sweep.tar.xz", folder, filter="data")
-    return folder / "vllm-sweep"
-
-
-@pytest.fixture
-def root(sample, tmp_path):
-    """One server of the real sweep, and its three runs."""
-    shutil.copytree(sample / RESULTS, tmp_path / RESULTS)
-    (tmp_path / "steps").mkdir()
-    shutil.copy(sample / STREAM, tmp_path / STREAM)
-    return tmp_path
 
 
 def rotate(root, first_kept=0, starts=None):

@@ -101,7 +101,7 @@ def one_run_not_detailed(sweep):
 @pytest.mark.parametrize(
     ("damage", "code", "place", "says"),
     [
-        (stream_missing, "no_stream", "8-2048/run=0.json:1", "copy its server's stream"),
+        (stream_missing, "no_stream", "8-2048/run=0.json:1", "put its server's stream"),
         (second_server, "two_servers", "8-2048/run=0.json:1", "move the others"),
         (rank_of_another_server, "two_servers", "8-2048/run=0.json:1", "steps-8-2048-b.jsonl"),
         (tail_lost, "stream_outlasts_window", "steps-8-2048.jsonl:11", "tail was lost"),

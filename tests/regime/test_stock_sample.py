@@ -1,19 +1,8 @@
 """A sweep that a real vLLM server and client wrote."""
 
-import shutil
-from importlib.resources import files
-
 import pytest
 
 from inferaudit import Execution, audit_regime
-
-
-@pytest.fixture(scope="module")
-def sample(tmp_path_factory):
-    """Its results lack `itls` and `generated_texts`, which are most of their size."""
-    folder = tmp_path_factory.mktemp("sample")
-    shutil.unpack_archive(files("inferaudit.samples") / "vllm-sweep.tar.xz", folder, filter="data")
-    return folder / "vllm-sweep"
 
 
 @pytest.fixture(scope="module")

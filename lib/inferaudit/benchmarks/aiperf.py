@@ -7,12 +7,12 @@ import json
 import os
 import re
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 
 from inferaudit.benchmarks import aiperf_summary
 from inferaudit.benchmarks.run import Parsed
-from inferaudit.benchmarks.sources import Candidate, Limits, Source, too_deep
+from inferaudit.benchmarks.sources import Candidate, Limits, Source, too_deep, too_large
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import nested_beyond, parse_documents, read_text
@@ -53,7 +53,7 @@ def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source
     """Group AIPerf's files into sources. Also return the reason for each path that is left out."""
     known = {candidate.file.uri: candidate for candidate in candidates}
 
-    @cache
+    @lru_cache(maxsize=16)
     def names_in(folder: str) -> dict[str, str]:
         return {name.lower(): name for name in storage.list_names(folder)}
 
@@ -101,7 +101,7 @@ def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source
 
 def read_summary(file: File, limits: Limits, content: bytes | None = None) -> Parsed:
     if file.size > limits.max_document_bytes:
-        raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
+        raise DamagedFile(file.path, too_large(limits))
     first, *more = islice(parse_documents(file.path, read_text(file, limits.max_document_bytes, content)), 2)
     if more:
         raise DamagedFile(file.path, "more follows the end of the JSON document", more[0].line)

@@ -35,7 +35,7 @@ class Measured:
     e2e_p95_ms: float | None
     """By nearest rank."""
     timings: int
-    """With `has_start_times`, for `content.export_id`."""
+    """The sum of the hashes of the requests' times. `content.export_id` takes it, and `has_start_times`."""
     has_start_times: bool
     first_start_ns: int | None
     latencies: list[Measurement]

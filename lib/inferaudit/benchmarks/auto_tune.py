@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from inferaudit.benchmarks import printed, review, vllm
+from inferaudit.benchmarks import printed, vllm
 from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.parameters import stated
 from inferaudit.benchmarks.run import Parsed, Run
@@ -72,6 +72,4 @@ def _passed_runs(path: str, text: str) -> Iterator[Parsed]:
             e2e_p99_ms=e2e_p99 or None,
         )
         latencies = {("e2el", "p99"): e2e_p99} if e2e_p99 else {}
-        parsed = Parsed(run, vllm.measurements(run, {"request_throughput": throughput}, latencies), line=number)
-        review.check_failures(parsed)
-        yield parsed
+        yield Parsed(run, vllm.measurements(run, {"request_throughput": throughput}, latencies), line=number)

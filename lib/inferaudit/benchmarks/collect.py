@@ -14,7 +14,7 @@ import polars as pl
 from inferaudit.benchmarks import aiperf, aiperf_records, aiperf_runs, formats, printed, vllm
 from inferaudit.benchmarks.columns import ColumnMap, column_hint, read_table
 from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN, detect_all, may_be_table, repeats, with_requests
-from inferaudit.benchmarks.found import Arrivals, Context, FoundRun, found_run
+from inferaudit.benchmarks.found import Context, FoundRun, found_run
 from inferaudit.benchmarks.labels import Labels, unused
 from inferaudit.benchmarks.lost_runs import check_lost_runs
 from inferaudit.benchmarks.printed import Fingerprint
@@ -22,7 +22,7 @@ from inferaudit.benchmarks.results import Results, documents, read_results
 from inferaudit.benchmarks.run import Parsed
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.benchmarks.sources import Candidate, Limits, Source, batches
-from inferaudit.benchmarks.table_files import folded, is_json
+from inferaudit.benchmarks.table_files import is_json, mentioned
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime import cancel, storage
@@ -33,10 +33,11 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 
-__all__ = ["Arrivals", "Collected", "FoundRun", "best_hint", "collect_runs", "name_pattern"]
+__all__ = ["Collected", "FoundRun", "best_hint", "collect_runs", "name_pattern"]
 
 _NO_LABELS, _LIMITS = Labels(), Limits()
 _HINTS = 3
+_SUMMARY_NAMES = ("summary.json", "summary.csv")
 _NOT_RESULTS = (".prom", ".png", ".jpg", ".svg", ".pdf", ".html", ".sh", ".py", ".yaml", ".yml")
 _VLLM_KEYS = re.compile(rb'"(tokenizer_id|endpoint_type)"\s*:.*"(duration|completed|start_times)"\s*:', re.DOTALL)
 
@@ -51,7 +52,7 @@ class Collected:
     """When there is no run at all: for the first few tables, a `--column` to start from."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Read:
     """What became of one file."""
 
@@ -76,7 +77,7 @@ def collect_runs(
     keep_requests: bool = False,
     whole_sweep: bool = True,
 ) -> Collected:
-    """Paths are searched for limits from the last part of `root` on. Runs with an error are kept.
+    """Settings such as `mns64` are read from the last part of `root` and the names below. Runs with an error are kept.
 
     With `whole_sweep`, a run that is missing from a sweep's folders is an error.
     """
@@ -201,7 +202,7 @@ def _read(
 
 def _require_whole(file: File) -> None:
     """Reject a vLLM result that lacks one of the keys that identify the format."""
-    for document in documents(file, Limits()):
+    for document in documents(file, _LIMITS):
         if isinstance(document.value, dict) and {"tokenizer_id", "num_prompts"} <= document.value.keys():
             document.validate(vllm.Result)
 
@@ -217,12 +218,11 @@ def _was_result(source: Source, columns: ColumnMap | None) -> bool:
     text = head.decode(errors="replace")
     if not is_json(text.removeprefix("\ufeff")):  # a table is read, and so found damaged, only if it has the sources
         return source.kind == "table"
-    keys = {folded(key) for key in re.findall(r'"([^"\n]{1,200})"\s*:', text)}
-    return any(folded(name) in keys for c in columns.columns for name in (c.source, c.source.partition(".")[0]))
+    return bool(mentioned(text, [column.source for column in columns.columns]))
 
 
 def _read_aiperf(source: Source, columns: ColumnMap | None) -> list[Parsed]:
-    limits, summary = Limits(), source.file if source.kind == "aiperf_summary" else source.summary
+    limits, summary = _LIMITS, source.file if source.kind == "aiperf_summary" else source.summary
     if columns and summary and not isinstance(mapped := read_table(summary, columns, limits.max_document_bytes), str):
         return mapped
     stated = aiperf.read_summary(summary, limits) if summary else None
@@ -248,18 +248,17 @@ def name_pattern(name: str) -> str:
 
 def _drop_summaries(by_file: dict[File, _Read]) -> None:
     """Drop hand-made summaries whose runs are all in other files of the same folder or below."""
-    runs = [run for read in by_file.values() for run in read.runs]
-    by_folder: dict[str, list[FoundRun]] = {}
-    for run in runs:
-        folder = run.path
+    summaries = [file for file, read in by_file.items() if read.runs and file.name.lower() in _SUMMARY_NAMES]
+    below: dict[str, list[File]] = {os.path.dirname(file.path): [] for file in summaries}
+    for file in by_file if summaries else ():
+        folder = file.path
         while (parent := os.path.dirname(folder)) != folder:
-            by_folder.setdefault(folder := parent, []).append(run)
-    for file, read in sorted(by_file.items(), key=lambda item: item[0].path):
-        if read.runs and file.name.lower() in ("summary.json", "summary.csv"):
-            others = [run for run in by_folder[os.path.dirname(file.path)] if run.path != file.path]
-            kept = {other.path for other, its in by_file.items() if its.runs} if others else set()
-            if all(any(other.path in kept and _same_figures(run, other) for other in others) for run in read.runs):
-                by_file[file] = _Read(skipped="it repeats the runs beside it")
+            if (folder := parent) in below:
+                below[folder].append(file)
+    for file in sorted(summaries, key=lambda file: file.path):
+        others = [run for other in below[os.path.dirname(file.path)] if other != file for run in by_file[other].runs]
+        if all(any(_same_figures(run, other) for other in others) for run in by_file[file].runs):
+            by_file[file] = _Read(skipped="it repeats the runs beside it")
 
 
 def _same_figures(one: FoundRun, other: FoundRun) -> bool:

@@ -1,4 +1,4 @@
-"""For a table that we cannot place: its columns, and `--column` flags to start from."""
+"""For a table in an unknown format: its columns, and `--column` flags to start from."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from typing import Any
 from inferaudit.benchmarks import table_files, table_numbers
 from inferaudit.benchmarks.setting_names import setting_name
 from inferaudit.benchmarks.table_files import folded
-from inferaudit.benchmarks.table_runs import HEAD_BYTES, head_text
+from inferaudit.benchmarks.table_runs import HEAD_BYTES
 from inferaudit.errors import DamagedFile
 from inferaudit.redaction import holds_credential
+from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import Document, parse_documents, read_text
 from inferaudit.runtime.storage import File
 
@@ -69,7 +70,7 @@ def _column_names(file: File) -> list[str]:
 
 def _layouts(file: File) -> Iterator[list[str]]:
     """The column names under each way of reading the file."""
-    head = head_text(file)
+    head = storage.head(file, HEAD_BYTES).decode("utf-8-sig", errors="replace")
     if table_files.is_json(head):
         documents: list[Document] = []
         with suppress(DamagedFile):  # the head may end within a document

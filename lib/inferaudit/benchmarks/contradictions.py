@@ -61,7 +61,7 @@ def _percentiles(parsed: Parsed, run: Run) -> Iterator[str]:
     ranked: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
     for latency, names in _FIELDS.items():
         ranked["", latency] = {rank: ms for rank, name in names.items() if (ms := getattr(run, name)) is not None}
-    if parsed.run.format != "aiperf":  # whose measurements are ours, and not the producer's
+    if parsed.run.format != "aiperf":  # its measurements mix the summary's with those that we computed
         for measurement in parsed.measurements:
             rank = 50 if measurement.stat == "median" else measurement.percentile
             if rank is not None and measurement.value:

@@ -17,6 +17,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import arrays
 from inferaudit.runtime.decode.documents import read_ahead
+from inferaudit.runtime.decode.utf16 import UTF_16, is_utf16
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
@@ -83,14 +84,16 @@ def detect(file: File, sniff_other: Sniff | None = None, content: bytes | None =
 
 def damage_of(file: File, head: bytes, is_whole: bool) -> str | None:
     """Why a file that is named like data holds none that can be read."""
-    if not file.name.lower().endswith(_DATA_SUFFIXES):
-        return None
+    return why_unreadable(head, is_whole) if file.name.lower().endswith(_DATA_SUFFIXES) else None
+
+
+def why_unreadable(head: bytes, is_whole: bool) -> str | None:
     start = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the data: run `git lfs pull`"
     if not start and is_whole:
         return "the file is empty"
-    return "the file is UTF-16: save it as UTF-8" if start.startswith((b"\xff\xfe", b"\xfe\xff")) else None
+    return UTF_16 if is_utf16(head) else None
 
 
 def with_requests(sources: list[Source], names: dict[str, str]) -> tuple[list[Source], dict[str, str]]:

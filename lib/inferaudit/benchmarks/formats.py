@@ -63,7 +63,7 @@ FORMATS: tuple[JsonFormat | TextFormat, ...] = (
         "vllm",
         (b"metrics", b"completed", b"(successful|failed|total)_requests"),
         vllm_replayer.is_result,
-        lambda document, _: vllm_replayer.read(document),
+        vllm_replayer.read,
     ),
     JsonFormat("vllm_throughput", vllm_throughput.KEYS, vllm_throughput.is_result, vllm_throughput.read),
     JsonFormat("guidellm", guidellm.KEYS, guidellm.is_result, guidellm.read),

@@ -15,31 +15,25 @@ from inferaudit.benchmarks import review, slo_counts, vllm
 from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS
-from inferaudit.benchmarks.labels import Labels, limit_value, setting_name
+from inferaudit.benchmarks.labels import Labels
 from inferaudit.benchmarks.latencies import REQUEST_COLUMNS, latencies_of
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.placement import added_settings
 from inferaudit.benchmarks.run import LATENCY_COLUMNS, Parsed, Run
+from inferaudit.benchmarks.setting_names import limit_value, setting_name
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
+from inferaudit.models import lean_copy
 from inferaudit.runtime.decode.documents import Document
 
-ARRIVALS_KEPT = 256
+_STARTS_KEPT = 256
 # Tools take percentiles in different ways, which matters when there are few requests. It does not explain this.
 _GROSS_FACTOR, _ENOUGH_REQUESTS = 2, 20
 _DRAFT_FIGURE = re.compile("spec_decode|accept_length")
 
 
-@dataclass(frozen=True)
-class Arrivals:
-    """The first requests sent, in order of their start on the client's monotonic clock."""
-
-    start_ns: list[int]
-    input_tokens: list[int]
-
-
-@dataclass
+@dataclass(slots=True)
 class FoundRun:
     path: str
     line: int
@@ -63,7 +57,8 @@ class FoundRun:
     good: int | None
     """The requests that meet the SLO. None without one, or without the per-request values that it needs."""
     input_lens_sha256: str | None
-    arrivals: Arrivals | None
+    starts_ns: tuple[int, ...]
+    """When the first requests were sent, in order, on the client's monotonic clock. Empty if unknown."""
     latencies: dict[str, float]
     """Every latency statistic, named like `itl_p99_ms`, `ttft_mean_ms`, `e2e_std_ms` or `e2e_p99.9_ms`."""
     date: datetime | None
@@ -99,7 +94,7 @@ def found_run(
 
     check_consistent(parsed, path, findings)
     _check_counts(parsed, path, line_of("completed"), findings)
-    review.check_failures(parsed)
+    review.check_run(parsed)
     run = parsed.run
     good = round(run.goodput * run.duration_s) if run.goodput and run.duration_s and value else 0
     if run.requests is not None and good > run.requests:
@@ -130,13 +125,14 @@ def found_run(
             elif name in ("mns", "mbbt", "repetition"):  # SGLang's -1, for no limit, stays a setting
                 del group[key]
     rate, repetition = settings.get("request_rate"), settings["repetition"]
-    lengths = value.get("input_lens") or (document.value.get("input_lens") if document else None)
+    lengths = document.value.get("input_lens") if document and isinstance(document.value, dict) else None
+    counts = _slo_counts(parsed.requests, context.slo)
     return FoundRun(
         path=path,
         line=line,
         sha256=sha256,
         content_id=content_id(parsed, document.value if document else None),
-        run=run,
+        run=lean_copy(run),
         mns=limit_value(settings.get("mns")),
         mbbt=limit_value(settings.get("mbbt")),
         concurrency=limit_value(settings["concurrency"]),
@@ -146,12 +142,12 @@ def found_run(
         swept=swept,
         unmapped=parsed.unmapped,
         warnings=parsed.warnings,
-        good=_good(parsed, context.slo),
+        good=_good(parsed, counts),
         input_lens_sha256=digest(lengths) if lengths else None,
-        arrivals=_arrivals(parsed.requests) if value else None,
+        starts_ns=_first_starts(parsed.requests) if value and parsed.requests is not None else (),
         latencies=latencies_of(parsed, context.slo),
         date=parsed.date,
-        slo_counts=_slo_counts(parsed.requests, context.slo),
+        slo_counts=counts,
         requests=_successes(parsed, value) if context.keeps_requests else None,
         is_speculative=any(m.value and _DRAFT_FIGURE.search(m.name) for m in parsed.measurements),
     )
@@ -188,16 +184,15 @@ def _has_all_requests(parsed: Parsed) -> bool:
     return parsed.run.format != "aiperf" or parsed.requests.height >= (parsed.run.requests or 0)
 
 
-def _good(parsed: Parsed, slo: Slo | None) -> int | None:
-    if slo is None or parsed.requests is None or not _has_all_requests(parsed):
+def _good(parsed: Parsed, counts: Mapping[str, int]) -> int | None:
+    """Count the requests that meet the SLO. It is unknown if no answer has one of the latencies that it limits."""
+    if not counts or parsed.requests is None or not _has_all_requests(parsed):
         return None
-    requests = slo_counts.measured_in_ms(parsed.requests, slo).collect()
-    answered = requests.filter("success", pl.col("output_tokens").ne_missing(0))
-    for column in slo.limits():
-        timed = answered.filter(pl.col("output_tokens").ne_missing(1)) if column == "tpot_ms" else answered
-        if timed.height and not timed[column].count():
+    is_measured = pl.col("success") & pl.col("phase").ne_missing("warmup")
+    for name, column in slo_counts.COLUMNS.items():
+        if counts.get(name) and not parsed.requests.filter(is_measured)[column].count():
             return None
-    return requests.filter(slo.is_met()).height
+    return counts["good"]
 
 
 def _slo_counts(requests: pl.DataFrame | None, slo: Slo | None) -> dict[str, int]:
@@ -223,9 +218,6 @@ def _lengths_alone(value: Mapping[str, Any], completed: int | None) -> pl.DataFr
     return pl.DataFrame(lengths).cast(pl.Int64).with_columns(**unknown, success=True, phase=pl.lit("profiling"))
 
 
-def _arrivals(requests: pl.DataFrame | None) -> Arrivals | None:
-    if requests is None:
-        return None
-    sent = requests.filter(pl.col("observed_started_ns") > 0)  # 0 marks a request that was never sent
-    first = sent.sort("observed_started_ns", maintain_order=True).head(ARRIVALS_KEPT)
-    return Arrivals(first["observed_started_ns"].to_list(), first["input_tokens"].to_list()) if first.height else None
+def _first_starts(requests: pl.DataFrame) -> tuple[int, ...]:
+    starts = requests["observed_started_ns"]
+    return tuple(starts.filter(starts > 0).sort().head(_STARTS_KEPT))  # 0 marks a request that was never sent

@@ -18,24 +18,29 @@ class GivenPaths:
     files: Collection[str]
     """The paths that name one file."""
     folders: dict[str, str | None]
-    """Each folder with a closing slash, longest first, and the `name` of its runs."""
+    """Each folder with a closing slash, and the `name` of its runs."""
     glob_starts: Sequence[str]
 
     @classmethod
     def of(cls, paths: Sequence[str], files: Collection[str]) -> GivenPaths:
         others = sorted(set(paths).difference(files), key=lambda path: (-len(path), path))
-        folders = [os.path.join(path, "") for path in others if storage.is_folder(path)]
+        folders = _folder_names([os.path.join(path, "") for path in others if storage.is_folder(path)])
         globs = [re.split(r"[*?[]", path)[0] for path in others if os.path.join(path, "") not in folders]
-        return cls(paths, files, _folder_names(folders), globs)
+        return cls(paths, files, folders, globs)
 
     def folder_of(self, path: str) -> str | None:
-        return next((folder for folder in self.folders if path.startswith(folder)), None)
+        """Return the innermost given folder that holds a path."""
+        end = len(path)
+        while (end := path.rfind("/", 0, end)) >= 0:
+            if (folder := path[: end + 1]) in self.folders:
+                return folder
+        return None
 
     def name_of(self, path: str) -> str | None:
         return self.folders.get(self.folder_of(path) or "")
 
     def root_of(self, path: str) -> str:
-        """Return the folder from whose name on the path may state settings."""
+        """Return the outermost folder of a path whose name may state settings, such as `mns64`."""
         if path in self.files:
             return os.path.dirname(path)
         return self.folder_of(path) or next((start for start in self.glob_starts if path.startswith(start)), "")

@@ -153,7 +153,6 @@ def _run(document: Document, benchmark: _Benchmark) -> Parsed:
         parsed.run = run.model_copy(update=figures.run_percentiles(latencies))
     # Those still under way at the time limit were sent, but neither completed nor failed.
     parsed.run.requests = (parsed.run.requests or 0) + totals.incomplete
-    review.check_failures(parsed)
     return parsed
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from inferaudit.benchmarks import figures, review, vllm
+from inferaudit.benchmarks import figures, vllm
 from inferaudit.benchmarks.detailed import Count
 from inferaudit.benchmarks.figures import Figure
 from inferaudit.benchmarks.parameters import stated
@@ -163,6 +163,4 @@ def read(document: Document, _allowed: Collection[str] = ()) -> list[Parsed]:
         figures.statistic(f"inference_perf.{metric}.{stat}_ms", ms, "ms", stat)
         for (metric, stat), ms in latencies.items()
     ]
-    parsed = Parsed(run, measurements + vllm.measurements(Run(format=run.format), {}, as_vllm), line=document.line)
-    review.check_failures(parsed)
-    return [parsed]
+    return [Parsed(run, measurements + vllm.measurements(Run(format=run.format), {}, as_vllm), line=document.line)]

@@ -67,7 +67,6 @@ def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:
         _add_requests(parsed, document)
     else:
         parsed = _summary(document, allowed)
-    review.check_failures(parsed)
     return [parsed]
 
 
@@ -76,7 +75,6 @@ def read_with_requests(summary: Document, requests: Document, allowed: Collectio
         return read(summary)
     parsed = _summary(summary, allowed)
     _add_requests(parsed, requests)
-    review.check_failures(parsed)
     return [parsed]
 
 

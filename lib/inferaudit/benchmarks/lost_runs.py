@@ -9,11 +9,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import cache
+from itertools import pairwise, product
 from typing import Protocol
 
 from inferaudit.benchmarks import results, vllm
-from inferaudit.benchmarks.labels import limit_value, setting_name
+from inferaudit.benchmarks.setting_names import limit_value, setting_name
 from inferaudit.benchmarks.sources import Limits
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
@@ -78,7 +79,8 @@ def check_lost_runs(runner: Runner, files: Sequence[File], runs: Sequence[Presen
     for folder in sorted(numbers.keys() & first.keys()):
         for before, number in pairwise([first[folder] - 1, *sorted(numbers[folder])]):
             if number > before + 1:
-                lost[folder, before + 1] = f"is absent, though run={number} is there"
+                others = f", like every run up to run={number - 1}" if number > before + 2 else ""
+                lost[folder, before + 1] = f"is absent{others}, though run={number} is there"
 
     sweeps = set(map(os.path.dirname, numbers))
     summaries = [
@@ -93,7 +95,7 @@ def check_lost_runs(runner: Runner, files: Sequence[File], runs: Sequence[Presen
         if file.name.lower() == "summary.json":
             absent = [run for run in summary.runs if run.number not in numbers.get(folder, ())]
             lost |= {(folder, run.number): f"is absent, though {file.path} lists it" for run in absent}
-        elif below := [run for run in runs if run.path.startswith(os.path.join(folder, ""))]:
+        elif summary.runs and (below := [run for run in runs if run.path.startswith(os.path.join(folder, ""))]):
             _check_table(file, summary.runs, below, findings)
         if folder in numbers or folder in sweeps:
             findings.merge(summary.findings)
@@ -107,13 +109,20 @@ def _check_table(file: File, listed: Sequence[_Listed], runs: Sequence[PresentRu
     alike = defaultdict(list)
     for row in listed:
         alike[row.number, row.mns, row.mbbt].append(row)
+
+    @cache
+    def durations(by_mns: bool, by_mbbt: bool) -> dict[tuple[int | None, ...], list[str]]:
+        """Index the results by their run number, and by the limits that a row gives."""
+        index: dict[tuple[int | None, ...], list[str]] = defaultdict(list)
+        for run in runs:
+            key = run.repetition, run.mns if by_mns else None, run.mbbt if by_mbbt else None
+            index[key].append(str(run.run.duration_s))
+        return index
+
     for (number, mns, mbbt), rows in alike.items():
-        kept = [
-            str(run.run.duration_s)
-            for run in runs
-            if run.repetition in (None, number)
-            if (not mns or run.mns in (None, mns)) and (not mbbt or run.mbbt in (None, mbbt))
-        ]
+        index = durations(bool(mns), bool(mbbt))
+        keys = product({number, None}, {mns, None}, {mbbt, None})  # a result that lacks a value matches any
+        kept = [duration for key in keys for duration in index.get(key, ())]
         limits = "".join(f", {name} {value}" for name, value in (("MNS", mns), ("MBBT", mbbt)) if value)
         for row in sorted(rows, key=lambda row: row.duration_s in kept)[: max(0, len(rows) - len(kept))]:
             message = f"this row's result (run={number}.json{limits}) is absent or unreadable: {_RESTORE}"
@@ -136,7 +145,7 @@ def _read_summary(file: File) -> _Summary:
 
 
 def _rows(file: File) -> list[_Listed]:
-    # A detailed run's row holds its generated texts, which pass the csv module's own limit.
+    # A detailed run's row holds its generated texts, which exceed the csv module's own limit.
     csv.field_size_limit(max(csv.field_size_limit(), 2**30))
     reader, rows = csv.DictReader(io.StringIO(read_text(file), newline=""), restval=""), []
     try:

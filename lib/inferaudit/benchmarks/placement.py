@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from inferaudit.benchmarks.labels import Labels, labels_of, limit_value, limits_in_path, setting_name
+from inferaudit.benchmarks.labels import Labels, labels_of
 from inferaudit.benchmarks.parameters import Parameter
+from inferaudit.benchmarks.setting_names import limit_value, limits_in_path, setting_name
 
 _NAMES = {"mns": "MNS", "mbbt": "MBBT"}
 
@@ -15,11 +16,13 @@ def added_settings(
     stated: Mapping[str, Parameter], path: str, root: str, labels: Labels
 ) -> tuple[dict[str, Parameter], list[str]]:
     """Return the settings that labels and the path add to a file's own, and any contradictions between them."""
+    of_labels, of_path = labels_of(labels, path), limits_in_path(path.removeprefix(os.path.dirname(root.rstrip("/"))))
+    if not of_labels and not of_path:
+        return {}, []
     of_file = {setting_name(key): value for key, value in stated.items() if value is not None}
-    below_root = path.removeprefix(os.path.dirname(root.rstrip("/")))
     added: dict[str, Parameter] = {}
     labelled, contradictions = set(), []
-    for origin, given in (("a label", labels_of(labels, path)), ("the path", limits_in_path(below_root))):
+    for origin, given in (("a label", of_labels), ("the path", of_path)):
         for key, value in given.items():
             if (name := setting_name(key)) in labelled:
                 continue

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from inferaudit.benchmarks import review, sglang, vllm, vllm_throughput
+from inferaudit.benchmarks import sglang, vllm, vllm_throughput
 from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.run import Parsed, Run
 from inferaudit.errors import DamagedFile
@@ -172,5 +172,4 @@ def _run(path: str, table: _Table, settings: Mapping[str, Any]) -> Parsed:
     else:
         (parsed,) = vllm.read(Document(path, "", values | {"model_id": model}, table.line))
     parsed.date = table.date
-    review.check_failures(parsed)
     return parsed

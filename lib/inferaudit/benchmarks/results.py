@@ -12,7 +12,7 @@ from inferaudit.benchmarks.detect import HEAD_BYTES, UNKNOWN
 from inferaudit.benchmarks.formats import FORMATS, JsonFormat, TextFormat
 from inferaudit.benchmarks.printed import Fingerprint
 from inferaudit.benchmarks.run import Parsed
-from inferaudit.benchmarks.sources import Limits, Source, too_deep
+from inferaudit.benchmarks.sources import Limits, Source, too_deep, too_large
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import cancel
 from inferaudit.runtime.decode.documents import Document, nested_beyond, parse_documents, read_ahead, read_text
@@ -34,7 +34,7 @@ class Results:
     failed: bool = False
     """Whether the file shows that a sweep tried a run and got no result."""
     damage: DamagedFile | None = None
-    """Of a log that lies among saved results. It is only a warning, because they stand without it."""
+    """The damage to a log that lies among saved results. It is only a warning, because those are read instead."""
 
 
 def read_results(
@@ -65,7 +65,7 @@ def read_results(
     if source.kind == "table":
         return Results(skipped=skipped)
     if file.size > limits.max_document_bytes:
-        raise DamagedFile(file.path, f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)")
+        raise DamagedFile(file.path, too_large(limits))
     runs = list(_json_runs(source, limits, wanted, allowed, content))
     return Results(runs, None if runs else skipped)
 

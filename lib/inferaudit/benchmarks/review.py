@@ -97,7 +97,7 @@ def check_start_times(parsed: Parsed, start_times: Sequence[float] | None) -> No
 
 
 def check_answers(parsed: Parsed, stated: Latencies, texts: Any = None) -> None:
-    """Check what a run does not keep: a TTFT whose statistics are all 0, and the saved `generated_texts`."""
+    """Check what is dropped once a file is read: a TTFT whose statistics are all 0, and `generated_texts`."""
     run = parsed.run
     if not run.completed or run.output_tokens == 0 or "empty_completions" in parsed.warnings:
         return
@@ -130,7 +130,7 @@ def check_summary(run: Run, measurements: Mapping[str, float]) -> dict[str, str]
     return warnings
 
 
-def check_failures(parsed: Parsed) -> None:
+def check_run(parsed: Parsed) -> None:
     """Add the warnings that apply to every format. Those that the reader gave keep their messages."""
     for code, message in check_summary(parsed.run, {m.name: m.value for m in parsed.measurements}).items():
         if not (code in BROKEN and "empty_completions" in parsed.warnings):  # which already names the cause

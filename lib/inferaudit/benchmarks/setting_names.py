@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
 
@@ -50,16 +51,19 @@ def limit_value(value: Parameter) -> int | None:
 
 def limits_in_path(path: str) -> dict[str, int]:
     """The `mns`, `mbbt` and `concurrency` that a path spells out. The innermost name that states one wins."""
-    limits: dict[str, int] = {}
-    for name in re.split(r"[/\\]", path):
-        values: dict[str, set[int | None]] = {}
-        for match in _STATED.finditer(name):
-            value = limit_value(match["value"])
-            is_clear = value is not None and not _is_ambiguous(value, name[match.end() :])
-            values.setdefault(setting_name(match["key"]), set()).add(value if is_clear else None)
-        limits |= {key: value for key, (value, *others) in values.items() if value and not others}
-        if log := _AUTO_TUNE_LOG.match(name):
-            limits |= {"mns": int(log[1]), "mbbt": int(log[2])}
+    return {key: value for name in re.split(r"[/\\]", path) for key, value in _limits_in_name(name).items()}
+
+
+@lru_cache(maxsize=1024)
+def _limits_in_name(name: str) -> Mapping[str, int]:
+    values: dict[str, set[int | None]] = {}
+    for match in _STATED.finditer(name):
+        value = limit_value(match["value"])
+        is_clear = value is not None and not _is_ambiguous(value, name[match.end() :])
+        values.setdefault(setting_name(match["key"]), set()).add(value if is_clear else None)
+    limits = {key: value for key, (value, *others) in values.items() if value and not others}
+    if log := _AUTO_TUNE_LOG.match(name):
+        limits |= {"mns": int(log[1]), "mbbt": int(log[2])}
     return limits
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import polars as pl
 
+from inferaudit.benchmarks.run import LATENCY_COLUMNS
 from inferaudit.benchmarks.slo import Slo
 
-COLUMNS = {"ttft_ms": "ttft_ns", "tpot_ms": "tpot_ns", "e2e_ms": "latency_ns"}
+COLUMNS = {f"{latency}_ms": column for latency, column in LATENCY_COLUMNS.items()}
 """The column of `requests` that each limit applies to."""
 
 

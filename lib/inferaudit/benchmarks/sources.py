@@ -63,6 +63,10 @@ def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]
         yield batch
 
 
+def too_large(limits: Limits) -> str:
+    return f"over the limit of {limits.max_document_bytes:,} bytes (--max-document-bytes)"
+
+
 def too_deep(limits: Limits) -> str:
     return f"nested deeper than the limit of {limits.max_nesting} (--max-nesting)"
 

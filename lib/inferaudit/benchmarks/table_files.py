@@ -43,6 +43,12 @@ def is_json(text: str) -> bool:
     return bool(re.match(r"\s*(\{|\[\s*([\[\]{\"]|$))", text))
 
 
+def mentioned(text: str, sources: Sequence[str]) -> list[str]:
+    """Return the sources that JSON text has a key for. The text need not be whole."""
+    keys = {folded(key) for key in set(re.findall(r'"([^"\n]{1,200})"\s*:', text))}
+    return [source for source in sources if folded(source) in keys or folded(source.partition(".")[0]) in keys]
+
+
 def key_of(values: Mapping[str, Any], name: str) -> str | None:
     """The key as the file spells it. None if there is none, or if several differ from `name` only in spelling."""
     if name in values:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from inferaudit.benchmarks import table_files, table_numbers
+from inferaudit.benchmarks.detect import may_be_table, why_unreadable
 from inferaudit.benchmarks.table_files import ABSENT, Row, folded, lookup
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
@@ -17,34 +18,24 @@ from inferaudit.runtime.storage import File
 HEAD_BYTES = 2**18
 NOT_A_TABLE = "not a CSV, JSON or JSONL table"
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv")
 _PLAIN_SUFFIXES = ("", ".txt", ".dat", ".tab")
 _TOTAL = re.compile(r"(grand_)?totals?|sum|mean|average|avg")
 _STATISTIC = re.compile(r"median|std|stdev|stddev|std_dev|min|max|overall|all")
 
 
-def head_text(file: File) -> str:
-    """Read enough of a file to detect its layout. Invalid UTF-8 is reported later, if the file is read."""
-    return storage.head(file, HEAD_BYTES).decode("utf-8-sig", errors="replace")
-
-
 def rows_with(file: File, sources: Sequence[str], max_bytes: int) -> list[Row] | str:
     """Return the file's rows if it has all the wanted columns, and otherwise the reason to skip it."""
-    head, name = head_text(file), file.name.lower()
-    if name.endswith(_SUFFIXES):
-        if not head.strip():
-            raise DamagedFile(file.path, "the file is empty", 1)
-        if head.startswith("version https://git-lfs"):
-            raise DamagedFile(file.path, "a Git LFS pointer, not the data: run `git lfs pull`", 1)
-        if head.startswith("\ufffd\ufffd") and "\0" in head:
-            raise DamagedFile(file.path, "the file is UTF-16: save it as UTF-8", 1)
+    start, name = storage.head(file, HEAD_BYTES), file.name.lower()
+    if may_be_table(file) and (reason := why_unreadable(start, is_whole=len(start) < HEAD_BYTES)):
+        raise DamagedFile(file.path, reason, 1)
+    head = start.decode("utf-8-sig", errors="replace")
     if table_files.is_json(head) or name.endswith(_JSON_SUFFIXES):
         return _json_rows(file, head, sources, max_bytes)
-    if os.path.splitext(name)[1] not in (*_SUFFIXES, *_PLAIN_SUFFIXES):
+    if not may_be_table(file) and os.path.splitext(name)[1] not in _PLAIN_SUFFIXES:
         return NOT_A_TABLE  # a script that writes the header, or notes that quote the table
     header, lacking = table_files.find_header(head, sources)
     if header is None or lacking:
-        return _lacks(lacking) if header or name.endswith(_SUFFIXES) else NOT_A_TABLE
+        return _lacks(lacking) if header or may_be_table(file) else NOT_A_TABLE
     for source in sources:
         if table_files.key_of(dict.fromkeys(header.names), source) is None:
             raise DamagedFile(file.path, f"several columns could be {source!r}: spell one exactly", header.line)
@@ -97,8 +88,7 @@ def _json_rows(file: File, head: str, sources: Sequence[str], max_bytes: int) ->
 
 
 def _mentions(text: str, sources: Sequence[str]) -> bool:
-    keys = {folded(key) for key in set(re.findall(r'"([^"\n]{1,200})"\s*:', text))}
-    return all(folded(source) in keys or folded(source.split(".")[0]) in keys for source in sources)
+    return len(table_files.mentioned(text, sources)) == len(sources)
 
 
 def _best_rows(documents: Sequence[Document], sources: Sequence[str]) -> tuple[list[Row], list[str]]:

@@ -173,7 +173,7 @@ def measurements(run: Run, totals: Mapping[str, float], latencies: Latencies) ->
 
 
 def _e2e_percentiles(result: _Counted) -> dict[str, float]:
-    """`latencies` is saved even without details, but does not mark failures. It serves when there were none."""
+    """`latencies` is saved even without details, but does not mark failures. Use it only if no request failed."""
     latencies = result.latencies or []
     if not 1 < len(latencies) == result.completed or not all(latencies):
         return {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -55,7 +56,7 @@ def is_result(value: Any) -> bool:
     )
 
 
-def read(document: Document) -> list[Parsed]:
+def read(document: Document, _allowed: Collection[str] = ()) -> list[Parsed]:
     replay, metrics = document.validate(_Replay), document.value["metrics"]
     totals, latencies = vllm.stated_totals(document, metrics), figures.stated_latencies(document, metrics)
     for metric in ("ttft", "tpot", "itl", "e2el"):

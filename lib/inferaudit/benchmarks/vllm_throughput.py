@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from inferaudit.benchmarks import review, vllm
+from inferaudit.benchmarks import vllm
 from inferaudit.benchmarks.dates import run_date
 from inferaudit.benchmarks.detailed import Count, Seconds
 from inferaudit.benchmarks.figures import Figure
@@ -49,7 +49,6 @@ def read(document: Document, _allowed: Collection[str] = ()) -> list[Parsed]:
         run, vllm.measurements(run, totals, {}), line=document.line, date=run_date(document.value.get("date"))
     )
     parsed.measurements.append(Measurement("vllm.total_tokens", result.total_num_tokens, "tokens", "sum"))
-    review.check_failures(parsed)
     return [parsed]
 
 
@@ -68,6 +67,5 @@ def read_printed(text: str) -> list[Parsed]:
             request_throughput=totals["request_throughput"],
             output_throughput=totals.get("output_throughput"),
         )
-        runs.append(parsed := Parsed(run, vllm.measurements(run, totals, {}), line=line))
-        review.check_failures(parsed)
+        runs.append(Parsed(run, vllm.measurements(run, totals, {}), line=line))
     return runs

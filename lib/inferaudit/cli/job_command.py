@@ -38,12 +38,15 @@ def _shared(
 
 
 _SHARED_FLAGS = inspect.signature(_shared).parameters
+_READING_FLAGS = inspect.signature(flags.reading).parameters
 
 
 def command_of(job: str) -> Callable[..., None]:
     """The job's `SHARED_FLAGS` may declare a shared flag anew, or give None for one that it does not take."""
     module = registry.command_module(job)
-    own = [flag for name, flag in inspect.signature(module.command).parameters.items() if name != "shared"]
+    parameters = inspect.signature(module.command).parameters
+    own = [flag for name, flag in parameters.items() if name not in ("shared", "reading")]
+    own += _READING_FLAGS.values() if "reading" in parameters else ()
     declared = {name: flag.annotation for name, flag in _SHARED_FLAGS.items()} | getattr(module, "SHARED_FLAGS", {})
     shared = [_SHARED_FLAGS[name].replace(annotation=kind) for name, kind in declared.items() if kind]
 
@@ -62,7 +65,10 @@ def run_job(job: str, values: dict[str, Any]) -> tuple["Report", flags.Shared]:
     """Run a job with the values of its flags. Returns its report, and how to print that."""
     shared = _shared(**{name: value for name, value in values.items() if name in _SHARED_FLAGS})
     own = {name: value for name, value in values.items() if name not in _SHARED_FLAGS}
-    return registry.command_module(job).command(shared, **own), shared
+    command = registry.command_module(job).command
+    if "reading" in inspect.signature(command).parameters:
+        own["reading"] = flags.reading(**{name: own.pop(name) for name in _READING_FLAGS})
+    return command(shared, **own), shared
 
 
 def _deliver(job: str, report: "Report", output: str | None, html: str | None, shared: flags.Shared) -> None:

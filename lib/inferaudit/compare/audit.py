@@ -20,7 +20,7 @@ from inferaudit.compare.gate import judge_gate
 from inferaudit.compare.gate_rules import Rules, figure_limits
 from inferaudit.compare.history import last_two_builds, trends
 from inferaudit.compare.loaded import Loaded, StoredRun
-from inferaudit.compare.names import name_groups
+from inferaudit.compare.names import name_groups, name_workloads
 from inferaudit.compare.repeats import check_equal_work, check_repeats
 from inferaudit.compare.report import CompareReport, Group, Workload, describe_gaps
 from inferaudit.compare.runs import grouped, known_key, varying
@@ -87,6 +87,7 @@ def compare_runs(
     groups = [judge.summarise(runs, keys, objectives) for runs in members]
     axes = judge.choose_axes(groups, objectives)
     workloads = assign_workloads(groups, members, {*chosen, *base, *judged} - set(LENGTH_KEYS.values()))
+    name_workloads(workloads)
     name_groups(groups, workloads)
     _judge_workloads(workloads, groups, members, objectives, findings)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -12,8 +11,9 @@ from inferaudit.compare.capacity_report import Curve, Point
 from inferaudit.compare.figures import most_known
 from inferaudit.compare.load_series import GroupAtLoad, Series, find_series
 from inferaudit.compare.loaded import StoredRun
-from inferaudit.compare.report import Group, shown
-from inferaudit.redaction import is_digest
+from inferaudit.compare.names import shortest_names
+from inferaudit.compare.report import Group
+from inferaudit.compare.runs import split_by
 
 # Shares of the requested rate. See `_kept_up`.
 MIN_SHARE_SERVED, MIN_SHARE_WITHOUT_DRAIN, MIN_SHARE_TO_JUDGE = 0.9, 0.95, 0.7
@@ -27,28 +27,10 @@ def curves(
     replica_hour_price: float | None,
 ) -> list[Curve]:
     """`members[i]` are the runs of `groups[i]`."""
-    found = find_series(groups, members)
-    return [
-        _curve(series, name, slo, target_rate, replica_hour_price)
-        for series, name in zip(found, _names(found), strict=True)
-    ]
-
-
-def _names(found: Sequence[Series]) -> list[str]:
-    """Name each curve by just enough settings to tell it from the others of its workload."""
-    keys = dict.fromkeys(key for series in found for key in series.key)
-    hidden = {key for series in found for key, value in series.key.items() if is_digest(shown(value))}
-    parts: list[list[str]] = [[] for _ in found]
-    shared: list[tuple[object, ...]] = [(series.steps[0].group.workload,) for series in found]
-    for key in sorted(keys, key=lambda key: (key in hidden, key != "name", len(key))):
-        values = defaultdict(set)
-        for series, alike in zip(found, shared, strict=True):
-            values[alike].add(shown(series.key.get(key)))
-        for index, series in enumerate(found):
-            if len(values[shared[index]]) > 1:
-                shared[index] += (key, shown(series.key.get(key)))
-                parts[index] += [f"{key}={shown(series.key[key])}"] if key in series.key else []
-    return [", ".join(own) for own in parts]
+    found, names = find_series(groups, members), dict[Series, str]()
+    for rivals in split_by(found, lambda series: series.steps[0].group.workload):
+        names.update(zip(rivals, shortest_names([series.key for series in rivals]), strict=True))
+    return [_curve(series, names[series], slo, target_rate, replica_hour_price) for series in found]
 
 
 def _curve(series: Series, name: str, slo: Slo | None, target_rate: float | None, price: float | None) -> Curve:

@@ -18,6 +18,7 @@ DEMO = flags.Demo("store --slo ttft=500", flags.REAL_VLLM)
 
 def command(
     shared: flags.Shared,
+    reading: flags.Reading,
     paths: Annotated[
         list[str] | None, Argument(metavar="PATH...", help="Result files, folders or globs, or one store.")
     ] = None,
@@ -48,11 +49,6 @@ def command(
     significant_only: Annotated[
         bool, Option("--significant-only", help="Pass a difference that is within the runs' noise.")
     ] = False,
-    column: flags.Column = None,
-    label: flags.Label = None,
-    label_from: flags.LabelFrom = None,
-    labels_file: flags.LabelsFile = None,
-    allow_key: flags.AllowKey = None,
     csv: Annotated[str | None, Option(metavar="FILE", help="Write the table of groups as CSV.")] = None,
     markdown: Annotated[
         str | None, Option(metavar="FILE", help="Write a summary for a pull request. `-` prints it.")
@@ -88,12 +84,8 @@ def command(
         max_regression=limits.pop("", None),
         max_regression_by_figure=limits,
         significant_only=significant_only,
-        columns=flags.pairs("--column", column),
-        label=flags.pairs("--label", label),
-        label_from=label_from,
-        labels_file=labels_file,
-        allow_keys=allow_key,
         execution=shared.execution,
+        **reading,
     )
     if csv is not None:
         from inferaudit.csv_export import write_csv

@@ -20,31 +20,38 @@ from inferaudit.compare.goodput import set_goodput
 from inferaudit.compare.loaded import Loaded, StoredRun, settings_of
 from inferaudit.compare.old_runs import screen_old_runs
 from inferaudit.findings import Finding, Findings
+from inferaudit.models import lean_copy
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import claim_work_dir, start
 from inferaudit.runtime.storage import destinations
 from inferaudit.store.copies import parse_parameters
 from inferaudit.store.read import Snapshot, snapshot
 
-_FROM_JSON = {"parameters", "trace", "correlation"}
+_OF_RUN = [name for name in Run.model_fields if name not in ("parameters", "trace", "correlation")]
 _FIRST_PARSER_WITH_ALL_CHECKS = 4
 
 
 def load_store(store: str | os.PathLike[str], slo: Slo | None, execution: Execution | None) -> Loaded:
     claim_work_dir(execution)
+    loaded, listing = _load_runs(store)
+    _add_saved_latencies(listing, loaded.runs)
+    _check_old_runs(listing, loaded.runs)
+    _add_from_requests(listing, loaded.runs, slo, execution)
+    return loaded
+
+
+def _load_runs(store: str | os.PathLike[str]) -> tuple[Loaded, Snapshot]:
+    """The snapshot that comes back only lists files: its table of runs and their content ids would fill the memory."""
     current, findings = snapshot(store), Findings()
+    for copy, original in current.copies:
+        message = f"this is a copy of a run stored from {original.path}, and counts once"
+        findings.warn("duplicate_run", message, copy.path)
     rows = screen_old_runs(current.table("runs"), current)
     runs = stored_runs(current, rows.filter(pl.col("trace").is_null()))
     gaps = known_gaps(current, runs)
     destinations.protect([*rows["path"], *(gap.path for gap in gaps)])
-    _add_saved_latencies(current, runs)
     _add_findings(current, runs)
-    _check_old_runs(current, runs)
-    _add_from_requests(current, runs, slo, execution)
-    for copy, original in current.copies:
-        message = f"this is a copy of a run stored from {original.path}, and counts once"
-        findings.warn("duplicate_run", message, copy.path)
-    return Loaded(os.fspath(store), runs, gaps, findings, rows.height - len(runs))
+    return Loaded(os.fspath(store), runs, gaps, findings, rows.height - len(runs)), replace(current, contents={})
 
 
 def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[StoredRun]:
@@ -56,7 +63,7 @@ def stored_runs(store: Snapshot, rows: pl.DataFrame) -> list[StoredRun]:
             row["commit_id"],
             row["path"],
             settings_of(row, parse_parameters(row["parameters"])),
-            Run.model_validate({name: row[name] for name in Run.model_fields.keys() - _FROM_JSON}),
+            lean_copy(Run.model_validate({name: row[name] for name in _OF_RUN})),
             store.identity(row),
             date=row["date"],
             ingested=ingested[row["commit_id"]],

@@ -22,7 +22,7 @@ from inferaudit.store.tables import GAP_PREFIX
 
 
 def commit_times(store: Snapshot) -> dict[str, datetime]:
-    times = store.current.select("commit_id", "created_utc").unique()
+    times = store.current.select("commit_id", "created_utc").filter(pl.col("commit_id").is_first_distinct())
     return {commit: datetime.fromisoformat(created) for commit, created in times.iter_rows()}
 
 
@@ -30,6 +30,8 @@ def known_gaps(store: Snapshot, runs: Sequence[StoredRun]) -> list[Gap]:
     is_gap = pl.col("artifact_id").str.starts_with(GAP_PREFIX) | (pl.col("code") == "sweep_failure")
     names = store.current.filter(table_name="findings").select("commit_id", "artifact_id", "name").unique()
     rows = store.table("findings").filter(is_gap, pl.col("code") != "rejected_trace")
+    if rows.is_empty():
+        return []
     times = commit_times(store)
     stored = {(run.settings["name"], run.path) for run in runs}
     return [
@@ -69,7 +71,7 @@ def _rejected(collected: Collected, files: Sequence[storage.File], given: GivenP
         if should_be_result and collected.skipped.get(file.path) == UNKNOWN:
             yield gap(file.path, UNKNOWN)
     for (code, path), (first, *_) in collected.findings.examples.items():
-        # Damage is only a warning where the file may be no result. The gate cannot pass on that chance.
+        # Damage to a file that might not be a result is only a warning, but it must still fail the gate.
         is_damaged = first.severity == "error" or first.message == collected.skipped.get(path or "")
         if path and code in ("self_contradiction", "unreadable_file") and is_damaged:
             yield gap(path, first.message, first.line)
@@ -92,7 +94,7 @@ def assign_gaps(
     """
     lost: dict[str, str] = {}
     by_folder: dict[tuple[Parameter, str], dict[str, Group]] = {}
-    for group, runs in zip(groups, members, strict=True):
+    for group, runs in zip(groups, members, strict=True) if gaps else ():
         for run in runs:
             by_folder.setdefault((run.settings["name"], os.path.dirname(run.path or "")), {})[group.label] = group
     wanted = identity(baseline, baseline)

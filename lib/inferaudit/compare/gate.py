@@ -9,8 +9,7 @@ from itertools import islice
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.compare import noise
 from inferaudit.compare.changes import Side, decide, measure
-from inferaudit.compare.gate_rules import Rules as Rules
-from inferaudit.compare.gate_rules import figure_limits as figure_limits
+from inferaudit.compare.gate_rules import Rules
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import FIGURES, Comparison, Gap, Group
 from inferaudit.compare.runs import identity, label

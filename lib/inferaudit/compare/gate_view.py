@@ -38,7 +38,7 @@ def _reasons(report: CompareReport) -> list[str]:
     reasons = []
     if pairs := sorted((pair for pair in report.comparisons if pair.verdict == "regressed"), key=severity):
         worst, group = regressions(pairs[0])[0], report.name_of(pairs[0].group)
-        how = "" if worst.figure == FAILURE_RATE else f" by over {percent(worst.limit or report.max_regression or 0)}"
+        how = "" if worst.figure == FAILURE_RATE else f" by over {percent(worst.limit or 0)}"
         reasons.append(f"{group} regressed{how}, with {describe(worst)}{_and_more(pairs, 'group')}")
     if pairs := [pair for pair in report.comparisons if pair.missing]:
         reasons.append(f"{pairs[0].unknown_because}{_and_more(pairs, 'point')}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from statistics import fmean
 
@@ -30,19 +30,26 @@ def last_two_builds(runs: Sequence[StoredRun], gaps: Sequence[Gap]) -> tuple[str
         )
     if len(builds) < 2:
         raise InputError("--baseline previous needs runs of two builds: two names (--run-id), or two days.")
-    dated = all(any(run.date for run in own) for own in builds.values())
-    ends = {
-        build: max(filter(None, (run.date if dated else run.ingested for run in own)), default=None)
-        for build, own in builds.items()
-    }
-    known = sorted((end, shown(build), build) for build, end in ends.items() if end)
-    if len(known) < len(builds) or known[-1][0] == known[-2][0]:
-        raise InputError("--baseline previous: the runs' dates do not show which build is the latest. Name the builds.")
+    before, latest = _last_two(builds)
     last_ingest = max(filter(None, (run.ingested for run in runs)), default=None)
-    for gap in gaps if key == "name" and last_ingest else ():
+    for gap in gaps if key == "name" else ():
         if gap.name not in builds and gap.ingested and last_ingest and gap.ingested > last_ingest:
             raise InputError(f"--baseline previous: the latest build, {gap.name}, has no usable run: see {gap.path}")
-    return key, known[-2][2], known[-1][2]
+    return key, before, latest
+
+
+def _last_two(builds: Mapping[Parameter, Sequence[StoredRun]]) -> list[Parameter]:
+    """Order builds by their runs' dates or, unless each has one, by their commits, whose ids rise with time."""
+    ends = {build: max((run.date.isoformat() for run in own if run.date), default="") for build, own in builds.items()}
+    if not all(ends.values()):
+        ends = {build: max(run.commit_id for run in own) for build, own in builds.items()}
+    last = sorted(ends, key=ends.__getitem__)[-3:]
+    if len({ends[build] for build in last}) < len(last):
+        raise InputError(
+            "--baseline previous: the runs' dates do not show which two builds are the latest. "
+            "Name them with --baseline and --candidate."
+        )
+    return last[-2:]
 
 
 def _by_build(runs: Sequence[StoredRun], key: str) -> dict[Parameter, list[StoredRun]]:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.compare.loaded import StoredRun
 from inferaudit.compare.report import Group
-from inferaudit.compare.runs import identity
+from inferaudit.compare.runs import identity, split_by
 
 _RATES = ("request_rate", "rate", "qps", "rps")
 _CONCURRENCIES = ("streams", "concurrency", "max_concurrency", "conc", "users", "num_concurrent_requests")
@@ -34,7 +33,7 @@ class GroupAtLoad:
     config: dict[str, Parameter]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Series:
     load: Literal["request_rate", "concurrency"]
     key: dict[str, Parameter]
@@ -44,7 +43,7 @@ class Series:
 
 def find_series(groups: Sequence[Group], members: Sequence[Sequence[StoredRun]]) -> list[Series]:
     steps = [step for group, runs in zip(groups, members, strict=True) if (step := _at_load(group, runs))]
-    configs = _split(steps, lambda step: (step.group.workload, *step.config, identity(step.config, step.config)))
+    configs = split_by(steps, lambda step: (step.group.workload, *step.config, identity(step.config, step.config)))
     return [series for own in configs for series in _series_of(own)]
 
 
@@ -80,12 +79,12 @@ def _without_load(text: Parameter, rate: float, concurrency: float) -> Parameter
 
 def _series_of(steps: Sequence[GroupAtLoad]) -> list[Series]:
     """Vary the rate under one concurrency limit, then the concurrency at one rate, then both together."""
-    by_rate = [own for own in _split(steps, lambda step: step.concurrency) if len({step.rate for step in own}) > 1]
+    by_rate = [own for own in split_by(steps, lambda step: step.concurrency) if len({step.rate for step in own}) > 1]
     placed = {step for own in by_rate for step in own}
     unplaced = [step for step in steps if step not in placed or step.rate == math.inf]
     by_concurrency = [
         own
-        for own in _split(unplaced, lambda step: step.rate)
+        for own in split_by(unplaced, lambda step: step.rate)
         if len({step.concurrency for step in own}) > 1 and not placed.issuperset(own)
     ]
     placed.update(step for own in by_concurrency for step in own)
@@ -106,10 +105,3 @@ def _key(steps: Sequence[GroupAtLoad], fixed: Sequence[str]) -> dict[str, Parame
 
 def _in_order(steps: Iterable[GroupAtLoad]) -> list[GroupAtLoad]:
     return sorted(steps, key=lambda step: (step.rate, step.concurrency, step.group.meets_slo is not False))
-
-
-def _split(steps: Iterable[GroupAtLoad], by: Callable[[GroupAtLoad], Hashable]) -> list[list[GroupAtLoad]]:
-    parts = defaultdict(list)
-    for step in steps:
-        parts[by(step)].append(step)
-    return list(parts.values())

@@ -15,6 +15,7 @@ from inferaudit.store.copies import Identity
 
 COLUMNS = ("model", "format", "name", "path")
 """The settings that every run has, beside its parameters."""
+_IN_RUN = frozenset(Run.model_fields)
 
 
 @dataclass(slots=True)
@@ -41,7 +42,7 @@ class StoredRun:
 
     def figure(self, name: str) -> float | None:
         """Return a throughput, goodput, or a latency statistic in ms."""
-        value: float | None = getattr(self.run, name, None)
+        value: float | None = getattr(self.run, name) if name in _IN_RUN else None
         return self.latencies.get(name) if value is None else value
 
     def has_finding(self, *codes: str) -> bool:

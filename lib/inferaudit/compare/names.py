@@ -1,65 +1,79 @@
-"""Short names for groups, made of the settings in which they differ."""
+"""Short names for workloads, groups and curves, made of the settings in which they differ."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
+from inferaudit.benchmarks.parameters import Parameter
 from inferaudit.benchmarks.setting_names import setting_name
 from inferaudit.compare.report import Group, Workload, shown
-from inferaudit.compare.runs import identity, label
+from inferaudit.compare.runs import identity, label, split_by
 from inferaudit.compare.workloads import LENGTH_KEYS
 from inferaudit.redaction import is_digest
+from inferaudit.text import shortened
+
+Settings = Mapping[str, Parameter]
 
 _WIDTH = 50
 _FIRST = ("name", "date", "tag", "model", "format", "mns", "mbbt", "request_rate", "concurrency")
 
 
-def name_groups(groups: Sequence[Group], workloads: Sequence[Workload]) -> None:
-    rivals = defaultdict(list)
-    for group in groups:
-        rivals[group.workload].append(group)
+def name_workloads(workloads: Sequence[Workload]) -> None:
     for workload in workloads:
-        own = rivals[workload.number]
-        keys = sorted(_differing(own, list(own[0].key)), key=lambda key: _preference(key, own))
+        lengths = (workload.input_tokens_per_request, workload.output_tokens_per_request)
+        tokens = " ".join(f"{n:.0f} {side}" for n, side in zip(lengths, ("in", "out"), strict=True) if n is not None)
+        model = shortened(workload.model.rpartition("/")[2], 30) if workload.model else ""
+        workload.name = ", ".join(filter(None, (model, tokens))) or "unknown workload"
+    for alike in split_by(workloads, lambda workload: workload.name):
+        for workload, name in zip(alike, shortest_names([workload.settings for workload in alike]), strict=True):
+            workload.name += f", {name}" if name else ""
+    uses = Counter(workload.name for workload in workloads)
+    for workload in workloads:
+        workload.name += f" ({workload.number})" * (uses[workload.name] > 1)
+
+
+def name_groups(groups: Sequence[Group], workloads: Sequence[Workload]) -> None:
+    """Name each group by all the settings that differ within its workload or, if that is long, by just enough."""
+    for rivals in split_by(groups, lambda group: group.workload):
+        settings = [group.key for group in rivals]
+        keys = _differing_keys(settings) if groups[1:] else list(settings[0])
         keys = [key for key in keys if key not in LENGTH_KEYS.values()] or keys
-        if len(groups) == 1:
-            keys = list(own[0].key)
-        names = [label({key: value for key, value in group.key.items() if key in keys}) for group in own]
-        if len(set(names)) < len(own) or max(map(len, names)) > _WIDTH:
-            names = _shortest_names(own, keys + [key for key in own[0].key if key not in keys])
-        for group, name in zip(own, names, strict=True):
+        names = [label({key: value for key, value in own.items() if key in keys}) for own in settings]
+        if len(set(names)) < len(names) or max(map(len, names)) > _WIDTH:
+            names = shortest_names(settings)
+        workload = workloads[rivals[0].workload - 1]
+        for group, name in zip(rivals, names, strict=True):
             if len(workloads) == 1:
                 group.name = name
             else:
-                group.name = f"{workload.name}: {name}" if own[1:] else workload.name
+                group.name = f"{workload.name}: {name}" if rivals[1:] else workload.name
 
 
-def _differing(groups: Sequence[Group], keys: Sequence[str]) -> list[str]:
-    return [key for key in keys if len({identity(group.key, [key]) for group in groups}) > 1]
-
-
-def _preference(key: str, groups: Sequence[Group]) -> tuple[bool, int, int]:
-    """Prefer what a reader can read, then what people sweep, then short keys."""
-    hidden = any(is_digest(shown(group.key[key])) for group in groups)
-    return hidden, _FIRST.index(name) if (name := setting_name(key)) in _FIRST else len(_FIRST), len(key)
-
-
-def _shortest_names(groups: Sequence[Group], keys: Sequence[str]) -> list[str]:
-    """Take keys in turn, and name one only where it tells a group from others that still share its name."""
-    parts: dict[str, list[str]] = {group.label: [] for group in groups}
-    alike = [list(groups)]
-    for key in keys:
-        apart = []
+def shortest_names(settings: Sequence[Settings]) -> list[str]:
+    """Name each item by just enough of its settings to tell it from the others. A single item's name is empty."""
+    parts: list[list[str]] = [[] for _ in settings]
+    alike = [list(range(len(settings)))]
+    for key in _differing_keys(settings):
+        values, still_alike = [identity(own, [key]) for own in settings], []
         for same in alike:
-            by_value = defaultdict(list)
-            for group in same:
-                by_value[identity(group.key, [key])].append(group)
-            for group in same if len(by_value) > 1 else ():
-                value = group.key[key]
-                parts[group.label].append(f"no {key}" if value is None else f"{key}={shown(value)}")
-            apart += [still for still in by_value.values() if still[1:]]
-        alike = apart
+            by_value = split_by(same, values.__getitem__)
+            for index in same if by_value[1:] else ():
+                value = settings[index].get(key)
+                parts[index].append(f"no {key}" if value is None else f"{key}={shown(value)}")
+            still_alike += [indexes for indexes in by_value if indexes[1:]]
+        alike = still_alike
     # A missing setting is worth naming only where nothing else is.
-    names = [", ".join([p for p in own if not p.startswith("no ")] or own[:1]) for own in parts.values()]
-    return names if len(set(names)) == len(names) else [", ".join(own) for own in parts.values()]
+    names = [", ".join([part for part in own if not part.startswith("no ")] or own[:1]) for own in parts]
+    return names if len(set(names)) == len(names) else [", ".join(own) for own in parts]
+
+
+def _differing_keys(settings: Sequence[Settings]) -> list[str]:
+    """Return the keys whose values differ: first those that are no digests, then those that people sweep."""
+
+    def rank(key: str) -> tuple[bool, bool, int, int]:
+        is_hidden, name = any(is_digest(shown(own.get(key))) for own in settings), setting_name(key)
+        return key in LENGTH_KEYS.values(), is_hidden, _FIRST.index(name) if name in _FIRST else len(_FIRST), len(key)
+
+    keys = dict.fromkeys(key for own in settings for key in own)
+    return sorted((key for key in keys if len({identity(own, [key]) for own in settings}) > 1), key=rank)

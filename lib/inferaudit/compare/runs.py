@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from inferaudit.benchmarks.parameters import Parameter, spelled
 from inferaudit.benchmarks.setting_names import setting_name
@@ -13,6 +14,16 @@ from inferaudit.compare.report import shown
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.store.copies import Originals
+
+Item = TypeVar("Item")
+
+
+def split_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """Split items into lists that have the same key, in order of first appearance."""
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return list(parts.values())
 
 
 def setting(run: StoredRun, key: str) -> Parameter:

@@ -17,7 +17,7 @@ from inferaudit.compare.report import CompareReport, Group, describe_gaps
 from inferaudit.text import count
 from inferaudit.view import Block, Section, View, more
 
-_UNTRUSTED = {"all_failed", "high_failure_rate", "empty_completions", "summary_mismatch", *BROKEN}
+_UNTRUSTED = {"high_failure_rate", "summary_mismatch", *BROKEN}
 _MAX_LISTED = 20
 
 
@@ -35,7 +35,8 @@ def view(report: CompareReport) -> View:
         *group_sections(report),
         trend_section(report),
     ]
-    tone: Literal["good", "act", "bad"] = "bad" if report.gaps or not winners else "good" if report.passed else "act"
+    is_bad = report.passed is False or report.gaps or not winners
+    tone: Literal["good", "act", "bad"] = "bad" if is_bad else "good" if report.passed else "act"
     return View(report.store, lines[0], actions, sections, tone, next_step=next_step(report))
 
 

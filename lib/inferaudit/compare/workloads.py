@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from statistics import fmean
-from typing import TypeVar
 
 from inferaudit.benchmarks.review import BROKEN
 from inferaudit.compare.loaded import StoredRun
-from inferaudit.compare.report import Group, Workload, shown
-from inferaudit.compare.runs import identity, varying
-from inferaudit.text import shortened
+from inferaudit.compare.report import Group, Workload
+from inferaudit.compare.runs import identity, split_by, varying
 
-Item = TypeVar("Item")
 LENGTH_KEYS = {"input": "prompt_tokens", "output": "answer_tokens"}
 """The settings that we derive from measured lengths."""
 _STATED = re.compile(
@@ -32,12 +28,12 @@ def add_length_settings(runs: Sequence[StoredRun]) -> None:
     for side, key in LENGTH_KEYS.items():
         if any(key in run.settings for run in runs):
             continue
-        # Builds stay apart in a name, and one of them may have run only one of the workloads.
+        # Ignore `name`: one build may have run only one of the workloads.
         keys = [other for other in varying(runs) if other != "name"]
-        alike = _bucketed(runs, lambda run, keys=keys: identity(run.settings, keys))  # type: ignore[misc]
+        alike = split_by(runs, lambda run, keys=keys: identity(run.settings, keys))  # type: ignore[misc]
         if all(len(_by_length([[run] for run in bucket], side)) == 1 for bucket in alike if bucket[1:]):
             continue
-        for of_model in _bucketed(runs, lambda run: run.settings["model"]):
+        for of_model in split_by(runs, lambda run: run.settings["model"]):
             for cluster in _by_length([[run] for run in of_model], side):
                 members = [of_model[index] for index in cluster]
                 if (tokens := _mean_length(members, side)) is not None:
@@ -78,23 +74,7 @@ def assign_workloads(
                 },
             )
         )
-    _name(workloads)
     return workloads
-
-
-def _name(workloads: Sequence[Workload]) -> None:
-    for workload in workloads:
-        lengths = (workload.input_tokens_per_request, workload.output_tokens_per_request)
-        tokens = " ".join(f"{n:.0f} {side}" for n, side in zip(lengths, ("in", "out"), strict=True) if n is not None)
-        model = shortened(workload.model.rpartition("/")[2], 30) if workload.model else ""
-        workload.name = ", ".join(filter(None, (model, tokens))) or "unknown workload"
-    for alike in _bucketed(workloads, lambda workload: workload.name):
-        keys = [k for k in alike[0].settings if len({shown(workload.settings.get(k)) for workload in alike}) > 1]
-        for workload in alike:
-            workload.name += "".join(f", {key}={shown(workload.settings.get(key))}" for key in keys[:2])
-    uses = Counter(workload.name for workload in workloads)
-    for workload in workloads:
-        workload.name += f" ({workload.number})" * (uses[workload.name] > 1)
 
 
 def _last_part(model: object) -> str:
@@ -106,18 +86,11 @@ def _model(group: Group) -> str | None:
     return None if group.key["model"] is None else _last_part(group.key["model"])
 
 
-def _bucketed(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    buckets = defaultdict(list)
-    for item in items:
-        buckets[key(item)].append(item)
-    return list(buckets.values())
-
-
 def _by_value(indexes: list[int], values: Sequence[Hashable]) -> list[list[int]]:
     """Tools save different settings, so one that is not saved differs only where the others disagree."""
     if len({values[index] for index in indexes} - {None}) < 2:
         return [indexes]
-    return _bucketed(indexes, values.__getitem__)
+    return split_by(indexes, values.__getitem__)
 
 
 def _mean_length(runs: Sequence[StoredRun], side: str) -> float | None:

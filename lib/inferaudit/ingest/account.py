@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import Finding, Findings
 from inferaudit.ingest import traces
 from inferaudit.ingest.report import FileStatus, Status
+from inferaudit.models import lean_copy
 from inferaudit.runtime.storage import File
 
 
@@ -31,10 +33,9 @@ class Account:
 
     def mark(self, source: Source, status: Status, reason: str | None = None) -> None:
         for file in filter(None, (source.file, source.summary, source.inputs)):
-            why = reason if file is source.file else f"it goes with {os.path.basename(source.file.path)}"
-            self.files[file.path] = FileStatus(
-                path=file.path, status=status, reason=why, artifact_id=source.artifact_id or None
-            )
+            why = reason if file is source.file else sys.intern(f"it goes with {os.path.basename(source.file.path)}")
+            entry = FileStatus(path=file.path, status=status, reason=why, artifact_id=source.artifact_id or None)
+            self.files[file.path] = lean_copy(entry)
 
     def skip(self, path: str, reason: str) -> None:
         self.files[path] = FileStatus(path=path, status="skipped", reason=reason)

@@ -17,6 +17,7 @@ from inferaudit.benchmarks import aiperf_records, aiperf_runs
 from inferaudit.benchmarks.aiperf import read_summary
 from inferaudit.benchmarks.content import content_id, export_id
 from inferaudit.benchmarks.contradictions import check_consistent
+from inferaudit.benchmarks.review import check_run
 from inferaudit.benchmarks.run import Correlation
 from inferaudit.benchmarks.sources import Limits, Source, batches
 from inferaudit.errors import DamagedFile
@@ -178,6 +179,7 @@ def _reading(
     assert parsed
     reading = Reading([parsed], contents=[content])
     check_consistent(parsed, (summary or source.file).path, reading.findings)
+    check_run(parsed)
     return reading
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from inferaudit.benchmarks.columns import ColumnMap, columns_from
 from inferaudit.benchmarks.content import digest
 from inferaudit.benchmarks.detect import UNKNOWN, detect_all, may_be_table, repeats, with_requests
 from inferaudit.benchmarks.formats import DOCUMENT_FORMATS, KINDS
+from inferaudit.benchmarks.given_paths import GivenPaths
 from inferaudit.benchmarks.labels import labels_from, unused
 from inferaudit.benchmarks.sources import Candidate, Limits, Source
 from inferaudit.errors import InputError, RunFailed
@@ -22,13 +23,13 @@ from inferaudit.ingest.account import Account
 from inferaudit.ingest.compressed import CompressedList
 from inferaudit.ingest.digests import artifact_ids
 from inferaudit.ingest.existing import Existing
-from inferaudit.ingest.judge import Labelling, judge
-from inferaudit.ingest.report import IngestReport
+from inferaudit.ingest.judge import add_labels, judge
+from inferaudit.ingest.report import FileStatus, IngestedRun, IngestReport
 from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.scan import find_saved, read_sources
 from inferaudit.ingest.sources import Target
-from inferaudit.models import settings
-from inferaudit.runtime import storage
+from inferaudit.models import lean_copy, settings
+from inferaudit.runtime import memory, storage
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.scope import entry_point
@@ -78,13 +79,16 @@ def ingest_files(
     account = Account()
     before, unreadable = _open(store, account.findings)
     target = Target(write.begin(before.root), run_id, settings(Limits, **(limits or {})), labels.allowed)
-    labelling = Labelling(labels, names(paths))
     # Only reading a stored file again shows whether these change it.
     relabels = bool(columns or label or label_from or labels_file or allow_keys)
     own = tuple(f"{before.root}/{folder}/" for folder in ("data", "commits"))
     endings = (".parquet", ".spare", ".damaged")
     matches = [m for m in expand(paths) if not (m.file.uri.startswith(own) and m.file.uri.endswith(endings))]
 
+    given = GivenPaths.of(names(paths), {match.file.path for match in matches if match.named})
+    for path in filter(given.is_hidden, (match.file.path for match in matches)):
+        account.skip(path, "a hidden file")
+    matches = [match for match in matches if match.file.path not in account.files]
     accepted = Accepted(target, account.findings)
     try:
         with start(execution) as runner:
@@ -96,12 +100,12 @@ def ingest_files(
             del found
             with closing(read_sources(runner, sources, wanted, column_map, target, saved)) as readings:
                 for source, reading in readings:
-                    judge(sources[source.artifact_id], reading, labelling, existing, account, accepted)
-            gaps.find_lost_runs(runner, matches, labelling.given, existing, account, accepted)
+                    add_labels(source, reading, labels, given)
+                    judge(sources[source.artifact_id], reading, existing, account, accepted)
+            gaps.find_lost_runs(runner, matches, given, existing, account, accepted)
         if all(file.status == "skipped" for file in account.files.values()):
-            raise InputError(
-                f"None of the {len(matches):,} files is a run in a known format ({', '.join(FORMATS)}). {_TRY_COLUMNS}"
-            )
+            known = f"a known format ({', '.join(FORMATS)})"
+            raise InputError(f"None of the {len(account.files):,} files is a run in {known}. {_TRY_COLUMNS}")
         unused(labels, [path for path, file in account.files.items() if file.artifact_id], account.findings)
         withdrawn = gaps.record(before, unreadable, existing, account, accepted)
         accepted.finish()
@@ -111,24 +115,36 @@ def ingest_files(
         raise
     committed = target.draft.commit_id if accepted.listed or withdrawn else None
     entries, contents, added = CompressedList(accepted.listed + withdrawn), accepted.contents, accepted.added
-    files, findings = CompressedList(account.files[path] for path in sorted(account.files)), account.findings
+    files = CompressedList(account.files[path] for path in sorted(account.files))
+    findings, finding_counts = CompressedList(account.findings.listed()), account.findings.counts()
+    file_count = len(account.files)
     # Free every small object that is kept for each file, or Python cannot return their memory before the commit.
-    del existing, sources, matches, accepted, account
-    gc.collect()  # also empties Python's free lists, whose few objects keep whole arenas in use
+    del existing, sources, matches, given, accepted, account
+    memory.release_after(file_count)
     if committed:
         write.commit(target.draft, PARSER_VERSION, entries, contents)
+        memory.release_after(file_count)
     else:
         write.discard(target.draft)
     for commit_id in unreadable:
         repair.set_aside(before.root, commit_id)
+    runs = sorted(added, key=lambda run: run.path)
     return IngestReport(
         store=os.fspath(store),
         commit_id=committed,
-        files=list(files),
-        runs=sorted(added, key=lambda run: run.path),
-        findings=findings.listed(),
-        finding_counts=findings.counts(),
+        files=list(_sharing_names(files, runs)),
+        runs=runs,
+        findings=list(findings),
+        finding_counts=finding_counts,
     )
+
+
+def _sharing_names(files: Iterable[FileStatus], runs: list[IngestedRun]) -> Iterator[FileStatus]:
+    """Let a file use its run's path and artifact id, and not copies of them. Both are in order of path."""
+    for file in files:
+        run = runs[at] if (at := bisect_left(runs, file.path, key=lambda run: run.path)) < len(runs) else None
+        same = run and (run.path, run.artifact_id) == (file.path, file.artifact_id)
+        yield lean_copy(file, vars(file) | ({"path": run.path, "artifact_id": run.artifact_id} if run and same else {}))
 
 
 def _open(store: PathName, findings: Findings) -> tuple[Snapshot, list[str]]:
@@ -158,7 +174,8 @@ def _sources(
     sources, of_aiperf, digests, requests_files = [], [], {}, {}
     for match, found in zip(matches, detect_all(runner, [match.file for match in matches], traces.sniff), strict=True):
         file, kind = match.file, found.kind
-        if wanted and not (kind or "").startswith(wanted):
+        is_wanted_failure = kind == "sweep_failure" and wanted in DOCUMENT_FORMATS
+        if wanted and not (kind or "").startswith(wanted) and not is_wanted_failure:
             forced = KINDS.get(wanted, wanted)
             kind = forced if match.named or kind == forced else None
         if columns is not None and kind is None and (match.named or may_be_table(file)):
@@ -198,9 +215,9 @@ def _unread(runner: Runner, sources: list[Source], existing: Existing, account: 
         source = source if artifact == source.artifact_id else replace(source, artifact_id=artifact)
         if existing.needs_reading(source):
             new.setdefault(artifact, []).append(source)
-        elif (stored := existing.paths[artifact]) == source.file.path or storage.identity(stored) == storage.identity(
-            source.file.path
-        ):
+            continue
+        stored, path = existing.paths[artifact], source.file.path
+        if stored == path or storage.identity(stored) == storage.identity(path):
             account.mark(source, "unchanged")
         else:
             account.mark_copy(source, stored)

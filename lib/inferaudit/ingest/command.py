@@ -15,6 +15,7 @@ DEMO = flags.Demo("sweep --store store", flags.REAL_VLLM)
 
 def command(
     shared: flags.Shared,
+    reading: flags.Reading,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")],
     store: Annotated[str, flags.STORE],
     run_id: Annotated[str | None, Option(metavar="NAME", help="File these runs under a name of yours.")] = None,
@@ -22,11 +23,6 @@ def command(
     format_name: Annotated[
         str | None, Option("--format", metavar="NAME", help="Read only this format. Default: tell by content.")
     ] = None,
-    column: flags.Column = None,
-    label: flags.Label = None,
-    label_from: flags.LabelFrom = None,
-    labels_file: flags.LabelsFile = None,
-    allow_key: flags.AllowKey = None,
     max_line_bytes: Annotated[str, Option(metavar="SIZE", help="Limit: a trace or record line.")] = "16MiB",
     max_document_bytes: Annotated[str, Option(metavar="SIZE", help="Limit: a result document.")] = "1GiB",
     max_nesting: Annotated[int, Option(metavar="N", help="Limit: the depth of JSON.")] = 64,
@@ -58,11 +54,7 @@ def command(
         run_id=run_id,
         inputs=inputs,
         format=format_name,
-        columns=flags.pairs("--column", column),
-        label=flags.pairs("--label", label),
-        label_from=label_from,
-        labels_file=labels_file,
-        allow_keys=allow_key,
         limits=limits,
         execution=shared.execution,
+        **reading,
     )

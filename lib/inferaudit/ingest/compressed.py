@@ -19,10 +19,16 @@ class CompressedList(Generic[T]):
         self._recent: list[T] = []
         for item in items:
             self.append(item)
+        self.flush()
 
     def append(self, item: T) -> None:
         self._recent.append(item)
         if len(self._recent) == _BATCH_ITEMS:
+            self.flush()
+
+    def flush(self) -> None:
+        """Compress the latest items too. Each object that stays alive keeps Python from freeing the memory near it."""
+        if self._recent:
             self._batches.append(zlib.compress(pickle.dumps(self._recent), level=1))
             self._recent = []
 

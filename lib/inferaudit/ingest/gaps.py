@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from inferaudit.benchmarks import vllm
-from inferaudit.benchmarks.labels import limit_value, setting_name
+from inferaudit.benchmarks.given_paths import GivenPaths
 from inferaudit.benchmarks.lost_runs import check_lost_runs
 from inferaudit.benchmarks.run import Run
+from inferaudit.benchmarks.setting_names import limit_value, setting_name
 from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.account import Account, gap
 from inferaudit.ingest.existing import Existing
@@ -91,10 +92,10 @@ def _clearing(store: Snapshot, name: str | None, whole: Sequence[str]) -> list[w
 
 
 def find_lost_runs(
-    runner: Runner, matches: list[Match], given: list[str], existing: Existing, account: Account, accepted: Accepted
+    runner: Runner, matches: list[Match], given: GivenPaths, existing: Existing, account: Account, accepted: Accepted
 ) -> None:
     """Only whole folders are checked: files and globs may leave runs out on purpose."""
-    folders = tuple(os.path.join(path, "") for path in given)
+    folders = tuple(given.folders)
     files = [match.file for match in matches if match.file.path.startswith(folders)]
     of_sweeps = {s.artifact_id for f in files if vllm.is_run_file(f.name) and (s := account.files.get(f.path))}
     runs = {artifact: _Facts.of(run) for artifact, run in existing.first_runs(of_sweeps).items()}

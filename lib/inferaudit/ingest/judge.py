@@ -1,13 +1,8 @@
 """Labels the runs of a file that was read, and decides whether it is stored, unchanged, skipped or rejected."""
 
-import os
-import re
-from dataclasses import dataclass
-from functools import cached_property
-
+from inferaudit.benchmarks.given_paths import GivenPaths
 from inferaudit.benchmarks.labels import Labels
 from inferaudit.benchmarks.placement import added_settings
-from inferaudit.benchmarks.review import check_failures
 from inferaudit.benchmarks.sources import Source
 from inferaudit.ingest.account import Account
 from inferaudit.ingest.existing import Existing
@@ -15,43 +10,19 @@ from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.sources import Reading
 
 
-@dataclass
-class Labelling:
-    labels: Labels
-    given: list[str]
-    """The paths as the user gave them."""
-
-    def apply(self, source: Source, reading: Reading) -> None:
-        path = source.file.path
-        root = os.path.dirname(path) if source.named else self._root(path)
-        for parsed in reading.runs:
-            added, contradictions = added_settings(parsed.run.parameters, path, root, self.labels)
-            if added:
-                parsed.run = parsed.run.model_copy(update={"parameters": parsed.run.parameters | added})
-            if contradictions:
-                parsed.warnings["path_contradicts_file"] = "; ".join(contradictions)
-
-    def _root(self, path: str) -> str:
-        """Return the given folder that contains `path`, or the part of the given glob before its wildcards."""
-        return next((start for start in self._starts if path.startswith(start)), "")
-
-    @cached_property
-    def _starts(self) -> list[str]:
-        return sorted({*self.given, *(re.split(r"[*?[]", given)[0] for given in self.given)}, key=len, reverse=True)
-
-
-def judge(
-    copies: list[Source],
-    reading: Reading,
-    labelling: Labelling,
-    existing: Existing,
-    account: Account,
-    accepted: Accepted,
-) -> None:
-    source, stored = copies[0], False
+def add_labels(source: Source, reading: Reading, labels: Labels, given: GivenPaths) -> None:
+    path = source.file.path
     for parsed in reading.runs:
-        check_failures(parsed)
-    labelling.apply(source, reading)
+        added, contradictions = added_settings(parsed.run.parameters, path, given.root_of(path), labels)
+        if added:
+            parsed.run = parsed.run.model_copy(update={"parameters": parsed.run.parameters | added})
+        if contradictions:
+            parsed.warnings["path_contradicts_file"] = "; ".join(contradictions)
+
+
+def judge(copies: list[Source], reading: Reading, existing: Existing, account: Account, accepted: Accepted) -> None:
+    """`copies` are the files with these bytes. The first is the one that was read."""
+    source, stored = copies[0], False
     if reading.findings.error_codes():
         for copy in copies:
             account.reject_source(copy, reading.findings.listed()[0])

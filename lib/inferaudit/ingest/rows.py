@@ -20,6 +20,7 @@ from inferaudit.findings import Finding, Findings
 from inferaudit.ingest.compressed import CompressedList
 from inferaudit.ingest.report import IngestedRun
 from inferaudit.ingest.sources import Reading, Target
+from inferaudit.models import lean_copy
 from inferaudit.store.copies import Content
 from inferaudit.store.tables import TABLES
 from inferaudit.store.write import Entry
@@ -33,6 +34,8 @@ _COLUMNS = {
 }
 NESTED = ("parameters", "trace", "correlation")
 """The columns of `runs` that hold JSON."""
+_MODEL_FIELDS = ("trace", "correlation", "input_length", "output_length", "arrival_rate")
+"""The fields of a run, and of its trace figures, that hold a model."""
 _RUN_VALUES, _FINDING_VALUES = attrgetter(*Run.model_fields), attrgetter(*Finding.model_fields)
 
 
@@ -40,7 +43,7 @@ class AddedRuns:
     """The added runs, kept compressed until the report needs them: as models they take about 3 KB each."""
 
     def __init__(self) -> None:
-        self._fields: CompressedList[dict[str, Any]] = CompressedList()
+        self.fields: CompressedList[dict[str, Any]] = CompressedList()
 
     def add(self, parsed: Parsed, run_id: str, artifact_id: str, name: str | None, path: str) -> None:
         fields = vars(parsed.run) | {"run_id": run_id, "artifact_id": artifact_id, "name": name, "path": path}
@@ -49,11 +52,23 @@ class AddedRuns:
         fields["measurements"] = {sys.intern(m.name): float(m.value) for m in parsed.measurements}
         fields["date"] = parsed.date
         fields["warnings"] = list(parsed.warnings)
-        self._fields.append(fields)
+        self.fields.append(fields)
 
     def __iter__(self) -> Iterator[IngestedRun]:
         """In the order in which they were added."""
-        return map(IngestedRun.model_validate, self._fields)
+        return (IngestedRun.model_validate(_with_lean_models(_with_shared_figures(own))) for own in self.fields)
+
+
+def _with_shared_figures(fields: dict[str, Any]) -> dict[str, Any]:
+    """Many measurements repeat one of the run's figures, or each other. One float then serves them all."""
+    known = {value: value for value in fields.values() if type(value) is float}
+    return fields | {"measurements": {name: known.setdefault(v, v) for name, v in fields["measurements"].items()}}
+
+
+def _with_lean_models(fields: dict[str, Any]) -> dict[str, Any]:
+    """Only the nested models: a run itself has too many fields to gain from `lean_copy`."""
+    nested = ((name, model) for name in _MODEL_FIELDS if (model := fields.get(name)))
+    return fields | {name: lean_copy(model, _with_lean_models(vars(model))) for name, model in nested}
 
 
 @dataclass
@@ -127,6 +142,8 @@ class Accepted:
         self.listed = [e._replace(file=renamed[e.file]) if e.file in renamed else e for e in self.listed]
         for table in list(self.rows):
             self._write(table)
+        self.contents.flush()
+        self.added.fields.flush()
 
     def _write(self, table: str) -> None:
         if not (rows := self.rows.pop(table)):

@@ -14,11 +14,12 @@ from inferaudit.benchmarks.content import content_id, digest
 from inferaudit.benchmarks.contradictions import check_consistent
 from inferaudit.benchmarks.printed import Fingerprint
 from inferaudit.benchmarks.results import read_results, saved_fingerprints
+from inferaudit.benchmarks.review import check_run
 from inferaudit.benchmarks.sources import Limits, Source, batches
 from inferaudit.errors import DamagedFile
 from inferaudit.ingest import aiperf, traces
 from inferaudit.ingest.sources import Reading, Target
-from inferaudit.runtime import cancel, storage
+from inferaudit.runtime import cancel, memory, storage
 from inferaudit.runtime.decode.documents import read_ahead
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
@@ -26,6 +27,8 @@ from inferaudit.runtime.storage import File
 from inferaudit.store.copies import Content
 
 KINDS = ("document", "text", "table", "sweep_failure")
+# Traces and AIPerf exports go through all their stages this many at a time, since the driver holds 10 KB for each.
+_SOURCES_AT_ONCE = 2_500
 
 
 def find_saved(runner: Runner, sources: list[Source], limits: Limits) -> set[Fingerprint]:
@@ -51,7 +54,11 @@ def read_sources(
     of_traces = [source for source in firsts if source.kind in traces.FORMATS]
     of_aiperf = [source for source in firsts if source.kind.startswith("aiperf")]
     documents = [source for source in firsts if source.kind in KINDS]
-    readings = traces.read(runner, of_traces, target) + aiperf.read(runner, of_aiperf, target)
+    for read, sources in ((traces.read, of_traces), (aiperf.read, of_aiperf)):
+        for start in range(0, len(sources), _SOURCES_AT_ONCE):
+            some = sources[start : start + _SOURCES_AT_ONCE]
+            yield from zip(some, read(runner, some, target), strict=True)
+            memory.release_unused()
     tasks = [
         Task(
             batch[0].file.path,
@@ -64,7 +71,7 @@ def read_sources(
         for batch in batches(documents, lambda source: source.file.size)
     ]
     with runner.stream("Reading results", tasks) as by_batch:
-        yield from zip(of_traces + of_aiperf + documents, chain(readings, chain.from_iterable(by_batch)), strict=True)
+        yield from zip(documents, chain.from_iterable(by_batch), strict=True)
 
 
 def read_batch(
@@ -118,6 +125,8 @@ def _read(
     if not reading.findings.error_codes():
         reading.runs, reading.skipped = [parsed for parsed, _ in results.runs], results.skipped
         ids = [content_id(parsed, document.value if document else None) for parsed, document in results.runs]
+        for parsed in reading.runs:
+            check_run(parsed)
         is_table = any(parsed.run.format == "table" for parsed in reading.runs)
         reading.contents = _of_rows(source.file, ids) if is_table else [Content((one,)) for one in ids]
     return reading

@@ -49,6 +49,7 @@ def predict_server(
     label: Mapping[str, Any] | None = None,
     label_from: Sequence[str] | None = None,
     labels_file: PathName | None = None,
+    allow_keys: Sequence[str] | None = None,
     execution: Execution | None = None,
 ) -> PredictReport:
     """Predict the server that gave the results in `paths`. Each argument is the flag of the same name.
@@ -64,7 +65,7 @@ def predict_server(
     folder = _claim_sweep_folder(plan_sweep, bool(objectives), bool(serve_cmd or bench_cmd))
     if objectives:
         search.check_size(tried)
-    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file)
+    column_map, labels = columns_from(columns), labels_from(label, label_from, labels_file, allow_keys)
 
     with start(execution) as runner:
         inputs = load_runs(runner, paths, mns, mbbt, kv_tokens, column_map, labels, findings)

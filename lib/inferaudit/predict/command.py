@@ -15,6 +15,7 @@ DEMO = flags.Demo("'sweep/*=2048/run=0.json' --try mns=16,32 --try rate=4,8,12,1
 
 def command(
     shared: flags.Shared,
+    reading: flags.Reading,
     paths: Annotated[
         list[str], Argument(metavar="PATH...", help="Benchmark results of one server: files, folders or globs.")
     ],
@@ -39,10 +40,6 @@ def command(
     plan_sweep: flags.PlanSweep = None,
     serve_cmd: flags.ServeCmd = None,
     bench_cmd: flags.BenchCmd = None,
-    column: flags.Column = None,
-    label: flags.Label = None,
-    label_from: flags.LabelFrom = None,
-    labels_file: flags.LabelsFile = None,
 ) -> "PredictReport":
     """What would happen at a load or setting that I never ran?
 
@@ -68,9 +65,6 @@ def command(
         plan_sweep=plan_sweep,
         serve_cmd=serve_cmd,
         bench_cmd=bench_cmd,
-        columns=flags.pairs("--column", column),
-        label=flags.pairs("--label", label),
-        label_from=label_from,
-        labels_file=labels_file,
         execution=shared.execution,
+        **reading,
     )

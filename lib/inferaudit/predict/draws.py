@@ -62,11 +62,8 @@ def sampling_error(figure: str, spread: Spread, requests: int) -> float:
     """Return how far a figure's logarithm moves between two samples of a dataset. Draws all have the same lengths."""
     if figure.startswith("e2e"):
         return (1 if "mean" in figure else 1.6) * spread.answers / math.sqrt(requests)
-    return (
-        0.7
-        * (spread.prompts if figure.startswith("ttft") else spread.answers * (figure == "output_throughput"))
-        / math.sqrt(requests)
-    )
+    lengths = spread.prompts if figure.startswith("ttft") else spread.answers if figure == "output_throughput" else 0
+    return 0.7 * lengths / math.sqrt(requests)
 
 
 def draw(
@@ -119,7 +116,6 @@ def _sorted_lengths(mean: float, spread: float, cap: float, tail: float, count: 
         quantiles = gammaincinv(spread**-2, np.append((np.arange(count) + 0.5) / count, 0.99)) * spread**2
         lengths = np.minimum(quantiles[:-1], min(1 + cap * spread, quantiles[-1]))
         lengths += tail * np.maximum(quantiles[:-1] - quantiles[-1], 0)
-    rounded: NDArray[np.int64] = np.maximum(np.rint(lengths * mean / lengths.mean()), min(2, round(mean))).astype(
-        np.int64
-    )
-    return np.maximum(rounded, 1)
+    shortest = 2 if mean >= 1.5 else 1
+    rounded: NDArray[np.int64] = np.rint(lengths * mean / lengths.mean()).clip(shortest).astype(np.int64)
+    return rounded

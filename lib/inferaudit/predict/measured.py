@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 MAX_REQUESTS = 100_000
@@ -60,4 +60,4 @@ class MeasuredRun:
     """None if it is unknown."""
     block_size: int = 16
     requests: Requests | None = None
-    steps: tuple[StepGroup, ...] = field(default=())
+    steps: tuple[StepGroup, ...] = ()

@@ -16,7 +16,7 @@ from inferaudit.engines.accepted import vllm_words
 from inferaudit.predict.fitting import Fitted, as_settings
 from inferaudit.predict.forecast import saturated_rate
 from inferaudit.predict.measured import MeasuredRun, Requests, Setting
-from inferaudit.predict.report import NextRun, Point, Search, Settings, SweepPlan
+from inferaudit.predict.report import Capacity, NextRun, Point, Search, Settings, SweepPlan
 from inferaudit.predict.scan import Inputs
 from inferaudit.predict.tries import SERVER_KEYS, rounded, served_rate
 from inferaudit.predict.wording import describe
@@ -144,21 +144,22 @@ def plan_sweep(
     serve_cmd: str | None,
     bench_cmd: str | None,
 ) -> SweepPlan | None:
-    """Write the recommended config, beside the current one if it differs, at rates around its highest."""
+    """Write the recommended config, beside the current one if it differs, at rates around the highest of each."""
     if not (best := search.best) or not best.expected_rate:
         return None
-    base, chosen = inputs.runs[0], (search.configs[0], best) if search.recommended else (best,)
+    base, chosen = inputs.runs[0], [search.configs[0], best] if search.recommended else [best]
     servers = [_server(config.point.settings, base) for config in chosen]
     configs = servers[:1] if servers[0] == servers[-1] else servers
-    rates = [best.expected_rate, rounded(_ABOVE * best.expected_rate)]
-    if best.cautious_rate and best.cautious_rate < 0.95 * best.expected_rate:
-        rates.insert(0, best.cautious_rate)
+    chosen = chosen[-len(configs) :]
+    # The recommended config's rates overload the current one, which needs rates of its own to be given a capacity.
+    rates = sorted({rate for config in chosen for rate in _rates_to_hold(config)})
+    rates.append(rounded(_ABOVE * rates[-1]))
     # One count for all rates, so that `compare` takes them as one workload.
     load = {"num_prompts": best.point.settings.requests * (_OVERLOAD_LONGER if best.bounded_by == "overload" else 1)}
     if concurrency := best.point.settings.concurrency:
         load["max_concurrency"] = concurrency
     loads: list[dict[str, float]] = [{"request_rate": rate, **load} for rate in rates]
-    most_served = [saturated_rate(fitted, _setting(config.point), trace) for config in chosen[-len(configs) :]]
+    most_served = [saturated_rate(fitted, _setting(config.point), trace) for config in chosen]
     seconds = sum(load["num_prompts"] / min(rate, most) for rate in rates for most in most_served)
 
     bench = _without_concurrency(bench_cmd) if bench_cmd else shlex.join(_workload(inputs, trace))
@@ -181,6 +182,14 @@ def plan_sweep(
         example_server=not serve_cmd,
         minutes=math.ceil(sweeps.REPETITIONS * seconds / 60),
     )
+
+
+def _rates_to_hold(config: Capacity) -> list[float]:
+    """Return its expected rate, and its cautious one unless that is nearly the same."""
+    expected, cautious = config.expected_rate, config.cautious_rate
+    if not expected:
+        return []
+    return [cautious, expected] if cautious and cautious < 0.95 * expected else [expected]
 
 
 def _without_concurrency(bench_cmd: str) -> str:

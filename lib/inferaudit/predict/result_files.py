@@ -58,9 +58,8 @@ def _why_no_results(paths: Sequence[str], contents: SweepFiles, columns: ColumnM
         return f"No benchmark result could be read. {errors[0].place}: {errors[0].message}"
     if contents.hints:
         return best_hint(contents.hints, columns)
-    examples = "; ".join(f"{os.path.basename(path)}: {why}" for path, why in list(contents.skipped.items())[:3])
     return (
-        f"No benchmark result was found in {', '.join(paths[:3])}{f' ({examples})' if examples else ''}. "
+        f"No benchmark result was found in {', '.join(paths[:3])}{contents.skipped_examples()}. "
         "Save one with `vllm bench serve --save-result`, or map a format of your own with --column."
     )
 

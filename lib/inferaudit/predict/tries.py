@@ -94,7 +94,7 @@ def base_setting(run: MeasuredRun, trace: Requests | None, tries: Tries) -> Sett
     if (most := max(tries.get("requests", [0]))) > requests:
         raise InputError(f"--try requests={most}: the trace has only {count(requests, 'request')}")
     if trace.sent_s:
-        rate = requests / trace.sent_s[-1] if trace.sent_s[-1] else math.inf
+        rate = (requests - 1) / trace.sent_s[-1] if trace.sent_s[-1] else math.inf
     return replace(run.setting, rate=rate, concurrency=None, requests=requests)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from inferaudit.engines.limits import flag_of
 from inferaudit.predict import plots
 from inferaudit.predict.report import FIGURES, Capacity, NextRun, Point, PredictReport, Search, SweepPlan
 from inferaudit.predict.wording import (
@@ -60,14 +61,9 @@ def _points_answer(report: PredictReport) -> tuple[str, list[Block]]:
     if all(point.withheld_because for point in points):
         return f"No prediction can be made: {(points[0].withheld_because or '').rstrip('.')}.", []
     if points[1:]:
-        keys = point_keys(report)
-        given = [(point.figures["output_throughput"].value or 0, n) for n, point in enumerate(points)]
-        most = max(value for value, _ in given)
-        top = points[next(n for value, n in given if value == most)]
-        where = f"{predicted(top.figures['output_throughput'])} tok/s, at {describe(top.settings, keys)}"
-        return f"Predicted {len(points):,} points, not measured." + (
-            f" The most output is {where}." if most else ""
-        ), []
+        top = max(points, key=lambda point: point.figures["output_throughput"].value or 0)
+        most = f"{predicted(top.figures['output_throughput'])} tok/s, at {describe(top.settings, point_keys(report))}"
+        return f"Predicted {len(points):,} points, not measured. The most output is {most}.", []
     point = points[0]
     keys = varying([point.settings, report.fit.runs[0].settings]) or ["rate"]
     output, ttft, tpot = (predicted(point.figures[n]) for n in ("output_throughput", "ttft_p50_ms", "tpot_p50_ms"))
@@ -134,7 +130,7 @@ def _assumptions(report: PredictReport) -> str | None:
             else:
                 assumed["a KV cache that never fills" if value is None else f"{_SOURCES[name]} {value}"] = None
     flags = [key for key in ("mns", "mbbt", "kv_tokens") if any(key in source.assumed for source in report.sources)]
-    remedy = f" Give {', '.join('--' + key.replace('_', '-') for key in flags)} if you know better." if flags else ""
+    remedy = f" Give {', '.join(map(flag_of, flags))} if you know better." if flags else ""
     return f"Assumed, because the input does not say: {', '.join(assumed)}.{remedy}" if assumed else None
 
 

@@ -114,7 +114,7 @@ def _read_plan(file: File) -> tuple[Plan, str]:
 def _find_manifest(root: str, named: str | os.PathLike[str] | None) -> File | None:
     if named is not None:
         if (file := storage.find(os.fspath(named))) is None:
-            raise InputError(f"{named}: no such file. Leave --manifest out for a stock sweep.")
+            raise InputError(f"{named}: no such file. Benchmark results need no --manifest.")
         return file
     if (file := storage.find(os.path.join(root, "manifest.json"))) is None:
         return None

@@ -16,6 +16,7 @@ DEMO = flags.Demo("sweep", flags.REAL_VLLM)
 
 def command(
     shared: flags.Shared,
+    reading: flags.Reading,
     path: Annotated[str | None, Argument(metavar="PATH", help="The sweep's folder, or a file of results.")] = None,
     run_root: Annotated[str | None, Option(metavar="PATH", help="Another way to give PATH.")] = None,
     manifest: Annotated[
@@ -26,11 +27,6 @@ def command(
         ),
     ] = None,
     slo: flags.Slo = None,
-    column: flags.Column = None,
-    label: flags.Label = None,
-    label_from: flags.LabelFrom = None,
-    labels_file: flags.LabelsFile = None,
-    allow_key: flags.AllowKey = None,
     min_margin: Annotated[float | None, Option(help="The gain that counts as a win. Default: 0.10.")] = None,
     min_exclusive_fraction: Annotated[
         float | None, Option(help="The share of steps in which only the winning limit must be reached. Default: 0.10.")
@@ -67,12 +63,8 @@ def command(
         manifest,
         slo=flags.slo_limits(slo),
         gates=gates,
-        columns=flags.pairs("--column", column),
-        label=flags.pairs("--label", label),
-        label_from=label_from,
-        labels_file=labels_file,
-        allow_keys=allow_key,
         execution=shared.execution,
+        **reading,
     )
 
 

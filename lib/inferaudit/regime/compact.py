@@ -26,10 +26,6 @@ class Compactor:
         self._dicts: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._lists: dict[tuple[str, ...], list[str]] = {}
         self._checks: dict[tuple[tuple[str, bool], ...], Checks] = {}
-        for kind in _MODELS:  # a class takes keys only from its first instances
-            first = object.__new__(kind)
-            for name in kind.model_fields:
-                object.__setattr__(first, name, None)
 
     def compact(self, model: M) -> M:
         for numbers in (self._floats, self._ints):

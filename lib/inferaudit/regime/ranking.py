@@ -41,7 +41,7 @@ def _config_result(runs: list[Run], objective: Objective, slo: Slo | None) -> Co
     if objective == "goodput":
         meets_slo = None if None in feasible else 2 * feasible.count(True) > len(runs)
     else:
-        meets_slo = _percentiles_meet(slo, latencies) if slo else None
+        meets_slo = percentiles_meet(slo, latencies) if slo else None
     warnings = {code for run in runs for code in run.warnings}
     if not any(run.value for run in runs):  # a table's row of zeros, from a server that crashed
         warnings.add("all_failed")
@@ -74,7 +74,7 @@ def _tail(latencies: dict[str, float], column: str) -> float | None:
     return latencies.get(f"{name}_p95", latencies.get(f"{name}_p99"))
 
 
-def _percentiles_meet(slo: Slo, latencies: dict[str, float]) -> bool | None:
+def percentiles_meet(slo: Slo, latencies: dict[str, float]) -> bool | None:
     known = True
     for column, limit in slo.limits().items():
         tail = _tail(latencies, column)
@@ -93,7 +93,7 @@ def load_results(
     loads = []
     for load, own in sorted(by_load.items(), key=lambda item: [_in_order(value) for _, value in item[0]]):
         usable = [config for config in own if not config.broken]
-        rivals = [c for c in usable if c.objective_value > 0 and (objective == "goodput" or c.meets_slo is not False)]
+        rivals = [config for config in own if config.objective_value > 0 and not why_not_ranked(config, objective)]
         best = max(rivals, key=lambda config: config.objective_value, default=None)
         missed = bool(usable) and all(_misses_slo(config, objective) for config in usable)
         loads.append(
@@ -109,6 +109,13 @@ def load_results(
 
 def _in_order(value: object) -> tuple[bool, float, str]:
     return (False, value, "") if isinstance(value, int | float) else (True, 0, str(value))
+
+
+def why_not_ranked(config: ConfigResult, objective: Objective) -> str | None:
+    """Say why a config cannot be best, whatever its figure. Goodput already counts the misses of the SLO."""
+    if config.broken:
+        return "its requests failed, came back empty or were cancelled"
+    return "it misses the SLO" if objective != "goodput" and config.meets_slo is False else None
 
 
 def _misses_slo(config: ConfigResult, objective: Objective) -> bool:

@@ -56,7 +56,7 @@ def _stated_numbers(runs: Sequence[FoundRun]) -> list[int] | None:
 
 
 def _when(run: FoundRun) -> tuple[int, list[str], int]:
-    started = run.arrivals.start_ns[0] if run.arrivals and run.arrivals.start_ns else 0
+    started = run.starts_ns[0] if run.starts_ns else 0
     return started, [part.zfill(20) for part in re.split(r"(\d+)", run.path)], run.line
 
 
@@ -74,7 +74,7 @@ def _check_gaps(runs: Sequence[FoundRun], numbers: list[int], first: int, findin
 def _check_distinct(runs: Sequence[FoundRun], numbers: list[int], findings: Findings) -> None:
     seen: dict[object, FoundRun] = {}
     for number, run in zip(numbers, runs, strict=True):
-        started = tuple(run.arrivals.start_ns) if run.arrivals else None
+        started = run.starts_ns or None
         if other := seen.get(number) or (seen.get(started) if started else None):
             message = f"this is the same repetition of its config as {other.path}: audit one experiment at a time"
             findings.error("repeated_run", message, run.path, run.line)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
-
 from inferaudit.benchmarks.collect import best_hint
 from inferaudit.benchmarks.columns import ColumnMap
+from inferaudit.benchmarks.given_paths import GivenPaths
 from inferaudit.benchmarks.labels import Labels
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.errors import InputError
@@ -18,15 +17,18 @@ from inferaudit.sweeps.files import SweepFiles, sort_files
 
 
 def find_contents(runner: Runner, root: str, slo: Slo | None, columns: ColumnMap | None, labels: Labels) -> SweepFiles:
-    findings, hidden, files = Findings(), {}, []
-    for file in _files(root, findings):
-        if any(part.startswith(".") for part in file.path[len(root) :].split("/")):
-            hidden[file.path] = "a hidden file"  # editors' and notebooks' copies
-        else:
-            files.append(file)
+    findings, given = Findings(), GivenPaths.of([root], ())
+    files = _files(root, findings)
+    hidden = {file.path: "a hidden file" for file in files if given.is_hidden(file.path)}
+    files = [file for file in files if file.path not in hidden]
     contents = sort_files(runner, files, root, slo, columns, labels, findings)
     if not contents.runs and not findings.error_codes():
-        raise InputError(_why_no_runs(root, contents.skipped, contents.hints, columns))
+        if contents.hints:
+            raise InputError(best_hint(contents.hints, columns))
+        raise InputError(
+            f"{root} holds neither a manifest.json nor results of a benchmark{contents.skipped_examples()}. "
+            "Check the path, or map a format of your own with --column."
+        )
     contents.skipped |= hidden
     return contents
 
@@ -39,13 +41,3 @@ def _files(root: str, findings: Findings) -> list[File]:
     for path in broken:
         findings.error("missing_run", storage.broken_link(path), path)
     return files
-
-
-def _why_no_runs(root: str, skipped: dict[str, str], hints: dict[str, str], columns: ColumnMap | None) -> str:
-    if hints:
-        return best_hint(hints, columns)
-    examples = "; ".join(f"{os.path.basename(path)}: {reason}" for path, reason in list(skipped.items())[:3])
-    return (
-        f"{root} holds neither a manifest.json nor results of a benchmark{f' ({examples})' if examples else ''}. "
-        "Check the path, or map a format of your own with --column."
-    )

@@ -141,8 +141,8 @@ def _check_streams(
         benchmarked = totals["admitted"] > 1 and max(totals["accounted"], totals["looked_up"]) >= least_tokens
         if benchmarked and not any(fits(rank.header, client) for client in unmatched):
             message = f"{file_names([rank])} served {totals['admitted']:,} requests at MNS {rank.header.mns} and MBBT "
-            message += f"{rank.header.mbbt}, but no result matches it: restore the results, or move the stream out of "
-            findings.error("results_missing", message + "the run root", rank.path)
+            message += f"{rank.header.mbbt}, but no result matches it: restore the results, or move the stream away"
+            findings.error("results_missing", message, rank.path)
         else:
             findings.warn("stream_unused", "no run was matched to this stream", rank.path)
     return sound

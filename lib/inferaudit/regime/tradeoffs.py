@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from inferaudit.regime.changes import beats, mns_cannot_bind, series
 from inferaudit.regime.names import FIGURES, config_name, duration, latency_name, limits, pairs, rate, shown_latencies
+from inferaudit.regime.ranking import why_not_ranked
 from inferaudit.regime.report import ACTIONS, Action, ConfigResult, LoadResult, RegimeReport
 
 
@@ -47,7 +48,9 @@ def about_load(report: RegimeReport, load: LoadResult, configs: list[ConfigResul
             "from MNS: repeat both runs, and check what else differed."
         )
     elif smallest is best:
-        yield f"{line} No smaller setting comes within {margin:.0%} of it."
+        close = [c for c in configs if c is not best and not beats(best.objective_value, c.objective_value, margin)]
+        within_slo = " and meets the SLO" if any(config.meets_slo is False for config in close) else ""
+        yield f"{line} No smaller setting comes within {margin:.0%} of it{within_slo}."
     else:
         near = f"{config_name(report, smallest)} ({rate(report, smallest.objective_value)})"
         yield f"{line} Smallest setting within {margin:.0%} of it: {near}."
@@ -84,7 +87,10 @@ def _effect_of_limit(
     unreached = [config for config in group if limit == "mns" and mns_cannot_bind(config)]
     if best in unreached and beats(best.objective_value, unreached[0].objective_value, margin):
         best, top = unreached[0], unreached[0].mns  # MNS gets no credit for a lead that it cannot have caused
-    if best is lowest:
+    most = max(group, key=lambda config: config.objective_value)
+    if why := why_not_ranked(most, report.objective):
+        yield f"{name} {getattr(most, limit)} has the most {figure} ({rate(report, most.objective_value)}), but {why}."
+    elif best is lowest:
         yield f"Raising {name} above {low} gained nothing."
     elif not beats(best.objective_value, lowest.objective_value, min(margin, 0.02)):
         yield f"Raising {name} from {low} to {top} made no real difference to {figure}."

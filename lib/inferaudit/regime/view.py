@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from statistics import median_low
 
+from inferaudit.engines.limits import MBBT_ARGUMENTS, MNS_ARGUMENTS, flag_of
 from inferaudit.regime import evidence_view, plots, ranking
 from inferaudit.regime.names import (
     FIGURES,
@@ -20,15 +23,11 @@ from inferaudit.regime.names import (
     rate,
     shown_latencies,
 )
-from inferaudit.regime.report import ACTIONS, Change, ConfigResult, LoadResult, RegimeReport
+from inferaudit.regime.report import ACTIONS, Action, Change, ConfigResult, LoadResult, RegimeReport
 from inferaudit.regime.tradeoffs import about_load, latencies_against_slo
 from inferaudit.text import count
 from inferaudit.view import MAX_ROWS, Block, Command, Note, Plot, Section, Table, View, first_errors, more
 
-_FLAGS = {
-    "vllm": {"mns": "--max-num-seqs", "mbbt": "--max-num-batched-tokens"},
-    "sglang": {"mns": "--max-running-requests", "mbbt": "--chunked-prefill-size"},
-}
 _MAX_LINES, _MAX_LOADS, _MAX_RAISES = 8, 4, 4
 _EXAMPLE_SLO = "--slo ttft=500 --slo tpot=100"
 ConfigsById = dict[str, ConfigResult]
@@ -42,7 +41,7 @@ def view(report: RegimeReport) -> View:
     report = ranking.with_comparisons(report)
     by_id = {config.config_id: config for config in report.configs}
     answer, next_step = _best(report, by_id)
-    actions = [*_raises(report, by_id), *_slo(report), *_caveats(report)]
+    actions = [*_best_within_slo(report, by_id), *_raises(report, by_id), *_slo(report), *_caveats(report)]
     sections = [_load(report, load) for load in report.loads[::-1][:_MAX_LOADS]]  # the heaviest first
     if len(report.loads) > _MAX_LOADS:
         sections.append(_all_loads(report, by_id))
@@ -64,7 +63,10 @@ def _best(report: RegimeReport, by_id: ConfigsById) -> tuple[str, list[Block]]:
     if report.best_config:
         best = by_id[report.best_config.config_id]
         figure = f"{rate(report, best.objective_value)} of {FIGURES[report.objective]}"
-        return f"Best config: {full_name(report, best)}, with {figure}.", _how_to_use(report, best)
+        answer, next_step = f"Best config: {full_name(report, best)}, with {figure}.", _how_to_use(report, best)
+        if miss := _miss_of_slo(report, best):
+            return f"{answer} {miss}", ["For it to meet the SLO, lower the load or add capacity.", *next_step]
+        return answer, next_step
     if nearest := next((by_id[load.nearest_to_slo] for load in report.loads if load.nearest_to_slo), None):
         answer = (
             f"No config meets the SLO. Nearest: {full_name(report, nearest)}{latencies_against_slo(report, nearest)}."
@@ -78,6 +80,31 @@ def _best(report: RegimeReport, by_id: ConfigsById) -> tuple[str, list[Block]]:
     return "Every config had failed or empty requests, so none is best.", [remedy]
 
 
+def _miss_of_slo(report: RegimeReport, config: ConfigResult) -> str | None:
+    """The config with the most goodput can still miss the SLO for most of its requests."""
+    slo, by_clients_slo = report.slo, report.finding_counts.get("slo_not_applied")
+    if slo and by_clients_slo and ranking.percentiles_meet(slo, config.latencies_ms) is False:
+        return f"It misses your SLO{latencies_against_slo(report, config)}."
+    if config.meets_slo is not False:
+        return None
+    share = median_low(run.outcome.pass_rate or 0 for run in report.runs if run.config_id == config.config_id)
+    percent = math.floor(round(1000 * share, 6)) / 10  # rounded down, so that a near miss shows
+    return f"It misses {'the SLO of the client' if by_clients_slo else 'the SLO'}: {percent:g}% of its requests met it."
+
+
+def _best_within_slo(report: RegimeReport, by_id: ConfigsById) -> Iterator[str]:
+    if report.best_config and _miss_of_slo(report, by_id[report.best_config.config_id]):
+        within = [c for c in report.configs if c.meets_slo and not c.broken and not _miss_of_slo(report, c)]
+        if best := max(within, key=lambda config: config.objective_value, default=None):
+            figure = rate(report, best.objective_value)
+            yield f"The best config that meets it: {full_name(report, best)}, with {figure}."
+
+
+def _flag(report: RegimeReport, limit: Action, value: int) -> str:
+    arguments = MNS_ARGUMENTS if limit == "mns" else MBBT_ARGUMENTS
+    return f"{flag_of(arguments[report.engine][0])} {value}"
+
+
 def _how_to_use(report: RegimeReport, best: ConfigResult) -> list[Block]:
     if len(report.configs) == 1:
         return ["Run the same load with other limits, and audit all the results together."]
@@ -86,7 +113,7 @@ def _how_to_use(report: RegimeReport, best: ConfigResult) -> list[Block]:
         if best.repetitions == 1
         else "Use"
     )
-    if known := [f"{_FLAGS[report.engine][limit]} {value}" for limit in ACTIONS if (value := getattr(best, limit))]:
+    if known := [_flag(report, limit, value) for limit in ACTIONS if (value := getattr(best, limit))]:
         return [f"{check} these limits on your server:", Command(" ".join(known))]
     return [f"{check} {full_name(report, best)}."]
 
@@ -115,14 +142,16 @@ def _raises(report: RegimeReport, by_id: ConfigsById) -> Iterator[Block]:
     """Yield the changes that paid most, each with its flag, and then the regimes in which none paid."""
     figure, margin = FIGURES[report.objective], report.gates.minimum_relative_winner_margin
     paid = [change for change in report.changes if change.paid]
-    paid.sort(key=lambda change: -(float("inf") if change.gain is None else change.gain))
+    paid.sort(key=lambda change: -(math.inf if change.gain is None else change.gain))
     for change in paid[:_MAX_RAISES]:
         source, target = by_id[change.source], by_id[change.target]
-        yield (
-            f"From {full_name(report, source)}, raise {change.limit.upper()} to {change.to}: {figure} goes from "
-            f"{amount(report, source.objective_value)} to {rate(report, target.objective_value)}."
-        )
-        yield Command(f"{_FLAGS[report.engine][change.limit]} {change.to}")
+        start, raised = f"From {full_name(report, source)}", f"{change.limit.upper()} to {change.to}"
+        gain = f"from {amount(report, source.objective_value)} to {rate(report, target.objective_value)}"
+        if why := ranking.why_not_ranked(target, report.objective):
+            yield f"{start}, raising {raised} takes {figure} {gain}, but {why}."
+        else:
+            yield f"{start}, raise {raised}: {figure} goes {gain}."
+            yield Command(_flag(report, change.limit, change.to))
     if len(paid) > _MAX_RAISES:
         yield f"Another {count(len(paid) - _MAX_RAISES, 'change')} paid less."
     kept = [regime for regime in report.decision_audit.regimes.values() if regime.recommendation == "keep"]
@@ -130,7 +159,7 @@ def _raises(report: RegimeReport, by_id: ConfigsById) -> Iterator[Block]:
         name = full_name(report, by_id[regime.source])
         yield f"Keep {name}: raising a limit did not add {margin:.0%} {figure} in every repetition."
     if report.changes and report.best_config and not paid and not kept:
-        yield f"No single raise of a limit added {margin:.0%} {figure}."
+        yield f"No single raise of a limit reliably added {margin:.0%} {figure}."
 
 
 def _caveats(report: RegimeReport) -> Iterator[str]:
@@ -153,8 +182,9 @@ def _caveats(report: RegimeReport) -> Iterator[str]:
     if broken := [config.config_id for config in report.configs if config.broken]:
         yield f"Not ranked, since requests failed, came back empty or were cancelled: {', '.join(broken[:_MAX_LINES])}."
     if single := sum(config.repetitions == 1 for config in report.configs):
-        which = "Each config" if single == len(report.configs) else count(single, "config")
-        yield f"{which} has one repetition only, so chance can decide a winner.".replace("configs has", "configs have")
+        some = "1 config has" if single == 1 else f"{single:,} configs have"
+        which = "Each config has" if single == len(report.configs) else some
+        yield f"{which} one repetition only, so chance can decide a winner."
 
 
 def _load(report: RegimeReport, load: LoadResult) -> Section:

@@ -17,6 +17,7 @@ from inferaudit.findings import Findings
 from inferaudit.regime.gates import Gates, phase_key
 from inferaudit.regime.report import Binding, Checks, Coverage, Mechanism, Prefill, Prefix, State
 from inferaudit.regime.segments import Segments, rows_of
+from inferaudit.runtime import memory
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.stats.percentiles import Distribution
@@ -25,7 +26,7 @@ from inferaudit.telemetry.step_records import CHUNKS, Limits
 
 Place = tuple[str, int]
 Runs = Iterable[tuple[Sequence[ScannedStream], Window]]
-Steps = dict[str, NDArray[Any]]
+Steps = Columns
 """The columns of `step_scan._RAW_COLUMNS`, by window and then by rank. A `kv_usage` that is not known is NaN."""
 _NO_NEIGHBOUR = np.iinfo(np.int64).min
 _CAUSES = "waiting_unresolved", "mns_exclusive", "mbbt_exclusive", "both"
@@ -59,8 +60,7 @@ def summarise_windows(runner: Runner, runs: Runs, gates: Gates, overlapping: boo
     `overlapping` says that steps may run at the same time.
     """
     planned = _plan_tasks(runs, gates, overlapping)
-    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-        pool.release_unused()  # what the scan freed would otherwise add to the peak of a large report
+    memory.release_unused()
     with runner.stream("Summarising runs", [task for _, task in planned]) as results:
         for (indexes, _), telemetry in zip(planned, results, strict=True):
             yield from zip(indexes, telemetry, strict=True)

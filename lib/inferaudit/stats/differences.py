@@ -14,14 +14,15 @@ _MIN_VARIANCE = 1e-6
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """Between the means of two samples of logarithms."""
+    """The difference between the means of two samples of logarithms."""
 
     size: float
     variance: float
-    """Of one value, pooled over both samples."""
+    """The variance of one value, pooled over both samples."""
     freedom: int
+    """The degrees of freedom of `variance`."""
     scale: float
-    """The variance of `size`, over that of one value."""
+    """The variance of `size` divided by that of one value."""
 
 
 def difference(before: Sequence[float], after: Sequence[float]) -> Difference:

@@ -1,4 +1,4 @@
-"""Statistics that several jobs share."""
+"""Exact percentiles and extremes of values that are all in memory."""
 
 from __future__ import annotations
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 
-_SEAL = b"inferaudit-sha256:"
-_UNSEALED = _SEAL + b"0" * 64
+_MARKER = b"inferaudit-sha256:"
+_BLANK = _MARKER + b"0" * 64
 CONTENTS_KEY = "inferaudit-contents"
-SEAL_METADATA = {"checksum": _UNSEALED.decode()}
+BLANK_METADATA = {"checksum": _BLANK.decode()}
 
 
 def file_name(stem: str, data: bytes) -> str:
@@ -23,15 +23,15 @@ def in_name(file: str) -> str | None:
 
 def add_checksum(commit: bytes) -> bytes:
     """Write a commit's checksum into its metadata. It is computed with zeros in the checksum's place."""
-    start, view = commit.rindex(_UNSEALED) + len(_SEAL), memoryview(commit)
+    start, view = commit.rindex(_BLANK) + len(_MARKER), memoryview(commit)
     return b"".join([view[:start], hashlib.sha256(commit).hexdigest().encode(), view[start + 64 :]])
 
 
 def has_checksum(commit: bytes) -> bool:
     """Tell whether a commit has a checksum. Either of two markers counts, in case one is damaged."""
-    return _SEAL in commit or CONTENTS_KEY.encode() in commit
+    return _MARKER in commit or CONTENTS_KEY.encode() in commit
 
 
-def seal_holds(commit: bytes) -> bool:
-    before, _, after = commit.rpartition(_SEAL)
-    return hashlib.sha256(before + _UNSEALED + after[64:]).hexdigest().encode() == after[:64]
+def matches_checksum(commit: bytes) -> bool:
+    before, _, after = commit.rpartition(_MARKER)
+    return hashlib.sha256(before + _BLANK + after[64:]).hexdigest().encode() == after[:64]

@@ -147,14 +147,14 @@ def read_store(store: str | os.PathLike[str], table: str = "runs") -> pl.DataFra
 
 def read_commit(uri: str) -> Commit:
     data = _bytes(uri)
-    if (sealed := checksums.has_checksum(data)) and not checksums.seal_holds(data):
+    if (has_checksum := checksums.has_checksum(data)) and not checksums.matches_checksum(data):
         raise DamagedFile(uri, f"this commit of the store is damaged: its checksum differs. {_HOW_TO_REPAIR}")
     rows = _parquet(uri, data, None)
     if rows.schema.get("format_version", pl.Null()).is_integer() and (rows["format_version"] > FORMAT_VERSION).any():
         raise InputError(f"{uri} was written in a newer format than {FORMAT_VERSION}. Upgrade inferaudit.")
     if not set(COMMIT) <= set(rows.columns) or rows.select(COMMIT.names()).schema != COMMIT:
         raise DamagedFile(uri, "not a commit of an inferaudit store")
-    if not sealed:
+    if not has_checksum:
         return Commit(rows.select(COMMIT.names()), None)
     contents = json.loads(pl.read_parquet_metadata(io.BytesIO(data))[checksums.CONTENTS_KEY])
     for runs in contents.values():  # in place, so that the two forms are never both held whole

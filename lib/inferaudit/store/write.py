@@ -84,7 +84,7 @@ def commit(
     with pq.ParquetWriter(buffer, COMMIT.to_frame().to_arrow().schema, store_schema=False) as writer:
         for rows in _entry_rows(draft, parser_version, entries):
             writer.write_table(rows.to_arrow())
-        writer.add_key_value_metadata({checksums.CONTENTS_KEY: _contents_json(contents), **checksums.SEAL_METADATA})
+        writer.add_key_value_metadata({checksums.CONTENTS_KEY: _contents_json(contents), **checksums.BLANK_METADATA})
     data = checksums.add_checksum(buffer.getvalue())
     storage.write(f"{draft.root}/data/{draft.commit_id}/{SPARE_COMMIT}", [data])
     storage.write(f"{draft.root}/commits/{draft.commit_id}.parquet", [data])
@@ -103,10 +103,14 @@ def _entry_rows(draft: Draft, parser_version: int, entries: Iterable[Entry]) -> 
         yield rows.select(COMMIT.names()).cast(COMMIT)
 
 
-def _contents_json(contents: Iterable[tuple[str, dict[str, Content]]]) -> str:
+def _contents_json(contents: Iterable[tuple[str, dict[str, Content]]]) -> bytes:
     """One JSON object, encoded an artifact at a time to save memory."""
-    encode = json.JSONEncoder(default=attrgetter("ids", "covers")).encode
-    return "{" + ", ".join(f"{encode(artifact)}: {encode(runs)}" for artifact, runs in contents) + "}"
+    encode, text = json.JSONEncoder(default=attrgetter("ids", "covers")).encode, io.BytesIO()
+    text.write(b"{")
+    for number, (artifact, runs) in enumerate(contents):
+        text.write(f"{', ' if number else ''}{encode(artifact)}: {encode(runs)}".encode())
+    text.write(b"}")
+    return text.getvalue()
 
 
 def discard(draft: Draft) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,11 @@ class SweepFiles:
     findings: Findings = field(default_factory=Findings)
     hints: dict[str, str] = field(default_factory=dict)
     """See `Collected.hints`."""
+
+    def skipped_examples(self) -> str:
+        """Return the first few skipped files with their reasons, in brackets, for a message."""
+        examples = "; ".join(f"{os.path.basename(path)}: {why}" for path, why in list(self.skipped.items())[:3])
+        return f" ({examples})" if examples else ""
 
 
 @dataclass(frozen=True)

@@ -32,13 +32,10 @@ class ClientRun:
     duration_s: float
     input_tokens: int
     """The total, over the requests that succeeded."""
-    output_tokens: int | None
     requests: int
     """Completed."""
     start_ns: list[int]
     """The first 256 requests' starts on the client's monotonic clock, in order. Empty for a summary."""
-    prompt_tokens: list[int]
-    """Those requests' prompt lengths."""
     order: tuple[int, str]
     """Sorts the runs of one config as they were run, as far as that is known."""
 
@@ -62,7 +59,6 @@ class Placed:
 
 
 def client_run(found: FoundRun, mns: int | None, mbbt: int | None) -> ClientRun:
-    arrivals = found.arrivals
     number = repetition_in_path(found.path) if found.repetition is None else found.repetition
     return ClientRun(
         path=found.path,
@@ -71,10 +67,8 @@ def client_run(found: FoundRun, mns: int | None, mbbt: int | None) -> ClientRun:
         mbbt=mbbt,
         duration_s=found.run.duration_s or 0,
         input_tokens=found.run.input_tokens or 0,
-        output_tokens=found.run.output_tokens,
         requests=found.run.completed or 0,
-        start_ns=arrivals.start_ns if arrivals else [],
-        prompt_tokens=arrivals.input_tokens if arrivals else [],
+        start_ns=list(found.starts_ns),
         order=(number or 0, found.path),
     )
 
@@ -193,7 +187,7 @@ def _unplaced(
     active = [rank for rank in active if rank.path not in other_clock]
     no_match = f"no steps of {file_names(fitting)} have this run's {client.input_tokens:,} prompt tokens and duration"
     if not fitting:
-        code, why = "no_stream", "no stream's header has this run's limits: copy its server's stream into the run root"
+        code, why = "no_stream", "no stream's header has this run's limits: put its server's stream with the results"
     elif rivals:
         code = "ambiguous_stream"
         why = f"token counts, order and start times do not tell which steps of {file_names(rivals)} are this run's: "
@@ -204,15 +198,15 @@ def _unplaced(
     elif not client.start_ns:
         code = "not_detailed"
         why = f"{no_match}, and the result has no start times: "
-        why += "copy any missing stream into the run root, or use --save-detailed"
+        why += "put any missing stream with the results, or use --save-detailed"
     elif not active:
         code = "no_stream"
-        why = f"{no_match}: copy "
-        why += "any missing stream into the run root. If the server had other traffic, the client must share its clock"
+        why = f"{no_match}: put any missing stream with the results. "
+        why += "If the server had other traffic, the client must share its clock"
     elif not is_one_server(active):
         code = "two_servers"
         why = f"more than one server has steps in this run's window ({file_names(active)}): "
-        why += "move the others out of the run root"
+        why += "move the others elsewhere"
     else:
         return RunSteps(active, _clock_window(client), "clock")
     findings.error(code, why, client.path, client.line)
