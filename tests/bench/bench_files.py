@@ -40,6 +40,12 @@ def acceptance(folder, count):
         write_dump(folder / f"{n}.jsonl", draw_hits(rng, passages(rng, 32)))
 
 
+def acceptance_in_one(file, count):
+    rng = np.random.default_rng(0)
+    for n in range(count):
+        write_dump(file, draw_hits(rng, passages(rng, 32)), first_row=32 * n)
+
+
 def trials(folder, count):
     write_attempts(whole := folder / "whole", count)
     with whole.open() as lines:
@@ -67,17 +73,30 @@ JOBS = {
     "traces": (small_traces, ingest),
     "aiperf": (small_exports, ingest),
     "compare": (stored_results, lambda folder: [*OURS, "compare", "--store", folder / "store"]),
+    "compare-results": (small_results, lambda folder: [*OURS, "compare", folder]),
     "acceptance": (acceptance, lambda folder: [*OURS, "acceptance", folder]),
     "trials": (trials, lambda folder: [*OURS, "trials", folder, "--baseline", "A1"]),
     "bank": (bank, lambda folder: [*OURS, "bank", folder]),
 }
+IN_ONE_FILE = {"acceptance": acceptance_in_one, "trials": write_attempts}
 
 
 def measure(name, count):
     write, command = JOBS[name]
+    if (
+        name == "aiperf" and count > COUNTS[0]
+    ):  # the time target counts exports, and the memory target their three files
+        count = -(-count // 3)
     folder = generated(f"{name}-files-{count}", lambda folder: write(folder, count))
     empty_store()
-    print(f"{name}, {count:,} files, {size_of(folder)}: {once(command(folder))}", flush=True)
+    print(
+        f"{name}, {count:,} {'exports' if name == 'aiperf' else 'files'}, {size_of(folder)}: {once(command(folder))}",
+        flush=True,
+    )
+    if name in IN_ONE_FILE and count == COUNTS[0]:
+        whole = generated(f"{name}-one-file", lambda one: IN_ONE_FILE[name](one / "all.jsonl", count))
+        print(f"  the same rows in one file: {once(command(whole))}", flush=True)
+        discard(whole)
     return folder
 
 

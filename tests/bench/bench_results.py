@@ -1,11 +1,7 @@
 import json
 
-from tests.bench.measure import OURS, Row, empty_store, generated, in_turn, ingest
 
-COUNT = 10_000
-
-
-def small_results(folder, count=COUNT):
+def small_results(folder, count):
     stats = {f"{stat}_{name}_ms": 25.0 for stat in ("mean", "median", "std", "p99") for name in ("ttft", "tpot", "itl")}
     for index in range(count):
         seconds = 60 + index / 1000
@@ -14,9 +10,3 @@ def small_results(folder, count=COUNT):
         rates = {"request_throughput": 100, "output_throughput": 800, "total_token_throughput": 9800}
         rates = {name: total / seconds for name, total in rates.items()}
         (folder / f"result-{index}.json").write_text(json.dumps(setup | totals | rates | stats))
-
-
-def run():
-    folder = generated("results", small_results)
-    yield Row("`ingest`", f"{COUNT:,} vLLM results", *in_turn(ingest(folder), before=empty_store))
-    yield Row("`compare`", f"{COUNT:,} vLLM results, with no store", *in_turn([*OURS, "compare", folder]))

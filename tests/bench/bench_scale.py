@@ -18,6 +18,6 @@ def run():
             assert cluster.run(*audit, "--ray", cluster.address, "--workers", workers).returncode == 0
             print(f"  on Ray, {workers} at a time: {time.perf_counter() - started:.1f} s with connecting", flush=True)
         driver = sys.executable, HERE / "scale_driver.py", cluster.address, root / "manifest.json"
-        for arguments in ((100_000, 4), (100_000, 32), (100_000, 4, Path(state) / "work")):
+        for arguments in ((100_000, 4), (100_000, 32), (100_000, 128), (100_000, 32, Path(state) / "work")):
             ended = cluster.run(*driver, *arguments, timeout=None)
             print(ended.stdout.strip() or ended.stderr, flush=True)

@@ -1,8 +1,9 @@
 """`scale_driver.py ADDRESS FILE SHARDS KEYS [WORK_DIR]`: what the driver costs, with tasks that do next to nothing."""
 
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -39,8 +40,10 @@ with start(Execution(ray=address, work_dir=sys.argv[5] if sys.argv[5:] else None
     wall, processor = time.perf_counter(), time.process_time()
     run(runner, shards)
     wall, processor = time.perf_counter() - wall, time.process_time() - processor
-where, peak = ", with a work directory" if sys.argv[5:] else "", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+where = ", with a work directory" if sys.argv[5:] else ""
+# Unlike `getrusage`, this leaves out the size of the process that started this one.
+peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 print(
     f"{shards:,} shards by {keys} keys on Ray{where}: {wall:.0f} s; "
-    f"the driver took {processor / shards * 1000:.2f} ms of CPU a shard and {peak / 1024:.0f} MB"
+    f"the driver took {processor / shards * 1000:.2f} ms of CPU a shard and {peak * 1024 / 1e6:.0f} MB"
 )
