@@ -30,6 +30,8 @@ from inferaudit.runtime.storage.inputs import PathName, Paths
 
 # Past this, tasks grow instead of multiplying, so that the plan's memory does not depend on the bank's size.
 _MAX_TASKS = 2**14
+# A task on S3 waits for a request at its start and at its end, which takes longer than checking one shard.
+_SHARDS_OF_REMOTE_TASK = 16
 
 
 @dataclass
@@ -160,7 +162,8 @@ def _packs(bank: Bank, chunk: int | None, task_bytes: int, least_bytes: int) -> 
     packs: list[list[Span]] = []
     room = rows = 0
     for piece in bank.pieces:
-        step = max(1, chunk or task_bytes // piece.row_bytes, least_bytes // piece.row_bytes)
+        shards = _SHARDS_OF_REMOTE_TASK if piece.file.is_remote and not piece.column else 1
+        step = max(1, chunk or shards * task_bytes // piece.row_bytes, least_bytes // piece.row_bytes)
         for span in _spans(piece, step):
             room, rows = room - span.size - OPENING_BYTES, rows + span.stop - span.start
             if room < 0 or rows > min(chunk or ROWS_AT_ONCE, ROWS_AT_ONCE):

@@ -19,6 +19,8 @@ from inferaudit.runtime.storage import File
 
 # A block stays in the CPU's last cache between the read and the tests. With smaller ones, threads queue for the GIL.
 _BLOCK_BYTES = 4 * 2**20
+# On S3 a block is a request, which costs processor time whatever its size.
+_REMOTE_BLOCK_BYTES = 8 * 2**20
 _scratch = threading.local()
 
 
@@ -35,16 +37,16 @@ def read_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
 
             yield from ((index, block) for index in indexes for block in column_blocks(spans[index], column))
             continue
-        read = _remote_blocks if "://" in own[0].piece.file.uri else _local_blocks
+        read = _remote_blocks if own[0].piece.file.is_remote else _local_blocks
         for at, block in read(own):
             # A block is short if the file was cut since the plan.
             if block.data is None or len(block.data) == block.rows * own[at].piece.row_bytes:
                 yield indexes[at], block
 
 
-def _rows_at(span: Span, row: int) -> int:
+def _rows_at(span: Span, row: int, block_bytes: int) -> int:
     """Count the rows of the block that starts at `row`."""
-    return min(span.stop - row, span.piece.present_rows - row, max(1, _BLOCK_BYTES // span.piece.row_bytes))
+    return min(span.stop - row, span.piece.present_rows - row, max(1, block_bytes // span.piece.row_bytes))
 
 
 def _page_range(piece: Piece, row: int, rows: int) -> tuple[int, int]:
@@ -61,7 +63,7 @@ def _remote_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
     wanted = []
     for index, span in enumerate(spans):
         row = span.start
-        while (rows := _rows_at(span, row)) > 0:
+        while (rows := _rows_at(span, row, _REMOTE_BLOCK_BYTES)) > 0:
             wanted.append((index, span.piece, row, rows))
             row += rows
     byte_ranges = ((piece.file, *_page_range(piece, row, rows)) for _, piece, row, rows in wanted)
@@ -82,7 +84,7 @@ def _local_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
                 if rows := min(present - row, hole // piece.row_bytes):
                     yield index, Block(row, rows, None)
                 else:
-                    rows = _rows_at(span, row)
+                    rows = _rows_at(span, row, _BLOCK_BYTES)
                     pages = _read(descriptor, *_page_range(piece, row, rows))
                     may_be_hole = not pages[-8:].any()
                     yield index, _block(piece, row, rows, pages)

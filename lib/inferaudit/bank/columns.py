@@ -72,10 +72,9 @@ class _Source(io.RawIOBase):
 def _open_parquet(file: File) -> Any:
     from pyarrow import parquet
 
-    remote = "://" in file.uri
     return parquet.ParquetFile(
-        pa.PythonFile(_Source(file), mode="r") if remote else pa.OSFile(file.uri),
-        buffer_size=2**23 if remote else 2**20,  # so that a large row group is not held whole
+        pa.PythonFile(_Source(file), mode="r") if file.is_remote else pa.OSFile(file.uri),
+        buffer_size=2**23 if file.is_remote else 2**20,  # so that a large row group is not held whole
         pre_buffer=False,
         page_checksum_verification=True,
     )

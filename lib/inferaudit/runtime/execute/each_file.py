@@ -12,7 +12,7 @@ from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
-from inferaudit.runtime.storage import File, overlap, s3
+from inferaudit.runtime.storage import File, overlap
 
 R = TypeVar("R")
 _FILES_PER_TASK = 256
@@ -47,7 +47,7 @@ def _inspect_head(file: File, inspect: Callable[[File, bytes], R], size: int) ->
 
 
 def _call(function: Callable[..., R], files: tuple[File, ...], args: tuple[Any, ...]) -> list[R]:
-    if any(s3.is_uri(file.uri) for file in files):
+    if any(file.is_remote for file in files):
         return list(overlap.in_order(lambda file: function(file, *args), files, lambda _: OPENING_BYTES))
     results = []
     for file in files:

@@ -34,9 +34,13 @@ class File:
     """Whether a writer may append to it meanwhile. It is read up to `size`."""
 
     @property
+    def is_remote(self) -> bool:
+        return s3.is_uri(self.uri)
+
+    @property
     def has_exact_version(self) -> bool:
         """Whether any edit changes the version. True on S3; a write through a memory map can keep a file's times."""
-        return s3.is_uri(self.uri)
+        return self.is_remote
 
     @property
     def codec(self) -> str | None:
@@ -142,7 +146,7 @@ def changed(file: File) -> RunFailed:
 
 
 def unchanged(file: File) -> bool:
-    if s3.is_uri(file.uri):
+    if file.is_remote:
         return (found := s3.stat(file.uri)) is not None and is_as_planned(file, *found)
     try:
         info = os.stat(file.uri)

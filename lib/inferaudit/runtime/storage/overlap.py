@@ -12,7 +12,7 @@ from inferaudit.runtime import cancel
 
 T = TypeVar("T")
 R = TypeVar("R")
-MAX_REQUESTS, MAX_BYTES = 16, 32 * 2**20
+MAX_REQUESTS, MAX_BYTES = 16, 64 * 2**20
 _POLL_SECONDS = 0.05
 
 

@@ -34,7 +34,7 @@ Range = tuple[File, int, int]
 
 def require_unchanged(file: File) -> None:
     """Call this after reading a file. An object in S3 needs no request, because each read has checked it."""
-    if not s3.is_uri(file.uri) and not unchanged(file):
+    if not file.is_remote and not unchanged(file):
         raise changed(file)
 
 
@@ -64,7 +64,7 @@ def read_range(uri: str, start: int, stop: int) -> bytes:
 def read(file: File, start: int, stop: int) -> bytes:
     """Read a range of the stored bytes, up to the planned size. Call `require_unchanged` after the last read."""
     stop = min(stop, file.size)
-    if not s3.is_uri(file.uri) or start >= stop:
+    if not file.is_remote or start >= stop:
         return read_range(file.uri, start, stop)
     stored, found = s3.get(file.uri, start, stop)
     if found is None or not is_as_planned(file, *found):
@@ -73,7 +73,7 @@ def read(file: File, start: int, stop: int) -> bytes:
 
 
 def _each(fetch: Callable[[Range], T], ranges: Iterable[Range]) -> Iterator[T]:
-    for remote, run in groupby(ranges, lambda wanted: s3.is_uri(wanted[0].uri)):
+    for remote, run in groupby(ranges, lambda wanted: wanted[0].is_remote):
         if remote:
             yield from overlap.in_order(fetch, run, lambda wanted: wanted[2] - wanted[1])
         else:
@@ -96,7 +96,7 @@ def read_ranges(requests: Iterable[Range], *, checked: bool = True) -> Iterator[
 def _read_whole(wanted: Range) -> tuple[File, bytes | InputError]:
     file = wanted[0]
     try:
-        if s3.is_uri(file.uri):
+        if file.is_remote:
             stored = read(*wanted)
         else:
             stored, info = _read_local(file.uri, 0, file.size)
