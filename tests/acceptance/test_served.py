@@ -113,6 +113,16 @@ def test_a_rotated_log_is_one_engine_and_its_overlap_counts_once():
     assert [file.path for file in report.served.skipped] == ["logs/notes.txt"]
 
 
+def test_a_utf16_file_beside_the_logs_is_a_warning():
+    write("logs/a.log", [vllm(n) for n in range(5)])
+    Path("logs/notes.txt").write_text("hello\n", encoding="utf-16")
+    report = measure_acceptance("logs")
+    assert (report.valid, report.overall.n) == (True, 5000)
+    assert [(own.severity, own.path) for own in report.findings] == [("warning", "logs/notes.txt")]
+    with pytest.raises(InputError, match="must be UTF-8"):
+        measure_acceptance("logs/notes.txt")
+
+
 @pytest.mark.parametrize(
     "change", [("length: 2.50", "length: 3.50"), ("0.800, 0.500", "0.500, 0.800"), ("Accepted: 1500", "Accepted: 4500")]
 )

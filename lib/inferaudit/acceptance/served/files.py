@@ -33,8 +33,13 @@ def kind_of(file: File, head: bytes) -> Kind:
         return "dump"
     if holds_answers(text):
         return "answers"
-    if metrics := recognise_metrics(file, head):
-        return metrics
+    try:
+        if metrics := recognise_metrics(file, head):
+            return metrics
+    except DamagedFile:
+        if file.name.lower().endswith(_JSON):
+            raise
+        return "unreadable_log"  # in a folder, it may be any text file
     if (is_json or file.name.lower().endswith(_JSON)) and not _WRAPPED_LOG.search(text):
         return "other"
     if not text or is_binary(file, text):
