@@ -182,6 +182,13 @@ def test_either_file_brings_the_others(ingest, tmp_path, summary_name):
         assert (run.path, run.model, run.correlation.matched) == (str(records), "demo", 1)
 
 
+def test_an_output_cannot_replace_a_file_that_an_export_brings(cli, tmp_path):
+    folder = export(tmp_path / "run", [record(0)], summary(1))
+    before = (folder / SUMMARY).read_bytes()
+    ended = cli("ingest", folder / RECORDS, "--store", tmp_path / "store", "--output", folder / SUMMARY)
+    assert (ended.code, (folder / SUMMARY).read_bytes()) == (2, before)
+
+
 def test_given_inputs_replace_those_beside(ingest, tmp_path):
     folder = export(tmp_path / "run", [record(0)], sessions=[session("s0")])
     report = ingest(folder, inputs=export(tmp_path / "other", [], sessions=[session("t")]) / INPUTS)

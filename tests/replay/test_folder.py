@@ -39,7 +39,7 @@ main(sys.argv[1:])
 LOSING = """
 import os, sys
 from inferaudit import Execution, InputError
-from inferaudit.runtime.execute.actors import actor_pool
+from inferaudit.runtime.execute.actors import actor_pool, start_for_actors
 
 marker = sys.argv[1]
 
@@ -51,7 +51,7 @@ def work(builder, item):
         os._exit(1)
     return builder
 
-with actor_pool(os.getpid, Execution("local", workers=1), most=3) as pool:
+with start_for_actors(Execution("local")) as runner, actor_pool(runner, os.getpid, workers=1, most=3) as pool:
     builders = dict(pool.map(work, ["first", "second", "fatal", "last"]))
     try:
         list(pool.map(work, ["refused"]))
@@ -211,6 +211,8 @@ def test_ray_actors_write_the_same_files(cli, command, tmp_path):
     arguments = [sys.executable, "-m", "inferaudit", *map(str, command), "--ray", "local", "--workers", "2"]
     ended = subprocess.run(arguments, capture_output=True, text=True)
     assert (ended.returncode, ended.stdout.splitlines()[-1:]) == (0, ["DIR-EXTRACT-DONE"]), ended.stderr
+    again = subprocess.run([*arguments, "--json"], capture_output=True, text=True)
+    assert [document["status"] for document in json.loads(again.stdout)["documents"]] == ["reused"] * 4
     cli(*command, "--dump", "here", "--hidden-dump", "here")
     assert cli("bank", "o").code == 0
     # Rounding in the hidden states may depend on the number of threads.

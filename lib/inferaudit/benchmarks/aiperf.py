@@ -7,7 +7,7 @@ import json
 import os
 import re
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
 from itertools import islice
 
 from inferaudit.benchmarks import aiperf_summary
@@ -16,7 +16,9 @@ from inferaudit.benchmarks.sources import Candidate, Limits, Source, too_deep, t
 from inferaudit.errors import DamagedFile
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import nested_beyond, parse_documents, read_text
-from inferaudit.runtime.storage import File
+from inferaudit.runtime.execute.each_file import map_each
+from inferaudit.runtime.execute.runner import Runner
+from inferaudit.runtime.storage import File, destinations
 
 _SNIFFED_LINES, _SNIFFED_BYTES = 10, 2**20
 _RECORD_START = re.compile(rb'\{\s*"metadata"\s*:\s*\{[^{}]*"(x_request_id|session_num|conversation_id)"')
@@ -49,27 +51,42 @@ def _is_record(line: bytes) -> bool:
     return isinstance(value.get("metadata"), dict) and isinstance(value.get("metrics"), dict)
 
 
-def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source], dict[str, str]]:
+def group(runner: Runner, candidates: list[Candidate], inputs: File | None) -> tuple[list[Source], dict[str, str]]:
     """Group AIPerf's files into sources. Also return the reason for each path that is left out."""
-    known = {candidate.file.uri: candidate for candidate in candidates}
+    by_folder: dict[str, list[Candidate]] = {}
+    for candidate in candidates:
+        by_folder.setdefault(os.path.dirname(candidate.file.uri), []).append(candidate)
+    folders, sources, skipped = list(by_folder.values()), list[Source](), dict[str, str]()
+    for own, left_out in map_each(runner, "Finding exports", _group_folder, folders, lambda c: c[0].file.path, inputs):
+        sources += own
+        skipped |= left_out
+    files = {file.uri for source in sources for file in (source.file, source.summary, source.inputs) if file}
+    destinations.protect(files.difference(candidate.file.uri for candidate in candidates))
+    used = {source.inputs.uri for source in sources if source.inputs}
+    unused = "--inputs names another" if inputs and used else "it has no AIPerf records beside it"
+    for candidate in candidates:
+        if candidate.kind == "aiperf_inputs" and candidate.file.uri not in used:
+            skipped[candidate.file.path] = f"an AIPerf dataset, not a run, and {unused}"
+    return sources, skipped
 
-    @lru_cache(maxsize=16)
-    def names_in(folder: str) -> dict[str, str]:
-        return {name.lower(): name for name in storage.list_names(folder)}
+
+def _group_folder(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source], dict[str, str]]:
+    """Runs in a task. An export's other files count even if the user named only one of them."""
+    known, folder = {candidate.file.uri: candidate for candidate in candidates}, os.path.dirname(candidates[0].file.uri)
+    names = {name.lower(): name for name in storage.list_names(folder)}
 
     def beside(file: File, name: str, kind: str | None = None) -> File | None:
-        """Find a file in the same folder by name. With `kind`, it must also have been detected as that kind."""
-        folder = os.path.dirname(file.uri)
+        """Find a file in the folder by name. With `kind`, it must also have been detected as that kind."""
         for suffix in ("", *storage.CODECS):
-            if (stored := names_in(folder).get(name.lower() + suffix)) is None:
+            if (stored := names.get(name.lower() + suffix)) is None:
                 continue
-            if candidate := known.get(os.path.join(folder, stored)):
+            if candidate := known.get(uri := os.path.join(folder, stored)):
                 if kind in (None, candidate.kind):
                     return candidate.file
-            elif found := storage.find(os.path.join(os.path.dirname(file.path), stored)):
+            elif found := storage.find(uri):
                 with suppress(DamagedFile):
                     if kind is None or sniff(storage.head(found, _SNIFFED_BYTES)) == kind:
-                        return found
+                        return replace(found, path=os.path.join(os.path.dirname(file.path), stored))
         return None
 
     def export(file: File, named: bool) -> Source:
@@ -91,11 +108,6 @@ def group(candidates: list[Candidate], inputs: File | None) -> tuple[list[Source
             skipped[file.path] = "an AIPerf summary that repeats its run's"
         else:
             sources.append(Source(file, candidate.named, "aiperf_summary"))
-    used = {source.inputs.uri for source in sources if source.inputs}
-    unused = "--inputs names another" if inputs and used else "it has no AIPerf records beside it"
-    for candidate in candidates:
-        if candidate.kind == "aiperf_inputs" and candidate.file.uri not in used:
-            skipped[candidate.file.path] = f"an AIPerf dataset, not a run, and {unused}"
     return sources, skipped
 
 

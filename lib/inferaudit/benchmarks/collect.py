@@ -138,7 +138,7 @@ def _sources(
                 requests_files[file.path] = found.requests_file
         else:
             collected.skipped[file.path] = UNKNOWN
-    exports, left_out = aiperf.group(of_aiperf, None)
+    exports, left_out = aiperf.group(runner, of_aiperf, None)
     sources, joined = with_requests(sources, requests_files)
     collected.skipped |= left_out | joined
     for export in exports:

@@ -192,7 +192,7 @@ def _sources(
             if found.requests_file:
                 requests_files[file.path] = found.requests_file
     sources, joined = with_requests(sources, requests_files)
-    exports, skipped = group(of_aiperf, dataset)
+    exports, skipped = group(runner, of_aiperf, dataset)
     for path, reason in (skipped | joined).items():
         account.skip(path, reason)
     return sources + [replace(export, artifact_id=digests.get(export.file.uri, "")) for export in exports]

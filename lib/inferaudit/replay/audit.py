@@ -23,8 +23,9 @@ from inferaudit.replay.report import Document, ReplayReport
 from inferaudit.replay.scan import Job
 from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
 from inferaudit.runtime import scope, storage
-from inferaudit.runtime.execute.actors import Pool, actor_pool
+from inferaudit.runtime.execute.actors import Pool, actor_pool, start_for_actors
 from inferaudit.runtime.execute.execution import Execution, inside_ray_job
+from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import destinations
 from inferaudit.runtime.storage.inputs import PathName
@@ -46,9 +47,13 @@ class _Run:
     draft_cost: float | None
     findings: Findings = field(default_factory=Findings)
 
-    def engines(self, most: int, drafts: bool) -> AbstractContextManager[Pool[Engine]]:
-        gpu = (self.settings.device or "").startswith("cuda")
-        return actor_pool(partial(scan.load_engine, self.settings, drafts), self.execution, most=most, gpu=gpu)
+    @property
+    def on_gpu(self) -> bool:
+        return (self.settings.device or "").startswith("cuda")
+
+    def engines(self, runner: Runner, most: int, drafts: bool) -> AbstractContextManager[Pool[Engine]]:
+        build = partial(scan.load_engine, self.settings, drafts)
+        return actor_pool(runner, build, workers=self.execution.workers, most=most, gpu=self.on_gpu)
 
     def for_workers(self, path: str | None) -> str | None:
         """Ray's workers have another current folder."""
@@ -150,7 +155,7 @@ def _replay_file(run: _Run) -> _Outcome:
         if not (file := storage.find(run.corpus)):
             raise InputError(f"{run.corpus}: no such file or folder")
     job = Job(file, run.settings, True, None, run.for_workers(run.hidden_dump), run.execution.progress)
-    with run.engines(1, drafts=True) as pool:
+    with start_for_actors(run.execution, run.on_gpu) as runner, run.engines(runner, 1, drafts=True) as pool:
         [(_, text)] = pool.map(scan.tokenize, [job])
         if len(text.tokens) < (least := run.settings.first_row_tokens):
             raise InputError(f"{job}: {len(text.tokens)} tokens are too few. The first scored position needs {least}.")
@@ -177,29 +182,10 @@ def _replay_many(run: _Run, chats: list[folder.Member]) -> _Outcome:
         raise InputError(f"{run.corpus} is a folder. Say where its outputs go: --hidden-dump DIR or --dump DIR.")
     if run.settings.draft and not drafts:
         run.findings.warn("unused_draft", "--draft has no effect on a folder without --dump DIR")
-    members = chats or folder.members(run.corpus)
-    with destinations.read_back_later():
-        for flag, suffix in (("--dump", folder.DRAFTS), ("--hidden-dump", folder.HIDDENS)):
-            if place := places.get(suffix):
-                destinations.claim_files(
-                    flag, place, [stem + suffix + end for _, stem, _ in members for end in ("", SIDECAR)]
-                )
-        _protect_models(run.settings)
-        destinations.protect({file.path for file, _, _ in members})
-    jobs = [
-        Job(
-            file,
-            run.settings,
-            drafts=drafts,
-            dump=dumps and os.path.join(dumps, stem + folder.DRAFTS),
-            hidden_dump=hiddens and os.path.join(hiddens, stem + folder.HIDDENS),
-            progress=run.execution.progress,
-            conversation=conversation,
-        )
-        for file, stem, conversation in members
-    ]
     with scope.temporary_folder() as scratch:
-        documents = _replay_unfinished(run, jobs, scratch)
+        with start_for_actors(run.execution, run.on_gpu) as runner:
+            jobs = _plan(run, chats or folder.members(runner, run.corpus), places, drafts)
+            documents = _replay_unfinished(run, runner, jobs, scratch)
         for suffix, path in places.items():
             folder.warn_of_strays(path, suffix, documents, run.findings)
         if all(document.status == "skipped" for document in documents):
@@ -211,18 +197,45 @@ def _replay_many(run: _Run, chats: list[folder.Member]) -> _Outcome:
         return documents, inferaudit.measure_acceptance(written, draft_cost=run.draft_cost)
 
 
-def _replay_unfinished(run: _Run, jobs: list[Job], scratch: str) -> list[Document]:
+def _plan(run: _Run, members: list[folder.Member], places: dict[str, str], drafts: bool) -> list[Job]:
+    """Claim each document's outputs, and return its job. `places` are the output folders, by their files' suffix."""
+    dumps, hiddens = places.get(folder.DRAFTS), places.get(folder.HIDDENS)
+    with destinations.read_back_later():
+        for flag, suffix in (("--dump", folder.DRAFTS), ("--hidden-dump", folder.HIDDENS)):
+            if place := places.get(suffix):
+                destinations.claim_files(
+                    flag, place, [stem + suffix + end for _, stem, _ in members for end in ("", SIDECAR)]
+                )
+        _protect_models(run.settings)
+        destinations.protect({file.path for file, _, _ in members})
+    return [
+        Job(
+            file,
+            run.settings,
+            drafts=drafts,
+            dump=dumps and os.path.join(dumps, stem + folder.DRAFTS),
+            hidden_dump=hiddens and os.path.join(hiddens, stem + folder.HIDDENS),
+            progress=run.execution.progress,
+            conversation=conversation,
+        )
+        for file, stem, conversation in members
+    ]
+
+
+def _replay_unfinished(run: _Run, runner: Runner, jobs: list[Job], scratch: str) -> list[Document]:
     """Return a document for each job. Draft dumps that have no place of their own go to `scratch`."""
-    outputs = {str(job): folder.finished_outputs(job) for job in jobs}
-    finished = {str(job): kept for job in jobs if (kept := folder.reusable(job, outputs[str(job)], run.findings))}
+    earlier = folder.earlier_work(runner, jobs)
+    finished = {str(job): own.document for job, own in zip(jobs, earlier, strict=True) if own.document}
+    for own in earlier:
+        run.findings.merge(own.findings)
     chat = next((job for job in jobs if job.conversation), None)
     amount = f"{len(jobs)} {'documents' if chat else 'files'}, {len(finished)} already finished"
     run.log(log_lines.corpus_line(amount, run.settings))
     left = [job for job in jobs if str(job) not in finished]
-    with run.engines(max(len(left), 1), drafts=jobs[0].drafts) as pool:
+    with run.engines(runner, max(len(left), 1), drafts=jobs[0].drafts) as pool:
         [(_, weights)] = pool.map(scan.inspect_model, [chat or jobs[0]])
-        for done in outputs.values():
-            folder.require_same_weights(done, weights)
+        for own in earlier:
+            folder.require_same_weights(own.outputs, weights)
         for index, result in pool.map(scan.replay_member, left):
             result.write_dump(os.path.join(scratch, f"{index:06}{folder.DRAFTS}"))
             finished[str(left[index])] = result.document

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from inferaudit.acceptance.sidecars import SIDECAR
 from inferaudit.errors import InputError
@@ -17,6 +18,8 @@ from inferaudit.replay.scan import Job, read_corpus
 from inferaudit.replay.settings import Settings
 from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar, Sidecar
 from inferaudit.runtime import storage
+from inferaudit.runtime.execute.each_file import map_each
+from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 
 DRAFTS, HIDDENS = ".drafts.jsonl", ".hiddens"
@@ -27,19 +30,23 @@ Member = tuple[File, str, Conversation | None]
 """A document's file, the stem of its outputs, and its line if the file holds conversations."""
 
 
-def members(folder: str) -> list[Member]:
+def members(runner: Runner, folder: str) -> list[Member]:
     """List each document. Leaves out hidden files, and outputs that share the folder."""
     files = {file.path.removeprefix(folder).lstrip("/"): file for file in storage.list_files(folder)}
     names = [name for name in files if "/." not in f"/{name}" and not name.endswith(_OUTPUTS)]
     if not names:
         raise InputError(f"{folder}: the folder holds no documents")
-    found: list[Member] = []
-    for name, stem in zip(names, stems(names), strict=True):
-        conversations = []
-        with suppress(InputError):  # the worker reports a file that cannot be read
-            conversations = chat_members(files[name], f"{stem}/")
-        found += conversations or [(files[name], stem, None)]
-    return found
+    documents = [(files[name], stem) for name, stem in zip(names, stems(names), strict=True)]
+    found = map_each(runner, "Finding conversations", _members_of, documents, lambda document: document[0].path)
+    return [member for own in found for member in own]
+
+
+def _members_of(document: tuple[File, str]) -> list[Member]:
+    file, stem = document
+    with suppress(InputError):  # replaying it reports a file that cannot be read
+        if conversations := chat_members(file, f"{stem}/"):
+            return conversations
+    return [(file, stem, None)]
 
 
 def chat_members(file: File, prefix: str = "") -> list[Member]:
@@ -61,13 +68,32 @@ def stems(names: Sequence[str]) -> list[str]:
         chosen = apart
 
 
-def finished_outputs(job: Job) -> dict[str, Sidecar]:
-    """Find what an earlier run finished. Outputs of other settings are neither mixed in nor overwritten."""
+class EarlierWork(NamedTuple):
+    outputs: dict[str, Sidecar]
+    """Those that are finished, by path."""
+    document: Document | None
+    """None if it must be replayed."""
+    findings: Findings
+
+
+def earlier_work(runner: Runner, jobs: Sequence[Job]) -> list[EarlierWork]:
+    """Find what an earlier run finished, for each job."""
+    stage = "Finding finished documents"
+    return list(map_each(runner, stage, _earlier_work, jobs, lambda job: job.dump or job.hidden_dump or job.file.path))
+
+
+def _earlier_work(job: Job) -> EarlierWork:
+    outputs, findings = _finished_outputs(job), Findings()
+    return EarlierWork(outputs, _reusable(job, outputs, findings), findings)
+
+
+def _finished_outputs(job: Job) -> dict[str, Sidecar]:
+    """Outputs of other settings are neither mixed in nor overwritten."""
     wanted: list[tuple[str | None, type[Sidecar]]] = [(job.dump, DraftSidecar), (job.hidden_dump, HiddenSidecar)]
     done = {path: sidecar for path, kind in wanted if path and (sidecar := sidecars.finished(path, kind))}
     for path, sidecar in done.items():
         for key, now in sidecar.recipe(job.settings).items() if sidecar.made_with is not None else ():
-            # Verifying a dump only adds to it, so `reusable` has that one replayed again.
+            # Verifying a dump only adds to it, so `_reusable` has that one replayed again.
             if (then := _setting(sidecar, key)) != now and not (key == "verify" and now):
                 change = f"{key} {'unset' if then is None else then}, not {'unset' if now is None else now}"
                 raise InputError(f"{path} was made with {change}. {_REMEDY}")
@@ -86,7 +112,7 @@ def require_same_weights(done: dict[str, Sidecar], weights: dict[str, str]) -> N
                 raise InputError(f"{path} was made with other weights: the {role} has changed since. {_REMEDY}")
 
 
-def reusable(job: Job, done: dict[str, Sidecar], findings: Findings) -> Document | None:
+def _reusable(job: Job, done: dict[str, Sidecar], findings: Findings) -> Document | None:
     """The document, if its finished outputs are all that the job asks for."""
     if not done or any(path and path not in done for path in (job.dump, job.hidden_dump)):
         return None

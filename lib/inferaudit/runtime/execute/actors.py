@@ -6,12 +6,14 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime.execute import loopback
-from inferaudit.runtime.execute.execution import Execution, inside_ray_job, local_cores
+from inferaudit.runtime.execute.execution import Execution, local_cores
+from inferaudit.runtime.execute.runner import Runner, start
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
@@ -101,27 +103,33 @@ def placement(nodes: Sequence[dict[str, float]], workers: int | None, most: int,
 
 
 @contextmanager
-def actor_pool(build: Callable[[], R], execution: Execution, *, most: int, gpu: bool = False) -> Iterator[Pool[R]]:
-    """At most `most` workers, each of which calls `build` once, when it first has work."""
-    if not most or not (execution.ray or inside_ray_job()):
-        yield _InProcess(build)
-        return
+def start_for_actors(execution: Execution, gpu: bool = False) -> Iterator[Runner]:
+    """Start a runner for a job whose `workers` counts actors. Its tasks may use every core."""
     if gpu and execution.ray == "local":
         raise InputError("--ray local has no GPUs. Leave it out to use one GPU, or name a cluster to use several.")
-    from inferaudit.runtime.execute.ray_session import ray_session
+    cores = max(execution.workers or 1, local_cores()) if execution.ray == "local" else None
+    with start(replace(execution, workers=cores, work_dir=None)) as runner:
+        runner.require_visible = None  # an item may carry its text, from a file that only the driver sees
+        yield runner
 
-    with ray_session(execution.ray, max(execution.workers or 1, local_cores())) as variables:
-        import ray  # not before its settings
 
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        count, cores = placement(nodes, execution.workers, most, gpu)
-        retries = {"max_restarts": MAX_RESTARTS, "max_task_retries": MAX_RESTARTS}
-        remote: Any = ray.remote(_Actor)
-        actors = [
-            remote.options(num_cpus=cores, num_gpus=int(gpu), **retries).remote(build, variables) for _ in range(count)
-        ]
-        try:
-            yield _OnRay(actors)
-        finally:
-            for actor in actors:
-                ray.kill(actor)
+@contextmanager
+def actor_pool(
+    runner: Runner, build: Callable[[], R], *, workers: int | None, most: int, gpu: bool = False
+) -> Iterator[Pool[R]]:
+    """At most `most` workers, each of which calls `build` once, when it first has work."""
+    if (variables := runner.worker_variables) is None:
+        yield _InProcess(build)
+        return
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    count, cores = placement(nodes, workers, most, gpu)
+    options = {"num_cpus": cores, "num_gpus": int(gpu), "max_restarts": MAX_RESTARTS, "max_task_retries": MAX_RESTARTS}
+    remote: Any = ray.remote(_Actor)
+    actors = [remote.options(**options).remote(build, variables) for _ in range(count)]
+    try:
+        yield _OnRay(actors)
+    finally:
+        for actor in actors:
+            ray.kill(actor)

@@ -12,23 +12,36 @@ from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
-from inferaudit.runtime.storage import File, overlap
+from inferaudit.runtime.storage import File, overlap, s3
 
 R = TypeVar("R")
+T = TypeVar("T")
 _FILES_PER_TASK = 256
+
+
+def map_each(
+    runner: Runner,
+    stage: str,
+    function: Callable[..., R],
+    items: Sequence[T],
+    path_of: Callable[[T], str],
+    *args: Any,
+    reusable: bool = False,
+) -> Iterator[R]:
+    """Call the module-level `function(item, *args)` on each item, many to a task. `path_of` says what it reads."""
+    tasks = []
+    for at in range(0, len(items), _FILES_PER_TASK):
+        own = tuple(items[at : at + _FILES_PER_TASK])
+        call = function, own, args, any(s3.is_uri(path_of(item)) for item in own)
+        tasks.append(Task(path_of(own[0]), _call, call, OPENING_BYTES, reusable=reusable, files=len(own)))
+    with runner.stream(stage, tasks) as results:
+        yield from chain.from_iterable(results)
 
 
 def map_files(
     runner: Runner, stage: str, function: Callable[..., R], files: Sequence[File], *args: Any, reusable: bool = False
 ) -> Iterator[R]:
-    """Call the module-level `function(file, *args)` on each file, many to a task."""
-    packs = (tuple(files[at : at + _FILES_PER_TASK]) for at in range(0, len(files), _FILES_PER_TASK))
-    tasks = [
-        Task(own[0].path, _call, (function, own, args), OPENING_BYTES, reusable=reusable, files=len(own))
-        for own in packs
-    ]
-    with runner.stream(stage, tasks) as results:
-        yield from chain.from_iterable(results)
+    return map_each(runner, stage, function, files, lambda file: file.path, *args, reusable=reusable)
 
 
 def map_heads(
@@ -46,11 +59,11 @@ def _inspect_head(file: File, inspect: Callable[[File, bytes], R], size: int) ->
         return findings
 
 
-def _call(function: Callable[..., R], files: tuple[File, ...], args: tuple[Any, ...]) -> list[R]:
-    if any(file.is_remote for file in files):
-        return list(overlap.in_order(lambda file: function(file, *args), files, lambda _: OPENING_BYTES))
+def _call(function: Callable[..., R], items: tuple[Any, ...], args: tuple[Any, ...], is_remote: bool) -> list[R]:
+    if is_remote:
+        return list(overlap.in_order(lambda item: function(item, *args), items, lambda _: OPENING_BYTES))
     results = []
-    for file in files:
+    for item in items:
         cancel.check()
-        results.append(function(file, *args))
+        results.append(function(item, *args))
     return results

@@ -34,6 +34,8 @@ class Runner:
     """Where workers may be on other machines. Called once, by the first stage that reads files."""
     regroup: Callable[[Shuffle], None] | None = None
     """Where a task must fetch whole exchange files. Called after a stage whose keys are spread over many of them."""
+    worker_variables: dict[str, str | None] | None = None
+    """On Ray: the environment that a worker must set."""
     computed: int = 0
     reused: int = 0
 
@@ -123,7 +125,7 @@ def start(execution: Execution | None) -> Iterator[Runner]:
             from inferaudit.runtime.execute.ray_executor import RayExecutor  # Ray must come after its settings
 
             on_ray = RayExecutor(execution.workers, variables)
-            runner = Runner(execution, on_ray, regroup=on_ray.regroup)
+            runner = Runner(execution, on_ray, regroup=on_ray.regroup, worker_variables=variables)
             if execution.ray != "local":
                 runner.require_visible = partial(on_ray.require_visible, work_dir=root)
         else:
