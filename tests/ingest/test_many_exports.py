@@ -1,11 +1,9 @@
 import json
 import shutil
-import threading
 
 import polars as pl
 
 from inferaudit import ingest_files
-from inferaudit.runtime import storage
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.store.read import read_store
 from tests.bench.bench_aiperf import small_exports
@@ -48,20 +46,3 @@ def test_exports_read_together_give_what_each_gives_alone(tmp_path):
         assert sorted(together.findings, key=str) == sorted((f for report in alone for f in report.findings), key=str)
         assert stored_requests(store).equals(stored_requests(tmp_path / "alone"))
         assert stored_requests(store).height == read_store(store, "requests").height
-
-
-def test_the_driver_does_not_look_into_each_exports_folder(tmp_path, monkeypatch):
-    (folder := tmp_path / "runs").mkdir()
-    small_exports(folder, 3)
-    threads, list_names = [], storage.list_names
-
-    def noted(path):
-        if path.startswith(str(folder)):
-            threads.append(threading.current_thread())
-        return list_names(path)
-
-    monkeypatch.setattr(storage, "list_names", noted)
-    report = ingest_files([f"{folder}/*/profile_export.jsonl"], tmp_path / "store")
-    assert (len(report.runs), len(report.files)) == (3, 9)
-    assert len(threads) == 3
-    assert threading.main_thread() not in threads

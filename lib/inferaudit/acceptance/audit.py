@@ -53,9 +53,9 @@ def measure_acceptance(
     matches = {role: sidecars.matches_of(given) for role, given in arms.items() if role == "dump" or names(given)}
     if are_served(matches):
         return measure_served(matches, bool(buckets), draft_cost, execution)
-    listings = {role: sidecars.list_arm(arms[role], own) for role, own in matches.items()}
     findings = Findings()
     with start(execution) as runner:
+        listings = {role: sidecars.list_arm(runner, arms[role], own) for role, own in matches.items()}
         checked = {role: sidecars.check(runner, listing, findings) for role, listing in listings.items()}
         try:
             groups, settings = _plan(runner, listings, edges, findings)

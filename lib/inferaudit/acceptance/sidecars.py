@@ -18,14 +18,14 @@ from inferaudit.models import Foreign
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.execute.each_file import map_files
+from inferaudit.runtime.execute.record_files import RECORD_SUFFIXES, record_files
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
-from inferaudit.runtime.storage.inputs import Match, Paths, expand, holds_records, names
+from inferaudit.runtime.storage.inputs import JSONL, Match, Paths, expand, names
 
 SIDECAR = ".meta.json"
 _COMPRESSIONS = ("", *storage.CODECS)
 _COMPRESSION = re.compile(f"({'|'.join(map(re.escape, storage.CODECS))})$", re.IGNORECASE)
-_JSONL = (".jsonl", ".ndjson")
 
 
 class _Recipe(Foreign):
@@ -61,15 +61,14 @@ class Checked:
     findings: Findings = field(default_factory=Findings)
 
 
-def list_arm(paths: Paths, matches: list[Match]) -> Listing:
+def list_arm(runner: Runner, paths: Paths, matches: list[Match]) -> Listing:
     """List the dumps that `paths` name, and the sidecars that they would name if every dump were there."""
     sidecars = {_dump_name(match.file.uri): match.file for match in matches if _is_sidecar(match.file)}
-    others = (match for match in matches if not _is_sidecar(match.file))
-    dumps = [match.file for match in others if match.named or holds_records(match.file, "drafts")]
+    dumps = record_files(runner, [match for match in matches if not _is_sidecar(match.file)], "drafts")
     # A folder's listing has every sidecar. Beside other files, a task must look.
     all_listed = all(map(storage.is_folder, names(paths)))
     present = {_dump_name(dump.uri) for dump in dumps}
-    unpaired = [file for name, file in sidecars.items() if name not in present and name.lower().endswith(_JSONL)]
+    unpaired = [file for name, file in sidecars.items() if name not in present and name.lower().endswith(JSONL)]
     if not dumps and not unpaired:
         raise InputError(f"{', '.join(names(paths)[:3]) or 'DUMP'}: no .jsonl dump")
     return Listing(dumps, [dump for dump in dumps if not all_listed or _dump_name(dump.uri) in sidecars], unpaired)
@@ -77,14 +76,13 @@ def list_arm(paths: Paths, matches: list[Match]) -> Listing:
 
 def matches_of(paths: Paths) -> list[Match]:
     """A path that matches nothing is refused, unless it has sidecars: then its dumps are reported as missing."""
-    suffixes = (*_JSONL, ".json")
     try:
-        matches, gone = expand(paths, suffixes), []
+        matches, gone = expand(paths, RECORD_SUFFIXES), []
     except InputError:
         gone = [path for path in names(paths) if not _matching(path) and _sidecars_matching(path)]
         if not gone:
             raise
-        matches = expand([path for path in names(paths) if path not in gone], suffixes)
+        matches = expand([path for path in names(paths) if path not in gone], RECORD_SUFFIXES)
     named = {match.file.path for match in matches if match.named}
     unlisted = [path for path in names(paths) if path not in named and not storage.is_folder(path)]
     return matches + [match for path in unlisted for match in _sidecars_matching(path)]

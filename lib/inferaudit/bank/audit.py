@@ -20,12 +20,12 @@ from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.shards import OPENING_BYTES
-from inferaudit.runtime.execute.each_file import map_files
+from inferaudit.runtime.execute.each_file import map_each, map_files
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.execute.tasks import Keyed, Task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import inputs
+from inferaudit.runtime.storage import File, destinations, inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
 
 # Past this, tasks grow instead of multiplying, so that the plan's memory does not depend on the bank's size.
@@ -77,7 +77,7 @@ def verify_bank(
     results, findings = [], Findings()
     with start(execution) as runner:
         banks = [cached] if cached else find_banks(runner, names, matches, wanted)
-        plans = [_plan(bank, Setup(0, None, torn, unit_norm, repeats, padded)) for bank in banks]
+        plans = _plan(runner, banks, Setup(0, None, torn, unit_norm, repeats, padded))
         size = sum(piece.present_rows * piece.row_bytes for bank in banks for piece in bank.pieces)
         tasks = [_tasks(plan, chunk, runner.shard_size, size // _MAX_TASKS) for plan in plans]
         work = [Work(plan.bank, plan.setup, own) for plan, own in zip(plans, tasks, strict=True)]
@@ -130,19 +130,37 @@ def _cached_bank(folder: str, wanted: Wanted) -> Bank:
     raise InputError(f"{path}: no such file. For other layouts, give the path without --cache-dir.")
 
 
-def _plan(bank: Bank, checks: Setup) -> _Planned:
-    rows, lengths, promised = bank.rows, None, None
-    path = bank.pieces[0].file.path if len(bank.pieces) == 1 else bank.name
-    if os.path.basename(path) == FEATURES:
-        folder = os.path.dirname(path)
-        if file := storage.find(os.path.join(folder, MANIFEST)):
-            manifest.check_shape(promised := manifest.read_manifest(file), bank)
-        lengths = storage.find(os.path.join(folder, LENGTHS))
+def _plan(runner: Runner, banks: list[Bank], checks: Setup) -> list[_Planned]:
+    files = [path for bank in banks if os.path.basename(path := _path_of(bank)) == FEATURES]
+    folders = [(folder, storage.absolute(folder)) for folder in map(os.path.dirname, files)]
+    destinations.protect(os.path.join(folder, name) for folder, _ in folders for name in (MANIFEST, LENGTHS))
+    found = map_each(runner, "Reading manifests", _beside_features, folders, lambda folder: folder[1])
+    beside, plans = dict(zip(files, found, strict=True)), []
+    for bank in banks:
+        rows, (promised, lengths) = bank.rows, beside.get(_path_of(bank), (None, None))
+        if promised:
+            manifest.check_shape(promised, bank)
         if lengths and lengths.size != 4 * rows:
             message = f"{lengths.size:,} bytes, but {rows:,} rows need {4 * rows:,}: no repair ranges can be given"
             bank.findings.warn("lengths_mismatch", message, lengths.path)
             lengths = None
-    return _Planned(bank, replace(checks, rows=rows, lengths=lengths), promised)
+        plans.append(_Planned(bank, replace(checks, rows=rows, lengths=lengths), promised))
+    return plans
+
+
+def _path_of(bank: Bank) -> str:
+    return bank.pieces[0].file.path if len(bank.pieces) == 1 else bank.name
+
+
+def _beside_features(folder: tuple[str, str]) -> tuple[Manifest | None, File | None]:
+    """Return a cache folder's manifest and lengths file. `folder` is its path as the user spelt it, and in full."""
+
+    def find(name: str) -> File | None:
+        file = storage.find(os.path.join(folder[1], name))
+        return file and replace(file, path=os.path.join(folder[0], name))
+
+    promise = find(MANIFEST)
+    return manifest.read_manifest(promise) if promise else None, find(LENGTHS)
 
 
 def _tasks(plan: _Planned, chunk: int | None, shard_size: int, least_bytes: int) -> list[Task[Keyed[Scan]]]:

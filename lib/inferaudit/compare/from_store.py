@@ -28,6 +28,7 @@ from inferaudit.store.copies import parse_parameters
 from inferaudit.store.read import Snapshot, snapshot
 
 _OF_RUN = [name for name in Run.model_fields if name not in ("parameters", "trace", "correlation")]
+_MEASURED = ("commit_id", "run_id", "name", "value_float")
 _FIRST_PARSER_WITH_ALL_CHECKS = 4
 
 
@@ -81,10 +82,9 @@ def _add_saved_latencies(store: Snapshot, runs: Sequence[StoredRun]) -> None:
     by_key = {(run.commit_id, run.run_id): run for run in runs}
     for run in runs:
         run.latencies = latencies.saved(run.run, ())
-    for listed in store.files("measurements"):  # one at a time: this is the largest table after `requests`
-        rows = listed.read(["commit_id", "run_id", "name", "value_float"]).drop_nulls()
-        by_run = rows.filter(pl.col("name").str.ends_with("_ms")).group_by("commit_id", "run_id").agg(pl.all())
-        for commit, run_id, names, values in by_run.iter_rows():
+    for rows in store.parts("measurements", _MEASURED):  # not whole: this is the largest table after `requests`
+        in_ms = rows.drop_nulls().filter(pl.col("name").str.ends_with("_ms"))
+        for commit, run_id, names, values in in_ms.group_by("commit_id", "run_id").agg(pl.all()).iter_rows():
             if stored := by_key.get((commit, run_id)):
                 stored.latencies |= latencies.saved(stored.run, zip(names, values, strict=True))
 
@@ -104,9 +104,8 @@ def _check_old_runs(store: Snapshot, runs: Sequence[StoredRun]) -> None:
     old = replace(store, current=store.current.filter(pl.col("parser_version") < _FIRST_PARSER_WITH_ALL_CHECKS))
     commits = set(old.current["commit_id"])
     measured: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    for listed in old.files("measurements"):
-        rows = listed.read(["commit_id", "run_id", "name", "value_float"]).drop_nulls()
-        for commit, run_id, name, value in rows.iter_rows():
+    for rows in old.parts("measurements", _MEASURED):
+        for commit, run_id, name, value in rows.drop_nulls().iter_rows():
             measured[commit, run_id][sys.intern(name)] = value
     for stored in (stored for stored in runs if stored.commit_id in commits):
         run = stored.run.model_copy(update={"parameters": stored.settings})

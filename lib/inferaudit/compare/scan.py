@@ -11,7 +11,6 @@ import polars as pl
 from inferaudit.benchmarks import latencies, slo_counts
 from inferaudit.benchmarks.slo import Slo
 from inferaudit.compare.loaded import StoredRun
-from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.store.read import Listed, Snapshot
@@ -25,11 +24,9 @@ _KEY = ["commit_id", "run_id"]
 def count_requests(store: Snapshot, runs: Sequence[StoredRun], slo: Slo, runner: Runner) -> list[Counter[str]]:
     """Return each run's `slo_counts.counts`."""
     artifacts = {run.artifact_id for run in runs}
-    tasks = [
-        Task(listed.uri, _count, (listed, slo.limits()), _size(listed))
-        for listed in store.files("requests")
-        if not artifacts.isdisjoint(listed.artifacts)
-    ]
+    files = [listed for listed in store.files("requests") if not artifacts.isdisjoint(listed.artifacts)]
+    sizes = store.sizes([listed.uri for listed in files])
+    tasks = [Task(listed.uri, _count, (listed, slo.limits()), sizes[listed.uri]) for listed in files]
     totals: defaultdict[RunKey, Counter[str]] = defaultdict(Counter)
     for of_file in runner.map("Judging requests", tasks):
         for key, counts in of_file.items():
@@ -56,12 +53,12 @@ def latency_tasks(store: Snapshot, runs: Sequence[StoredRun], slo: Slo | None) -
         uris = files.get((run.commit_id, run.artifact_id))
         if uris and (names := latencies.lacking(run.latencies, slo)):
             by_files[tuple(uris)].append((run, names))
-    tasks = []
+    tasks, sizes = [], store.sizes(sorted({uri for uris in by_files for uri in uris}))
     for its_uris, members in by_files.items():
         artifacts = tuple(sorted({run.artifact_id for run, _ in members}))
         parts = [replace(listed[uri], artifacts=artifacts) for uri in its_uris]
         wanted = [((run.commit_id, run.run_id), names, run.run.completed) for run, names in members]
-        tasks.append(Task(its_uris[0], _statistics, (parts, wanted), sum(map(_size, parts))))
+        tasks.append(Task(its_uris[0], _statistics, (parts, wanted), sum(sizes[uri] for uri in its_uris)))
     return tasks
 
 
@@ -83,7 +80,3 @@ def _statistics(parts: list[Listed], wanted: list[tuple[RunKey, list[str], int |
         for key, names, completed in wanted
         if key in pieces
     }
-
-
-def _size(listed: Listed) -> int:
-    return file.size if (file := storage.find(listed.uri)) else 0

@@ -35,8 +35,8 @@ class Existing:
         """Artifacts whose runs are now all stored from another."""
         self.rows: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
         self._identities: defaultdict[str, list[Identity]] = defaultdict(list)
-        for listed in self.readable.files("runs"):
-            for row in listed.read(TABLES["runs"].names()).iter_rows(named=True):
+        for rows in self.readable.parts("runs", TABLES["runs"].names()):
+            for row in rows.iter_rows(named=True):
                 self.rows[row["artifact_id"]].append(row)
                 self._identities[row["artifact_id"]].append(own.identity(row))
         for artifact, commit in own.current.filter(is_damaged, table_name="runs")["artifact_id", "commit_id"].rows():

@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ import polars as pl
 
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.runtime import storage
-from inferaudit.runtime.storage import destinations
+from inferaudit.runtime.storage import destinations, overlap, s3
 from inferaudit.store import checksums
 from inferaudit.store.copies import Content, Identity, Originals
 from inferaudit.store.tables import COMMIT, FORMAT_VERSION, LATER_COLUMNS, TABLES
@@ -75,6 +75,15 @@ class Snapshot:
                 raise InputError(f"{self.root}: a commit lists a file outside data/")
         return [Listed(f"{self.root}/{file}", tuple(artifacts)) for file, artifacts in listed.rows()]
 
+    def parts(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Yield a table's current rows a file at a time, with the copies of runs."""
+        return overlap.each(lambda listed: listed.read(columns), self.files(table), s3.is_uri(self.root))
+
+    def sizes(self, uris: Sequence[str]) -> dict[str, int]:
+        """Return the bytes of these data files. One that is gone has 0: reading it says so."""
+        found = overlap.each(storage.stat, uris, s3.is_uri(self.root))
+        return {uri: file.size if file else 0 for uri, file in zip(uris, found, strict=True)}
+
     def table(self, table: str) -> pl.DataFrame:
         rows = self._runs if table == "runs" else self._with_copies(table)
         copies = [copy.run_id for copy, _ in self.copies]
@@ -103,7 +112,7 @@ class Snapshot:
 
     def _with_copies(self, table: str) -> pl.DataFrame:
         schema = TABLES[table]
-        return pl.concat([schema.to_frame(), *(listed.read(schema.names()) for listed in self.files(table))])
+        return pl.concat([schema.to_frame(), *self.parts(table, schema.names())])
 
 
 def _commit_names(root: str) -> list[str]:
@@ -125,12 +134,13 @@ def snapshot(store: str | os.PathLike[str], damaged: list[str] | None = None) ->
     if damaged is None and not names:
         raise InputError(f"{path} holds no commits. Fill it with `inferaudit ingest PATH --store {path}`.")
     commits = []
-    for name in names:
-        try:
-            commits.append(read_commit(f"{root}/commits/{name}"))
-        except DamagedFile:
-            if damaged is None:
-                raise
+    uris = [f"{root}/commits/{name}" for name in names]
+    for name, commit in zip(names, overlap.each(_commit_or_damage, uris, s3.is_uri(root)), strict=True):
+        if isinstance(commit, Commit):
+            commits.append(commit)
+        elif damaged is None:
+            raise commit
+        else:
             damaged.append(name.removesuffix(".parquet"))
     rows = pl.concat([COMMIT.to_frame(), *(commit.rows for commit in commits)])
     newest = pl.col("commit_id").sort_by("parser_version", "commit_id").last().over("artifact_id", "name")
@@ -143,6 +153,13 @@ def read_store(store: str | os.PathLike[str], table: str = "runs") -> pl.DataFra
     if table not in TABLES:
         raise InputError(f"the store's tables are {', '.join(TABLES)}, not {table!r}")
     return snapshot(store).table(table)
+
+
+def _commit_or_damage(uri: str) -> Commit | DamagedFile:
+    try:
+        return read_commit(uri)
+    except DamagedFile as damage:
+        return damage
 
 
 def read_commit(uri: str) -> Commit:

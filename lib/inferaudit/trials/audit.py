@@ -13,6 +13,7 @@ from inferaudit.runtime import memory
 from inferaudit.runtime.decode.records import JsonLines, Tally
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.execution import Execution
+from inferaudit.runtime.execute.record_files import RECORD_SUFFIXES, record_files
 from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.execute.scan import scan
 from inferaudit.runtime.execute.shuffle import Shuffle
@@ -57,17 +58,18 @@ def rank_trials(
         raise InputError("--with-csv or --csv goes with --out DIR, and writes DIR/trials.csv")
     if out is not None:
         claim_folder(os.fspath(out), csv)
-    if not (files := sorted(inputs.jsonl_files(patterns, "question_id"), key=lambda file: file.uri)):
-        raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATH'}: no .jsonl file matches")
+    matches = inputs.expand(patterns, RECORD_SUFFIXES)
     own_methods = [] if methods is None else read_methods(os.fspath(methods))
     findings = Findings()
     with start(execution) as runner:
+        if not (files := sorted(record_files(runner, matches, "question_id"), key=lambda file: file.uri)):
+            raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATH'}: no .jsonl file matches")
         distinct = without_copies(runner, files, findings)
         size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in distinct)
         settings = ScanSettings(own_methods, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), frame or out is not None)
         records, by_trial = _read_attempts(runner, distinct, settings, findings)
         paths = [file.path for file in files]
-        del files, distinct  # with 100,000 files, this memory matters to the next stages
+        del matches, files, distinct  # with 100,000 files, this memory matters to the next stages
         memory.release_after(len(paths))
         counted, shuffle = _last_attempts(runner, by_trial, settings, all_attempts)
         findings.merge(counted.findings)

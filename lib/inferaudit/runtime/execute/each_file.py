@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.runtime import cancel, storage
+from inferaudit.runtime import storage
 from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
@@ -60,10 +60,4 @@ def _inspect_head(file: File, inspect: Callable[[File, bytes], R], size: int) ->
 
 
 def _call(function: Callable[..., R], items: tuple[Any, ...], args: tuple[Any, ...], is_remote: bool) -> list[R]:
-    if is_remote:
-        return list(overlap.in_order(lambda item: function(item, *args), items, lambda _: OPENING_BYTES))
-    results = []
-    for item in items:
-        cancel.check()
-        results.append(function(item, *args))
-    return results
+    return list(overlap.each(lambda item: function(item, *args), items, is_remote))

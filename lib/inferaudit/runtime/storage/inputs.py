@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import errno
-import json
 import logging
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import chain
 
-from inferaudit.errors import DamagedFile, InputError
+from inferaudit.errors import InputError
 from inferaudit.runtime import storage
-from inferaudit.runtime.decode import arrays
-from inferaudit.runtime.storage import File, listing, s3
+from inferaudit.runtime.storage import File, listing, overlap, s3
 from inferaudit.text import printable
 
 PathName = str | os.PathLike[str]
 Paths = PathName | Sequence[PathName]
 _WILDCARD = re.compile(r"[*?[]")
-_JSONL = (".jsonl", ".ndjson")
+JSONL = (".jsonl", ".ndjson")
 _DATA = (
-    *_JSONL,
+    *JSONL,
     ".json",
     ".csv",
     ".tsv",
@@ -88,24 +87,6 @@ def expand(paths: Paths, suffixes: tuple[str, ...] = _DATA, broken: list[str] | 
     return list(found.values())
 
 
-def jsonl_files(paths: Paths, key: str) -> list[File]:
-    """Every file that was named. Of those that a folder or a glob brought in: JSONL, and JSON records with `key`."""
-    return [m.file for m in expand(paths, (*_JSONL, ".json")) if m.named or holds_records(m.file, key)]
-
-
-def holds_records(file: File, key: str) -> bool:
-    if not (name := file.name.lower()).endswith(".json"):
-        return name.endswith(_JSONL)
-    try:
-        text = arrays.as_lines(storage.head(file, 2**20)).lstrip().split(b"\n", 1)[0]
-        first = json.loads(text)
-    except (ValueError, RecursionError):
-        return f'"{key}"'.encode() in text
-    except DamagedFile:  # it may hold them, and its job reports the damage
-        return True
-    return isinstance(first, dict) and key in first
-
-
 def _local_entries(path: str, is_folder: bool, suffixes: tuple[str, ...]) -> tuple[list[listing.Entry], list[str]]:
     """The files under a folder or a glob, and the broken links that may have led to data."""
     if not is_folder and not _WILDCARD.search(path):
@@ -151,9 +132,8 @@ def _glob_objects(pattern: str) -> list[File]:
         files = storage.list_objects(folder)
     else:
         files = storage.list_objects(folder, recursive=False)
-        for name in storage.list_folders(folder):
-            if fnmatchcase(name, parts[0]):
-                files += storage.list_objects(folder + name)
+        below = [folder + name for name in storage.list_folders(folder) if fnmatchcase(name, parts[0])]
+        files += chain.from_iterable(overlap.each(storage.list_objects, below, is_remote=True))
     matching = (file for file in files if _matches(file.path[len(folder) :].split("/"), parts))
     return sorted(matching, key=lambda file: file.path)
 

@@ -35,6 +35,16 @@ def in_order(request: Callable[[T], R], items: Iterable[T], size: Callable[[T], 
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def each(read: Callable[[T], R], items: Iterable[T], is_remote: bool) -> Generator[R]:
+    """Like `map`, for small reads. Local ones are made in turn, since threads would only slow them."""
+    if is_remote:
+        yield from in_order(read, items, lambda _: 0)
+        return
+    for item in items:
+        cancel.check()
+        yield read(item)
+
+
 def _result(future: Future[R]) -> R:
     cancel.check()
     while not wait([future], _POLL_SECONDS).done:
