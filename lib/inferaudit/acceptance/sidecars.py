@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pydantic import Field
-
 from inferaudit.acceptance.report import Dump
+from inferaudit.dump_sidecars import SIDECAR, OfDrafts
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.models import Foreign
@@ -23,7 +22,6 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import JSONL, Match, Paths, expand, names
 
-SIDECAR = ".meta.json"
 _COMPRESSIONS = ("", *storage.CODECS)
 _COMPRESSION = re.compile(f"({'|'.join(map(re.escape, storage.CODECS))})$", re.IGNORECASE)
 
@@ -32,13 +30,8 @@ class _Recipe(Foreign):
     k: int | None = None
 
 
-class _Sidecar(Foreign):
-    """Another program's sidecar may have none of these keys."""
-
-    n_rows: int | None = None
-    n_bytes: int | None = None
+class _Sidecar(OfDrafts):
     made_with: _Recipe | None = None
-    draft_cost: float | None = Field(None, ge=0)
 
 
 @dataclass(frozen=True)

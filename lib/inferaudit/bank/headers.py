@@ -10,13 +10,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from tokenize import TokenError
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from pydantic import Field, TypeAdapter, ValidationError
 
 from inferaudit.bank.pieces import ITEM_BYTES, MAX_ROW_BYTES, Dtype, Piece
+from inferaudit.dump_sidecars import SIDECAR, OfHiddens
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.models import Foreign, explain
@@ -24,7 +25,6 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.storage import File
 
-SIDECAR = ".meta.json"
 RAW_ADVICE = "If it is a raw memory map, give --shape ROWS,WIDTH and --dtype (ROWS may be -1)."
 MAX_NPY_HEADER_BYTES = 2**14
 MAX_SAFETENSORS_HEADER_BYTES = 2**24
@@ -255,14 +255,6 @@ def read_safetensors(file: File, wanted: Wanted) -> Contents:
     return contents.expect_size(start + end)
 
 
-class _Sidecar(Foreign):
-    n_tokens: _Count
-    n_embd: _Count
-    dtype: Literal["f16", "bf16", "f32", "f64"] = "f32"
-    """The writer stated none while it wrote float32."""
-    bg: list[Any] | None = None
-
-
 def read_hidden_dump(file: File) -> Contents:
     if file.codec:
         return compressed(file)
@@ -273,7 +265,7 @@ def read_hidden_dump(file: File) -> Contents:
         return contents
     try:
         document = read_document(sidecar)
-        meta = document.validate(_Sidecar)
+        meta = document.validate(OfHiddens)
     except DamagedFile as error:
         contents.findings.error("damaged_sidecar", error.reason, error.path, error.line)
         return contents
@@ -284,4 +276,4 @@ def read_hidden_dump(file: File) -> Contents:
     if meta.bg is not None and len(meta.bg) != meta.n_tokens + 1:
         message = f"bg has {len(meta.bg):,} entries, but n_tokens + 1 is {meta.n_tokens + 1:,}"
         contents.findings.error("damaged_sidecar", message, sidecar.path, document.line_of(["bg"]))
-    return contents.expect_size(meta.n_tokens * meta.n_embd * ITEM_BYTES[dtype], exact=True)
+    return contents.expect_size(meta.size, exact=True)

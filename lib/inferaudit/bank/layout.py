@@ -7,9 +7,10 @@ from collections import Counter
 from dataclasses import replace
 
 from inferaudit.bank import formats, headers
-from inferaudit.bank.headers import RAW_ADVICE, SIDECAR, Contents, Wanted
+from inferaudit.bank.headers import RAW_ADVICE, Contents, Wanted
 from inferaudit.bank.pieces import ITEM_BYTES, Bank
 from inferaudit.bank.shards import Shard, find_series
+from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage

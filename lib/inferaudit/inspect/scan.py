@@ -12,6 +12,7 @@ from inferaudit.benchmarks import aiperf, detect, vllm
 from inferaudit.benchmarks.formats import find_format
 from inferaudit.benchmarks.setting_names import limits_in_path, stated_limits
 from inferaudit.diagnose.scan import recognise as recognise_stream
+from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import DamagedFile
 from inferaudit.flags import REPORT_SCHEMA
 from inferaudit.ingest import traces
@@ -74,7 +75,7 @@ def recognise(file: File, head: bytes, size: int) -> Seen:
         return Seen("unreadable", "a bank must be decompressed first") if file.codec else Seen("bank", suffix[1:])
     if suffix in banks.RAW:
         return Seen("raw")
-    if file.name.endswith(".meta.json"):
+    if file.name.endswith(SIDECAR):
         return Seen("sidecar")
     if is_binary(file, text) and text:
         return Seen("unknown")

@@ -15,7 +15,7 @@ import inferaudit
 from inferaudit import models
 from inferaudit.acceptance.judge import check_draft_cost
 from inferaudit.acceptance.report import AcceptanceReport
-from inferaudit.acceptance.sidecars import SIDECAR
+from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.replay import folder, log_lines, scan

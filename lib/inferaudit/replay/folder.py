@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from inferaudit.acceptance.sidecars import SIDECAR
+from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.replay import chat, sidecars

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any, Literal
+from typing import Any
 
-from inferaudit.acceptance.sidecars import SIDECAR
+from inferaudit.dump_sidecars import SIDECAR, OfDrafts, OfHiddens
 from inferaudit.errors import DamagedFile
 from inferaudit.models import Foreign
 from inferaudit.replay.report import Gate
@@ -34,26 +34,19 @@ class Sidecar(Foreign):
         """The settings that two such outputs must share to belong together."""
 
 
-class HiddenSidecar(Sidecar):
-    n_embd: int
-    dtype: Literal["bf16", "f32"] = "f32"
+class HiddenSidecar(OfHiddens, Sidecar):
     bg: list[int]
-
-    @property
-    def size(self) -> int:
-        return self.n_tokens * self.n_embd * (2 if self.dtype == "bf16" else 4)
 
     @staticmethod
     def recipe(settings: Settings) -> dict[str, Any]:
         return settings.model_dump(include={"model", "dtype", "max_tokens"})
 
 
-class DraftSidecar(Sidecar):
+class DraftSidecar(OfDrafts, Sidecar):
     n_rows: int
     n_bytes: int
-    draft_cost: float | None = None
-    """Measured on `draft_cost_device`. It is no setting, so a resume does not compare it."""
     draft_cost_device: str | None = None
+    """Where `draft_cost` was measured. That is no setting, so a resume does not compare it."""
 
     @property
     def size(self) -> int:

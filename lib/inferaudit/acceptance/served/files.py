@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Literal
 
 from inferaudit.acceptance.documents import Role
-from inferaudit.acceptance.sidecars import SIDECAR
+from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
