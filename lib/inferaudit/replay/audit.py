@@ -182,10 +182,12 @@ def _replay_many(run: _Run, chats: list[folder.Member]) -> _Outcome:
         raise InputError(f"{run.corpus} is a folder. Say where its outputs go: --hidden-dump DIR or --dump DIR.")
     if run.settings.draft and not drafts:
         run.findings.warn("unused_draft", "--draft has no effect on a folder without --dump DIR")
+    files = [] if chats else folder.files_and_stems(run.corpus)
+    _claim(run, places, [])  # the folders, before any work. Their files' names depend on what the corpus holds.
     with scope.temporary_folder() as scratch:
         with start_for_actors(run.execution, run.on_gpu) as runner:
-            jobs = _plan(run, chats or folder.members(runner, run.corpus), places, drafts)
-            documents = _replay_unfinished(run, runner, jobs, scratch)
+            _claim(run, places, members := chats or folder.members(runner, files))
+            documents = _replay_unfinished(run, runner, _jobs(run, places, members, drafts), scratch)
         for suffix, path in places.items():
             folder.warn_of_strays(path, suffix, documents, run.findings)
         if all(document.status == "skipped" for document in documents):
@@ -197,9 +199,8 @@ def _replay_many(run: _Run, chats: list[folder.Member]) -> _Outcome:
         return documents, inferaudit.measure_acceptance(written, draft_cost=run.draft_cost)
 
 
-def _plan(run: _Run, members: list[folder.Member], places: dict[str, str], drafts: bool) -> list[Job]:
-    """Claim each document's outputs, and return its job. `places` are the output folders, by their files' suffix."""
-    dumps, hiddens = places.get(folder.DRAFTS), places.get(folder.HIDDENS)
+def _claim(run: _Run, places: dict[str, str], members: list[folder.Member]) -> None:
+    """Claim the output folders, which `places` has by their files' suffix, and the members' outputs in them."""
     with destinations.read_back_later():
         for flag, suffix in (("--dump", folder.DRAFTS), ("--hidden-dump", folder.HIDDENS)):
             if place := places.get(suffix):
@@ -208,6 +209,10 @@ def _plan(run: _Run, members: list[folder.Member], places: dict[str, str], draft
                 )
         _protect_models(run.settings)
         destinations.protect({file.path for file, _, _ in members})
+
+
+def _jobs(run: _Run, places: dict[str, str], members: list[folder.Member], drafts: bool) -> list[Job]:
+    dumps, hiddens = places.get(folder.DRAFTS), places.get(folder.HIDDENS)
     return [
         Job(
             file,

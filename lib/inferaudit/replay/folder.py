@@ -30,19 +30,23 @@ Member = tuple[File, str, Conversation | None]
 """A document's file, the stem of its outputs, and its line if the file holds conversations."""
 
 
-def members(runner: Runner, folder: str) -> list[Member]:
-    """List each document. Leaves out hidden files, and outputs that share the folder."""
+def files_and_stems(folder: str) -> list[tuple[File, str]]:
+    """List each file with the stem of its outputs. Leaves out hidden files, and outputs that share the folder."""
     files = {file.path.removeprefix(folder).lstrip("/"): file for file in storage.list_files(folder)}
     names = [name for name in files if "/." not in f"/{name}" and not name.endswith(_OUTPUTS)]
     if not names:
         raise InputError(f"{folder}: the folder holds no documents")
-    documents = [(files[name], stem) for name, stem in zip(names, stems(names), strict=True)]
-    found = map_each(runner, "Finding conversations", _members_of, documents, lambda document: document[0].path)
+    return [(files[name], stem) for name, stem in zip(names, stems(names), strict=True)]
+
+
+def members(runner: Runner, files: Sequence[tuple[File, str]]) -> list[Member]:
+    """List each document: a file, or each conversation in it."""
+    found = map_each(runner, "Finding conversations", _members_of, files, lambda own: own[0].path)
     return [member for own in found for member in own]
 
 
-def _members_of(document: tuple[File, str]) -> list[Member]:
-    file, stem = document
+def _members_of(file_and_stem: tuple[File, str]) -> list[Member]:
+    file, stem = file_and_stem
     with suppress(InputError):  # replaying it reports a file that cannot be read
         if conversations := chat_members(file, f"{stem}/"):
             return conversations
