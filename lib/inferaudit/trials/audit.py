@@ -65,8 +65,8 @@ def rank_trials(
         if not (files := sorted(record_files(runner, matches, "question_id"), key=lambda file: file.uri)):
             raise InputError(f"{', '.join(inputs.names(patterns)[:3]) or 'PATH'}: no .jsonl file matches")
         distinct = without_copies(runner, files, findings)
-        size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in distinct)
-        settings = ScanSettings(own_methods, min(_MAX_BUCKETS, 1 + size // _BUCKET_BYTES), frame or out is not None)
+        keep_rows = frame or out is not None
+        settings = ScanSettings(own_methods, _bucket_count(distinct, keep_rows), keep_rows)
         records, by_trial = _read_attempts(runner, distinct, settings, findings)
         paths = [file.path for file in files]
         del matches, files, distinct  # with 100,000 files, this memory matters to the next stages
@@ -104,6 +104,12 @@ def rank_trials(
         finding_counts=findings.counts(),
     )
     return Trials(report, rows)
+
+
+def _bucket_count(files: list[File], keep_rows: bool) -> int:
+    """Fewer buckets take less time, and more memory. The tables alone need a quarter of what whole rows do."""
+    size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
+    return min(_MAX_BUCKETS, 1 + size // (_BUCKET_BYTES if keep_rows else 4 * _BUCKET_BYTES))
 
 
 def _read_attempts(
