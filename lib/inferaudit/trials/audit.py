@@ -31,6 +31,8 @@ from inferaudit.trials.scan import ROWS, AttemptCounts, ScanSettings, bucket_by_
 # Every shard has a part in every bucket, so past this number buckets grow instead.
 _BUCKET_BYTES, _MAX_BUCKETS = 16 * 2**20, 128
 _USUAL_COMPRESSION = 8
+# The plan of many files takes memory too, so the buckets must then be smaller.
+_BYTES_FOR_A_FILE = 2**14
 
 
 class Trials(NamedTuple):
@@ -108,7 +110,7 @@ def rank_trials(
 
 def _bucket_count(files: list[File], keep_rows: bool) -> int:
     """Fewer buckets take less time, and more memory. The tables alone need a quarter of what whole rows do."""
-    size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) for file in files)
+    size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) + _BYTES_FOR_A_FILE for file in files)
     return min(_MAX_BUCKETS, 1 + size // (_BUCKET_BYTES if keep_rows else 4 * _BUCKET_BYTES))
 
 

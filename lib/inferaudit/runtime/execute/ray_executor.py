@@ -182,12 +182,14 @@ def _probe(work: tuple[Any, Sequence[File], str | None]) -> str | None:
 
 
 class RayExecutor:
-    # A Ray task costs the driver about 10 ms, whatever it holds. With more shards, a lost node would lose more work.
+    # A Ray task costs the driver a few milliseconds, whatever it holds. With more shards, a lost node would lose more work.
     shards_per_batch = 128
 
     def __init__(self, workers: int | None, variables: dict[str, str | None]) -> None:
         self._limit, self._variables = workers, _Variables(variables)
-        self._remote: Any = ray.remote(num_cpus=1, max_retries=MAX_RETRIES)(_run_batch)
+        self._near_inputs: Any = ray.remote(num_cpus=1, max_retries=MAX_RETRIES)(_run_batch)
+        # On a busy cluster, Ray's default placement costs the driver about seven times as much for each task.
+        self._anywhere = self._near_inputs.options(scheduling_strategy="SPREAD")
         self._cores = _Cores()
 
     @property
@@ -258,7 +260,8 @@ class RayExecutor:
         arguments: dict[int, list[Any]] = {}
 
         def submit(index: int) -> None:
-            objects = self._remote.remote((self._variables, batches[index]), *arguments[index])
+            remote = self._near_inputs if arguments[index] else self._anywhere
+            objects = remote.remote((self._variables, batches[index]), *arguments[index])
             running[objects.completed()] = index, objects
 
         try:
