@@ -182,7 +182,8 @@ def _probe(work: tuple[Any, Sequence[File], str | None]) -> str | None:
 
 
 class RayExecutor:
-    # A Ray task costs the driver a few milliseconds, whatever it holds. With more shards, a lost node would lose more work.
+    # A Ray task costs the driver a few milliseconds, whatever it holds.
+    # With more shards, a lost node would lose more work.
     shards_per_batch = 128
 
     def __init__(self, workers: int | None, variables: dict[str, str | None]) -> None:
