@@ -119,7 +119,8 @@ def test_listing_and_globs(s3):
 @pytest.mark.parametrize("failure", [ZeroDivisionError, KeyboardInterrupt])
 def test_a_write_is_streamed_and_whole_or_absent(s3, requests, failure):
     def failing():
-        yield from [NOISE] * 50
+        # More than the writer may hold, so it has had to wait for a part, however the threads were scheduled.
+        yield from [NOISE] * (overlap.MAX_BYTES // len(NOISE) + 1)
         assert "UploadPart" in requests and unfinished_uploads(s3) and not storage.stat(url)
         raise failure
 
@@ -130,6 +131,29 @@ def test_a_write_is_streamed_and_whole_or_absent(s3, requests, failure):
     for chunks in ([], [b"a", b"b"], [NOISE] * 8, [b"a", NOISE * 17, pa.py_buffer(b"z")]):
         storage.write(url, chunks)
         assert storage.read_range(url, 0, 2**30) == b"".join(chunks)
+
+
+@pytest.mark.parametrize("failure", [ZeroDivisionError, KeyboardInterrupt])
+def test_an_abort_waits_for_the_parts_in_flight(s3, requests, monkeypatch, failure):
+    client, started, returned = s3_client.client(), threading.Event(), threading.Event()
+    upload_part = client.upload_part
+
+    def slow_upload_part(**arguments):
+        started.set()
+        returned.wait(0.3)
+        return upload_part(**arguments)
+
+    def failing():
+        yield NOISE * 17
+        assert started.wait(60)
+        raise failure
+
+    monkeypatch.setattr(client, "upload_part", slow_upload_part)
+    with pytest.raises(failure):
+        storage.write(f"{s3.url}/a", failing())
+    returned.set()
+    assert requests[-2:] == ["UploadPart", "AbortMultipartUpload"]
+    assert unfinished_uploads(s3) == []
 
 
 def test_a_rewrite_at_the_same_size_changes_the_version(s3):

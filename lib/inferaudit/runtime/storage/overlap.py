@@ -16,8 +16,13 @@ MAX_REQUESTS, MAX_BYTES = 16, 64 * 2**20
 _POLL_SECONDS = 0.05
 
 
-def in_order(request: Callable[[T], R], items: Iterable[T], size: Callable[[T], int]) -> Generator[R]:
-    """Like `map`, working ahead of the caller until MAX_REQUESTS or MAX_BYTES are waiting for it."""
+def in_order(
+    request: Callable[[T], R], items: Iterable[T], size: Callable[[T], int], *, wait_on_failure: bool = False
+) -> Generator[R]:
+    """Like `map`, working ahead of the caller until MAX_REQUESTS or MAX_BYTES are waiting for it.
+
+    After a failure no request starts or is retried. Those in flight are left to end, or with `wait_on_failure` awaited.
+    """
     stop, held = threading.Event(), 0
     pool = ThreadPoolExecutor(MAX_REQUESTS, "storage", initializer=cancel.watch, initargs=(stop,))
     pending: deque[tuple[Future[R], int]] = deque()
@@ -32,7 +37,7 @@ def in_order(request: Callable[[T], R], items: Iterable[T], size: Callable[[T], 
             yield _result(pending.popleft()[0])
     finally:
         stop.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=wait_on_failure, cancel_futures=True)
 
 
 def each(read: Callable[[T], R], items: Iterable[T], is_remote: bool) -> Generator[R]:

@@ -138,7 +138,8 @@ def _upload(uri: str, parts: Iterable[bytes]) -> None:
         return {"PartNumber": number, "ETag": response["ETag"]}
 
     try:
-        sent = list(overlap.in_order(send, enumerate(parts, 1), lambda numbered: len(numbered[1])))
+        # S3 may keep, and bill for, a part that is still in flight when its upload is aborted.
+        sent = list(overlap.in_order(send, enumerate(parts, 1), lambda part: len(part[1]), wait_on_failure=True))
         retried(uri, lambda s3: s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": sent}))
     except BaseException:
         with suppress(Exception):  # one attempt, even after Ctrl-C; the first error is the one to report
