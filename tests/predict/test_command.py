@@ -92,6 +92,11 @@ def test_the_terminal_marks_predictions_and_assumptions(cli, run):
     assert "The fit reproduces its run" in text
 
 
+def test_the_highest_output_is_given_with_limits_that_no_point_varies(cli, run):
+    text = " ".join(cli("predict", run, "--try", "mns=16", "--try", "rate=2,5").out.split())
+    assert "tok/s, at rate 5, MNS 16, MBBT 2048." in text.partition("The fit")[0]
+
+
 def test_another_engine_is_named_in_the_answer_and_gets_no_vllm_sweep(cli, run, tmp_path):
     flags = "predict", run, "--label", "engine=sglang", "--try", "rate=5"
     assert "Not covered by the model: the server is sglang" in cli(*flags).out

@@ -62,8 +62,10 @@ def _points_answer(report: PredictReport) -> tuple[str, list[Block]]:
         return f"No prediction can be made: {(points[0].withheld_because or '').rstrip('.')}.", []
     if points[1:]:
         top = max(points, key=lambda point: point.figures["output_throughput"].value or 0)
-        most = f"{predicted(top.figures['output_throughput'])} tok/s, at {describe(top.settings, point_keys(report))}"
-        return f"Predicted {len(points):,} points, not measured. The most output is {most}.", []
+        # MNS and MBBT are named even where no point varies them: other settings of the input may give more.
+        keys = [key for key in SETTINGS if key in ("mns", "mbbt", *point_keys(report))]
+        most = f"{predicted(top.figures['output_throughput'])} tok/s, at {describe(top.settings, keys)}"
+        return f"Predicted {len(points):,} points, not measured. The most output among them is {most}.", []
     point = points[0]
     keys = varying([point.settings, report.fit.runs[0].settings]) or ["rate"]
     output, ttft, tpot = (predicted(point.figures[n]) for n in ("output_throughput", "ttft_p50_ms", "tpot_p50_ms"))
