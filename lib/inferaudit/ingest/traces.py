@@ -7,10 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from inferaudit.findings import Findings
-from inferaudit.ingest import trace_csv, trace_figures, trace_jsonl
 from inferaudit.ingest.sources import Target
-from inferaudit.ingest.trace_csv import Layout
-from inferaudit.ingest.trace_scan import HISTOGRAMS, IDS, MAX_BUCKETS, Requests, Scanned, Trace, summarise
 from inferaudit.results.content import content_id, digest
 from inferaudit.results.formats.traces import COLUMNS
 from inferaudit.results.parsed import Parsed, Summary, TraceFigures
@@ -23,8 +20,12 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Scan, scan
 from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.store.copies import Content
+from inferaudit.traces import csv_requests, json_requests
+from inferaudit.traces import figures as trace_figures
+from inferaudit.traces.csv_requests import Layout
+from inferaudit.traces.scan import HISTOGRAMS, IDS, MAX_BUCKETS, Requests, Scanned, Trace, summarise
 
-FORMATS = (*trace_jsonl.UNIT_NS, *COLUMNS)
+FORMATS = (*json_requests.UNIT_NS, *COLUMNS)
 # Azure gives dates, and BurstGPT counts from midnight.
 _START_AT_ZERO = ("mooncake", "bailian", "vidur")
 # The block ids of this much text are counted at a time.
@@ -53,7 +54,7 @@ def _layouts(runner: Runner, sources: list[Source], max_line: int) -> list[Layou
             if not pack[0].start:
                 files = [shard.file for shard in pack]
                 paths += [file.path for file in files]
-                tasks.append(Task(label_of(pack), trace_csv.survey, (files, kind, max_line), files=len(files)))
+                tasks.append(Task(label_of(pack), csv_requests.survey, (files, kind, max_line), files=len(files)))
     surveyed = dict(zip(paths, chain.from_iterable(runner.map("Reading headers", tasks)), strict=True))
     return [surveyed.get(source.file.path) for source in sources]
 

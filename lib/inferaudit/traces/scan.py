@@ -10,9 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.ingest import trace_csv, trace_figures, trace_jsonl
 from inferaudit.ingest.sources import Target
-from inferaudit.ingest.trace_csv import Layout
 from inferaudit.results.content import row_hashes
 from inferaudit.results.sources import Limits, Source
 from inferaudit.runtime.decode.records import Tally
@@ -20,6 +18,9 @@ from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.execute.buckets import split
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.runtime.storage import File
+from inferaudit.traces import csv_requests, json_requests
+from inferaudit.traces import figures as trace_figures
+from inferaudit.traces.csv_requests import Layout
 
 IDS, HISTOGRAMS = "ids", "histograms"
 """With a group and a bucket, the keys of the shuffle."""
@@ -59,8 +60,8 @@ class Requests:
 
     def _sound(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
         if self.layout:
-            return trace_csv.requests(shards, self.layout, tallies, self.limits.max_line_bytes)
-        return trace_jsonl.requests(shards, self.kind, tallies, self.limits)
+            return csv_requests.requests(shards, self.layout, tallies, self.limits.max_line_bytes)
+        return json_requests.requests(shards, self.kind, tallies, self.limits)
 
     def _origin_ns(self, file: File) -> int:
         """Return the time of the first request, from which every shard counts seconds."""

@@ -12,7 +12,6 @@ import polars as pl
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.results.formats.traces import COLUMNS, csv_header, plain_name
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.jsonl import MAX_BAD_LINES
@@ -20,6 +19,7 @@ from inferaudit.runtime.decode.records import Rule, Tally, accept, blocks, names
 from inferaudit.runtime.decode.shards import BLOCK_LINES, SMALL_BYTES, Shard, too_long
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.text import cell_numbers, dates
+from inferaudit.traces.values import in_range, nanoseconds, not_negative
 
 # The label of a row that sums up the others.
 _TOTALS = "(grand |sub)?totals?|sum|average|avg|mean"

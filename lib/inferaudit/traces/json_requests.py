@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.ingest.trace_values import in_range, nanoseconds, not_negative
 from inferaudit.results.formats.traces import TIME_KEYS
 from inferaudit.results.sources import Limits
 from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept
 from inferaudit.runtime.decode.shards import Shard
+from inferaudit.traces.values import in_range, nanoseconds, not_negative
 
 UNIT_NS = {"mooncake": 10**6, "bailian": 10**9}
 _COUNTS = ("input_length", "output_length", "input_tokens", "output_tokens")

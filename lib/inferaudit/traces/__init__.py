@@ -1,0 +1,1 @@
+"""Request traces: reading them, and the figures that describe their load, lengths and prefixes."""
