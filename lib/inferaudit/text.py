@@ -1,5 +1,8 @@
 """Wording helpers that need no terminal library."""
 
+from collections.abc import Iterable
+from itertools import takewhile
+
 
 def printable(text: str) -> str:
     """Names come from users' files: show control characters instead of letting the terminal obey them."""
@@ -18,3 +21,9 @@ def shortened(text: str, width: int) -> str:
 def number(value: float | None) -> str | None:
     """Write a figure with three significant digits, or as a whole number if it has more."""
     return None if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """The longest path or URI that holds them all. Of one path, that is itself."""
+    levels = zip(*(path.split("/") for path in paths), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "."

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from inferaudit import ingest_files, read_store
-from inferaudit.ingest import traces
 from inferaudit.results.formats.traces import sniff
 from inferaudit.runtime.execute.execution import Execution
+from inferaudit.traces import read
 
 ROW = {"timestamp": 0, "input_length": 600, "output_length": 5, "hash_ids": [0, 1]}
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
@@ -49,7 +49,7 @@ def values(requests):
 
 @pytest.mark.parametrize("ids", [range(3000), [2**64 - 1 - n * 2**40 for n in range(3000)]], ids=["dense", "sparse"])
 def test_figures_are_exact_at_any_shard_size(ingest, monkeypatch, ids):
-    monkeypatch.setattr(traces, "_BUCKET_BYTES", 8000)
+    monkeypatch.setattr(read, "_BUCKET_BYTES", 8000)
     draw = random.Random(1)
     rows = [
         {
@@ -66,7 +66,10 @@ def test_figures_are_exact_at_any_shard_size(ingest, monkeypatch, ids):
     assert sharded_requests.equals(requests)
     assert ingest(gzip.compress(jsonl(*rows).encode()), "trace.gz")[0].runs[0].trace == report.runs[0].trace
 
-    trace, blocks = report.runs[0].trace, [block for row in rows for block in row["hash_ids"]]
+    trace, blocks = (
+        report.runs[0].trace,
+        [tuple(row["hash_ids"][: n + 1]) for row in rows for n in range(len(row["hash_ids"]))],
+    )
     assert (trace.prefix_hash_count, trace.prefix_reuse) == (len(blocks), 1 - len(set(blocks)) / len(blocks))
     assert trace.timestamp_span_ms == rows[-1]["timestamp"] - rows[0]["timestamp"]
     seconds = Counter((row["timestamp"] - rows[0]["timestamp"]) // 1000 for row in rows)
@@ -246,7 +249,9 @@ def test_public_traces(corpus, tmp_path):
     assert (trace.request_count, trace.prefix_hash_count, trace.max_input_length) == (12_031, 288_500, 126_195)
     assert (round(trace.prefix_reuse, 6), trace.timestamp_span_ms) == (0.366412, 3_536_999)
     azure, vidur = (run.trace for run in report.runs if run.format != "mooncake")
-    assert azure == vidur  # the same requests, in other units
+    assert azure.model_dump(exclude={"first_ns"}) == vidur.model_dump(
+        exclude={"first_ns"}
+    )  # the same requests, in other units
 
 
 def test_small_traces_read_together_are_as_when_read_apart(tmp_path):

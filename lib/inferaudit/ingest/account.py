@@ -26,6 +26,7 @@ from inferaudit.runtime.storage import File
 class Account:
     files: dict[str, FileStatus] = field(default_factory=dict)
     added: list[IngestedRun] = field(default_factory=list)
+    unchanged_traces: list[IngestedRun] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     gaps: list[Gap] = field(default_factory=list)
     """The rejected and missing files that the store should remember."""
@@ -49,12 +50,13 @@ class Account:
 
     def add_runs(self, runs: Sequence[Run]) -> None:
         for run in runs:
-            fields = {name: getattr(run, name) for name in ("run_id", "artifact_id", "name", "path", "date")}
-            measurements = {one.name: float(one.value) for one in run.measurements}
-            warnings = list(dict.fromkeys(finding.code for finding in run.findings))
-            self.added.append(IngestedRun(**vars(run.summary), **fields, warnings=warnings, measurements=measurements))
+            self.added.append(_ingested(run))
             for finding in run.findings:
                 self.findings.add(finding)
+
+    def mark_unchanged(self, source: Source, runs: Sequence[Run], reason: str | None = None) -> None:
+        self.mark(source, "unchanged", reason)
+        self.unchanged_traces += [_ingested(run) for run in runs if run.summary.trace]
 
     def add_the_rest(self, inputs: Inputs, run_set: RunSet, stored_paths: set[str]) -> None:
         """Add the gaps and findings of the set of runs, and the files that hold none. `stored_paths` are not lost."""
@@ -91,3 +93,10 @@ class Account:
                 reason = f"{reason}; {hint}"
         self.files[file.path] = FileStatus(path=file.path, status="rejected", reason=reason)
         self.findings.error("unknown_format", reason, file.path, 1)
+
+
+def _ingested(run: Run) -> IngestedRun:
+    fields = {name: getattr(run, name) for name in ("run_id", "artifact_id", "name", "path", "date")}
+    measurements = {one.name: float(one.value) for one in run.measurements}
+    warnings = list(dict.fromkeys(finding.code for finding in run.findings))
+    return IngestedRun(**vars(run.summary), **fields, warnings=warnings, measurements=measurements)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
-from inferaudit.ingest import gaps, traces
+from inferaudit.ingest import gaps
 from inferaudit.ingest.account import Account
 from inferaudit.ingest.existing import Existing
 from inferaudit.ingest.judge import judge
@@ -32,16 +32,19 @@ from inferaudit.runtime.storage import destinations
 from inferaudit.runtime.storage.inputs import PathName, Paths
 from inferaudit.store import repair, write
 from inferaudit.store.read import Snapshot, snapshot
+from inferaudit.store.tables import COMMIT
+from inferaudit.traces.read import FORMATS as TRACE_FORMATS
 
-FORMATS = (*traces.FORMATS, "aiperf", *DOCUMENT_FORMATS)
+FORMATS = (*TRACE_FORMATS, "aiperf", *DOCUMENT_FORMATS)
 _TRY_COLUMNS = "For a format of your own, name one file to see which --column flags would read it."
 
 
 @entry_point
 def ingest_files(
     paths: Paths,
-    store: PathName,
+    store: PathName | None = None,
     *,
+    kv_tokens: int | None = None,
     run_id: str | None = None,
     inputs: PathName | None = None,
     format: str | None = None,
@@ -53,8 +56,9 @@ def ingest_files(
     limits: Mapping[str, int | None] | None = None,
     execution: Execution | None = None,
 ) -> IngestReport:
-    """Add traces and benchmark results to a store, in one commit. `limits` overrides fields of `Limits`.
+    """Check and describe traces and benchmark results. With a store, add them to it in one commit.
 
+    `kv_tokens` asks for the traces' hit rate in a prefix cache of that size. `limits` overrides fields of `Limits`.
     `columns`, `label`, `label_from` and `labels_file` are `--column`, `--label`, `--label-from` and `--labels`.
     `allow_keys` are keys of the results to store as they are, and not as digests.
     A damaged file is rejected while the others go in. Raises InputError or RunFailed, and then adds nothing.
@@ -64,7 +68,10 @@ def ingest_files(
         raise InputError(f"--format takes {', '.join(FORMATS)}, not {format!r}")
     if run_id is not None and not (0 < len(run_id) <= 200 and run_id.isprintable()):
         raise InputError("--run-id takes 1 to 200 printable characters")
-    destinations.claim_folder("--store", store, owned=("commits", "data"))
+    if kv_tokens is not None and kv_tokens < 1:
+        raise InputError(f"--kv-tokens takes a positive number of tokens, not {kv_tokens}")
+    if store is not None:
+        destinations.claim_folder("--store", store, owned=("commits", "data"))
     dataset = None if inputs is None else storage.find(os.fspath(inputs))
     if inputs is not None and dataset is None:
         raise InputError(f"--inputs {inputs}: no such file")
@@ -74,11 +81,12 @@ def ingest_files(
     )
     options, account = options.reading(columns, label, label_from, labels_file, allow_keys), Account()
     before, unreadable = _open(store, account.findings)
-    target = Target(write.begin(before.root), options)
+    target = Target(write.NoDraft() if store is None else write.begin(before.root), options, kv_tokens)
     accepted = Accepted(target.draft, run_id)
+    store_folders = () if store is None else (f"{before.root}/data/", f"{before.root}/commits/")
     try:
         with start(execution) as runner:
-            found = find_inputs(runner, paths, options, (f"{before.root}/data/", f"{before.root}/commits/"))
+            found = find_inputs(runner, paths, options, store_folders)
             if found.broken_links:
                 raise InputError(f"{found.broken_links[0]}: {storage.broken_link(found.broken_links[0])}")
             existing = Existing(runner, before, run_id, options.has_reading_flags)
@@ -96,24 +104,28 @@ def ingest_files(
         with suppress(InputError, RunFailed):
             write.discard(target.draft)
         raise
-    if committed := target.draft.commit_id if accepted.listed or withdrawn else None:
+    if committed := target.draft.commit_id if store is not None and (accepted.listed or withdrawn) else None:
         write.commit(target.draft, PARSER_VERSION, accepted.listed + withdrawn, accepted.contents)
     else:
         write.discard(target.draft)
     for commit_id in unreadable:
         repair.set_aside(before.root, commit_id)
     return IngestReport(
-        store=os.fspath(store),
+        store=None if store is None else os.fspath(store),
         commit_id=committed,
         files=[account.files[path] for path in sorted(account.files)],
         runs=sorted(account.added, key=lambda run: run.path),
+        unchanged_traces=sorted(account.unchanged_traces, key=lambda run: run.path),
+        kv_tokens=kv_tokens,
         findings=account.findings.listed(),
         finding_counts=account.findings.counts(),
     )
 
 
-def _open(store: PathName, findings: Findings) -> tuple[Snapshot, list[str]]:
+def _open(store: PathName | None, findings: Findings) -> tuple[Snapshot, list[str]]:
     """Restore damaged commits. Return the store, and the ids of the commits that could not be restored."""
+    if store is None:
+        return Snapshot("", COMMIT.to_frame(), {}), []
     damaged: list[str] = []
     before = snapshot(store, damaged)
     for commit_id in damaged:

@@ -17,7 +17,10 @@ def command(
     shared: flags.Shared,
     reading: flags.Reading,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")],
-    store: Annotated[str, flags.STORE],
+    store: Annotated[str | None, flags.STORE] = None,
+    kv_tokens: Annotated[
+        int | None, Option(metavar="N", help="Also give a trace's hit rate in a prefix cache of N tokens.")
+    ] = None,
     run_id: Annotated[str | None, Option(metavar="NAME", help="File these runs under a name of yours.")] = None,
     inputs: Annotated[str | None, Option(metavar="FILE", help="AIPerf's inputs.json, if it is elsewhere.")] = None,
     format_name: Annotated[
@@ -29,18 +32,20 @@ def command(
     max_session_id_length: Annotated[int, Option(metavar="N", help="Limit: a session id in inputs.json.")] = 256,
     max_turns: Annotated[int, Option(metavar="N", help="Limit: the turns of a session.")] = 10_000,
 ) -> "IngestReport":
-    """Are my results and traces sound, and can I keep them?
+    """Are my results and traces sound, and how large a prefix cache does a trace need?
 
     \b
-    Example:
+    Examples:
       inferaudit ingest sweep --store store
+      inferaudit ingest chat-trace.jsonl --kv-tokens 200000
 
-    Checks each file and adds it to a store, for compare and predict --trace. Reads vLLM and SGLang results, saved or
-    printed, vLLM's auto_tune, AIPerf, GuideLLM, inference-perf and LLMPerf, and Mooncake, Bailian, Azure, BurstGPT and
-    Vidur traces. --column reads a format of your own.
+    Checks each file, and describes a trace's load, lengths and prefixes. With --store, keeps the runs for compare and
+    predict. Reads vLLM and SGLang results, saved or printed, vLLM's auto_tune, AIPerf, GuideLLM, inference-perf and
+    LLMPerf, and Mooncake, Bailian, Azure, BurstGPT and Vidur traces. --column reads a format of your own.
     """
 
-    flags.require_absolute_in_ray_job("--store", store)
+    if store is not None:
+        flags.require_absolute_in_ray_job("--store", store)
     limits = {
         "max_line_bytes": flags.byte_size("--max-line-bytes", max_line_bytes),
         "max_document_bytes": flags.byte_size("--max-document-bytes", max_document_bytes),
@@ -51,6 +56,7 @@ def command(
     return inferaudit.ingest_files(
         paths,
         store,
+        kv_tokens=kv_tokens,
         run_id=run_id,
         inputs=inputs,
         format=format_name,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from inferaudit.ingest import traces
 from inferaudit.ingest.account import Account
 from inferaudit.ingest.existing import Existing
 from inferaudit.ingest.rows import Accepted
@@ -16,6 +15,7 @@ from inferaudit.runs.run import Run
 from inferaudit.runs.stored import row_of
 from inferaudit.runtime import storage
 from inferaudit.store.copies import Identity
+from inferaudit.traces.read import FORMATS as TRACE_FORMATS
 
 _CONTRADICTIONS = ("self_contradiction", "summary_mismatch", "request_accounting")
 
@@ -24,7 +24,7 @@ def judge(read: Read, existing: Existing, accepted: Accepted, account: Account) 
     """Add the new runs to `accepted`, and give each file that holds runs its status."""
     copies = existing.copies_among([run for reading in read.new.values() for run in reading.runs], account.findings)
     for source, reading in read.new.items():
-        if source.kind in traces.FORMATS:  # the set of runs has the findings of results
+        if source.kind in TRACE_FORMATS:  # the set of runs has the findings of results
             account.add_trace(source, reading)
         if reading.findings.error_codes():
             _reject(source, reading, existing, account)
@@ -35,10 +35,9 @@ def judge(read: Read, existing: Existing, accepted: Accepted, account: Account) 
         unwanted = [run for run in reading.runs if run in copies or source.artifact_id not in accepted.paths]
         ids = [run.run_id for run in unwanted] if reading.runs else [source.run_id()]
         accepted.leave_out(reading, ids + reading.restated)
-    for source in read.stored:
-        if storage.identity(stored := existing.paths[source.artifact_id]) == storage.identity(source.file.path):
-            account.mark(source, "unchanged")
-        else:
+    for source, reading in read.stored.items():
+        account.mark_unchanged(source, reading.runs)
+        if storage.identity(stored := existing.paths[source.artifact_id]) != storage.identity(source.file.path):
             account.mark_same_bytes(source, stored)
     for copy, source in read.same_bytes.items():
         if (first := account.files[source.file.path]).status in ("ingested", "unchanged"):
@@ -73,10 +72,10 @@ def _keep(
         )
         existing.replaced |= {artifact} & existing.paths.keys()
     elif artifact in existing.sound and _rows(kept) == _rows(stored):
-        account.mark(source, "unchanged")
+        account.mark_unchanged(source, kept)
     elif artifact in existing.outdated and _labels(kept, existing) == _labels(stored, existing):
         accepted.add(source, reading, kept)
-        account.mark(source, "unchanged", "an earlier release stored it, and it was read again")
+        account.mark_unchanged(source, kept, "an earlier release stored it, and it was read again")
     else:
         accepted.add(source, reading, kept)
         account.add_runs(kept)

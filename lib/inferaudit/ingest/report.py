@@ -37,12 +37,16 @@ class IngestReport(Report):
     MAIN_TABLE = "runs"
 
     schema_name: Literal["inferaudit-ingest-v1"] = Field("inferaudit-ingest-v1", alias="schema")
-    store: str
+    store: str | None
+    """Null if the files were only checked. `ingested` then means that a file was read and is sound."""
     commit_id: str | None
     """Null when nothing was new, not even a rejection."""
     files: list[FileStatus]
     runs: list[IngestedRun]
     """The runs that this ingest added."""
+    unchanged_traces: list[IngestedRun] = []
+    """The given traces that the store already held."""
+    kv_tokens: int | None = None
 
     def _exit_code(self) -> int:
         return int(any(file.status == "rejected" for file in self.files))

@@ -22,6 +22,7 @@ from inferaudit.runs.restated import is_of_requests
 from inferaudit.runs.run import Run
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.store.write import Draft
+from inferaudit.traces.read import FORMATS as TRACE_FORMATS
 
 # Traces and AIPerf exports go through all their stages this many at a time, since the driver holds 10 KB for each.
 _SOURCES_AT_ONCE = 2_500
@@ -38,9 +39,7 @@ class Read:
     def of_results(self) -> dict[Source, Reading]:
         readings = self.new | self.stored
         damaged = {copy: readings[one] for copy, one in self.same_bytes.items() if readings[one].findings.error_codes()}
-        return {
-            source: reading for source, reading in (readings | damaged).items() if source.kind not in traces.FORMATS
-        }
+        return {source: reading for source, reading in (readings | damaged).items() if source.kind not in TRACE_FORMATS}
 
 
 def read_new(runner: Runner, inputs: Inputs, existing: Existing, target: Target) -> Read:
@@ -49,12 +48,12 @@ def read_new(runner: Runner, inputs: Inputs, existing: Existing, target: Target)
     for source in _with_artifact_ids(runner, [*inputs.results, *inputs.traces], existing, target.options):
         if (first := first_of.setdefault(source.artifact_id, source)) is not source:
             read.same_bytes[source] = first
-        elif existing.lacks(source) or existing.relabels or _may_tell_more(source, existing, has_servers):
+        elif existing.lacks(source) or existing.relabels or _may_tell_more(source, existing, has_servers, target):
             unread.append(source)
         else:
             runs = existing.runs.get(source.artifact_id, ())
             read.stored[source] = Reading([_as_read(run, source) for run in runs])
-    of_traces = [source for source in unread if source.kind in traces.FORMATS]
+    of_traces = [source for source in unread if source.kind in TRACE_FORMATS]
     of_aiperf = [source for source in unread if source.kind.startswith("aiperf")]
     for read_some, sources in ((traces.read, of_traces), (aiperf.read, of_aiperf)):
         for start in range(0, len(sources), _SOURCES_AT_ONCE):
@@ -68,15 +67,15 @@ def read_new(runner: Runner, inputs: Inputs, existing: Existing, target: Target)
     return read
 
 
-def _may_tell_more(source: Source, existing: Existing, has_servers: bool) -> bool:
-    """Only reading a stored file again shows whether a server's files change it, or which tables restate its requests.
+def _may_tell_more(source: Source, existing: Existing, has_servers: bool, target: Target) -> bool:
+    """Reading a stored file again shows what a server's files add, which tables restate it, or a trace's hit rate.
 
     A table of runs is left as it is, since it may have been stored with `--column`.
     """
     stored = existing.runs.get(source.artifact_id, ())
     if stored and stored[0].summary.format == "table":
         return is_of_requests(stored[0])
-    return has_servers and source.kind not in traces.FORMATS
+    return target.kv_tokens is not None if source.kind in TRACE_FORMATS else has_servers
 
 
 def _as_read(run: Run, source: Source) -> Run:

@@ -15,6 +15,7 @@ class Target:
 
     draft: Draft
     options: Options
+    kv_tokens: int | None = None
 
     @property
     def limits(self) -> Limits:

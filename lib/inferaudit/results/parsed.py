@@ -11,24 +11,11 @@ from pydantic import Field, NonNegativeFloat
 
 from inferaudit.models import Model
 from inferaudit.results.parameters import Parameter
-from inferaudit.stats.percentiles import Percentiles
+from inferaudit.results.trace_figures import TraceFigures
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 LATENCY_COLUMNS = {"ttft": "ttft_ns", "tpot": "tpot_ns", "e2e": "latency_ns"}
 """The column of the `requests` table that holds each latency."""
-
-
-class TraceFigures(Model):
-    request_count: int
-    prefix_hash_count: int | None = None
-    max_input_length: int | None = None
-    max_output_length: int | None = None
-    timestamp_span_ms: float | None = None
-    input_length: Percentiles | None = None
-    output_length: Percentiles | None = None
-    arrival_rate: Percentiles | None = None
-    """Requests in each second from the first request, idle seconds too."""
-    prefix_reuse: float | None = None
 
 
 class Correlation(Model):

@@ -59,7 +59,7 @@ def _servers() -> TypeAdapter[LoggedServer]:
 
 def row_of(run: Run) -> dict[str, Any]:
     """Return a run's row of the `runs` table."""
-    summary = run.summary.model_dump()
+    summary = run.summary.model_dump(exclude={"trace": {"kv_tokens_hit_rate"}})
     return summary | {
         **{name: None if summary[name] is None else json.dumps(summary[name]) for name in _NESTED},
         **{name: getattr(run, name) for name in ("run_id", "artifact_id", "name", "path", "date")},

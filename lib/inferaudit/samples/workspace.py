@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from inferaudit.samples.attempts import write_attempts
+from inferaudit.samples.chat_trace import write_chat_trace
 from inferaudit.samples.dumps import draw_accepted, draw_hits, passages, write_dump
 from inferaudit.samples.evaluations import write_evaluations
 from inferaudit.samples.rates import write_rates
@@ -29,6 +30,7 @@ def write_samples(folder: Path) -> None:
     with tarfile.open(_HERE / "vllm-logs.tar.xz") as archive:
         _unpack(archive, "mns8_mbbt2048/server.log", folder / "server.log")
     write_rates(folder / "rates")
+    write_chat_trace(folder / "chat-trace.jsonl")
 
     rng = np.random.default_rng(0)
     ease, depth = passages(rng, 4095), np.linspace(0, 1, 4095)

@@ -189,10 +189,11 @@ def _bytes(uri: str) -> bytes:
 
 def _parquet(uri: str, data: bytes, columns: list[str] | None) -> pl.DataFrame:
     try:
-        if columns is None or LATER_COLUMNS.keys().isdisjoint(columns):
-            return pl.read_parquet(data, columns=columns)
-        rows = pl.read_parquet(data)
-        absent = {name: pl.lit(None, kind) for name, kind in LATER_COLUMNS.items() if name not in rows}
-        return rows.with_columns(**absent).select(columns)
+        rows = pl.scan_parquet(data)
+        if columns is None:
+            return rows.collect()
+        stored = rows.collect_schema()
+        absent = {name: pl.lit(None, kind) for name, kind in LATER_COLUMNS.items() if name not in stored}
+        return rows.with_columns(**absent).select(columns).collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         raise DamagedFile(uri, f"this file of the store is damaged. {_HOW_TO_REPAIR}") from None

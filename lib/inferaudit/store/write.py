@@ -68,6 +68,23 @@ class Draft:
             storage.delete(f"{self.root}/{file}")
 
 
+@dataclass(frozen=True, slots=True)
+class NoDraft(Draft):
+    """Takes the place of a draft where files are only checked."""
+
+    root: str = ""
+    commit_id: str = ""
+
+    def write(self, table: str, part: str, rows: pl.DataFrame) -> str:
+        return part
+
+    def without(self, file: str, column: str, values: list[str]) -> str:
+        return file
+
+    def delete(self, files: Iterable[str]) -> None:
+        return
+
+
 def begin(root: str) -> Draft:
     # The time leads, so that the greatest id is the latest commit.
     return Draft(storage.absolute(root).rstrip("/"), str(uuid.UUID(bytes=time.time_ns().to_bytes(8) + os.urandom(8))))
@@ -94,7 +111,7 @@ def commit(
 
 
 def discard(draft: Draft) -> None:
-    storage.delete(f"{draft.root}/data/{draft.commit_id}")
+    draft.delete([f"data/{draft.commit_id}"])
 
 
 def _parquet(rows: pl.DataFrame) -> bytes:

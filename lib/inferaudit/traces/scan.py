@@ -1,16 +1,16 @@
-"""The scan of traces: a frame's requests go to the store, and its counts to the later stages."""
+"""The scan of traces: a frame's requests go to the caller, and its histograms and sampled prefixes to later stages."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol, Self
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.ingest.sources import Target
 from inferaudit.results.content import row_hashes
 from inferaudit.results.sources import Limits, Source
 from inferaudit.runtime.decode.records import Tally
@@ -18,14 +18,17 @@ from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.execute.buckets import split
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.runtime.storage import File
-from inferaudit.traces import csv_requests, json_requests
-from inferaudit.traces import figures as trace_figures
+from inferaudit.traces import block_size, csv_requests, json_requests
+from inferaudit.traces.cache_curve import greatest_sampled_hash
 from inferaudit.traces.csv_requests import Layout
+from inferaudit.traces.figures import COUNTED
+from inferaudit.traces.prefixes import chain
 
-IDS, HISTOGRAMS = "ids", "histograms"
+PREFIXES, HISTOGRAMS = "prefixes", "histograms"
 """With a group and a bucket, the keys of the shuffle."""
 MAX_BUCKETS = 1024
-_ID_BUCKETS_TO_A_HISTOGRAM = 8
+ROWS_WITH_PREFIXES = 100_000
+"""Only this many requests, the most that `predict` replays, keep their `prefix_hashes`: those are a trace's bulk."""
 _FIRST_LINES_BYTES = 2**12
 _SECOND_NS = 10**9
 
@@ -37,7 +40,17 @@ class Trace:
     group: int
     """Small traces share a group, whose figures are worked out together."""
     buckets: int
-    """The number of shuffle buckets for its block ids."""
+    """The number of shuffle buckets for its histograms."""
+    sampled_share: float
+
+
+class Kept(Protocol):
+    def then(self, later: Self) -> Self:
+        """Join it with what was kept of the following requests."""
+
+
+Keep = Callable[[pl.DataFrame, Sequence[Trace]], Kept]
+"""Takes a frame in the columns of a store's `requests`, whose `source` is an index into the traces."""
 
 
 @dataclass(frozen=True)
@@ -102,36 +115,77 @@ class TimeSpan:
 class Scanned:
     """What the scan found in one trace."""
 
-    request_files: list[str]
+    kept: Any
     clock: TimeSpan | None
     counts: Counter[str]
-    """How many rows have each column, the number of block `ids`, and the `row_sum` of the requests."""
+    """How many rows have each column, the block `ids`, the `failed`, the `row_sum`, and `block_size.evidence`."""
 
     def merge(self, later: Scanned) -> None:
-        self.request_files += later.request_files
+        self.kept = self.kept.then(later.kept)
         self.clock = self.clock.then(later.clock) if self.clock and later.clock else self.clock or later.clock
         self.counts.update(later.counts)
 
 
-def summarise(frame: pl.DataFrame, sources: Sources, first_row: int, target: Target) -> Partial:
-    """Write a frame's requests, and return a summary for each trace's number."""
+def summarise(frame: pl.DataFrame, sources: Sources, first_row: int, keep: Keep) -> Partial:
+    """Return a summary for each trace's number, and the tables for the later stages."""
     # A file with one bad line is rejected whole, so after that only the errors matter.
     if rejected := [source for source, tally in enumerate(sources.tallies) if tally.rejected]:
         frame = frame.filter(~pl.col("source").is_in(rejected))
     if frame.is_empty():
         return Partial()
     traces: Sequence[Trace] = sources.contexts
-    rows = frame.with_columns(file="source", source_request_id=pl.col("row") - first_row)
-    tables = {}
+    rows, tables = frame.with_columns(file="source", source_request_id=pl.col("row") - first_row), {}
     if "hash_ids" in rows:
-        rows = rows.with_columns(prefix_hash_count=pl.col("hash_ids").list.len().cast(pl.Int64))
-        tables = _in_buckets(IDS, trace_figures.id_bitmap(rows), pl.col("word").hash() % pl.col("buckets"), traces)
-    rows = rows.drop("hash_ids", strict=False).rechunk()
-    by_value = pl.col("value") % (1 + pl.col("buckets") // _ID_BUCKETS_TO_A_HISTOGRAM)
-    tables |= _in_buckets(HISTOGRAMS, trace_figures.histograms(rows), by_value, traces)
-    written, clocks = _write(rows, traces, target), _clocks(rows)
-    summaries = {traces[n].number: Scanned([written], clocks.get(n), counts) for n, counts in _counts(rows).items()}
+        rows, sample = _with_prefixes(rows, traces)
+        tables = _in_buckets(PREFIXES, sample, pl.lit(0), traces)
+    rows = rows.rechunk()
+    tables |= _in_buckets(HISTOGRAMS, _histograms(rows), pl.col("value") % pl.col("buckets"), traces)
+    kept, clocks = keep(rows, traces), _clocks(rows)
+    summaries = {traces[n].number: Scanned(kept, clocks.get(n), counts) for n, counts in _counts(rows).items()}
     return Partial(summaries, tables)
+
+
+def lengths_of_successes(requests: pl.DataFrame) -> pl.DataFrame:
+    """A failed request arrived, but its lengths say nothing about the traffic."""
+    did_not_fail = pl.col("success").ne_missing(False) if "success" in requests else pl.lit(True)
+    return requests.with_columns(pl.when(did_not_fail).then(pl.col("input_tokens", "output_tokens")).name.keep())
+
+
+def _with_prefixes(rows: pl.DataFrame, traces: Sequence[Trace]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Turn `hash_ids` into `prefix_hashes`. Also return the requests that have sampled prefixes, with only those."""
+    rows = rows.with_columns(prefix_hash_count=pl.col("hash_ids").list.len().cast(pl.Int64))
+    lengths = rows["prefix_hash_count"].fill_null(0).to_numpy()
+    hashes = chain(rows["hash_ids"].explode(empty_as_null=False, keep_nulls=False).to_numpy(), lengths)
+    offsets = np.append(0, np.cumsum(lengths))
+    limits = np.array([greatest_sampled_hash(trace.sampled_share) for trace in traces], np.uint64)
+    sampled = np.flatnonzero(hashes <= np.repeat(limits[rows["source"].to_numpy()], lengths))
+    sample = rows.select("file", "row", "scheduled_ns").with_columns(
+        prefix_hashes=pl.Series(pa.LargeListArray.from_arrays(np.searchsorted(sampled, offsets), hashes[sampled]))
+    )
+    is_kept = (pl.col("source_request_id") < ROWS_WITH_PREFIXES) & pl.col("prefix_hash_count").is_not_null()
+    whole = pl.Series(pa.LargeListArray.from_arrays(offsets, hashes))
+    return (
+        rows.drop("hash_ids").with_columns(
+            prefix_hashes=pl.when(is_kept).then(whole), last_hash=whole.list.last().reinterpret(signed=True)
+        ),
+        sample.filter(pl.col("prefix_hashes").list.len() > 0),
+    )
+
+
+def _histograms(rows: pl.DataFrame) -> pl.DataFrame:
+    """Count each `file`'s requests by each value of the `COUNTED` columns."""
+    rows = lengths_of_successes(rows)
+    if "session" in rows:
+        rows = rows.with_columns(pl.when(pl.col("session").is_not_null()).then(pl.col("session").hash() // 2))
+    return pl.concat(
+        rows.select("file", value=pl.col(name).cast(pl.Int64))
+        .drop_nulls()
+        .group_by("file", "value")
+        .agg(count=pl.len().cast(pl.Int64))
+        .with_columns(of=pl.lit(of, pl.Int8))
+        for of, name in enumerate(COUNTED)
+        if name in rows
+    )
 
 
 def _in_buckets(
@@ -145,34 +199,26 @@ def _in_buckets(
     return {(of, key // MAX_BUCKETS, key % MAX_BUCKETS): table for key, table in split(keyed, "key").items()}
 
 
-def _write(rows: pl.DataFrame, traces: Sequence[Trace], target: Target) -> str:
-    """Write the requests of all the frame's traces to one file."""
-    source = rows["source"]
-    identified = rows.with_columns(
-        run_id=pl.Series([trace.source.run_id() for trace in traces]).gather(source),
-        artifact_id=pl.Series([trace.source.artifact_id for trace in traces]).gather(source),
-        evidence_level=pl.lit("observed"),
-    ).with_columns(request_id=pl.concat_str("run_id", "row", separator="/"))
-    return target.draft.write(
-        "requests", f"{traces[source[0]].source.artifact_id[:16]}-{rows['row'][0]:012}", identified
-    )
-
-
 def _starts(sources: pl.Series) -> np.ndarray:
     """Where each file's rows start."""
     return np.flatnonzero(np.diff(sources.to_numpy(), prepend=-1))
 
 
 def _counts(rows: pl.DataFrame) -> dict[int, Counter[str]]:
-    counted = [name for name in ("row", "input_tokens", "output_tokens", "prefix_hash_count") if name in rows]
-    values = {name: rows[name].is_not_null().to_numpy() for name in counted}
-    values["row_sum"] = row_hashes(rows.select("scheduled_ns", "input_tokens", "output_tokens"))
+    counted = [
+        name for name in ("row", "input_tokens", "output_tokens", "prefix_hash_count", "success") if name in rows
+    ]
+    summed = {name: pl.col(name).is_not_null() for name in counted}
+    if "success" in rows:
+        summed["failed"] = pl.col("success").eq_missing(False)
     if "prefix_hash_count" in rows:
-        values["ids"] = rows["prefix_hash_count"].fill_null(0).to_numpy()
+        summed |= {"ids": pl.col("prefix_hash_count")} | block_size.evidence()
+    values = {column.name: column.to_numpy() for column in rows.select(**summed).cast(pl.Int64).fill_null(0)}
+    values["row_sum"] = row_hashes(rows.select("scheduled_ns", "input_tokens", "output_tokens", "^last_hash$"))
     starts = _starts(rows["source"])
     sums = zip(*(np.add.reduceat(column, starts, dtype=np.uint64).tolist() for column in values.values()), strict=True)
     by_source = zip(rows["source"].gather(starts), sums, strict=True)
-    return {source: Counter(dict(zip(values, own, strict=True))) for source, own in by_source}
+    return {source: Counter(dict(zip(values, totals, strict=True))) for source, totals in by_source}
 
 
 def _clocks(rows: pl.DataFrame) -> dict[int, TimeSpan]:

@@ -1,0 +1,103 @@
+"""What a trace holds, and how large a prefix cache it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from inferaudit.ingest import trace_plots
+from inferaudit.ingest.report import IngestedRun
+from inferaudit.results.trace_figures import TraceFigures
+from inferaudit.text import count, number
+from inferaudit.view import MAX_SECTIONS, Block, Note, Plot, Section, Table
+
+
+def headline(trace: TraceFigures) -> str:
+    if trace.prefix_reuse and trace.tokens_for_90_percent:
+        return (
+            f"A prefix cache of {_tokens(trace.tokens_for_90_percent)} tokens gives 90% of this trace's possible hits, "
+            f"which are {trace.prefix_reuse:.1%} of its prompt blocks."
+        )
+    peak = f", at up to {number(trace.peak_rate)} req/s" if trace.peak_rate else ""
+    return f"This trace has {count(trace.request_count, 'request')}{_duration(trace)}{peak}."
+
+
+def sections(runs: Sequence[IngestedRun], kv_tokens: int | None) -> Iterator[Section]:
+    traces = [(run.path, run.trace) for run in runs if run.trace]
+    if len(traces) > 1:
+        headers = "Trace", "Requests", "Mean\nreq/s", "Peak\nreq/s", "Prompt\nmean", "Answer\nmean", "Most\nhits"
+        asked = [f"Hits at\n{kv_tokens:,}"] if kv_tokens else []
+        rows = (_row(path, trace, kv_tokens) for path, trace in traces)
+        yield Section("Traces", [Table((*headers, "Tokens for\n90% of them", *asked), rows)])
+    for path, trace in traces[:MAX_SECTIONS]:
+        yield Section(path, [*_load(trace), *_lengths(trace), *_cache(trace, kv_tokens)], page_only=len(traces) > 1)
+
+
+def _row(path: str, trace: TraceFigures, kv_tokens: int | None) -> list[str | None]:
+    means = trace.mean_rate, trace.peak_rate, trace.mean_input_length, trace.mean_output_length
+    asked = [_percent(trace.kv_tokens_hit_rate)] if kv_tokens else []
+    size = _tokens(trace.tokens_for_90_percent) if trace.tokens_for_90_percent else None
+    return [path, f"{trace.request_count:,}", *map(number, means), _percent(trace.prefix_reuse), size, *asked]
+
+
+def _load(trace: TraceFigures) -> Iterator[Block]:
+    sessions = f" in {count(trace.session_count, 'session')}" if trace.session_count else ""
+    yield f"{count(trace.request_count, 'request')}{sessions}{_duration(trace)}."
+    if trace.failed:
+        yield f"{trace.failed:,} of them failed. They count towards the rates, and not towards the lengths."
+    if trace.mean_rate:
+        peak = f"{number(trace.peak_rate)} in the busiest {trace.peak_window_s} s"
+        bursts = f" Burstiness {trace.burstiness:.2g} (1 is Poisson, less is burstier)." if trace.burstiness else ""
+        yield f"{number(trace.mean_rate)} req/s on average, and {peak}.{bursts}"
+    if trace.rates:
+        yield Plot(partial(trace_plots.load, trace))
+
+
+def _lengths(trace: TraceFigures) -> Iterator[Block]:
+    sides = (
+        ("Prompt", trace.mean_input_length, trace.input_length, trace.max_input_length),
+        ("Answer", trace.mean_output_length, trace.output_length, trace.max_output_length),
+    )
+    rows = (
+        [side, *map(number, (mean, spread.p50, spread.p95, spread.p99, most))]
+        for side, mean, spread, most in sides
+        if spread
+    )
+    yield Table(("Tokens", "Mean", "p50", "p95", "p99", "Most"), rows)
+    if trace.input_bins or trace.output_bins:
+        yield Plot(partial(trace_plots.lengths, trace))
+
+
+def _cache(trace: TraceFigures, kv_tokens: int | None) -> Iterator[Block]:
+    if trace.prefix_reuse is None:
+        yield "The trace has no block ids, so its prefix cache hits are unknown."
+        return
+    if not trace.prefix_reuse:
+        yield "No prefix comes twice, so a prefix cache of any size has no hits."
+        return
+    yield f"An endless prefix cache would hit {trace.prefix_reuse:.1%} of the prompt blocks."
+    sizes = {"Half": trace.tokens_for_50_percent, "90%": trace.tokens_for_90_percent}
+    yield " ".join(f"{share} of those hits take {_tokens(size)} tokens." for share, size in sizes.items() if size)
+    if kv_tokens and trace.kv_tokens_hit_rate is not None:
+        yield f"With {kv_tokens:,} tokens, the hit rate is {trace.kv_tokens_hit_rate:.1%}."
+    elif kv_tokens:
+        yield f"The sample is too thin to give the hit rate of {kv_tokens:,} tokens: ingest part of the trace."
+    if trace.cache_curve:
+        yield Plot(partial(trace_plots.cache_curve, trace))
+    if trace.block_tokens:
+        sample = f" Estimated from {trace.sampled_share:.2%} of the prefixes." if trace.sampled_share != 1 else ""
+        yield Note(
+            f"For one LRU cache of {trace.block_tokens:,}-token blocks, beside what running requests hold.{sample}"
+        )
+
+
+def _duration(trace: TraceFigures) -> str:
+    return "" if trace.timestamp_span_ms is None else f" over {trace.timestamp_span_ms / 1000:,.0f} s"
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def _tokens(size: int) -> str:
+    return f"{number(size / 10**6)} million" if size >= 10**6 else f"{size:,}"
