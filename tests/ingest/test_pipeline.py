@@ -87,7 +87,7 @@ def assert_private(cli, folder, *flags):
     said += [cli("compare", "--store", "store", "--csv", "table.csv", "--output", "compare.json")]
     texts = [text for ended in said for text in (ended.out, ended.err)]
     texts += [Path(name).read_text() for name in ("report.json", "compare.json", "table.csv")]
-    texts += [pl.read_parquet(path).write_csv() for path in Path("store").rglob("*.parquet")]
+    texts += [pl.read_parquet(path).write_ndjson() for path in Path("store").rglob("*.parquet")]
     assert not [text[text.find(MARKER) - 80 :][:100] for text in texts if MARKER in text]
     return json.loads(Path("report.json").read_text())
 

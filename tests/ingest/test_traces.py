@@ -249,9 +249,7 @@ def test_public_traces(corpus, tmp_path):
     assert (trace.request_count, trace.prefix_hash_count, trace.max_input_length) == (12_031, 288_500, 126_195)
     assert (round(trace.prefix_reuse, 6), trace.timestamp_span_ms) == (0.366412, 3_536_999)
     azure, vidur = (run.trace for run in report.runs if run.format != "mooncake")
-    assert azure.model_dump(exclude={"first_ns"}) == vidur.model_dump(
-        exclude={"first_ns"}
-    )  # the same requests, in other units
+    assert azure.model_dump(exclude={"first_ns"}) == vidur.model_dump(exclude={"first_ns"})  # in other units
 
 
 def test_small_traces_read_together_are_as_when_read_apart(tmp_path):

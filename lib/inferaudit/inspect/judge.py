@@ -189,8 +189,8 @@ def _trials(items: Sequence[Item]) -> Iterator[Suggestion]:
 def _ingest(items: Sequence[Item]) -> Iterator[Suggestion]:
     if traces := _of(items, "trace"):
         paths = cover(traces, _of(items, "runs", "store", "unreadable"))
-        question = "What load do the traces hold? This stores them for predict --trace."
-        yield _suggestion(question, "ingest", paths, "--store", "trace-store")
+        question = "What load do the traces hold, and how large a prefix cache do they need?"
+        yield _suggestion(question, "ingest", paths)
 
 
 def _report(items: Sequence[Item]) -> Iterator[Suggestion]:

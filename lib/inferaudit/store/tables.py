@@ -9,7 +9,9 @@ LATENCIES = ("ttft", "tpot", "e2e")
 RANKS = (50, 95, 99)
 PERCENTILES = tuple(f"{latency}_p{rank}_ms" for latency in LATENCIES for rank in RANKS)
 _DATE = pl.Datetime("us", "UTC")
-LATER_COLUMNS = {"date": _DATE, "context": pl.String(), "server": pl.String(), "prefix_hashes": pl.List(pl.UInt64)}
+PREFIX_COLUMN = {"prefix_hashes": pl.List(pl.UInt64)}
+"""Only in the files of a trace's requests. `read_store` leaves it out, so that its tables stay flat."""
+LATER_COLUMNS = {"date": _DATE, "context": pl.String(), "server": pl.String(), **PREFIX_COLUMN}
 """The columns that files from earlier releases lack. They read as null there."""
 
 
@@ -34,7 +36,6 @@ TABLES = {
         (pl.String, "error_type"),
         (pl.Int64, "error_code prefix_hash_count"),
         (pl.String, "phase evidence_level"),
-        (pl.List(pl.UInt64), "prefix_hashes"),
     ),
     "measurements": _schema(
         (pl.String, "measurement_id run_id artifact_id commit_id name"),

@@ -20,7 +20,7 @@ from inferaudit.errors import RunFailed
 from inferaudit.runtime import storage
 from inferaudit.store import checksums
 from inferaudit.store.copies import Content
-from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
+from inferaudit.store.tables import COMMIT, FORMAT_VERSION, PREFIX_COLUMN, TABLES
 
 SPARE_COMMIT = "commit.spare"
 
@@ -44,10 +44,11 @@ class Draft:
 
     def write(self, table: str, part: str, rows: pl.DataFrame) -> str:
         """Write a table and return its file. Missing columns are null. A retried task must pass the same `part`."""
+        schema = {**TABLES[table], **(PREFIX_COLUMN if "prefix_hashes" in rows else {})}
         given = rows.with_columns(commit_id=pl.lit(self.commit_id))
         whole = given.select(
             (pl.col(name) if name in given.columns else pl.lit(None)).cast(kind).alias(name)
-            for name, kind in TABLES[table].items()
+            for name, kind in schema.items()
         )
         data = _parquet(whole)
         file = f"data/{self.commit_id}/{checksums.file_name(f'{table}-{part}', data)}"

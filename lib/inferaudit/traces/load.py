@@ -20,7 +20,7 @@ from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import destinations
 from inferaudit.runtime.storage.inputs import PathName
 from inferaudit.store.read import Listed, Snapshot, snapshot
-from inferaudit.store.tables import TABLES
+from inferaudit.store.tables import PREFIX_COLUMN, TABLES
 from inferaudit.traces.read import read_traces
 from inferaudit.traces.scan import Trace, lengths_of_successes
 
@@ -65,7 +65,7 @@ class _Queries:
     combine: Query
 
     def __call__(self, requests: pl.DataFrame, traces: Sequence[Trace] = ()) -> _Summarised:
-        schema = TABLES["requests"]
+        schema = {**TABLES["requests"], **PREFIX_COLUMN}
         absent = {name: pl.lit(None, schema[name]) for name in ("success", *_COLUMNS) if name not in requests}
         frame = lengths_of_successes(requests.with_columns(**absent))
         rows = self.summarise(frame.select(*_COLUMNS, row=pl.col("source_request_id").cast(pl.Int64)))
