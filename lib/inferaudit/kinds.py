@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Literal
 
@@ -17,6 +18,7 @@ from inferaudit.results.detect import HEAD_BYTES, why_unreadable
 from inferaudit.results.formats import aiperf, traces, vllm
 from inferaudit.results.formats.known import JsonFormat, find_format
 from inferaudit.results.sources import batches
+from inferaudit.results.tables.trace_columns import find_names, lacking
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import arrays
 from inferaudit.runtime.execute.runner import Runner
@@ -88,10 +90,10 @@ class Kind:
         return self.format == "text" or self.has_server_lines or self.has_speculation_lines
 
 
-def kinds_of(runner: Runner, files: Sequence[File]) -> Iterator[Kind]:
-    """Tell each file's kind on the workers, with one read of each."""
+def kinds_of(runner: Runner, files: Sequence[File], own: traces.TraceColumns | None = None) -> Iterator[Kind]:
+    """Tell each file's kind on the workers, with one read of each. A table that has the `own` columns is a trace."""
     tasks = [
-        Task(batch[0].path, _read_kinds, (batch,), sum(map(_head_size, batch)), files=len(batch))
+        Task(batch[0].path, _read_kinds, (batch, own), sum(map(_head_size, batch)), files=len(batch))
         for batch in batches(files, _head_size)
     ]
     return chain.from_iterable(runner.map("Recognising files", tasks))
@@ -101,15 +103,23 @@ def _head_size(file: File) -> int:
     return min(file.size, HEAD_BYTES)
 
 
-def _read_kinds(files: list[File]) -> list[Kind]:
-    return list(overlap.each(_hashed_kind, files, any(file.is_remote for file in files)))
+def _read_kinds(files: list[File], own: traces.TraceColumns | None) -> list[Kind]:
+    return list(overlap.each(partial(_hashed_kind, own=own), files, any(file.is_remote for file in files)))
 
 
-def _hashed_kind(file: File) -> Kind:
+def _hashed_kind(file: File, own: traces.TraceColumns | None) -> Kind:
     if file.codec or file.size >= HEAD_BYTES:
-        return read_kind(file, HEAD_BYTES)[0]
+        return _or_own_trace(*read_kind(file, HEAD_BYTES), own)
     stored = storage.read(file, 0, file.size)
-    return replace(kind_of(file, recoding.recoded(stored), is_whole=True), sha256=hashlib.sha256(stored).hexdigest())
+    head = recoding.recoded(stored)
+    kind = _or_own_trace(kind_of(file, head, is_whole=True), head, own)
+    return replace(kind, sha256=hashlib.sha256(stored).hexdigest())
+
+
+def _or_own_trace(kind: Kind, head: bytes, own: traces.TraceColumns | None) -> Kind:
+    if own and kind.name in ("trace", "json", "log", "unknown") and not lacking(own, find_names(head, own)[1]):
+        return Kind("trace", traces.OWN)
+    return kind
 
 
 def read_kind(file: File, size: int) -> tuple[Kind, bytes]:

@@ -13,7 +13,7 @@ from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
 from inferaudit.kinds import Kind, kinds_of
 from inferaudit.results.detect import UNKNOWN, may_be_table, may_hold_table, repeats, with_requests
-from inferaudit.results.formats import aiperf
+from inferaudit.results.formats import aiperf, traces
 from inferaudit.results.formats.auto_tune import is_trial_log
 from inferaudit.results.formats.known import DOCUMENT_FORMATS, KINDS
 from inferaudit.results.sources import Candidate, Source
@@ -67,7 +67,7 @@ def find_inputs(runner: Runner, paths: Paths, options: Options, leave_out: tuple
         [file for file in files if file.path not in inputs.skipped],
         _beside_named_files(matches) if options.looks_beside else [],
     )
-    kinds = list(kinds_of(runner, [*unknown, *beside]))
+    kinds = list(kinds_of(runner, [*unknown, *beside], options.trace_columns))
     for file, kind in zip([*unknown, *beside], kinds, strict=True):
         _add_telemetry(inputs, file, kind)
     _add_results(runner, inputs, list(zip(unknown, kinds, strict=False)), options)
@@ -137,6 +137,8 @@ def _reader_of(file: File, kind: Kind, named: bool, options: Options) -> str | N
     is_telemetry = kind.name in ("steps", "metrics") or kind.has_server_lines
     is_table = may_hold_table(file) and not wanted and kind.name in ("unknown", "bank")
     is_mapped = options.columns is not None and (named or may_be_table(file))
+    if options.trace_columns and named and kind.name in ("unknown", "json", "bank") and not is_telemetry:
+        return traces.OWN  # whose reader names the columns that it lacks
     if reader is None and not is_telemetry and (is_table or is_mapped):
         return "table"
     return reader

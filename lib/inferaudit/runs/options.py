@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from inferaudit.results.formats.traces import TraceColumns
 from inferaudit.results.labels import Labels, labels_from
 from inferaudit.results.slo import Slo
 from inferaudit.results.sources import Limits
 from inferaudit.results.tables.columns import ColumnMap, columns_from
+from inferaudit.results.tables.trace_columns import trace_columns_from
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import PathName
 
@@ -19,6 +21,8 @@ class Options:
     """Plain values only, as it travels to workers."""
 
     columns: ColumnMap | None = None
+    trace_columns: TraceColumns | None = None
+    """In place of `columns`, if `--column` describes a trace."""
     labels: Labels = field(default_factory=Labels)
     slo: Slo | None = None
     keep: Literal["figures", "successes", "everything"] = "figures"
@@ -38,7 +42,7 @@ class Options:
 
     @property
     def has_reading_flags(self) -> bool:
-        return self.columns is not None or self.labels != Labels()
+        return self.columns is not None or self.trace_columns is not None or self.labels != Labels()
 
     def reading(
         self,
@@ -50,4 +54,5 @@ class Options:
     ) -> Options:
         """Add the flags that say how to read results. Raises InputError for one that cannot be used."""
         labels = labels_from(label, label_from, labels_file, allow_keys)
-        return replace(self, columns=columns_from(columns), labels=labels)
+        of_trace = trace_columns_from(columns)
+        return replace(self, columns=None if of_trace else columns_from(columns), trace_columns=of_trace, labels=labels)

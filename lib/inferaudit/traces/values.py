@@ -23,3 +23,8 @@ def in_range(name: str, time: pl.Expr, unit_ns: int) -> Rule:
 def nanoseconds(time: pl.Expr, unit_ns: int) -> pl.Expr:
     """Whole units are scaled as integers, since a float cannot hold an epoch time in nanoseconds."""
     return time.floor().cast(pl.Int64) * unit_ns + ((time - time.floor()) * unit_ns).round().cast(pl.Int64)
+
+
+def is_unix_time(time: pl.Expr, unit_ns: int) -> pl.Expr:
+    """Whether a number in this unit, counted from 1970, falls between the years 2017 and 2049."""
+    return time.is_between(1.5e18 / unit_ns, 2.5e18 / unit_ns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -10,11 +11,38 @@ from pydantic_core import from_json
 
 from inferaudit.runtime.text import csv_table
 
-# The time, input and output columns.
+OWN = "own_trace"
+"""The format of a trace that `--column` describes."""
+UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+SEPARATORS = csv_table.SEPARATORS + "|"
+
+
+@dataclass(frozen=True, slots=True)
+class TraceColumns:
+    """The names that a file has for the columns of a trace."""
+
+    time: str | None = None
+    input_tokens: str | None = None
+    output_tokens: str | None = None
+    session: str | None = None
+    block_ids: str | None = None
+    unit: str | None = None
+    """Of the time: a key of `UNIT_NS`, or `date`. None until it is known."""
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return {role: source for role, source in asdict(self).items() if source and role != "unit"}
+
+    @property
+    def required(self) -> list[str]:
+        """The columns by which a known format is told."""
+        return list(filter(None, (self.time, self.input_tokens, self.output_tokens)))
+
+
 COLUMNS = {
-    "azure": ("TIMESTAMP", "ContextTokens", "GeneratedTokens"),
-    "burstgpt": ("Timestamp", "Request tokens", "Response tokens"),
-    "vidur": ("arrived_at", "num_prefill_tokens", "num_decode_tokens"),
+    "azure": TraceColumns("TIMESTAMP", "ContextTokens", "GeneratedTokens", unit="date"),
+    "burstgpt": TraceColumns("Timestamp", "Request tokens", "Response tokens", "Session ID", unit="s"),
+    "vidur": TraceColumns("arrived_at", "num_prefill_tokens", "num_decode_tokens", "session_id", unit="s"),
 }
 _HEAD_BYTES = 2**16
 TIME_KEYS = ("timestamp", "created_time", "delay", "delay_ms")
@@ -34,15 +62,18 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_\"-]", "", name).lower()
 
 
+def first_lines(head: bytes) -> list[str]:
+    text = head[:_HEAD_BYTES].decode("utf-8", "replace")
+    return re.split(r"\r*\n|\r", text, maxsplit=csv_table.HEADER_SEARCH_LINES)
+
+
 def csv_header(head: bytes) -> tuple[str, int, str, tuple[str, ...]] | None:
     """Return the format, the line of the header, the separator and the plain names of the columns."""
-    text = head[:_HEAD_BYTES].decode("utf-8", "replace")
-    lines = re.split(r"\r*\n|\r", text, maxsplit=csv_table.HEADER_SEARCH_LINES)
-    likely = (line if "tokens" in line.lower() and not line.startswith("{") else "" for line in lines)
-    for header in csv_table.possible_headers(likely, csv_table.SEPARATORS + "|"):
+    likely = (line if "tokens" in line.lower() and not line.startswith("{") else "" for line in first_lines(head))
+    for header in csv_table.possible_headers(likely, SEPARATORS):
         names = tuple(map(plain_name, header.names))
         for kind, columns in COLUMNS.items():
-            if set(map(plain_name, columns)) <= set(names):
+            if set(map(plain_name, columns.required)) <= set(names):
                 return kind, header.line, header.delimiter, names
     return None
 

@@ -83,6 +83,12 @@ def columns_from(columns: Mapping[str, str] | None) -> ColumnMap | None:
     return ColumnMap(tuple(by_name.values()))
 
 
+def is_measured_name(name: str) -> bool:
+    """Whether the NAME of a `--column` is a figure of a run."""
+    key = label_key(name)
+    return bool(parse_metric(key)) or key == "duration" or _KINDS.get(key) in ("figure", "count")
+
+
 def _column(given: str, source: str) -> Column:
     if (
         not isinstance(given, str)

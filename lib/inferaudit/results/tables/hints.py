@@ -9,9 +9,11 @@ from collections.abc import Iterable, Mapping
 from inferaudit.errors import DamagedFile
 from inferaudit.redaction import holds_credential
 from inferaudit.results.metric import RATES
-from inferaudit.results.tables.column_words import named
+from inferaudit.results.tables.column_words import is_figure, named
 from inferaudit.results.tables.guess import Guess, guess_columns
+from inferaudit.results.tables.request_columns import request_sources
 from inferaudit.results.tables.sheets import open_sheet, tables_of
+from inferaudit.results.tables.trace_columns import sure_columns
 from inferaudit.runtime.storage import File
 
 MAX_LISTED, MAX_BYTES = 30, 16 * 2**20
@@ -35,11 +37,19 @@ def column_hint(file: File) -> str | None:
     names, likely, rivals = _look(file)
     if not names:
         return None
-    if not likely.keys() & RATES:
+    row, of_trace = "a run", sure_columns(names)
+    if len(of_trace.keys() - {"session"}) > 1 and not any(map(is_figure, names)) and not request_sources(names):
+        row, likely = "a request of a trace", dict.fromkeys(("time", "input_tokens"), "YOUR_COLUMN") | of_trace
+    elif not likely.keys() & RATES:
         likely = {"output_throughput": "YOUR_COLUMN"} | likely
-    listed = ", ".join(names[:MAX_LISTED]) + (f" and {len(names) - MAX_LISTED:,} more" if names[MAX_LISTED:] else "")
-    listed += f", and {_unshown(rivals)}" if rivals else ""
-    return f"its columns are {listed}; if each row is a run, say what they mean, starting from: {_flags(likely)}"
+    columns = listed(names) + (f", and {_unshown(rivals)}" if rivals else "")
+    return f"its columns are {columns}; if each row is {row}, say what they mean, starting from: {_flags(likely)}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """List the names of columns that may be shown."""
+    shown = _shown(names)
+    return ", ".join(shown[:MAX_LISTED]) + (f" and {len(shown) - MAX_LISTED:,} more" if shown[MAX_LISTED:] else "")
 
 
 def likely_columns(file: File) -> dict[str, str]:

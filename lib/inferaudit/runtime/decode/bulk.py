@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from inferaudit.models import EXACT_BELOW
-from inferaudit.runtime.decode.rows import ANY, Lines, numbered
+from inferaudit.runtime.decode.rows import ANY, ID, Lines, numbered
 
 _BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
 _ONLY_NULL_OUTSIDE_STRINGS = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
@@ -28,6 +28,9 @@ def decode_bulk(lines: Lines, schema: pa.Schema, max_line: int) -> pa.Table | No
         return numbered(schema.empty_table(), [])
     piece = pa.py_buffer(lines.block)[int(starts[0]) : int(ends[-1])]
     table = _with_polars(piece, schema) if ANY in schema.types else _with_arrow(piece, schema)
+    if table is None and ID in schema.types:
+        table = _with_arrow(piece, pa.schema({f.name: pa.int64() if f.type == ID else f.type for f in schema}))
+        table = None if table is None else table.cast(schema)
     return numbered(table, lines.numbers[filled]) if table is not None and table.num_rows == len(braced) else None
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from inferaudit.models import explain, reading_numbers, whole_number
-from inferaudit.runtime.decode.rows import ANY, CR_ALONE, BadLine, Lines, numbered
+from inferaudit.runtime.decode.rows import ANY, CR_ALONE, ID, BadLine, Lines, numbered
 from inferaudit.runtime.decode.shards import too_long
 
 
@@ -58,7 +58,7 @@ def _rule(kind: pa.DataType) -> Any:
         )
     if pa.types.is_list(kind):
         return core_schema.list_schema(core_schema.nullable_schema(_rule(kind.value_type)))
-    if kind == ANY:
+    if kind in (ANY, ID):
         return core_schema.no_info_before_validator_function(_as_text, core_schema.str_schema(min_length=0))
     if pa.types.is_integer(kind):
         bounds = np.iinfo(str(kind))

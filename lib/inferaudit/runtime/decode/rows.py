@@ -12,6 +12,8 @@ Offsets = NDArray[np.int64]
 ANY = pa.string_view()
 """For a key whose type varies: a string as it is, any other value as JSON text. A schema that has it may not also
 have `pa.string()` or integers."""
+ID = pa.large_string()
+"""For a key that may be a string or a whole number, as text. It goes with any type but `ANY`."""
 CR_ALONE = "lines end in CR alone: save the file with LF or CRLF"
 
 
