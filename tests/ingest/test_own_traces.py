@@ -101,7 +101,7 @@ def test_any_spelling_gives_the_figures_of_the_same_trace_in_mooncakes_format(in
         ("time", "t", EVENING_S, EVENING_S * 10**9),
         ("time", "t", EVENING_S * 10**6 + 1, EVENING_S * 10**9 + 1000),
         ("time", "t", "2023-11-16T19:17:03+01:00", EVENING_S * 10**9),
-        ("time", "t", "16/11/2023 18:17:03", EVENING_S * 10**9),
+        ("time_s", "t", "16/11/2023 18:17:03", EVENING_S * 10**9),
     ],
 )
 def test_the_unit_is_stated_or_evident(ingest, name, source, cell, ns):
@@ -133,6 +133,21 @@ def test_keys_may_be_nested_and_an_answer_may_have_no_length(ingest):
     rows = [{"at": 0, "usage": {"in": 5, "out": 6}}, {"at": 2, "usage": {"in": 7, "out": None}}]
     _, requests = ingest(jsonl(rows), {"time_s": "at", "input": "usage.in", "output": "usage.out"}, "log.jsonl")
     assert values(requests) == [(0, 5, 6), (2 * 10**9, 7, None)]
+
+
+def test_the_flags_unit_wins_over_the_columns_with_a_warning(ingest):
+    report, requests = ingest("at_ms,isl,osl\n2,5,6\n", {"time_s": "at_ms"})
+    assert values(requests) == [(2 * 10**9, 5, 6)]
+    assert [finding.code for finding in report.findings] == ["unit_mismatch"]
+
+
+@pytest.mark.parametrize("sessions", [["a", "b", "a", None], [7, 8, 7, None], [7, "b", 7, ""]])
+def test_the_known_formats_have_sessions(ingest, sessions):
+    mooncake = jsonl({"timestamp": 0, "input_length": 5, "session_id": one} for one in sessions)
+    burstgpt = as_csv(
+        [{"Timestamp": 0, "Session ID": one, "Request tokens": 5, "Response tokens": 6} for one in sessions]
+    )
+    assert [ingest(text)[0].runs[0].trace.session_count for text in (mooncake, burstgpt)] == [2, 2]
 
 
 def test_the_map_overrides_a_known_format(ingest):

@@ -77,3 +77,10 @@ def _own_layout(file: File, head: bytes, given: TraceColumns) -> Layout | Findin
     if header is None:
         return Layout(OWN, columns, names=tuple(sorted(set(sources.values()))))
     return Layout(OWN, columns, header.line, header.delimiter, tuple(names))
+
+
+def unit_mismatch(layout: Layout) -> str | None:
+    """Return a warning if `--column` gives the times another unit than their name does."""
+    name, unit = str(layout.columns.time), layout.columns.unit
+    agrees = unit == "date" or unit_in(name) in (None, unit)
+    return None if agrees else f"--column reads {name} in {unit}, not in the unit that its name says"

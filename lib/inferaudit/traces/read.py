@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from inferaudit.findings import Findings
-from inferaudit.results.formats.traces import COLUMNS
+from inferaudit.results.formats.traces import COLUMNS, OWN
 from inferaudit.results.sources import Source
 from inferaudit.results.trace_figures import TraceFigures
 from inferaudit.runs.options import Options
@@ -19,12 +19,13 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Scan, scan
 from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.split import grouped
-from inferaudit.traces import block_size, csv_requests, figures, json_requests
+from inferaudit.traces import block_size, figures, json_requests
 from inferaudit.traces.cache_curve import sampled_share
-from inferaudit.traces.csv_requests import Layout
+from inferaudit.traces.layout import Layout, unit_mismatch
 from inferaudit.traces.scan import HISTOGRAMS, MAX_BUCKETS, PREFIXES, Keep, Requests, Scanned, Trace, summarise
+from inferaudit.traces.survey import survey
 
-FORMATS = (*json_requests.UNIT_NS, *COLUMNS)
+FORMATS = (*json_requests.UNIT_NS, *COLUMNS, OWN)
 # Azure gives dates, and BurstGPT counts from midnight.
 _START_AT_ZERO = ("mooncake", "bailian", "vidur")
 # A task of a later stage takes what the scan made of this much text: of many small traces, or of part of a large one.
@@ -47,26 +48,30 @@ def read_traces(
 ) -> list[TraceReading]:
     readings: dict[str, TraceReading] = {}
     alike = defaultdict(list)
-    for source, layout in zip(sources, _layouts(runner, sources, options.limits.max_line_bytes), strict=True):
+    for source, layout in zip(sources, _layouts(runner, sources, options), strict=True):
         if isinstance(layout, Findings):
             readings[source.file.path] = TraceReading(layout)
         else:
             alike[source.kind, layout].append(source)
     for (kind, layout), together in alike.items():
         found = _read_alike(runner, _plan(together), Requests(kind, layout, options.limits), keep, kv_tokens)
+        if layout and (mismatch := unit_mismatch(layout)):
+            for source, reading in zip(together, found, strict=True):
+                reading.findings.warn("unit_mismatch", mismatch, source.file.path)
         readings.update(zip((source.file.path for source in together), found, strict=True))
     return [readings[source.file.path] for source in sources]
 
 
-def _layouts(runner: Runner, sources: Sequence[Source], max_line: int) -> list[Layout | Findings | None]:
-    """Return each CSV file's layout, or the reason that it has none."""
+def _layouts(runner: Runner, sources: Sequence[Source], options: Options) -> list[Layout | Findings | None]:
+    """Return each table's layout, or the reason that it has none."""
     paths, tasks = [], []
-    for kind in COLUMNS:
+    for kind in (*COLUMNS, OWN):
         for pack in packed((source.file for source in sources if source.kind == kind), runner.shard_size):
             if not pack[0].start:
                 files = [shard.file for shard in pack]
                 paths += [file.path for file in files]
-                tasks.append(Task(label_of(pack), csv_requests.survey, (files, kind, max_line), files=len(files)))
+                arguments = (files, kind, options.limits, options.trace_columns)
+                tasks.append(Task(label_of(pack), survey, arguments, files=len(files)))
     surveyed = dict(zip(paths, chain.from_iterable(runner.map("Reading headers", tasks)), strict=True))
     return [surveyed.get(source.file.path) for source in sources]
 

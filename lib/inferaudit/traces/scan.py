@@ -18,10 +18,10 @@ from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.execute.buckets import split
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.runtime.storage import File
-from inferaudit.traces import block_size, csv_requests, json_requests
+from inferaudit.traces import block_size, json_requests, table_requests
 from inferaudit.traces.cache_curve import greatest_sampled_hash
-from inferaudit.traces.csv_requests import Layout
 from inferaudit.traces.figures import COUNTED
+from inferaudit.traces.layout import Layout
 from inferaudit.traces.prefixes import chain
 
 PREFIXES, HISTOGRAMS = "prefixes", "histograms"
@@ -73,7 +73,7 @@ class Requests:
 
     def _sound(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
         if self.layout:
-            return csv_requests.requests(shards, self.layout, tallies, self.limits.max_line_bytes)
+            return table_requests.requests(shards, self.layout, tallies, self.limits)
         return json_requests.requests(shards, self.kind, tallies, self.limits)
 
     def _origin_ns(self, file: File) -> int:

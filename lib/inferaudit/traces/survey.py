@@ -10,7 +10,7 @@ from dataclasses import replace
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.results.formats.traces import UNIT_NS, TraceColumns
+from inferaudit.results.formats.traces import OWN, UNIT_NS, TraceColumns
 from inferaudit.results.sources import Limits
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.decode.shards import Shard
@@ -76,13 +76,12 @@ def _no_unit(name: str) -> str:
 
 def _as_sampled(layout: Layout, times: list[str], counts: list[str]) -> Layout:
     """Add the decimal mark and the unit of the times, as far as the first rows show them."""
-    unit = layout.columns.unit
-    if not unit and sum(":" in time for time in times) > len(times) / 2:
-        unit = "date"
+    is_dated = layout.kind == OWN and sum(":" in time for time in times) > len(times) / 2
+    unit = "date" if is_dated else layout.columns.unit
     layout = replace(layout, decimal=_decimal_mark([] if unit == "date" else times, counts, layout))
     if not unit:
         numbers = cell_numbers.number_column(pl.lit(pl.Series(times)), layout.decimal).drop_nulls()
-        fits = pl.select(**{name: is_unix_time(numbers, ns).mean() == 1 for name, ns in UNIT_NS.items()})
+        fits = pl.select((is_unix_time(numbers, ns).mean() == 1).alias(name) for name, ns in UNIT_NS.items())
         unit = next((name for name in UNIT_NS if fits[name][0]), None)
         layout = replace(layout, is_unix_time=True)
     return replace(layout, columns=replace(layout.columns, unit=unit))
