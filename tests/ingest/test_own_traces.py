@@ -150,6 +150,13 @@ def test_the_known_formats_have_sessions(ingest, sessions):
     assert [ingest(text)[0].runs[0].trace.session_count for text in (mooncake, burstgpt)] == [2, 2]
 
 
+def test_another_unit_replaces_what_a_store_holds(tmp_path):
+    (path := tmp_path / "trace.csv").write_text("t,isl,osl\n2,5,6\n")
+    for name in ("time_s", "time_ms"):
+        ingest_files([path], tmp_path / "store", columns={name: "t"})
+    assert values(read_store(tmp_path / "store", "requests")) == [(2 * 10**6, 5, 6)]
+
+
 def test_the_map_overrides_a_known_format(ingest):
     rows = [{"timestamp": 3, "input_length": 5, "output_length": 6}]
     assert values(ingest(jsonl(rows), {"time_s": "timestamp"}, "seconds.jsonl")[1]) == [(3 * 10**9, 5, 6)]
