@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from inferaudit import ingest_files, read_store
+from inferaudit import audit_regime, ingest_files, read_store
 from inferaudit.errors import InputError
 from inferaudit.results.formats.traces import TraceColumns
 from inferaudit.results.tables.trace_columns import trace_columns_from
@@ -155,6 +155,18 @@ def test_another_unit_replaces_what_a_store_holds(tmp_path):
     for name in ("time_s", "time_ms"):
         ingest_files([path], tmp_path / "store", columns={name: "t"})
     assert values(read_store(tmp_path / "store", "requests")) == [(2 * 10**6, 5, 6)]
+
+
+def test_unix_seconds_are_not_taken_for_mooncakes_milliseconds(ingest):
+    text = jsonl({"timestamp": EVENING_S + n, "input_tokens": 5, "output_tokens": 6} for n in range(3))
+    assert "--column time=timestamp" in errors(ingest(text, name="log.jsonl")[0])[0][2]
+    assert ingest(text, {"time": "timestamp"}, "log.jsonl")[0].runs[0].trace.timestamp_span_ms == 2000
+
+
+def test_a_job_that_reads_results_says_where_a_traces_map_goes(tmp_path):
+    (path := tmp_path / "trace.csv").write_text("t,isl,osl\n2,5,6\n")
+    with pytest.raises(InputError, match="--trace-column"):
+        audit_regime([path], columns={"time_s": "t"})
 
 
 def test_the_map_overrides_a_known_format(ingest):

@@ -35,6 +35,11 @@ def load_runs(runner: Runner, paths: Paths, options: Options, *, must_be_store: 
 
     Raises InputError if they hold no result. If every result is damaged, the set has only gaps.
     """
+    if options.trace_columns:
+        raise InputError(
+            "--column maps a time and no measured figure, so it describes a request trace. "
+            "Give it to ingest, or to compare or predict as --trace-column, beside --trace."
+        )
     first, *others = names(paths)
     if must_be_store or (not others and is_store(first)):
         if options.has_reading_flags:

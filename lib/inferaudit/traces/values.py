@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
+from inferaudit.results.formats.traces import UNIX_NS
 from inferaudit.runtime.decode.records import Rule, names_where
 
 # Nanoseconds in an int64 end in the year 2262.
@@ -26,5 +27,4 @@ def nanoseconds(time: pl.Expr, unit_ns: int) -> pl.Expr:
 
 
 def is_unix_time(time: pl.Expr, unit_ns: int) -> pl.Expr:
-    """Whether a number in this unit, counted from 1970, falls between the years 2017 and 2049."""
-    return time.is_between(1.5e18 / unit_ns, 2.5e18 / unit_ns)
+    return time.is_between(UNIX_NS[0] / unit_ns, UNIX_NS[1] / unit_ns)

@@ -14,6 +14,8 @@ from inferaudit.runtime.text import csv_table
 OWN = "own_trace"
 """The format of a trace that `--column` describes."""
 UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+UNIX_NS = (1.5e18, 2.5e18)
+"""The times that we take to count from 1970: the years 2017 to 2049."""
 SEPARATORS = csv_table.SEPARATORS + "|"
 
 
@@ -86,8 +88,13 @@ def _sniff_json(head: bytes) -> str | None:
             except ValueError:
                 continue
             if kind := _format_of(record):
-                return kind
+                return None if kind == "mooncake" and _is_in_unix_seconds(record.get("timestamp")) else kind
     return None
+
+
+def _is_in_unix_seconds(time: Any) -> bool:
+    """Mooncake's times are milliseconds, so a trace that starts at such a time needs `--column`."""
+    return type(time) in (int, float) and UNIX_NS[0] <= time * UNIT_NS["s"] <= UNIX_NS[1]
 
 
 def _format_of(record: dict[str, Any]) -> str | None:
