@@ -166,7 +166,7 @@ def test_unix_seconds_are_not_taken_for_mooncakes_milliseconds(ingest):
 def test_a_job_that_reads_results_says_where_a_traces_map_goes(tmp_path):
     (path := tmp_path / "trace.csv").write_text("t,isl,osl\n2,5,6\n")
     with pytest.raises(InputError, match="--trace-column"):
-        audit_regime([path], columns={"time_s": "t"})
+        audit_regime(path, columns={"time_s": "t"})
 
 
 def test_the_map_overrides_a_known_format(ingest):
