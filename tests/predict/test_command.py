@@ -47,6 +47,7 @@ def test_tries_are_read_as_people_type_them(texts, expected):
         ("--try mns=4096", "MNS 4096 above MBBT 2048"),
         ("--mns 0", "at least 1"),
         ("--trace-name a", "goes with --trace"),
+        ("--trace-column time=t", "goes with --trace"),
         ("--bench-cmd x", "go with --plan-sweep"),
         ("--plan-sweep out", "Give one, such as --slo"),
     ],

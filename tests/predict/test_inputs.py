@@ -17,7 +17,7 @@ from inferaudit.ingest.audit import ingest_files
 from inferaudit.predict.measured import MAX_REQUESTS, Requests, Setting, StepGroup
 from inferaudit.predict.scan import load_inputs
 from inferaudit.predict.steps import MAX_GROUPS, group_steps
-from inferaudit.predict.trace import load_trace
+from inferaudit.predict.trace import first_requests, with_hits
 from inferaudit.results.labels import labels_from
 from inferaudit.results.tables.columns import columns_from
 from inferaudit.runs.options import Options
@@ -376,7 +376,8 @@ def store_trace(path, rows, **execution):
 
 def trace(name=None, limit=100, source="store"):
     with start(Execution(workers=1)) as runner:
-        return load_trace(runner, source, name, limit)
+        first = first_requests(runner, source, name, None, limit)
+    return with_hits(first, load(write("run.json"))[0].runs[0], [None])[0]
 
 
 def test_a_trace_gives_its_first_requests_in_order_of_time():
@@ -394,8 +395,7 @@ def test_one_of_several_traces_must_be_named():
         trace()
     with pytest.raises(InputError, match="no trace called c"):
         trace("c")
-    with pytest.raises(InputError, match="inferaudit ingest"):
-        trace(source="a.jsonl")
+    assert trace(source="a.jsonl").prompt_tokens == (10,)
 
 
 def test_a_store_without_a_trace_is_refused():

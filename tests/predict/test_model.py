@@ -2,6 +2,8 @@
 
 import math
 import random
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -163,3 +165,8 @@ def test_step_records_pin_the_cost_of_batches_that_the_client_hardly_saw():
     steep = TRUE._replace(sequence=0.0002)
     costs = fit([replace(measure(BASE), steps=tuple(map(group, (16, 32, 64))))]).parameters.costs()
     assert costs.of_step(0, 0, 0, 48, 450 * 48) == pytest.approx(group(48).seconds, rel=0.08)
+
+
+def test_what_a_worker_runs_does_not_import_polars():
+    program = "import sys, inferaudit.predict.search, inferaudit.predict.held_out; sys.exit('polars' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -45,6 +45,7 @@ def predict_server(
     moe: bool | None = None,
     trace: PathName | None = None,
     trace_name: str | None = None,
+    trace_columns: Mapping[str, str] | None = None,
     plan_sweep: PathName | None = None,
     serve_cmd: str | None = None,
     bench_cmd: str | None = None,
@@ -58,7 +59,7 @@ def predict_server(
     """Predict the server that gave the results in `paths`. Each argument is the flag of the same name.
 
     `tries` is `--try`, such as `{"rate": [2, 4], "mns": 64}`. `slo` is milliseconds, such as `{"ttft_p99": 500}`.
-    `moe=False` is `--dense`.
+    `moe=False` is `--dense`, and `trace_columns` is `--trace-column`.
     """
     tried, objectives, findings = checked(tries or {}), slo_from(slo), Findings()
     for flag, value in (("--mns", mns), ("--mbbt", mbbt), ("--kv-tokens", kv_tokens)):
@@ -66,6 +67,8 @@ def predict_server(
             raise InputError(f"{flag} must be at least 1")
     if trace_name is not None and trace is None:
         raise InputError("--trace-name goes with --trace STORE")
+    if trace_columns and trace is None:
+        raise InputError("--trace-column goes with --trace FILE")
     folder = _claim_sweep_folder(plan_sweep, bool(objectives), bool(serve_cmd or bench_cmd))
     if objectives:
         search.check_size(tried)
@@ -79,11 +82,13 @@ def predict_server(
             raise InputError(f"--plan-sweep writes a vLLM sweep, and the server is {inputs.engine}")
         if folder is not None:
             sweeps.check_server(inputs.version, serve_cmd)
-        run, requests = inputs.runs[0], None
+        run, requests, prefixes = inputs.runs[0], None, None
         if trace is not None:
-            from inferaudit.predict.trace import load_trace
+            from inferaudit.predict.trace import first_requests, with_hits
 
-            requests = load_trace(runner, trace, trace_name, max(tried.get("requests", [MAX_REQUESTS])))
+            most = max(tried.get("requests", [MAX_REQUESTS]))
+            sizes = [*tried.get("kv_tokens", ()), *(each.setting.kv_tokens for each in inputs.runs)]
+            requests, prefixes = with_hits(first_requests(runner, trace, trace_name, trace_columns, most), run, sizes)
         plan.require_two_prompt_lengths(inputs, tried.get("input_len", ()))
         base = base_setting(run, requests, tried)
         least = least_mbbt(sweeps.arguments_under(serve_cmd, inputs.server_arguments), base.mbbt)
@@ -122,6 +127,7 @@ def predict_server(
         engine=inputs.engine,
         uncovered=[code for code in UNCOVERED if code in findings.counts()],
         trace=None if trace is None else os.fspath(trace),
+        trace_prefixes=prefixes,
         sources=inputs.sources,
         skipped=inputs.skipped,
         search=found,

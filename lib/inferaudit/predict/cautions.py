@@ -1,4 +1,4 @@
-"""What the answer says of points that are easily misread: overloads, and runs of another length."""
+"""What the answer says of points that are easily misread: overloads, runs of another length, a trace's hits."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from inferaudit.predict.report import PredictReport, Settings
 from inferaudit.predict.wording import describe, load_order, point_keys, varying
+from inferaudit.text import count
 
 _SAME_COUNT = 1.1
 
@@ -31,6 +32,41 @@ def other_counts(report: PredictReport) -> str | None:
         f"The point at {_named(report, points[:1])} has {points[0].requests:,} requests, and a measured run beside it "
         f"has {counts}.{likewise} Figures change with a run's length: to compare them, set it with --try requests=N."
     )
+
+
+def trace_hits(report: PredictReport) -> str | None:
+    if not (prefixes := report.trace_prefixes):
+        return None
+    if prefixes.source == "caching_off":
+        return "The server has prefix caching off, so all of each prompt of the trace is prefilled."
+    if prefixes.source == "no_block_ids":
+        return (
+            "The trace has no block ids, so no prefix hits are counted. If its file has them, give --trace the file: "
+            "a store of an earlier release did not keep them."
+        )
+    if not (rates := sorted(_hit_rates(report))):
+        return None
+    shares = " to ".join(dict.fromkeys(f"{rate:.1%}" for rate in (rates[0], rates[-1])))
+    text = f"Going by the trace's block ids, {shares} of the replayed prompt tokens hit an LRU cache that starts empty."
+    if prefixes.assumed_kv_tokens and any(point.settings.kv_tokens is None for point in report.points):
+        text += (
+            f" Its size is unknown, so the hits are those of {prefixes.assumed_kv_tokens:,} tokens, which just hold "
+            f"the longest request. An endless cache would give {prefixes.endless_hit_rate:.1%}. Give --kv-tokens."
+        )
+    if prefixes.requests_without_ids:
+        text += f" No hits are counted for {count(prefixes.requests_without_ids, 'request')} without ids."
+    return text
+
+
+def random_prompts(report: PredictReport) -> str | None:
+    if max(_hit_rates(report), default=0) < 0.01 or (report.plan and not report.plan.example_load):
+        return None
+    return "Random prompts share no prefixes, so they take more prefill than the trace's."
+
+
+def _hit_rates(report: PredictReport) -> list[float]:
+    searched = [config.point for config in report.search.configs] if report.search else []
+    return [point.prefix_hit_rate for point in (*report.points, *searched) if point.prefix_hit_rate is not None]
 
 
 def _named(report: PredictReport, points: Sequence[Settings]) -> str:

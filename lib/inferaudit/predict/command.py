@@ -39,9 +39,14 @@ def command(
         bool | None, Option("--moe/--dense", help="Whether the model is a mixture of experts. It overrules the input.")
     ] = None,
     trace: Annotated[
-        str | None, Option(metavar="STORE", help="Take arrivals and lengths from a trace in this store.")
+        str | None,
+        Option(metavar="PATH", help="Take arrivals, lengths and prefixes from a trace file or a store."),
     ] = None,
     trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
+    trace_column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=SOURCE", help="Read NAME from this column of a trace file of your own. Repeatable."),
+    ] = None,
     plan_sweep: flags.PlanSweep = None,
     serve_cmd: flags.ServeCmd = None,
     bench_cmd: flags.BenchCmd = None,
@@ -68,6 +73,7 @@ def command(
         moe=moe,
         trace=trace,
         trace_name=trace_name,
+        trace_columns=flags.pairs("--trace-column", trace_column),
         plan_sweep=plan_sweep,
         serve_cmd=serve_cmd,
         bench_cmd=bench_cmd,

@@ -7,12 +7,13 @@ from statistics import fmean
 
 from inferaudit.predict.draws import same_workload
 from inferaudit.predict.fitting import Fitted
-from inferaudit.predict.measured import Setting
+from inferaudit.predict.measured import Requests, Setting
 from inferaudit.predict.outcome import Outcome
 from inferaudit.predict.plain_curve import contradiction, on_line
 
 FAR, TOO_FAR = 4, 32
 """Factors of the batch, the context or the prompts."""
+_MANY_HITS = 0.1
 
 
 def doubts(
@@ -58,3 +59,15 @@ def doubts(
     elif fitted.is_unfit and not traced and on_line("output_throughput", setting, alike):
         warnings["plain_curve"] = "no model reproduces the runs, so this is a straight line between two of them"
     return warnings, reason
+
+
+def of_trace_hits(setting: Setting, trace: Requests, hit_rate: float, is_cache_full: bool) -> dict[str, str]:
+    """Return warnings by code, where a trace's prefix hits may make a point look worse than it is."""
+    if trace.cached_tokens and setting.kv_tokens is None:
+        return {"hits_unknown": "the cache's size is unknown, so more of the prompts may hit it. Give --kv-tokens"}
+    if is_cache_full and hit_rate >= _MANY_HITS:
+        return {
+            "shared_blocks": "the cache fills, but each request is given its own copy of its prefix. "
+            "Where running requests share one, the server holds more of them"
+        }
+    return {}

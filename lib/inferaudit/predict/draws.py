@@ -74,6 +74,7 @@ def draw(
 ) -> Load:
     """Draw the workload of `run` at `setting`. A seed gives the same order of requests at every rate and limit."""
     count, known = setting.requests, trace or run.requests
+    cached: list[int] = []
     if known is None:
         prompts = _lengths(setting.input_len or run.prompt_tokens, spread.prompts, _PROMPT_CAP, 0, count, 2 * seed)
         answers = _lengths(
@@ -85,8 +86,10 @@ def draw(
         order = np.concatenate(rounds)[:count]
         prompts = _scaled(known.prompt_tokens, setting.input_len)[order].tolist()
         answers = _scaled(known.answer_tokens, setting.output_len)[order].tolist()
+        if known.cached_tokens:
+            cached = np.array(known.cached_tokens[setting.kv_tokens])[order].tolist()
     if setting.rate == math.inf:
-        return Load([0.0] * count, prompts, answers, setting.concurrency)
+        return Load([0.0] * count, prompts, answers, setting.concurrency, cached)
     # Under a cap on concurrency, or with none asked for, the saved times are not those of the arrivals.
     timed = trace or (run.setting.rate < math.inf and not run.setting.concurrency)
     if known and known.sent_s and timed and not shuffled and count <= len(known.sent_s) and known.sent_s[count - 1] > 0:
@@ -94,7 +97,7 @@ def draw(
         due = np.array(known.sent_s[:count]) * own_rate
     else:
         due = _arrivals(count, run.burstiness, seed)
-    return Load((due / setting.rate).tolist(), prompts, answers, setting.concurrency)
+    return Load((due / setting.rate).tolist(), prompts, answers, setting.concurrency, cached)
 
 
 def _scaled(lengths: Sequence[int], mean: int | None) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from inferaudit.predict import lengths
 from inferaudit.predict.anchors import Estimate, anchored
-from inferaudit.predict.doubts import doubts
+from inferaudit.predict.doubts import doubts, of_trace_hits
 from inferaudit.predict.draws import same_workload, sampling_error
 from inferaudit.predict.fitting import Fitted, Replayed, as_settings
 from inferaudit.predict.measured import Requests, Setting
@@ -74,6 +74,8 @@ def forecast(
     keeps_up = (
         None if setting.rate == math.inf else setting.rate < _KEEPS_UP_BELOW * saturated_rate(fitted, setting, trace)
     )
+    if trace:
+        warnings |= of_trace_hits(setting, trace, replays.outcomes[0].hit_rate, queued["kv"] >= _BINDS_FROM)
     meets_slo = _verdict(figures, bounds, attainment) if slo else None
     if all(outcome.answers.max() == 1 for outcome in replays.outcomes):  # no token follows another
         figures |= {name: Figure(value=None, interval=None) for name in shown if name.startswith(("tpot_", "itl_"))}
@@ -83,6 +85,7 @@ def forecast(
         limit=limit if queued[limit] >= _BINDS_FROM else "none",
         queued_share=sum(queued.values()),
         preemptions=fmean(outcome.preemptions for outcome in replays.outcomes),
+        prefix_hit_rate=replays.outcomes[0].hit_rate if trace else None,
         keeps_up=keeps_up,
         attainment=attainment,
         meets_slo=meets_slo,

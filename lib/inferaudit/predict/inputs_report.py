@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from inferaudit.models import Model
-from inferaudit.runs.run import Origin
+from inferaudit.runs.origin import Origin
 
 
 class SettingSource(Model):

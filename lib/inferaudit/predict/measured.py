@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,6 +36,8 @@ class Requests:
     answer_tokens: tuple[int, ...]
     sent_s: tuple[float, ...] | None = None
     """From the first one."""
+    cached_tokens: Mapping[int | None, tuple[int, ...]] | None = None
+    """For each `kv_tokens` that is predicted, the tokens of each prompt that hit. Only a trace has them."""
 
 
 class StepGroup(NamedTuple):
@@ -69,3 +72,5 @@ class MeasuredRun:
     """Whether the model is a mixture of experts. None if nothing says."""
     cached_share: float | None = None
     """Of prompt tokens, the share that hit the prefix cache. None if it is unknown."""
+    caches_prefixes: bool = True
+    """False if the server is stated to have prefix caching off."""

@@ -32,6 +32,7 @@ class Outcome:
         sent_s, first_s, last_s = np.array(sent), np.array(first), np.array(last)
         self.duration_s = float(last_s.max() - sent_s[0] * (setting.rate == math.inf))
         self.first_token_s, self.prompt_tokens = first_s, float(prompts.mean())
+        self.hit_rate = sum(load.cached_tokens) / float(prompts.sum())
         self.each_ms = {
             "ttft": 1000 * (first_s - sent_s),
             "e2e": 1000 * (last_s - sent_s),

@@ -103,7 +103,8 @@ class Parameters:
         # With all requests known, this alone makes draws differ, as tiny delays do on a real server.
         costs = costs._replace(base=costs.base * (1 + _JITTER * (seed % 3 - 1) * (1 + seed % 5) / 5))
         load = draw(run, spread, setting, seed, trace, shuffled)
-        if share := min(self.cached_share if run.cached_share is None else run.cached_share, _MOST_CACHED):
+        share = min(self.cached_share if run.cached_share is None else run.cached_share, _MOST_CACHED)
+        if share and not trace:  # a trace has hits of its own
             # Each decoding request still reads its cached tokens.
             cached = share * sum(load.prompt_tokens) / len(load.prompt_tokens)
             costs = costs._replace(sequence=costs.sequence + costs.context * cached)

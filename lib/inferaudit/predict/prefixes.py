@@ -65,7 +65,7 @@ def find_cached_share(run: Run, steps: RecordedSteps | None, scraped: Evidence |
         return Evidence(value=steps.prefix_hit_share, source="stream", path=run.steps.ranks[0].path)
     if run.cached_tokens and run.cached_tokens < (tokens := run.summary.input_tokens or 0):
         return Evidence(value=run.cached_tokens / tokens, source="result")
-    if _is_off(stated):
+    if is_caching_off(stated):
         return Evidence(value=0.0, source="settings")
     if scraped:
         return scraped
@@ -75,7 +75,7 @@ def find_cached_share(run: Run, steps: RecordedSteps | None, scraped: Evidence |
     return Evidence(value=share, source="settings") if share else None
 
 
-def _is_off(stated: Mapping[str, Any]) -> bool:
+def is_caching_off(stated: Mapping[str, Any]) -> bool:
     disabled = (switch_value(stated.get(key)) for key in ("disable_radix_cache", "no_enable_prefix_caching"))
     return switch_value(stated.get("enable_prefix_caching")) is False or any(disabled)
 
@@ -97,7 +97,7 @@ def warn_of_hits(run: Run, cached: Evidence | None, findings: Findings) -> None:
     if cached and cached.value >= LARGE_HIT_SHARE:
         message = (
             f"{cached.value:.0%} of the prompt tokens hit the prefix cache, going by {cached.place}: "
-            "the predictions hold only for traffic that shares as much"
+            "without a trace, the predictions hold only for traffic that shares as much"
         )
     elif not cached and (
         re.search("prefix|gsp", str(stated.get("dataset_name"))) or (limit_value(stated.get("turns")) or 0) > 1

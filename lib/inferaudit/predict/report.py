@@ -49,6 +49,9 @@ class Point(Model):
     limit: Literal["mns", "mbbt", "kv", "none"] | None = Field(description="What would make requests queue")
     queued_share: float | None = Field(description="Of the server's busy time")
     preemptions: float | None
+    prefix_hit_rate: float | None = Field(
+        None, description="Of a trace's prompt tokens, the share that skips prefill; null without a trace"
+    )
     keeps_up: bool | None = Field(description="Whether the server could hold the rate for long; null if unlimited")
     attainment: float | None = Field(description="The share of requests within the SLO's limits for each request")
     meets_slo: Literal["likely", "possible", "unlikely"] | None = Field(
@@ -145,6 +148,17 @@ class SweepPlan(Model):
     minutes: int | None = Field(None, description="The predicted time of its runs, without starting the servers")
 
 
+class TracePrefixes(Model):
+    """Where the points' `prefix_hit_rate` comes from."""
+
+    source: Literal["block_ids", "no_block_ids", "caching_off"] = Field(description="Only block ids give hits")
+    requests_without_ids: int = Field(0, description="Of those read. They never hit")
+    endless_hit_rate: float | None = Field(None, description="Of all the requests read, in a cache that never fills")
+    assumed_kv_tokens: int | None = Field(
+        None, description="The cache that gives the hits where its size is unknown: it just holds the longest request"
+    )
+
+
 class PredictReport(Report):
     MAIN_TABLE = "points"
 
@@ -157,7 +171,8 @@ class PredictReport(Report):
     model: str | None = None
     engine: str = "vllm"
     uncovered: list[str] = Field([], description="Codes of the findings about what the model does not cover")
-    trace: str | None = Field(None, description="The store whose trace gave the points their arrivals and lengths")
+    trace: str | None = Field(None, description="The file or store whose trace gave the points their requests")
+    trace_prefixes: TracePrefixes | None = None
     sources: list[RunSources] = Field([], description="Each measured run, and where its settings came from")
     skipped: list[SkippedFile] = []
     search: Search | None = None

@@ -72,6 +72,7 @@ def load_inputs(
             _measured(run, settings, recorded),
             has_experts=bool(experts.value) if experts else None,
             cached_share=cached.value if cached else None,
+            caches_prefixes=not prefixes.is_caching_off(stated_settings(run)),
         )
         runs.append(measured)
         _require_room(measured, settings)

@@ -71,6 +71,8 @@ class Load(NamedTuple):
     prompt_tokens: Sequence[int]
     answer_tokens: Sequence[int]
     concurrency: int | None = None
+    cached_tokens: Sequence[int] = ()
+    """Of each prompt, those that hit the prefix cache. They need no prefill, but the request holds their blocks."""
 
 
 Steps = tuple[int, float, int, int, int, Limit | None]
@@ -178,6 +180,7 @@ class _Scheduler:
 
     def __init__(self, load: Load, server: Server) -> None:
         self.prompts, self.answers = load.prompt_tokens, load.answer_tokens
+        self.cached = load.cached_tokens or [0] * len(self.prompts)
         self.mns, self.mbbt, self.blocks, self.block_size, self.overlapped = server
         self.free = 2**62 if self.blocks is None else self.blocks
         self.known = list(self.prompts)  # the tokens to compute before the next one can be sampled
@@ -245,8 +248,8 @@ class _Scheduler:
 
     def _admit_next(self, batch: _Batch) -> None:
         request = self.waiting.popleft()
-        self.running[request] = 0
-        self.free -= ceil_div(self._add_chunk(batch, request, 0), self.block_size)
+        self.running[request], cached = 0, self.cached[request]
+        self.free -= ceil_div(cached + self._add_chunk(batch, request, cached), self.block_size)
 
     def _add_chunk(self, batch: _Batch, request: int, done: int) -> int:
         """Add as much of a prefill as the batch has room for, and return that number of tokens."""

@@ -12,7 +12,8 @@ from inferaudit.findings import Findings
 from inferaudit.predict.client_runs import decoding_at_once
 from inferaudit.predict.inputs_report import SettingSource
 from inferaudit.results.setting_names import limit_value
-from inferaudit.runs.run import Origin, Run
+from inferaudit.runs.origin import Origin
+from inferaudit.runs.run import Run
 
 ServerSettings = dict[str, SettingSource]
 _NAMES = {"mns": "MNS", "mbbt": "MBBT", "kv_tokens": "KV tokens"}

@@ -1,71 +1,64 @@
-"""The arrivals and lengths of a trace that `ingest` put in a store."""
+"""The requests of a trace that are replayed: their arrivals, lengths and prefix hits."""
 
 from __future__ import annotations
 
+import math
 import os
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from inferaudit.errors import InputError
-from inferaudit.predict.measured import MAX_REQUESTS, Requests
-from inferaudit.runtime import storage
+from inferaudit.predict.hits import Reuse
+from inferaudit.predict.measured import MeasuredRun, Requests
+from inferaudit.predict.report import TracePrefixes
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage.inputs import PathName
-from inferaudit.store.read import Listed, Snapshot, snapshot
+from inferaudit.traces.load import LoadedTrace, load_trace
 
 _LENGTHS = ("input_tokens", "output_tokens")
 _TIME = pl.col("scheduled_ns")
-_LISTED_TRACES = 8
 
 
-def load_trace(runner: Runner, source: PathName, name: str | None, limit: int) -> Requests:
-    """Return the first `limit` requests that have both lengths. `name` is a trace's run id, name or path."""
-    if not 0 < limit <= MAX_REQUESTS:
-        raise InputError(f"predict replays from 1 to {MAX_REQUESTS:,} requests of a trace, not {limit:,}.")
-    if storage.find(path := os.fspath(source)):
-        raise InputError(f"{path} is a file, and --trace takes a store that `inferaudit ingest` has filled.")
-    store = snapshot(path)
-    trace = _choose(store, path, name)
-    files = [listed for listed in store.files("requests") if trace["artifact_id"] in listed.artifacts]
-    tasks = [Task(listed.uri, _first_in_file, (listed, trace["run_id"], limit)) for listed in files]
-    first = None
-    with runner.stream("Reading the trace", tasks) as results:
-        for rows in results:
-            first = rows if first is None else _first(pl.concat([first, rows]), limit)
-    if first is None or first.is_empty():
-        raise InputError(f"{trace['path']}: no request of this trace has both an input and an output length.")
-    is_timed = not first["scheduled_ns"].has_nulls()
-    sent_s = tuple(first.select((_TIME - _TIME.min()) / 1e9).to_series()) if is_timed else None
-    return Requests(tuple(first["input_tokens"]), tuple(first["output_tokens"]), sent_s)
-
-
-def _choose(store: Snapshot, source: str, name: str | None) -> dict[str, Any]:
-    traces = store.table("runs").filter(pl.col("trace").is_not_null()).sort("path", "run_id").to_dicts()
-    if not traces:
-        raise InputError(f"{source} holds no trace. Add one with `inferaudit ingest FILE --store {source}`.")
-    chosen = [trace for trace in traces if name is None or name in _names_of(trace)]
-    if len(chosen) == 1:
-        return chosen[0]
-    if chosen:
-        problem = f"{source} holds {len(chosen):,} traces{f' called {name}' if name else ''}"
-    else:
-        problem = f"{source} holds no trace called {name}"
-    listed = ", ".join(f"{trace['run_id']} ({trace['path']})" for trace in (chosen or traces)[:_LISTED_TRACES])
-    raise InputError(f"{problem}. Name one by its run id, name or path: {listed}")
-
-
-def _names_of(trace: dict[str, Any]) -> tuple[str | None, ...]:
-    return trace["run_id"], trace["name"], trace["path"], os.path.basename(trace["path"] or "")
-
-
-def _first_in_file(listed: Listed, run_id: str, limit: int) -> pl.DataFrame:
-    rows = listed.read(["run_id", "source_request_id", "scheduled_ns", *_LENGTHS])
-    whole = rows.filter(pl.all_horizontal(pl.col(_LENGTHS) > 0), run_id=run_id)
-    return _first(whole.select(_TIME, *_LENGTHS, row=pl.col("source_request_id").cast(pl.Int64)), limit)
+def first_requests(
+    runner: Runner, source: PathName, name: str | None, columns: Mapping[str, str] | None, limit: int
+) -> LoadedTrace:
+    """Read the first `limit` requests that have both lengths. `name` picks one of a store's traces."""
+    first = partial(_first, limit=limit)
+    trace = load_trace(runner, os.fspath(source), name, columns or None, first, first)
+    if trace.rows.is_empty():
+        raise InputError(f"{trace.path}: no request of this trace has both an input and an output length.")
+    return trace
 
 
 def _first(rows: pl.DataFrame, limit: int) -> pl.DataFrame:
     """A trace need not be in order of time."""
-    return rows.sort(_TIME, "row", nulls_last=True).head(limit)
+    whole = rows.filter(pl.all_horizontal(pl.col(_LENGTHS) > 0))
+    return whole.select("row", _TIME, *_LENGTHS, "prefix_hashes").sort(_TIME, "row", nulls_last=True).head(limit)
+
+
+def with_hits(trace: LoadedTrace, run: MeasuredRun, sizes: Collection[int | None]) -> tuple[Requests, TracePrefixes]:
+    """Return the requests with their hits on the server of `run`, at each of these values of `kv_tokens`."""
+    rows, block_tokens = trace.rows, trace.figures.block_tokens
+    is_timed = not rows["scheduled_ns"].has_nulls()
+    sent_s = tuple(rows.select((_TIME - _TIME.min()) / 1e9).to_series()) if is_timed else None
+    requests = Requests(tuple(rows["input_tokens"]), tuple(rows["output_tokens"]), sent_s)
+    if not run.caches_prefixes:
+        return requests, TracePrefixes(source="caching_off")
+    blocks = rows["prefix_hashes"].list.len().fill_null(0).cast(pl.Int64).to_numpy()
+    if not block_tokens or not blocks.any():
+        return requests, TracePrefixes(source="no_block_ids", requests_without_ids=len(rows))
+
+    hashes = rows["prefix_hashes"].explode(empty_as_null=False, keep_nulls=False).to_numpy()
+    reuse = Reuse(hashes, blocks, rows["input_tokens"].to_numpy(), block_tokens)
+    # A server that takes the trace has a cache of at least this size.
+    least = max(map(sum, zip(requests.prompt_tokens, requests.answer_tokens, strict=True)))
+    cached = {size: reuse.cached_tokens(size or least, run.block_size) for size in dict.fromkeys(sizes)}
+    return replace(requests, cached_tokens=cached), TracePrefixes(
+        source="block_ids",
+        requests_without_ids=rows["prefix_hashes"].null_count(),
+        endless_hit_rate=sum(reuse.cached_tokens(math.inf, run.block_size)) / sum(requests.prompt_tokens),
+        assumed_kv_tokens=least if None in sizes else None,
+    )

@@ -60,6 +60,7 @@ def view(report: PredictReport) -> View:
         _held_out_summary(report),
         _assumptions(report),
         *_model_and_prefixes(report),
+        cautions.trace_hits(report),
         _flag_summary(report.points),
     ]
     sections = [_predictions(report), _fit(report)]
@@ -73,7 +74,8 @@ def view(report: PredictReport) -> View:
     next_run = _next_run(report.next_run) if report.next_run else ["Measure a point before you rely on it."]
     if report.plan:
         sections.append(Section("The single run that would help most", next_run))
-    return View(subject, answer, actions, sections, next_step=_sweep(report.plan) if report.plan else next_run)
+    next_step = [*(_sweep(report.plan) if report.plan else next_run), cautions.random_prompts(report)]
+    return View(subject, answer, actions, sections, next_step=next_step)
 
 
 def _points_answer(report: PredictReport) -> tuple[str, list[Block]]:
@@ -149,7 +151,8 @@ def _held_out_summary(report: PredictReport) -> str | None:
 
 def _inferred(report: PredictReport) -> Iterator[str]:
     if share := report.fit.fitted_cached_share:
-        yield f"The runs fit best if about {share:.0%} of each prompt hits the prefix cache, so that is assumed."
+        assumed = "so that is assumed" + (" of them" if report.trace else "")
+        yield f"The runs fit best if about {share:.0%} of each prompt hits the prefix cache, {assumed}."
     if report.fit.capped_by_cache:
         yield "The batch seems to be capped by a full KV cache, whose size the runs do not show. Give --kv-tokens."
 
@@ -189,7 +192,8 @@ def _model_and_prefixes(report: PredictReport) -> Iterator[str]:
         if (experts := source.has_experts) and experts.value and experts.source != "flag":
             yield f"The model is a mixture of experts, going by {experts.place}. Give --dense if it is not."
         if (cached := source.cached_share) and cached.value >= 0.01:
-            yield f"{cached.value:.0%} of the prompt tokens hit the prefix cache, going by {cached.place}."
+            whose = "the measured run's" if report.trace else "the"
+            yield f"{cached.value:.0%} of {whose} prompt tokens hit the prefix cache, going by {cached.place}."
 
 
 def _flag_summary(points: Sequence[Point]) -> str | None:
@@ -214,10 +218,24 @@ def _predictions(report: PredictReport) -> Section:
         Plot(partial(plots.draw_curves, report)),
         Table(headers, (row for point in points for row in _point_rows(point, keys)), len(keys)),
         Note(f"{_KEY} Limit is what would make requests queue. All have {fixed}, and {lengths} of {workload}."),
+        _hit_rates(points),
         *_flags(points, keys),
         more(len(plots.curves_of(report)[1]) - plots.MAX_CURVES, "curves than the page draws"),
     ]
     return Section("Predicted, not measured", blocks)
+
+
+def _hit_rates(points: Sequence[Point]) -> Table | None:
+    """A trace's hits change with the cache's size and the number of requests, and with nothing else."""
+    keys = ("kv_tokens", "requests")
+    rates = {
+        tuple(setting_value(point.settings, key) for key in keys): f"~{point.prefix_hit_rate:.1%}"
+        for point in points
+        if point.prefix_hit_rate is not None
+    }
+    if len(set(rates.values())) < 2:
+        return None
+    return Table([*(SETTINGS[key] for key in keys), "Prefix hits"], ([*own, rate] for own, rate in rates.items()), 2)
 
 
 def _point_rows(point: Point, keys: Sequence[str]) -> Iterator[list[object]]:

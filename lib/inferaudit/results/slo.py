@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-import polars as pl
 from pydantic import Field, PositiveFloat
 
 from inferaudit.errors import InputError
 from inferaudit.models import Model, settings
 from inferaudit.results.metric import parse_metric
+
+if TYPE_CHECKING:
+    import polars as pl
 
 MIN_ATTAINMENT = 0.95
 """The share of a run's requests that must be within the limits."""
@@ -37,6 +40,8 @@ class Slo(Model):
 
     def is_met(self) -> pl.Expr:
         """Over the columns `success`, `output_tokens` and the latencies in ms."""
+        import polars as pl  # predict's worker processes hold an SLO, and need no tables
+
         met = pl.col("success")
         for column, limit in self.limits().items():
             within = pl.col(column) <= limit

@@ -25,7 +25,8 @@ from inferaudit.results.parsed import LATENCY_COLUMNS, Parsed, Summary
 from inferaudit.results.setting_names import limit_value, limits_in_path
 from inferaudit.results.sources import Source
 from inferaudit.runs.options import Options
-from inferaudit.runs.run import Origin, Run
+from inferaudit.runs.origin import Origin
+from inferaudit.runs.run import Run
 from inferaudit.runs.settings import differ
 from inferaudit.runs.slo import set_goodput
 from inferaudit.runs.speculation import speculation_of

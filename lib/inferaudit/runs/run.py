@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from inferaudit.findings import Finding, Findings
 from inferaudit.results.checks.review import BROKEN
 from inferaudit.results.parameters import Parameter
 from inferaudit.results.parsed import Measurement, Summary
+from inferaudit.runs.origin import Origin
 from inferaudit.runs.report import Gap
 from inferaudit.runs.speculation import Speculation
 from inferaudit.runs.streams.placing import Placed, RunSteps
@@ -22,11 +23,6 @@ from inferaudit.store.copies import Content, Identity
 from inferaudit.telemetry.metrics.read import MetricsFile
 from inferaudit.telemetry.servers import LoggedServer
 
-Origin = Literal["stream", "result", "log", "label", "flag", "path", "description", "name", "assumed"]
-"""Where a setting came from, in order of precedence.
-
-A `description` is an unmapped column, a config file or a serve command. A `name` is the words of a path or a title.
-"""
 Settings = dict[str, Parameter]
 
 

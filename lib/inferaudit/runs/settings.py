@@ -13,7 +13,8 @@ from inferaudit.findings import Findings
 from inferaudit.results.parameters import Parameter, model_key
 from inferaudit.results.setting_names import limit_value
 from inferaudit.runs.logs import logged_limit
-from inferaudit.runs.run import Load, Origin, Run, Settings
+from inferaudit.runs.origin import Origin
+from inferaudit.runs.run import Load, Run, Settings
 
 COLUMNS = ("model", "format", "name", "path")
 """The settings that every run has, beside its parameters."""
