@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from inferaudit.traces.lru import stack_distances
+from inferaudit.traces.cache_curve import Prefixes, cache_figures
 from inferaudit.traces.prefixes import chain
 
 from inferaudit.predict.hits import Reuse
@@ -24,9 +24,9 @@ def conversations(count=150):
     return requests
 
 
-@pytest.mark.parametrize("blocks", [32, 64, 128, 256, 4096])
-def test_the_same_hits(tmp_path, blocks):
-    requests = conversations()
+@pytest.mark.parametrize("tokens", [500, 1000, 2000, 3000, 10_000])
+def test_the_same_hits(tmp_path, tokens):
+    requests, blocks = conversations(), tokens // BLOCK
     # vLLM keeps one block back, and another takes each prompt's last token, which it always computes.
     engine = Engine(tmp_path, enable_prefix_caching=True, num_gpu_blocks_override=blocks + 2, max_model_len=512)
     prompts = [[1000 + id_ for id_ in ids for _ in range(BLOCK)] + [1] for ids in requests]
@@ -39,11 +39,12 @@ def test_the_same_hits(tmp_path, blocks):
 
     counts = np.array([len(ids) for ids in requests])
     hashes = chain(np.concatenate(requests).astype(np.uint64), counts)
-    distances = stack_distances(hashes, counts)
-    assert BLOCK * np.count_nonzero((distances > 0) & (distances <= blocks)) == sum(hits) > 0
-    assert (distances.max() > blocks) == (blocks < 256)
+    figures = cache_figures(Prefixes(hashes, counts, 1.0, len(hashes), BLOCK), None)
+    curve = {point.tokens: point.hit_rate for point in figures.cache_curve}
+    assert curve[tokens] == pytest.approx(sum(hits) / (BLOCK * len(hashes)), abs=1e-12)
+    assert (0 < curve[tokens] < figures.prefix_reuse) == (tokens < 10_000)
 
-    cached = Reuse(hashes, counts, lengths, BLOCK).cached_tokens(blocks * BLOCK, BLOCK)
+    cached = Reuse(hashes, counts, lengths, BLOCK).cached_tokens(tokens, BLOCK)
     assert list(cached) == hits
     load = Load([0.0] * len(prompts), lengths.tolist(), [1] * len(prompts), 1, cached)
     assert [step[3] for step in replay(load, Server(8, 2048, blocks + 1), STAND_IN).steps] == prefills
