@@ -34,9 +34,10 @@ def said(cli, *arguments):
 
 
 def test_a_hit_takes_no_prefill_but_holds_its_blocks():
-    load = Load([0, 0], [160, 160], [2, 2], None, [0, 128])
-    assert [step[3] for step in replay(load, Server(8, 2048, None), COSTS).steps if step[3]] == [192]
-    assert [step[3] for step in replay(load, Server(8, 2048, 15), COSTS).steps if step[3]] == [160, 32]
+    load = Load([0, 0], [160, 160], [20, 20], None, [0, 128])
+    roomy, small = (replay(load, Server(8, 2048, blocks), COSTS).steps for blocks in (None, 15))
+    assert [prefill for _, _, _, prefill, *_ in roomy if prefill] == [160, 32]
+    assert ("kv" in [step[-1] for step in roomy], "kv" in [step[-1] for step in small]) == (False, True)
 
 
 def test_a_larger_cache_hits_more_from_a_file_and_a_store_alike(tmp_path):
@@ -47,6 +48,12 @@ def test_a_larger_cache_hits_more_from_a_file_and_a_store_alike(tmp_path):
     assert large.figures["ttft_p50_ms"].value < small.figures["ttft_p50_ms"].value / 2
     ingest_files(trace, tmp_path / "store")
     assert predict_server(run, trace=tmp_path / "store", tries=tries).points == report.points
+
+
+def test_a_full_cache_is_flagged_where_running_requests_may_share_blocks(tmp_path):
+    trace = write_trace(tmp_path, [row | {"hash_ids": [0, 1, 100 + n]} for n, row in enumerate(ROWS)])
+    report = predict_server(write_run(tmp_path), trace=trace, tries={"rate": "inf", "kv_tokens": [3000, 10**5]})
+    assert ["shared_blocks" in point.warnings for point in report.points] == [True, False]
 
 
 def test_an_unknown_cache_is_not_an_endless_one(cli, tmp_path):

@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
-from inferaudit.traces.cache_curve import Prefixes, cache_figures
-from inferaudit.traces.prefixes import chain
 
 from inferaudit.predict.hits import Reuse
 from inferaudit.predict.scheduler import Load, Server, replay
+from inferaudit.traces.cache_curve import Prefixes, cache_figures
+from inferaudit.traces.prefixes import chain
 from tests.recorder.rig import Engine
 from tests.recorder.test_model import STAND_IN
 

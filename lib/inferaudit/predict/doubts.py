@@ -48,6 +48,11 @@ def doubts(
         warnings["cache_size_unknown"] = (
             f"it needs about {context:,.0f} tokens of KV cache, more than any measured run. Give --kv-tokens"
         )
+    if traced and fitted.parameters.cached_share:
+        warnings["prefill_cost_guessed"] = (
+            "the cost of its prefill rests on a guess at the measured runs' prefix hits. "
+            "Measure a run of prompts that share nothing"
+        )
     if any(run.fitted and not run.reproduced for run in fitted.summary.runs):
         warnings["poor_fit"] = "the fit does not reproduce the runs that it was made from"
     alike = [each.run for each in runs if same_workload(each.run, runs[0].run)]

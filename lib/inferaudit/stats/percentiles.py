@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from inferaudit.models import Model
 
-Values = pl.Series | NDArray[Any]
+if TYPE_CHECKING:
+    import polars as pl
+
+    Values = pl.Series | NDArray[Any]
 
 
 class Percentiles(Model):
@@ -46,7 +48,7 @@ def distribution(values: Values) -> Distribution | None:
 
 
 def _ordered(values: Values) -> NDArray[Any]:
-    return np.sort(values.drop_nulls().to_numpy() if isinstance(values, pl.Series) else values)
+    return np.sort(values if isinstance(values, np.ndarray) else values.drop_nulls().to_numpy())
 
 
 def _ranks(ordered: NDArray[Any]) -> dict[str, Any]:

@@ -96,7 +96,7 @@ def _from_file(runner: Runner, path: str, columns: Mapping[str, str] | None, que
 
 
 def _from_store(runner: Runner, path: str, name: str | None, queries: _Queries) -> LoadedTrace:
-    if not storage.list_names(path):
+    if not storage.list_folders(path) and not storage.list_names(path):
         raise InputError(f"--trace {path}: no such file or store.")
     store = snapshot(path)
     trace = _choose(store, path, name)
