@@ -88,7 +88,7 @@ def load(*paths, mns=None, mbbt=None, kv_tokens=None, columns=None, label=None, 
         inputs = load_inputs(
             runner,
             paths,
-            Options(columns_from(columns), labels_from(label)),
+            Options(columns=columns_from(columns), labels=labels_from(label)),
             {"mns": mns, "mbbt": mbbt, "kv_tokens": kv_tokens},
             findings,
         )

@@ -79,3 +79,12 @@ def test_a_trace_without_ids_says_so_and_does_not_borrow_the_hits_of_the_run(cli
     report = predict_server(run, trace=trace, tries={"mns": 8})
     assert report.points[0].prefix_hit_rate == 0
     assert report.points[0].figures["ttft_p50_ms"].value > 1.5 * json.loads(run.read_text())["median_ttft_ms"]
+
+
+def test_a_trace_of_ones_own_is_read_by_its_columns(cli, tmp_path):
+    names = {"timestamp": "at_ms", "input_length": "asked", "output_length": "answered", "hash_ids": "blocks"}
+    trace = write_trace(tmp_path, [{names[key]: value for key, value in row.items()} for row in ROWS])
+    columns = ("time=at_ms", "input_tokens=asked", "output_tokens=answered", "block_ids=blocks")
+    flags = [f"--trace-column={column}" for column in columns]
+    text = said(cli, write_run(tmp_path), "--trace", trace, *flags, "--try", "kv_tokens=100000")
+    assert f"{ALL_HITS:.1%} of the replayed prompt tokens hit" in text
