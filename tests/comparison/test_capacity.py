@@ -1,35 +1,9 @@
-import json
-from itertools import count
-
 import pytest
 
-from inferaudit.compare.audit import compare_runs
 from inferaudit.compare.capacity.view import capacity_answer, capacity_sections, capacity_steps
 from inferaudit.compare.plots import pareto_front
 from inferaudit.plots import Canvas
 from inferaudit.view import Plot
-
-
-@pytest.fixture
-def add(tmp_path):
-    """Writes a vLLM summary whose requests take about 2 s, and 100 output tokens."""
-    numbers = count()
-
-    def write(rate, served=None, ttft=200.0, concurrency=None, prompts=1000, prompt_tokens=300, **changes):
-        served = served or rate
-        result = {"model_id": "toy", "tokenizer_id": "toy", "backend": "vllm", "num_prompts": prompts}
-        result |= {"request_rate": rate, "max_concurrency": concurrency, "duration": prompts / served}
-        result |= {"completed": prompts, "failed": 0, "request_throughput": served, "output_throughput": 100 * served}
-        result |= {"total_input_tokens": prompt_tokens * prompts, "total_output_tokens": 100 * prompts}
-        result |= {"median_ttft_ms": ttft / 2, "p99_ttft_ms": ttft, "median_tpot_ms": 20.0}
-        (tmp_path / f"{next(numbers)}.json").write_text(json.dumps(result | changes))
-
-    return write
-
-
-@pytest.fixture
-def compare(tmp_path):
-    return lambda **options: compare_runs(paths=[tmp_path], **{"slo": {"ttft_p99": 1000}} | options)
 
 
 def test_rate_replicas_cost_and_knee(add, compare):
@@ -64,14 +38,32 @@ def test_keeping_up_allows_for_the_last_answers(add, compare, prompts, served, k
     add(2)
     add(10, served, prompts=prompts)
     (curve,) = compare().curves
-    assert (curve.points[1].kept_up, curve.max_rate_within_slo) == (kept_up, 10 if kept_up else 2)
+    assert (curve.points[1].kept_up, curve.max_rate_within_slo) == (kept_up, served if kept_up else 2)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "served", "holds"),
+    [(1000, 9.8, 10), (1000, 10.4, 10), (10_000, 9.8, 9.8), (100, 8.3, 8.3)],
+    ids=["brief drain", "served more", "backlog", "much of the run is drain"],
+)
+def test_one_rate_and_no_more_than_was_sustained(add, compare, prompts, served, holds):
+    add(2)
+    add(10, served, prompts=prompts)
+    report = compare(target_rate=100)
+    assert report.curves[0].replicas == {10: 10, 9.8: 11, 8.3: 13}[holds]
+    assert f"holds {holds} req/s" in capacity_answer(report)[0]
+    table, _, plot, _ = capacity_sections(report)[0].blocks
+    assert f"{holds}+" in table.rows[0]
+    plot.draw(canvas := Canvas(narrow=False))
+    [ring] = [line for line in canvas.figure.axes[0].lines if line.get_label() == "most within SLO"]
+    assert ring.get_xdata()[0] == holds
 
 
 def test_long_answers_are_no_backlog(add, compare):
     for rate, served in ((1, 0.95), (3, 2.33), (8, 3.54)):
         add(rate, served, prompts=200, p99_e2el_ms=24_000.0)
     (curve,) = compare().curves
-    assert ([point.kept_up for point in curve.points], curve.max_rate_within_slo) == ([True, True, None], 3)
+    assert ([point.kept_up for point in curve.points], curve.max_rate_within_slo) == ([True, True, None], 2.33)
 
 
 def test_a_pass_above_a_miss_does_not_count(add, compare):

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from inferaudit.compare import judge
 from inferaudit.compare.capacity.cost import add_costs
+from inferaudit.compare.capacity.fleet.sizing import size_fleets
+from inferaudit.compare.capacity.fleet.windows import DEFAULT_WINDOW_S, add_up, by_second
 from inferaudit.compare.gate.gaps import assign_gaps
 from inferaudit.compare.gate.judge import judge_gate
 from inferaudit.compare.gate.rules import Rules, figure_limits
@@ -30,6 +32,7 @@ from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage.inputs import PathName
 from inferaudit.split import split_by
+from inferaudit.traces.load import load_trace
 
 Settings = Mapping[str, Parameter]
 
@@ -44,6 +47,10 @@ def compare_runs(
     slo: Mapping[str, float] | None = None,
     target_rate: float | None = None,
     replica_hour_price: float | None = None,
+    trace: PathName | None = None,
+    trace_name: str | None = None,
+    trace_columns: Mapping[str, str] | None = None,
+    window: int | None = None,
     baseline: Settings | Literal["previous"] | None = None,
     candidate: Settings | None = None,
     max_regression: float | None = None,
@@ -63,12 +70,14 @@ def compare_runs(
     objectives, limits = slo_from(slo), figure_limits(max_regression_by_figure or {})
     _check_gate(bool(baseline), bool(candidate), max_regression, bool(limits), significant_only)
     _check_capacity(objectives, target_rate, replica_hour_price)
+    _check_trace(objectives, trace, trace_name, trace_columns, window)
     if (store is None) == (not paths):
         raise InputError("Give either result files and folders, as in `inferaudit compare results`, or a --store.")
     options = Options(slo=objectives).reading(columns, label, label_from, labels_file, allow_keys)
     with start(execution) as runner:
         run_set = load_runs(runner, paths if store is None else store, options, must_be_store=store is not None)
-    require_runs(run_set)
+        require_runs(run_set)
+        loaded = None if trace is None else load_trace(runner, trace, trace_name, trace_columns, by_second, add_up)
     findings = _findings(run_set)
     try:
         selected, gaps = matching(where or {}, run_set.runs, run_set.gaps)
@@ -113,6 +122,11 @@ def compare_runs(
         guessed_columns={run.path: run.guessed_columns for run in selected if run.guessed_columns},
         target_rate=target_rate,
         replica_hour_price=replica_hour_price,
+        trace=size_fleets(
+            loaded, window or DEFAULT_WINDOW_S, curves, grouping.groups, grouping.workloads, replica_hour_price
+        )
+        if loaded
+        else None,
         trends=trends(grouping.groups, axes),
         baseline=base or None,
         candidate=judged or None,
@@ -145,6 +159,17 @@ def _check_capacity(slo: Slo | None, target_rate: float | None, price: float | N
             raise InputError(f"{flag} must be finite and above 0")
     if target_rate and not slo:
         raise InputError("--target-rate needs the SLO that a replica must meet, such as --slo ttft_p99=1000")
+
+
+def _check_trace(
+    slo: Slo | None, trace: PathName | None, name: str | None, columns: Mapping[str, str] | None, window: int | None
+) -> None:
+    if trace is None and (name is not None or columns or window is not None):
+        raise InputError("--trace-name, --trace-column and --window need a --trace")
+    if trace is not None and not slo:
+        raise InputError("--trace needs the SLO that a replica must meet, such as --slo ttft_p99=1000")
+    if window is not None and (not isinstance(window, int) or window < 1):
+        raise InputError("--window must be a whole number of seconds, and at least 1")
 
 
 def _findings(run_set: RunSet) -> Findings:

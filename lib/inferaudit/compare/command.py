@@ -32,7 +32,17 @@ def command(
         float | None, Option(metavar="REQ/S", help="Count the replicas that this rate needs within the SLO.")
     ] = None,
     replica_hour_price: Annotated[
-        float | None, Option(metavar="PRICE", help="Give the cost of a million tokens, at this price.")
+        float | None, Option(metavar="PRICE", help="Give the cost of tokens and of a trace, at this price.")
+    ] = None,
+    trace: Annotated[
+        str | None, Option(metavar="FILE|STORE", help="Count the replicas that this request trace needs over time.")
+    ] = None,
+    trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
+    trace_column: Annotated[
+        list[str] | None, Option(metavar="NAME=SOURCE", help="Read NAME from this column of the trace. Repeatable.")
+    ] = None,
+    window: Annotated[
+        int | None, Option(metavar="SECONDS", help="Average the trace's load over this long. Default: 60.")
     ] = None,
     baseline: Annotated[
         list[str] | None,
@@ -61,7 +71,7 @@ def command(
       inferaudit compare before after --by name --baseline name=before
 
     Groups repeated benchmark runs, and names the best group. For replicas, give runs at several loads, --slo and
-    --target-rate. To judge a build, give --baseline and --max-regression.
+    --target-rate or --trace. To judge a build, give --baseline and --max-regression.
     """
 
     flags.claim_file("--csv", csv)
@@ -76,6 +86,10 @@ def command(
         slo=flags.slo_limits(slo),
         target_rate=target_rate,
         replica_hour_price=replica_hour_price,
+        trace=trace,
+        trace_name=trace_name,
+        trace_columns=flags.pairs("--trace-column", trace_column),
+        window=window,
         baseline="previous" if previous else _one_value_each("--baseline", baseline),
         candidate=_one_value_each("--candidate", candidate),
         max_regression=limits.pop("", None),

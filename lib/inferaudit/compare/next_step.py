@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from inferaudit.compare.capacity.fleet.view import fleet_steps
 from inferaudit.compare.capacity.view import capacity_steps
 from inferaudit.compare.report import CompareReport
+from inferaudit.view import Block
 
 _RESTORE = "Restore the rejected or missing runs, or run them again. Then repeat the comparison."
 
 
-def next_step(report: CompareReport) -> list[str]:
+def next_step(report: CompareReport) -> Sequence[Block]:
     if report.passed is not None:
-        return [_after_gate(report)]
+        return [_after_gate(report), *fleet_steps(report)]
     if report.gaps:
         return [_RESTORE]
+    if report.trace:
+        return fleet_steps(report)
     if report.comparisons:
         return [*capacity_steps(report), "To fail a build that is worse, add a limit such as --max-regression 5%."]
     steps = capacity_steps(report) or [_choice(report)]

@@ -103,7 +103,9 @@ def load_curves(rivals: Sequence[Curve], workload: str, canvas: Canvas) -> None:
             drawn = [
                 (point, x, y)
                 for point in curve.points
-                if (x := getattr(point, throughput)) is not None and (y := point.latencies_ms.get(latency)) is not None
+                if (x := (point.sustained_rate or point.request_throughput) if by_requests else point.output_throughput)
+                is not None
+                and (y := point.latencies_ms.get(latency)) is not None
             ]
             if not drawn:
                 continue

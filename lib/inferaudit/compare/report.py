@@ -12,6 +12,7 @@ import polars.selectors as cs
 from pydantic import Field
 
 from inferaudit.base_report import Report, SkippedFile
+from inferaudit.compare.capacity.fleet.report import TraceSizing as TraceSizing
 from inferaudit.compare.gate.report import Change as Change
 from inferaudit.compare.gate.report import Comparison as Comparison
 from inferaudit.compare.gate.report import Verdict as Verdict
@@ -152,6 +153,7 @@ class CompareReport(Report):
     """For each table that was read without `--column`, the column that was taken for each figure."""
     target_rate: float | None = None
     replica_hour_price: float | None = None
+    trace: TraceSizing | None = None
 
     def name_of(self, label: str) -> str:
         """Return the short name of the group with this label."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
+from inferaudit.compare.capacity.fleet.view import fleet_answer, fleet_section
 from inferaudit.compare.capacity.view import capacity_answer, capacity_sections
 from inferaudit.compare.gate.view import gate_answer, gate_section
 from inferaudit.compare.groups_view import group_sections, median_of
@@ -29,11 +30,12 @@ def view(report: CompareReport) -> View:
     capacity = capacity_answer(report)
     best = matchup_answer(report) if _leads_with_matchups(report) else [_best(report, winners)]
     # Capacity is the question once a load or an SLO is given for one workload.
-    asked = report.target_rate or report.replica_hour_price or (report.slo and not report.workloads[1:])
-    lines = [*gate_answer(report), *(capacity + best if asked else best + capacity)]
+    asked = report.trace or report.target_rate or report.replica_hour_price or (report.slo and not report.workloads[1:])
+    lines = [*gate_answer(report), *fleet_answer(report), *(capacity + best if asked else best + capacity)]
     actions: list[Block] = [*lines[1:], *_caveats(report, winners), *how_runs_were_read(report)]
     sections = [
         gate_section(report),
+        fleet_section(report),
         matchup_section(report) if _leads_with_matchups(report) else None,
         _broken_runs(report),
         *capacity_sections(report),

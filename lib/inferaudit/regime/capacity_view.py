@@ -19,7 +19,19 @@ def _curves(report: RegimeReport, workload: Workload | None) -> list[Curve]:
     rivals = [curve for curve in report.curves if report.slo and workload and curve.workload == workload.number]
     ids = {config.config_id for config in report.configs}
     whole = [curve for curve in rivals if all(point.group in ids for point in curve.points)]
-    return sorted(whole, key=lambda curve: -(curve.max_rate_within_slo or 0))
+    return sorted(whole, key=lambda curve: -_highest_load(curve))
+
+
+def _highest_load(curve: Curve) -> float:
+    """Configs that pass at one request rate tie, whatever the last digits of what they served."""
+    return (curve.max_rate_point and curve.max_rate_point.rate) or 0
+
+
+def _held(curves: list[Curve]) -> str:
+    """Say what all these curves hold, which is the same load."""
+    if curves[0].load == "concurrency" and (top := curves[0].max_rate_point):
+        return _load(curves[0], top)
+    return f"{number(min(curve.max_rate_within_slo or 0 for curve in curves))} req/s"
 
 
 def _config(report: RegimeReport, point: Point) -> ConfigResult:
@@ -49,8 +61,8 @@ def _first_not_held(curve: Curve) -> Point | None:
 
 
 def _leaders(curves: list[Curve]) -> list[Curve]:
-    top = curves[0].max_rate_within_slo if curves else None
-    return [curve for curve in curves if top and curve.max_rate_within_slo == top]
+    top = _highest_load(curves[0]) if curves else None
+    return [curve for curve in curves if top and _highest_load(curve) == top]
 
 
 def _is_borderline(curve: Curve, top: float | None) -> bool:
@@ -65,14 +77,15 @@ def tie(report: RegimeReport) -> tuple[str, list[Block]] | None:
     leaders = _leaders(curves := _curves(report, workload))
     if len(leaders) < 2 or not workload:
         return None
-    top, scope = leaders[0].max_rate_within_slo, f" for {workload.name}" if len(report.workloads) > 1 else ""
+    top = min(curve.max_rate_within_slo or 0 for curve in leaders)
+    scope = f" for {workload.name}" if len(report.workloads) > 1 else ""
     stops = {_load(curve, stop) if (stop := _first_not_held(curve)) else None for curve in leaders}
     ending = f", and fail at {stop_at}" if len(stops) == 1 and (stop_at := stops.pop()) else ""
     held = f"{len(leaders)} of {len(curves)} configs hold {number(top)} req/s within the SLO{ending}"
     if all(curve.highest_load_passed for curve in leaders):
         return f"No config is shown to be best{scope}: {held}, the highest load tried.", ["Try higher loads."]
     finer = "To tell them apart, run loads between the one that they hold and the one that they fail."
-    if all(curve in leaders or _is_borderline(curve, top) for curve in curves):
+    if all(curve in leaders or _is_borderline(curve, _highest_load(leaders[0])) for curve in curves):
         answer = f"No setting that was tried raises the load that the server holds{scope}: {held}."
         return answer, [f"For more than {number(top)} req/s, add replicas or change the model or the GPU. {finer}"]
     names = "; ".join(_name(report, curve) for curve in leaders[:_MAX_NAMED])
@@ -85,7 +98,7 @@ def loads_held(report: RegimeReport) -> Iterator[str]:
     if workload and len(leaders) == 1:
         yield f"Judged by the highest load within the SLO: {held_by_best(report, workload)}."
     for curve in [curve for curve in curves if curve not in leaders][:_MAX_NAMED]:
-        held = f"holds {_load(curve, curve.max_rate_point)}" if curve.max_rate_point else "holds no load that was tried"
+        held = f"holds {_held([curve])}" if curve.max_rate_point else "holds no load that was tried"
         stop = _first_not_held(curve)
         yield f"{_name(report, curve)}: {held}." + (f" At {_load(curve, stop)}, {_why(report, stop)}." if stop else "")
     if len(leaders) > 1:
@@ -93,10 +106,10 @@ def loads_held(report: RegimeReport) -> Iterator[str]:
 
 
 def held_by_best(report: RegimeReport, workload: Workload) -> str | None:
-    if not (leaders := _leaders(_curves(report, workload))) or not (top := leaders[0].max_rate_point):
+    if not (leaders := _leaders(_curves(report, workload))):
         return None
     who = f"{count(len(leaders), 'config')} hold" if len(leaders) > 1 else f"{_name(report, leaders[0])} holds"
-    return f"{who} {_load(leaders[0], top)}{', the highest load tried' * leaders[0].highest_load_passed}"
+    return f"{who} {_held(leaders)}{', the highest load tried' * leaders[0].highest_load_passed}"
 
 
 def _why(report: RegimeReport, point: Point) -> str:
@@ -141,7 +154,7 @@ def section(report: RegimeReport) -> Section | None:
     rows = (
         (
             _name(report, curve),
-            _load(curve, curve.max_rate_point) if curve.max_rate_point else None,
+            _held([curve]) if curve.max_rate_point else None,
             _load(curve, stop) if (stop := _first_not_held(curve)) else None,
             _why(report, stop) if stop else None,
         )

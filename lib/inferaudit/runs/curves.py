@@ -15,6 +15,7 @@ from inferaudit.runs.slo import meets
 
 # Shares of the requested rate. See `_kept_up`.
 MIN_SHARE_SERVED, MIN_SHARE_WITHOUT_DRAIN, MIN_SHARE_TO_JUDGE = 0.9, 0.95, 0.7
+MIN_SHARE_SUSTAINED = 0.95
 
 
 def find_curves(rivals: Sequence[Group], slo: Slo | None) -> list[Curve]:
@@ -36,8 +37,10 @@ def _curve(series: Series, name: str, slo: Slo | None) -> Curve:
     unloaded_s = min(filter(None, map(_unqueued_latency_ms, steps)), default=0) / 1000
     points = [_point(step, list(limits), unloaded_s, slo) for step in steps]
     first_miss = next((index for index, point in enumerate(points) if point.meets_slo is False), len(points))
-    passed = [index for index, point in enumerate(points) if point.passed and point.rate]
-    top = max((index for index in passed if index < first_miss), key=lambda i: points[i].rate or 0, default=None)
+    passed = [index for index, point in enumerate(points) if point.passed and point.sustained_rate]
+    top = max(
+        (index for index in passed if index < first_miss), key=lambda i: points[i].sustained_rate or 0, default=None
+    )
     return Curve(
         name=name,
         key=series.key,
@@ -46,7 +49,7 @@ def _curve(series: Series, name: str, slo: Slo | None) -> Curve:
         points=points,
         latency_limits_ms=limits,
         knee=_knee(steps, points),
-        max_rate_within_slo=None if top is None else points[top].rate,
+        max_rate_within_slo=None if top is None else points[top].sustained_rate,
         max_rate_point=None if top is None else points[top],
         highest_load_passed=points[-1].passed,
         passed_above_a_miss=[points[index] for index in passed if index > first_miss],
@@ -78,6 +81,7 @@ def _point(step: GroupAtLoad, latencies: Sequence[str], unloaded_s: float, slo: 
         request_throughput=step.group.mean("request_throughput"),
         output_throughput=step.group.mean("output_throughput"),
         latencies_ms={figure: value for figure in latencies if (value := step.group.mean(figure)) is not None},
+        sustained_rate=_sustained_rate(step, unloaded_s),
         kept_up=_kept_up(step, unloaded_s),
         meets_slo=step.group.meets(slo),
         repeats=len(step.group.runs),
@@ -115,6 +119,20 @@ def _kept_up(step: GroupAtLoad, unloaded_s: float) -> bool | None:
         return share >= MIN_SHARE_TO_JUDGE or None  # a run that is mostly drain never held the rate for long
     # Answers are slower under load, so a short run may also end late without any backlog.
     return None if sending_s < 2 * unloaded_s and duration - sending_s < 2 * unloaded_s else False
+
+
+def _sustained_rate(step: GroupAtLoad, unloaded_s: float) -> float | None:
+    """Return the lesser of the requested and the served rate, unless only a brief drain sets them apart.
+
+    A run that ends up to two drains late has no backlog, since answers are slower under load. But if the drain is
+    much of the run, the server was never full for long, and only what it served is shown.
+    """
+    if (served := step.group.mean("request_throughput")) is None:
+        return None
+    share, duration = round(served / step.load.rate, 9), _mean_duration(step.group)
+    if share >= MIN_SHARE_SUSTAINED and duration and (1 - share) * duration <= 2 * unloaded_s:
+        return step.load.rate
+    return min(step.load.rate, served)
 
 
 def _mean_duration(group: Group) -> float | None:

@@ -102,6 +102,7 @@ class Point(Model):
     kept_up: bool | None = Field(description="Whether the requested rate was served; true if none was requested")
     meets_slo: bool | None
     broken: bool
+    sustained_rate: float | None = Field(None, description="The requests a second that it was shown to serve")
     repeats: int | None = None
     repeats_within_slo: int | None = None
     doubts: list[str] = Field([], description="Its warnings, if all its runs mislead. It then does not pass.")
@@ -112,7 +113,7 @@ class Point(Model):
 
     @property
     def rate(self) -> float | None:
-        """The requests a second that this point stands for."""
+        """The load in requests a second: what was asked for or, without a limit, what was served."""
         return self.request_rate or self.request_throughput
 
 

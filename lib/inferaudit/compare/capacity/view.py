@@ -12,7 +12,7 @@ from inferaudit.runs.report import Curve, Point
 from inferaudit.text import count, number
 from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table
 
-_MAX_WORKLOADS_IN_ANSWER = 3
+MAX_WORKLOADS_IN_ANSWER = 3
 
 
 def capacity_answer(report: CompareReport) -> list[str]:
@@ -25,8 +25,8 @@ def capacity_answer(report: CompareReport) -> list[str]:
     leaders = _leaders(report)
     if not leaders[1:]:
         return list(_about(report, leaders[0]))
-    lines = [" ".join(_about(report, curve)) for curve in leaders[:_MAX_WORKLOADS_IN_ANSWER]]
-    if (hidden := len(leaders) - _MAX_WORKLOADS_IN_ANSWER) > 0:
+    lines = [" ".join(_about(report, curve)) for curve in leaders[:MAX_WORKLOADS_IN_ANSWER]]
+    if (hidden := len(leaders) - MAX_WORKLOADS_IN_ANSWER) > 0:
         lines.append(f"The capacity table has {count(hidden, 'more workload')}.")
     return lines
 
@@ -37,8 +37,8 @@ def capacity_steps(report: CompareReport) -> list[str]:
         wanted = "replicas and cost" if report.target_rate or report.replica_hour_price else "the rate a replica holds"
         return [f"For {wanted}, give an SLO, such as --slo ttft_p99=1000."] if report.curves else []
     leaders = _leaders(report)
-    steps = ((curve, _step(curve)) for curve in leaders[:_MAX_WORKLOADS_IN_ANSWER])
-    return [f"{_full_name(report, curve)}: {step}" if leaders[1:] else step for curve, step in steps]
+    steps = ((curve, _step(curve)) for curve in leaders[:MAX_WORKLOADS_IN_ANSWER])
+    return [f"{full_name(report, curve)}: {step}" if leaders[1:] else step for curve, step in steps]
 
 
 def _step(curve: Curve) -> str:
@@ -77,7 +77,7 @@ def _by_workload(curves: Sequence[Curve]) -> list[list[Curve]]:
     return list(rivals.values())
 
 
-def _full_name(report: CompareReport, curve: Curve) -> str:
+def full_name(report: CompareReport, curve: Curve) -> str:
     workload = report.workloads[curve.workload - 1].name
     if not curve.name:
         return workload
@@ -87,14 +87,14 @@ def _full_name(report: CompareReport, curve: Curve) -> str:
 def _about(report: CompareReport, curve: Curve) -> Iterator[str]:
     assert report.slo
     slo, top = report.slo.describe(), curve.max_rate_point
-    who = f" ({_full_name(report, curve)})" if report.curves[1:] or report.workloads[1:] else ""
+    who = f" ({full_name(report, curve)})" if report.curves[1:] or report.workloads[1:] else ""
     if top is None:
         yield _why_no_rate(curve, who, slo)
     else:
         at = f", at {_load(curve, top)}" if top.request_rate is None else ""
-        yield f"One replica{who} holds {number(top.rate)} req/s within {slo}{at}."
-        if top.request_rate and top.request_throughput and top.request_throughput < 0.95 * top.request_rate:
-            yield f"That run averaged only {number(top.request_throughput)} req/s. Confirm it with a longer one."
+        yield f"One replica{who} holds {number(curve.max_rate_within_slo)} req/s within {slo}{at}."
+        if top.request_rate and top.sustained_rate and top.sustained_rate < top.request_rate:
+            yield f"That is what it served when offered {_load(curve, top)}. A longer run may show more."
         if curve.replicas:
             yield f"{report.target_rate:,.10g} req/s needs {count(curve.replicas, 'replica')}, with no headroom."
         if (cost := curve.cost_per_million_output_tokens) is not None:
@@ -164,7 +164,7 @@ def capacity_sections(report: CompareReport) -> list[Section]:
 
 def _summary(report: CompareReport, curves: Sequence[Curve]) -> Table:
     columns: dict[str, Sequence[object]] = {
-        "Config": [_full_name(report, curve) for curve in curves],
+        "Config": [full_name(report, curve) for curve in curves],
         "Knee": [_knee(curve) for curve in curves],
         "Loads": [len(curve.points) for curve in curves],
     }
@@ -193,7 +193,7 @@ def _points(report: CompareReport, curve: Curve, page_only: bool) -> Section:
     headers = [
         "Load",
         "Result",
-        "Served\nreq/s",
+        "Sustained\nreq/s",
         "Output\ntok/s",
         *(f"{figure_name(figure)}\nms" for figure in latencies),
     ]
@@ -201,10 +201,10 @@ def _points(report: CompareReport, curve: Curve, page_only: bool) -> Section:
         [
             _load(curve, point),
             _outcome(point) if report.slo or point.broken or point.kept_up is False else "",
-            number(point.request_throughput),
+            number(point.sustained_rate or point.request_throughput),
             number(point.output_throughput),
             *(number(point.latencies_ms.get(figure)) for figure in latencies),
         ]
         for point in curve.points
     )
-    return Section(f"Load by load: {_full_name(report, curve)}", [Table(headers, rows, 2)], page_only)
+    return Section(f"Load by load: {full_name(report, curve)}", [Table(headers, rows, 2)], page_only)

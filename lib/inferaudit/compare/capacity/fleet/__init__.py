@@ -1,0 +1,1 @@
+"""Replicas over time: the measured capacity, taken through a request trace."""
