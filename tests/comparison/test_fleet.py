@@ -74,7 +74,7 @@ def test_a_window_of_long_prompts_gets_more_replicas(sweep, trace, compare):
 def test_a_store_and_small_shards_give_the_same(sweep, trace, compare, tmp_path_factory):
     sweep()
     path, store = trace(120, 0, 601, 240), tmp_path_factory.mktemp("stores") / "store"
-    ingest_files([path, trace(5, 5)], store)
+    ingest_files([path, trace(5, 5)], store=store)
     expected = compare(trace=path).trace.fleets
     assert compare(trace=path, execution=Execution(shard_size=4096)).trace.fleets == expected
     assert compare(trace=store, trace_name=str(path)).trace.fleets == expected

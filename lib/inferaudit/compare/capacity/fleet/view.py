@@ -113,7 +113,7 @@ def _sentence(report: CompareReport, fleet: Fleet, own: Replicas) -> str:
 
 def _caveats(trace: TraceSizing, fleet: Fleet, own: Replicas) -> Iterator[str]:
     if own.peak > own.peak_by_requests:
-        yield f"Requests at the peak are longer than the benchmark's. At its lengths, {own.peak_by_requests:,} would do."
+        yield f"The peak's requests are longer than the benchmark's. At its lengths, {own.peak_by_requests:,} would do."
     if own.share_in_long_windows >= _NOTABLE_SHARE:
         yield (
             f"{own.share_in_long_windows:.0%} of requests come in windows whose lengths are over {MAX_LENGTH_RATIO} "
@@ -126,7 +126,7 @@ def _caveats(trace: TraceSizing, fleet: Fleet, own: Replicas) -> Iterator[str]:
         )
     cached = fleet.cached_share or 0
     if trace.prefix_reuse is None and cached > MAX_REUSE_GAP:
-        yield f"The runs reused {cached:.0%} of their prompt tokens. If your traffic reuses less, it needs more replicas."
+        yield f"The runs reused {cached:.0%} of their prompt tokens. Traffic that reuses less needs more replicas."
     elif trace.prefix_reuse and trace.prefix_reuse > cached + MAX_REUSE_GAP:
         yield (
             f"The trace can reuse up to {trace.prefix_reuse:.0%} of its prompt tokens, more than the runs are known "
