@@ -5,6 +5,7 @@ import json
 import pytest
 
 from inferaudit import ingest_files
+from inferaudit.compare.capacity.fleet.view import fleet_answer, fleet_section
 from inferaudit.compare.view import view
 from inferaudit.errors import InputError
 from inferaudit.plots import Canvas
@@ -52,7 +53,7 @@ def test_replicas_hours_and_cost(sweep, trace, compare):
     assert (own.fixed_cost, own.following_cost) == pytest.approx((2.4, 1))
     assert own.peak == compare(target_rate=report.trace.peak_rate).curves[0].replicas
     assert view(report).answer.startswith("This trace needs 6 replicas at its peak")
-    view(report).sections[0].blocks[-1].draw(canvas := Canvas(narrow=False))
+    fleet_section(report).blocks[-1].draw(canvas := Canvas(narrow=False))
     assert list(canvas.figure.axes[0].lines[0].get_ydata()) == [1, 1, 6, 2, 2]
 
 
@@ -68,13 +69,13 @@ def test_a_window_of_long_prompts_gets_more_replicas(sweep, trace, compare):
     report = compare(trace=trace(240, 240, 240, 120, inputs={3: 1200}))
     own = report.trace.fleets[0].replicas
     assert (own.by_window, own.peak_by_requests) == ([2, 2, 2, 4], 2)
-    assert "14% of requests come in windows" in " ".join(view(report).actions)
+    assert "14% of requests come in windows" in " ".join(fleet_answer(report))
 
 
 def test_a_store_and_small_shards_give_the_same(sweep, trace, compare, tmp_path_factory):
     sweep()
     path, store = trace(120, 0, 601, 240), tmp_path_factory.mktemp("stores") / "store"
-    ingest_files([path, trace(5, 5)], store=store)
+    assert not ingest_files([path, trace(5, 5)], store).findings
     expected = compare(trace=path).trace.fleets
     assert compare(trace=path, execution=Execution(shard_size=4096)).trace.fleets == expected
     assert compare(trace=store, trace_name=str(path)).trace.fleets == expected

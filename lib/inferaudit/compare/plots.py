@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from inferaudit.compare.report import CompareReport, Estimate, Group
 from inferaudit.plots import BLUE, GREEN, GREY, INK, MARKERS, RED, SERIES, Canvas, errors, plain_log
 from inferaudit.results.metric import figure_name, unit_of
-from inferaudit.runs.report import Curve
+from inferaudit.runs.report import Curve, Point
 from inferaudit.text import printable
 
 if TYPE_CHECKING:
@@ -97,15 +97,17 @@ def load_curves(rivals: Sequence[Curve], workload: str, canvas: Canvas) -> None:
         labels = [f"{place}. {label}" for place, label in enumerate(labels, 1)]
     by_requests = any(point.request_throughput for curve in rivals for point in curve.points)
     throughput = "request_throughput" if by_requests else "output_throughput"
+
+    def served(point: Point) -> float | None:
+        return (point.sustained_rate or point.request_throughput) if by_requests else point.output_throughput
+
     for axes, (latency, limit) in zip(canvas.panels(1, len(limits) or 1, height=4), limits.items(), strict=False):
-        xs, ys = [], [limit] if limit else []
+        xs, ys = list[float](), [limit] if limit else []
         for curve, label, colour, marker in zip(rivals, labels, SERIES, MARKERS, strict=False):
             drawn = [
                 (point, x, y)
                 for point in curve.points
-                if (x := (point.sustained_rate or point.request_throughput) if by_requests else point.output_throughput)
-                is not None
-                and (y := point.latencies_ms.get(latency)) is not None
+                if (x := served(point)) is not None and (y := point.latencies_ms.get(latency)) is not None
             ]
             if not drawn:
                 continue

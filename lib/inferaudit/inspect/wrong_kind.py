@@ -25,7 +25,7 @@ READS: dict[str, dict[str, set[Kind]]] = {
     "diagnose": {"": {"log", "steps", "metrics"}},
     "bank": {"": {"bank", "cache", "raw"}, "cache_dir": {"cache"}},
     "ingest": {"": {*_RUNS, "trace"}},
-    "compare": {"": {*_RUNS, "store"}, "store": {"store"}},
+    "compare": {"": {*_RUNS, "store"}, "store": {"store"}, "trace": {"trace", "store"}},
     "predict": {"": {*_RUNS, "store"}, "trace": {"store"}},
     "acceptance": {"": _DRAFTS, "baseline": _DRAFTS, "gate": {"dump"}},
     "replay": {"": {"bank", "raw"}},  # a model's weights

@@ -31,7 +31,12 @@ def _held(curves: list[Curve]) -> str:
     """Say what all these curves hold, which is the same load."""
     if curves[0].load == "concurrency" and (top := curves[0].max_rate_point):
         return _load(curves[0], top)
-    return f"{number(min(curve.max_rate_within_slo or 0 for curve in curves))} req/s"
+    return _rate_held(curves)
+
+
+def _rate_held(curves: list[Curve]) -> str:
+    held, offered = min(curve.max_rate_within_slo or 0 for curve in curves), _highest_load(curves[0])
+    return f"{number(held)} req/s" + (f" (offered {offered:g})" if held < offered else "")
 
 
 def _config(report: RegimeReport, point: Point) -> ConfigResult:
@@ -81,7 +86,7 @@ def tie(report: RegimeReport) -> tuple[str, list[Block]] | None:
     scope = f" for {workload.name}" if len(report.workloads) > 1 else ""
     stops = {_load(curve, stop) if (stop := _first_not_held(curve)) else None for curve in leaders}
     ending = f", and fail at {stop_at}" if len(stops) == 1 and (stop_at := stops.pop()) else ""
-    held = f"{len(leaders)} of {len(curves)} configs hold {number(top)} req/s within the SLO{ending}"
+    held = f"{len(leaders)} of {len(curves)} configs hold {_rate_held(leaders)} within the SLO{ending}"
     if all(curve.highest_load_passed for curve in leaders):
         return f"No config is shown to be best{scope}: {held}, the highest load tried.", ["Try higher loads."]
     finer = "To tell them apart, run loads between the one that they hold and the one that they fail."

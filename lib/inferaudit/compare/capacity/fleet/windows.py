@@ -59,9 +59,7 @@ def in_windows(seconds: pl.DataFrame, window_s: int) -> Windows | None:
     def per_second(column: str) -> NDArray[np.float64]:
         """A short last window reaches back to a full length, so that a few requests in it make no peak."""
         before = np.append(0, ordered[column].cum_sum().to_numpy())
-        return (
-            np.asarray(before[np.searchsorted(times, ends)] - before[np.searchsorted(times, ends - window_s)])
-            / window_s
-        )
+        first, stop = np.searchsorted(times, [ends - window_s, ends])
+        return np.asarray((before[stop] - before[first]) / window_s)
 
     return Windows(window_s, ends - starts, *map(per_second, ("requests", "input_tokens", "output_tokens")))
