@@ -128,6 +128,7 @@ def _sort(fleets: list[Fleet], curves: Sequence[Curve]) -> None:
     def rank(fleet: Fleet) -> tuple[float, ...]:
         if not (own := fleet.replicas):
             return (1,)
-        return 0, curves[fleet.curve].workload, (priced and own.fixed_cost) or own.peak, own.following_hours
+        curve, size = curves[fleet.curve], (priced and own.fixed_cost) or own.peak
+        return 0, curve.workload, size, own.following_hours, -(curve.max_rate_within_slo or 0)
 
     fleets.sort(key=rank)
