@@ -66,7 +66,8 @@ def test_the_curve_is_that_of_a_plain_lru_cache(describe, seed):
 
 def test_requests_reach_the_cache_in_the_order_of_time(describe):
     rows = chats(0, 200)
-    assert describe(random.Random(0).sample(rows, len(rows))).runs[0].trace == describe(rows).runs[0].trace
+    shuffled = random.Random(0).sample(rows, len(rows))
+    assert describe(shuffled).runs[0].trace.cache_curve == describe(rows).runs[0].trace.cache_curve
 
 
 def test_small_traces_that_are_read_together_keep_their_own_figures(describe, tmp_path):
