@@ -117,6 +117,7 @@ def ingest_files(
         runs=sorted(account.added, key=lambda run: run.path),
         unchanged_traces=sorted(account.unchanged_traces, key=lambda run: run.path),
         kv_tokens=kv_tokens,
+        columns=dict(columns or {}),
         findings=account.findings.listed(),
         finding_counts=account.findings.counts(),
     )

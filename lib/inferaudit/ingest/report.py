@@ -47,6 +47,8 @@ class IngestReport(Report):
     unchanged_traces: list[IngestedRun] = []
     """The given traces that the store already held."""
     kv_tokens: int | None = None
+    columns: dict[str, str] = {}
+    """The `--column` flags that were given."""
 
     def _exit_code(self) -> int:
         return int(any(file.status == "rejected" for file in self.files))

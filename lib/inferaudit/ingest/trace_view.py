@@ -47,7 +47,7 @@ def _load(trace: TraceFigures) -> Iterator[Block]:
         yield f"{trace.failed:,} of them failed. They count towards the rates, and not towards the lengths."
     if trace.mean_rate:
         peak = f"{number(trace.peak_rate)} in the busiest {trace.peak_window_s} s"
-        bursts = f" Burstiness {trace.burstiness:.2g} (1 is Poisson, less is burstier)." if trace.burstiness else ""
+        bursts = f" Burstiness {trace.burstiness:.1g} (1 is Poisson, less is burstier)." if trace.burstiness else ""
         yield f"{number(trace.mean_rate)} req/s on average, and {peak}.{bursts}"
     if trace.rates:
         yield Plot(partial(trace_plots.load, trace))

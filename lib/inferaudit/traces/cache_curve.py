@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from inferaudit.results.trace_figures import CacheFigures, CachePoint
 from inferaudit.traces.lru import stack_distances
 
-SAMPLE_BYTES = 64 * 2**20
+SAMPLE_BYTES = 32 * 2**20
 """A larger trace is sampled down to about the blocks that this much of it holds."""
 _SIZES_IN_A_DECADE = (10, 15, 20, 30, 50, 70)
 # A sample gives the hit rate only of a cache that holds this many of its blocks, and only with this standard error.

@@ -12,7 +12,7 @@ from inferaudit.stats.percentiles import Percentiles
 
 _QUANTILES = np.array([0.5, 0.95, 0.99])
 # Published traces stamp arrivals on ticks of seconds, so the peak is of the longest window that fits often enough.
-_PEAK_WINDOWS_S, _FEWEST_WINDOWS = (60, 10, 1), 10
+_PEAK_WINDOWS_S, _FEWEST_WINDOWS = (60, 10, 1), 30
 _MOST_RATES = 240
 
 
