@@ -68,7 +68,7 @@ def run_each(cli, lines):
         ("embeddings", "bank", "bank embeddings"),
         ("cache", "cache", "bank --cache-dir cache --no-update-manifest"),
         ("attempts", "attempts", "trials attempts/synthetic.jsonl"),
-        ("trace.jsonl", "trace", "ingest trace.jsonl --store trace-store"),
+        ("trace.jsonl", "trace", "ingest trace.jsonl"),
         ("store", "store", "compare store"),
         ("saved.json", "report", "report saved.json --html saved.html"),
     ],

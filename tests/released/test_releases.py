@@ -83,6 +83,9 @@ def assert_keeps(now, then, where="report"):
         # Acceptance now allows for differences that a small sample missed, so these may be wider.
         assert now["low"] <= then["low"] + 1e-9 and now["high"] >= then["high"] - 1e-9, where
         return
+    if where.endswith("max_rate_within_slo") and then:
+        assert 0.9 * then < now <= then, where  # it is now the rate that was sustained, where less than was offered
+        return
     if MAY_CHANGE.search(where):
         return
     if isinstance(then, dict):

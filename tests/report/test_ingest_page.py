@@ -11,7 +11,7 @@ def test_the_answer_names_the_rejected_file_and_line(cli, visit, tmp_path, monke
     page = visit(tmp_path / "page.html")
     assert page.inner_text(".bad h1").startswith("Rejected 1 file. Added 1 run to store")
     assert "<b>.jsonl:3: " in page.inner_text(".answer") and "ingest it again" in page.inner_text(".answer")
-    assert "good.jsonl: 2 requests" in page.inner_text("main")
+    assert "good.jsonl\n\n2 requests" in page.inner_text("main")
 
 
 def test_the_main_table_has_a_row_for_each_run(tmp_path):

@@ -38,7 +38,7 @@ def save(path, duration=10.0, **fields):
 @entry_point
 def load(paths, slo=None, columns=None, execution=None, **labels):
     with start(execution) as runner:
-        return load_runs(runner, paths, Options(columns_from(columns), labels_from(**labels), slo))
+        return load_runs(runner, paths, Options(columns_from(columns), labels=labels_from(**labels), slo=slo))
 
 
 def facts(loaded):

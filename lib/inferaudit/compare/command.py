@@ -35,11 +35,12 @@ def command(
         float | None, Option(metavar="PRICE", help="Give the cost of tokens and of a trace, at this price.")
     ] = None,
     trace: Annotated[
-        str | None, Option(metavar="FILE|STORE", help="Count the replicas that this request trace needs over time.")
+        str | None, Option(metavar="PATH", help="A request trace, or its store: count the replicas that it needs.")
     ] = None,
     trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
     trace_column: Annotated[
-        list[str] | None, Option(metavar="NAME=SOURCE", help="Read NAME from this column of the trace. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME=SOURCE", help="Read NAME from this column of a trace file of your own. Repeatable."),
     ] = None,
     window: Annotated[
         int | None, Option(metavar="SECONDS", help="Average the trace's load over this long. Default: 60.")

@@ -19,7 +19,7 @@ def command(
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")],
     store: Annotated[str | None, flags.STORE] = None,
     kv_tokens: Annotated[
-        int | None, Option(metavar="N", help="Also give a trace's hit rate in a prefix cache of N tokens.")
+        int | None, Option(metavar="N", help="The KV cache's size in tokens: give a trace's hit rate there.")
     ] = None,
     run_id: Annotated[str | None, Option(metavar="NAME", help="File these runs under a name of yours.")] = None,
     inputs: Annotated[str | None, Option(metavar="FILE", help="AIPerf's inputs.json, if it is elsewhere.")] = None,
@@ -32,7 +32,7 @@ def command(
     max_session_id_length: Annotated[int, Option(metavar="N", help="Limit: a session id in inputs.json.")] = 256,
     max_turns: Annotated[int, Option(metavar="N", help="Limit: the turns of a session.")] = 10_000,
 ) -> "IngestReport":
-    """Are my results and traces sound, and how large a prefix cache does a trace need?
+    """Are my files sound, and what cache does a trace need?
 
     \b
     Examples:

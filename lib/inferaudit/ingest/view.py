@@ -61,9 +61,8 @@ def _next_step(report: IngestReport) -> Iterator[Block]:
     elif traces := _traces(report):
         named = [report.store, "--trace-name", traces[0].run_id] if report.store else [traces[0].path]
         if not report.store and traces[0].format == "own_trace":
-            named += [
-                word for name, source in report.columns.items() for word in ("--trace-column", f"{name}={source}")
-            ]
+            for name, source in report.columns.items():
+                named += ["--trace-column", f"{name}={source}"]
         yield (
             f"To take {'this traffic' if len(traces) == 1 else traces[0].path} through your benchmark results, add "
             "this to inferaudit compare --slo, for the replicas that it needs, or to inferaudit predict, for latencies:"

@@ -33,14 +33,14 @@ def command(
     mns: flags.Mns = None,
     mbbt: flags.Mbbt = None,
     kv_tokens: Annotated[
-        int | None, Option(metavar="N", help="The KV cache's size in tokens, if the input does not say.")
+        int | None, Option(metavar="N", help="The KV cache's size in tokens: needed if the input does not say.")
     ] = None,
     moe: Annotated[
         bool | None, Option("--moe/--dense", help="Whether the model is a mixture of experts. It overrules the input.")
     ] = None,
     trace: Annotated[
         str | None,
-        Option(metavar="PATH", help="Take arrivals, lengths and prefixes from a trace file or a store."),
+        Option(metavar="PATH", help="A request trace, or its store: take its arrivals, lengths and prefixes."),
     ] = None,
     trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
     trace_column: Annotated[
