@@ -85,10 +85,10 @@ def _exit(code: int, message: str | None = None, notes: Sequence[str] = ()) -> N
     sys.exit(code)
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(arguments: Sequence[str], owns_process: bool) -> None:
     """Earlier outputs go first, because a kill allows no clean-up. A run that fails takes its own back too."""
     with scope.opened() as run:
-        run.arguments = arguments
+        run.arguments, run.owns_process = arguments, owns_process
         try:
             remove_earlier_outputs(arguments)
             _dispatch(arguments)
@@ -122,7 +122,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         if limit and arguments is None:
             memory_limit.continue_in_child(limit)
-        _run(sys.argv[1:] if arguments is None else arguments)
+        _run(sys.argv[1:] if arguments is None else arguments, owns_process=arguments is None)
     except BrokenPipeError:
         _exit(128 + signal.SIGPIPE)
     except InputError as error:

@@ -48,6 +48,8 @@ def command_of(job: str) -> Callable[..., None]:
     shared = [_SHARED_FLAGS[name].replace(annotation=kind) for name, kind in declared.items() if kind]
 
     def command(**values: Any) -> None:
+        if (run := scope.current()) and run.owns_process and "pandas" not in sys.modules:
+            _keep_pandas_out()
         report, chosen = run_job(job, values)
         _deliver(job, report, values, chosen)
         raise typer.Exit(report.exit_code)
@@ -56,6 +58,17 @@ def command_of(job: str) -> Callable[..., None]:
     command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     command.__annotations__ = {flag.name: flag.annotation for flag in (*own, *shared)}
     return command
+
+
+def _keep_pandas_out() -> None:
+    """pyarrow looks for pandas once, as it makes its first array. We never use it, and it takes 0.2 s to import."""
+    import pyarrow as pa
+
+    sys.modules["pandas"] = None  # type: ignore[assignment]  # an import now fails
+    try:
+        pa.array([])
+    finally:
+        del sys.modules["pandas"]
 
 
 def run_job(job: str, values: dict[str, Any]) -> tuple["Report", flags.Shared]:

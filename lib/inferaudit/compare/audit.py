@@ -32,7 +32,6 @@ from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage.inputs import PathName
 from inferaudit.split import split_by
-from inferaudit.traces.load import load_trace
 
 Settings = Mapping[str, Parameter]
 
@@ -77,7 +76,11 @@ def compare_runs(
     with start(execution) as runner:
         run_set = load_runs(runner, paths if store is None else store, options, must_be_store=store is not None)
         require_runs(run_set)
-        loaded = None if trace is None else load_trace(runner, trace, trace_name, trace_columns, by_second, add_up)
+        loaded = None
+        if trace is not None:
+            from inferaudit.traces.load import load_trace
+
+            loaded = load_trace(runner, trace, trace_name, trace_columns, by_second, add_up)
     findings = _findings(run_set)
     try:
         selected, gaps = matching(where or {}, run_set.runs, run_set.gaps)

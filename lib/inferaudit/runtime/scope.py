@@ -35,6 +35,8 @@ class Scope:
     """The earlier outputs that this run removed, by real path. What replaces one takes its mode and owner."""
     arguments: Sequence[str] = ()
     """The command line, if this is a command."""
+    owns_process: bool = False
+    """Whether the process was started for this command alone."""
     pipes: dict[str, File] = field(default_factory=dict)
 
 

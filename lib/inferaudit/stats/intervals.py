@@ -19,6 +19,7 @@ RESAMPLES, SEED = 2000, 0
 MAX_CLUSTERS = 400
 # Below this effective count, one cluster holds about four fifths of the observations.
 _MIN_EFFECTIVE_CLUSTERS = 1.5
+_NORMAL_QUANTILE, _NEWTON_STEPS = 1.959963984540054, 9
 
 
 class Interval(Model):
@@ -32,10 +33,24 @@ class Interval(Model):
         return Interval(low=max(low, self.low), high=min(high, self.high))
 
 
+@lru_cache(maxsize=1024)
 def student(count: float) -> float:
-    from scipy.special import stdtrit
+    """The 97.5% quantile of Student's t, for the mean of `count` values.
 
-    return float(stdtrit(count - 1, 0.975))
+    Importing scipy for this would add a fifth to a small call. So Newton's method solves for the density's integral.
+    """
+    freedom, (nodes, weights) = count - 1, _quadrature()
+    peak = math.exp(math.lgamma(count / 2) - math.lgamma(freedom / 2)) / math.sqrt(freedom * math.pi)
+    quantile = _NORMAL_QUANTILE
+    for _ in range(_NEWTON_STEPS):
+        density = peak * (1 + (quantile * np.append((nodes + 1) / 2, 1)) ** 2 / freedom) ** (-count / 2)
+        quantile += float((0.475 - quantile / 2 * weights @ density[:-1]) / density[-1])
+    return quantile
+
+
+@lru_cache(maxsize=1)
+def _quadrature() -> tuple[Sums, Sums]:
+    return np.polynomial.legendre.leggauss(48)
 
 
 def t_interval(values: Sequence[float]) -> Interval | None:
@@ -108,7 +123,7 @@ def rate_interval(clustered: Interval | None, hits: float, trials: float) -> Int
     """Widen a share's interval to Wilson's: resampling cannot vary a share that is 0 or 1 in every cluster."""
     if clustered is None:
         return None
-    z = 1.959963984540054
+    z = _NORMAL_QUANTILE
     centre = (hits + z * z / 2) / (trials + z * z)
     margin = z * math.sqrt(hits * (trials - hits) / trials + z * z / 4) / (trials + z * z)
     return Interval(low=min(clustered.low, centre - margin), high=max(clustered.high, centre + margin)).clipped(0, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from inferaudit.compare.capacity.fleet.windows import Windows, in_windows, mean_
 from inferaudit.runs.groups import Group
 from inferaudit.runs.report import Curve, Workload
 from inferaudit.runs.run import Run
-from inferaudit.traces.load import LoadedTrace
+
+if TYPE_CHECKING:
+    from inferaudit.traces.load import LoadedTrace
 
 MAX_LENGTH_RATIO = 1.5
 """Mean lengths that are further apart than this, either way, are those of another workload."""
