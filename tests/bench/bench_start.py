@@ -11,9 +11,7 @@ IMPORTS = [sys.executable, "-c", "import polars, pyarrow, numpy, pydantic, rich,
 
 def small_inputs(folder):
     write_samples(folder)
-    shutil.copytree(
-        folder / "sweep", folder / "summaries", ignore=shutil.ignore_patterns("*.log", "*.jsonl", "summary*")
-    )
+    shutil.copytree(folder / "sweep", folder / "summaries", ignore=shutil.ignore_patterns("*.log", "*.jsonl", "sum*"))
 
 
 def run():

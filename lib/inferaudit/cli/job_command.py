@@ -64,11 +64,11 @@ def _keep_pandas_out() -> None:
     """pyarrow looks for pandas once, as it makes its first array. We never use it, and it takes 0.2 s to import."""
     import pyarrow as pa
 
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # an import now fails
+    search_path, sys.path = sys.path, []
     try:
         pa.array([])
     finally:
-        del sys.modules["pandas"]
+        sys.path = search_path
 
 
 def run_job(job: str, values: dict[str, Any]) -> tuple["Report", flags.Shared]:
