@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -29,6 +29,7 @@ from inferaudit.signatures import REPORT_SCHEMA
 from inferaudit.telemetry.logs import heads
 from inferaudit.telemetry.metrics.read import MetricsFile, recognise_metrics
 from inferaudit.telemetry.speculation.spec_bench import holds_answers
+from inferaudit.telemetry.step_forms import parquet_head, second_forms
 from inferaudit.telemetry.step_records import Header, first_step_ns, read_header
 
 KindName = Literal[
@@ -67,6 +68,7 @@ class Kind:
 
     Of a trace, its format. Of a log or an unknown file: `text`, `json`, or nothing if it is binary or empty.
     Of an unreadable file: `archive` if it does not decompress, or `no_data`.
+    Of a bank: `damaged` for a Parquet file that cannot be opened, and so may have held anything.
     """
     tool: str = ""
     """Of a result, its name in the table of formats, or `aiperf`."""
@@ -141,7 +143,7 @@ def kind_of(file: File, head: bytes, is_whole: bool) -> Kind:
     if suffix in _DATA_SUFFIXES and (reason := why_unreadable(head, is_whole)):
         return Kind("unreadable", "no_data", damage=DamagedFile(file.path, reason))
     if suffix in bank_suffixes.WITH_HEADER or suffix == bank_suffixes.HIDDEN_DUMP:
-        return (_metrics(file, head) if suffix in bank_suffixes.PARQUET else None) or Kind("bank")
+        return (_metrics(file, head) or _parquet(file, head)) if suffix in bank_suffixes.PARQUET else Kind("bank")
     if suffix == ".bin" and head.startswith(b"PK\x03\x04") and b"/data.pkl" in head:  # of torch.save
         return Kind("bank")
     if vllm.is_failure_file(name):
@@ -168,6 +170,19 @@ def _steps(file: File, start: bytes) -> Kind | None:
     if header is None and first_ns is None:
         return None
     return Kind("steps", header=header, first_step_ns=first_ns or 0)
+
+
+def _parquet(file: File, head: bytes) -> Kind:
+    try:
+        return _steps(file, parquet_head(file)) or Kind("bank")
+    except DamagedFile as damage:  # the names of the columns were at its end
+        is_stream = file.name.startswith(("steps-", "steps.")) or b"inferaudit-steps" in head
+        return Kind("steps", damage=damage) if is_stream else Kind("bank", "damaged")
+
+
+def streams_in_both_forms(found: Iterable[tuple[File, Kind]]) -> dict[File, File]:
+    """Map each Parquet file that only repeats a JSONL step stream to that stream."""
+    return second_forms({file: kind.header for file, kind in found if kind.name == "steps" or kind.format == "damaged"})
 
 
 def _metrics(file: File, head: bytes) -> Kind | None:

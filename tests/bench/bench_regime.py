@@ -1,8 +1,12 @@
 import json
 import shutil
+import sys
+
+from pyarrow import json as arrow_json
+from pyarrow import parquet
 
 from inferaudit.samples import sweep
-from tests.bench.measure import OURS, Row, against_duckdb, generated, in_turn, once, size_of
+from tests.bench.measure import HERE, OURS, Row, against_duckdb, generated, in_turn, once, size_of
 
 
 def padded(folder, factor):
@@ -22,6 +26,21 @@ def padded(folder, factor):
         sidecar.write_text(json.dumps(json.loads(sidecar.read_text()) | {"written_records": total}))
 
 
+def as_parquet(root, folder):
+    shutil.copytree(root, folder, ignore=shutil.ignore_patterns("steps.jsonl"), dirs_exist_ok=True)
+    for path in root.glob("sessions/*/opprof/steps.jsonl"):
+        parquet.write_table(arrow_json.read_json(path), folder / path.relative_to(root).with_suffix(".parquet"))
+
+
+def parquet_row(root):
+    """The ratio is to DuckDB on the JSONL."""
+    saved = generated(f"{root.name}-parquet", lambda folder: as_parquet(root, folder))
+    peer = [sys.executable, HERE / "peer_regime.py"]
+    ours, on_jsonl, on_parquet = in_turn([*OURS, "regime", "--run-root", saved], [*peer, root], [*peer, saved])
+    given = f"the sweep with Parquet streams, {size_of(saved)} (DuckDB on those: {on_parquet.seconds:.2f} s)"
+    return Row("`regime`", given, ours, "DuckDB on the JSONL", on_jsonl)
+
+
 def job(times=1):
     root = generated("sweep", lambda folder: sweep.main([str(folder), "--duration", str(1800 * times)]), times)
     return root, [*OURS, "regime", "--run-root", root]
@@ -35,6 +54,8 @@ def run():
     once([*ours, "--work-dir", work])
     again = in_turn([*ours, "--work-dir", work, "--min-margin", "0.2"])
     yield Row("`regime`", "the same again, with `--work-dir` and other gates", *again)
+
+    yield parquet_row(root)
 
     for factor in (20, 60):
         root = generated(f"sweep-padded-{factor}", lambda folder, factor=factor: padded(folder, factor))

@@ -3,7 +3,7 @@
 It hashes each step stream and computes the main per-run figures
 (binding counts, gaps, exact step-time quantiles). It checks no types and decides nothing.
 
-    peer_regime.py RUN_ROOT
+    peer_regime.py RUN_ROOT    (its streams may be JSONL or Parquet)
 """
 
 import hashlib
@@ -49,17 +49,24 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def load_steps(stream: Path) -> None:
+    create = "create or replace table steps as"
+    if stream.suffix == ".parquet":
+        duckdb.execute(f"{create} select {', '.join(COLUMNS)} from read_parquet($path)", {"path": str(stream)})
+    else:
+        duckdb.execute(
+            f"{create} from read_ndjson($path, columns = $columns)", {"path": str(stream), "columns": COLUMNS}
+        )
+
+
 def main(root: Path) -> None:
     manifest = json.loads((root / "manifest.json").read_text())
     with ThreadPoolExecutor(1) as pool:
         for config in manifest["configs"]:
             session = root / "sessions" / config["id"]
-            stream = next((session / "opprof").glob("*.jsonl"))
+            stream = next(path for path in (session / "opprof").iterdir() if path.suffix in (".jsonl", ".parquet"))
             digest = pool.submit(sha256, stream)
-            duckdb.execute(
-                "create or replace table steps as from read_ndjson($path, columns = $columns)",
-                {"path": str(stream), "columns": COLUMNS},
-            )
+            load_steps(stream)
             for repetition in manifest["repetitions"]:
                 folder = session / f"rep{repetition}"
                 start = json.loads((folder / "result.json").read_text())["interval"]["start_mono_ns"]

@@ -24,6 +24,7 @@ from inferaudit.runs.options import Options
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start
 from tests.regime.stock_sweep import Sweep, editing, update
+from tests.regime.test_parquet import convert
 
 SUMMARY = {
     "model_id": "acme/heron-7b",
@@ -402,3 +403,9 @@ def test_a_store_without_a_trace_is_refused():
     ingest_files(write("a.json"), store="store")
     with pytest.raises(InputError, match="holds no trace"):
         trace()
+
+
+def test_a_stream_saved_as_parquet_gives_the_same_steps(recorded):
+    expected = load("sweep", kv_tokens=1000)[0].runs[0].steps
+    convert(recorded.stream(32, 2048), row_group_size=4)
+    assert load("sweep", kv_tokens=1000)[0].runs[0].steps == expected != ()

@@ -20,7 +20,8 @@ from inferaudit.diagnose.slowness import add_uneven_ranks
 from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.kinds import kinds_of
+from inferaudit.kinds import kinds_of, streams_in_both_forms
+from inferaudit.runtime.decode.parquet import UNREADABLE_PARQUET
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
@@ -161,9 +162,17 @@ def _sort_files(
 ) -> tuple[list[File], dict[File, Stream], dict[File, MetricsFile]]:
     """Return the logs, the step streams and the metrics. Copies are left out, and removed from `named`."""
     readable, streams, metrics = [], {}, {}
-    for file, kind in zip(files, kinds_of(runner, files), strict=True):
+    found = list(zip(files, kinds_of(runner, files), strict=True))
+    twice = streams_in_both_forms(found)
+    for file, kind in found:
         is_named = file.path in named
-        if kind.metrics:
+        if file in twice:
+            named.discard(file.path)
+        elif kind.format == "damaged":
+            findings = results.file_findings[file.path]
+            (findings.error if is_named else findings.warn)("unreadable_file", UNREADABLE_PARQUET, file.path)
+            results.unread.add(file.path)
+        elif kind.metrics:
             metrics[file] = kind.metrics  # equal scrapes are not copies: the server was idle, or hung
         elif kind.damage and (is_named or kind.format != "no_data"):
             results.file_findings[file.path].error("unreadable_file", kind.damage.reason, file.path, kind.damage.line)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
-from inferaudit.kinds import Kind, kinds_of
+from inferaudit.kinds import Kind, kinds_of, streams_in_both_forms
 from inferaudit.results.detect import UNKNOWN, may_be_table, may_hold_table, repeats, with_requests
 from inferaudit.results.formats import aiperf, traces
 from inferaudit.results.formats.auto_tune import is_trial_log
@@ -28,7 +28,7 @@ from inferaudit.telemetry.metrics.read import MetricsFile
 from inferaudit.telemetry.step_records import Header
 
 _LOG_NAME = re.compile(r"(?i).*\.log(\.\w+)?|.*(serve|vllm|sglang).*\.(txt|out|err)")
-_STREAM_NAME = re.compile(r"steps-.*\.jsonl(\.\w+)?")
+_STREAM_NAME = re.compile(r"steps-.*\.(jsonl(\.\w+)?|parquet)")
 
 
 @dataclass
@@ -68,9 +68,14 @@ def find_inputs(runner: Runner, paths: Paths, options: Options, leave_out: tuple
         _beside_named_files(matches) if options.looks_beside else [],
     )
     kinds = list(kinds_of(runner, [*unknown, *beside], options.trace_columns))
-    for file, kind in zip([*unknown, *beside], kinds, strict=True):
-        _add_telemetry(inputs, file, kind)
-    _add_results(runner, inputs, list(zip(unknown, kinds, strict=False)), options)
+    found = list(zip([*unknown, *beside], kinds, strict=True))
+    twice = streams_in_both_forms(found)
+    for file, kind in found:
+        if file not in twice:
+            _add_telemetry(inputs, file, kind)
+    inputs.repeats |= {file.path: f"it repeats {twice[file].name}" for file in unknown if file in twice}
+    inputs.skipped |= inputs.repeats
+    _add_results(runner, inputs, [(file, kind) for file, kind in found[: len(unknown)] if file not in twice], options)
     return inputs
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, fields, replace
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.runtime.decode.records import JsonLines, Rule, Tally, accept, flag, required
+from inferaudit.runtime.decode.parquet import JsonLinesOrParquet
+from inferaudit.runtime.decode.records import Rule, Tally, accept, flag, required
 from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, Limits, flatten, value_rules
 
-STEP_READER = JsonLines(SCHEMA)
+STEP_READER = JsonLinesOrParquet(SCHEMA)
 INDEX_GAP, TIME_FALLS = "contiguous_step_indexes", "monotonic_timestamps"
 _GAP_MESSAGE = "step {} follows step {}: records were lost or repeated"
 _FALL_MESSAGE = "submit_mono_ns is earlier than on the step before"

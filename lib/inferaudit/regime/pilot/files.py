@@ -12,9 +12,11 @@ from inferaudit.regime.pilot.manifest import Config, Plan, Sidecar
 from inferaudit.regime.pilot.results import PlannedRun, WantedResult, read_results
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import Document, read_document
+from inferaudit.runtime.decode.shards import is_parquet
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
+from inferaudit.telemetry.step_forms import second_forms
 
 _RESULTS_PER_TASK = 256
 
@@ -41,6 +43,9 @@ def find_sessions(runner: Runner, root: str, plan: Plan, findings: Findings) -> 
 
     def only(folder: str, name: str, code: str) -> File | None:
         found = [f for f in folders[folder] if f.name == name or (name[0] == "*" and f.name.endswith(name[1:]))]
+        return the_one(found, folder, name, code)
+
+    def the_one(found: list[File], folder: str, name: str, code: str) -> File | None:
         if not found:
             findings.error(f"missing_{code}", "the file is missing", os.path.join(folder, name))
         elif len(found) > 1:
@@ -53,7 +58,7 @@ def find_sessions(runner: Runner, root: str, plan: Plan, findings: Findings) -> 
     wanted = []
     for session in sessions:
         folder = os.path.join(top, session.config.id, "")
-        session.stream = only(f"{folder}opprof", "*.jsonl", "stream")
+        session.stream = the_one(_streams(folders[f"{folder}opprof"]), f"{folder}opprof", "*.jsonl", "stream")
         if sidecar := only(f"{folder}opprof", "*.jsonl.footer.json", "sidecar"):
             session.sidecar = _read_sidecar(sidecar, findings)
         for number, selection in plan.repetitions.items():
@@ -69,6 +74,12 @@ def find_sessions(runner: Runner, root: str, plan: Plan, findings: Findings) -> 
         for run in runs:
             by_id[run.config_id].runs.append(run)
     return sessions
+
+
+def _streams(files: list[File]) -> list[File]:
+    streams = [file for file in files if file.name.endswith(".jsonl") or is_parquet(file)]
+    twice = second_forms(dict.fromkeys(streams))
+    return [file for file in streams if file not in twice]
 
 
 def _read_sidecar(file: File, findings: Findings) -> tuple[Document, Sidecar] | None:

@@ -46,6 +46,11 @@ class Tally:
         else:
             self.findings.error(bad.code, bad.reason, self.path, bad.line)
 
+    def give_up(self) -> None:
+        message = f"bad lines are over the limit of {MAX_BAD_LINES:,} by here, so the file is not read in full"
+        self.findings.error("too_many_bad_lines", message, self.path, self.lines)
+        self.given_up = True
+
     @property
     def accepted(self) -> int:
         return self.read - self.rejected
@@ -148,9 +153,7 @@ def _within_limits(source: Iterator[B], shard: Shard, tally: Tally) -> Iterator[
                 continue
             yield block
             if tally.rejected > MAX_BAD_LINES:
-                message = f"bad lines are over the limit of {MAX_BAD_LINES:,} by here, so the file is not read in full"
-                tally.findings.error("too_many_bad_lines", message, tally.path, tally.lines)
-                tally.given_up = True
+                tally.give_up()
                 if shard.file.codec or not isinstance(block, bytes):
                     break
     except DamagedFile as damage:

@@ -45,11 +45,15 @@ class Shard:
 
     @property
     def likely_text_bytes(self) -> int:
-        return self.size * (_USUAL_COMPRESSION if self.file.codec else 1)
+        return self.size * (_USUAL_COMPRESSION if self.file.codec or is_parquet(self.file) else 1)
 
     @property
     def label(self) -> str:
         return self.file.path if self.size == self.file.size else f"{self.file.path} bytes {self.start}:{self.stop}"
+
+
+def is_parquet(file: File) -> bool:
+    return file.name.lower().endswith((".parquet", ".pq"))
 
 
 def cut(file: File, shard_size: int) -> list[Shard]:
