@@ -6,17 +6,20 @@ This file runs inside the serving environment, so it imports only the standard l
 PYTHONPATH, it is `--scheduler-cls recorder.Scheduler`. It records no prompt, token id or request id.
 
 INFERAUDIT_STEPS_MAX_MB caps what each engine keeps on disk, by deleting its oldest steps. 0 keeps everything.
+INFERAUDIT_STEPS_FORMAT=parquet has a child process rewrite each finished part as Parquet, which needs pyarrow.
 """
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
 import json
 import logging
 import math
 import os
 import re
+import subprocess
+import sys
 import threading
 import time
 from collections import deque
@@ -36,8 +39,11 @@ FLUSH_SECONDS = 0.5
 # About 40 MB of lines. A disk this far behind has hung.
 MAX_BACKLOG = 100_000
 DEFAULT_MAX_MB = 1000
-# The cap is shared among this many files.
+# The cap holds this many parts of JSONL.
 PARTS = 8
+# About 80,000 steps. This bounds the memory and the time that a rewrite takes.
+MAX_REWRITE_BYTES = 32e6
+SHUTDOWN_SECONDS = 2
 TESTED_VERSIONS = ("0.33.0", "0.36.0")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -128,12 +134,12 @@ class _Recording:
     def start(self) -> None:
         if not (folder := os.environ.get("INFERAUDIT_STEPS_DIR")):
             raise SettingError("set INFERAUDIT_STEPS_DIR to the folder for the step streams")
-        max_bytes, header = _max_bytes(), _header(self.scheduler)
+        max_bytes, as_parquet, header = _max_bytes(), _as_parquet(), _header(self.scheduler)
         _queues(self.scheduler)  # older versions fail here, before there is a file or a change to the scheduler
         self.watch_allocations()
         # Process ids repeat across containers, so they cannot keep the files of a shared folder apart.
         name = f"steps-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}-dp{header['dp_rank']}"
-        parts = _Parts(Path(folder).expanduser().absolute(), {**header, "stream_id": name}, max_bytes)
+        parts = _Parts(Path(folder).expanduser().absolute(), {**header, "stream_id": name}, max_bytes, as_parquet)
         self.flush_now.set()
         self.writer = threading.Thread(target=self.write, args=(parts,), name="inferaudit-recorder", daemon=True)
         self.writer.start()
@@ -216,20 +222,28 @@ class _Recording:
                     self.flush_now.wait(FLUSH_SECONDS if self.active else 0)
                     self.flush_now.clear()
                     parts.write([self.backlog.popleft() for _ in range(len(self.backlog))])
+                    parts.rewrite()
+            parts.finish()
         except Exception as error:
             self.stop(error)
 
     def close(self) -> None:
         self.active = False
         self.flush_now.set()
-        self.writer.join(timeout=2)
+        self.writer.join(timeout=SHUTDOWN_SECONDS)
 
 
 class _Parts:
     """The files of one stream. Each starts with the header, and ends with a footer if another part follows."""
 
-    def __init__(self, folder: Path, header: dict[str, Any], max_bytes: float) -> None:
-        self.folder, self.header, self.max_bytes, self.number = folder, header, max_bytes, 0
+    def __init__(self, folder: Path, header: dict[str, Any], max_bytes: float, as_parquet: bool) -> None:
+        self.folder, self.header, self.number = folder, header, 0
+        self.rewriter = _Rewriter() if as_parquet else None
+        self.part_bytes = min(max_bytes / PARTS, MAX_REWRITE_BYTES if as_parquet else math.inf)
+        # The cap also holds the open part, and the second copy of a part that is being rewritten.
+        self.max_finished_bytes = max_bytes - self.part_bytes * (2 if as_parquet else 1)
+        # The finished parts that are kept, oldest first, with their bytes in the form that they have now.
+        self.sizes: dict[Path, int] = {}
         folder.mkdir(parents=True, exist_ok=True)
         self.file = self.create()
 
@@ -238,11 +252,11 @@ class _Parts:
         return self.folder / f"{self.header['stream_id']}{suffix}.jsonl"
 
     def create(self) -> TextIO:
-        line = _encode({**self.header, "part": self.number, "first_kept_part": max(self.number - PARTS + 1, 0)}) + "\n"
+        line = _encode({**self.header, "part": self.number, "first_kept_part": self.number - len(self.sizes)}) + "\n"
         file = open(self.path(self.number), "x", encoding="ascii")  # noqa: SIM115
         file.write(line)
         # Twice the header leaves room for the footer, and for the next part's header while the oldest part exists.
-        self.room, self.steps = self.max_bytes / PARTS - 2 * len(line), 0
+        self.room, self.steps = self.part_bytes - 2 * len(line), 0
         return file
 
     def write(self, lines: list[str]) -> None:
@@ -259,18 +273,124 @@ class _Parts:
 
     def rotate(self) -> None:
         """In this order, a kill at any moment leaves no sign of a lost part."""
-        footer = {"record_type": "footer", "written_records": self.steps, "dropped_records": 0}
+        footer = _encode({"record_type": "footer", "written_records": self.steps, "dropped_records": 0}) + "\n"
+        finished = self.path(self.number)
         with self.file as full:
             full.flush()
+            self.sizes[finished] = full.tell() + len(footer)
+            expired = self.expire()
             self.number += 1
             self.file = self.create()
             self.file.flush()
-            full.write(_encode(footer) + "\n")
-        if self.number >= PARTS:
-            self.path(self.number - PARTS).unlink(missing_ok=True)
+            full.write(footer)
+        if self.rewriter:
+            self.rewriter.waiting.append(finished)
+        for part in expired:
+            if self.rewriter:
+                self.rewriter.discard(part)
+            part.unlink(missing_ok=True)
+
+    def expire(self) -> list[Path]:
+        """Take the oldest parts out of `sizes` until the rest fit the cap, and return them."""
+        expired = []
+        while sum(self.sizes.values()) > self.max_finished_bytes:
+            expired.append(next(iter(self.sizes)))
+            del self.sizes[expired[-1]]
+        return expired
+
+    def rewrite(self) -> None:
+        if self.rewriter:
+            self.sizes.update(self.rewriter.advance())
 
     def close(self) -> None:
         self.file.close()
+
+    def finish(self) -> None:
+        """After `close`, rewrite the last part too. It gets no footer, since no part follows it."""
+        if self.rewriter:
+            if self.steps:
+                self.rewriter.waiting.append(self.path(self.number))
+            while self.rewriter.waiting:
+                self.rewriter.advance()
+                time.sleep(0.01)
+
+
+class _Rewriter:
+    """Rewrites parts as Parquet, one at a time. In a child process, pyarrow cannot stall or crash the engine."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[Path] = deque()
+        self.child: subprocess.Popen[bytes] | None = None  # at work on the first waiting part
+        self.has_warned = False
+        # The child cannot import this file, which would import vLLM.
+        self.program = f"import os, sys\nsys.path = {[str(entry) for entry in sys.path]!r}\n"
+        self.program += f"{inspect.getsource(_write_parquet)}\n_write_parquet(*sys.argv[1:])"
+
+    def advance(self) -> dict[Path, int]:
+        """Start the next rewrite if the last has ended, without waiting. Returns the new size of what was rewritten."""
+        sizes = {}
+        try:
+            if self.child and self.child.poll() is not None:
+                part, child, self.child = self.waiting[0], self.child, None
+                errors = child.communicate()[1].decode(errors="replace").strip()
+                if child.returncode:
+                    raise ChildProcessError(errors.rpartition("\n")[2] or f"exit code {child.returncode}")
+                sizes[part] = part.with_suffix(".parquet").stat().st_size
+                self.waiting.popleft()
+            if self.waiting and not self.child:
+                self.child = self.start(self.waiting[0])
+        except OSError as error:
+            part = self.waiting.popleft()
+            _unfinished(part).unlink(missing_ok=True)
+            if not self.has_warned:
+                self.has_warned = True
+                log.warning("inferaudit could not rewrite %s as Parquet; recording goes on. %s", part, error)
+        return sizes
+
+    def start(self, part: Path) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-c", self.program, part, _unfinished(part), part.with_suffix(".parquet")],
+            env={**os.environ, "OMP_NUM_THREADS": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # so that it finishes its part when the server is interrupted
+        )
+
+    def discard(self, part: Path) -> None:
+        """Remove the oldest part's Parquet, in whatever state it is."""
+        if part in self.waiting:
+            self.waiting.remove(part)
+            if self.child:
+                self.child.kill()
+                self.child.communicate()
+                self.child = None
+        _unfinished(part).unlink(missing_ok=True)
+        part.with_suffix(".parquet").unlink(missing_ok=True)
+
+
+def _unfinished(part: Path) -> Path:
+    """Where a part's Parquet is written. The commands skip hidden files."""
+    return part.with_name(f".{part.stem}.tmp")
+
+
+def _write_parquet(jsonl: str, unfinished: str, parquet: str) -> None:
+    """The child's whole program, which may use only `os` from this file. One form of the part is always complete."""
+    import pyarrow.json
+    import pyarrow.parquet
+
+    # Left to guess, pyarrow takes a name such as 2026-01-31 for a time.
+    names = pyarrow.json.ParseOptions(explicit_schema=pyarrow.schema({"model": "str", "served_model_name": "str"}))
+    table = pyarrow.json.read_json(jsonl, pyarrow.json.ReadOptions(use_threads=False), names)
+    rising = dict.fromkeys(["step_index", "submit_mono_ns", "complete_mono_ns"], "DELTA_BINARY_PACKED")
+    with open(unfinished, "wb") as file:
+        pyarrow.parquet.write_table(
+            table, file, compression="zstd", use_dictionary=False, column_encoding=rising, write_page_checksum=True
+        )
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(unfinished, parquet)
+    os.unlink(jsonl)
 
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -281,6 +401,16 @@ def _max_bytes() -> float:
     if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or 0 < float(text) < 0.1:
         raise SettingError(f"INFERAUDIT_STEPS_MAX_MB is {text!r}: give megabytes from 0.1 up, or 0 for no cap")
     return float(text) * 1e6 or math.inf
+
+
+def _as_parquet() -> bool:
+    text = os.environ.get("INFERAUDIT_STEPS_FORMAT", "").strip().lower() or "jsonl"
+    if text not in ("jsonl", "parquet"):
+        raise SettingError(f"INFERAUDIT_STEPS_FORMAT is {text!r}: give jsonl or parquet")
+    if text == "parquet" and importlib.util.find_spec("pyarrow") is None:
+        log.warning("inferaudit records steps as JSONL, since Parquet needs pyarrow in the server's environment.")
+        return False
+    return text == "parquet"
 
 
 def _header(scheduler: Any) -> dict[str, Any]:

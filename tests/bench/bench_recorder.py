@@ -1,4 +1,4 @@
-"""The recorder's cost a step, inside the real vLLM scheduler."""
+"""The recorder's time and bytes a step, as JSONL and as Parquet, inside the real vLLM scheduler."""
 
 import os
 import subprocess

@@ -154,7 +154,7 @@ def test_the_file_stands_alone():
     nodes = list(ast.walk(ast.parse(Path(recorder.__file__).read_text())))
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "." for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"vllm"}
+    assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"vllm", "pyarrow"}
     # Importing it runs the package's __init__. That takes a fresh process to check, since other tests import more.
     code = "import sys, inferaudit; print(*(name for name in sys.modules if name.startswith('inferaudit')))"
     library = Path(recorder.__file__).parents[1]
