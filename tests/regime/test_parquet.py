@@ -12,9 +12,10 @@ from pyarrow import json as arrow_json
 from pyarrow import parquet
 
 from inferaudit import Execution, audit_regime, diagnose_queues
+from inferaudit.errors import InputError
 from inferaudit.inspect.audit import inspect_files
 from tests.regime.stock_sweep import STREAM, editing
-from tests.regime.test_rotation import rotate
+from tests.regime.test_rotation import rotate, runs
 
 
 def convert(path, keep=False, change=lambda table: table, **options):
@@ -146,3 +147,24 @@ def test_damage_loses_only_its_row_group(pilot, pilot_report):
     assert {("unreadable_file", 101), ("contiguous_step_indexes", 151)} <= set(errors(report))
     assert report["streams"][0]["records"] == pilot_report["streams"][0]["records"] - 50
     assert pilot.audit(shard_size=7_000) == report
+
+
+def test_changed_bytes_are_a_finding_or_change_nothing(root):
+    saved = convert(root / STREAM, row_group_size=500, write_page_checksum=True)
+    whole, rng = saved.read_bytes(), random.Random(0)
+    expected = figures(diagnose_queues(saved))["engines"]
+    for at in rng.sample(range(len(whole) - parquet.read_metadata(saved).serialized_size - 50), 12):
+        saved.write_bytes(whole[:at] + rng.randbytes(20) + whole[at + 20 :])
+        try:
+            report = diagnose_queues(saved)
+        except InputError as error:  # the header is lost, and no other file is given
+            assert "Parquet" in str(error)
+        else:
+            assert "unreadable_file" in dict(errors(report)) or figures(report)["engines"] == expected
+
+
+def test_on_s3(root, s3):
+    convert(root / STREAM, row_group_size=200)
+    s3.upload(root, "sweep")
+    report = audit_regime(f"{s3.url}/sweep", execution=Execution(shard_size=30_000))
+    assert (runs(report), report.finding_counts) == (runs(local := audit_regime(root)), local.finding_counts)

@@ -22,7 +22,7 @@ from inferaudit.runtime.decode.shards import Shard, is_parquet
 from inferaudit.runtime.storage import File, seekable
 
 UNREADABLE_PARQUET = "it cannot be read as Parquet: it is cut or damaged"
-_FRAME_ROWS, _HEAD_ROWS = 2**16, 16
+_FRAME_ROWS, _HEAD_ROWS = 2**17, 16
 # How much of a column is fetched at once, so that a large row group is not held whole.
 _BUFFER_BYTES, _HEAD_BUFFER_BYTES = 2**22, 2**16
 
@@ -37,13 +37,27 @@ class JsonLinesOrParquet:
         for are_parquet, run in groupby(range(len(shards)), lambda source: is_parquet(shards[source].file)):
             sources = list(run)
             if are_parquet:
-                for source in sources:
-                    for frame in _shard_frames(shards[source], self.schema, tallies[source]):
-                        yield frame.with_columns(source=pl.lit(source, pl.Int32))
+                yield from _gathered(
+                    frame.with_columns(source=pl.lit(source, pl.Int32))
+                    for source in sources
+                    for frame in _shard_frames(shards[source], self.schema, tallies[source])
+                )
             else:
                 own = slice(sources[0], sources[-1] + 1)
                 for frame in JsonLines(self.schema).frames(shards[own], tallies[own]):
                     yield frame.with_columns(pl.col("source") + own.start) if own.start else frame
+
+
+def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join small row groups and files, since each frame costs a job about as much as 20,000 rows do."""
+    held, rows = [], 0
+    for frame in frames:
+        held.append(frame)
+        if (rows := rows + frame.height) >= _FRAME_ROWS // 2:
+            yield pl.concat(held, rechunk=True)
+            held, rows = [], 0
+    if held:
+        yield pl.concat(held, rechunk=True)
 
 
 def column_names(file: File) -> list[str]:
