@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from inferaudit import Execution, measure_acceptance
-from inferaudit.acceptance import scan, stretch
+from inferaudit.acceptance import ranges, scan
 from inferaudit.samples.dumps import draw_hits, passages, write_dump
 from tests.compare import assert_same
 
@@ -142,8 +142,8 @@ def test_a_true_difference_is_real_unless_the_gate_is_as_noisy(tmp_path):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_shards_order_and_spelling_change_no_figure(tmp_path, monkeypatch, seed):
-    for module in (scan, stretch):
-        monkeypatch.setattr(module, "STRETCH_BITS", 11)
+    for module in (scan, ranges):
+        monkeypatch.setattr(module, "RANGE_BITS", 11)
     rng = random.Random(seed)
     dump(ours := tmp_path / "a.jsonl", 400), dump(theirs := tmp_path / "b.jsonl", 380, 1)
     expected = measure_acceptance(ours, baseline=theirs).model_dump(exclude={"files"})

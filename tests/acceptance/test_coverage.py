@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 from inferaudit.acceptance import judge
-from inferaudit.acceptance.stretch import Settings, summarise
+from inferaudit.acceptance.queries import Settings
+from inferaudit.acceptance.ranges import summarise
 from inferaudit.samples.dumps import RATES, draw_hits, passages
 
 SETTINGS, TRIALS = Settings(4, (0,)), 400
@@ -23,16 +24,16 @@ def table(hits, role):
 def test_intervals_cover_the_truth_and_noise_is_rarely_called_real(documents, rows):
     rng, covered, naive, real = np.random.default_rng(0), 0, 0, 0
     for _ in range(TRIALS):
-        stretches = []
+        summaries = []
         for _ in range(documents):
             ease = passages(rng, rows)
             # Each arm also has passages of its own in which it does better or worse.
             tables = [table(draw_hits(rng, (ease + passages(rng, rows)) / 1.8), role) for role in PATHS]
-            stretches.append(summarise(tables, PATHS, SETTINGS, []))
+            summaries.append(summarise(tables, PATHS, SETTINGS, []))
         bucket = judge.bucket_of(
-            next(judge.clusters_of(list(enumerate(s.blocks for s in stretches)), 8, SETTINGS)), 4, None
+            next(judge.clusters_of(list(enumerate(s.blocks for s in summaries)), 8, SETTINGS)), 4, None
         )
-        pairs = next(judge.clusters_of(list(enumerate(s.pairs for s in stretches)), 4, SETTINGS))
+        pairs = next(judge.clusters_of(list(enumerate(s.pairs for s in summaries)), 4, SETTINGS))
         covered += bucket.slots_intervals[0].low <= RATES[0] <= bucket.slots_intervals[0].high
         naive += abs(bucket.slots[0] - RATES[0]) <= 1.96 * np.sqrt(RATES[0] * (1 - RATES[0]) / bucket.n)
         real += judge.difference_of(pairs, 4, None).verdict == "real"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from inferaudit import Execution, InputError, measure_acceptance
-from inferaudit.acceptance import judge, scan, stretch
+from inferaudit.acceptance import judge, ranges, scan
 from tests.compare import assert_same
 
 
@@ -111,8 +111,8 @@ def test_bad_optional_fields_name_their_line(tmp_path, extra, code):
 @pytest.mark.parametrize("bits", [7, 21])
 @pytest.mark.parametrize(("skipped", "gaps"), [(9, []), (8, [("stride_gap", 4)])])
 def test_points_skipped_on_purpose_are_no_gap(tmp_path, monkeypatch, bits, skipped, gaps):
-    for module in (scan, stretch):
-        monkeypatch.setattr(module, "STRETCH_BITS", bits)
+    for module in (scan, ranges):
+        monkeypatch.setattr(module, "RANGE_BITS", bits)
     places = {40: {"skipped": 4}, 48: {}, 56: {}, 136: {"skipped": skipped}, 144: {}}
     report = measure_acceptance(write(tmp_path / "a.jsonl", [row(pos, [1], **own) for pos, own in places.items()]))
     assert [(f.code, f.line) for f in report.findings] == gaps

@@ -11,11 +11,12 @@ from inferaudit.acceptance import judge, sidecars
 from inferaudit.acceptance.benchmarked.audit import holds_results, measure_benchmarked
 from inferaudit.acceptance.documents import Group, Role, groups_of
 from inferaudit.acceptance.low_acceptance import warn_if_too_low
+from inferaudit.acceptance.queries import Settings
+from inferaudit.acceptance.ranges import RangeSummary, summarise
 from inferaudit.acceptance.report import AcceptanceReport, Comparison, Dump, Gate
 from inferaudit.acceptance.scan import READER, LastPosition, Member, chain_length, scan_dumps
 from inferaudit.acceptance.served.audit import measure_served
 from inferaudit.acceptance.served.files import are_served
-from inferaudit.acceptance.stretch import Settings, Stretch, summarise
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime.execute.copies import without_copies
@@ -61,10 +62,10 @@ def measure_acceptance(
         return measure_served(matches, bool(buckets), draft_cost, execution)
     findings = Findings()
     with start(execution) as runner:
-        listings = {role: sidecars.list_arm(runner, arms[role], own) for role, own in matches.items()}
+        listings = {role: sidecars.list_arm(runner, arms[role], found) for role, found in matches.items()}
         checked = {role: sidecars.check(runner, listing, findings) for role, listing in listings.items()}
         try:
-            finished = {one.path for own in checked.values() for one in own if one.n_rows is not None}
+            finished = {one.path for arm in checked.values() for one in arm if one.n_rows is not None}
             groups, settings = _plan(runner, listings, finished, edges, findings)
         except InputError:
             if not findings.error_codes():
@@ -77,13 +78,13 @@ def measure_acceptance(
         by_group = _summarise(runner, groups, scans, settings)
 
     listed = [dump for group in groups for dump in _account_for(group, by_group.get(group.name, []), scans, findings)]
-    stretches = [(group.first, stretch) for group in groups for stretch in by_group.get(group.name, [])]
+    summaries = [(group.first, summary) for group in groups for summary in by_group.get(group.name, [])]
     sidecars.check_rows(chain.from_iterable(checked.values()), listed, settings.k, findings)
     given_cost = draft_cost is not None
     if not given_cost:
         draft_cost = sidecars.measured_draft_cost(checked["dump"])
     valid = all(code.startswith("gate_") for code in findings.error_codes())
-    figures = _figures(stretches, listed, settings, draft_cost, findings) if valid else {}
+    figures = _figures(summaries, listed, settings, draft_cost, findings) if valid else {}
     return AcceptanceReport(
         k=settings.k,
         valid=valid,
@@ -109,7 +110,7 @@ def _plan(
             raise InputError(f"{listing.unpaired_sidecars[0].path}: there is no dump beside this sidecar")
     unfinished = {dump for listing in listings.values() for dump in listing.dumps if dump.path not in finished}
     groups = groups_of(
-        {role: without_copies(runner, own.dumps, findings, unfinished) for role, own in listings.items()}
+        {role: without_copies(runner, listing.dumps, findings, unfinished) for role, listing in listings.items()}
     )
     documents = [document for group in groups for document in group.documents]
     k = chain_length([document["dump"] for document in documents if "dump" in document])
@@ -130,33 +131,37 @@ def _scan(runner: Runner, groups: list[Group], role: Role, k: int) -> Scan:
 
 def _summarise(
     runner: Runner, groups: list[Group], scans: dict[Role, Scan], settings: Settings
-) -> dict[str, list[Stretch]]:
-    """Run the second stage. Return each group's stretches, in order of position."""
+) -> dict[str, list[RangeSummary]]:
+    """Run the second stage. Return each group's ranges, in order of position."""
     arguments = {}
     for group in groups:
-        paths = {role: [own[role].path if role in own else "" for own in group.documents] for role in scans}
+        paths = {
+            role: [document[role].path if role in document else "" for document in group.documents] for role in scans
+        }
         last = [
             [scans[role].summaries.get(path, LastPosition(-1)).pos for path in paths[role]]
             for role in ("dump", "gate")
             if "gate" in scans
         ]
         arguments[group.name] = paths, settings, list(map(min, *last)) if last else []
-    keys = sorted({key for own in scans.values() for key in own.shuffle})
+    keys = sorted({key for read in scans.values() for key in read.shuffle})
     tasks = [
         keyed_task(key[0], summarise, [s.shuffle[key] for s in scans.values() if key in s.shuffle], *arguments[key[0]])
         for key in keys
     ]
     by_group = defaultdict(list)
-    for (name, _), stretch in zip(keys, runner.map("Summarising", tasks), strict=True):
-        by_group[name].append(stretch)
+    for (name, _), summary in zip(keys, runner.map("Summarising", tasks), strict=True):
+        by_group[name].append(summary)
     return by_group
 
 
-def _account_for(group: Group, stretches: list[Stretch], scans: dict[Role, Scan], findings: Findings) -> list[Dump]:
+def _account_for(
+    group: Group, summaries: list[RangeSummary], scans: dict[Role, Scan], findings: Findings
+) -> list[Dump]:
     """Count the records of a group's dumps, and add what is wrong with them to `findings`."""
-    for stretch in stretches:
-        findings.merge(stretch.findings)
-        for (role, path), count in stretch.repeats.items():
+    for summary in summaries:
+        findings.merge(summary.findings)
+        for (role, path), count in summary.repeats.items():
             scans[role].tallies[path].rejected += count
     dumps, sound = [], defaultdict[Role, dict[int, str]](dict)
     for number, document in enumerate(group.documents):
@@ -177,25 +182,25 @@ def _account_for(group: Group, stretches: list[Stretch], scans: dict[Role, Scan]
                 )
             )
     for role, paths in sound.items():
-        judge.check_strides((stretch.spacing.get(role, b"") for stretch in stretches), paths, findings)
+        judge.check_strides((summary.spacing.get(role, b"") for summary in summaries), paths, findings)
     return dumps
 
 
 def _figures(
-    stretches: list[tuple[int, Stretch]],
+    summaries: list[tuple[int, RangeSummary]],
     dumps: list[Dump],
     settings: Settings,
     draft_cost: float | None,
     findings: Findings,
 ) -> dict[str, Any]:
     k, gate, comparison = settings.k, None, None
-    clusters = judge.clusters_of([(number, stretch.blocks) for number, stretch in stretches], 2 * k, settings)
-    unverified = next((stretch.unverified for _, stretch in stretches if stretch.unverified), None)
-    verified = _clusters_if(not unverified, [(n, stretch.verified_blocks) for n, stretch in stretches], settings)
-    overall, *buckets = (judge.bucket_of(own, k, draft_cost, next(verified, None)) for own in clusters)
+    clusters = judge.clusters_of([(number, summary.blocks) for number, summary in summaries], 2 * k, settings)
+    unverified = next((summary.unverified for _, summary in summaries if summary.unverified), None)
+    verified = _clusters_if(not unverified, [(n, summary.verified_blocks) for n, summary in summaries], settings)
+    overall, *buckets = (judge.bucket_of(part, k, draft_cost, next(verified, None)) for part in clusters)
     if any(dump.role == "gate" for dump in dumps):
         counts = {
-            key: sum(s.gate[key] for _, s in stretches)
+            key: sum(s.gate[key] for _, s in summaries)
             for key in ("rows", "positions_diff", "targets_diff", "slots_diff")
         }
         passed, slots = not counts["positions_diff"] and not counts["targets_diff"], k * counts["rows"]
@@ -204,13 +209,13 @@ def _figures(
         )
     if baselines := [dump for dump in dumps if dump.role == "baseline"]:
         path = baselines[0].path
-        if not any(stretch.pairs for _, stretch in stretches):
+        if not any(summary.pairs for _, summary in summaries):
             raise InputError(f"--baseline {path} shares no position with the dump. Replay both at one stride.")
-        pairs = judge.clusters_of([(number, stretch.pairs) for number, stretch in stretches], 4, settings)
-        both = not unverified and all(stretch.verified_pairs for _, stretch in stretches if stretch.pairs)
-        verified = _clusters_if(both, [(n, stretch.verified_pairs) for n, stretch in stretches], settings)
+        pairs = judge.clusters_of([(number, summary.pairs) for number, summary in summaries], 4, settings)
+        both = not unverified and all(summary.verified_pairs for _, summary in summaries if summary.pairs)
+        verified = _clusters_if(both, [(n, summary.verified_pairs) for n, summary in summaries], settings)
         floor = gate.noise_floor if gate else None
-        whole, *by_depth = (judge.difference_of(own, k, floor, next(verified, None)) for own in pairs)
+        whole, *by_depth = (judge.difference_of(part, k, floor, next(verified, None)) for part in pairs)
         if not unverified and not both:
             message = "the baseline has rows that were not verified, so the comparison is teacher-forced"
             findings.warn("unverified_baseline", message, path)
@@ -226,7 +231,7 @@ def _figures(
             message = f"only {whole.target_agreement:.0%} of targets agree: the corpus or the tokenizer must differ"
             findings.warn("targets_disagree", message, path)
     if unverified:
-        drafts, because = None, _why_no_length(unverified, any(own.has_verified for _, own in stretches))
+        drafts, because = None, _why_no_length(unverified, any(summary.has_verified for _, summary in summaries))
     else:
         warn_if_too_low(overall, findings, dumps[0].path)
         drafts, because = judge.recommend(overall.survival, draft_cost)

@@ -9,25 +9,19 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from inferaudit.acceptance.queries import MAX_BLOCKS, ONE, Settings
+from inferaudit.acceptance.ranges import Spacing
 from inferaudit.acceptance.report import Bucket, Difference, Verdict, VerifiedDifference
-from inferaudit.acceptance.stretch import (
-    AGREEING,
-    LOSSES,
-    MAX_BLOCKS,
-    ONE,
-    RUN_DELTA,
-    WINS,
-    Ints,
-    Settings,
-    Spacing,
-    stride_of,
-)
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.stats.intervals import Interval, Sums, bounded_interval, cluster_intervals, mcnemar, rate_interval
 from inferaudit.text import count
 
+Ints = NDArray[np.int64]
+# The sums of `queries.teacher_forced_differences`, which follow the row count.
+WINS, LOSSES, RUN_DELTA, AGREEING = range(1, 5)
 # With fewer, blocks of positions are resampled instead.
 MIN_DOCUMENTS = 8
 # The same for Kish's effective count, which is low when a few long documents hold most of the rows.
@@ -53,8 +47,8 @@ def clusters_of(blocks: list[tuple[int, bytes]], width: int, settings: Settings)
     documents, rows = (firsts + rows[:, 0])[order], rows[order, 1:]
     yield _clusters(documents, rows[:, 1:], settings.edges[0], None)
     for bucket, (lo, hi) in enumerate(zip(settings.edges, [*settings.edges[1:], None], strict=True)):
-        if (own := rows[:, 0] == bucket).any():
-            yield _clusters(documents[own], rows[own, 1:], lo, hi)
+        if (inside := rows[:, 0] == bucket).any():
+            yield _clusters(documents[inside], rows[inside, 1:], lo, hi)
 
 
 def _clusters(documents: Ints, sums: Ints, lo: int, hi: int | None) -> Clusters:
@@ -196,24 +190,31 @@ def check_strides(spacings: Iterable[bytes], paths: dict[int, str], findings: Fi
     by_document = defaultdict(list)
     for row in np.frombuffer(b"".join(spacings), np.int64).reshape(-1, len(Spacing._fields)).tolist():
         by_document[row[0]].append(Spacing(*row))
-    for document, stretches in by_document.items():
+    for document, parts in by_document.items():
         if document in paths:
-            _check_stride(paths[document], stretches, findings)
+            _check_stride(paths[document], parts, findings)
 
 
-def _check_stride(path: str, stretches: list[Spacing], findings: Findings) -> None:
+def _check_stride(path: str, parts: list[Spacing], findings: Findings) -> None:
     """The stride is the least distance between positions. The first row lies one stride in."""
-    steps = [(own.least_step, own.least_steps, own.least_step_line) for own in stretches if own.least_steps]
-    steps += [(int(stride_of(b.first - a.last, b.first_skipped)), 1, b.first_line) for a, b in pairwise(stretches)]
+    steps = [(part.least_step, part.least_steps, part.least_step_line) for part in parts if part.least_steps]
+    steps += [(_step_between(a, b), 1, b.first_line) for a, b in pairwise(parts)]
     if not steps:
         return
     stride = min(steps)[0]
     gaps = [(line, times) for step, times, line in steps if step != stride]
-    gaps += [(own.longer_step_line, own.longer_steps) for own in stretches if own.longer_steps]
-    if stretches[0].first > stride * (1 + stretches[0].first_skipped):
-        gaps.append((stretches[0].first_line, 1))
+    gaps += [(part.longer_step_line, part.longer_steps) for part in parts if part.longer_steps]
+    if parts[0].first > stride * (1 + parts[0].first_skipped):
+        gaps.append((parts[0].first_line, 1))
     if gaps:
         message = (
             f"rows are missing before this one, at a stride of {stride} (gaps in the file: {sum(n for _, n in gaps):,})"
         )
         findings.warn("stride_gap", message, path, min(gaps)[0])
+
+
+def _step_between(before: Spacing, after: Spacing) -> int:
+    """As in `queries.spacing`, where two ranges of positions meet."""
+    distance = after.first - before.last
+    stride, rest = divmod(distance, after.first_skipped + 1)
+    return distance if rest else stride

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from operator import mul
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from inferaudit.acceptance.documents import Role
-from inferaudit.acceptance.stretch import ONE, STRETCH_BITS, Ints
+from inferaudit.acceptance.queries import ONE
+from inferaudit.acceptance.ranges import RANGE_BITS
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode import records
@@ -64,28 +65,31 @@ def chain_length(files: list[File]) -> int:
 
 
 def scan_dumps(frame: pl.DataFrame, sources: Sources, k: int, role: Role) -> Partial:
-    """Tables are by group and stretch. Gated dumps also have a `LastPosition`, by path."""
+    """Tables are by group and range of positions. Gated dumps also have a `LastPosition`, by path."""
     members: Sequence[Member] = sources.contexts
     with_ids, partial = any(member.is_gated for member in members), Partial()
     rows = _sound_rows(frame, k, with_ids, sources.tallies)
     for source, pos in rows.group_by("source").agg(pl.max("pos")).rows() if with_ids else ():
         partial.summaries[sources.tallies[source].path] = LastPosition(pos)
-    source = rows["source"].to_numpy()
-    documents = np.array([member.document for member in members], np.int32)[source]
-    groups = np.cumsum([0, *(a.group != b.group for a, b in pairwise(members))])[source]
-    stretches = rows["pos"].to_numpy() >> STRETCH_BITS
-    for part in _split(rows.with_columns(pl.Series("document", documents)), groups << (63 - STRETCH_BITS) | stretches):
+    documents = pl.Series([member.document for member in members], dtype=pl.Int32)
+    groups = pl.Series([member.group for member in members]).rle_id().cast(pl.Int64)
+    source, pos = pl.col("source"), pl.col("pos")
+    keyed = rows.lazy().with_columns(
+        document=pl.lit(documents).gather(source),
+        table=pl.lit(groups).gather(source) * 2 ** (63 - RANGE_BITS) + pos // 2**RANGE_BITS,
+    )
+    for part in _split(keyed.collect(engine="in-memory"), "table"):
         member = members[part["source"][0]]
-        kept = part.drop("source", *(() if member.is_gated else ("drafts", "targets")), strict=False)
-        partial.tables[member.group, part["pos"][0] >> STRETCH_BITS] = _narrowed(kept, role)
+        kept = part.drop("source", "table", *(() if member.is_gated else ("drafts", "targets")), strict=False)
+        partial.tables[member.group, part["pos"][0] >> RANGE_BITS] = _narrowed(kept, role)
     return partial
 
 
-def _split(rows: pl.DataFrame, keys: Ints) -> Iterator[pl.DataFrame]:
-    if (np.diff(keys) < 0).any():
-        order = np.argsort(keys, kind="stable")
-        rows, keys = rows[order], keys[order]
-    edges = [*np.flatnonzero(np.diff(keys, prepend=-1)).tolist(), len(rows)]
+def _split(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:
+    """Unlike `partition_by`, this copies nothing if the rows are in order."""
+    if not rows[key].is_sorted():
+        rows = rows.sort(key, maintain_order=True)
+    edges = [0, *rows[key].rle().struct.field("len").cum_sum()]
     return (rows[start:stop] for start, stop in pairwise(edges))
 
 
@@ -108,25 +112,27 @@ def _sound_rows(frame: pl.DataFrame, k: int, with_ids: bool, tallies: Sequence[T
     ]
     frame = frame.drop(name for name in _OPTIONAL if not frame[name].count())
     frame = records.accept(frame, [*shape, *_optional_rules(frame.columns, k)], tallies)
-    flat = [frame[name].explode() for name in _LISTS]
-    if any(column.has_nulls() for column in flat):
+    if any(frame[name].explode().has_nulls() for name in _LISTS):
         holed = pl.any_horizontal(pl.col(*_LISTS).list.contains(None))
         frame = records.accept(frame, [Rule("wrong_type", holed, "a list holds null")], tallies)
-        flat = [frame[name].explode() for name in _LISTS]
-    drafts, targets, hits = (column.to_numpy().reshape(-1, k) for column in flat)
-    bits, matches = 1 << np.arange(k), drafts == targets
-    stated = hits @ bits
-    ids = {"drafts": drafts, "targets": targets} if with_ids else {}
-    rows = frame.select("source", "pos", "line", *_optional_columns(frame, k)).with_columns(
-        pl.Series(name, values)
-        for name, values in {"hits": stated, "draft": drafts[:, 0], "target": targets[:, 0], **ids}.items()
+    # From here on every list has K values, so that they can be compared end to end.
+    drafts, targets, hits = (pl.col(name).explode(empty_as_null=False) for name in _LISTS)
+    wrong = hits != (drafts == targets)
+    if frame.lazy().select(wrong.any()).collect(engine="in-memory").item():
+        disagree = Rule("hits_disagree", wrong.reshape((-1, k)).arr.any(), "hits disagrees with drafts and targets")
+        frame = records.accept(frame, [disagree], tallies)
+    bits = (hits.gather_every(k, slot).cast(pl.UInt64) * pl.lit(1 << slot, pl.UInt64) for slot in range(k))
+    kept = frame.lazy().select(
+        "source",
+        "pos",
+        "line",
+        *_optional_columns(frame.columns, k),
+        *(pl.col(name).list.to_array(k) for name in ("drafts", "targets") if with_ids),
+        hits=pl.sum_horizontal(bits),
+        draft=drafts.gather_every(k),
+        target=targets.gather_every(k),
     )
-    if (hits != matches).any():
-        disagree = Rule("hits_disagree", pl.col("hits") != pl.col("actual"), "hits disagrees with drafts and targets")
-        rows = records.accept(rows.with_columns(pl.Series("actual", matches @ bits)), [disagree], tallies).drop(
-            "actual"
-        )
-    return rows
+    return kept.collect(engine="in-memory")
 
 
 def _optional_rules(columns: list[str], k: int) -> Iterator[Rule]:
@@ -144,18 +150,15 @@ def _optional_rules(columns: list[str], k: int) -> Iterator[Rule]:
         yield Rule("bad_skipped", outside, pl.format("skipped is {}, but must be from 0 to pos", "skipped"))
 
 
-def _optional_columns(frame: pl.DataFrame, k: int) -> Iterator[pl.Series]:
+def _optional_columns(columns: list[str], k: int) -> Iterator[pl.Expr]:
     """`accepted` is the expected number of accepted drafts, and `survival0`... its terms. Both count in 1 / `ONE`."""
-    accepted = frame["accepted"] * ONE if "accepted" in frame else None
-    if "accept_probs" in frame:
-        product, survival = pl.Series([float(ONE)]), []
-        for slot in range(k):
-            product = frame["accept_probs"].list.get(slot, null_on_oob=True) * product
-            survival.append(product.round().cast(pl.Int64).alias(f"survival{slot}"))
-        yield from survival
-        expected = sum(survival[1:], survival[0])
-        accepted = expected if accepted is None else expected.fill_null(accepted)
-    if accepted is not None:
-        yield accepted.alias("accepted")
-    if "skipped" in frame:
-        yield frame["skipped"]
+    accepted = [pl.col("accepted") * ONE] if "accepted" in columns else []
+    if "accept_probs" in columns:
+        chances = (pl.col("accept_probs").list.get(slot, null_on_oob=True) for slot in range(k))
+        survival = [(product * ONE).round().cast(pl.Int64) for product in accumulate(chances, mul)]
+        yield from (term.alias(f"survival{slot}") for slot, term in enumerate(survival))
+        accepted.insert(0, pl.sum_horizontal(survival, ignore_nulls=False))
+    if accepted:
+        yield pl.coalesce(accepted).alias("accepted")
+    if "skipped" in columns:
+        yield pl.col("skipped")

@@ -46,7 +46,7 @@ def _neighbour(source: Config, action: Action, configs: Iterable[Config]) -> Con
 
 def find_designs(runs: Sequence[Run], findings: Findings) -> dict[str, Design]:
     configs, designs = by_config(runs), {}
-    for source, own in configs.items():
+    for source, repeats in configs.items():
         mns, mbbt = _neighbour(source, "mns", configs), _neighbour(source, "mbbt", configs)
         if mns is None or mbbt is None:
             continue
@@ -56,7 +56,7 @@ def find_designs(runs: Sequence[Run], findings: Findings) -> dict[str, Design]:
             message = (
                 f"the configs of regime {source.id} differ in their repetitions; it uses the {len(shared)} in common"
             )
-            findings.warn("repetitions_differ", message, own[0].result_path)
+            findings.warn("repetitions_differ", message, repeats[0].result_path)
         if shared:
             designs[source.id] = Design(source.id, {"mns": mns.id, "mbbt": mbbt.id}, shared)
     return designs
@@ -71,7 +71,7 @@ def binding_limit(bindings: Sequence[Binding], gates: Gates) -> Action | None:
 def missing_configs(runs: Sequence[Run], lacking: Iterable[Action], gates: Gates) -> list[str]:
     """For each limit that wins nowhere, the fewest configs that would give it a regime to win."""
     configs = by_config(runs)
-    bindings = {config: [run.binding for run in own if run.binding] for config, own in configs.items()}
+    bindings = {config: [run.binding for run in repeats if run.binding] for config, repeats in configs.items()}
     missing: list[Config] = []
     for action in lacking:
         known = [*configs, *missing]

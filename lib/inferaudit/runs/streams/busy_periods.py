@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,6 +26,8 @@ PROMPT_COUNTS = {
     "admitted": pl.col("chunked_prefill.first") + pl.col("chunked_prefill.unsplit") - pl.col("preemptions"),
     "preempted": pl.col("preemptions"),
 }
+_START, _IDLE = pl.col("start"), pl.col("idle")
+_STARTS_PERIOD = (_IDLE != _IDLE.shift()) | (_START - pl.col("end").shift() > _PAUSE_S)
 
 
 @dataclass(frozen=True)
@@ -43,49 +44,41 @@ class BusyPeriods:
     has_lookups: bool
 
 
-def split_steps(steps: pl.DataFrame) -> pa.Table:
+def split_steps(steps: pl.DataFrame) -> pl.DataFrame:
     """Reduce consecutive steps to pieces of busy or idle periods, which `join_pieces` joins across shards."""
-    frame = steps.select(start=SUBMIT / 1e9, end=COMPLETE / 1e9, idle=IDLE, **PROMPT_COUNTS)
-    columns = {name: frame[name].to_numpy() for name in frame.columns}
-    columns["last_submit"] = columns["start"]
-    return pa.table(_merge(columns, _changes(columns)))
+    times = {"start": SUBMIT / 1e9, "last_submit": SUBMIT / 1e9, "end": COMPLETE / 1e9}
+    return _merged(steps.lazy().select(**times, idle=IDLE, **PROMPT_COUNTS), _STARTS_PERIOD).collect(engine="in-memory")
 
 
 def join_pieces(ranks: Sequence[Sequence[pa.Table]]) -> BusyPeriods | None:
     """The periods in which any of a server's ranks was busy. None if there are none."""
-    own = []
-    for tables in filter(None, ranks):
-        whole = pa.concat_tables(tables)
-        pieces = {name: whole[name].to_numpy() for name in whole.column_names}
-        pieces = _merge(pieces, _changes(pieces))
-        own.append({name: values[~pieces["idle"]] for name, values in pieces.items()})
-    if not any(len(rank["start"]) for rank in own):
+    pieces = [pl.DataFrame(pa.concat_tables(tables)).lazy() for tables in ranks if tables]
+    if not pieces:
         return None
-    order = np.concatenate([rank["start"] for rank in own]).argsort(kind="stable")
-    periods = {name: np.concatenate([rank[name] for rank in own])[order] for name in own[0]}
-    apart = periods["start"][1:] > np.maximum.accumulate(periods["last_submit"])[:-1]
+    busy = pl.concat(_merged(rank, _STARTS_PERIOD).filter(~_IDLE) for rank in pieces).sort("start", maintain_order=True)
+    accounted, looked_up, admitted, preempted = (pl.col(name).cast(pl.Float64) for name in PROMPT_COUNTS)
+    apart = _START > pl.col("last_submit").cum_max().shift()
     # Steps with no new prompt do not start a period: they continue the one that a stall interrupted.
-    brings_prompts = (periods["accounted"] > 0) | (periods["looked_up"] > 0)
-    periods = _merge(periods, apart & brings_prompts[1:])
-    accounted, looked_up, admitted, preempted = (periods[name].astype(float) for name in PROMPT_COUNTS)
+    brings_prompts = (accounted > 0) | (looked_up > 0)
     # Lookups leave out what is computed again, and include what a connector loaded without the recorder counting it.
     by_lookups = (looked_up > accounted) | ((looked_up > 0) & (preempted > 0))
-    tokens = np.where(by_lookups, looked_up, accounted).clip(0)
-    times = periods["start"], periods["last_submit"], periods["end"]
-    return BusyPeriods(*times, tokens, admitted.clip(0), preempted, bool(looked_up.any()))
+    tokens = pl.when(by_lookups).then(looked_up).otherwise(accounted).clip(0).alias("tokens")
+    periods = (
+        _merged(busy, apart & brings_prompts)
+        .select("start", "last_submit", "end", tokens, admitted.clip(0), preempted, looked_up)
+        .collect(engine="in-memory")
+    )
+    if periods.is_empty():
+        return None
+    columns = {column.name: column.to_numpy() for column in periods}
+    return BusyPeriods(has_lookups=bool(columns.pop("looked_up").any()), **columns)
 
 
-def _changes(rows: dict[str, NDArray[Any]]) -> NDArray[np.bool_]:
-    idle = rows["idle"]
-    changes: NDArray[np.bool_] = (idle[1:] != idle[:-1]) | (rows["start"][1:] - rows["end"][:-1] > _PAUSE_S)
-    return changes
-
-
-def _merge(rows: dict[str, NDArray[Any]], breaks: NDArray[np.bool_]) -> dict[str, NDArray[Any]]:
-    """Merge neighbouring rows. `breaks` says, for each row but the first, whether it starts a new group."""
-    firsts = np.flatnonzero(np.r_[True, breaks])
-    return {
-        **{name: rows[name][firsts] for name in ("start", "idle")},
-        **{name: np.maximum.reduceat(rows[name], firsts) for name in ("last_submit", "end")},
-        **{name: np.add.reduceat(rows[name], firsts) for name in PROMPT_COUNTS},
-    }
+def _merged(rows: pl.LazyFrame, starts_period: pl.Expr) -> pl.LazyFrame:
+    """Merge each row into the one before it, unless it starts a period."""
+    return (
+        rows.with_columns(period=starts_period.fill_null(True).cum_sum().set_sorted())
+        .group_by("period", maintain_order=True)
+        .agg(pl.first("start", "idle"), pl.max("last_submit", "end"), pl.sum(*PROMPT_COUNTS))
+        .drop("period")
+    )

@@ -1,4 +1,4 @@
-"""Choosing each run's stretch of a stream, when the client's clock may not be the server's."""
+"""Choosing each run's interval of a stream, when the client's clock may not be the server's."""
 
 from __future__ import annotations
 
@@ -7,38 +7,38 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from inferaudit.runs.streams.stretches import Stretch
+from inferaudit.runs.streams.candidates import BusyInterval
 
-Placed = dict[int, Stretch]
+Placed = dict[int, BusyInterval]
 """By the index of the run."""
-Options = dict[int, list[Stretch]]
+Options = dict[int, list[BusyInterval]]
 # Two runs may disagree on the offset between the clocks by _OFFSET_S, plus _DRIFT times the time between them.
 _OFFSET_S, _DRIFT = 0.1, 1e-4
 
 
 @dataclass(frozen=True)
 class RunToPlace:
-    """A client run, with the stretches of steps, on any server, that could be its own."""
+    """A client run, with the intervals of steps, on any server, that could be its own."""
 
     limits: Hashable
     folder: str
     order: tuple[int, str]
     start_s: float | None
     """On the client's clock."""
-    on_clock: list[Stretch]
-    candidates: list[Stretch]
-    similar: list[Stretch]
+    on_clock: list[BusyInterval]
+    candidates: list[BusyInterval]
+    similar: list[BusyInterval]
 
 
 def place_runs(runs: Sequence[RunToPlace], server_starts: Sequence[int | None]) -> Placed:
-    """Give a stretch to each run for which only one fits. `server_starts` are wall-clock times, to order servers."""
+    """Give an interval to each run for which only one fits. `server_starts` are wall-clock times, to order servers."""
     placed = {index: run.on_clock[0] for index, run in enumerate(runs) if len(run.on_clock) == 1}
     by_limits = _groups((run.limits, index) for index, run in enumerate(runs))
     series = _repetition_groups(runs)
     # With a wrong clock, one run may land on another's steps by chance. Prefer an offset that places all the runs.
     for group in (*by_limits, *series):
         if any(index in placed for index in group) and not all(runs[index].on_clock for index in group):
-            others = {index: stretch for index, stretch in placed.items() if index not in group}
+            others = {index: interval for index, interval in placed.items() if index not in group}
             placed |= _by_spacing(runs, free_candidates(runs, group, others))
 
     for exact_only in (True, False):
@@ -59,23 +59,23 @@ def free_candidates(runs: Sequence[RunToPlace], group: Iterable[int], placed: Pl
     return {index: [c for c in runs[index].candidates if not any(map(c.overlaps, placed.values()))] for index in group}
 
 
-def stretches_without_results(runs: Sequence[RunToPlace], placed: Placed) -> list[tuple[Stretch, int]]:
-    """Find unused stretches that look like a repetition of a placed run, each with that run. Skip warm-up runs."""
+def intervals_without_results(runs: Sequence[RunToPlace], placed: Placed) -> list[tuple[BusyInterval, int]]:
+    """Find unused intervals that look like a repetition of a placed run, each with that run. Skip warm-up runs."""
     taken, spare = list(placed.values()), []
-    for index, own in placed.items():
-        for stretch in runs[index].similar:
-            if stretch.server == own.server and not any(map(stretch.overlaps, taken)):
-                taken.append(stretch)
-                spare.append((stretch, index))
+    for index, run_interval in placed.items():
+        for interval in runs[index].similar:
+            if interval.server == run_interval.server and not any(map(interval.overlaps, taken)):
+                taken.append(interval)
+                spare.append((interval, index))
     first_runs = {
         placed[index]
         for group in _repetition_groups(runs)
         for index in group
         if index in placed and runs[index].order[0] == runs[group[0]].order[0]
     }
-    in_order = sorted(taken, key=lambda stretch: (stretch.server, stretch.start))
+    in_order = sorted(taken, key=lambda interval: (interval.server, interval.start))
     warm_ups = {one for one, after in pairwise(in_order) if after in first_runs and one.server == after.server}
-    return [(stretch, index) for stretch, index in spare if stretch not in warm_ups]
+    return [(interval, index) for interval, index in spare if interval not in warm_ups]
 
 
 def _groups(keyed: Iterable[tuple[Hashable, int]]) -> list[list[int]]:
@@ -93,46 +93,46 @@ def _repetition_groups(runs: Sequence[RunToPlace]) -> list[list[int]]:
 
 def _still_unplaced(runs: Sequence[RunToPlace], group: list[int], placed: Placed, exact_only: bool) -> Options:
     options = free_candidates(runs, (i for i in group if i not in placed and not runs[i].on_clock), placed)
-    return {index: [c for c in own if c.exact or not exact_only] for index, own in options.items()}
+    return {index: [c for c in choices if c.exact or not exact_only] for index, choices in options.items()}
 
 
 def _split_by_competition(options: Options) -> list[Options]:
-    """Split runs into sets that compete for the same stretches."""
+    """Split runs into sets that compete for the same intervals."""
     sets: list[Options] = []
-    for index, own in options.items():
-        starts = {(c.server, c.start) for c in own}
+    for index, choices in options.items():
+        starts = {(c.server, c.start) for c in choices}
         linked = [s for s in sets if any((c.server, c.start) in starts for other in s.values() for c in other)]
         sets = [s for s in sets if s not in linked]
-        sets.append({index: own} | {other: theirs for s in linked for other, theirs in s.items()})
+        sets.append({index: choices} | {other: theirs for s in linked for other, theirs in s.items()})
     return sets
 
 
-def _at_one_offset(runs: Sequence[RunToPlace], options: Options, anchor: int, at: Stretch) -> Placed:
-    """Place the runs, assuming that run `anchor` is the stretch `at` and that all clients share a clock."""
+def _at_one_offset(runs: Sequence[RunToPlace], options: Options, anchor: int, at: BusyInterval) -> Placed:
+    """Place the runs, assuming that run `anchor` is the interval `at` and that all clients share a clock."""
     chosen: Placed = {}
-    for index, own in options.items():
+    for index, choices in options.items():
         if (start := runs[index].start_s) is None or (anchor_start := runs[anchor].start_s) is None:
             continue
         expected, tolerance = at.start + start - anchor_start, _OFFSET_S + _DRIFT * abs(start - anchor_start)
-        near = [c for c in own if c.server == at.server and abs(c.start - expected) <= tolerance]
+        near = [c for c in choices if c.server == at.server and abs(c.start - expected) <= tolerance]
         if len(near) == 1 and not any(map(near[0].overlaps, chosen.values())):
             chosen[index] = near[0]
     return chosen
 
 
 def _by_spacing(runs: Sequence[RunToPlace], options: Options) -> Placed:
-    """Place all the runs if exactly one offset between the clocks puts each on a stretch. Otherwise place none."""
+    """Place all the runs if exactly one offset between the clocks puts each on an interval. Otherwise place none."""
     if len(options) < 2:
         return {}
     anchor = min(options, key=lambda index: len(options[index]))
-    tried = (_at_one_offset(runs, options, anchor, stretch) for stretch in options[anchor])
+    tried = (_at_one_offset(runs, options, anchor, interval) for interval in options[anchor])
     complete = [chosen for chosen in tried if len(chosen) == len(options)]
     return complete[0] if len(complete) == 1 else {}
 
 
 def _by_order(runs: Sequence[RunToPlace], options: Options, server_starts: Sequence[int | None]) -> Placed:
-    """Pair runs with stretches in order, if their numbers are equal and both orders are known."""
-    starts = {(c.server, c.start) for own in options.values() for c in own}
+    """Pair runs with intervals in order, if their numbers are equal and both orders are known."""
+    starts = {(c.server, c.start) for choices in options.values() for c in choices}
     servers, numbers = {server for server, _ in starts}, {runs[index].order[0] for index in options}
     if len(starts) != len(options) or 1 < len(numbers) < len(options):
         return {}
@@ -141,26 +141,26 @@ def _by_order(runs: Sequence[RunToPlace], options: Options, server_starts: Seque
     in_time = sorted(starts, key=lambda start: (server_starts[start[0]] or 0, start[1]))
     chosen: Placed = {}
     for index, start in zip(sorted(options, key=lambda index: runs[index].order), in_time, strict=True):
-        stretch = next((c for c in options[index] if (c.server, c.start) == start), None)
-        if stretch is None or any(map(stretch.overlaps, chosen.values())):
+        interval = next((c for c in options[index] if (c.server, c.start) == start), None)
+        if interval is None or any(map(interval.overlaps, chosen.values())):
             return {}
-        chosen[index] = stretch
-    # If the spacing of most runs points elsewhere, one stretch is a warm-up run and one run's steps are lost.
+        chosen[index] = interval
+    # If the spacing of most runs points elsewhere, one interval is a warm-up run and one run's steps are lost.
     for anchor in sorted(options)[:2]:
-        for stretch in options[anchor]:
-            spaced = _at_one_offset(runs, options, anchor, stretch)
+        for interval in options[anchor]:
+            spaced = _at_one_offset(runs, options, anchor, interval)
             if len(spaced) >= max(2, len(options) - 1) and any(chosen[i] != at for i, at in spaced.items()):
                 return {}
     return chosen
 
 
 def _keeps_order(runs: Sequence[RunToPlace], series: list[int], chosen: Placed, placed: Placed) -> bool:
-    """Whether the chosen stretches lie on the right side of the repetitions that are placed already."""
+    """Whether the chosen intervals lie on the right side of the repetitions that are placed already."""
     if len({runs[index].order[0] for index in series}) < len(series):
         return True
     return all(
-        (runs[index].order < runs[other].order) == (stretch.start < placed[other].start)
-        for index, stretch in chosen.items()
+        (runs[index].order < runs[other].order) == (interval.start < placed[other].start)
+        for index, interval in chosen.items()
         for other in series
-        if other in placed and placed[other].server == stretch.server
+        if other in placed and placed[other].server == interval.server
     )

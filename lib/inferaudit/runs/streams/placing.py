@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from inferaudit.findings import Findings
-from inferaudit.runs.streams.clocks import RunToPlace, free_candidates, place_runs, stretches_without_results
+from inferaudit.runs.streams.candidates import Candidates, Traffic, find_intervals
+from inferaudit.runs.streams.clocks import RunToPlace, free_candidates, intervals_without_results, place_runs
 from inferaudit.runs.streams.ranks import Rank, file_names, group_by_server, is_one_server
 from inferaudit.runs.streams.step_scan import StreamPlan, Window, read_streams, scan_streams
-from inferaudit.runs.streams.stretches import Candidates, Traffic, find_stretches
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
@@ -70,9 +70,9 @@ def find_steps(
     for parts in group_parts(headers):
         file, header = parts[0].file, parts[0].header
         windows = (_clock_window(client) for client in clients if client.start_ns and fits(header, client))
-        own = tuple(dict.fromkeys(windows))
+        distinct = tuple(dict.fromkeys(windows))
         plans.append(
-            StreamPlan(file, header.limits, own, with_periods=True, parts=tuple(parts), more_columns=more_columns)
+            StreamPlan(file, header.limits, distinct, with_periods=True, parts=tuple(parts), more_columns=more_columns)
         )
     ranks = [Rank(stream.plan.parts[0].header, stream) for stream in scan_streams(runner, plans)]
     servers = group_by_server(ranks)
@@ -86,26 +86,26 @@ def find_steps(
 
     served: list[RunSteps | None] = []
     for index, client in enumerate(clients):
-        if (stretch := placed.get(index)) is None:
+        if (interval := placed.get(index)) is None:
             rivals = {c.server for c in free_candidates(to_place, [index], placed)[index]}
             fitting = (
                 [] if to_place[index].on_clock else [rank for server in sorted(rivals) for rank in servers[server]]
             )
             served.append(_unplaced(client, ranks, fitting, other_clock, findings))
         elif index in by_clock:
-            served.append(RunSteps(servers[stretch.server], _clock_window(client), "clock"))
+            served.append(RunSteps(servers[interval.server], _clock_window(client), "clock"))
         else:
-            served.append(RunSteps(servers[stretch.server], stretch.window(client.duration_s), "tokens"))
+            served.append(RunSteps(servers[interval.server], interval.window(client.duration_s), "tokens"))
     _read_windows(runner, ranks, [run for run in served if run and run.matched_by == "tokens"])
     served = [run and replace(run, ranks=[r for r in run.ranks if r.stream.parts.get(run.window)]) for run in served]
 
     lost_results = Findings()
     # The steps of a run that could not be placed are no sign of a lost result.
     unplaced = [client for index, client in enumerate(clients) if index not in placed]
-    for stretch, index in stretches_without_results(to_place, placed):
-        server = servers[stretch.server]
+    for interval, index in intervals_without_results(to_place, placed):
+        server = servers[interval.server]
         if not any(fits(server[0].header, client) for client in unplaced):
-            after_s = stretch.start - placed[index].start
+            after_s = interval.start - placed[index].start
             message = f"{file_names(server)} holds a run like {clients[index].path} that has no result, "
             message += f"{abs(after_s):,.0f} s {'later' if after_s > 0 else 'earlier'}: restore the result"
             lost_results.error("results_missing", message, server[0].path)
@@ -124,13 +124,13 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
     traffic = [Traffic(c.duration_s, c.input_tokens, c.requests, tuple(sorted(c.start_ns))) for c in clients]
     fitting = [[i for i, client in enumerate(clients) if fits(server[0].header, client)] for server in servers]
     tasks = []
-    for number, (server, own) in enumerate(zip(servers, fitting, strict=True)):
+    for number, (server, indexes) in enumerate(zip(servers, fitting, strict=True)):
         pieces = [piece for rank in server for piece in rank.stream.periods]
-        arguments = number, [traffic[index] for index in own], server[0].header.kv_connector is None
-        tasks.append(keyed_task(server[0].path, find_stretches, pieces, *arguments))
+        arguments = number, [traffic[index] for index in indexes], server[0].header.kv_connector is None
+        tasks.append(keyed_task(server[0].path, find_intervals, pieces, *arguments))
     found: list[list[Candidates]] = [[] for _ in clients]
-    for own, results in zip(fitting, runner.map("Matching runs to streams", tasks), strict=True):
-        for index, result in zip(own, results, strict=True):
+    for indexes, results in zip(fitting, runner.map("Matching runs to streams", tasks), strict=True):
+        for index, result in zip(indexes, results, strict=True):
             found[index].append(result)
     to_place = [
         RunToPlace(
@@ -139,13 +139,13 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
             order=client.order,
             start_s=min(client.start_ns) / 1e9 if client.start_ns else None,
             on_clock=[one.on_clock for one in results if one.on_clock],
-            candidates=[stretch for one in results for stretch in one.candidates],
-            similar=[stretch for one in results for stretch in one.similar],
+            candidates=[interval for one in results for interval in one.candidates],
+            similar=[interval for one in results for interval in one.similar],
         )
         for client, results in zip(clients, found, strict=True)
     ]
     # Where other runs confirm the clock, a run with damaged or mixed steps must not take a warm-up run's instead.
-    confirmed = {stretch.server for run in to_place for stretch in run.on_clock}
+    confirmed = {interval.server for run in to_place for interval in run.on_clock}
     for index, (client, run) in enumerate(zip(clients, to_place, strict=True)):
         if run.start_s is not None:
             window, start, stop = _clock_window(client), run.start_s, run.start_s + client.duration_s
@@ -162,7 +162,7 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
 def _unplaced(
     client: ClientRun, ranks: Sequence[Rank], rivals: Sequence[Rank], other_clock: set[str], findings: Findings
 ) -> RunSteps | None:
-    """Report why a run has no stretch of its own. `rivals` are the streams with a stretch that could be it.
+    """Report why a run has no interval of its own. `rivals` are the streams with an interval that could be it.
 
     Without any, the steps at the client's times are taken, as on a server with other traffic, and are checked later.
     That is not done in the streams at the paths `other_clock`, whose clock is known to differ.
@@ -202,7 +202,7 @@ def _read_windows(runner: Runner, ranks: Sequence[Rank], runs: Sequence[RunSteps
     """Add to the streams the steps of windows that were not known when they were first read."""
     streams, plans = [], []
     for rank in ranks:
-        if windows := tuple(dict.fromkeys(run.window for run in runs if any(rank is own for own in run.ranks))):
+        if windows := tuple(dict.fromkeys(run.window for run in runs if any(rank is other for other in run.ranks))):
             streams.append(rank.stream)
             plans.append(replace(rank.stream.plan, windows=windows, with_periods=False))
     if plans:

@@ -6,14 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from inferaudit.runs.streams.busy_periods import PROMPT_COUNTS, split_steps
+from inferaudit.runs.streams.step_queries import in_windows, kept_steps, window_sums
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.execute.exchange import Partition
@@ -22,52 +20,13 @@ from inferaudit.runtime.execute.scan import Partial, Scan, Sources, scan
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 from inferaudit.telemetry.step_parts import Part, join_parts
-from inferaudit.telemetry.step_records import (
-    CHUNKS,
-    COMPLETE,
-    HITS_MBBT,
-    HITS_MNS,
-    KV_USAGE,
-    QUEUE,
-    RUNNING,
-    SUBMIT,
-    TOKENS,
-    Limits,
-)
+from inferaudit.telemetry.step_records import Limits
 from inferaudit.telemetry.step_stream import INDEX_GAP, STEP_READER, TIME_FALLS, StreamScan, check_steps, rows_by_source
 
-Columns = dict[str, NDArray[Any]]
 # Short windows share a key of the shuffle, and so a task of the second stage, up to these limits.
 _GROUP_SECONDS, _GROUP_WINDOWS = 60, 128
 # In the `line` column of a rotated stream, the bits from here up say which of its files the line is in.
 _FILE_SHIFT = 40
-_EXECUTED = pl.col("model_executed")
-_COUNTS = {"running": RUNNING, "queue": QUEUE, "tokens": TOKENS} | {
-    name: pl.col(name) for name in ("prefill_tokens", "preemptions")
-}
-# Percentiles must be exact and phases are a gate, so these values stay raw until the second stage.
-_RAW_COLUMNS = {
-    "line": pl.col("line").cast(pl.Int64),
-    "submit": SUBMIT,
-    "complete": COMPLETE,
-    "executed": _EXECUTED,
-    # Wrapping is safe: a count too large for 32 bits has already been reported as an error.
-    **{name: count.cast(pl.Int32, wrap_numerical=True) for name, count in _COUNTS.items()},
-    "kv_usage": KV_USAGE,
-    # Why requests wait: 0 if none does, then 1 at neither limit, 2 at MNS, 3 at MBBT and 4 at both.
-    "cause": (QUEUE > 0).cast(pl.Int8) * (1 + HITS_MNS.cast(pl.Int8) + 2 * HITS_MBBT.cast(pl.Int8)),
-    "chunks_differ": _EXECUTED & (pl.col("chunked_prefill.tokens") != pl.col("prefill_tokens")),
-    "hits_exceed": _EXECUTED & (pl.col("prefix.local.hits") > pl.col("prefix.local.queries")),
-}
-_SUMMED_COLUMNS = {
-    **{
-        name: pl.col(name) * (_EXECUTED & (pl.col("prefill_tokens") > 0))
-        for name in ("prefill_requests", "prefill_tokens")
-    },
-    **{f"chunked_prefill.{name}": pl.col(f"chunked_prefill.{name}") * _EXECUTED for name in CHUNKS},
-    **{name: pl.col(name) * _EXECUTED for name in ("decode_tokens", "prefix.local.queries", "prefix.local.hits")},
-    **{name: PROMPT_COUNTS[name] for name in ("accounted", "looked_up")},
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +65,7 @@ class _WorkerPlan:
     starts: tuple[int, ...]
     stops: tuple[int, ...]
     groups: tuple[int, ...]
+    """For each window, the number of the first window in its group."""
     more_columns: tuple[str, ...]
 
 
@@ -164,7 +124,7 @@ def scan_streams(runner: Runner, plans: Sequence[StreamPlan]) -> list[ScannedStr
 
 
 def read_streams(runner: Runner, plans: Sequence[StreamPlan], digests: Mapping[str, str]) -> list[ScannedStream]:
-    wanted = {path: own for own in map(_worker_plan, plans) for path in own.paths}
+    wanted = {path: plan for plan in map(_worker_plan, plans) for path in plan.paths}
     files = [file for plan in plans for file in plan.files]
     read = scan(runner, "Reading steps", files, STEP_READER, _summarise, contexts=wanted)
     return [_scanned(plan, digests, wanted[plan.file.path], read) for plan in plans]
@@ -189,9 +149,9 @@ def _worker_plan(plan: StreamPlan) -> _WorkerPlan:
 
 def _scanned(plan: StreamPlan, digests: Mapping[str, str], wanted: _WorkerPlan, read: Scan) -> ScannedStream:
     path, windows = plan.file.path, _in_order(plan)
-    summaries = [read.summaries.get(own) or _Summary(StreamScan(own)) for own in wanted.paths]
+    summaries = [read.summaries.get(name) or _Summary(StreamScan(name)) for name in wanted.paths]
     scans = [summary.scan for summary in summaries]
-    files = [ScannedFile(digests[own.path], read.tallies[own.path], own.steps) for own in scans]
+    files = [ScannedFile(digests[part.path], read.tallies[part.path], part.steps) for part in scans]
     whole, tally = join_parts(plan.parts, scans, "error") if plan.parts else scans[0], files[-1].tally
     for findings in (whole.findings, *(file.tally.findings for file in files[:-1])):
         tally.findings.merge(findings)
@@ -199,7 +159,7 @@ def _scanned(plan: StreamPlan, digests: Mapping[str, str], wanted: _WorkerPlan, 
         message = f"the first step is {first.index}, not 0: the start of the stream was lost"
         tally.findings.error(INDEX_GAP, message, path, first.line)
     parts: dict[Window, tuple[WindowGroup, int]] = {}
-    for key, numbers in groupby(sorted({n for own in summaries for n in own.windows}), wanted.groups.__getitem__):
+    for key, numbers in groupby(sorted({n for part in summaries for n in part.windows}), wanted.groups.__getitem__):
         group = WindowGroup(read.shuffle[path, "steps", key], read.shuffle[path, "sums", key])
         parts |= {windows[number]: (group, number) for number in numbers}
     periods = [read.shuffle[path, "periods"]] if (path, "periods") in read.shuffle else []
@@ -211,47 +171,33 @@ def _scanned(plan: StreamPlan, digests: Mapping[str, str], wanted: _WorkerPlan, 
 
 def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
     steps, scans = check_steps(frame, sources.tallies, [wanted.limits for wanted in sources.contexts])
-    partial = Partial({own.path: _Summary(own) for own in scans.values()})
-    submit = steps["submit_mono_ns"].to_numpy()
-    kept: Columns = {}
-    summed: Columns = {}
-    for source, own in rows_by_source(steps).items():
+    partial = Partial({part.path: _Summary(part) for part in scans.values()})
+    for source, rows in rows_by_source(steps).items():
         path, wanted = scans[source].path, sources.contexts[source]
         summary = partial.summaries[path]
         if wanted.with_periods:
-            _add(partial, wanted, pieces := split_steps(steps[own]), "periods")
-            summary.totals.update({name: int(pieces[name].to_numpy().sum()) for name in PROMPT_COUNTS})
-        inside = _rows_in_windows(submit[own], wanted)
-        for group, found in groupby(inside, wanted.groups.__getitem__):
-            kept, summed = kept or _columns(steps, _RAW_COLUMNS), summed or _columns(steps, _SUMMED_COLUMNS)
-            numbers = list(found)
-            each = [inside[number] for number in numbers]
-            summary.windows += numbers
-            rows, counts = np.concatenate(each) + own.start, np.array([len(rows) for rows in each])
-            window = np.array(numbers, np.int32)
-            raw = {name: values[rows] for name, values in kept.items()} | {"window": window.repeat(counts)}
-            raw |= {name: steps[name].to_numpy()[rows] for name in wanted.more_columns}
-            sums = {name: np.add.reduceat(values[rows], counts.cumsum() - counts) for name, values in summed.items()}
-            raw["line"] += wanted.paths.index(path) << _FILE_SHIFT
-            _add(partial, wanted, pa.table(raw), "steps", group)
-            _add(partial, wanted, pa.table(sums | {"window": window}), "sums", group)
+            pieces = split_steps(steps[rows])
+            _add(partial, wanted, pieces, "periods")
+            summary.totals.update({name: int(pieces[name].sum()) for name in PROMPT_COUNTS})
+        inside = in_windows(steps[rows], wanted.starts, wanted.stops).lazy()
+        first_line = wanted.paths.index(path) << _FILE_SHIFT
+        kept = kept_steps(inside, wanted.more_columns).with_columns(pl.col("line") + first_line)
+        found, sums = pl.collect_all([kept, window_sums(inside)], engine="in-memory")
+        summary.windows = sums["window"].to_list()
+        # Both frames are in order of window, so each group's rows are a slice.
+        sizes, row, step = sums.drop_in_place("steps").to_list(), 0, 0
+        for group, numbers in groupby(summary.windows, wanted.groups.__getitem__):
+            count = len(list(numbers))
+            size = sum(sizes[row : row + count])
+            _add(partial, wanted, found.slice(step, size), "steps", group)
+            _add(partial, wanted, sums.slice(row, count), "sums", group)
+            row, step = row + count, step + size
     return partial
 
 
-def _columns(steps: pl.DataFrame, expressions: dict[str, pl.Expr]) -> Columns:
-    return {column.name: column.to_numpy() for column in steps.lazy().select(**expressions).collect(engine="in-memory")}
-
-
-def _rows_in_windows(submit: NDArray[np.int64], wanted: _WorkerPlan) -> dict[int, NDArray[np.intp]]:
-    """Return each window's rows in file order, even where timestamps go backwards. Skip empty windows."""
-    order = submit.argsort(kind="stable")
-    firsts, stops = np.searchsorted(submit[order], wanted.starts), np.searchsorted(submit[order], wanted.stops, "right")
-    return {n: np.sort(order[firsts[n] : stops[n]], kind="stable") for n in np.flatnonzero(firsts < stops).tolist()}
-
-
-def _add(partial: Partial, wanted: _WorkerPlan, table: pa.Table, *kind: str | int) -> None:
+def _add(partial: Partial, wanted: _WorkerPlan, rows: pl.DataFrame, *kind: str | int) -> None:
     """Add a table under its stream's key, which all the parts of a rotated stream share."""
-    key, table = (wanted.paths[0], *kind), table.replace_schema_metadata({"paths": "\0".join(wanted.paths)})
+    key, table = (wanted.paths[0], *kind), rows.to_arrow().replace_schema_metadata({"paths": "\0".join(wanted.paths)})
     partial.tables[key] = pa.concat_tables([partial.tables[key], table]) if key in partial.tables else table
 
 
@@ -263,4 +209,4 @@ def place_of(stream: str, line: int) -> tuple[str, int]:
 
 def by_stream(tables: Sequence[pa.Table]) -> dict[str, list[pa.Table]]:
     """Split the tables that a second-stage task is given by their stream's paths."""
-    return {paths.decode(): list(own) for paths, own in groupby(tables, lambda table: table.schema.metadata[b"paths"])}
+    return {paths.decode(): list(same) for paths, same in groupby(tables, lambda t: t.schema.metadata[b"paths"])}

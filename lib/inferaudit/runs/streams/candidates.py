@@ -1,4 +1,4 @@
-"""Second stage, one task per server: find the stretches of steps that could belong to each client run."""
+"""Second stage, one task per server: find the intervals of steps that could belong to each client run."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ARRIVAL_S = 0.3
 _EXTRA_SHARE, _TEMPLATE_TOKENS = 0.25, 64
 # By this factor, the repetitions of one config may differ in duration.
 _SIMILAR_DURATION = 1.3
-_MOST_STRETCHES = 1000
+_MOST_INTERVALS = 1000
 _COMPARED_PERIODS = 32
 
 
@@ -37,7 +37,7 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class BusyInterval:
     """Consecutive busy periods of one server, in seconds on its clock."""
 
     server: int
@@ -47,7 +47,7 @@ class Stretch:
     exact: bool
     """Whether it has the client's prompt tokens and no more."""
 
-    def overlaps(self, other: Stretch) -> bool:
+    def overlaps(self, other: BusyInterval) -> bool:
         return self.server == other.server and self.start <= other.last_submit and other.start <= self.last_submit
 
     def window(self, duration_s: float) -> Window:
@@ -59,16 +59,16 @@ class Stretch:
 
 @dataclass
 class Candidates:
-    """The stretches of one server that could belong to one run."""
+    """The intervals of one server that could belong to one run."""
 
-    on_clock: Stretch | None = None
-    """The stretch at the client's own times, if its tokens and edges confirm that the clock is shared."""
-    candidates: list[Stretch] = field(default_factory=list)
-    similar: list[Stretch] = field(default_factory=list)
-    """Stretches that could be another repetition of the run."""
+    on_clock: BusyInterval | None = None
+    """The interval at the client's own times, if its tokens and edges confirm that the clock is shared."""
+    candidates: list[BusyInterval] = field(default_factory=list)
+    similar: list[BusyInterval] = field(default_factory=list)
+    """Intervals that could be another repetition of the run."""
 
 
-def find_stretches(
+def find_intervals(
     tables: list[pa.Table], server: int, runs: Sequence[Traffic], loads_unknown: bool
 ) -> list[Candidates]:
     """`loads_unknown` says that the streams would not show what a KV connector loaded."""
@@ -85,7 +85,7 @@ def _clearly_worse(error: Floats, other: float) -> NDArray[np.bool_]:
 
 
 class _Search:
-    """A stretch is given by the index of its first period and the index after its last."""
+    """An interval is given by the index of its first period and the index after its last."""
 
     def __init__(self, periods: BusyPeriods, server: int) -> None:
         self.periods, self.server = periods, server
@@ -112,7 +112,7 @@ class _Search:
         candidates = self._best(run, np.r_[firsts[exact], firsts[near]], np.r_[stops[exact], ends[near]], 1)
         return Candidates(self._on_clock(run, by_requests, candidates), candidates, similar)
 
-    def _on_clock(self, run: Traffic, by_requests: bool, candidates: list[Stretch]) -> Stretch | None:
+    def _on_clock(self, run: Traffic, by_requests: bool, candidates: list[BusyInterval]) -> BusyInterval | None:
         if not run.start_ns:
             return None
         periods, start = self.periods, run.start_ns[0] / 1e9 - 1e-6
@@ -127,14 +127,14 @@ class _Search:
         if not (ends_inside and (starts_on_time or surplus == 0)):
             return None
         # Among prompts of equal length, a window that is a few requests off has the right tokens too.
-        stretch = self._stretch(first, stop, bool(surplus == 0))
-        for rival in (c for c in candidates if c.overlaps(stretch) and c.start != stretch.start):
+        interval = self._interval(first, stop, bool(surplus == 0))
+        for rival in (c for c in candidates if c.overlaps(interval) and c.start != interval.start):
             firsts = np.r_[first, periods.start.searchsorted(rival.start)]
             stops = np.r_[stop, periods.start.searchsorted(rival.next_start)]
-            own_error, rival_error = self._arrival_error(run, firsts, stops)
-            if not starts_on_time or _clearly_worse(own_error, rival_error):
+            error, rival_error = self._arrival_error(run, firsts, stops)
+            if not starts_on_time or _clearly_worse(error, rival_error):
                 return None
-        return stretch
+        return interval
 
     def _is_exact(self, run: Traffic, firsts: Indexes, stops: Indexes) -> NDArray[np.bool_]:
         all_admitted = self.admitted[stops] - self.admitted[firsts] >= run.requests
@@ -145,8 +145,8 @@ class _Search:
         surplus: Floats = self.tokens[stops] - self.tokens[firsts] - run.input_tokens
         return surplus
 
-    def _best(self, run: Traffic, firsts: Indexes, stops: Indexes, factor: float) -> list[Stretch]:
-        """Keep the stretches that fit the run's duration and arrivals, unless an overlapping one fits better."""
+    def _best(self, run: Traffic, firsts: Indexes, stops: Indexes, factor: float) -> list[BusyInterval]:
+        """Keep the intervals that fit the run's duration and arrivals, unless an overlapping one fits better."""
         start = self.periods.start[firsts]
         # The client's duration also holds its wait before the first request.
         unseen = max(1.0, 0.03 * run.duration_s) + min(5 / max(run.requests, 1), 0.5) * run.duration_s
@@ -155,23 +155,23 @@ class _Search:
         firsts, stops = firsts[fits], stops[fits]
         error, exact = self._arrival_error(run, firsts, stops), self._is_exact(run, firsts, stops)
         miscount = np.abs(self.admitted[stops] - self.admitted[firsts] - run.requests)
-        # On a tie, prefer the later stretch, since a client's test request precedes its run.
+        # On a tie, prefer the later interval, since a client's test request precedes its run.
         order = np.lexsort((-firsts, miscount, np.round(error / 0.01), ~exact))
-        order = order[error[order] <= _ARRIVAL_S][:_MOST_STRETCHES]
+        order = order[error[order] <= _ARRIVAL_S][:_MOST_INTERVALS]
         firsts, stops, error, exact = firsts[order], stops[order], error[order], exact[order]
         beaten, kept = np.zeros(len(order), bool), []
         for index in range(len(order)):
             if beaten[index]:
                 continue
-            kept.append(self._stretch(int(firsts[index]), int(stops[index]), bool(exact[index])))
+            kept.append(self._interval(int(firsts[index]), int(stops[index]), bool(exact[index])))
             shared = self.tokens[stops.clip(max=stops[index])] - self.tokens[firsts.clip(min=firsts[index])]
             nearly_same = shared >= 0.8 * (self.tokens[stops[index]] - self.tokens[firsts[index]])
             worse = _clearly_worse(error, error[index]) | (exact[index] & ~exact)
             beaten |= (shared > 0) & (nearly_same | worse)
-        return sorted(kept, key=lambda stretch: stretch.start)
+        return sorted(kept, key=lambda interval: interval.start)
 
     def _arrival_error(self, run: Traffic, firsts: Indexes, stops: Indexes) -> Floats:
-        """The mean time from the start of a stretch's periods to the nearest start of a request."""
+        """The mean time from the start of an interval's periods to the nearest start of a request."""
         if len(run.start_ns) < 2 or not len(firsts):
             return np.zeros(len(firsts))
         sent = np.array([(start - run.start_ns[0]) / 1e9 for start in run.start_ns])
@@ -188,7 +188,8 @@ class _Search:
         least: Floats = np.min(errors, axis=0)
         return least
 
-    def _stretch(self, first: int, stop: int, exact: bool) -> Stretch:
+    def _interval(self, first: int, stop: int, exact: bool) -> BusyInterval:
         start = self.periods.start
         next_start = float(start[stop]) if stop < len(start) else np.inf
-        return Stretch(self.server, float(start[first]), float(self.periods.last_submit[stop - 1]), next_start, exact)
+        last_submit = float(self.periods.last_submit[stop - 1])
+        return BusyInterval(self.server, float(start[first]), last_submit, next_start, exact)
