@@ -67,20 +67,19 @@ def _questions(tables: list[pa.Table], arms: Sequence[ArmPlan]) -> pl.DataFrame:
     """A row for each arm and question. Its score, from 0 to 1, is the mean over its epochs."""
     plans = pl.DataFrame(list(map(vars, arms))).cast(dict.fromkeys(ARM, pl.Categorical()))
     trials = joined(tables).join(plans, ARM, maintain_order="left")
-    score = pl.col("score")
-    return (
-        trials.with_columns(
-            score=pl.when(~pl.col("is_misscaled")).then(pl.col("quality_operational") / pl.col("top")),
-            unscored=pl.col("quality_operational").is_null(),
-            failed=~pl.col("success"),
-        )
-        .group_by("arm", "question", maintain_order=True)
-        .agg(
-            pl.col("table", "cluster", *_SETUP).min(),
-            pl.col("score", "failed").mean(),
-            pl.col("unscored").any(),
-            trials=score.count(),
-        )
+    trials = trials.select(
+        *("arm", "question", "table", "cluster", *_SETUP),
+        score=pl.when(~pl.col("is_misscaled")).then(pl.col("quality_operational") / pl.col("top")),
+        failed=(~pl.col("success")).cast(pl.Float64),
+        unscored=pl.col("quality_operational").is_null(),
+    )
+    if trials.select("arm", "question").hash_rows().n_unique() == trials.height:  # as usual, one trial of each
+        return trials.with_columns(trials=pl.col("score").is_not_null().cast(pl.UInt32))
+    return trials.group_by("arm", "question", maintain_order=True).agg(
+        pl.col("table", "cluster", *_SETUP).min(),
+        pl.col("score", "failed").mean(),
+        pl.col("unscored").any(),
+        trials=pl.col("score").count(),
     )
 
 
