@@ -3,6 +3,7 @@
 import json
 
 import pyarrow as pa
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
@@ -86,6 +87,29 @@ def test_the_routes_agree():
 
     check()
     assert min(taken.values()) > 30
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        b'{"n": 2}',
+        b"{}",
+        b'{"n": 2, "x": 0.5, "ids": [1], "inner": {"a": 3}}',
+        b'{"\\u0078": 0.5}',
+        b'{"n": 2.0}',
+        b'{"x": "text"}',
+        b'{"n": nul}',
+        b'{"n": nope}',
+        b'{"unused": nope}',
+        b'{"n": 2, "unused": 1}',
+    ],
+)
+@pytest.mark.parametrize("first", [b'{"n": 1}', b"{}"])
+def test_the_routes_agree_on_a_key_that_the_first_lines_lack(first, last):
+    block = (first.replace(b"}", b" " * 1000 + b"}") + b"\n") * 100 + last + b"\n"
+    expected, bad = decode_by_line(lines_of(block), STRICT, LIMIT)
+    decoded = decode(block, STRICT)
+    assert (decoded.table, decoded.bad) == (expected, bad)
 
 
 @seeded

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,7 @@ from pyarrow import json as arrow_json
 from inferaudit.models import EXACT_BELOW
 from inferaudit.runtime.decode.rows import ANY, ID, Lines, numbered
 
+_HEAD_BYTES = 2**16
 _BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
 _ONLY_NULL_OUTSIDE_STRINGS = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
 
@@ -27,7 +30,10 @@ def decode_bulk(lines: Lines, schema: pa.Schema, max_line: int) -> pa.Table | No
     if not filled.any():
         return numbered(schema.empty_table(), [])
     piece = pa.py_buffer(lines.block)[int(starts[0]) : int(ends[-1])]
-    table = _with_polars(piece, schema) if ANY in schema.types else _with_arrow(piece, schema)
+    if ANY in schema.types:
+        table = _with_polars(piece, schema)
+    elif (table := _with_first_keys(piece, schema)) is None:
+        table = _with_arrow(piece, schema)
     if table is None and ID in schema.types:
         table = _with_arrow(piece, pa.schema({f.name: pa.int64() if f.type == ID else f.type for f in schema}))
         table = None if table is None else table.cast(schema)
@@ -45,6 +51,16 @@ def _with_polars(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
     return frame.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
 
 
+def _with_first_keys(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
+    """Read only the keys that the first lines have, since an absent key takes time too. Any other key gives None."""
+    head = piece[:_HEAD_BYTES].to_pybytes()
+    table = _read(piece, pa.schema(field for field in schema if f'"{field.name}"'.encode() in head), "error")
+    if table is None or not table.num_columns:
+        return None
+    columns = [table[f.name] if f.name in table.column_names else pa.nulls(len(table), f.type) for f in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
 def _with_arrow(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
     """pyarrow refuses `8.0`, as pandas writes it, for an integer. Such columns are read as floats and cast."""
     table = _parsed(piece, schema)
@@ -59,15 +75,19 @@ def _with_arrow(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
 
 
 def _parsed(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
+    table = _read(piece, schema, "ignore")
+    return table if table is not None and _nulls_are_spelt_right(piece) else None
+
+
+def _read(piece: pa.Buffer, schema: pa.Schema, other_keys: Literal["error", "ignore"]) -> pa.Table | None:
     try:
-        table = arrow_json.read_json(
+        return arrow_json.read_json(
             pa.BufferReader(piece),
             arrow_json.ReadOptions(use_threads=False, block_size=piece.size + 1),
-            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=other_keys),
         )
     except pa.ArrowInvalid:
         return None
-    return table if _nulls_are_spelt_right(piece) else None
 
 
 def _nulls_are_spelt_right(piece: pa.Buffer) -> bool:

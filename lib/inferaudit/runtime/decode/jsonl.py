@@ -69,7 +69,7 @@ def _too_deep(block: bytes, starts: Offsets, ends: Offsets, limit: int | None) -
     """The indexes of the lines that nest beyond the limit. Only suspects are looked at with their strings left out."""
     if limit is None or not len(ends):
         return []
-    at, depth = _depths(block[: ends[-1]])
+    at, depth = _depths(block)
     before = np.append(0, depth)[np.searchsorted(at, starts)]
     if not len(at) or depth.max() - before.min() <= limit:
         return []
