@@ -104,9 +104,9 @@ def test_the_routes_agree():
         b'{"n": 2, "unused": 1}',
     ],
 )
-@pytest.mark.parametrize("first", [b'{"n": 1}', b"{}"])
-def test_the_routes_agree_on_a_key_that_the_first_lines_lack(first, last):
-    block = (first.replace(b"}", b" " * 1000 + b"}") + b"\n") * 100 + last + b"\n"
+@pytest.mark.parametrize("first", [b'{"n": 1}', b"{}", b"", b'{"name": "x"}'])
+def test_the_routes_agree_on_a_key_that_the_first_line_lacks(first, last):
+    block = first + b"\n" + last + b"\n"
     expected, bad = decode_by_line(lines_of(block), STRICT, LIMIT)
     decoded = decode(block, STRICT)
     assert (decoded.table, decoded.bad) == (expected, bad)

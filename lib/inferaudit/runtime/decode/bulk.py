@@ -12,7 +12,6 @@ from pyarrow import json as arrow_json
 from inferaudit.models import EXACT_BELOW
 from inferaudit.runtime.decode.rows import ANY, ID, Lines, numbered
 
-_HEAD_BYTES = 2**16
 _BEFORE_VALUE, _AFTER_VALUE = (np.isin(np.arange(256), list(chars)) for chars in (b":,[ \t\r", b",}] \t\r"))
 _ONLY_NULL_OUTSIDE_STRINGS = r'\A(?:[^"n]|null[,}\] \t\r]|"(?:[^"\\]|\\.)*")*\z'
 
@@ -32,7 +31,7 @@ def decode_bulk(lines: Lines, schema: pa.Schema, max_line: int) -> pa.Table | No
     piece = pa.py_buffer(lines.block)[int(starts[0]) : int(ends[-1])]
     if ANY in schema.types:
         table = _with_polars(piece, schema)
-    elif (table := _with_first_keys(piece, schema)) is None:
+    elif (table := _with_first_keys(piece, lines.block[starts[0] : ends[0]], schema)) is None:
         table = _with_arrow(piece, schema)
     if table is None and ID in schema.types:
         table = _with_arrow(piece, pa.schema({f.name: pa.int64() if f.type == ID else f.type for f in schema}))
@@ -51,11 +50,12 @@ def _with_polars(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
     return frame.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
 
 
-def _with_first_keys(piece: pa.Buffer, schema: pa.Schema) -> pa.Table | None:
-    """Read only the keys that the first lines have, since an absent key takes time too. Any other key gives None."""
-    head = piece[:_HEAD_BYTES].to_pybytes()
-    table = _read(piece, pa.schema(field for field in schema if f'"{field.name}"'.encode() in head), "error")
-    if table is None or not table.num_columns:
+def _with_first_keys(piece: pa.Buffer, first_line: bytes, schema: pa.Schema) -> pa.Table | None:
+    """Read only the keys of the first line, since an absent key takes time too. Any other key gives None."""
+    known = pa.schema(field for field in schema if f'"{field.name}"'.encode() in first_line)
+    if not known.names or _read(pa.py_buffer(first_line), known, "error") is None:  # quicker to find out on one line
+        return None
+    if (table := _read(piece, known, "error")) is None:
         return None
     columns = [table[f.name] if f.name in table.column_names else pa.nulls(len(table), f.type) for f in schema]
     return pa.Table.from_arrays(columns, schema=schema)
