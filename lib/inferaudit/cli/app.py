@@ -113,7 +113,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # a process of our own: imports make most of its objects, and none of those is garbage
-        gc.set_threshold(100_000)
+        gc.set_threshold(500_000)
         atexit.register(gc.freeze)
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # else its idle threads spin on the cores that we need
     signal.signal(signal.SIGINT, _stop)

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from inferaudit.models import EXACT_BELOW
@@ -99,6 +98,8 @@ def _nulls_are_spelt_right(piece: pa.Buffer) -> bool:
     if (words[:, :4] == np.frombuffer(b"null", np.uint8)).all() and _AFTER_VALUE[words[:, 4]].all():
         return True
     text = pa.Array.from_buffers(pa.large_binary(), 1, [None, pa.py_buffer(np.array([0, piece.size])), piece])
+    import pyarrow.compute as pc  # it takes 60 ms to import, and many calls decode no JSONL
+
     return bool(pc.match_substring_regex(text, _ONLY_NULL_OUTSIDE_STRINGS)[0].as_py())
 
 
@@ -108,6 +109,8 @@ def _with_floats(schema: pa.Schema, seen: pa.Table | None = None) -> pa.Schema:
 
 
 def _widened(kind: pa.DataType, seen: pa.ChunkedArray | None) -> pa.DataType:
+    import pyarrow.compute as pc
+
     if pa.types.is_struct(kind):
         children = [None] * kind.num_fields if seen is None else seen.flatten()
         return pa.struct({f.name: _widened(f.type, child) for f, child in zip(kind, children, strict=True)})
