@@ -64,6 +64,7 @@ class Shared:
     execution: Execution
     as_json: bool
     """Whether the report is printed as JSON. A command may change it."""
+    verbose: bool = False
     show_view: bool = True
     """A command that prints a log of its own turns this off."""
 
@@ -108,12 +109,13 @@ def reading(
 
 @dataclass(frozen=True)
 class Demo:
-    """A job's `DEMO`: how to run it in the folder of samples."""
+    """One of a job's `DEMOS`: a question, and the arguments that answer it in the folder of samples."""
 
+    question: str
     arguments: str
     origin: str = "The sample is simulated."
-    second: str = ""
-    """The arguments of another example, whose answer the index shows."""
+    page: str = ""
+    """The name of its page, if that is not the job's."""
 
 
 REAL_VLLM = "Real vLLM 0.33.0 with a stand-in for the model: the scheduler's counts are real, the timings simulated."

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from inferaudit.charts import Chart
 from inferaudit.command_line import variables_in
 from inferaudit.findings import Finding
+from inferaudit.text import common_folder
 
 if TYPE_CHECKING:
     from inferaudit.plots import Canvas
 
 # These keep a page small whatever the report's size. A job shows at most MAX_SECTIONS engines, tables or banks.
-MAX_SECTIONS, MAX_ROWS = 8, 100
+MAX_SECTIONS, MAX_ROWS = 8, 1000
+BASIS_TITLE = "What this rests on"
 _ERRORS_IN_ANSWER = 3
 
 
@@ -33,12 +37,42 @@ class Command:
 
 
 class Table:
-    """The first `text_columns` are aligned left. A newline in a header is where a terminal breaks it. None is "-"."""
+    """A name comes first, then the figures that matter most, since a phone shows few columns.
 
-    def __init__(self, headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    `text_columns` are aligned left, and sort as text: their indexes, or how many come first. The column at `paths`
+    loses its common folder. A newline in a header is where a terminal breaks it. None is "-".
+    """
+
+    def __init__(
+        self,
+        headers: Sequence[str],
+        rows: Iterable[Sequence[object]],
+        text_columns: int | Collection[int] = 1,
+        paths: int | None = None,
+    ) -> None:
         remaining = iter(rows)
-        self.headers, self.rows, self.text_columns = headers, list(islice(remaining, MAX_ROWS)), text_columns
+        self.headers, self.rows = headers, [list(row) for row in islice(remaining, MAX_ROWS)]
+        self.text_columns = range(text_columns) if isinstance(text_columns, int) else text_columns
         self.total_rows = len(self.rows) + sum(1 for _ in remaining)
+        self.folder = "" if paths is None else self._drop_common_folder(paths)
+
+    def _drop_common_folder(self, column: int) -> str:
+        rows = [row for row in self.rows if row[column]]
+        folder = common_folder(str(row[column]).rpartition("/")[0] for row in rows)
+        for row in rows:
+            row[column] = str(row[column]).removeprefix(f"{folder}/")
+        return "" if folder == "." else folder
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A page shows one option at a time, the first to begin with."""
+
+    label: str
+    options: Sequence[Section]
 
 
 @dataclass(frozen=True)
@@ -48,8 +82,8 @@ class Plot:
     draw: Callable[[Canvas], None]
 
 
-Block = str | Note | Command | Table | Plot | None
-"""A string is a paragraph. None and a table without rows are left out."""
+Block = str | Note | Command | Table | Chart | Choice | Plot | None
+"""A string is a paragraph. None and a table without rows are left out. Only a page draws a chart."""
 
 
 @dataclass
@@ -59,6 +93,7 @@ class Section:
     page_only: bool = False
     """For detail that would bury the answer in a terminal."""
     link: str | None = None
+    """Another of our pages, which its title opens."""
 
 
 @dataclass
@@ -66,18 +101,34 @@ class View:
     subject: str
     """What was read, such as a path."""
     answer: str
-    actions: Sequence[Block] = ()
-    """The rest of the answer, and what it rests on."""
+    """One sentence."""
+    basis: Sequence[Block] = ()
+    """What the answer rests on, the most important first: a full screen drops the last."""
     sections: Sequence[Section] = ()
+    """The rest, for --verbose and the page."""
     tone: Literal["good", "act", "bad"] = "act"
     """A report whose exit code is not 0 is always drawn as bad."""
     preamble: str = ""
     """Printed first in the terminal, byte for byte, because scripts read it."""
     next_step: Sequence[Block] = ()
-    """What to do now, or that there is nothing to do. It ends the terminal's output, and the page's answer."""
+    """The one thing to do, or that there is nothing to do."""
+    table: Table | None = None
+    """The one that shows the answer, with the rows that matter first: a full screen drops the last."""
+    model: str | None = None
+    dates: str | None = None
+    """When the runs were made. `date_range` writes it."""
+    key_figures: Mapping[str, str | None] = field(default_factory=dict)
+    """Up to four, with their units, by name. A page shows them large."""
+    first_codes: Collection[str] = ()
+    """The findings that bear most on the answer. Among errors, and among warnings, these come first."""
     findings: Sequence[Finding] = ()
     finding_counts: Mapping[str, int] = field(default_factory=dict)
     """The registry copies these two from the report."""
+
+
+def date_range(dates: Iterable[datetime | None]) -> str | None:
+    days = sorted({f"{date:%Y-%m-%d}" for date in dates if date})
+    return None if not days else days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
 
 
 def more(hidden: int, plural: str) -> Note | None:

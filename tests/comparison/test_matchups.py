@@ -49,8 +49,8 @@ def test_gpus_and_prices_can_change_the_winner(tmp_path):
         (4, 1000, pytest.approx(1)),
     ]
     assert view(report).answer.startswith("large leads by 100%")
-    assert "Per GPU the winner changes: small leads, with 2,000 tok/s." in view(report).actions
-    assert "By cost the winner changes: small leads, at 0.5 for a million output tokens." in view(report).actions
+    assert "Per GPU the winner changes: small leads, with 2,000 tok/s." in view(report).basis
+    assert "By cost the winner changes: small leads, at 0.5 for a million output tokens." in view(report).basis
 
 
 def test_a_cold_run_neither_wins_nor_is_beaten(tmp_path):

@@ -108,7 +108,7 @@ def test_an_unreadable_file_in_the_folder(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     report = diagnose_queues(tmp_path)
     assert report.engines[0].verdict == "unknown" and name in report.engines[0].doubts[0]
-    assert name in f"{view(report).answer} {view(report).actions}"
+    assert name in f"{view(report).answer} {view(report).basis}"
 
 
 @pytest.mark.parametrize(("answered", "verdict"), [(10, "none"), (9, "none"), (8, "unknown")])

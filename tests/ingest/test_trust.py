@@ -132,7 +132,7 @@ def test_a_rejection_reaches_the_gate_until_the_file_is_whole(damaged, passed):
     ingest_files(path := put(f"{damaged}/b.json", result(5)[:40]), "store", run_id=damaged)
     report = compare_runs("store", **GATE)
     assert (report.passed, {f.path for f in report.findings}) == (passed, {str(path)})
-    assert any(str(path) in str(action) for action in view(report).actions)
+    assert any(str(path) in str(action) for action in view(report).basis)
     ingest_files(put(path, result(5)), "store", run_id=damaged)
     report = compare_runs("store", **GATE)
     assert (report.passed, report.gaps) == (True, [])

@@ -34,7 +34,7 @@ def test_a_command_works_or_exits_4(cli, tmp_path, command, megabytes):
 def test_only_our_own_exit_code_is_passed_on(ending, code):
     program = f"""import os, sys, tempfile
 from inferaudit.cli import app
-app._run = lambda _: (print(tempfile.mkdtemp(), flush=True), {ending})
+app._run = lambda *_, **__: (print(tempfile.mkdtemp(), flush=True), {ending})
 app.main()"""
     ended = under_limit(8000, "-c", program)
     assert (ended.returncode, "out of memory" in ended.stderr) == (code, code == 4)

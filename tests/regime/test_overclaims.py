@@ -24,7 +24,7 @@ def audit(tmp_path):
 
 def answer(report):
     shown = view(report)
-    return "\n".join(block for block in (*shown.actions, *shown.sections[0].blocks) if isinstance(block, str))
+    return "\n".join(block for block in (*shown.basis, *shown.sections[0].blocks) if isinstance(block, str))
 
 
 def test_a_crashed_run_does_not_make_the_next_raise_pay(audit):
@@ -77,7 +77,7 @@ def test_a_raise_that_breaks_the_slo_is_not_advised(tmp_path):
     summary(tmp_path / "mbbt512.json", 100, p99_ttft_ms=400.0)
     summary(tmp_path / "mbbt2048.json", 150, p99_ttft_ms=900.0)
     report = audit_regime(tmp_path, slo={"ttft_p99": 500})
-    assert not any(isinstance(block, Command) for block in view(report).actions)
+    assert not any(isinstance(block, Command) for block in view(report).basis)
     assert "from 100 to 150 tok/s, but it misses the SLO." in answer(report)
     assert "MBBT 2048 has the most output throughput (150 tok/s), but it misses the SLO." in answer(report)
     assert "gained nothing" not in answer(report)

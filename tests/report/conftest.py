@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from inferaudit.cli.demo_pages import run_demo
+from tests.report.browsing import wait_for_charts
 
 
 @pytest.fixture(scope="session")
@@ -29,11 +30,17 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a file, and fails the test on a console message or a request for anything else."""
-    tab, problems = browser.new_page(), []
+    """Opens a file and waits for its charts, and fails the test on a console message or a request for anything else."""
+    tab, problems = browser.new_page(permissions=["clipboard-read", "clipboard-write"]), []
     tab.on("console", lambda message: problems.append(message.text))
     tab.on("pageerror", lambda error: problems.append(str(error)))
     tab.on("request", lambda request: request.is_navigation_request() or problems.append(request.url))
-    yield lambda path: (tab.goto(path.as_uri()), tab)[1]
+
+    def open_page(path):
+        tab.goto(path.as_uri())
+        wait_for_charts(tab)
+        return tab
+
+    yield open_page
     tab.close()
     assert problems == []

@@ -10,7 +10,7 @@ from inferaudit import flags
 if TYPE_CHECKING:
     from inferaudit.acceptance.report import AcceptanceReport
 
-DEMO = flags.Demo("dumps/quantised.jsonl --baseline dumps/bf16.jsonl --draft-cost 0.1")
+DEMOS = [flags.Demo("Is this drafter better?", "dumps/quantised.jsonl --baseline dumps/bf16.jsonl --draft-cost 0.1")]
 
 
 def command(

@@ -12,7 +12,7 @@ from inferaudit.errors import InputError
 if TYPE_CHECKING:
     from inferaudit.bank.report import BankReport
 
-DEMO = flags.Demo("cache")
+DEMOS = [flags.Demo("Is my bank whole?", "cache")]
 SHARED_FLAGS = {
     "output": Annotated[str | None, Option("--output", "--report", metavar="FILE", help="Write the JSON report here.")]
 }

@@ -25,10 +25,10 @@ def demo(
     if "://" in out:
         raise InputError("--out takes a local folder")
     folder = Path(out).expanduser()
-    for job, answer, origin in run_demo(folder):
-        say(job, "bold")
+    for question, answer in run_demo(folder):
+        say(question, "bold")
         say(answer)
-        say(origin, "dim")
     say()
+    say("The samples' timings are simulated. Each page says where its sample comes from.", "dim")
     say(f"To try the examples in each command's --help, go to {folder / 'samples'}")
     say(f"Open {folder / 'index.html'}")

@@ -21,15 +21,19 @@ from inferaudit.runtime.storage import destinations
 from inferaudit.samples.workspace import write_samples
 from inferaudit.view import Command, Note, Section, View
 
-_MARKER = ".inferaudit-demo"
+_MARKER, _INDEX = ".inferaudit-demo", "index.html"
 
 
-def run_demo(folder: Path) -> Iterator[tuple[str, str, str]]:
-    """Yield each job, its answer and its sample's origin. It replaces the samples of an earlier demo, and no others."""
-    demos = {job: demo for job in registry.JOBS if (demo := getattr(registry.command_module(job), "DEMO", None))}
+def run_demo(folder: Path) -> Iterator[tuple[str, str]]:
+    """Yield each question and its answer. It replaces the samples of an earlier demo, and no others."""
+    demos = {
+        demo.page or job: (job, demo)
+        for job in registry.JOBS
+        for demo in getattr(registry.command_module(job), "DEMOS", ())
+    }
     destinations.claim_folder("--out", folder)
     kinds = {"json": signatures.REPORT, "html": signatures.PAGE}
-    outputs = {"index.html": signatures.PAGE} | {f"{job}.{kind}": kinds[kind] for job in demos for kind in kinds}
+    outputs = {_INDEX: signatures.PAGE} | {f"{page}.{kind}": kinds[kind] for page in demos for kind in kinds}
     with destinations.read_back_later():  # they are removed below, and a sample may then get one's inode
         for name, signature in outputs.items():
             destinations.claim_derived_file("--out", folder / name, signature)
@@ -43,22 +47,18 @@ def run_demo(folder: Path) -> Iterator[tuple[str, str, str]]:
     (samples / _MARKER).touch()
     write_samples(samples)
     with chdir(samples):  # so that the pages name the paths that their commands do
-        reports = {job: _run(job, demo.arguments) for job, demo in demos.items()}
-        seconds = {job: _run(job, demo.second) for job, demo in demos.items() if demo.second}
+        reports = {page: _run(job, demo.arguments) for page, (job, demo) in demos.items()}
     sections = []
-    for job, report in reports.items():
-        view, demo = registry.view_of(job, report), demos[job]
-        storage.write(str(folder / f"{job}.json"), [report.model_dump_json(indent=2).encode()])
-        storage.write(str(folder / f"{job}.html"), [html_of(job, view, demo.origin, report.made).encode()])
+    for page, (job, demo) in demos.items():
+        view = registry.view_of(job, report := reports[page])
+        storage.write(str(folder / f"{page}.json"), [report.model_dump_json(indent=2).encode()])
+        storage.write(str(folder / f"{page}.html"), [html_of(job, view, demo.origin, report.made, _INDEX).encode()])
         command = Command(f"inferaudit {job} {demo.arguments}")
-        second: list[str | Command] = []
-        if job in seconds:
-            second = [registry.view_of(job, seconds[job]).answer, Command(f"inferaudit {job} {demo.second}")]
-        sections.append(Section(job, [view.answer, Note(demo.origin), command, *second], link=f"{job}.html"))
-        yield job, view.answer, demo.origin
-    advice = ["Each heading opens a page. To try a command yourself, run it in the samples folder beside this file."]
-    index = View("bundled samples", "Questions about LLM experiments, answered.", advice, sections)
-    storage.write(str(folder / "index.html"), [html_of("demo", index, made=report.made).encode()])
+        sections.append(Section(demo.question, [view.answer, command, Note(demo.origin)], link=f"{page}.html"))
+        yield demo.question, view.answer
+    advice = ["Open a question's page. To try its command yourself, run it in the samples folder beside this file."]
+    index = View("bundled samples", "What do you want to know?", sections=sections, next_step=advice)
+    storage.write(str(folder / _INDEX), [html_of("demo", index, made=report.made).encode()])
 
 
 def _run(job: str, arguments: str) -> Report:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 def _shared(
     output: Annotated[str | None, Option(metavar="FILE", help="Write the JSON report here.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the JSON report instead of tables.")] = False,
+    verbose: Annotated[bool, Option("--verbose", help="Print everything, not just one screen.")] = False,
     html: Annotated[str | None, Option(metavar="FILE", help="Write one self-contained page with plots.")] = None,
     ray: Annotated[
         str | None, Option(metavar="local|ADDRESS", help="Run on a private Ray cluster, or on the one at HOST:PORT.")
@@ -31,7 +32,8 @@ def _shared(
 ) -> flags.Shared:
     flags.claim_file("--output", output, signatures.REPORT)
     flags.claim_file("--html", html, signatures.PAGE)
-    return flags.Shared(Execution(ray, workers, flags.byte_size("--shard-size", shard_size), work_dir, True), as_json)
+    execution = Execution(ray, workers, flags.byte_size("--shard-size", shard_size), work_dir, True)
+    return flags.Shared(execution, as_json, verbose)
 
 
 _SHARED_FLAGS = inspect.signature(_shared).parameters
@@ -108,4 +110,4 @@ def _deliver(job: str, report: "Report", values: dict[str, Any], shared: flags.S
     elif shared.show_view:
         from inferaudit.report.terminal import show
 
-        show(registry.view_of(job, report))
+        show(registry.view_of(job, report), shared.verbose)

@@ -12,7 +12,16 @@ from inferaudit.errors import InputError
 if TYPE_CHECKING:
     from inferaudit.compare.report import CompareReport
 
-DEMO = flags.Demo("store --slo ttft=500", flags.REAL_VLLM)
+DEMOS = [
+    flags.Demo("Which setting should I use?", "store --slo ttft=500", flags.REAL_VLLM),
+    flags.Demo("How many replicas do I need?", "rates --slo ttft_p99=500 --target-rate 50", page="capacity"),
+    flags.Demo(
+        "Is the new build worse?",
+        "before after --baseline name=before --max-regression 5%",
+        flags.REAL_VLLM,
+        page="gate",
+    ),
+]
 
 
 def command(

@@ -20,7 +20,7 @@ def summary(report: CompareReport) -> str:
     answer = view(report)
     table = _comparisons(report) if report.comparisons else _groups(report)
     last_line = f"Means over repeats, from {count(report.runs, 'run')} in {count(len(report.groups), 'group')}."
-    return markdown.comment(answer.answer, answer.actions, table, report.finding_counts, answer.next_step, last_line)
+    return markdown.comment(answer.answer, answer.basis, table, report.finding_counts, answer.next_step, last_line)
 
 
 def _number(value: float | None) -> str:

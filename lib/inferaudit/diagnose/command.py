@@ -15,7 +15,7 @@ from inferaudit.text import printable
 if TYPE_CHECKING:
     from inferaudit.diagnose.report import DiagnoseReport
 
-DEMO = flags.Demo("server.log", flags.REAL_VLLM)
+DEMOS = [flags.Demo("Why is my server queueing?", "server.log", flags.REAL_VLLM)]
 
 
 def command(

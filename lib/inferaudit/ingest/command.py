@@ -10,7 +10,10 @@ from inferaudit import flags
 if TYPE_CHECKING:
     from inferaudit.ingest.report import IngestReport
 
-DEMO = flags.Demo("sweep --store store", flags.REAL_VLLM)
+DEMOS = [
+    flags.Demo("Are my results sound?", "sweep --store store", flags.REAL_VLLM),
+    flags.Demo("How large a prefix cache do I need?", "chat-trace.jsonl --kv-tokens 50000", page="trace"),
+]
 
 
 def command(

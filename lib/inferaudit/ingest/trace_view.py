@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
-from inferaudit.ingest import trace_plots
+from inferaudit.ingest import trace_charts
 from inferaudit.ingest.report import IngestedRun
 from inferaudit.results.trace_figures import TraceFigures
 from inferaudit.text import count, number
-from inferaudit.view import MAX_SECTIONS, Block, Note, Plot, Section, Table
+from inferaudit.view import MAX_SECTIONS, Block, Note, Section, Table
 
 
 def headline(trace: TraceFigures) -> str:
@@ -50,7 +49,7 @@ def _load(trace: TraceFigures) -> Iterator[Block]:
         bursts = f" Burstiness {trace.burstiness:.1g} (1 is Poisson, less is burstier)." if trace.burstiness else ""
         yield f"{number(trace.mean_rate)} req/s on average, and {peak}.{bursts}"
     if trace.rates:
-        yield Plot(partial(trace_plots.load, trace))
+        yield trace_charts.load(trace)
 
 
 def _lengths(trace: TraceFigures) -> Iterator[Block]:
@@ -65,7 +64,7 @@ def _lengths(trace: TraceFigures) -> Iterator[Block]:
     )
     yield Table(("Tokens", "Mean", "p50", "p95", "p99", "Most"), rows)
     if trace.input_bins or trace.output_bins:
-        yield Plot(partial(trace_plots.lengths, trace))
+        yield trace_charts.lengths(trace)
 
 
 def _cache(trace: TraceFigures, kv_tokens: int | None) -> Iterator[Block]:
@@ -83,7 +82,7 @@ def _cache(trace: TraceFigures, kv_tokens: int | None) -> Iterator[Block]:
     elif kv_tokens:
         yield f"The sample is too thin to give the hit rate of {kv_tokens:,} tokens: ingest part of the trace."
     if trace.cache_curve:
-        yield Plot(partial(trace_plots.cache_curve, trace))
+        yield trace_charts.cache_curve(trace)
     if trace.block_tokens:
         sample = f" Estimated from {trace.sampled_share:.2%} of the prefixes." if trace.sampled_share != 1 else ""
         yield Note(

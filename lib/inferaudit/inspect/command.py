@@ -10,7 +10,13 @@ from inferaudit import flags
 if TYPE_CHECKING:
     from inferaudit.inspect.report import InspectReport
 
-DEMO = flags.Demo("sweep server.log dumps embeddings attempts", "Some samples are real vLLM output, some simulated.")
+DEMOS = [
+    flags.Demo(
+        "What is in this folder?",
+        "sweep server.log dumps embeddings attempts",
+        "Some samples are real vLLM output, some simulated.",
+    )
+]
 
 
 def command(

@@ -10,7 +10,13 @@ from inferaudit import flags
 if TYPE_CHECKING:
     from inferaudit.predict.report import PredictReport
 
-DEMO = flags.Demo("'sweep/*=2048/run=0.json' --try mns=16,32 --try rate=4,8,12,16", flags.REAL_VLLM)
+DEMOS = [
+    flags.Demo(
+        "What would happen at a setting I never ran?",
+        "'sweep/*=2048/run=0.json' --try mns=16,32 --try rate=4,8,12,16",
+        flags.REAL_VLLM,
+    )
+]
 
 
 def command(

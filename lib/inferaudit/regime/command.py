@@ -11,7 +11,7 @@ from inferaudit.errors import InputError
 if TYPE_CHECKING:
     from inferaudit.regime.report import RegimeReport
 
-DEMO = flags.Demo("sweep", flags.REAL_VLLM)
+DEMOS = [flags.Demo("Which limit should I raise?", "sweep", flags.REAL_VLLM)]
 
 
 def command(

@@ -10,7 +10,10 @@ from inferaudit import flags
 if TYPE_CHECKING:
     from inferaudit.trials.report import TrialsReport
 
-DEMO = flags.Demo("attempts --baseline A1", second="evals --baseline bf16 --max-regression 3%")
+DEMOS = [
+    flags.Demo("Which method is best for its cost?", "attempts --baseline A1"),
+    flags.Demo("Did this change hurt quality?", "evals --baseline bf16 --max-regression 3%", page="quality"),
+]
 
 
 def command(

@@ -14,4 +14,4 @@ def summary(report: TrialsReport) -> str:
     shown = rows[: markdown.MAX_ROWS]
     table = markdown.table(headers, shown, len(rows) - len(shown), "pair") if rows else ""
     last_line = f"Paired by question, with 95% intervals, from {count(report.trials, 'trial')}."
-    return markdown.comment(answer.answer, answer.actions, table, report.finding_counts, answer.next_step, last_line)
+    return markdown.comment(answer.answer, answer.basis, table, report.finding_counts, answer.next_step, last_line)

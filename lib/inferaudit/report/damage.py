@@ -1,0 +1,58 @@
+"""A report's findings, by code, for the top of its answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from inferaudit.findings import Finding
+from inferaudit.split import grouped
+from inferaudit.text import common_folder, count
+from inferaudit.view import View
+
+_OTHER_FILES_NAMED = 3
+
+
+@dataclass(frozen=True)
+class FindingGroup:
+    findings: list[Finding]
+    total: int
+    """More than are listed, if the report capped them."""
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.first.place}: {self.first.message.rstrip('.')}.".removeprefix(": ")
+
+    @property
+    def also(self) -> str:
+        """Where else the code was found."""
+        first, *others = grouped(self.findings, lambda finding: finding.path).values()
+        places = [found[0] for found in others if found[0].path]
+        if not places:
+            return f"And {self.total - 1:,} more like it." if self.total > 1 else ""
+        folder = common_folder(found.path or "" for found in (first[0], *places))
+        named = ", ".join(found.place.removeprefix(f"{folder}/") for found in places[:_OTHER_FILES_NAMED])
+        if len(places) <= _OTHER_FILES_NAMED:
+            return f"Also in {named}{'' if self.total == len(places) + 1 else f' ({self.total:,} in all)'}."
+        at_least = "at least " if self.total > len(self.findings) else ""
+        return f"Also in {named} and {at_least}{count(len(places) - _OTHER_FILES_NAMED, 'more file')}."
+
+
+def by_code(view: View) -> list[FindingGroup]:
+    """Errors come first, and those with a line before the others, which often follow from them."""
+    groups = [
+        FindingGroup(findings, view.finding_counts.get(code, len(findings)))
+        for code, findings in grouped(view.findings, lambda finding: finding.code).items()
+    ]
+    return sorted(
+        groups,
+        key=lambda group: (
+            group.first.severity,
+            group.first.code not in view.first_codes,
+            group.first.line is None,
+            group.first.path is None,
+        ),
+    )
