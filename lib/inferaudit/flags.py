@@ -36,10 +36,10 @@ PlanSweep = Annotated[
     str | None, typer.Option("--plan-sweep", metavar="DIR", help="Plan the vLLM sweep that would test this answer.")
 ]
 ServeCmd = Annotated[
-    str | None, typer.Option("--serve-cmd", metavar="CMD", help="Your `vllm serve` command, for --plan-sweep.")
+    str | None, typer.Option("--serve-cmd", metavar="CMD", help="Your 'vllm serve' command, for --plan-sweep.")
 ]
 BenchCmd = Annotated[
-    str | None, typer.Option("--bench-cmd", metavar="CMD", help="Your `vllm bench serve` command, for --plan-sweep.")
+    str | None, typer.Option("--bench-cmd", metavar="CMD", help="Your 'vllm bench serve' command, for --plan-sweep.")
 ]
 DraftCost = Annotated[
     float | None,
@@ -50,7 +50,7 @@ DraftCost = Annotated[
     ),
 ]
 Markdown = Annotated[
-    str | None, typer.Option("--markdown", metavar="FILE", help="Write a summary for a pull request. `-` prints it.")
+    str | None, typer.Option("--markdown", metavar="FILE", help="Write a summary for a pull request. '-' prints it.")
 ]
 STORE = typer.Option(
     "--store", metavar="DIR", help="The store: a folder of checked runs, which ingest makes and fills."
@@ -92,7 +92,7 @@ def reading(
     ] = None,
     labels_file: Annotated[
         str | None,
-        typer.Option("--labels", metavar="FILE.csv", help="A table with a `path` column, and a column for each label."),
+        typer.Option("--labels", metavar="FILE.csv", help="A table with a 'path' column, and a column for each label."),
     ] = None,
     allow_key: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Show this key of the results, not its digest. Repeatable.")
@@ -126,7 +126,7 @@ def one_path(name: str, positional: str | None, flag: str, flagged: str | None, 
     if positional is not None and flagged is not None:
         raise InputError(f"{name} is given twice, as {positional} and as {flag} {flagged}. Leave out one of them.")
     if (path := flagged if positional is None else positional) is None:
-        raise InputError(f"{name} is missing. Give it as in `{example}`, or with {flag}.")
+        raise InputError(f"{name} is missing. Give it as in '{example}', or with {flag}.")
     return path
 
 

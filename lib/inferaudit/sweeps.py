@@ -49,7 +49,7 @@ def check_server(version: str | None, serve_cmd: str | None) -> None:
         raise InputError(f"--plan-sweep needs vLLM {versions.SINCE['sweep']} or later, and the server has {version}")
     if serve_cmd and not re.match(r"""\S*vllm['"]?\s""", _VARIABLES.sub("", serve_cmd, count=1)):
         raise InputError(
-            "--serve-cmd must start with `vllm serve`: with any other command, vLLM's sweep cannot reset the caches "
+            "--serve-cmd must start with 'vllm serve': with any other command, vLLM's sweep cannot reset the caches "
             "and ends after one run. Run the sweep inside the server's environment or container."
         )
 

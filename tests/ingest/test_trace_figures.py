@@ -84,7 +84,7 @@ def test_a_sample_is_within_a_point_at_any_shard_size(describe, monkeypatch):
     assert trace.sampled_share < 0.4 and len(trace.cache_curve) > 10 and trace.kv_tokens_hit_rate is None
     for point in trace.cache_curve:
         assert point.hit_rate == pytest.approx(exact[point.tokens], abs=0.01)
-    assert "of the prefixes" in str(view(report).sections)
+    assert "of the prefixes" in str(view(report).basis)
     assert describe(rows, kv_tokens=20, execution=Execution(shard_size=200_000, workers=1)).runs[0].trace == trace
 
 

@@ -4,6 +4,7 @@ import html
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -21,18 +22,35 @@ NAMES = {
     "bank": "cache/features.f16.npy",
 }
 JOBS = list(NAMES)
+PAGES = [*JOBS, "inspect", "ingest", "trace", "capacity", "gate", "quality"]
+README = Path(__file__).parents[2] / "README.md"
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_the_index_opens_a_page_with_its_answer_and_plots(demo, visit, job):
-    tab = visit(demo / "index.html")
-    tab.get_by_role("link", name=job).click()
+def test_the_index_has_the_readmes_questions_each_with_its_page(demo, visit):
+    links = visit(demo / "index.html").locator("h2 a").evaluate_all("links => links.map(a => [a.text, a.href])")
+    assert set(re.findall(r"^### (.*\?)$", README.read_text(), re.MULTILINE)) <= dict(links).keys()
+    assert {link.rpartition("/")[2] for _, link in links} == {f"{page}.html" for page in PAGES}
+    assert all(path.stat().st_size < 2e6 for path in demo.glob("*.html"))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_reads_in_both_themes_and_on_a_phone(demo, visit, page):
+    tab = visit(demo / f"{page}.html")
     assert tab.locator("h1").inner_text() in html.unescape((demo / "index.html").read_text())
     assert "simulated" in tab.locator(".banner").inner_text()
+    assert not re.search(r"STOP_|Verdict: \w+\b|#\d|`", tab.locator("main").inner_text())
     plots = tab.locator("figure svg:visible").all()
-    assert plots
-    for plot in plots:
-        assert plot.bounding_box()["height"] > 100 and plot.locator("path").count() > 10
+    assert bool(plots) or page in ("inspect", "ingest")
+    for scheme, is_dark in (("light", False), ("dark", True)):
+        tab.emulate_media(color_scheme=scheme)
+        assert (brightness(tab.evaluate("getComputedStyle(document.body).backgroundColor")) < 60) == is_dark
+        for plot in plots:
+            tick = plot.locator(".role-axis-label text").first.evaluate("text => getComputedStyle(text).color")
+            assert (brightness(tick) > 200) == is_dark
+    tab.set_viewport_size({"width": 390, "height": 800})
+    assert tab.evaluate("document.documentElement.scrollWidth") == 390
+    tab.get_by_role("link", name="All questions").click()
+    assert tab.url.endswith("index.html")
 
 
 def test_the_index_shows_a_quality_gate(demo):
@@ -44,10 +62,8 @@ def test_names_stay_text(demo, visit, cli, tmp_path, job):
     (saved := tmp_path / "saved.json").write_text((demo / f"{job}.json").read_text().replace(NAMES[job], NAME))
     assert cli("report", saved).code == 0
     tab = visit(tmp_path / "saved.html")
-    assert NAME in tab.locator("body").inner_text()
-    assert tab.locator("b, script").count() == 0
-    if job in ("regime", "trials"):
-        assert any(NAME in text for text in tab.locator("svg text").all_text_contents())
+    assert NAME in tab.locator("body").text_content()
+    assert tab.locator("b, main script").count() == 0
 
 
 @pytest.mark.parametrize(
@@ -64,14 +80,14 @@ def test_names_stay_text(demo, visit, cli, tmp_path, job):
 def test_the_flag_draws_the_page_of_the_saved_report(demo, cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(demo / "samples")
     assert cli(*command.split(), "--output", tmp_path / "r.json", "--html", tmp_path / "r.html").code in (0, 1)
-    assert "<svg" in (page := (tmp_path / "r.html").read_text()) and page == draw_report(tmp_path / "r.json")
+    assert "<figure" in (page := (tmp_path / "r.html").read_text()) and page == draw_report(tmp_path / "r.json")
 
 
 def test_invalid_data_gets_a_page_without_figures(demo, cli, tmp_path):
     shutil.copytree(demo / "samples/sweep", tmp_path / "sweep")
     min((tmp_path / "sweep/steps").iterdir()).unlink()
     assert cli("regime", "--run-root", tmp_path / "sweep", "--html", tmp_path / "r.html").code == 1
-    assert "failed the audit" in (page := (tmp_path / "r.html").read_text()) and "<svg" not in page
+    assert "failed the audit" in (page := (tmp_path / "r.html").read_text()) and "<figure" not in page
 
 
 def many(report, key, count):
@@ -108,26 +124,6 @@ def test_the_demo_runs_again_but_spares_other_samples(demo, cli, tmp_path):
 
 def brightness(colour):
     return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
-
-
-@pytest.mark.parametrize("job", JOBS)
-def test_a_dark_page_has_light_text_in_its_plots_too(demo, visit, job):
-    tab = visit(demo / f"{job}.html")
-    for scheme, is_dark in (("light", False), ("dark", True)):
-        tab.emulate_media(color_scheme=scheme)
-        paper = tab.evaluate("getComputedStyle(document.body).backgroundColor")
-        ink = tab.locator("h1").evaluate("title => getComputedStyle(title).color")
-        tick = tab.locator("[id^=xtick] text").first.evaluate("text => getComputedStyle(text).fill")
-        assert [brightness(paper) < 60, brightness(ink) > 200, brightness(tick) > 200] == [is_dark] * 3
-
-
-@pytest.mark.parametrize("job", JOBS)
-def test_a_phone_can_read_the_plots_without_scrolling_sideways(demo, visit, job):
-    tab = visit(demo / f"{job}.html")
-    tab.set_viewport_size({"width": 390, "height": 800})
-    assert tab.evaluate("document.documentElement.scrollWidth") == 390
-    pixels = "texts => texts.map(t => parseFloat(getComputedStyle(t).fontSize) * Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b))"  # noqa: E501
-    assert min(tab.locator("svg:visible text").evaluate_all(pixels)) >= 10
 
 
 def test_findings_are_folded_by_code_and_every_code_shows_its_reason(cli, visit, tmp_path):

@@ -8,7 +8,7 @@ from inferaudit.ingest import trace_charts
 from inferaudit.ingest.report import IngestedRun
 from inferaudit.results.trace_figures import TraceFigures
 from inferaudit.text import count, number
-from inferaudit.view import MAX_SECTIONS, Block, Note, Section, Table
+from inferaudit.view import MAX_SECTIONS, Block, Choice, Note, Section, Table
 
 
 def headline(trace: TraceFigures) -> str:
@@ -21,15 +21,40 @@ def headline(trace: TraceFigures) -> str:
     return f"This trace has {count(trace.request_count, 'request')}{_duration(trace)}{peak}."
 
 
-def sections(runs: Sequence[IngestedRun], kv_tokens: int | None) -> Iterator[Section]:
-    traces = [(run.path, run.trace) for run in runs if run.trace]
-    if len(traces) > 1:
-        headers = "Trace", "Requests", "Mean\nreq/s", "Peak\nreq/s", "Prompt\nmean", "Answer\nmean", "Most\nhits"
-        asked = [f"Hits at\n{kv_tokens:,}"] if kv_tokens else []
-        rows = (_row(path, trace, kv_tokens) for path, trace in traces)
-        yield Section("Traces", [Table((*headers, "Tokens for\n90% of them", *asked), rows)])
-    for path, trace in traces[:MAX_SECTIONS]:
-        yield Section(path, [*_load(trace), *_lengths(trace), *_cache(trace, kv_tokens)], page_only=len(traces) > 1)
+def key_figures(trace: TraceFigures) -> dict[str, str | None]:
+    size = trace.tokens_for_90_percent
+    return {
+        "Peak load": f"{number(trace.peak_rate)} req/s" if trace.peak_rate else None,
+        "Mean prompt": f"{number(trace.mean_input_length)} tokens" if trace.mean_input_length else None,
+        "Possible hits": _percent(trace.prefix_reuse),
+        "Cache for 90% of them": f"{_tokens(size)} tokens" if size else None,
+    }
+
+
+def facts(trace: TraceFigures, kv_tokens: int | None) -> list[Block]:
+    return [" ".join(_cache(trace, kv_tokens)), " ".join(_load(trace)), _about_cache(trace)]
+
+
+def overview(runs: Sequence[IngestedRun], kv_tokens: int | None) -> Table:
+    headers = "Trace", "Requests", "Mean\nreq/s", "Peak\nreq/s", "Mean\nprompt", "Mean\nanswer", "Possible\nhits"
+    asked = [f"Hits at\n{kv_tokens:,}"] if kv_tokens else []
+    rows = (_row(run.path, run.trace, kv_tokens) for run in runs if run.trace)
+    return Table((*headers, "Tokens for\n90% of them", *asked), rows, paths=0)
+
+
+def sections(runs: Sequence[IngestedRun], kv_tokens: int | None, is_in_answer: bool) -> list[Section]:
+    """`is_in_answer` says that there is one trace, whose facts the answer has already."""
+    options = [
+        Section(run.path, [*([] if is_in_answer else [*facts(trace, kv_tokens), lengths(trace)]), *_charts(trace)])
+        for run in runs[:MAX_SECTIONS]
+        if (trace := run.trace)
+    ]
+    return [Section("Each trace", [Choice("Trace", options)])] if len(options) > 1 else options
+
+
+def _charts(trace: TraceFigures) -> list[Block]:
+    curve = trace_charts.cache_curve(trace) if trace.prefix_reuse else None
+    return [curve, trace_charts.load(trace), trace_charts.lengths(trace)]
 
 
 def _row(path: str, trace: TraceFigures, kv_tokens: int | None) -> list[str | None]:
@@ -39,7 +64,7 @@ def _row(path: str, trace: TraceFigures, kv_tokens: int | None) -> list[str | No
     return [path, f"{trace.request_count:,}", *map(number, means), _percent(trace.prefix_reuse), size, *asked]
 
 
-def _load(trace: TraceFigures) -> Iterator[Block]:
+def _load(trace: TraceFigures) -> Iterator[str]:
     sessions = f" in {count(trace.session_count, 'session')}" if trace.session_count else ""
     yield f"{count(trace.request_count, 'request')}{sessions}{_duration(trace)}."
     if trace.failed:
@@ -48,11 +73,9 @@ def _load(trace: TraceFigures) -> Iterator[Block]:
         peak = f"{number(trace.peak_rate)} in the busiest {trace.peak_window_s} s"
         bursts = f" Burstiness {trace.burstiness:.1g} (1 is Poisson, less is burstier)." if trace.burstiness else ""
         yield f"{number(trace.mean_rate)} req/s on average, and {peak}.{bursts}"
-    if trace.rates:
-        yield trace_charts.load(trace)
 
 
-def _lengths(trace: TraceFigures) -> Iterator[Block]:
+def lengths(trace: TraceFigures) -> Table:
     sides = (
         ("Prompt", trace.mean_input_length, trace.input_length, trace.max_input_length),
         ("Answer", trace.mean_output_length, trace.output_length, trace.max_output_length),
@@ -62,12 +85,10 @@ def _lengths(trace: TraceFigures) -> Iterator[Block]:
         for side, mean, spread, most in sides
         if spread
     )
-    yield Table(("Tokens", "Mean", "p50", "p95", "p99", "Most"), rows)
-    if trace.input_bins or trace.output_bins:
-        yield trace_charts.lengths(trace)
+    return Table(("Tokens", "Mean", "p50", "p95", "p99", "Most"), rows)
 
 
-def _cache(trace: TraceFigures, kv_tokens: int | None) -> Iterator[Block]:
+def _cache(trace: TraceFigures, kv_tokens: int | None) -> Iterator[str]:
     if trace.prefix_reuse is None:
         yield "The trace has no block ids, so its prefix cache hits are unknown."
         return
@@ -81,13 +102,13 @@ def _cache(trace: TraceFigures, kv_tokens: int | None) -> Iterator[Block]:
         yield f"With {kv_tokens:,} tokens, the hit rate is {trace.kv_tokens_hit_rate:.1%}."
     elif kv_tokens:
         yield f"The sample is too thin to give the hit rate of {kv_tokens:,} tokens: ingest part of the trace."
-    if trace.cache_curve:
-        yield trace_charts.cache_curve(trace)
-    if trace.block_tokens:
-        sample = f" Estimated from {trace.sampled_share:.2%} of the prefixes." if trace.sampled_share != 1 else ""
-        yield Note(
-            f"For one LRU cache of {trace.block_tokens:,}-token blocks, beside what running requests hold.{sample}"
-        )
+
+
+def _about_cache(trace: TraceFigures) -> Note | None:
+    if not (trace.block_tokens and trace.prefix_reuse):
+        return None
+    sample = f" Estimated from {trace.sampled_share:.2%} of the prefixes." if trace.sampled_share != 1 else ""
+    return Note(f"For one LRU cache of {trace.block_tokens:,}-token blocks, beside what running requests hold.{sample}")
 
 
 def _duration(trace: TraceFigures) -> str:

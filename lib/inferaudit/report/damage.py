@@ -9,7 +9,7 @@ from inferaudit.split import grouped
 from inferaudit.text import common_folder, count
 from inferaudit.view import View
 
-_OTHER_FILES_NAMED = 3
+_OTHER_FILES_NAMED, _ERRORS_LISTED_SINGLY = 3, 4
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,11 @@ class FindingGroup:
     @property
     def first(self) -> Finding:
         return self.findings[0]
+
+    def by_file(self) -> list[FindingGroup]:
+        """If the report capped the findings, each file's count is unknown, and they stay together."""
+        files = grouped(self.findings, lambda finding: finding.path).values()
+        return [FindingGroup(found, len(found)) for found in files] if self.total == len(self.findings) else [self]
 
     @property
     def sentence(self) -> str:
@@ -56,3 +61,11 @@ def by_code(view: View) -> list[FindingGroup]:
             group.first.path is None,
         ),
     )
+
+
+def at_top(view: View) -> list[FindingGroup]:
+    """A few damaged files each get their own cause. More share a line for each code."""
+    groups = by_code(view)
+    errors = [group for group in groups if group.first.severity == "error"]
+    singly = [part for group in errors for part in group.by_file()]
+    return singly + groups[len(errors) :] if len(singly) <= _ERRORS_LISTED_SINGLY else groups

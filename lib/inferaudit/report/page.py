@@ -13,7 +13,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from inferaudit import __version__
 from inferaudit.base_report import Made
 from inferaudit.report import vega_lite
-from inferaudit.report.damage import by_code
+from inferaudit.report.damage import at_top, by_code
 from inferaudit.text import printable, shortened
 from inferaudit.view import BASIS_TITLE, View
 
@@ -32,7 +32,8 @@ def html_of(
         command=command,
         view=view,
         sections=[section for section in view.sections if any(section.blocks)],
-        damage=by_code(view),
+        damage=at_top(view),
+        findings=by_code(view),
         banner=banner,
         made=made,
         index=index,

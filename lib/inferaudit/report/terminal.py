@@ -11,7 +11,7 @@ from rich import table as rich_table
 from rich.console import Console
 from rich.text import Text
 
-from inferaudit.report.damage import by_code
+from inferaudit.report.damage import at_top
 from inferaudit.text import count, printable, shortened
 from inferaudit.view import BASIS_TITLE, MAX_ROWS, Block, Choice, Command, Note, Section, Table, View
 
@@ -75,13 +75,13 @@ def _answer(view: View, room: _Room, console: Console) -> Iterator[Text]:
 
 def _damage(view: View, room: _Room, console: Console) -> Iterator[Text]:
     """Findings have the form that compilers use, which editors can open."""
-    groups = by_code(view)
+    groups = at_top(view)
     for group in groups[: room.codes]:
         first = group.first.model_copy(update={"message": shortened(group.first.message, room.sentence_width)})
         line = shortened(f"  {first.as_line()} {group.also}".rstrip(), 2 * room.sentence_width)
         yield from _paragraph(line, console, "red" if first.severity == "error" else "yellow")
     if others := groups[room.codes :]:
-        codes = shortened(", ".join(group.first.code for group in others), room.sentence_width)
+        codes = shortened(", ".join(dict.fromkeys(group.first.code for group in others)), room.sentence_width)
         yield from _paragraph(f"  And {count(sum(group.total for group in others), 'more finding')}: {codes}.", console)
 
 

@@ -22,7 +22,7 @@ _TABLE_SUFFIXES = (".json", ".jsonl", ".csv", ".ndjson", ".tsv")
 def why_unreadable(head: bytes, is_whole: bool) -> str | None:
     start = head.lstrip()
     if start.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, not the data: run `git lfs pull`"
+        return "a Git LFS pointer, not the data: run git lfs pull"
     if not start and is_whole:
         return "the file is empty"
     return None

@@ -141,7 +141,7 @@ def _read_rows(path: str, allowed: Collection[str]) -> list[LabelRow]:
     text = read_text(file, MAX_FILE_BYTES)
     header, _ = csv_table.find_header(text, ["path"])
     if header is None or sum(map(bool, header.names)) < 2:
-        raise DamagedFile(path, "a labels file needs a header with a `path` column, and a column for each label", 1)
+        raise DamagedFile(path, "a labels file needs a header with a 'path' column, and a column for each label", 1)
     path_column = next(name for name in header.names if csv_table.folded(name) == "path")
     rows, earlier = [], dict[tuple[str, str], tuple[Parameter, int]]()
     for row, is_whole in csv_table.csv_rows(path, text, header, bool):

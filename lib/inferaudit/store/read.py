@@ -133,7 +133,7 @@ def snapshot(store: str | os.PathLike[str], damaged: list[str] | None = None) ->
         destinations.protect_folder(f"{root}/{folder}", f"the files of the store {path}")
     names = _commit_names(root)
     if damaged is None and not names:
-        raise InputError(f"{path} holds no commits. Fill it with `inferaudit ingest PATH --store {path}`.")
+        raise InputError(f"{path} holds no commits. Fill it with 'inferaudit ingest PATH --store {path}'.")
     commits = []
     uris = [f"{root}/commits/{name}" for name in names]
     for name, commit in zip(names, overlap.each(_commit_or_damage, uris, objects.is_uri(root)), strict=True):

@@ -119,7 +119,7 @@ def _summarise_stored(listed: Listed, run_id: str, queries: _Queries) -> _Summar
 def _choose(store: Snapshot, source: str, name: str | None) -> dict[str, Any]:
     traces = store.table("runs").filter(pl.col("trace").is_not_null()).sort("path", "run_id").to_dicts()
     if not traces:
-        raise InputError(f"{source} holds no trace. Add one with `inferaudit ingest FILE --store {source}`.")
+        raise InputError(f"{source} holds no trace. Add one with 'inferaudit ingest FILE --store {source}'.")
     chosen = [trace for trace in traces if name is None or name in _names_of(trace)]
     if len(chosen) == 1:
         return chosen[0]

@@ -37,7 +37,7 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[dict[str, 
             yield {"HOME": os.environ.get("HOME"), **s3_client.worker_variables()}
         return
     if address and address.startswith(("http://", "https://", "ray://")):
-        raise InputError(f"--ray takes the head's HOST:PORT (usually port 6379). For {address}, use `ray job submit`.")
+        raise InputError(f"--ray takes the head's HOST:PORT (usually port 6379). For {address}, use 'ray job submit'.")
     with environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}):
         # A job has shipped the source already, and Ray refuses to be told twice.
         shipped = None if inside_ray_job() else {"py_modules": [os.path.dirname(inferaudit.__file__)]}

@@ -31,20 +31,20 @@ _PROVIDERS = {
         "Google Cloud Storage",
         cloud_clients.google,
         ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_", "STORAGE_EMULATOR_HOST", "NO_GCE_CHECK"),
-        "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS.",
+        "Run 'gcloud auth application-default login', or set GOOGLE_APPLICATION_CREDENTIALS.",
     ),
     "az": Provider(
         "Azure",
         cloud_clients.azure,
         ("AZURE_STORAGE_", "AZURE_CLIENT_", "AZURE_TENANT_ID", "AZURE_TOKEN_CREDENTIALS"),
         "Set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with AZURE_STORAGE_ACCOUNT_KEY, "
-        "AZURE_STORAGE_SAS_TOKEN or `az login`.",
+        "AZURE_STORAGE_SAS_TOKEN or 'az login'.",
     ),
     "hf": Provider(
         "the Hugging Face Hub",
         cloud_clients.Hub,
         ("HF_TOKEN", "HF_ENDPOINT"),
-        "Set HF_TOKEN or run `hf auth login`, and accept the repository's terms if it is gated.",
+        "Set HF_TOKEN or run 'hf auth login', and accept the repository's terms if it is gated.",
     ),
 }
 _ALIASES = {"gcs": "gs", "abfs": "az", "abfss": "az"}

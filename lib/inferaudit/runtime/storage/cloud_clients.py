@@ -95,7 +95,7 @@ class Hub:
         except (FileNotFoundError, ValueError, AttributeError):  # the last for a bucket
             raise InputError(
                 f"hf://{path}: no such repository or revision. Write hf://datasets/OWNER/NAME[@REVISION]/PATH, "
-                "without datasets/ for a model. For a private one, set HF_TOKEN or run `hf auth login`."
+                "without datasets/ for a model. For a private one, set HF_TOKEN or run 'hf auth login'."
             ) from None
         return repository, found.path_in_repo
 
