@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -62,6 +63,14 @@ class Table:
         for row in rows:
             row[column] = str(row[column]).removeprefix(f"{folder}/")
         return "" if folder == "." else folder
+
+    def without_empty_columns(self) -> Table:
+        kept = [index for index in range(len(self.headers)) if any(row[index] is not None for row in self.rows)]
+        table = copy(self)
+        table.headers = [self.headers[index] for index in kept]
+        table.rows = [[row[index] for index in kept] for row in self.rows]
+        table.text_columns = [place for place, index in enumerate(kept) if index in self.text_columns]
+        return table
 
     def __bool__(self) -> bool:
         return bool(self.rows)

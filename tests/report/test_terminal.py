@@ -42,3 +42,10 @@ def test_verbose_has_the_rest(capsys):
     assert "row0" not in capsys.readouterr().out
     show(view, verbose=True)
     assert "row98" in capsys.readouterr().out
+
+
+def test_a_table_can_drop_its_empty_columns():
+    table = Table(("Name", "Cost", "Count", "Why"), [("a", None, 0, None), ("b", None, 0, "slow")], (0, 3))
+    filled = table.without_empty_columns()
+    assert (filled.headers, filled.text_columns) == (["Name", "Count", "Why"], [0, 2])
+    assert filled.rows == [["a", 0, None], ["b", 0, "slow"]]
