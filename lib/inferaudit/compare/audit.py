@@ -71,7 +71,7 @@ def compare_runs(
     _check_capacity(objectives, target_rate, replica_hour_price)
     _check_trace(objectives, trace, trace_name, trace_columns, window)
     if (store is None) == (not paths):
-        raise InputError("Give either result files and folders, as in `inferaudit compare results`, or a --store.")
+        raise InputError("Give either result files and folders (inferaudit compare results) or a --store.")
     options = Options(slo=objectives).reading(columns, label, label_from, labels_file, allow_keys)
     with start(execution) as runner:
         run_set = load_runs(runner, paths if store is None else store, options, must_be_store=store is not None)
@@ -197,7 +197,7 @@ def _sides(
     if not isinstance(baseline, str):
         return stored_values("--baseline", baseline or {}, runs), judged
     if baseline != "previous":
-        raise InputError(f"--baseline takes KEY=VALUE, such as name=before, or `previous`, not {baseline!r}")
+        raise InputError(f"--baseline takes KEY=VALUE, such as name=before, or the word previous, not {baseline!r}")
     key, before, latest = last_two_builds(runs, gaps)
     if judged.setdefault(key, latest) != latest:
         raise InputError(f"--baseline previous judges the latest build, {latest}. For another, name both builds.")

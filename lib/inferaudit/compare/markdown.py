@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inferaudit import markdown
-from inferaudit.compare.gate.rules import FAILURE_RATE
-from inferaudit.compare.gate.view import notable, percent, severity
+from inferaudit.compare.gate.table import change_cells, percent, verdict_of
+from inferaudit.compare.gate.view import notable, severity
 from inferaudit.compare.report import Change, CompareReport, Comparison
 from inferaudit.compare.view import view
 from inferaudit.results.metric import figure_name, unit_of
 from inferaudit.text import count, number
+from inferaudit.view import Command
 
 _MAX_CHANGES = 3
 
@@ -20,7 +21,8 @@ def summary(report: CompareReport) -> str:
     answer = view(report)
     table = _comparisons(report) if report.comparisons else _groups(report)
     last_line = f"Means over repeats, from {count(report.runs, 'run')} in {count(len(report.groups), 'group')}."
-    return markdown.comment(answer.answer, answer.basis, table, report.finding_counts, answer.next_step, last_line)
+    steps = [step.text if isinstance(step, Command) else step for step in answer.next_step]
+    return markdown.comment(answer.answer, answer.basis, table, report.finding_counts, steps, last_line)
 
 
 def _number(value: float | None) -> str:
@@ -54,14 +56,8 @@ def _rows(group: str, pair: Comparison) -> Iterator[list[str]]:
 
 
 def _cells(change: Change) -> list[str]:
-    verdict = "within noise" if change.within_noise else change.verdict or ""
     limit = "" if change.limit is None else percent(change.limit)
-    if change.figure == FAILURE_RATE:
-        before, after = (100 * (rate or 0) for rate in (change.baseline, change.value))
-        return ["failed requests", f"{before:.3g}%", f"{after:.3g}%", f"{after - before:+.3g} points", limit, verdict]
-    worse_by = change.worse_by
-    moved = "up from 0" if worse_by is None else f"{abs(worse_by):.1%} {'worse' if worse_by > 0 else 'better'}"
-    return [_heading(change.figure), _number(change.baseline), _number(change.value), moved, limit, verdict]
+    return [*(cell or "" for cell in change_cells(change)), limit, verdict_of(change)]
 
 
 def _heading(figure: str) -> str:

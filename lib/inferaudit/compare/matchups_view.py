@@ -2,83 +2,161 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
+from inferaudit.compare.answer import Answer, heading, in_order, listed, table_of, workload_name
+from inferaudit.compare.capacity.view import load_effect
+from inferaudit.compare.charts import matchup_chart
 from inferaudit.compare.report import CompareReport, Group
 from inferaudit.results.metric import figure_name, unit_of
 from inferaudit.runs.names import LOADS, load_name
 from inferaudit.runs.report import Matchup
 from inferaudit.split import split_by
 from inferaudit.text import count, number
-from inferaudit.view import Note, Section, Table
+from inferaudit.view import Block, Table
 
-_MAX_WORKLOADS, _MAX_NAMED, _MAX_CLAUSES, _MAX_IN_ORDER = 4, 3, 3, 7
+_MAX_NAMED, _MAX_LOAD_COLUMNS, _MAX_OTHER_WORKLOADS = 3, 4, 2
 _LATENCIES = ("ttft_p99_ms", "ttft_p95_ms", "e2e_p50_ms", "e2e_mean_ms", "ttft_p50_ms", "ttft_mean_ms")
 _CLEAR_LATENCY_GAP = 1.1
+_PLACE_OF_TABLE_NOTE = 3  # early enough to stay on a full screen
 
 
-def matchup_answer(report: CompareReport) -> list[str]:
-    """Return a sentence for each of the most contested workloads, and what qualifies the first."""
-    contests = sorted(
-        split_by(report.matchups, lambda matchup: matchup.workload),
-        key=lambda matchups: (-len({name for m in matchups for name in m.configs}), -len(matchups)),
-    )
-    groups, lines = {group.label: group for group in report.groups}, []
-    for matchups in contests[:_MAX_WORKLOADS]:
-        scope = f"{report.workloads[matchups[0].workload - 1].name}: " if len(report.workloads) > 1 else ""
-        lines.append(re.sub("^the ", "The ", scope + _who_leads(matchups, groups)))
-    if len(contests) > _MAX_WORKLOADS:
-        lines.append(f"The table has {count(len(contests) - _MAX_WORKLOADS, 'more workload')}.")
-    for matchups in contests[:1]:
-        lines += [*_all_at_one_load(matchups), *_on_other_terms(matchups, groups), *_set_aside(matchups)]
-    return lines
+def matchup_answer(report: CompareReport) -> Answer:
+    """Answer for the workload that has the most rivals."""
+    matchups, groups = _contests(report)[0], {group.label: group for group in report.groups}
+    top, (sentence, *elsewhere) = _deciding(matchups), contest_sentences(report)
+    basis = [*_on_other_terms(matchups, groups), *_latency_in_tie(top, groups), *_at_other_loads(matchups, top)]
+    basis += [*load_effect(report, top.workload), *elsewhere[:_MAX_OTHER_WORKLOADS]]
+    basis.insert(min(len(basis), _PLACE_OF_TABLE_NOTE), _about_table(report, matchups))
+    first = next(iter(_leaders(top)), None)
+    key_figures = {
+        f"Best{_at(top)}": first and _value(top, first),
+        "Lead": f"{top.lead:.0%}" if top.winner and top.lead else "a tie" if top.tied else None,
+        "Configs": f"{len(_configs(matchups)):,}",
+    }
+    table = _by_load(matchups) if matchups[1:] else _at_one_load(top)
+    return Answer(sentence, basis, table, key_figures, top.workload)
+
+
+def _about_table(report: CompareReport, matchups: Sequence[Matchup]) -> str:
+    top = _deciding(matchups)
+    contested = len({matchup.workload for matchup in report.matchups})
+    scope = f", for the first of {contested:,} workloads that have rivals" if contested > 1 else ""
+    reasons = "; ".join(dict.fromkeys(why for matchup in matchups for why in matchup.set_aside.values()))
+    starred = f" A * marks a group that is set aside: {reasons}." if matchups[1:] and reasons else ""
+    return f"The table has medians of {figure_name(top.figure)}, in {unit_of(top.figure)}{scope}.{starred}"
+
+
+def contest_sentences(report: CompareReport) -> list[str]:
+    """Say who leads in each workload that has rivals."""
+    if not report.workloads[1:]:
+        return [_as_sentence(_who_leads(matchups)) for matchups in _contests(report)]
+    return [f"{workload_name(report, matchups[0].workload)}: {_who_leads(matchups)}" for matchups in _contests(report)]
+
+
+def _as_sentence(words: str) -> str:
+    """A config's name keeps its case."""
+    return re.sub("^(the best|no config) ", lambda start: start[0].capitalize(), words)
+
+
+def matchup_blocks(report: CompareReport, workload: int) -> list[Block]:
+    if not (matchups := [matchup for matchup in report.matchups if matchup.workload == workload]):
+        return []
+    alike = [matchup for matchup in matchups if matchup.figure == _deciding(matchups).figure]
+    chart = matchup_chart(report, alike, _configs(alike))
+    table = _winners(matchups) if matchups[1:] else _at_one_load(matchups[0])
+    return [_as_sentence(_who_leads(matchups)), chart, table]
+
+
+def _contests(report: CompareReport) -> list[list[Matchup]]:
+    contests = split_by(report.matchups, lambda matchup: matchup.workload)
+    return sorted(contests, key=lambda matchups: (-len({name for m in matchups for name in m.configs}), -len(matchups)))
+
+
+def _deciding(matchups: Sequence[Matchup]) -> Matchup:
+    """The highest load at which a leader had a rival that held up."""
+    return max(reversed(matchups), key=lambda matchup: bool(matchup.tied or matchup.runner_up))
+
+
+def _configs(matchups: Sequence[Matchup]) -> list[str]:
+    """In their order at the deciding load."""
+    ordered = (_deciding(matchups), *reversed(matchups))
+    return list(dict.fromkeys(m.config_of(label) for m in ordered for label in in_order(m)))
 
 
 def _leaders(matchup: Matchup) -> list[str]:
     return [matchup.winner] if matchup.winner else matchup.tied
 
 
+def _leading_configs(matchup: Matchup) -> list[str]:
+    return sorted(set(map(matchup.config_of, _leaders(matchup))))
+
+
 def _who(matchup: Matchup) -> str:
-    names = sorted(map(matchup.config_of, _leaders(matchup)))
-    return _listed(names) if len(names) <= _MAX_NAMED else "the leading configs"
+    names = _leading_configs(matchup)
+    return listed(names) if len(names) <= _MAX_NAMED else count(len(names), "config")
 
 
-def _who_leads(matchups: Sequence[Matchup], groups: dict[str, Group]) -> str:
-    """Say who leads at the lowest loads, at the highest, and at most of the others."""
-    if not (stretches := split_by(filter(_leaders, matchups), _who)):
-        return f"No config is shown to lead{_at(matchups[-1])}."
-    highest = next(same for same in stretches if _who(same[0]) == _who(next(filter(_leaders, reversed(matchups)))))
-    shown = (stretches[0], max(stretches, key=len), highest) if len(stretches) > _MAX_CLAUSES else stretches
-    return "; ".join(_clause(same, groups) for same in stretches if same in shown) + "."
+def _value(matchup: Matchup, label: str) -> str:
+    value = f"{number(matchup.median_of(label))} {unit_of(matchup.figure)}"
+    return f"{value} of {figure_name(matchup.figure)}" if matchup.figure.endswith("_ms") else value
 
 
-def _clause(same: Sequence[Matchup], groups: dict[str, Group]) -> str:
-    """Describe the loads that have the same leaders, by the one with the largest lead."""
-    most = max(reversed(same), key=lambda matchup: matchup.lead or 0)
-    first = _leaders(most)[0]
-    where, there = (f" at {_loads(same)}", _at(most)) if len(same) > 1 else (_at(most), "")
-    value = f"{number(most.median_of(first))} {unit_of(most.figure)}"
-    value += f" of {figure_name(most.figure)}" if most.figure.endswith("_ms") else ""
-    rival = most.runner_up and f"{number(most.median_of(most.runner_up))} for {most.config_of(most.runner_up)}"
-    if most.tied:
-        ahead = f", {most.lead:.0%} ahead of {rival}" if rival else ""
-        return f"{_who(most)} tie{where}, within noise ({value}{there}{ahead}{_quickest(most, groups)})"
+def _who_leads(matchups: Sequence[Matchup]) -> str:
+    """Say who leads at the deciding load and, if they ran at the lowest and lost, who leads there."""
+    decided = [matchup for matchup in matchups if _leaders(matchup)]
+    if not decided:
+        return f"no config is shown to lead{_at(matchups[-1])}."
+    top = _deciding(decided)
+    if decided[1:] and all(matchup.tied for matchup in decided):
+        low, high = (_value(matchup, matchup.tied[0]) for matchup in (decided[0], top))
+        who = _who(top) if len({_who(matchup) for matchup in decided}) == 1 else "the best configs"
+        return f"{who} tie at {_loads(decided)}, within noise, as they go from {low} to {high}."
+    clause = _clause([matchup for matchup in decided if _leading_configs(matchup) == _leading_configs(top)], top)
+    lowest, leaders = decided[0], set(_leading_configs(top))
+    if leaders.intersection(lowest.configs) and leaders.isdisjoint(_leading_configs(lowest)):
+        return f"{clause}, but {_who(lowest)} {'lead' if lowest.tied else 'leads'}{_at(lowest)}."
+    return f"{clause}."
+
+
+def _clause(same: Sequence[Matchup], top: Matchup) -> str:
+    """Describe the loads that have the same leaders, by the figures at the deciding one."""
+    value, where = _value(top, _leaders(top)[0]), _at_each(same)
+    there = _at(top) if same[1:] else ""
+    rival = top.runner_up and f"{number(top.median_of(top.runner_up))} for {top.config_of(top.runner_up)}"
+    if top.tied:
+        ahead = f", {top.lead:.0%} ahead of {rival}" if rival else ""
+        return f"{_who(top)} tie{where}, within noise ({value}{there}{ahead})"
     if not rival:
-        return f"{_who(most)} is the only config that held up{where} ({value}{there})"
-    by = f"{where}, by {most.lead:.0%}{there}" if there else f" by {most.lead:.0%}{where}"
-    return f"{_who(most)} leads{by} ({value} against {rival})"
+        return f"{_who(top)} is the only config that held up{where} ({value}{there})"
+    by = f"{where}, by {top.lead:.0%}{there}" if there else f" by {top.lead:.0%}{where}"
+    return f"{_who(top)} leads{by} ({value} against {rival})"
 
 
-def _quickest(tie: Matchup, groups: dict[str, Group]) -> str:
+def _at_other_loads(matchups: Sequence[Matchup], top: Matchup) -> Iterator[str]:
+    stretches = split_by(filter(_leaders, matchups), _who)
+    if all(matchup.tied for same in stretches for matchup in same):
+        return
+    won = [matchup for matchup in matchups if matchup.winner and _who(matchup) == _who(top) and matchup.lead]
+    if (widest := max(won, key=lambda matchup: matchup.lead or 0, default=top)) is not top:
+        yield f"The lead of {_who(top)} is largest{_at(widest)}: {widest.lead:.0%}."
+    if others := [same for same in stretches if _who(same[0]) != _who(top)][:_MAX_NAMED]:
+        clauses = (f"{_who(same[0])} {'tie' if same[0].tied else 'leads'}{_at_each(same)}" for same in others)
+        yield f"At other loads: {'; '.join(clauses)}."
+
+
+def _latency_in_tie(tie: Matchup, groups: dict[str, Group]) -> list[str]:
     """Servers that keep up with one rate all have its throughput, and differ in latency."""
-    for figure in _LATENCIES:
-        values = sorted((groups[label].sound_median(figure) or 0, label) for label in tie.tied)
-        (lowest, label), (following, _) = values[:2]
+    for figure in _LATENCIES if tie.tied else ():
+        values = sorted((groups[label].sound_median(figure) or 0, tie.config_of(label)) for label in tie.tied)
+        (lowest, quickest), (highest, slowest) = values[0], values[-1]
         if lowest:
-            name = f"{figure_name(figure)}, {number(lowest)} ms against {number(following)}"
-            return f"; {tie.config_of(label)} has the lowest {name}" * (following > _CLEAR_LATENCY_GAP * lowest)
-    return ""
+            ends = f"from {number(lowest)} ms for {quickest} to {number(highest)} ms for {slowest}"
+            sentence = f"Those that tie{_at(tie)} differ in {figure_name(figure)}: {ends}."
+            return [sentence] if highest > _CLEAR_LATENCY_GAP * lowest else []
+    return []
 
 
 def _on_other_terms(matchups: Sequence[Matchup], groups: dict[str, Group]) -> Iterator[str]:
@@ -89,7 +167,7 @@ def _on_other_terms(matchups: Sequence[Matchup], groups: dict[str, Group]) -> It
 
     def names(labels: Sequence[str], matchup: Matchup) -> str:
         return (
-            f"{_listed([matchup.config_of(label) for label in labels[:_MAX_NAMED]])} {'tie' if labels[1:] else 'leads'}"
+            f"{listed([matchup.config_of(label) for label in labels[:_MAX_NAMED]])} {'tie' if labels[1:] else 'leads'}"
         )
 
     for last in [m for m in matchups if changed(m.best_per_gpu, m)][-1:]:
@@ -108,34 +186,12 @@ def _on_other_terms(matchups: Sequence[Matchup], groups: dict[str, Group]) -> It
         )
 
 
-def _all_at_one_load(matchups: Sequence[Matchup]) -> Iterator[str]:
-    """People also want to know how far behind the rest are, the baseline above all."""
-    fullest = max(reversed(matchups), key=lambda matchup: len(matchup.groups))
-    if len(fullest.groups) > 2:
-        each = sorted(zip(fullest.medians, fullest.configs, strict=True), reverse=not fullest.figure.endswith("_ms"))
-        named = [f"{name} {number(value)}" for value, name in each]
-        if len(named) > _MAX_IN_ORDER:
-            named[_MAX_IN_ORDER - 1 : -1] = [f"{len(named) - _MAX_IN_ORDER} more"]
-        yield f"In order{_at(fullest)}, in {unit_of(fullest.figure)}: {'; '.join(named)}."
-
-
-def _set_aside(matchups: Sequence[Matchup]) -> Iterator[str]:
-    reasons = [(why, matchup.config_of(label)) for matchup in matchups for label, why in matchup.set_aside.items()]
-    for same in split_by(reasons, lambda reason: reason[0]):
-        names = list(dict.fromkeys(name for _, name in same))
-        others = [count(len(names) - _MAX_NAMED, "other")] * (len(names) > _MAX_NAMED)
-        where = " at some loads" * (len(matchups) > 1)
-        yield f"Set aside{where} ({same[0][0]}): {_listed(names[:_MAX_NAMED] + others)}."
-
-
-def _listed(items: Sequence[str]) -> str:
-    if any(", " in item for item in items):
-        items = [f"({item})" if ", " in item else item for item in items]
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
-
-
 def _at(matchup: Matchup) -> str:
     return f" at {load_name(matchup.load)}" if matchup.load else ""
+
+
+def _at_each(matchups: Sequence[Matchup]) -> str:
+    return f" at {_loads(matchups)}" if matchups[1:] else _at(matchups[0])
 
 
 def _loads(matchups: Sequence[Matchup]) -> str:
@@ -145,29 +201,55 @@ def _loads(matchups: Sequence[Matchup]) -> str:
     changing = {name for matchup in matchups for name in LOADS if matchup.load.get(name) != first.get(name)}
     if len(changing) != 1 or any(matchup.load.keys() != first.keys() for matchup in matchups):
         names = [load_name(matchup.load) for matchup in matchups]
-        return f"{len(names)} loads ({names[0]} to {names[-1]})" if is_range else _listed(names)
+        return f"{len(names)} loads ({names[0]} to {names[-1]})" if is_range else listed(names)
     [name] = changing
-    values = f"{first[name]:g} to {last[name]:g}" if is_range else _listed([f"{m.load[name]:g}" for m in matchups])
+    values = f"{first[name]:g} to {last[name]:g}" if is_range else listed([f"{m.load[name]:g}" for m in matchups])
     return f"{len(matchups)} loads ({LOADS[name].format(values)})" if is_range else LOADS[name].format(values)
 
 
-def matchup_section(report: CompareReport) -> Section | None:
-    if not report.matchups:
-        return None
-    several = len(report.workloads) > 1
+def _at_one_load(matchup: Matchup) -> Table:
+    def result(label: str) -> str:
+        if label in _leaders(matchup):
+            return "ties for the lead" if matchup.tied else "leads"
+        return matchup.set_aside.get(label, "")
 
-    def row(matchup: Matchup) -> list[object]:
-        first = next(iter(_leaders(matchup)), None)
-        leader = f"tie of {len(matchup.tied)}" if matchup.tied else _who(matchup) if matchup.winner else "none"
-        return [
-            *[report.workloads[matchup.workload - 1].name] * several,
-            load_name(matchup.load),
-            leader,
-            matchup.runner_up and matchup.config_of(matchup.runner_up),
-            first and f"{number(matchup.median_of(first))} {unit_of(matchup.figure)}",
-            None if matchup.lead is None else f"{matchup.lead:.1%}",
-        ]
+    labels = in_order(matchup)
+    columns = {
+        "Config": [matchup.config_of(label) for label in labels],
+        heading(matchup.figure): [number(matchup.median_of(label)) for label in labels],
+        "Result": [result(label) for label in labels],
+    }
+    return table_of(columns, ("Config", "Result"))
 
-    headers = [*["Workload"] * several, "Load", "Winner", "Runner-up", "Its median", "Lead"]
-    note = Note("Medians over the runs that do not mislead. A lead within noise is a tie.")
-    return Section("Which config wins where", [Table(headers, map(row, report.matchups), 3 + several), note])
+
+def _by_load(matchups: Sequence[Matchup]) -> Table:
+    """Show the deciding load and a few of the others, from the highest down."""
+
+    def cells(matchup: Matchup) -> list[str | None]:
+        rivals = zip(matchup.groups, matchup.configs, matchup.medians, strict=True)
+        texts = {name: f"{number(value)}{'*' * (label in matchup.set_aside)}" for label, name, value in [*rivals][::-1]}
+        return [texts.get(config) for config in configs]
+
+    top, configs = _deciding(matchups), _configs(matchups)
+    others = [matchup for matchup in matchups if matchup is not top and matchup.figure == top.figure]
+    step = max(1, math.ceil(len(others) / (_MAX_LOAD_COLUMNS - 1)))
+    shown = [matchup for matchup in reversed(matchups) if matchup is top or matchup in others[::step]]
+    columns = {load_name(matchup.load).replace("concurrency ", "concurrency\n"): cells(matchup) for matchup in shown}
+    return table_of({"Config": configs, **columns}, ("Config",))
+
+
+def _winners(matchups: Sequence[Matchup]) -> Table:
+    columns = {
+        "Load": [load_name(matchup.load) for matchup in matchups],
+        "Best\nmedian": [next((_value(m, label) for label in _leaders(m)), None) for m in matchups],
+        "Lead": [None if matchup.lead is None else f"{matchup.lead:.1%}" for matchup in matchups],
+        "Winner": [_winner(matchup) for matchup in matchups],
+        "Runner-up": [matchup.runner_up and matchup.config_of(matchup.runner_up) for matchup in matchups],
+    }
+    return table_of(columns, ("Load", "Winner", "Runner-up"))
+
+
+def _winner(matchup: Matchup) -> str:
+    if not _leaders(matchup):
+        return f"undecided: {'; '.join(f'{matchup.config_of(g)}: {why}' for g, why in matchup.set_aside.items())}"
+    return "tie of " * bool(matchup.tied) + listed(_leading_configs(matchup))

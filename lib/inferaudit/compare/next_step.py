@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from inferaudit.compare.capacity.fleet.view import fleet_steps
-from inferaudit.compare.capacity.view import capacity_steps
+from inferaudit.compare.capacity.view import capacity_step
 from inferaudit.compare.report import CompareReport
 from inferaudit.view import Block
 
 _RESTORE = "Restore the rejected or missing runs, or run them again. Then repeat the comparison."
+_ONE_WORKLOAD = "To look at one workload, give only its files, or add --where KEY=VALUE."
 
 
-def next_step(report: CompareReport) -> Sequence[Block]:
+def next_step(report: CompareReport, workload: int | None) -> Sequence[Block]:
+    """`workload` is the one that the headline is about."""
     if report.passed is not None:
-        return [_after_gate(report), *fleet_steps(report)]
+        return [_after_gate(report)]
     if report.gaps:
         return [_RESTORE]
+    if report.comparisons:
+        return ["To fail a build that is worse, add a limit such as --max-regression 5%."]
     if report.trace:
         return fleet_steps(report)
+    if (
+        workload is None
+        and sum(group.best for group in report.groups) > 1
+        and len(report.groups) > len(report.workloads)
+    ):
+        return [_ONE_WORKLOAD]
+    return [capacity_step(report, workload) or _choice(report)]
+
+
+def other_steps(report: CompareReport) -> Iterator[Block]:
     if report.comparisons:
-        return [*capacity_steps(report), "To fail a build that is worse, add a limit such as --max-regression 5%."]
-    steps = capacity_steps(report) or [_choice(report)]
-    if sum(group.best for group in report.groups) > 1:
-        steps.append("To look at one workload, give only its files, or add --where KEY=VALUE.")
-    if report.trends:
-        steps.append("To gate the latest build, add --baseline previous --max-regression 5%.")
-    return steps
+        yield from fleet_steps(report)
+    elif report.trends:
+        yield "To gate the latest build, add --baseline previous --max-regression 5%."
+    if report.workloads[1:]:
+        yield _ONE_WORKLOAD
 
 
 def _after_gate(report: CompareReport) -> str:

@@ -3,42 +3,58 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
-from inferaudit.compare.plots import load_curves
+from inferaudit.compare.answer import (
+    Answer,
+    heading,
+    median_of,
+    name_among_rivals,
+    short_workload_names,
+    table_of,
+    workload_name,
+)
+from inferaudit.compare.capacity.charts import load_curves
+from inferaudit.compare.capacity.points import load_of, outcome_of, sustained_rate
 from inferaudit.compare.report import CompareReport
 from inferaudit.results.metric import figure_name
-from inferaudit.runs.report import Curve, Point
+from inferaudit.runs.report import Curve
 from inferaudit.text import count, number
-from inferaudit.view import MAX_SECTIONS, Note, Plot, Section, Table
+from inferaudit.view import Block, Note, Section, Table, more
 
 MAX_WORKLOADS_IN_ANSWER = 3
 
 
-def capacity_answer(report: CompareReport) -> list[str]:
-    """Return sentences about the best curve of each workload, the most important first."""
+def capacity_answer(report: CompareReport) -> Answer | None:
+    """Answer for the best curve of the first workload that has a rate."""
     if not report.curves:
-        asked = report.target_rate or report.replica_hour_price
-        return ["Replicas and cost are unknown: no config ran at several rates or concurrencies."] if asked else []
+        is_asked = report.target_rate or report.replica_hour_price
+        unknown = "Replicas and cost are unknown: no config ran at several rates or concurrencies."
+        return Answer(unknown) if is_asked else None
     if not report.slo:
-        return [f"{count(len(report.curves), 'config')} ran at several loads, but capacity is unknown without an SLO."]
-    leaders = _leaders(report)
-    if not leaders[1:]:
-        return list(_about(report, leaders[0]))
-    lines = [" ".join(_about(report, curve)) for curve in leaders[:MAX_WORKLOADS_IN_ANSWER]]
-    if (hidden := len(leaders) - MAX_WORKLOADS_IN_ANSWER) > 0:
-        lines.append(f"The capacity table has {count(hidden, 'more workload')}.")
-    return lines
+        configs = count(len(report.curves), "config")
+        return Answer(f"{configs} ran at several loads, but capacity is unknown without an SLO.")
+    curve, *others = _leaders(report)
+    basis = [
+        " ".join(_limits_of_evidence(curve)),
+        *_better_group(report, curve),
+        *_cost(report, curve),
+        *(_sentence(report, other) for other in others[: MAX_WORKLOADS_IN_ANSWER - 1]),
+    ]
+    table = _summary(report) if report.curves[1:] else _load_by_load(report, [curve])
+    key_figures = {
+        "One replica holds": f"{number(curve.max_rate_within_slo)} req/s" if curve.max_rate_within_slo else None,
+        f"Replicas for {report.target_rate or 0:,.10g} req/s": f"{curve.replicas:,}" if curve.replicas else None,
+        "Cost of 1M output tokens": number(curve.cost_per_million_output_tokens),
+    }
+    return Answer(_sentence(report, curve), list(filter(None, basis)), table, key_figures, curve.workload)
 
 
-def capacity_steps(report: CompareReport) -> list[str]:
-    """Return what would settle the capacity of each workload that the answer names."""
+def capacity_step(report: CompareReport, workload: int | None) -> str | None:
+    """Return what would settle the capacity of this workload."""
     if not report.slo:
         wanted = "replicas and cost" if report.target_rate or report.replica_hour_price else "the rate a replica holds"
-        return [f"For {wanted}, give an SLO, such as --slo ttft_p99=1000."] if report.curves else []
-    leaders = _leaders(report)
-    steps = ((curve, _step(curve)) for curve in leaders[:MAX_WORKLOADS_IN_ANSWER])
-    return [f"{full_name(report, curve)}: {step}" if leaders[1:] else step for curve, step in steps]
+        return f"For {wanted}, give an SLO, such as --slo ttft_p99=1000." if report.curves else None
+    return next((_step(curve) for curve in _leaders(report) if workload in (None, curve.workload)), None)
 
 
 def _step(curve: Curve) -> str:
@@ -47,14 +63,14 @@ def _step(curve: Curve) -> str:
         return "Repeat both runs that disagree, after a warm-up."
     if curve.max_rate_point is None:
         if lowest.broken:
-            return f"Repeat the broken run at {_load(curve, lowest)}."
+            return f"Repeat the broken run at {load_of(curve, lowest)}."
         if lowest.doubts:
-            return f"Repeat the run at {_load(curve, lowest)}, as its warning says."
+            return f"Repeat the run at {load_of(curve, lowest)}, as its warning says."
         if lowest.meets_slo is None:
             return "Save that percentile, or per-request latencies, and run the loads again."
         return "Try a lower load." if False in (lowest.meets_slo, lowest.kept_up) else "Run each load for longer."
     if curve.highest_load_passed:
-        return "Try a higher load, until one misses the SLO."
+        return "Try a higher load, until one misses the SLO." + " Fewer replicas may do." * ((curve.replicas or 0) > 1)
     if curve.replicas:
         return f"Plan for at least {count(curve.replicas, 'replica')}, and add headroom for bursts."
     return "To count replicas, add --target-rate with the requests a second that you must serve."
@@ -78,41 +94,75 @@ def _by_workload(curves: Sequence[Curve]) -> list[list[Curve]]:
 
 
 def full_name(report: CompareReport, curve: Curve) -> str:
-    workload = report.workloads[curve.workload - 1].name
+    workload = workload_name(report, curve.workload)
     if not curve.name:
         return workload
     return f"{workload}: {curve.name}" if report.workloads[1:] else curve.name
 
 
-def _about(report: CompareReport, curve: Curve) -> Iterator[str]:
+def _sentence(report: CompareReport, curve: Curve) -> str:
     assert report.slo
     slo, top = report.slo.describe(), curve.max_rate_point
     who = f" ({full_name(report, curve)})" if report.curves[1:] or report.workloads[1:] else ""
     if top is None:
-        yield _why_no_rate(curve, who, slo)
-    else:
-        at = f", at {_load(curve, top)}" if top.request_rate is None else ""
-        yield f"One replica{who} holds {number(curve.max_rate_within_slo)} req/s within {slo}{at}."
-        if top.request_rate and top.sustained_rate and top.sustained_rate < top.request_rate:
-            yield f"That is what it served when offered {_load(curve, top)}. A longer run may show more."
-        if curve.replicas:
-            yield f"{report.target_rate:,.10g} req/s needs {count(curve.replicas, 'replica')}, with no headroom."
-        if (cost := curve.cost_per_million_output_tokens) is not None:
-            yield f"At that rate, a million output tokens cost {number(cost)}, in the currency of your price."
-        elif report.replica_hour_price is not None:
-            yield "The cost of a million tokens is unknown: the runs have no output throughput."
+        return _why_no_rate(curve, who, slo)
+    at = f", at {load_of(curve, top)}" if top.request_rate is None else ""
+    needs = f", so {report.target_rate:,.10g} req/s needs {count(curve.replicas, 'replica')}" if curve.replicas else ""
+    return f"One replica{who} holds {number(curve.max_rate_within_slo)} req/s within {slo}{at}{needs}."
+
+
+def load_effect(report: CompareReport, workload: int) -> Iterator[str]:
+    """Say what more load does to the config that served this workload the most."""
+    groups = {group.label: group for group in report.groups}
+    curves = [curve for curve in report.curves if curve.workload == workload]
+    for curve in sorted(curves, key=lambda curve: not any(groups[point.group].best for point in curve.points))[:1]:
+        sound = [point for point in curve.points if not groups[point.group].why_not_best]
+        if not sound[1:]:
+            return
+        low, high = groups[sound[0].group], groups[sound[-1].group]
+        moves = [
+            f"{figure_name(figure)} goes from {median_of(low, figure)} to {median_of(high, figure)}"
+            for figure in ("output_throughput", *curve.latency_limits_ms)
+            if low.sound_median(figure) and high.sound_median(figure)
+        ]
+        if moves:
+            who = f", for {curve.name}" if curve.name else ""
+            yield f"From {load_of(curve, sound[0])} to {load_of(curve, sound[-1])}{who}, {' and '.join(moves)}."
+
+
+def _limits_of_evidence(curve: Curve) -> Iterator[str]:
+    top = curve.max_rate_point
+    if top and top.request_rate and top.sustained_rate and top.sustained_rate < top.request_rate:
+        yield f"That is what it served when offered {load_of(curve, top)}. A longer run may show more."
     if curve.passed_above_a_miss:
         miss = next(point for point in curve.points if point.meets_slo is False)
         yield (
-            f"It passed at {_load(curve, curve.passed_above_a_miss[-1])}, but that does not count, because it missed "
-            f"the SLO at {_load(curve, miss)}."
+            f"It passed at {load_of(curve, curve.passed_above_a_miss[-1])}, but that does not count, because it missed "
+            f"the SLO at {load_of(curve, miss)}."
         )
     elif top and curve.highest_load_passed:
         yield "The highest load tried still passed, so it may hold more."
     elif top:
         higher = curve.points[curve.points.index(top) + 1 :]
         if stop := next((point for point in higher if not point.passed), None):
-            yield f"At {_load(curve, stop)}: {_outcome(stop)}."
+            yield f"At {load_of(curve, stop)}: {outcome_of(stop)}."
+    if curve.replicas:
+        yield "The count of replicas has no headroom."
+
+
+def _better_group(report: CompareReport, curve: Curve) -> Iterator[str]:
+    """A config that ran at one load has no curve, but may beat those that have."""
+    on_curves = {point.group for rival in report.curves for point in rival.points}
+    for group in report.groups:
+        if group.best and group.workload == curve.workload and group.label not in on_curves:
+            yield f"The best group, {name_among_rivals(report, group)}, ran at one load only. It may hold more."
+
+
+def _cost(report: CompareReport, curve: Curve) -> Iterator[str]:
+    if (cost := curve.cost_per_million_output_tokens) is not None:
+        yield f"At that rate, a million output tokens cost {number(cost)}, in the currency of your price."
+    elif curve.max_rate_point and report.replica_hour_price is not None:
+        yield "The cost of a million tokens is unknown: the runs have no output throughput."
 
 
 def _why_no_rate(curve: Curve, who: str, slo: str) -> str:
@@ -121,66 +171,56 @@ def _why_no_rate(curve: Curve, who: str, slo: str) -> str:
         return f"The runs{who} disagree on the rate that one replica holds within {slo}."
     if lowest.meets_slo is None and not lowest.broken:
         return f"The runs{who} do not show what load meets {slo}."
-    return f"No load tried{who} is shown to hold within {slo}. At {_load(curve, lowest)}: {_outcome(lowest)}."
+    return f"No load tried{who} is shown to hold within {slo} (at {load_of(curve, lowest)}: {outcome_of(lowest)})."
 
 
-def _outcome(point: Point) -> str:
-    problems = [
-        *(["broken run"] if point.broken else []),
-        *(["missed the SLO"] if point.meets_slo is False else []),
-        *(["did not keep up"] if point.kept_up is False else []),
-        *(code.replace("_", " ") for code in point.doubts),
-    ]
-    if not problems and point.request_throughput is None:
-        return "request throughput unknown"
-    if not problems and point.kept_up is None:
-        return "too short a run to show that it kept up"
-    return ", ".join(problems) or ("passed" if point.passed else "SLO unknown")
-
-
-def _load(curve: Curve, point: Point) -> str:
-    if curve.load == "concurrency":
-        return f"concurrency {point.concurrency:,.10g}" if point.concurrency else "unlimited concurrency"
-    return f"{number(point.request_rate)} req/s" if point.request_rate else "an unlimited rate"
-
-
-def capacity_sections(report: CompareReport) -> list[Section]:
-    if not report.curves:
-        return []
-    workloads = _by_workload(report.curves)
-    curves = [curve for rivals in workloads for curve in rivals]
-    plots = [
-        Plot(partial(load_curves, rivals, report.workloads[rivals[0].workload - 1].name))
-        for rivals in workloads[:MAX_SECTIONS]
-        if any(curve.latency_limits_ms for curve in rivals)
-    ]
+def capacity_section(report: CompareReport) -> Section | None:
+    if not report.curves or not (report.slo or any(curve.knee for curve in report.curves)):
+        return None
     note = "Past the knee, latency grows faster than throughput."
     if report.slo:
         note += ' "+" marks a config whose highest load still passed. Nothing is extrapolated.'
-    details = [_points(report, curve, page_only=len(curves) > 2) for curve in curves[:MAX_SECTIONS]]
-    hidden = Note("The JSON report has the points of every curve.") if curves[MAX_SECTIONS:] else None
-    return [Section("Capacity", [_summary(report, curves), Note(note), *plots, hidden]), *details]
+    return Section("Capacity of each config", [_summary(report, in_full=True), Note(note)])
 
 
-def _summary(report: CompareReport, curves: Sequence[Curve]) -> Table:
+def curve_blocks(report: CompareReport, workload: int, max_rows: int) -> list[Block]:
+    """The chart and the points of one workload's curves."""
+    if not (curves := [curve for curve in report.curves if curve.workload == workload]):
+        return []
+    [rivals] = _by_workload(curves)
+    shown = rivals[: max(1, max_rows // max(len(curve.points) for curve in rivals))]
+    return [
+        _sentence(report, rivals[0]) if report.slo else None,
+        load_curves(report, rivals),
+        _load_by_load(report, shown),
+        more(len(rivals) - len(shown), "curves"),
+    ]
+
+
+def _summary(report: CompareReport, in_full: bool = False) -> Table:
+    curves = [curve for rivals in _by_workload(report.curves) for curve in rivals]
+    workloads = short_workload_names(report)
     columns: dict[str, Sequence[object]] = {
-        "Config": [full_name(report, curve) for curve in curves],
-        "Knee": [_knee(curve) for curve in curves],
-        "Loads": [len(curve.points) for curve in curves],
+        "Workload": [workloads[curve.workload] if len(workloads) > 1 or not curves[1:] else None for curve in curves],
+        "Config": [curve.name for curve in curves],
+        "Holds\nreq/s": [_max_rate(curve) for curve in curves],
+        "Replicas": [curve.replicas for curve in curves],
+        "Cost of 1M\noutput tokens": [number(curve.cost_per_million_output_tokens) for curve in curves],
+        "First load that did not pass": [_first_miss(curve) if report.slo else None for curve in curves],
     }
-    if report.slo:
-        columns["Within SLO\nreq/s"] = [_max_rate(curve) for curve in curves]
-        if report.target_rate:
-            columns[f"Replicas for\n{report.target_rate:,.10g} req/s"] = [curve.replicas for curve in curves]
-        if report.replica_hour_price or any(curve.cost_per_million_output_tokens for curve in curves):
-            columns["Cost of 1M\noutput tokens"] = [number(c.cost_per_million_output_tokens) for c in curves]
-    return Table(list(columns), zip(*columns.values(), strict=True), 2)
+    if in_full:
+        columns |= {"Knee": [_knee(curve) for curve in curves], "Loads": [len(curve.points) for curve in curves]}
+    return table_of(columns, ("Workload", "Config", "First load that did not pass", "Knee"))
+
+
+def _first_miss(curve: Curve) -> str | None:
+    return next((f"{load_of(curve, point)}: {outcome_of(point)}" for point in curve.points if not point.passed), None)
 
 
 def _knee(curve: Curve) -> str | None:
     if curve.knee is None:
         return None
-    return f"{_load(curve, curve.knee)}{' or less' if curve.knee == curve.points[0] else ''}"
+    return f"{load_of(curve, curve.knee)}{' or less' if curve.knee == curve.points[0] else ''}"
 
 
 def _max_rate(curve: Curve) -> str | None:
@@ -188,23 +228,16 @@ def _max_rate(curve: Curve) -> str | None:
     return f"{rate}+" if rate and curve.highest_load_passed and not curve.passed_above_a_miss else rate
 
 
-def _points(report: CompareReport, curve: Curve, page_only: bool) -> Section:
-    latencies = list(curve.latency_limits_ms)
-    headers = [
-        "Load",
-        "Result",
-        "Sustained\nreq/s",
-        "Output\ntok/s",
-        *(f"{figure_name(figure)}\nms" for figure in latencies),
-    ]
-    rows = (
-        [
-            _load(curve, point),
-            _outcome(point) if report.slo or point.broken or point.kept_up is False else "",
-            number(point.sustained_rate or point.request_throughput),
-            number(point.output_throughput),
-            *(number(point.latencies_ms.get(figure)) for figure in latencies),
-        ]
-        for point in curve.points
-    )
-    return Section(f"Load by load: {full_name(report, curve)}", [Table(headers, rows, 2)], page_only)
+def _load_by_load(report: CompareReport, curves: Sequence[Curve]) -> Table:
+    """The highest loads come first: that is where a curve stops passing."""
+    rows = [(curve, point) for curve in curves for point in reversed(curve.points)]
+    latencies = dict.fromkeys(figure for curve in curves for figure in curve.latency_limits_ms)
+    columns = {
+        "Config": [curve.name if curves[1:] else None for curve, _ in rows],
+        "Load": [load_of(curve, point) for curve, point in rows],
+        "Sustained\nreq/s": [number(sustained_rate(curve, point)) for curve, point in rows],
+        **{heading(figure): [number(point.latencies_ms.get(figure)) for _, point in rows] for figure in latencies},
+        "Output\ntok/s": [number(point.output_throughput) for _, point in rows],
+        "Result": [outcome_of(p) if report.slo or p.broken or p.kept_up is False else "" for _, p in rows],
+    }
+    return table_of(columns, ("Config", "Load", "Result"))

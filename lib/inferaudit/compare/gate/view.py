@@ -2,28 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from inferaudit.compare.answer import Answer
+from inferaudit.compare.gate.charts import worst_changes
 from inferaudit.compare.gate.rules import FAILURE_RATE
+from inferaudit.compare.gate.table import Row, change_cells, changes_table, group_names, percent, ranked_changes
 from inferaudit.compare.report import Change, CompareReport, Comparison
 from inferaudit.results.metric import figure_name
+from inferaudit.runs.settings import label
 from inferaudit.text import count
-from inferaudit.view import Block, Section, more
-
-_MAX_LISTED = 20
+from inferaudit.view import MAX_ROWS, Section, Table, more
 
 
-def gate_answer(report: CompareReport) -> list[str]:
+def gate_answer(report: CompareReport) -> Answer | None:
+    if report.passed is None and not report.comparisons:
+        return None
+    rows, others = ranked_changes(report), list[str]()
     if report.passed is None:
-        return []
-    if report.passed:
-        return [_passed(report), *_noise_notes(report)]
-    first, *others = _reasons(report)
-    return [f"Gate failed: {first}.", *(f"Also, {reason}." for reason in others), *_noise_notes(report)]
+        sentence = _ungated(report, rows)
+    elif report.passed:
+        sentence = _passed(report)
+    else:
+        first, *others = _reasons(report)
+        sentence = f"Gate failed: {first}."
+    basis = [*(f"Also, {reason}." for reason in others), *_noise_notes(report), *_sides(report)]
+    return Answer(sentence, basis, changes_table(report, rows[:MAX_ROWS]), _key_figures(rows))
 
 
-def percent(fraction: float) -> str:
-    return f"{fraction * 100:.6g}%"
+def _key_figures(rows: Sequence[Row]) -> dict[str, str | None]:
+    if not rows:
+        return {}
+    _, worst = rows[0]
+    figure, before, after, _ = change_cells(worst)
+    gated = [change.verdict for _, change in rows if change.verdict]
+    failed = f"{gated.count('regressed'):,} of {len(gated):,}" if gated else None
+    return {f"Before: {figure}": before, f"After: {figure}": after, "Figures that failed": failed}
+
+
+def _ungated(report: CompareReport, rows: Sequence[Row]) -> str:
+    if not (known := [(pair, change) for pair, change in rows if change.worse_by is not None]):
+        return "No figure could be compared with the baseline's."
+    pair, change = max(known, key=lambda row: abs(row[1].worse_by or 0))
+    if not change.worse_by:
+        return "No figure that could be compared differs from the baseline's."
+    return f"The largest change from the baseline is in {report.name_of(pair.group)}, with {describe(change)}."
+
+
+def _sides(report: CompareReport) -> Iterator[str]:
+    """Without a gate, nothing else says that a pair could not be compared."""
+    if report.passed is None and (unfit := [pair for pair in report.comparisons if pair.unknown_because]):
+        group = report.name_of(unfit[0].group)
+        yield f"{group} cannot be judged, because {unfit[0].unknown_because}{_among(unfit, 'group')}."
+    only = report.name_of(report.comparisons[0].group) if len(report.comparisons) == 1 else None
+    after = label(report.candidate) if report.candidate else only or "every other run"
+    yield f"Before is {label(report.baseline or {})}, and after is {after}. Each figure is a mean over the runs."
 
 
 def _passed(report: CompareReport) -> str:
@@ -39,20 +72,20 @@ def _reasons(report: CompareReport) -> list[str]:
     if pairs := sorted((pair for pair in report.comparisons if pair.verdict == "regressed"), key=severity):
         worst, group = regressions(pairs[0])[0], report.name_of(pairs[0].group)
         how = "" if worst.figure == FAILURE_RATE else f" by over {percent(worst.limit or 0)}"
-        reasons.append(f"{group} regressed{how}, with {describe(worst)}{_and_more(pairs, 'group')}")
+        reasons.append(f"{group} regressed{how}, with {describe(worst)}{_among(pairs, 'group')}")
     if pairs := [pair for pair in report.comparisons if pair.missing]:
-        reasons.append(f"{pairs[0].unknown_because}{_and_more(pairs, 'point')}")
+        reasons.append(f"{pairs[0].unknown_because}{_among(pairs, 'point')}")
     if pairs := [pair for pair in report.comparisons if pair.verdict == "unknown" and not pair.missing]:
         group = report.name_of(pairs[0].group)
-        reasons.append(f"{group} could not be judged, because {pairs[0].unknown_because}{_and_more(pairs, 'group')}")
+        reasons.append(f"{group} could not be judged, because {pairs[0].unknown_because}{_among(pairs, 'group')}")
     # With --candidate, a gap may be another build's.
     if not reasons or (not report.candidate and any(not gap.of_baseline for gap in report.gaps)):
         reasons.append("runs that may be the candidate's were rejected, are missing or failed")
     return reasons
 
 
-def _and_more(pairs: list[Comparison], noun: str) -> str:
-    return f" (and {count(len(pairs) - 1, f'more {noun}')})" if pairs[1:] else ""
+def _among(pairs: list[Comparison], noun: str) -> str:
+    return f" (one of {count(len(pairs), f'such {noun}')})" if pairs[1:] else ""
 
 
 def _noise_notes(report: CompareReport) -> Iterator[str]:
@@ -61,7 +94,7 @@ def _noise_notes(report: CompareReport) -> Iterator[str]:
     changes = [(change, pair) for pair in report.comparisons for change in pair.changes]
     if noisy := [(change, pair) for change, pair in changes if change.within_noise]:
         change, pair = max(noisy, key=lambda row: row[0].worse_by or 0)
-        others = f" (and {count(len(noisy) - 1, 'more change')})" if noisy[1:] else ""
+        others = f" (the largest of {len(noisy):,} such changes)" if noisy[1:] else ""
         yield (
             f"Over the limit, but within the runs' noise: {report.name_of(pair.group)}, with {describe(change)}"
             f"{others}. More repeats would tell."
@@ -96,15 +129,17 @@ def describe(change: Change) -> str:
     return f"{figure_name(change.figure)} {abs(change.worse_by):.1%} {'worse' if change.worse_by > 0 else 'better'}"
 
 
-def gate_section(report: CompareReport) -> Section:
-    blocks: list[Block] = []
-    for pair in sorted(report.comparisons, key=severity)[:_MAX_LISTED]:
-        if pair.missing:
-            blocks.append(f"{pair.unknown_because}.")
-            continue
-        changes = ", ".join(describe(c) + (" (within noise)" if c.within_noise else "") for c in notable(pair))
-        against = f" against {report.name_of(pair.baseline)}" if pair.baseline else ""
-        verdict = f" ({pair.verdict})" if pair.verdict else ""
-        outcome = "; ".join(filter(None, (changes, pair.unknown_because))) or "no change"
-        blocks.append(f"{report.name_of(pair.group)}{against}{verdict}: {outcome}.")
-    return Section("Against the baseline", [*blocks, more(len(report.comparisons) - _MAX_LISTED, "comparisons")])
+def gate_section(report: CompareReport) -> Section | None:
+    if not report.comparisons:
+        return None
+    rows, names = ranked_changes(report), group_names(report)
+    unjudged = [
+        (names.get(pair.group, pair.group), pair.unknown_because) for pair in report.comparisons if pair.unknown_because
+    ]
+    blocks = [
+        worst_changes(report, rows),
+        Table(("Group", "Why it cannot be judged"), unjudged, 2),
+        changes_table(report, rows[:MAX_ROWS], in_full=True),
+        more(len(rows) - MAX_ROWS, "changes"),
+    ]
+    return Section("Against the baseline", blocks)

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from functools import partial
+from datetime import UTC
 
-import numpy as np
-
+from inferaudit.charts import COLOURS, Axis, Chart, Panel, Point, Series
+from inferaudit.compare.answer import heading, with_unit
 from inferaudit.compare.report import CompareReport, Trend
-from inferaudit.plots import MARKERS, SERIES, Canvas
-from inferaudit.results.metric import figure_name, unit_of
-from inferaudit.view import MAX_SECTIONS, Block, Note, Plot, Section, Table
+from inferaudit.view import Note, Section, Table
+
+_MAX_BUILDS = 120
 
 
-def trend_section(report: CompareReport) -> Section:
+def trend_section(report: CompareReport) -> Section | None:
     if not report.trends:
-        return Section("", [])
+        return None
     figures = list(report.trends[0].points[0].figures)
     rows = (
         [
             trend.name,
-            f"{trend.points[0].date:%Y-%m-%d} to {trend.points[-1].date:%Y-%m-%d}",
-            len(trend.points),
             *(_movement(trend, figure) for figure in figures),
+            len(trend.points),
+            f"{trend.points[0].date:%Y-%m-%d} to {trend.points[-1].date:%Y-%m-%d}",
         ]
         for trend in report.trends
     )
-    headers = ["Config", "Measured", "Builds", *(f"{figure_name(figure)}\n{unit_of(figure)}" for figure in figures)]
-    note = "The latest build's mean, and its change from the one before and from the first."
-    blocks: list[Block] = [Plot(partial(_plot, report, figures)), Table(headers, rows, 2), Note(note)]
-    return Section("Over time", blocks, page_only=len(report.workloads) > MAX_SECTIONS)
+    headers = ["Config", *map(heading, figures), "Builds", "Measured"]
+    note = Note("The latest build's mean, and its change from the one before and from the first.")
+    return Section("Over time", [_chart(report.trends, figures), Table(headers, rows, (0, len(headers) - 1)), note])
 
 
 def _movement(trend: Trend, figure: str) -> str | None:
@@ -39,13 +38,23 @@ def _movement(trend: Trend, figure: str) -> str | None:
     return f"{latest:,.{0 if latest >= 100 else 2}f} ({', '.join(changes)})"
 
 
-def _plot(report: CompareReport, figures: list[str], canvas: Canvas) -> None:
-    for index, (axes, figure) in enumerate(zip(canvas.panels(columns=len(figures)), figures, strict=True)):
-        for trend, colour, marker in zip(report.trends[:MAX_SECTIONS], SERIES, MARKERS, strict=False):
-            known = [(point.date, value) for point in trend.points if (value := point.figures[figure]) is not None]
-            label = None if index else canvas.label(trend.name)
-            dates = np.array([date.replace(tzinfo=None) for date, _ in known], "datetime64[s]")
-            axes.plot(dates, [y for _, y in known], f"{marker}-", color=colour, label=label)
-        axes.set(ylabel=f"{figure_name(figure)}, {unit_of(figure)}", ylim=(0, 1.1 * axes.get_ylim()[1]))
-        axes.tick_params("x", labelrotation=45)
-    canvas.legend(3)
+def _chart(trends: list[Trend], figures: list[str]) -> Chart:
+    def lines(figure: str) -> list[Series]:
+        return [
+            Series(trend.name, _points(trend, figure), colour=colour)
+            for trend, colour in zip(trends, COLOURS, strict=False)
+        ]
+
+    panels = [Panel(Axis("Measured, UTC", "time"), Axis(with_unit(figure)), lines(figure)) for figure in figures]
+    return Chart("The mean of each build.", panels)
+
+
+def _points(trend: Trend, figure: str) -> list[Point]:
+    return [
+        Point(
+            build.date.replace(tzinfo=build.date.tzinfo or UTC).timestamp(),
+            build.figures[figure],
+            {"Build": build.build, "Runs": build.repeats},
+        )
+        for build in trend.points[-_MAX_BUILDS:]
+    ]

@@ -1,0 +1,91 @@
+"""What the views of a comparison share: the answer to one question, and the names and tables that they write."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from inferaudit.charts import Details
+from inferaudit.compare.report import CompareReport, Group
+from inferaudit.results.metric import figure_name, unit_of
+from inferaudit.runs.report import Matchup
+from inferaudit.text import count, number
+from inferaudit.view import Table
+
+
+@dataclass
+class Answer:
+    """A report may answer several questions. The first answer is the headline."""
+
+    sentence: str
+    basis: Sequence[str] = ()
+    table: Table | None = None
+    key_figures: Mapping[str, str | None] = field(default_factory=dict)
+    workload: int | None = None
+    """The one that it is about."""
+
+
+def table_of(columns: Mapping[str, Sequence[object]], text: Collection[str], paths: str | None = None) -> Table:
+    """Leave out the empty columns. `text` names those that are not numbers."""
+    filled = {header: cells for header, cells in columns.items() if any(cell not in (None, "") for cell in cells)}
+    headers = list(filled)
+    text_columns = [index for index, header in enumerate(headers) if header in text]
+    path_column = headers.index(paths) if paths in headers else None
+    return Table(headers, zip(*filled.values(), strict=True), text_columns, path_column)
+
+
+def heading(figure: str) -> str:
+    """For a table's column, which must be narrow."""
+    return f"{figure_name(figure).removesuffix(' throughput')}\n{unit_of(figure)}"
+
+
+def with_unit(figure: str) -> str:
+    return f"{figure_name(figure)}, {unit_of(figure)}"
+
+
+def in_order(matchup: Matchup) -> list[str]:
+    """Return its groups from the best median to the worst, and last those that are set aside."""
+    sign, medians = 1 if matchup.figure.endswith("_ms") else -1, dict(zip(matchup.groups, matchup.medians, strict=True))
+    return sorted(medians, key=lambda label: (label in matchup.set_aside, sign * medians[label]))
+
+
+def median_of(group: Group, figure: str) -> str:
+    return f"{number(group.sound_median(figure))} {unit_of(figure)}"
+
+
+def listed(items: Sequence[str]) -> str:
+    if items[1:]:
+        items = [f"({item})" if ", " in item else item for item in items]
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+
+
+def model_of(report: CompareReport) -> str | None:
+    """The model that every workload served, if there is one."""
+    models = {workload.model and workload.model.rpartition("/")[2] for workload in report.workloads}
+    return models.pop() if len(models) == 1 else None
+
+
+def workload_name(report: CompareReport, workload: int) -> str:
+    """The reports of early releases name no workloads."""
+    return (report.workloads[workload - 1].name if report.workloads else "") or f"workload {workload}"
+
+
+def short_workload_names(report: CompareReport) -> dict[int, str]:
+    """For a table's column, without a model that all share."""
+    prefix = f"{model_of(report)}, "
+    numbers = {group.workload for group in report.groups}
+    return {workload: workload_name(report, workload).removeprefix(prefix) for workload in numbers}
+
+
+def name_among_rivals(report: CompareReport, group: Group) -> str:
+    """It is empty for the only group of a workload."""
+    workload = workload_name(report, group.workload)
+    return "" if group.name == workload else (group.name or group.label).removeprefix(f"{workload}: ")
+
+
+def runs_of(group: Group) -> Details:
+    """For hovering over a point."""
+    files = list(dict.fromkeys(filter(None, group.paths)))
+    others = f" and {count(len(files) - 1, 'more file')}" if files[1:] else ""
+    runs = {"Runs": group.repeats} if group.repeats > 1 else {"Run": next(iter(group.run_ids), None)}
+    return {**runs, "File": "/".join(files[0].split("/")[-3:]) + others if files else None}
