@@ -12,6 +12,9 @@ from inferaudit.runs.report import Matchup
 from inferaudit.text import count, number
 from inferaudit.view import Table
 
+Columns = dict[str, Sequence[object]]
+"""The cells under each header."""
+
 
 @dataclass
 class Answer:
@@ -25,7 +28,7 @@ class Answer:
     """The one that it is about."""
 
 
-def table_of(columns: Mapping[str, Sequence[object]], text: Collection[str], paths: str | None = None) -> Table:
+def table_of(columns: Columns, text: Collection[str], paths: str | None = None) -> Table:
     """Leave out the empty columns. `text` names those that are not numbers."""
     filled = {header: cells for header, cells in columns.items() if any(cell not in (None, "") for cell in cells)}
     headers = list(filled)

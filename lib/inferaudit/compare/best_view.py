@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from inferaudit.compare.answer import (
     Answer,
+    Columns,
     heading,
     median_of,
     name_among_rivals,
@@ -80,7 +81,7 @@ def _caveats(report: CompareReport, best: Group | None) -> Iterator[str]:
 
 def _ranking_table(report: CompareReport, standings: Standings) -> Table:
     groups, figures = standings.groups, filter(None, (standings.figure, standings.axes.latency))
-    columns = {
+    columns: Columns = {
         "Group": [name_among_rivals(report, group) for group in groups],
         **{heading(figure): [number(group.sound_median(figure)) for group in groups] for figure in figures},
         "Result": [standings.result_of(group) for group in groups],
@@ -128,7 +129,7 @@ def overview_table(report: CompareReport, by_workload: dict[int, Standings]) -> 
     is_whole = len(report.groups) <= _MAX_GROUPS_IN_OVERVIEW
     order = sorted(by_workload.values(), key=lambda s: (not s.best, -(s.groups[0].sound_median(figure) or 0)))
     rows = [(standings, group) for standings in order for group in standings.groups[: None if is_whole else 1]]
-    columns = {
+    columns: Columns = {
         "Workload": [names[group.workload] for _, group in rows],
         heading(figure): [number(group.sound_median(figure)) for _, group in rows],
         "Group": [described(standings, group) for standings, group in rows],

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from inferaudit.compare.answer import Answer, heading, in_order, listed, table_of, workload_name
+from inferaudit.compare.answer import Answer, Columns, heading, in_order, listed, table_of, workload_name
 from inferaudit.compare.capacity.view import load_effect
 from inferaudit.compare.charts import matchup_chart
 from inferaudit.compare.report import CompareReport, Group
@@ -136,8 +136,9 @@ def _clause(same: Sequence[Matchup], top: Matchup) -> str:
 
 
 def _at_other_loads(matchups: Sequence[Matchup], top: Matchup) -> Iterator[str]:
+    """Say what the table has no room to show."""
     stretches = split_by(filter(_leaders, matchups), _who)
-    if all(matchup.tied for same in stretches for matchup in same):
+    if len(matchups) <= _MAX_LOAD_COLUMNS or all(matchup.tied for same in stretches for matchup in same):
         return
     won = [matchup for matchup in matchups if matchup.winner and _who(matchup) == _who(top) and matchup.lead]
     if (widest := max(won, key=lambda matchup: matchup.lead or 0, default=top)) is not top:
@@ -214,7 +215,7 @@ def _at_one_load(matchup: Matchup) -> Table:
         return matchup.set_aside.get(label, "")
 
     labels = in_order(matchup)
-    columns = {
+    columns: Columns = {
         "Config": [matchup.config_of(label) for label in labels],
         heading(matchup.figure): [number(matchup.median_of(label)) for label in labels],
         "Result": [result(label) for label in labels],
@@ -234,12 +235,14 @@ def _by_load(matchups: Sequence[Matchup]) -> Table:
     others = [matchup for matchup in matchups if matchup is not top and matchup.figure == top.figure]
     step = max(1, math.ceil(len(others) / (_MAX_LOAD_COLUMNS - 1)))
     shown = [matchup for matchup in reversed(matchups) if matchup is top or matchup in others[::step]]
-    columns = {load_name(matchup.load).replace("concurrency ", "concurrency\n"): cells(matchup) for matchup in shown}
+    columns: Columns = {
+        load_name(matchup.load).replace("concurrency ", "concurrency\n"): cells(matchup) for matchup in shown
+    }
     return table_of({"Config": configs, **columns}, ("Config",))
 
 
 def _winners(matchups: Sequence[Matchup]) -> Table:
-    columns = {
+    columns: Columns = {
         "Load": [load_name(matchup.load) for matchup in matchups],
         "Best\nmedian": [next((_value(m, label) for label in _leaders(m)), None) for m in matchups],
         "Lead": [None if matchup.lead is None else f"{matchup.lead:.1%}" for matchup in matchups],

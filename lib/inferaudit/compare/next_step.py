@@ -23,11 +23,8 @@ def next_step(report: CompareReport, workload: int | None) -> Sequence[Block]:
         return ["To fail a build that is worse, add a limit such as --max-regression 5%."]
     if report.trace:
         return fleet_steps(report)
-    if (
-        workload is None
-        and sum(group.best for group in report.groups) > 1
-        and len(report.groups) > len(report.workloads)
-    ):
+    has_several_best = sum(group.best for group in report.groups) > 1
+    if workload is None and has_several_best and len(report.groups) > len(report.workloads):
         return [_ONE_WORKLOAD]
     return [capacity_step(report, workload) or _choice(report)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from inferaudit.compare.answer import heading, name_among_rivals, table_of, workload_name
+from inferaudit.compare.answer import Columns, heading, name_among_rivals, table_of, workload_name
 from inferaudit.compare.best_view import best_sentence, overview_table
 from inferaudit.compare.capacity.view import curve_blocks
 from inferaudit.compare.charts import pareto_front
@@ -57,7 +57,7 @@ def _figures(report: CompareReport, standings: Standings, groups: Sequence[Group
 
     ranked_by, has_repeats = standings.figure, any(group.repeats > 1 for group in groups)
     figures = filter(None, (standings.axes.throughput, standings.axes.latency, "goodput"))
-    columns = {
+    columns: Columns = {
         "Group": [name_among_rivals(report, group) for group in groups],
         f"Median\n{heading(ranked_by)}": [number(g.sound_median(ranked_by)) if has_repeats else None for g in groups],
         **{heading(figure): with_margins(figure) for figure in figures},
@@ -96,7 +96,7 @@ def _with_margin(value: Estimate | None) -> str | None:
 def _files(report: CompareReport, groups: Sequence[Group], max_rows: int) -> list[Block]:
     files = [(path, group) for group in groups for path in dict.fromkeys(group.paths)]
     rows = files[:max_rows]
-    columns: dict[str, Sequence[object]] = {
+    columns: Columns = {
         "File": [path for path, _ in rows],
         "Group": [name_among_rivals(report, group) for _, group in rows],
         "Settings in full": ["" if group.name.endswith(group.label) else group.label for _, group in rows],

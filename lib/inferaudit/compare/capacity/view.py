@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from inferaudit.compare.answer import (
     Answer,
+    Columns,
     heading,
     median_of,
     name_among_rivals,
@@ -200,7 +201,7 @@ def curve_blocks(report: CompareReport, workload: int, max_rows: int) -> list[Bl
 def _summary(report: CompareReport, in_full: bool = False) -> Table:
     curves = [curve for rivals in _by_workload(report.curves) for curve in rivals]
     workloads = short_workload_names(report)
-    columns: dict[str, Sequence[object]] = {
+    columns: Columns = {
         "Workload": [workloads[curve.workload] if len(workloads) > 1 or not curves[1:] else None for curve in curves],
         "Config": [curve.name for curve in curves],
         "Holds\nreq/s": [_max_rate(curve) for curve in curves],
@@ -232,7 +233,7 @@ def _load_by_load(report: CompareReport, curves: Sequence[Curve]) -> Table:
     """The highest loads come first: that is where a curve stops passing."""
     rows = [(curve, point) for curve in curves for point in reversed(curve.points)]
     latencies = dict.fromkeys(figure for curve in curves for figure in curve.latency_limits_ms)
-    columns = {
+    columns: Columns = {
         "Config": [curve.name if curves[1:] else None for curve, _ in rows],
         "Load": [load_of(curve, point) for curve, point in rows],
         "Sustained\nreq/s": [number(sustained_rate(curve, point)) for curve, point in rows],

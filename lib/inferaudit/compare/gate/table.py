@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from inferaudit.compare.answer import table_of
+from inferaudit.compare.answer import Columns, table_of
 from inferaudit.compare.gate.rules import FAILURE_RATE
 from inferaudit.compare.report import Change, CompareReport, Comparison
 from inferaudit.results.metric import figure_name, unit_of
@@ -55,7 +55,7 @@ def changes_table(report: CompareReport, rows: Sequence[Row], in_full: bool = Fa
     has_several, names = len(report.comparisons) > 1, group_names(report)
     cells = [change_cells(change) for _, change in rows]
     limits = [None if change.limit is None else percent(change.limit) for _, change in rows]
-    columns = {
+    columns: Columns = {
         "Group": [names[pair.group] for pair, _ in rows] if has_several else [],
         **{header: [row[at] for row in cells] for at, header in enumerate(("Figure", "Before", "After", "Change"))},
         "Limit": limits if in_full or not has_several else [],

@@ -12,7 +12,7 @@ from inferaudit.compare.report import Change, CompareReport, Comparison
 from inferaudit.results.metric import figure_name
 from inferaudit.runs.settings import label
 from inferaudit.text import count
-from inferaudit.view import MAX_ROWS, Section, Table, more
+from inferaudit.view import MAX_ROWS, Block, Section, Table, more
 
 
 def gate_answer(report: CompareReport) -> Answer | None:
@@ -136,7 +136,7 @@ def gate_section(report: CompareReport) -> Section | None:
     unjudged = [
         (names.get(pair.group, pair.group), pair.unknown_because) for pair in report.comparisons if pair.unknown_because
     ]
-    blocks = [
+    blocks: list[Block] = [
         worst_changes(report, rows),
         Table(("Group", "Why it cannot be judged"), unjudged, 2),
         changes_table(report, rows[:MAX_ROWS], in_full=True),

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from datetime import timedelta
 
-from inferaudit.compare.answer import Answer, table_of
+from inferaudit.compare.answer import Answer, Columns, table_of
 from inferaudit.compare.capacity.fleet.charts import replicas_over_time
 from inferaudit.compare.capacity.fleet.report import Fleet, Replicas, TraceSizing
 from inferaudit.compare.capacity.fleet.sizing import MAX_LENGTH_RATIO, MAX_REUSE_GAP, UNTIMED
@@ -65,7 +65,7 @@ def fleet_section(report: CompareReport) -> Section | None:
 
 def _table(report: CompareReport, trace: TraceSizing) -> Table:
     counted = [(_name(report, fleet), fleet.replicas) for fleet in trace.fleets if fleet.replicas]
-    columns: dict[str, list[object]] = {
+    columns: Columns = {
         "Config": [name for name, _ in counted],
         "Replicas\nat the peak": [replicas.peak for _, replicas in counted],
         "Fixed\nhours": [number(replicas.fixed_hours) for _, replicas in counted],
@@ -111,18 +111,18 @@ def _why_none(trace: TraceSizing) -> str:
 
 def _sentence(report: CompareReport, fleet: Fleet, needed: Replicas) -> str:
     who = f" ({_name(report, fleet)})" if report.curves[1:] or report.workloads[1:] else ""
-    fixed, following = (
-        f", costing {number(cost)}" if cost else "" for cost in (needed.fixed_cost, needed.following_cost)
-    )
+    costs = (needed.fixed_cost, needed.following_cost)
+    fixed, following = (f", costing {number(cost)}" if cost else "" for cost in costs)
     return (
-        f"This trace needs {count(needed.peak, 'replica')}{who} at its peak, with no headroom: {number(needed.fixed_hours)} "
-        f"replica-hours as a fixed fleet{fixed}, or {number(needed.following_hours)} following the load{following}."
+        f"This trace needs {count(needed.peak, 'replica')}{who} at its peak, with no headroom: "
+        f"{number(needed.fixed_hours)} replica-hours as a fixed fleet{fixed}, "
+        f"or {number(needed.following_hours)} following the load{following}."
     )
 
 
 def _caveats(trace: TraceSizing, fleet: Fleet, needed: Replicas) -> Iterator[str]:
-    if needed.peak > needed.peak_by_requests:
-        yield f"The peak's requests are longer than the benchmark's. At its lengths, {needed.peak_by_requests:,} would do."
+    if needed.peak > (enough := needed.peak_by_requests):
+        yield f"The peak's requests are longer than the benchmark's. At its lengths, {enough:,} would do."
     if needed.share_in_long_windows >= _NOTABLE_SHARE:
         yield (
             f"{needed.share_in_long_windows:.0%} of requests come in windows whose lengths are over {MAX_LENGTH_RATIO} "
