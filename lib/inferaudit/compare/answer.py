@@ -12,6 +12,7 @@ from inferaudit.runs.report import Matchup
 from inferaudit.text import count, number
 from inferaudit.view import Table
 
+_SHORT_NAMES = {"output_throughput": "Output", "request_throughput": "Served", "goodput": "Goodput"}
 Columns = dict[str, Sequence[object]]
 """The cells under each header."""
 
@@ -39,7 +40,7 @@ def table_of(columns: Columns, text: Collection[str], paths: str | None = None) 
 
 def heading(figure: str) -> str:
     """For a table's column, which must be narrow."""
-    return f"{figure_name(figure).removesuffix(' throughput')}\n{unit_of(figure)}"
+    return f"{_SHORT_NAMES.get(figure) or figure_name(figure)}\n{unit_of(figure)}"
 
 
 def with_unit(figure: str) -> str:

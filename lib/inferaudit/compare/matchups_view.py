@@ -46,7 +46,8 @@ def _about_table(report: CompareReport, matchups: Sequence[Matchup]) -> str:
     scope = f", for the first of {contested:,} workloads that have rivals" if contested > 1 else ""
     reasons = "; ".join(dict.fromkeys(why for matchup in matchups for why in matchup.set_aside.values()))
     starred = f" A * marks a group that is set aside: {reasons}." if matchups[1:] and reasons else ""
-    return f"The table has medians of {figure_name(top.figure)}, in {unit_of(top.figure)}{scope}.{starred}"
+    unit = unit_of(top.figure) + ", by concurrency" * _is_by_concurrency(matchups)
+    return f"The table has medians of {figure_name(top.figure)} in {unit}{scope}.{starred}"
 
 
 def contest_sentences(report: CompareReport) -> list[str]:
@@ -235,10 +236,13 @@ def _by_load(matchups: Sequence[Matchup]) -> Table:
     others = [matchup for matchup in matchups if matchup is not top and matchup.figure == top.figure]
     step = max(1, math.ceil(len(others) / (_MAX_LOAD_COLUMNS - 1)))
     shown = [matchup for matchup in reversed(matchups) if matchup is top or matchup in others[::step]]
-    columns: Columns = {
-        load_name(matchup.load).replace("concurrency ", "concurrency\n"): cells(matchup) for matchup in shown
-    }
+    prefix = "concurrency " if _is_by_concurrency(matchups) else ""
+    columns = {f"At {load_name(matchup.load).removeprefix(prefix)}": cells(matchup) for matchup in shown}
     return table_of({"Config": configs, **columns}, ("Config",))
+
+
+def _is_by_concurrency(matchups: Sequence[Matchup]) -> bool:
+    return len(matchups) > 1 and all(matchup.load.keys() == {"concurrency"} for matchup in matchups)
 
 
 def _winners(matchups: Sequence[Matchup]) -> Table:

@@ -15,7 +15,7 @@ from inferaudit.compare.matchups_view import matchup_answer
 from inferaudit.compare.next_step import next_step, other_steps
 from inferaudit.compare.reading_view import how_runs_were_read
 from inferaudit.compare.report import CompareReport
-from inferaudit.compare.workloads_view import workloads_section
+from inferaudit.compare.workloads_view import overview_section, workloads_section
 from inferaudit.runs.groups import FAULTS, MISLEADING
 from inferaudit.runs.report import describe_gaps
 from inferaudit.text import count
@@ -37,6 +37,7 @@ def view(report: CompareReport) -> View:
         gate_section(report),
         fleet_section(report),
         workloads_section(report, first.workload),
+        overview_section(report, first.table),
         capacity_section(report),
         trend_section(report),
         Section("More about these runs", [*dict.fromkeys(rest), *other_steps(report)]),

@@ -31,22 +31,32 @@ def workloads_section(report: CompareReport, first: int | None) -> Section:
     options = [Section(workload_name(report, at), _blocks(report, by_workload[at], max_rows)) for at in shown]
     if not options[1:]:
         return Section("The runs", [*options[0].blocks, _note(report)])
-    overview = [overview_table(report, by_workload), more(len(by_workload) - len(shown), "workloads")]
-    return Section("Each workload", [Choice("Workload", options), _note(report), "All workloads:", *overview])
+    return Section(
+        "Each workload", [Choice("Workload", options), _note(report), more(len(by_workload) - len(shown), "workloads")]
+    )
+
+
+def overview_section(report: CompareReport, shown_already: Table | None) -> Section | None:
+    table = overview_table(report, standings_by_workload(report))
+    is_new = not shown_already or shown_already.rows != table.rows
+    return Section("All workloads", [table]) if report.workloads[1:] and is_new and report.passed is not False else None
 
 
 def _blocks(report: CompareReport, standings: Standings, max_rows: int) -> list[Block]:
     groups, is_ranked = standings.groups[:max_rows], report.passed is not False
     curves = curve_blocks(report, groups[0].workload, max_rows)
     matchups = matchup_blocks(report, groups[0].workload) if is_ranked else []
-    leads_with_matchups = matchups and not report.slo
+    best = best_sentence(report, standings) if is_ranked else None
+    first: list[Block] = [best, *curves]
+    last = matchups
+    if matchups and not report.slo:
+        first, last = [*matchups, f"Next are all its groups, at whatever load. {best}"], curves
     return [
-        best_sentence(report, standings) if is_ranked and not leads_with_matchups else None,
-        *(matchups if leads_with_matchups else curves),
+        *first,
         pareto_front(report, groups, standings.axes, standings.is_decided) if is_ranked else None,
         _figures(report, standings, groups, is_ranked),
         more(len(standings.groups) - len(groups), "groups"),
-        *(curves if leads_with_matchups else matchups),
+        *last,
         *_files(report, groups, max_rows),
     ]
 

@@ -139,7 +139,7 @@ def gate_section(report: CompareReport) -> Section | None:
     blocks: list[Block] = [
         worst_changes(report, rows),
         Table(("Group", "Why it cannot be judged"), unjudged, 2),
-        changes_table(report, rows[:MAX_ROWS], in_full=True),
+        changes_table(report, rows[:MAX_ROWS], in_full=True) if report.comparisons[1:] else None,
         more(len(rows) - MAX_ROWS, "changes"),
     ]
     return Section("Against the baseline", blocks)

@@ -59,7 +59,12 @@ def fleet_section(report: CompareReport) -> Section | None:
     fleet, replicas = leaders[0]
     chart = replicas_over_time(replicas, trace.window_s, _name(report, fleet))
     return Section(
-        "Replicas over the trace", [chart, _table(report, trace), Table(("Config", "Why it has no count"), left_out, 2)]
+        "Replicas over the trace",
+        [
+            chart,
+            _table(report, trace) if report.comparisons else None,
+            Table(("Config", "Why it has no count"), left_out, 2),
+        ],
     )
 
 
