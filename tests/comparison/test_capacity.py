@@ -1,9 +1,8 @@
 import pytest
 
-from inferaudit.compare.capacity.view import capacity_answer, capacity_sections, capacity_steps
-from inferaudit.compare.plots import pareto_front
-from inferaudit.plots import Canvas
-from inferaudit.view import Plot
+from inferaudit.charts import Chart
+from inferaudit.compare.capacity.view import capacity_answer, capacity_step, curve_blocks
+from inferaudit.compare.view import view
 
 
 def test_rate_replicas_cost_and_knee(add, compare):
@@ -14,12 +13,13 @@ def test_rate_replicas_cost_and_knee(add, compare):
     assert [point.request_rate for point in curve.points] == [2, 4, 8, 16, None]
     assert (curve.max_rate_within_slo, curve.replicas, curve.knee.request_rate) == (8, 7, 8)
     assert (curve.cost_per_million_output_tokens, curve.cost_per_million_total_tokens) == pytest.approx((1, 0.25))
-    assert capacity_answer(report) == [
-        "One replica holds 8 req/s within ttft p99 <= 1,000 ms.",
-        "50 req/s needs 7 replicas, with no headroom.",
+    answer = view(report)
+    assert answer.answer == "One replica holds 8 req/s within ttft p99 <= 1,000 ms, so 50 req/s needs 7 replicas."
+    assert answer.basis == [
+        "At 16 req/s: missed the SLO, did not keep up. The count of replicas has no headroom.",
         "At that rate, a million output tokens cost 1, in the currency of your price.",
-        "At 16 req/s: missed the SLO, did not keep up.",
     ]
+    assert answer.next_step == ["Plan for at least 7 replicas, and add headroom for bursts."]
 
 
 def test_nothing_is_extrapolated(add, compare):
@@ -28,7 +28,7 @@ def test_nothing_is_extrapolated(add, compare):
     report = compare(target_rate=2.1)
     (curve,) = report.curves
     assert (curve.max_rate_within_slo, curve.replicas, curve.highest_load_passed, curve.knee) == (0.3, 7, True, None)
-    assert "highest load tried still passed" in capacity_answer(report)[-1]
+    assert "highest load tried still passed" in capacity_answer(report).basis[0]
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,11 @@ def test_one_rate_and_no_more_than_was_sustained(add, compare, prompts, served, 
     add(10, served, prompts=prompts)
     report = compare(target_rate=100)
     assert report.curves[0].replicas == {10: 10, 9.8: 11, 8.3: 13}[holds]
-    assert f"holds {holds} req/s" in capacity_answer(report)[0]
-    table, _, plot, _ = capacity_sections(report)[0].blocks
-    assert f"{holds}+" in table.rows[0]
-    plot.draw(canvas := Canvas(narrow=False))
-    [ring] = [line for line in canvas.figure.axes[0].lines if line.get_label() == "most within SLO"]
-    assert ring.get_xdata()[0] == holds
+    assert f"holds {holds} req/s" in capacity_answer(report).sentence
+    _, chart, table, _ = curve_blocks(report, 1, 100)
+    assert table.rows[0][:2] == ["10 req/s", str(holds)]
+    [ring] = chart.panels[0].series[0].points
+    assert (ring.x, ring.label) == (holds, "10")
 
 
 def test_long_answers_are_no_backlog(add, compare):
@@ -72,7 +71,7 @@ def test_a_pass_above_a_miss_does_not_count(add, compare):
     report = compare(target_rate=8)
     (curve,) = report.curves
     assert (curve.max_rate_within_slo, curve.replicas) == (2, 4)
-    assert "passed at 8 req/s, but that does not count" in capacity_answer(report)[-1]
+    assert "passed at 8 req/s, but that does not count" in capacity_answer(report).basis[0]
 
 
 def test_a_broken_point_never_passes(add, compare):
@@ -88,7 +87,7 @@ def test_no_rate_without_a_pass(add, compare):
     for slo, says in (({"ttft_p99": 1000}, "Try a lower load"), ({"e2e_mean": 9}, "do not show"), (None, "an SLO")):
         report = compare(slo=slo, replica_hour_price=1)
         assert (report.curves[0].max_rate_within_slo, report.curves[0].cost_per_million_output_tokens) == (None, None)
-        assert says in " ".join([capacity_answer(report)[0], *capacity_steps(report)])
+        assert says in " ".join([capacity_answer(report).sentence, capacity_step(report, None)])
 
 
 def test_a_concurrency_stands_for_its_throughput(add, compare):
@@ -109,7 +108,7 @@ def test_a_server_setting_that_rises_with_the_load_makes_no_curve(add, compare):
     add(4, tensor_parallel_size=2)
     report = compare(target_rate=10)
     assert report.curves == []
-    assert "no config ran at several" in capacity_answer(report)[0]
+    assert "no config ran at several" in capacity_answer(report).sentence
 
 
 def test_configs_and_workloads_are_kept_apart_in_curves_and_plots(add, compare):
@@ -123,9 +122,20 @@ def test_configs_and_workloads_are_kept_apart_in_curves_and_plots(add, compare):
         ("max_num_seqs=64", 4),
         ("max_num_seqs=8", 2),
     ]
-    plots = [block for block in capacity_sections(report)[0].blocks if isinstance(block, Plot)]
-    assert len(plots) == 2
-    plots[0].draw(canvas := Canvas(narrow=False))
-    assert [line.get_ydata()[0] for line in canvas.figure.axes[0].lines if line.get_label() == "SLO"] == [1000]
-    pareto_front(report, "ttft_p99_ms", canvas := Canvas(narrow=False))
-    assert [axes.get_title() for axes in canvas.figure.axes] == ["toy, 300 in 100 out", "toy, 4000 in 100 out"]
+    [choice, *_] = view(report).sections[0].blocks
+    assert sorted(option.title for option in choice.options) == ["toy, 300 in 100 out", "toy, 4000 in 100 out"]
+    for option in choice.options:
+        curves = next(block for block in option.blocks if isinstance(block, Chart))
+        assert [marker.y for marker in curves.panels[0].markers] == [1000]
+
+
+def test_each_front_is_drawn_on_the_axes_that_it_was_computed_on(add, compare):
+    for seqs in (8, 64):
+        add(2, ttft=100 + seqs, max_num_seqs=seqs)
+        add(2, ttft=100 + seqs, max_num_seqs=seqs, prompt_tokens=4000, p99_e2el_ms=3000.0 + seqs)
+    [choice, *_] = view(compare(slo=None)).sections[0].blocks
+    fronts = {option.title: [b for b in option.blocks if isinstance(b, Chart)][-1] for option in choice.options}
+    assert {title: chart.panels[0].x.title for title, chart in fronts.items()} == {
+        "toy, 300 in 100 out": "ttft p99, ms",
+        "toy, 4000 in 100 out": "e2e p99, ms",
+    }

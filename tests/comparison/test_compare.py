@@ -162,8 +162,10 @@ def test_command(add, tmp_path, cli):
     assert ended.out.startswith(
         "Gate failed: max_num_seqs=32 regressed by over 5%, with output throughput 99.2% worse."
     )
-    assert "goodput 50.0% worse" in ended.out
-    assert "Best within ttft <= 500 ms for 95% of requests: max_num_seqs=8, with median goodput 10" in ended.out
+    assert "goodput (req/s) 10 5 50.0% worse 5% regressed" in " ".join(ended.out.split())
+    assert "best" not in cli(*arguments, "--max-regression", "5%", "--verbose").out.lower()
+    best = "Best within ttft <= 500 ms for 95% of requests: max_num_seqs=8, with median goodput 10"
+    assert cli(*arguments[:-2]).out.startswith(best)
     exported = pl.read_csv(tmp_path / "t.csv").select("max_num_seqs", "goodput_mean", "verdict")
     assert exported.rows() == [(8, 10, None), (32, 5, "regressed")]
     table = compare_runs(tmp_path, slo={"ttft": 500}).to_polars()

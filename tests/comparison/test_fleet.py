@@ -8,7 +8,6 @@ from inferaudit import ingest_files
 from inferaudit.compare.capacity.fleet.view import fleet_answer, fleet_section
 from inferaudit.compare.view import view
 from inferaudit.errors import InputError
-from inferaudit.plots import Canvas
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.view import Command
 
@@ -53,8 +52,9 @@ def test_replicas_hours_and_cost(sweep, trace, compare):
     assert (own.fixed_cost, own.following_cost) == pytest.approx((2.4, 1))
     assert own.peak == compare(target_rate=report.trace.peak_rate).curves[0].replicas
     assert view(report).answer.startswith("This trace needs 6 replicas at its peak")
-    fleet_section(report).blocks[-1].draw(canvas := Canvas(narrow=False))
-    assert list(canvas.figure.axes[0].lines[0].get_ydata()) == [1, 1, 6, 2, 2]
+    [panel] = fleet_section(report).blocks[0].panels
+    assert [point.y for point in panel.series[0].points][:-1] == report.trace.fleets[0].replicas.by_window
+    assert panel.markers[0].y == 6
 
 
 @pytest.mark.parametrize(("window", "by_window", "seconds"), [(120, [2, 3], 420), (3600, [3], 540)])
@@ -69,7 +69,7 @@ def test_a_window_of_long_prompts_gets_more_replicas(sweep, trace, compare):
     report = compare(trace=trace(240, 240, 240, 120, inputs={3: 1200}))
     own = report.trace.fleets[0].replicas
     assert (own.by_window, own.peak_by_requests) == ([2, 2, 2, 4], 2)
-    assert "14% of requests come in windows" in " ".join(fleet_answer(report))
+    assert "14% of requests come in windows" in " ".join(fleet_answer(report).basis)
 
 
 def test_a_store_and_small_shards_give_the_same(sweep, trace, compare, tmp_path_factory):

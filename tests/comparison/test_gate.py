@@ -81,7 +81,7 @@ def gate(*groups, gaps=(), lost=None, limit=0.05, limits=None, **options):
 @pytest.mark.parametrize("significant_only", [False, True])
 def test_what_fails_the_gate(new, reason, significant_only):
     report = gate(side("old"), side("new", **new), significant_only=significant_only)
-    assert report.passed is False and reason in gate_answer(report)[0]
+    assert report.passed is False and reason in gate_answer(report).sentence
 
 
 def test_a_broken_baseline_fails_and_another_model_warns():
@@ -92,7 +92,7 @@ def test_a_broken_baseline_fails_and_another_model_warns():
 
 def test_each_candidate_needs_every_point():
     sides = side("old"), side("old", 64), side("a"), side("a", 64), side("b")
-    assert gate_answer(gate(*sides)) == ["Gate failed: name=b lacks the baseline's point load=64."]
+    assert gate_answer(gate(*sides)).sentence == "Gate failed: name=b lacks the baseline's point load=64."
     assert gate(*sides, candidate={"name": "a"}).passed is True
     assert gate(*sides, candidate={"name": "b"}).passed is False
     assert gate(*sides, candidate={"name": "b", "load": 8}).passed is True
@@ -157,13 +157,15 @@ def test_one_noisy_figure_passes_and_hides_no_other():
     old, noisy = side("old", repeats=3, ttft_p99_ms=[220, 240, 230]), {"repeats": 3, "ttft_p99_ms": [222, 300, 228]}
     assert gate(old, side("new", **noisy)).passed is False
     report = gate(old, side("new", **noisy), significant_only=True)
-    assert report.passed and "within the runs' noise: name=new, load=8, with ttft p99 8.7%" in gate_answer(report)[1]
+    assert (
+        report.passed and "within the runs' noise: name=new, load=8, with ttft p99 8.7%" in gate_answer(report).basis[0]
+    )
     assert gate(old, side("new", **noisy, output_throughput=470), significant_only=True).passed is False
 
 
 def test_a_single_run_is_no_free_pass():
     report = gate(side("old", repeats=3), side("new", ttft_p99_ms=212), significant_only=True)
-    assert report.passed is False and "the noise is unknown, so the means decided" in gate_answer(report)[-1]
+    assert report.passed is False and "the noise is unknown, so the means decided" in gate_answer(report).basis[0]
 
 
 def failed_share(worse, shared, points, builds, noise=0.03):

@@ -31,12 +31,11 @@ def test_the_winner_changes_across_a_tie(engines):
     assert [(c.below, c.above, c.before, c.after) for c in report.crossovers] == [
         ({"concurrency": 8}, {"concurrency": 128}, "heron", "stoat")
     ]
-    clauses = [clause.partition(" (")[0] for clause in view(report).answer.split("; ")]
-    assert clauses == [
-        "heron leads by 25% at concurrency 8",
-        "heron and stoat tie at concurrency 32, within noise",
-        "stoat leads by 100% at concurrency 128",
-    ]
+    answer = view(report)
+    assert answer.answer.startswith("stoat leads by 100% at concurrency 128 (")
+    assert answer.answer.endswith("), but heron leads at concurrency 8.")
+    assert answer.table.headers == ["Config", "At 128", "At 32", "At 8"]
+    assert [row[0] for row in answer.table.rows] == ["stoat", "heron"]
 
 
 def test_gpus_and_prices_can_change_the_winner(tmp_path):

@@ -25,4 +25,4 @@ def test_if_no_config_holds_the_answer_is_about_the_one_that_served_most(tmp_pat
     for mns in (2, 8):
         for rate in (20.0, 30.0):
             write_result(tmp_path / f"{mns}-{rate}.json", rate, mns=mns)
-    assert "=8) is shown to hold" in capacity_answer(compare_runs(paths=tmp_path, slo={"ttft_p99": 10}))[0]
+    assert "=8) is shown to hold" in capacity_answer(compare_runs(paths=tmp_path, slo={"ttft_p99": 10})).sentence

@@ -80,7 +80,8 @@ def _view(panel: Panel, stacked: int, is_last: bool) -> Spec:
     x, y = _channel(panel, "x"), _channel(panel, "y")
     if not is_last:
         x["axis"]["title"] = None
-    layers = [*_marker_layers(panel, x, y), *(layer for each in panel.series for layer in _layers(each, panel, x, y))]
+    drawn = [series for series in panel.series if series.points]
+    layers = [*_marker_layers(panel, x, y), *(layer for each in drawn for layer in _layers(each, panel, x, y))]
     if labels := list(_labels(panel)):
         is_map = panel.series[0].style == "cells"
         text = {"type": "text", "color": INK, "fontSize": 12, "dy": 0 if is_map else -15, "lineBreak": "\n"}
@@ -106,7 +107,7 @@ def _channel(panel: Panel, side: str) -> Spec:
     if axis.kind == "category":
         names = list(dict.fromkeys(map(printable, map(str, (*axis.order, *values)))))
         drawn["axis"] |= {"labelAngle": 0, "labelOverlap": side == "x" and "greedy"}
-        return drawn | {"type": "ordinal", "scale": {"domain": names, "paddingInner": 0.1}}
+        return drawn | {"type": "ordinal", "scale": {"type": "band", "domain": names, "paddingInner": 0.1}}
     if axis.kind == "time":
         drawn["axis"]["format"] = _CLOCK
         return drawn | {"type": "temporal", "scale": {"type": "utc"}}

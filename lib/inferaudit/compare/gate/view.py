@@ -27,17 +27,19 @@ def gate_answer(report: CompareReport) -> Answer | None:
         first, *others = _reasons(report)
         sentence = f"Gate failed: {first}."
     basis = [*(f"Also, {reason}." for reason in others), *_noise_notes(report), *_sides(report)]
-    return Answer(sentence, basis, changes_table(report, rows[:MAX_ROWS]), _key_figures(rows))
+    return Answer(sentence, basis, changes_table(report, rows[:MAX_ROWS]), _key_figures(report, rows))
 
 
-def _key_figures(rows: Sequence[Row]) -> dict[str, str | None]:
-    if not rows:
-        return {}
-    _, worst = rows[0]
-    figure, before, after, _ = change_cells(worst)
-    gated = [change.verdict for _, change in rows if change.verdict]
-    failed = f"{gated.count('regressed'):,} of {len(gated):,}" if gated else None
-    return {f"Before: {figure}": before, f"After: {figure}": after, "Figures that failed": failed}
+def _key_figures(report: CompareReport, rows: Sequence[Row]) -> dict[str, str | None]:
+    figures = dict[str, str | None]()
+    if rows and (worst := rows[0][1]).baseline != worst.value:
+        name, before, after, _ = change_cells(worst)
+        figures = {f"Before: {name}": before, f"After: {name}": after}
+    if unjudged := sum(bool(pair.unknown_because) for pair in report.comparisons):
+        return figures | {"Groups not judged": f"{unjudged:,} of {len(report.comparisons):,}"}
+    verdicts = [change.verdict for _, change in rows if change.verdict]
+    failed = f"{verdicts.count('regressed'):,} of {len(verdicts):,}"
+    return figures | {"Figures that regressed": failed if verdicts else None}
 
 
 def _ungated(report: CompareReport, rows: Sequence[Row]) -> str:

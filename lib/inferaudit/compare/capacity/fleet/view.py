@@ -58,14 +58,8 @@ def fleet_section(report: CompareReport) -> Section | None:
     left_out = [(_name(report, fleet), fleet.why_no_count) for fleet in trace.fleets if not fleet.replicas]
     fleet, replicas = leaders[0]
     chart = replicas_over_time(replicas, trace.window_s, _name(report, fleet))
-    return Section(
-        "Replicas over the trace",
-        [
-            chart,
-            _table(report, trace) if report.comparisons else None,
-            Table(("Config", "Why it has no count"), left_out, 2),
-        ],
-    )
+    table = _table(report, trace) if report.comparisons else None  # otherwise the answer has it
+    return Section("Replicas over the trace", [chart, table, Table(("Config", "Why it has no count"), left_out, 2)])
 
 
 def _table(report: CompareReport, trace: TraceSizing) -> Table:
