@@ -130,7 +130,7 @@ def test_a_collapsed_baseline_is_compared_while_healthy(cli):
 def test_a_certain_loss_at_depth_is_in_the_headline(cli):
     new, old = dump("new.jsonl", [2] * 1023 + [0] * 200), dump("old.jsonl", [1] * 1223)
     text = said(cli, new, "--baseline", old, "--html", "r.html")
-    assert "But it accepts less" in text and "16,384 to 32,768 tokens, by up to 1.00 tokens a round" in text
+    assert ", but it accepts less" in text and "16,384 to 32,768 tokens, by up to 1.00 tokens a round" in text
     assert "may be chance" not in text and "baseline, verified</text>" in Path("r.html").read_text()
 
 

@@ -78,7 +78,7 @@ def test_the_gate_passes_only_what_is_shown(cli, saved, tmp_path, questions, los
 
 
 def test_the_questions_that_would_do_are_enough(cli, saved, gate):
-    needed = int(re.search(r"About (\d+) would do", said(cli("trials", saved(both(60)), *GATE)))[1])
+    needed = int(re.search(r"About (\d+) questions would do", said(cli("trials", saved(both(60)), *GATE)))[1])
     assert gate(both(needed)).passed and not gate(both(needed * 3 // 4)).passed
 
 
@@ -135,7 +135,7 @@ def test_one_task_of_many_shuts_the_gate_only_beyond_chance(cli, gate, tmp_path)
     assert gate(both(100, 9)).pairs[0].winner()
     assert (report := gate(tasks(9))).passed and not report.pairs[1].winner()
     assert not (report := gate(tasks(25))).passed and report.pairs[0].verdict == "passed"
-    assert said(cli("trials", tmp_path, *GATE)).startswith("Gate failed. In t00, new is more than 3% worse than base.")
+    assert said(cli("trials", tmp_path, *GATE)).startswith("Gate failed: new is more than 3% worse than base in t00,")
     assert said(cli("trials", tmp_path)).startswith("For the best quality over the 20 tasks, use base.")
 
 

@@ -177,7 +177,7 @@ def test_a_planted_effect_and_break_even_are_recovered(tmp_path, cli):
     assert 0 < paired.quality_delta_interval.low < 0.05 < paired.quality_delta_interval.high < 0.1
     assert (paired.break_even.when, paired.break_even.first) == ("from", 8)
     assert (arms["A1"].worth_using.last, arms["B4"].worth_using.when, arms["B4"].pareto) == (7, "never", [])
-    answer, cheaper = cli("trials", path).out.splitlines()[:2]
+    answer, cheaper = cli("trials", path).out.split("\n", 1)
     assert "use B2 packed quant at any reuse count" in answer and "up to 7 uses: A1 full text" in cheaper
 
 

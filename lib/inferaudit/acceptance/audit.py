@@ -256,6 +256,6 @@ def _why_no_length(unverified: tuple[str, int], is_mixed: bool) -> str:
         cause = "some rows are only teacher-forced (the first is {}:{})".format(*unverified)
     return (
         f"No draft length is recommended: {cause}. Their later slots were scored against the corpus, not against the "
-        "drafts as a server does. Make the dumps again with `inferaudit replay`, which verifies each chain, or give "
+        "drafts as a server does. Make the dumps again with inferaudit replay, which verifies each chain, or give "
         "a server's log or metrics."
     )

@@ -1,12 +1,12 @@
-"""What the answer calls each arm and each server."""
+"""What the answer calls its input, each arm and each server."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
-from inferaudit.acceptance.report import Dump
-from inferaudit.text import count
+from inferaudit.acceptance.report import AcceptanceReport, Dump
+from inferaudit.text import common_folder, count
 
 
 def differing_parts(paths: Iterable[str]) -> dict[str, str]:
@@ -14,23 +14,27 @@ def differing_parts(paths: Iterable[str]) -> dict[str, str]:
     parts = {path: path.split("/") for path in paths}
     if len(parts) < 2:
         return dict.fromkeys(parts, "")
-    start = _shared([own[:-1] for own in parts.values()])
-    end = _shared([own[start + 1 :][::-1] for own in parts.values()])
-    return {path: "/".join(own[start : len(own) - end]) for path, own in parts.items()}
+    start = _shared([names[:-1] for names in parts.values()])
+    end = _shared([names[start + 1 :][::-1] for names in parts.values()])
+    return {path: "/".join(names[start : len(names) - end]) for path, names in parts.items()}
+
+
+def subject_of(report: AcceptanceReport) -> str:
+    paths = [file.path for file in report.files if file.role == "dump"]
+    return _arm(paths or [finding.path or "" for finding in report.findings[:1]])
 
 
 def both_arms(files: Sequence[Dump]) -> str | None:
-    own, baseline = ([file.path for file in files if file.role == role] for role in ("dump", "baseline"))
-    return f"This compares {_arm(own)} with the baseline, {_arm(baseline)}." if own and baseline else None
+    measured, baseline = ([file.path for file in files if file.role == role] for role in ("dump", "baseline"))
+    return f"This compares {_arm(measured)} with the baseline, {_arm(baseline)}." if measured and baseline else None
 
 
 def _arm(paths: list[str]) -> str:
     if len(paths) == 1:
         return paths[0]
-    folders = [path.split("/")[:-1] for path in paths]
-    if folder := "/".join(folders[0][: _shared(folders)]):
-        return f"{folder} ({count(len(paths), 'file')})"
-    return f"{paths[0]} and {len(paths) - 1:,} more"
+    if not paths or (folder := common_folder(paths)) == ".":
+        return f"{paths[0]} and {count(len(paths) - 1, 'other file')}" if paths else "no files"
+    return f"{folder} ({count(len(paths), 'file')})"
 
 
 def _shared(parts: list[list[str]]) -> int:

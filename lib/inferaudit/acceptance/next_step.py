@@ -3,28 +3,49 @@
 from __future__ import annotations
 
 from inferaudit.acceptance.report import AcceptanceReport, Difference
+from inferaudit.text import count
 
 
-def next_step(report: AcceptanceReport) -> list[str]:
+def next_step(report: AcceptanceReport) -> str:
+    """A fault or an open comparison comes before the draft length."""
     if report.gate and not report.gate.passed:
-        return ["Fix how the program that wrote the dumps counts positions across chunks, and write them again."]
-    steps = []
+        return "Fix how the program that wrote the dumps counts positions across chunks, and write them again."
     if report.served and any(engine.collapses for engine in report.served.engines):
-        steps.append(
-            "Check what changed at the collapse: the traffic, the target's weights or adapters, or the drafter."
-        )
-    if report.measured_speedup is not None:
-        steps.append("Choose by the measured speed. Answers are timed one at a time, so also benchmark at your load.")
-    elif report.comparison:
-        overall = report.comparison.overall
-        judged = overall.verified or overall if isinstance(overall, Difference) else overall
-        if "targets_disagree" in report.finding_counts:
-            steps.append("Replay both drafters on one corpus with one tokenizer, then compare them again.")
-        elif judged.verdict == "unknown":
-            steps.append("Measure both on more text, then compare them again.")
-        elif judged.verdict == "real":
-            steps.append("Acceptance alone is not speed: benchmark both, and give the results to `inferaudit compare`.")
-    steps += filter(None, [report.recommended_drafts_because])
+        return "Check what changed at the collapse: the traffic, the target's weights or adapters, or the drafter."
+    if step := _about_the_baseline(report):
+        return step
+    if "low_acceptance" in report.finding_counts and report.recommended_drafts is None:
+        return "Benchmark the server without speculation: it may be faster."
     if report.served and not (report.overall and report.overall.survival):
-        steps.append("vLLM's logs and metrics have acceptance by position, and so do the dumps of `inferaudit replay`.")
-    return steps
+        return (
+            "For a draft length, give vLLM's logs or metrics, or the dumps of inferaudit replay: "
+            "they have acceptance by draft position, which this input lacks."
+        )
+    return report.recommended_drafts_because or "Nothing to do."
+
+
+def other_advice(report: AcceptanceReport) -> str | None:
+    """What is known of the draft length, if the next step does not say it."""
+    if report.exit_code or "draft length" in (step := next_step(report)):
+        return None
+    return None if step == report.recommended_drafts_because else report.recommended_drafts_because
+
+
+def draft_length(report: AcceptanceReport) -> str | None:
+    drafts = report.recommended_drafts
+    return None if drafts is None else count(drafts, "token") if drafts else "none pays"
+
+
+def _about_the_baseline(report: AcceptanceReport) -> str | None:
+    if report.measured_speedup is not None:
+        return "Choose by the measured speed. Answers are timed one at a time, so also benchmark at your load."
+    if not report.comparison:
+        return None
+    if "targets_disagree" in report.finding_counts:
+        return "Replay both drafters on one corpus with one tokenizer, then compare them again."
+    overall = report.comparison.overall
+    judged = overall.verified or overall if isinstance(overall, Difference) else overall
+    return {
+        "unknown": "Measure both on more text, then compare them again.",
+        "real": "Acceptance alone is not speed: benchmark both, and give the results to inferaudit compare.",
+    }.get(judged.verdict)

@@ -86,7 +86,7 @@ def command(
     flags.require_absolute_in_ray_job("--dump", dump)
     flags.require_absolute_in_ray_job("--hidden-dump", hidden_dump)
 
-    shared.show_view = False  # the log takes its place
+    shared.show_view = shared.verbose  # otherwise the log takes its place
     stream = sys.stderr if shared.as_json else sys.stdout
 
     def log(line: str) -> None:

@@ -43,7 +43,7 @@ def verified_lines(report: ReplayReport) -> list[str]:
     if not report.acceptance or report.acceptance.evidence != "verified":
         return []
     measured = acceptance_view(report.acceptance)
-    return [measured.answer, *(action for action in measured.basis if isinstance(action, str))]
+    return [measured.answer, *(block for block in measured.basis if isinstance(block, str))]
 
 
 def closing_lines(report: ReplayReport, dump: str | None, with_table: bool) -> Iterator[str]:

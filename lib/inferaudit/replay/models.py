@@ -100,7 +100,7 @@ def refuse_eagle_head(name: str) -> None:
     if "gguf_file" not in options:
         with suppress(OSError, ValueError, TypeError):  # `load_model` says why it cannot be read
             config = transformers.PreTrainedConfig.get_config_dict(source)[0]
-    remedy = "Serve it, and give the server's log or metrics to `inferaudit acceptance`."
+    remedy = "Serve it, and give the server's log or metrics to inferaudit acceptance."
     if kind := config.get("speculators_model_type"):
         head = "an EAGLE-3 head" if kind == "eagle3" else f"a draft head ({kind})"
         raise InputError(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+from inferaudit.text import count
 from inferaudit.trials.report import Arm, Pair, Reuse, Table, TrialsReport
 from inferaudit.trials.reuse import break_even_range, in_words
 
-_SHOWN = 6
+_SHOWN, _WINNERS_SHOWN = 6, 2
 _MORE_METHODS = "Score two or more methods on the same questions, 20 or more."
 _MORE_QUESTIONS = (
     "More questions may settle which is best. To show that a loss is small, give --baseline and --max-regression."
@@ -16,7 +17,7 @@ _MORE_QUESTIONS = (
 
 def advise(table: Table, pairs: list[Pair], reuse: int | None) -> list[str]:
     """Return the answer, then the sentences that support it."""
-    if not (ranked := _ranked(table)):
+    if not (ranked := best_first(table)):
         return ["Unknown: no method can be ranked."]
     if not _quality(best := ranked[0]):
         return ["No method has a score above 0."]
@@ -35,58 +36,56 @@ def advise(table: Table, pairs: list[Pair], reuse: int | None) -> list[str]:
         if reuse:
             choices = [(arm, counts) for arm, counts in choices if counts.includes(reuse)][:1]
         uses = " and ".join(f"{arm.name} {in_words(counts)}" for arm, counts in choices)
-        lines = [f"No method is clearly best in quality. Among the closest, the cheapest is {uses}."]
+        lines = [f"No method is clearly best in quality, and among the closest the cheapest is {uses}."]
         lines += [f"{arm.name}, {in_words(counts)}: {_figures(arm)}." for arm, counts in choices]
     if rivals:
         figures = "" if not (choices or untimed) or any(arm is best for arm, _ in choices) else f" ({_figures(best)})"
         lines.append(f"{best.name} scores highest{figures}, but the intervals do not separate it from {names(rivals)}.")
     cheaper = [a for a in ranked[1:] if a.worth_using and a.worth_using.includes(reuse) and a not in rivals]
     lines += [f"Worse, but cheaper {in_words(a.worth_using)}: {a.name}, {_figures(a)}." for a in cheaper[:_SHOWN]]
-    if any(arm.on_shared_questions for arm in ranked):
-        lines.append(f"These figures and the plots use the {table.shared_questions:,} shared questions.")
     return lines
 
 
 def over_all_tables(report: TrialsReport) -> tuple[str, str]:
     """Return the answer and the next step for several tables. Tasks are pooled, and different models are not."""
-    winners = Counter(best.name for t in report.tables if (best := _clearly_best(t, report.pairs_of(t))))
+    winners = Counter(best.name for t in report.tables if (best := clearly_best(t, report.pairs_of(t))))
     total, each_table = len(report.tables), "Choose for each task and model, by its ranking."
     if len({table.pair for table in report.tables}) > 1:
         if list(winners.values()) == [total]:
             (name,) = winners
             return f"For the best quality, use {name}: it is clearly best in all {total:,} rankings.", f"Use {name}."
-        wins = "".join(f" {name} is in {times:,}." for name, times in winners.most_common(_SHOWN))
-        return f"No method is clearly best in all {total:,} rankings.{wins}", each_table
+        return f"No method is clearly best in all {total:,} rankings{_wins(winners)}.", each_table
     overall = [pair for pair in report.pairs if pair.task_family is None]
     if not any(pair.interval for pair in overall):
         return "Unknown: no two methods answered enough of the same questions.", _MORE_METHODS
-    everywhere = set.intersection(*({arm.name for arm in _ranked(table)} for table in report.tables))
+    everywhere = set.intersection(*({arm.name for arm in best_first(table)} for table in report.tables))
     rivals = len({side.name for pair in overall for side in (pair.method, pair.baseline)}) - 1
     beaten = Counter(side.name for pair in overall if (side := pair.winner()))
     for name in sorted(everywhere):
         if beaten[name] == rivals:
-            answer = f"For the best quality over the {total:,} tasks, use {name}."
+            answer = f"For the best quality over the {total:,} tasks, use {name}"
             if others := sum(times for other, times in winners.items() if other != name):
-                return f"{answer} In {others:,} of them another method is clearly better.", each_table
-            return answer, f"Use {name}."
-    wins = "".join(f" {name} is best in {times:,} of them." for name, times in winners.most_common(_SHOWN))
-    return (
-        f"No method is clearly best in quality over the {total:,} tasks.{wins}",
-        each_table if wins else _MORE_QUESTIONS,
-    )
+                return f"{answer}, though in {others:,} of them another method is clearly better.", each_table
+            return f"{answer}.", f"Use {name}."
+    answer = f"No method is clearly best in quality over the {total:,} tasks{_wins(winners)}."
+    return answer, each_table if winners else _MORE_QUESTIONS
 
 
-def _clearly_best(table: Table, pairs: list[Pair]) -> Arm | None:
-    ranked = _ranked(table)
+def _wins(winners: Counter[str]) -> str:
+    return "".join(f"; {name} is best in {times:,} of them" for name, times in winners.most_common(_WINNERS_SHOWN))
+
+
+def clearly_best(table: Table, pairs: list[Pair]) -> Arm | None:
+    ranked = best_first(table)
     return ranked[0] if ranked[1:] and all(_is_clearly_worse(arm, ranked[0], pairs) for arm in ranked[1:]) else None
 
 
 def next_step(table: Table, pairs: list[Pair]) -> str:
-    if len(ranked := _ranked(table)) < 2:
+    if len(ranked := best_first(table)) < 2:
         return _MORE_METHODS
     if not _quality(best := ranked[0]):
         return "Check the scoring and the failures, then run the trials again."
-    if not _clearly_best(table, pairs):
+    if not clearly_best(table, pairs):
         return _MORE_QUESTIONS
     if not _cheapest(ranked):
         return f"Use {best.name}."
@@ -95,12 +94,14 @@ def next_step(table: Table, pairs: list[Pair]) -> str:
     return f"Use {best.name}, unless a cheaper method is good enough for you."
 
 
-def _ranked(table: Table) -> list[Arm]:
+def best_first(table: Table) -> list[Arm]:
     return sorted((arm for arm in table.methods if not arm.not_ranked), key=lambda arm: -_quality(arm))
 
 
 def names(arms: list[Arm]) -> str:
-    return ", ".join(arm.name for arm in arms[:_SHOWN]) + (f" and {len(arms) - _SHOWN} more" * (len(arms) > _SHOWN))
+    return ", ".join(arm.name for arm in arms[:_SHOWN]) + (
+        f" and {count(len(arms) - _SHOWN, 'other method')}" if arms[_SHOWN:] else ""
+    )
 
 
 def _quality(arm: Arm) -> float:
@@ -110,16 +111,16 @@ def _quality(arm: Arm) -> float:
 def _is_clearly_worse(arm: Arm, best: Arm, pairs: list[Pair]) -> bool:
     """Go by the paired interval. A report saved without pairs has only each method's own."""
     for pair in pairs:
-        if all(pair.method.is_arm(own) or pair.baseline.is_arm(own) for own in (arm, best)):
+        if all(pair.method.is_arm(side) or pair.baseline.is_arm(side) for side in (arm, best)):
             return (winner := pair.winner()) is not None and winner.is_arm(best)
     lower, upper = arm.standing.quality_operational_interval, best.standing.quality_operational_interval
     return bool(lower and upper and lower.high < upper.low)
 
 
-def _cheapest(best_first: list[Arm]) -> list[tuple[Arm, Reuse]]:
+def _cheapest(ranked: list[Arm]) -> list[tuple[Arm, Reuse]]:
     """Return the cheapest method for each range of reuse counts. Of two with equal costs, the better one wins."""
     by_cost: dict[tuple[float, float], Arm] = {}
-    for arm in best_first:
+    for arm in ranked:
         if (build := arm.standing.cost_build_ms) is not None and (warm := arm.standing.cost_warm_query_ms) is not None:
             by_cost.setdefault((build, warm), arm)
     ranges = ((arm, break_even_range((b - x, w - y) for x, y in by_cost)) for (b, w), arm in by_cost.items())
@@ -127,8 +128,8 @@ def _cheapest(best_first: list[Arm]) -> list[tuple[Arm, Reuse]]:
 
 
 def _figures(arm: Arm) -> str:
-    own, spread = arm.standing, arm.standing.quality_operational_interval
+    standing, spread = arm.standing, arm.standing.quality_operational_interval
     quality = f"quality {_quality(arm):.3f} ({f'{spread.low:.3f} to {spread.high:.3f}' if spread else 'no interval'})"
-    if own.cost_build_ms is None or own.cost_warm_query_ms is None:
+    if standing.cost_build_ms is None or standing.cost_warm_query_ms is None:
         return quality
-    return f"{quality}, {own.cost_build_ms:,.0f} ms to build and {own.cost_warm_query_ms:,.0f} ms a query"
+    return f"{quality}, {standing.cost_build_ms:,.0f} ms to build and {standing.cost_warm_query_ms:,.0f} ms a query"

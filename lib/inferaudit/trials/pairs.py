@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -27,6 +28,7 @@ Method = tuple[str, str]
 @dataclass
 class Estimate:
     difference: float | None = None
+    baseline_score: float | None = None
     absolute: Change | None = None
     relative: Change | None = None
 
@@ -48,17 +50,19 @@ def compare(
     arms = [arm for table in tables for arm in table.methods]  # in the order of `plans`
     if not (comparisons := list(_comparisons(plans, arms))):
         return []
-    wanted = sorted({(a, b) for own in comparisons for a, b in own.arms if a is not None and b is not None})
+    wanted = sorted(
+        {(a, b) for comparison in comparisons for a, b in comparison.arms if a is not None and b is not None}
+    )
     matches = defaultdict[tuple[int | None, int | None], Matches](Matches)
     matching = [keyed_task(f"bucket {bucket.key}", match, [bucket], plans, wanted) for bucket in buckets]
     with runner.stream("Pairing questions", matching, clusters := Shuffle()) as results:
         for counted in results:
-            for key, own_matches in counted.items():
-                matches[key].merge(own_matches)
+            for key, in_bucket in counted.items():
+                matches[key].merge(in_bucket)
     # With one task, its estimate is the overall one too.
-    keys = [tuple(key for key in own.arms if key in clusters) for own in comparisons]
+    keys = [tuple(key for key in comparison.arms if key in clusters) for comparison in comparisons]
     distinct = list(dict.fromkeys(filter(None, keys)))
-    tasks = [keyed_task(f"pair {n}", estimate, [clusters[key] for key in own]) for n, own in enumerate(distinct)]
+    tasks = [keyed_task(f"pair {n}", estimate, [clusters[key] for key in parts]) for n, parts in enumerate(distinct)]
     estimates = dict(zip(distinct, runner.map("Estimating differences", tasks), strict=True))
     tasks_compared = Counter(table.pair for table in tables if len(table.methods) > 1)
     sides = {
@@ -67,35 +71,43 @@ def compare(
     }
     baselines = {(plan.method_id, plan.condition) for plan in plans if plan.is_baseline}
     pairs = []
-    for own, parts in zip(comparisons, keys, strict=True):
+    for comparison, parts in zip(comparisons, keys, strict=True):
         total, found = Matches(), estimates.get(parts, Estimate())
-        for key in own.arms:
+        for key in comparison.arms:
             total.merge(matches[key])
-        present = [arm for key in own.arms for arm in key if arm is not None]
-        top = min(plans[arm].top for arm in present)
-        together = 1 if own.task_family is None else tasks_compared[own.models]
-        spread = found.absolute and found.absolute.interval(together).clipped(-1, 1)
+        present = [arm for key in comparison.arms for arm in key if arm is not None]
+        together = 1 if comparison.task_family is None else tasks_compared[comparison.models]
         pair = Pair(
-            task_family=own.task_family,
-            pair=own.models,
-            method=sides[own.method],
-            baseline=sides[own.baseline],
+            task_family=comparison.task_family,
+            pair=comparison.models,
+            method=sides[comparison.method],
+            baseline=sides[comparison.baseline],
             questions=total.questions,
             lost=total.lost,
             won=total.won,
-            difference=None if found.difference is None else top * found.difference,
-            interval=spread and spread.model_copy(update={"low": top * spread.low, "high": top * spread.high}),
-            relative_difference=found.relative and found.relative.value,
-            relative_interval=found.relative and found.relative.interval(together).clipped(-1, float("inf")),
+            **_figures(found, min(plans[arm].top for arm in present), together),
             other_questions=sum(arms[arm].questions or 0 for arm in present) - 2 * total.questions,
             other_prompts=total.other_prompts,
             other_shots=total.other_shots,
-            left_out=sum(matches[key].left_out for key in own.arms),
+            left_out=sum(matches[key].left_out for key in comparison.arms),
         )
-        if limit is not None and own.baseline in baselines and own.method not in baselines:
+        if limit is not None and comparison.baseline in baselines and comparison.method not in baselines:
             gate.judge(pair, found.relative, total.extra_baseline_failures, limit)
         pairs.append(pair)
     return pairs
+
+
+def _figures(found: Estimate, top: float, together: int) -> dict[str, Any]:
+    """On the scale of 0 to `top`, with intervals that hold for `together` tasks at once."""
+    spread = found.absolute and found.absolute.interval(together).clipped(-1, 1)
+    return {
+        "score": None if found.baseline_score is None else top * (found.baseline_score + (found.difference or 0)),
+        "baseline_score": found.baseline_score and top * found.baseline_score,
+        "difference": None if found.difference is None else top * found.difference,
+        "interval": spread and spread.model_copy(update={"low": top * spread.low, "high": top * spread.high}),
+        "relative_difference": found.relative and found.relative.value,
+        "relative_interval": found.relative and found.relative.interval(together).clipped(-1, float("inf")),
+    }
 
 
 def estimate(tables: list[pa.Table]) -> Estimate:
@@ -109,6 +121,7 @@ def estimate(tables: list[pa.Table]) -> Estimate:
     usual_size = float(sizes.sum() / rows.n_unique(["cluster", "table"]))
     return Estimate(
         difference=float(differences.sum() / sizes.sum()),
+        baseline_score=float(scores.sum() / sizes.sum()),
         absolute=change(differences, sizes, sizes, usual_size),
         relative=change(differences, scores, sizes, usual_size),
     )

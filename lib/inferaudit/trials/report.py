@@ -137,6 +137,9 @@ class Pair(Model):
     questions: int
     lost: int
     won: int
+    score: float | None = None
+    baseline_score: float | None = None
+    """These two are the sides' mean scores on those questions."""
     difference: float | None
     interval: Interval | None
     """Those of single tasks are widened for the number of tasks."""

@@ -6,8 +6,7 @@ from inferaudit.text import count
 from inferaudit.trials import gate
 from inferaudit.trials.report import Pair, TrialsReport
 
-_HEADERS = ("Task", "Method", "Against", "Difference", "Lost", "Won", "Questions")
-_SHOWN = 4
+_SHOWN = 3
 _REMEDIES = {
     "left_out": "Record each failed or empty answer as a failure or with a score of 0, and judge again.",
     "other_questions": "Run both sides on the same tasks and questions.",
@@ -23,32 +22,41 @@ _REMEDIES = {
 def gate_answer(report: TrialsReport) -> tuple[list[str], str]:
     """Return the verdict with the sentences that support it, and the next step."""
     limit = f"{100 * (report.max_regression or 0):g}%"
-    if blocking := gate.obstacles(listed(report)):
-        first, *rest = (_obstacle(pair, report, limit) for pair in blocking[:_SHOWN])
-        step = _REMEDIES.get(blocking[0].unknown_because or "", f"Keep {blocking[0].baseline.name}.")
-        return [f"Gate {'failed' if blocking[0].verdict == 'regressed' else 'not passed'}. {first}", *rest], step
+    if blocking := gate.obstacles(worst_first(report)):
+        first, opening = blocking[0], "Gate failed" if blocking[0].verdict == "regressed" else "Gate not passed"
+        others = [f"Also, {_obstacle(pair, report, limit)}." for pair in blocking[1:_SHOWN]]
+        unnamed = [f"In all, {len(blocking):,} comparisons keep the gate shut."] if blocking[_SHOWN:] else []
+        lines = [f"{opening}: {_obstacle(first, report, limit)}.", *_evidence(first), *others, *unnamed]
+        return lines, _REMEDIES.get(first.unknown_because or "", f"Keep {first.baseline.name}.")
     if alone := gate.without_verdict(report.tables, report.pairs):
-        answer = f"Gate not passed. {alone[0].title} needs both {report.baseline} and another method."
+        answer = f"Gate not passed: {alone[0].title} needs both {report.baseline} and another method."
         return [answer], _REMEDIES["other_questions"]
     overall = [pair for pair in report.pairs if pair.verdict and pair.task_family is None]
     who = overall[0].method.name if len(overall) == 1 else "every method"
     scope = f" over {count(_tasks(report), 'task')}" if _tasks(report) > 1 else ""
     lines = [f"Gate passed: {who} is at most {limit} worse than {report.baseline}{scope}."]
-    lines += [f"{_where(pair, report)}{_relative(pair)}" for pair in overall[:_SHOWN]]
     if unsettled := {pair.task_family for pair in report.pairs if pair.verdict == "unknown"}:
         lines.append(f"In {count(len(unsettled), 'task')}, no loss shows, but the limit is not shown to hold either.")
+    lines += [_relative(pair, _where(pair, report)) for pair in overall[:_SHOWN]]
     return lines, "Nothing to do."
 
 
 def _obstacle(pair: Pair, report: TrialsReport, limit: str) -> str:
-    method, baseline = f"{_where(pair, report)}{pair.method.name}", pair.baseline.name
+    method, baseline, where = pair.method.name, pair.baseline.name, _where(pair, report)
     if pair.verdict == "regressed":
-        return f"{method} is more than {limit} worse than {baseline}. {_relative(pair)}"
+        scores = "" if pair.score is None else f", scoring {pair.score:.3f} against {pair.baseline_score:.3f}"
+        return f"{method} is more than {limit} worse than {baseline}{where}{scores}"
     if pair.unknown_because == "too_few_questions":
-        enough = f"About {pair.questions_needed:,} would do." if pair.questions_needed else "It is too near the limit."
-        too_few = f"too few questions to tell ({pair.questions:,})"
-        return f"{method} may be more than {limit} worse than {baseline}: {too_few}. {enough} {_relative(pair)}"
-    return f"{method} cannot be judged against {baseline}: {_cause(pair)}."
+        too_few = f"there are too few questions to tell ({pair.questions:,})"
+        return f"{method} may be more than {limit} worse than {baseline}{where}, and {too_few}"
+    return f"{method} cannot be judged against {baseline}{where}, because {_cause(pair)}"
+
+
+def _evidence(pair: Pair) -> list[str]:
+    if pair.unknown_because == "too_few_questions":
+        needed = pair.questions_needed
+        return [f"About {needed:,} questions would do." if needed else "It is too near the limit.", _relative(pair)]
+    return [_relative(pair)] if pair.verdict == "regressed" else []
 
 
 def _cause(pair: Pair) -> str:
@@ -63,11 +71,13 @@ def _cause(pair: Pair) -> str:
     }[pair.unknown_because or ""]
 
 
-def _relative(pair: Pair) -> str:
-    spread = (
-        f" ({pair.relative_interval.low:+.1%} to {pair.relative_interval.high:+.1%})" if pair.relative_interval else ""
-    )
-    return f"{pair.method.name} {_lost_and_won(pair)}: {pair.relative_difference or 0:+.1%}{spread}."
+def _relative(pair: Pair, where: str = "") -> str:
+    spread = f" ({relative_bounds(pair)})" if pair.relative_interval else ""
+    return f"{pair.method.name} {_lost_and_won(pair)}{where}: {pair.relative_difference or 0:+.1%}{spread}."
+
+
+def relative_bounds(pair: Pair) -> str | None:
+    return f"{spread.low:+.1%} to {spread.high:+.1%}" if (spread := pair.relative_interval) else None
 
 
 def _lost_and_won(pair: Pair) -> str:
@@ -76,10 +86,10 @@ def _lost_and_won(pair: Pair) -> str:
 
 def in_a_sentence(pair: Pair) -> str:
     other = " Their shot counts differ." if pair.other_shots else " Their prompts differ." if pair.other_prompts else ""
-    return f"Against {pair.baseline.name}, {pair.method.name} {_lost_and_won(pair)}: {_difference(pair)}.{other}"
+    return f"Against {pair.baseline.name}, {pair.method.name} {_lost_and_won(pair)}: {difference_of(pair)}.{other}"
 
 
-def _difference(pair: Pair) -> str:
+def difference_of(pair: Pair) -> str:
     spread = f"{pair.interval.low:+.3f} to {pair.interval.high:+.3f}" if pair.interval else "no interval"
     return "unknown" if pair.difference is None else f"{pair.difference:+.3f} ({spread})"
 
@@ -88,13 +98,19 @@ def _tasks(report: TrialsReport) -> int:
     return len({table.task_family for table in report.tables})
 
 
-def _task(pair: Pair, report: TrialsReport) -> str:
-    several_models = len({table.pair for table in report.tables}) > 1
-    return (pair.task_family or "all tasks") + (f" on {pair.pair or 'an unnamed model'}" if several_models else "")
+def task_of(pair: Pair, report: TrialsReport) -> str:
+    """The model is named only where there are several."""
+    tasks = [table.task_family for table in report.tables if table.pair == pair.pair]
+    task = pair.task_family or ("all tasks" if tasks[1:] else tasks[0])
+    if len(tasks) == len(report.tables):
+        return task
+    if pair.pair:
+        return f"{task} on {pair.pair}"
+    return "all tasks that name no model" if pair.task_family is None and tasks[1:] else task
 
 
 def _where(pair: Pair, report: TrialsReport) -> str:
-    return f"{'In' if pair.task_family else 'Over'} {_task(pair, report)}, " if len(report.tables) > 1 else ""
+    return f" in {task_of(pair, report)}" if len(report.tables) > 1 else ""
 
 
 def listed(report: TrialsReport) -> list[Pair]:
@@ -108,15 +124,9 @@ def listed(report: TrialsReport) -> list[Pair]:
     return [pair for pair in pairs if pair.task_family is None or pair.pair in several]
 
 
-def rows(report: TrialsReport) -> tuple[list[str], list[list[str]]]:
-    """The headers and rows of the table of pairs: those that shut the gate first, then the overall ones."""
-    pairs, gated = listed(report), report.passed is not None
-    blocking = set(map(id, gate.obstacles(pairs)))
-    cells = [
-        [_task(pair, report), pair.method.name, pair.baseline.name, _difference(pair)]
-        + [f"{number:,}" for number in (pair.lost, pair.won, pair.questions)]
-        + [pair.verdict or ""] * gated
-        for pair in sorted(pairs, key=lambda pair: (id(pair) not in blocking, pair.task_family is not None))
-    ]
-    skip = len(report.tables) == 1
-    return [*_HEADERS, *["Verdict"] * gated][skip:], [row[skip:] for row in cells]
+def worst_first(report: TrialsReport) -> list[Pair]:
+    """The pairs that shut the gate, then the overall ones, each from the largest loss."""
+    pairs = sorted(listed(report), key=lambda pair: (pair.task_family is not None, pair.relative_difference or 0))
+    blocking = gate.obstacles(pairs)
+    placed = set(map(id, blocking))
+    return [*blocking, *(pair for pair in pairs if id(pair) not in placed)]

@@ -1,18 +1,15 @@
-"""The ranking in plain words: the advice, then each method's figures and the failures."""
+"""The ranking or the gate in plain words: the answer, then each method's figures and the failures."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
-from inferaudit.stats.intervals import Interval
 from inferaudit.text import count
-from inferaudit.trials import plots, verdict
-from inferaudit.trials.advice import advise, names, next_step, over_all_tables
-from inferaudit.trials.report import Arm, TrialsReport
+from inferaudit.trials import charts, tables, verdict
+from inferaudit.trials.advice import advise, best_first, names, next_step, over_all_tables
 from inferaudit.trials.report import Table as Ranking
-from inferaudit.trials.reuse import in_words
-from inferaudit.view import MAX_SECTIONS, Block, Note, Plot, Section, Table, View, first_errors, more
+from inferaudit.trials.report import TrialsReport
+from inferaudit.view import MAX_SECTIONS, Block, Choice, Note, Section, View, more
 
 _NOT_RANKED = {
     "score_out_of_scale": "scores out of scale",
@@ -20,8 +17,8 @@ _NOT_RANKED = {
     "too_few_questions": "too few questions",
     "too_few_shared": "too few questions in common with the others",
 }
-_PAIRS_IN_ANSWER = 3
-_LEGEND = "Quality counts a failure as 0, with its 95% interval."
+_ADVICE_IN_ANSWER = 3
+_LEGEND = "Quality counts a failure as 0."
 _COST_LEGEND = (
     "Costs are means over successes, and have no interval. Warm is one query. Cold adds the whole build, "
     "and amortised its share at the reuse count."
@@ -29,33 +26,59 @@ _COST_LEGEND = (
 
 
 def view(report: TrialsReport) -> View:
-    rankings, errors = report.tables[:MAX_SECTIONS], first_errors(report.findings)
-    lines, step = _ranking_answer(report) if report.passed is None else verdict.gate_answer(report)
-    if errors:
-        gated = report.passed is not None
-        lines = [f"{'Gate not passed. ' * gated}{_damage(report)}", *errors, *([] if gated else lines)]
-        step = "Fix the errors before you trust the ranking, and rank again."
-    actions = [*lines[1:], _reuse(report), more(len(report.tables) - MAX_SECTIONS, "rankings"), Note(_LEGEND)]
-    headers, rows = verdict.rows(report)
-    pairs = [Section("On the same questions", [Table(headers, rows, headers.index("Difference"))])] if rows else []
-    sections = [*pairs, *(_methods(ranking, report.baseline) for ranking in rankings), _failures(report)]
-    return View(report.files[0], lines[0], actions, sections, "good" if report.passed else "act", next_step=[step])
+    is_gate, damage = report.passed is not None, _damage(report)
+    lines, step = verdict.gate_answer(report) if is_gate else _ranking_answer(report)
+    if damage:
+        lines = [f"Gate not passed: {damage}."] if is_gate else [f"{damage[0].upper()}{damage[1:]}.", *lines]
+        step = f"Fix the errors, and {'judge' if is_gate else 'rank'} again."
+    if is_gate:
+        table = None if damage else tables.gate(report)
+        legend = f"Before is {report.baseline}, on the same questions. {_LEGEND}" if table else None
+    else:
+        table = tables.standings(report.tables[0]) if len(report.tables) == 1 else tables.winners(report)
+        legend = " ".join(filter(None, (_LEGEND, _reuse(report))))
+    others = f" and {count(len(report.files) - 1, 'other file')}" if report.files[1:] else ""
+    return View(
+        report.files[0] + others,
+        lines[0],
+        [*lines[1:], legend and Note(legend)],
+        list(_sections(report, lines)),
+        "good" if report.passed else "act",
+        next_step=[step],
+        table=table,
+        model=report.tables[0].pair or None if tables.one_model(report) else None,
+        key_figures={} if damage else _gate_figures(report) if is_gate else _ranking_figures(report),
+    )
 
 
 def _ranking_answer(report: TrialsReport) -> tuple[list[str], str]:
     """Return the answer with the sentences that support it, and the next step."""
-    overall = [pair for pair in verdict.listed(report) if pair.task_family is None and pair.questions]
-    one_model = len({ranking.pair for ranking in report.tables}) == 1
-    differences = [verdict.in_a_sentence(pair) for pair in overall[:_PAIRS_IN_ANSWER] if one_model]
     if len(report.tables) == 1:
         pairs = report.pairs_of(ranking := report.tables[0])
-        return [*advise(ranking, pairs, report.reuse), *_not_ranked(ranking), *differences], next_step(ranking, pairs)
+        (answer, *advice), step = advise(ranking, pairs, report.reuse), next_step(ranking, pairs)
+        return [answer, *_caveats(ranking), *advice[:_ADVICE_IN_ANSWER], *_closest_pair(report)], step
     answer, step = over_all_tables(report)
-    lines = [answer, *differences]
-    for ranking in report.tables[:MAX_SECTIONS]:
-        first, *support = *advise(ranking, report.pairs_of(ranking), report.reuse), *_not_ranked(ranking)
-        lines += [f"{ranking.title}. {first}", *support]
-    return lines, step
+    unranked = sum(any(arm.not_ranked for arm in ranking.methods) for ranking in report.tables)
+    caveat = [f"In {count(unranked, 'ranking')}, some methods could not be ranked."] if unranked else []
+    return [answer, *caveat, *_closest_pair(report)], step
+
+
+def _closest_pair(report: TrialsReport) -> Iterator[str]:
+    """The highest scorer against its nearest rival, and a warning if any two were not asked alike."""
+    overall = [pair for pair in report.pairs if pair.task_family is None and pair.questions]
+    if any(pair.other_shots or pair.other_prompts for pair in overall):
+        yield "Some methods had other prompts or shot counts than others, which alone can change a score."
+    if overall and tables.one_model(report):
+        highest_first = sorted(overall, key=lambda pair: -min(pair.score or 0, pair.baseline_score or 0))
+        yield verdict.in_a_sentence(highest_first[0])
+
+
+def _caveats(ranking: Ranking) -> Iterator[str]:
+    for reason, words in _NOT_RANKED.items():
+        if arms := [arm for arm in ranking.methods if arm.not_ranked == reason]:
+            yield f"Not ranked ({words}): {names(arms)}."
+    if any(arm.on_shared_questions for arm in best_first(ranking)):
+        yield f"The ranking and its plots use the {ranking.shared_questions:,} shared questions."
 
 
 def _reuse(report: TrialsReport) -> str | None:
@@ -63,64 +86,74 @@ def _reuse(report: TrialsReport) -> str | None:
         return None
     if report.reuse:
         return f"Amortised costs rest on a reuse count of {report.reuse:,}, from --reuse."
-    low, high = min(own.low for own in counts), max(own.high for own in counts)
+    low, high = min(span.low for span in counts), max(span.high for span in counts)
     uses = f"a reuse count of {low:,g}" if low == high else f"reuse counts of {low:,g} to {high:,g}"
     return f"Amortised costs rest on {uses}{' (1 where none is recorded)' * (low == 1)}. --reuse N sets another."
 
 
-def _not_ranked(ranking: Ranking) -> Iterator[str]:
-    for reason, words in _NOT_RANKED.items():
-        if arms := [arm for arm in ranking.methods if arm.not_ranked == reason]:
-            yield f"Not ranked ({words}): {names(arms)}."
-
-
-def _damage(report: TrialsReport) -> str:
-    if all(finding.code == "score_out_of_scale" for finding in report.findings if finding.severity == "error"):
-        return "Some scores are out of scale, so their methods are not ranked."
+def _damage(report: TrialsReport) -> str | None:
+    if not (codes := {finding.code for finding in report.findings if finding.severity == "error"}):
+        return None
+    if codes == {"score_out_of_scale"}:
+        return "some scores are out of scale, so their methods are not ranked"
     rejected = f"{report.records_rejected:,} of {report.records_read:,} records were rejected"
     cause = rejected if report.records_rejected else "a file is damaged"
-    return f"Partial data: {cause}, so an earlier attempt may stand in for a lost one."
+    return f"partial data, as {cause}, so an earlier attempt may stand in for a lost one"
 
 
-def _estimate(value: float | None, spread: Interval | None) -> str | None:
-    margin = f" ±{(spread.high - spread.low) / 2:.3f}" if spread else ""
-    return None if value is None else f"{value:.3f}{margin}"
+def _gate_figures(report: TrialsReport) -> dict[str, str | None]:
+    """Those of the pair that the headline is about, or of the worst that passed."""
+    worst = next(iter(verdict.worst_first(report)), None)
+    if not worst or worst.score is None or worst.unknown_because not in (None, "too_few_questions"):
+        return {}
+    return {
+        f"Before: {worst.baseline.name}": f"{worst.baseline_score:.3f}",
+        f"After: {worst.method.name}": f"{worst.score:.3f}",
+        f"Change in {verdict.task_of(worst, report)}": f"{worst.relative_difference or 0:+.1%}",
+        "Limit": f"-{100 * (report.max_regression or 0):g}%",
+    }
 
 
-def _row(arm: Arm) -> list[str | None]:
-    size = None if arm.serialized_payload_bytes is None else arm.serialized_payload_bytes / 1000
-    costs = (
-        None if c is None else f"{c:,.0f}"
-        for c in (arm.cost_cold_ms, arm.cost_warm_query_ms, arm.cost_amortized_ms, size)
-    )
-    quality = _estimate(arm.quality_operational, arm.quality_operational_interval)
-    return [arm.name, quality, *costs, f"{arm.trials:,}", f"{arm.success_rate:.0%}"]
+def _ranking_figures(report: TrialsReport) -> dict[str, str | None]:
+    ranked = best_first(report.tables[0]) if len(report.tables) == 1 else []
+    return {
+        "Highest quality": f"{ranked[0].standing.quality_operational or 0:.3f}" if ranked else None,
+        "Rankings": f"{len(report.tables):,}" if report.tables[1:] else None,
+        "Methods": f"{len({arm.name for ranking in report.tables for arm in ranking.methods}):,}",
+        "Trials": f"{report.trials:,}",
+    }
 
 
-def _methods(ranking: Ranking, baseline: str | None) -> Section:
-    timed = [arm for arm in ranking.methods if not arm.not_ranked and arm.standing.cost_amortized_ms is not None]
-    break_even = (
-        (arm.name, in_words(paired.break_even))
-        for arm in ranking.methods
-        if (paired := arm.against_baseline) and paired.break_even
-    )
-    headers = ("Method", "Quality", "Cold,\nms", "Warm,\nms", "Amortised,\nms", "kB", "Trials", "OK")
+def _sections(report: TrialsReport, said: list[str]) -> Iterator[Section]:
+    """The section with the main chart comes first."""
+    is_gate, pairs = report.passed is not None, tables.pairs(report)
+    title = f"Against {report.baseline}, on the same questions" if report.baseline else "On the same questions"
+    if pairs and is_gate:
+        yield Section(title, [None if _damage(report) else charts.gate(report), pairs])
+    options = [_ranking(report, ranking, said) for ranking in report.tables[:MAX_SECTIONS]]
+    if options[1:]:
+        yield Section("Each ranking", [Choice("Task", options), more(len(report.tables) - MAX_SECTIONS, "rankings")])
+    else:
+        yield from options
+    if pairs and not is_gate:
+        yield Section(title, [pairs])
+    failed = sum(end.attempts for end in report.attempts if end.status != "success")
+    attempts = count(report.records_accepted - report.records_repeated, "attempt")
+    total = f"{count(report.trials, 'trial')} in {attempts}, {failed:,} failed."
+    yield Section("Failures and retries", [total, tables.failures(report)])
+
+
+def _ranking(report: TrialsReport, ranking: Ranking, said: list[str]) -> Section:
+    """A gate recommends no method. `said` is what the answer already has."""
+    is_gate, ranked = report.passed is not None, best_first(ranking)
+    advice = [] if is_gate else advise(ranking, report.pairs_of(ranking), report.reuse)
+    timed = [arm for arm in ranked if arm.standing.cost_amortized_ms is not None]
     blocks: list[Block] = [
-        Plot(partial(plots.quality_and_cost, timed)) if timed else None,
-        Table(headers, map(_row, ranking.methods)),
+        charts.quality_and_cost(timed) if timed else None,
+        charts.quality(ranking) if len(timed) < len(ranked) and not is_gate else None,
+        *(line for line in (*advice, *_caveats(ranking)) if line not in said),
+        tables.methods(ranking),
         Note(_COST_LEGEND) if timed else None,
-        Table(("Method", f"Costs no more than {baseline}"), break_even, 2),
+        tables.break_even(ranking, report.baseline),
     ]
     return Section(ranking.title, blocks)
-
-
-def _failures(report: TrialsReport) -> Section:
-    failed = sorted((e for e in report.attempts if e.status != "success"), key=lambda outcome: -outcome.attempts)
-    attempts = count(report.records_accepted - report.records_repeated, "attempt")
-    total = f"{count(report.trials, 'trial')} in {attempts}, {sum(outcome.attempts for outcome in failed):,} failed."
-    skip = 2 if len(report.tables) == 1 else 0
-    headers = ("Task", "Models", "Method", "Status", "Error", "Attempts", "Retried")
-    rows = (
-        (e.task_family, e.pair, e.method_id, e.status, e.error_code, e.attempts, e.superseded)[skip:] for e in failed
-    )
-    return Section("Failures and retries", [total, Table(headers[skip:], rows, 5 - skip)])

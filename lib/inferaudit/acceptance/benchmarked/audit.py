@@ -16,7 +16,7 @@ from inferaudit.kinds import read_kind
 from inferaudit.runs.grouping import group_runs
 from inferaudit.runs.load import load_runs
 from inferaudit.runs.options import Options
-from inferaudit.runs.run import Run
+from inferaudit.runs.run import Run, RunSet
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.storage.inputs import Match
@@ -58,9 +58,10 @@ def measure_benchmarked(
     point, lengths = best.point, length.lengths_of(best, rivals)
     cost = length.inferred_cost(lengths) if draft_cost is None else draft_cost
     drafts, because = length.advise(point, lengths, cost, has_baseline)
-    overall, points = _overall(point), [own.point for rivals in loads for own in rivals]
+    overall, points = _overall(point), [config.point for rivals in loads for config in rivals]
     if point.measured_speedup is None:
         warn_if_too_low(overall, findings, point.paths[0])
+    later = drafting[drafting.index(rivals) + 1 :]
     roles: dict[bool, Role] = {True: "baseline", False: "dump"}
     return AcceptanceReport(
         k=point.drafts,
@@ -72,19 +73,29 @@ def measure_benchmarked(
         overall=overall,
         draft_cost=cost,
         draft_cost_source="given" if draft_cost is not None else None if cost is None else "inferred",
-        benchmarked=Benchmarked(
-            points=points,
-            headline=points.index(point),
-            stops_paying_at=_stops_paying_at(point, drafting[drafting.index(rivals) + 1 :]),
-            cold_runs=sorted(run.path for run in runs if run.has_finding("cold_start")),
-            skipped=run_set.skipped_files(),
-        ),
+        benchmarked=_benchmarked(run_set, points, point, _stops_paying_at(point, later)),
         files=[
             Dump(path=path, role=roles[path in of_baseline], records_read=n, records_accepted=n, records_rejected=0)
             for path, n in Counter(run.path for run in runs).items()
         ],
         findings=findings.listed(),
         finding_counts=findings.counts(),
+    )
+
+
+def _benchmarked(
+    run_set: RunSet, points: list[Point], headline: Point, stops_paying_at: dict[str, float] | None
+) -> Benchmarked:
+    models = {str(model) for run in run_set.runs if (model := run.settings.get("model"))}
+    dates = sorted(run.date for run in run_set.runs if run.date)
+    return Benchmarked(
+        points=points,
+        headline=points.index(headline),
+        stops_paying_at=stops_paying_at,
+        cold_runs=sorted(run.path for run in run_set.runs if run.has_finding("cold_start")),
+        skipped=run_set.skipped_files(),
+        model=models.pop() if len(models) == 1 else None,
+        dates=dates[:1] + dates[-1:],
     )
 
 
@@ -97,7 +108,7 @@ def _keep_apart(run: Run, is_baseline: bool) -> None:
 
 
 def _drafting(rivals: Sequence[Measured]) -> list[Measured]:
-    return [own for own in rivals if own.point.role == "speculative" and own.point.tokens_per_round]
+    return [config for config in rivals if config.point.role == "speculative" and config.point.tokens_per_round]
 
 
 def _how_telling(rivals: Sequence[Measured]) -> tuple[bool, bool]:
@@ -107,7 +118,7 @@ def _how_telling(rivals: Sequence[Measured]) -> tuple[bool, bool]:
 
 def _stops_paying_at(headline: Point, later: Sequence[Sequence[Measured]]) -> dict[str, float] | None:
     for rivals in later if headline.verdict == "faster" else ():
-        verdicts = {own.point.verdict for own in rivals if own.point.verdict}
+        verdicts = {config.point.verdict for config in rivals if config.point.verdict}
         if "request_rate" in rivals[0].point.load and "within_noise" in verdicts:
             continue  # both kept up with the rate, which says nothing of their speeds
         if rivals[0].point.workload == headline.workload and verdicts and "faster" not in verdicts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Literal
 
 from inferaudit.base_report import SkippedFile
@@ -41,3 +42,7 @@ class Benchmarked(Model):
     """If the headline is faster: the lowest higher load at which no config with speculation is."""
     cold_runs: list[str]
     skipped: list[SkippedFile]
+    model: str | None = None
+    """Null unless the runs name one model."""
+    dates: list[datetime] = []
+    """Of the first run and the last, where the files say."""

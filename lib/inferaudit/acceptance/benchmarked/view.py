@@ -4,84 +4,117 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from inferaudit.acceptance.benchmarked.charts import speed_by_load
 from inferaudit.acceptance.benchmarked.report import Benchmarked, Point
+from inferaudit.acceptance.names import subject_of
+from inferaudit.acceptance.next_step import draft_length
 from inferaudit.acceptance.report import AcceptanceReport
 from inferaudit.runs.names import load_name
 from inferaudit.split import split_by
 from inferaudit.text import count, number
-from inferaudit.view import MAX_SECTIONS, Note, Section, Table, View, first_errors, more
+from inferaudit.view import MAX_SECTIONS, Choice, Note, Section, Table, View, date_range, more
 
 _OPENINGS = {"faster": "Faster than", "slower": "Slower than", "within_noise": "No clear difference in speed from"}
+_HEADERS = ("Config", "Speed-up", "Output\ntok/s", "Tokens\na round", "Drafts")
+_LEGEND = Note("Speeds are medians of the runs that do not mislead. A speed-up with ~ is within noise.")
 
 
 def benchmarked_view(report: AcceptanceReport, found: Benchmarked) -> View:
-    subject = report.files[0].path + (f" and {len(report.files) - 1:,} more" if len(report.files) > 1 else "")
-    first, *lines = _answer(report, found)
-    loads = split_by(found.points, lambda own: (own.workload, *own.load.items()))
-    sections = [_section(points) for points in loads[:MAX_SECTIONS]]
-    cold = Table(("File",), ([path] for path in found.cold_runs))
-    sections += [Section("Cold runs, set aside", [cold])] * bool(found.cold_runs)
-    note = Note("Speeds are medians of the runs that do not mislead. A speed-up with ~ is within noise.")
-    actions = [*lines, *first_errors(report.findings), note, more(len(loads) - MAX_SECTIONS, "loads")]
-    return View(subject, first, actions, sections, next_step=[report.recommended_drafts_because])
+    best = found.points[found.headline]
+    answer, *support = _sentences(found, best)
+    rivals = [point for point in found.points if (point.workload, point.load) == (best.workload, best.load)]
+    cost = report.draft_cost if report.draft_cost_source == "inferred" else None
+    inferred = (
+        f"From the speeds of its draft lengths, a draft step costs {cost:.2g} of a target step." if cost else None
+    )
+    return View(
+        subject_of(report),
+        answer,
+        [*support, _by_load(found, best), inferred, _LEGEND],
+        list(_sections(found, best)),
+        next_step=[report.recommended_drafts_because],
+        table=Table(_HEADERS, map(_row, rivals)).without_empty_columns(),
+        model=found.model,
+        dates=date_range(found.dates),
+        key_figures={
+            "Speed-up": _speedup(best),
+            "Output tok/s": number(best.output_throughput),
+            "Tokens a round": f"{best.tokens_per_round:.2f}",
+            "Best draft length": draft_length(report),
+        },
+        first_codes=("low_acceptance", "cold_start"),
+    )
 
 
 def _at(point: Point) -> str:
     return f" at {load_name(point.load)}" if point.load else ""
 
 
-def _answer(report: AcceptanceReport, found: Benchmarked) -> Iterator[str]:
-    best = found.points[found.headline]
-    reference = "the baseline" if any(own.role == "baseline" for own in found.points) else "plain decoding"
+def _sentences(found: Benchmarked, best: Point) -> Iterator[str]:
+    reference = "the baseline" if any(point.role == "baseline" for point in found.points) else "plain decoding"
     drafts = f" of {count(best.drafts, 'draft')}" if best.drafts else ""
     accepted = f"a round{drafts} gives {best.tokens_per_round:.2f} tokens"
-    if best.verdict:
-        yield (
-            f"{_OPENINGS[best.verdict]} {reference}{_at(best)}: {best.config} gives {best.measured_speedup:.2f}x the "
-            f"speed of {best.against}, with {number(best.output_throughput)} tok/s."
-        )
-        yield f"There, {accepted}."
-        if best.verdict == "within_noise" and "request_rate" in best.load:
-            yield "Servers that keep up with a rate have equal throughput: `inferaudit compare` shows their latency."
-        if best.also_differs_in:
-            yield f"The two also differ in {', '.join(best.also_differs_in)}, which may explain the difference."
-    else:
+    if not best.verdict:
         yield f"With {best.config}{_at(best)}, {accepted}."
         why = best.set_aside or f"there is no sound run of {reference} on the same model, workload and load"
         yield f"Whether that is faster is unknown: {why}."
-    if found.stops_paying_at is not None:
-        yield f"It stops paying at {load_name(found.stops_paying_at)}."
-    same = [own for own in found.points if (own.workload, own.config) == (best.workload, best.config)]
-    if len(gains := [f"{_speedup(own)}{_at(own)}" for own in same if own.verdict]) > 1:
-        yield f"By load: {'; '.join(gains)}."
-    if report.draft_cost_source == "inferred":
-        yield f"From the speeds of its draft lengths, a draft step costs {report.draft_cost:.2g} of a target step."
-    if found.cold_runs:
-        yield f"Set aside: {count(len(found.cold_runs), 'cold run')}."
-
-
-def _speedup(point: Point) -> str | None:
-    return point.verdict and f"{'~' * (point.verdict == 'within_noise')}{point.measured_speedup:.2f}x"
-
-
-def _section(points: list[Point]) -> Section:
-    rows = (
-        (
-            own.config,
-            own.drafts if own.role == "speculative" else own.role,
-            own.tokens_per_round and f"{own.tokens_per_round:.2f}",
-            number(own.output_throughput),
-            _speedup(own),
-        )
-        for own in points
+        return
+    yield (
+        f"{_OPENINGS[best.verdict]} {reference}{_at(best)}: {best.config} gives {best.measured_speedup:.2f}x the "
+        f"speed of {best.against}, with {number(best.output_throughput)} tok/s."
     )
-    table = Table(("Config", "Drafts", "Tokens\na round", "Output\ntok/s", "Speed-up"), rows)
-    remarks = [(remark, own.config) for own in points if (remark := _remark(own))]
+    if best.also_differs_in:
+        yield f"The two also differ in {', '.join(best.also_differs_in)}, which may explain the difference."
+    if best.verdict == "within_noise" and "request_rate" in best.load:
+        yield "Servers that keep up with a rate have equal throughput: inferaudit compare shows their latency."
+    workloads = len({point.workload for point in found.points})
+    scope = f" That is on {best.workload}, one of {workloads:,} workloads." if workloads > 1 else ""
+    yield f"There, {accepted}.{scope}"
+
+
+def _by_load(found: Benchmarked, best: Point) -> str:
+    same = [point for point in found.points if (point.workload, point.config) == (best.workload, best.config)]
+    gains = [f"{_speedup(point)}{_at(point)}" for point in same if point.verdict]
+    parts = [] if found.stops_paying_at is None else [f"It stops paying at {load_name(found.stops_paying_at)}."]
+    return " ".join(parts + ([f"By load: {'; '.join(gains)}."] if gains[1:] else []))
+
+
+def _sections(found: Benchmarked, best: Point) -> Iterator[Section]:
+    workloads = split_by(found.points, lambda point: point.workload)
+    workloads = sorted(workloads, key=lambda points: points[0].workload != best.workload)
+    options = [_workload(points, best) for points in workloads[:MAX_SECTIONS]]
+    if options[1:]:
+        yield Section("Speed by load", [Choice("Workload", options), more(len(workloads) - MAX_SECTIONS, "workloads")])
+    else:
+        yield options[0]
+    if found.cold_runs:
+        yield Section("Cold runs, set aside", [Table(("File",), ([path] for path in found.cold_runs), paths=0)])
+    if found.skipped:
+        rows = ((file.path, file.reason.partition(". ")[0]) for file in found.skipped)
+        yield Section("Skipped", [Table(("File", "Why"), rows, 2, paths=0)])
+
+
+def _workload(points: list[Point], best: Point) -> Section:
+    rows = ((point.config, load_name(point.load) if point.load else None, *_row(point)[1:]) for point in points)
+    table = Table((_HEADERS[0], "Load", *_HEADERS[1:]), rows, 2).without_empty_columns()
+    remarks = dict.fromkeys(
+        (remark, point.config + _at(point) * bool(point.set_aside)) for point in points if (remark := _remark(point))
+    )
     notes = [
         Note(f"{same[0][0]}: {'; '.join(config for _, config in same)}.")
         for same in split_by(remarks, lambda remark: remark[0])
     ]
-    return Section(points[0].workload + _at(points[0]), [table, *notes])
+    return Section(points[0].workload, [speed_by_load(points, best), table, *notes])
+
+
+def _row(point: Point) -> tuple[object, ...]:
+    speed = "set aside" if point.set_aside else number(point.output_throughput)
+    tokens = f"{point.tokens_per_round:.2f}" if point.tokens_per_round else None
+    return point.config, _speedup(point), speed, tokens, point.drafts if point.role == "speculative" else point.role
+
+
+def _speedup(point: Point) -> str | None:
+    return point.verdict and f"{'~' * (point.verdict == 'within_noise')}{point.measured_speedup:.2f}x"
 
 
 def _remark(point: Point) -> str | None:

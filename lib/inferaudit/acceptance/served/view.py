@@ -3,49 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
-from inferaudit.acceptance.names import both_arms
-from inferaudit.acceptance.next_step import next_step
-from inferaudit.acceptance.plots import over_time
+from inferaudit.acceptance.names import both_arms, subject_of
+from inferaudit.acceptance.next_step import draft_length, next_step, other_advice
 from inferaudit.acceptance.report import AcceptanceReport, Bucket
-from inferaudit.acceptance.served.audit import describe
-from inferaudit.acceptance.served.report import Engine, Served, ServedComparison, ServedDifference
-from inferaudit.stats.intervals import Interval
+from inferaudit.acceptance.served import charts, tables
+from inferaudit.acceptance.served.report import Served, ServedComparison
+from inferaudit.acceptance.words import in_brackets, outcome
 from inferaudit.stats.noise import differ
 from inferaudit.text import count
-from inferaudit.view import Block, Note, Plot, Section, Table, View, first_errors
+from inferaudit.view import Block, Note, Section, Table, View, date_range
 
-_SHOWN_COLLAPSES = 3
+_CATEGORY_NOTE = Note("Categories are tested one by one: trust the overall line.")
 
 
 def served_view(report: AcceptanceReport, served: Served) -> View:
-    subject = report.files[0].path + (f" and {len(report.files) - 1:,} more" if len(report.files) > 1 else "")
-    skipped = Table(("File", "Why"), ((own.path, own.reason.partition(". ")[0]) for own in served.skipped), 2)
-    last = [Section("Skipped", [skipped])] if served.skipped else []
+    skipped = Table(("File", "Why"), ((file.path, file.reason.partition(". ")[0]) for file in served.skipped), 2, 0)
+    last = [Section("Skipped", [skipped])] if skipped else []
     if (whole := report.overall) is None:
         remedy = "Restore those files, or remove the damaged lines."
-        return View(
-            subject, "No figures: the input has errors.", first_errors(report.findings), last, next_step=[remedy]
-        )
+        return View(subject_of(report), "No figures: the input has errors.", sections=last, next_step=[remedy])
     comparison = report.comparison if isinstance(report.comparison, ServedComparison) else None
-    collapses = [f"T{describe(engine, own)[1:]}." for engine in served.engines for own in engine.collapses]
-    lines = [*_baseline_collapse(served, comparison), *collapses[:_SHOWN_COLLAPSES]]
-    lines += [_speed(report.measured_speedup)] if report.measured_speedup else []
-    lines += [*(_against_baseline(comparison) if comparison else ()), _rate(whole, served)]
-    actions: list[Block] = [*lines[1:], *filter(None, [both_arms(report.files)]), *map(Note, served.notes)]
-    sections = [*_sections(whole, served, comparison), *last]
-    return View(subject, lines[0], actions, sections, "bad" if collapses else "act", next_step=next_step(report))
+    answer, *support = _sentences(report, served, whole, comparison)
+    unread = f"Skipped: {count(len(served.skipped), 'file')} with no acceptance to read." if skipped else None
+    table, sections = _table_and_sections(served, whole, comparison)
+    return View(
+        subject_of(report),
+        answer,
+        [*support, other_advice(report), " ".join(served.notes), both_arms(report.files), unread and Note(unread)],
+        [*sections, *last],
+        "bad" if any(engine.collapses for engine in served.engines) else "act",
+        next_step=[next_step(report)],
+        table=table,
+        dates=date_range(charts.dated(period.time) for engine in served.engines for period in engine.periods),
+        key_figures={
+            "Speed against the baseline": f"{report.measured_speedup:.2f}x" if report.measured_speedup else None,
+            "Tokens a round": _range_over_engines(served) or f"{whole.tokens_per_round:.2f}",
+            "Baseline's tokens a round": f"{comparison.overall.baseline_tokens_per_round:.2f}" if comparison else None,
+            "Best draft length": draft_length(report),
+        },
+        first_codes=("drafter_collapsed", "low_acceptance", "failed_answer"),
+    )
 
 
-def _baseline_collapse(served: Served, comparison: ServedComparison | None) -> list[str]:
-    found = [describe(engine, own) for engine in served.baseline_engines for own in engine.collapses]
-    effect = "Only healthy periods are compared" if comparison else "There are no healthy periods to compare"
-    return [f"In the baseline, {first}. {effect}." for first in found[:1]]
+def _sentences(
+    report: AcceptanceReport, served: Served, whole: Bucket, comparison: ServedComparison | None
+) -> Iterator[str]:
+    """The most important first. The findings say when each collapse was."""
+    yield from _collapse(served)
+    baseline_collapsed = any(engine.collapses for engine in served.baseline_engines)
+    if baseline_collapsed and not comparison:
+        yield "The baseline's drafter collapsed, and there are no healthy periods to compare."
+    if report.measured_speedup:
+        yield _speed(report.measured_speedup)
+    if comparison:
+        yield _against_baseline(comparison, " while both are healthy" if baseline_collapsed else "")
+        if baseline_collapsed:
+            yield "The baseline's drafter collapsed, so only healthy periods are compared."
+        if comparison.paired:
+            yield f"It is paired with the baseline on {count(comparison.overall.questions or 0, 'question')}."
+        else:
+            yield "The baseline's traffic may differ, and that alone can change acceptance."
+    yield from _rate(whole, served)
 
 
-def _interval(interval: Interval | None, form: str = ".2f") -> str | None:
-    return f"{interval.low:{form}} to {interval.high:{form}}" if interval else None
+def _collapse(served: Served) -> Iterator[str]:
+    collapsed = [engine for engine in served.engines if engine.collapses]
+    if len(collapsed) > 1:
+        yield f"The drafter collapsed or never worked on {len(collapsed):,} of {len(served.engines):,} engines."
+    elif collapsed and (last := collapsed[0].collapses[-1]).tokens_per_round_before is None:
+        yield f"The drafter of {collapsed[0].label} does not work."
+    elif collapsed:
+        yield f"The drafter of {collapsed[0].label} collapsed, and {'recovered' if last.recovered else 'did not recover'}."
 
 
 def _speed(speedup: float) -> str:
@@ -53,68 +82,51 @@ def _speed(speedup: float) -> str:
     return f"{opening} the baseline: {speedup:.2f}x its tokens a second, by the answers' wall times."
 
 
-def _rate(whole: Bucket, served: Served) -> str:
-    spread = f" (95% interval: {text})" if (text := _interval(whole.tokens_per_round_interval)) else ""
-    basis = count(whole.n, "reading" if served.rounds is None else "round")
-    return f"As served, a round gives {whole.tokens_per_round:.2f} tokens{spread}, over {basis}."
+def _against_baseline(comparison: ServedComparison, when: str) -> str:
+    overall = comparison.overall
+    change = f"{overall.tokens_per_round:.2f} tokens a round against {overall.baseline_tokens_per_round:.2f}{when}"
+    if overall.verdict == "unknown":
+        return f"Whether it differs from the baseline is unknown: {change}, from too little data for an interval."
+    delta = overall.tokens_per_round_delta
+    opening = f"{outcome('real', delta).capitalize()} than" if overall.verdict == "real" else "No clear difference from"
+    spread = in_brackets(overall.tokens_per_round_delta_interval, "+.2f")
+    return f"{opening} the baseline: {change}, a change of {delta:+.2f}{spread}."
 
 
-def _outcome(own: ServedDifference) -> str:
-    if own.verdict != "real":
-        return own.verdict.replace("_", " ")
-    return "accepts more" if own.tokens_per_round_delta > 0 else "accepts less"
-
-
-def _against_baseline(comparison: ServedComparison) -> Iterator[str]:
-    own = comparison.overall
-    change = f"{own.tokens_per_round:.2f} tokens a round against {own.baseline_tokens_per_round:.2f}"
-    if own.verdict == "unknown":
-        yield f"Whether it differs from the baseline is unknown: {change}, from too little data for an interval."
+def _rate(whole: Bucket, served: Served) -> Iterator[str]:
+    amount = count(whole.n, "reading" if served.rounds is None else "round")
+    mean = f"a round gives {whole.tokens_per_round:.2f} tokens{in_brackets(whole.tokens_per_round_interval)}"
+    if spread := _range_over_engines(served):
+        yield f"As served, a round gives {spread} tokens on {len(served.engines):,} engines, whose draft lengths differ."
+        yield f"Taken together, {mean}, over {amount}."
     else:
-        opening = f"{_outcome(own).capitalize()} than" if own.verdict == "real" else "No clear difference from"
-        spread = _interval(own.tokens_per_round_delta_interval, "+.2f")
-        yield f"{opening} the baseline: {change} (95% interval of the difference: {spread})."
-    if comparison.paired:
-        yield f"It is paired with the baseline on {count(own.questions or 0, 'question')}."
-    else:
-        yield "The baseline's traffic may differ, and that alone can change acceptance."
+        yield f"As served, {mean}, over {amount}."
 
 
-def _sections(whole: Bucket, served: Served, comparison: ServedComparison | None) -> Iterator[Section]:
-    if whole.survival:
-        speedups = [f"{gain:.2f}x" for gain in whole.speedup] if whole.speedup else [None] * len(whole.survival)
-        figures = zip(whole.survival, whole.survival_intervals, speedups, strict=True)
-        rows = (
-            (n, f"{share:.3f}", _interval(spread, ".3f"), gain) for n, (share, spread, gain) in enumerate(figures, 1)
-        )
-        note = Note("Survival is the share of rounds that accept at least this many drafts.")
-        yield Section("By draft length", [Table(("Drafts", "Survival", "95% interval", "Speed-up"), rows), note])
-    if served.categories:
-        categories = (
-            (own.name, own.questions, f"{own.tokens_per_round:.2f}", _interval(own.tokens_per_round_interval))
-            for own in served.categories
-        )
-        yield Section("By category", [Table(("Category", "Questions", "Tokens\na round", "95% interval"), categories)])
-    if comparison and comparison.buckets:
-        differences = (
-            (
-                own.category,
-                _outcome(own),
-                f"{own.tokens_per_round_delta:+.2f}",
-                _interval(own.tokens_per_round_delta_interval, "+.2f"),
-            )
-            for own in comparison.buckets
-        )
-        table = Table(("Category", "Verdict", "Tokens\na round", "95% interval"), differences, 2)
-        note = Note("This input minus the baseline. Categories are tested one by one: trust the overall line.")
-        yield Section("Against the baseline, by category", [table, note])
-    engines = [*served.engines, *served.baseline_engines]
-    if any(len(engine.periods) > 1 for engine in engines):
-        table = Table(("Server", "Engine", "Mean", "First", "Lowest", "Last"), map(_engine_row, engines), 2)
-        yield Section("Tokens a round, over time", [Plot(partial(over_time, served)), table])
+def _range_over_engines(served: Served) -> str | None:
+    """Where draft lengths differ, the mean describes none of the engines."""
+    if len({engine.k for engine in served.engines if engine.k}) < 2:
+        return None
+    tokens = [engine.tokens_per_round for engine in served.engines]
+    return f"{min(tokens):.2f} to {max(tokens):.2f}"
 
 
-def _engine_row(engine: Engine) -> tuple[str, ...]:
-    values = [period.tokens_per_round for period in engine.periods]
-    figures = engine.tokens_per_round, values[0], min(values), values[-1]
-    return engine.server or engine.path, engine.name, *(f"{value:.2f}" for value in figures)
+def _table_and_sections(
+    served: Served, whole: Bucket, comparison: ServedComparison | None
+) -> tuple[Table | None, list[Section]]:
+    """The first table that has rows is that of the answer, and leaves its section."""
+    engines, changes = (
+        tables.by_engine([*served.engines, *served.baseline_engines]),
+        tables.against_baseline(comparison),
+    )
+    lengths, categories = tables.by_draft_length(whole), tables.by_category(served)
+    engines_first = len(engines.rows) > 1 or any(engine.collapses for engine in served.engines)
+    main = next(filter(None, (changes, engines if engines_first else None, categories, lengths, engines)), None)
+    parts: dict[str, list[Block]] = {
+        "Tokens a round, over time": [charts.over_time(served.engines), engines],
+        "The baseline, over time": [charts.over_time(served.baseline_engines)],
+        "By draft length": [charts.survival(whole) if lengths else None, lengths],
+        "By category": [categories, _CATEGORY_NOTE if changes else None],
+    }
+    remaining = {title: [block for block in blocks if block and block is not main] for title, blocks in parts.items()}
+    return main, [Section(title, blocks) for title, blocks in remaining.items() if blocks]
