@@ -119,9 +119,10 @@ def test_a_collapsed_baseline_is_compared_while_healthy(cli):
     whole = measure_acceptance(new, baseline=old).comparison.overall
     assert (whole.tokens_per_round_delta, whole.verdict) == (approx(-0.5), "real")
     text = said(cli, new, "--baseline", old, "--html", "r.html")
-    assert text.startswith("In the baseline, the drafter of old, engine 0 collapsed")
+    assert text.startswith("Accepts less than the baseline: 2.00 tokens a round against 2.50 while both are healthy")
+    assert text.index("the drafter of old, engine 0 collapsed") < text.index("Next step")
     assert f"This compares {new} with the baseline, {old}." in text
-    assert "baseline: old, engine 0" in Path("r.html").read_text()
+    assert "baseline: old 1.45" in text
     assert (
         measure_acceptance(new, baseline=write("dead.log", [vllm(n, (0, 0, 0)) for n in range(9)])).comparison is None
     )
@@ -131,7 +132,7 @@ def test_a_certain_loss_at_depth_is_in_the_headline(cli):
     new, old = dump("new.jsonl", [2] * 1023 + [0] * 200), dump("old.jsonl", [1] * 1223)
     text = said(cli, new, "--baseline", old, "--html", "r.html")
     assert ", but it accepts less" in text and "16,384 to 32,768 tokens, by up to 1.00 tokens a round" in text
-    assert "may be chance" not in text and "baseline, verified</text>" in Path("r.html").read_text()
+    assert "may be chance" not in text and "baseline, verified</button>" in Path("r.html").read_text()
 
 
 @pytest.mark.parametrize(

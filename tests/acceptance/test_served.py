@@ -259,3 +259,11 @@ def test_shards_do_not_change_a_long_logs_report():
     assert whole.overall.n == sharded.overall.n == 5_000_000
     assert whole.served.engines[0].collapses[0].line == sharded.served.engines[0].collapses[0].line
     assert whole.served.engines[0].collapses[0].line == approx(4002, abs=2)
+
+
+def test_mixed_draft_lengths_are_not_answered_by_their_mean(cli):
+    write("d/short.log", (vllm(n, GOOD[:1]) for n in range(9)))
+    write("d/long.log", map(vllm, range(9)))
+    out = cli("acceptance", "d").out
+    assert out.startswith("As served, a round gives 1.80 to 2.50 tokens on 2 engines")
+    assert "Give each server's run alone" in out and "which this input lacks" not in out

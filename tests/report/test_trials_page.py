@@ -3,6 +3,8 @@ import json
 import pytest
 
 from inferaudit import rank_trials
+from tests.report.browsing import column, hover, points, wait_for_charts
+from tests.trials.test_gate import GATE, answers, both, scores
 from tests.trials.test_trust import attempts
 
 
@@ -12,12 +14,22 @@ def method(name, wrong_every, build, query, questions=200):
 
 
 @pytest.fixture
-def page(cli, visit, tmp_path):
+def opened(cli, visit, tmp_path):
     def run(records, *flags, tail=""):
         (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records) + tail)
         out = cli("trials", tmp_path / "a.jsonl", "--html", tmp_path / "a.html", *flags).out
         tab = visit(tmp_path / "a.html")
         assert out.startswith(tab.inner_text("h1"))
+        assert len(out.splitlines()) <= 40
+        return tab
+
+    return run
+
+
+@pytest.fixture
+def page(opened):
+    def run(*arguments, **options):
+        tab = opened(*arguments, **options)
         return tab.inner_text("h1"), tab.inner_text(".answer")
 
     return run
@@ -57,3 +69,30 @@ def test_the_main_table_has_a_row_for_each_method(page, tmp_path):
     page(method("X", 10, 1000, 50) + method("Y", 2, 0, 200))
     table = rank_trials(tmp_path / "a.jsonl").report.to_polars()
     assert table.select("task_family", "method_id", "cost_build_ms").rows() == [("f", "X", 1000), ("f", "Y", 0)]
+
+
+def test_a_failed_gate_shows_before_and_after_with_the_failing_task_first(opened):
+    tab = opened(both(1000, task="code") + both(1000, 100, task="math"), *GATE)
+    assert tab.inner_text("h1").startswith("Gate failed")
+    table = tab.locator(".answer table")
+    assert table.locator("th").all_inner_texts()[:5] == ["Task", "Before", "After", "Change", "Verdict"]
+    rows = list(zip(*(column(table, index) for index in range(5)), strict=True))
+    assert rows == [
+        ("all tasks", "0.750", "0.700", "-6.7%", "regressed"),
+        ("math", "0.750", "0.650", "-13.3%", "regressed"),
+        ("code", "0.750", "0.750", "+0.0%", "passed"),
+    ]
+    tip = hover(tab, points(tab.locator("figure").first).nth(1))
+    assert "math" in tip and "0.65" in tip and "100 lost" in tip
+    assert "best" not in tab.locator("main").text_content().lower()
+
+
+def test_a_task_is_chosen_and_nothing_empty_or_unnamed_is_shown(opened):
+    records = both(200, 40) + answers("base", scores(200), "code", receiver_model_revision="large")
+    tab = opened(records + answers("new", scores(200, 8), "code", receiver_model_revision="large"))
+    text = tab.locator("main").text_content()
+    assert "unnamed" not in text and "Amortised" not in text and "kB" not in text
+    tab.locator("select").select_option(label="math")
+    wait_for_charts(tab)
+    assert column(tab.locator(".option:visible table"), 0) == ["base", "new"]
+    assert "0.55" in hover(tab, points(tab.locator(".option:visible")).last)

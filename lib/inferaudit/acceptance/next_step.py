@@ -16,7 +16,7 @@ def next_step(report: AcceptanceReport) -> str:
         return step
     if "low_acceptance" in report.finding_counts and report.recommended_drafts is None:
         return "Benchmark the server without speculation: it may be faster."
-    if report.served and not (report.overall and report.overall.survival):
+    if report.served and not report.k and len({engine.k for engine in report.served.engines if engine.k}) < 2:
         return (
             "For a draft length, give vLLM's logs or metrics, or the dumps of inferaudit replay: "
             "they have acceptance by draft position, which this input lacks."
@@ -26,7 +26,7 @@ def next_step(report: AcceptanceReport) -> str:
 
 def other_advice(report: AcceptanceReport) -> str | None:
     """What is known of the draft length, if the next step does not say it."""
-    if report.exit_code or "draft length" in (step := next_step(report)):
+    if (report.gate and not report.gate.passed) or "draft length" in (step := next_step(report)):
         return None
     return None if step == report.recommended_drafts_because else report.recommended_drafts_because
 
@@ -37,6 +37,10 @@ def draft_length(report: AcceptanceReport) -> str | None:
 
 
 def _about_the_baseline(report: AcceptanceReport) -> str | None:
+    if found := report.benchmarked:
+        best = found.points[found.headline]
+        is_settled = best.verdict == "faster" and not best.also_differs_in and report.recommended_drafts == best.drafts
+        return f"Use {best.config} at this load." if is_settled and not report.exit_code else None
     if report.measured_speedup is not None:
         return "Choose by the measured speed. Answers are timed one at a time, so also benchmark at your load."
     if not report.comparison:

@@ -9,6 +9,7 @@ from inferaudit.trials.report import Arm, Pair, Reuse, Table, TrialsReport
 from inferaudit.trials.reuse import break_even_range, in_words
 
 _SHOWN, _WINNERS_SHOWN = 6, 2
+_NO_TWO = "Unknown: no two methods answered enough of the same questions."
 _MORE_METHODS = "Score two or more methods on the same questions, 20 or more."
 _MORE_QUESTIONS = (
     "More questions may settle which is best. To show that a loss is small, give --baseline and --max-regression."
@@ -51,13 +52,15 @@ def over_all_tables(report: TrialsReport) -> tuple[str, str]:
     winners = Counter(best.name for t in report.tables if (best := clearly_best(t, report.pairs_of(t))))
     total, each_table = len(report.tables), "Choose for each task and model, by its ranking."
     if len({table.pair for table in report.tables}) > 1:
+        if not any(best_first(table)[1:] for table in report.tables):
+            return _NO_TWO, _MORE_METHODS
         if list(winners.values()) == [total]:
             (name,) = winners
             return f"For the best quality, use {name}: it is clearly best in all {total:,} rankings.", f"Use {name}."
         return f"No method is clearly best in all {total:,} rankings{_wins(winners)}.", each_table
     overall = [pair for pair in report.pairs if pair.task_family is None]
     if not any(pair.interval for pair in overall):
-        return "Unknown: no two methods answered enough of the same questions.", _MORE_METHODS
+        return _NO_TWO, _MORE_METHODS
     everywhere = set.intersection(*({arm.name for arm in best_first(table)} for table in report.tables))
     rivals = len({side.name for pair in overall for side in (pair.method, pair.baseline)}) - 1
     beaten = Counter(side.name for pair in overall if (side := pair.winner()))

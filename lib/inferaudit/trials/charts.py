@@ -68,6 +68,7 @@ def _change(pair: Pair, report: TrialsReport, names_method: bool) -> Point:
         name = verdict.task_of(pair, report) + f": {name}" * names_method
     details = {
         "Method": pair.method.name,
+        "Task": verdict.task_of(pair, report),
         "Before": pair.baseline_score,
         "After": pair.score,
         "95% interval": verdict.relative_bounds(pair),

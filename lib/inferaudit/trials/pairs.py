@@ -100,8 +100,9 @@ def compare(
 def _figures(found: Estimate, top: float, together: int) -> dict[str, Any]:
     """On the scale of 0 to `top`, with intervals that hold for `together` tasks at once."""
     spread = found.absolute and found.absolute.interval(together).clipped(-1, 1)
+    score = None if found.baseline_score is None else found.baseline_score + (found.difference or 0)
     return {
-        "score": None if found.baseline_score is None else top * (found.baseline_score + (found.difference or 0)),
+        "score": score and round(top * score, 12),
         "baseline_score": found.baseline_score and top * found.baseline_score,
         "difference": None if found.difference is None else top * found.difference,
         "interval": spread and spread.model_copy(update={"low": top * spread.low, "high": top * spread.high}),

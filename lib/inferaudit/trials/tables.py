@@ -47,7 +47,7 @@ def pairs(report: TrialsReport) -> Table:
         )
         for pair in verdict.worst_first(report)
     )
-    scores = ("Before", "After") if report.passed is not None else ("The other's\nscore", "Its\nscore")
+    scores = ("Before", "After") if report.passed is not None else ("Rival's\nscore", "Method's\nscore")
     headers = ("Task", "Method", "Against", *scores, "Difference", "Lost", "Won", "Questions", "Verdict")
     return Table(headers, rows, (0, 1, 2, 9)).without_empty_columns()
 
@@ -69,14 +69,16 @@ def standings(ranking: Ranking) -> Table:
 
 def winners(report: TrialsReport) -> Table:
     """A row for each ranking, those with a clear winner first."""
-    rows = []
-    for ranking in report.tables:
-        ranked, is_clear = best_first(ranking), clearly_best(ranking, report.pairs_of(ranking)) is not None
-        name, score = (ranked[0].name, ranked[0].standing.quality_operational) if ranked else (None, None)
-        title = ranking.task_family if one_model(report) else ranking.title
-        rows.append((title, name, _score(score), ("yes" if is_clear else "no") if ranked[1:] else None))
-    rows.sort(key=lambda row: row[-1] != "yes")
-    return Table(("Task", "Scores highest", "Quality", "Clearly\nbest"), rows, 2).without_empty_columns()
+    rows: list[tuple[str | None, ...]] = []
+    for ranking in sorted(report.tables, key=lambda ranking: -len(best_first(ranking)[:2])):
+        ranked, title = best_first(ranking), ranking.task_family if one_model(report) else ranking.title
+        if not ranked:
+            rows.append((title, None, None, "none is ranked"))
+            continue
+        lead = "clear" if clearly_best(ranking, report.pairs_of(ranking)) else "unclear" if ranked[1:] else "no rival"
+        rows.append((title, ranked[0].name, _score(ranked[0].standing.quality_operational), lead))
+    rows.sort(key=lambda row: row[-1] != "clear")
+    return Table(("Task", "Scores highest", "Quality", "Its lead"), rows, (0, 1, 3)).without_empty_columns()
 
 
 def one_model(report: TrialsReport) -> bool:

@@ -156,4 +156,4 @@ def _ranking(report: TrialsReport, ranking: Ranking, said: list[str]) -> Section
         Note(_COST_LEGEND) if timed else None,
         tables.break_even(ranking, report.baseline),
     ]
-    return Section(ranking.title, blocks)
+    return Section(ranking.title if report.tables[1:] else f"Each method in {ranking.title}", blocks)

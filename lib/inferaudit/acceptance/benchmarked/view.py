@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from inferaudit.acceptance.benchmarked.charts import speed_by_load
 from inferaudit.acceptance.benchmarked.report import Benchmarked, Point
 from inferaudit.acceptance.names import subject_of
-from inferaudit.acceptance.next_step import draft_length
+from inferaudit.acceptance.next_step import draft_length, next_step, other_advice
 from inferaudit.acceptance.report import AcceptanceReport
 from inferaudit.runs.names import load_name
 from inferaudit.split import split_by
@@ -16,7 +16,7 @@ from inferaudit.view import MAX_SECTIONS, Choice, Note, Section, Table, View, da
 
 _OPENINGS = {"faster": "Faster than", "slower": "Slower than", "within_noise": "No clear difference in speed from"}
 _HEADERS = ("Config", "Speed-up", "Output\ntok/s", "Tokens\na round", "Drafts")
-_LEGEND = Note("Speeds are medians of the runs that do not mislead. A speed-up with ~ is within noise.")
+_LEGEND = Note("Speeds are medians of the runs that do not mislead. A speed-up with ≈ is within noise.")
 
 
 def benchmarked_view(report: AcceptanceReport, found: Benchmarked) -> View:
@@ -27,12 +27,13 @@ def benchmarked_view(report: AcceptanceReport, found: Benchmarked) -> View:
     inferred = (
         f"From the speeds of its draft lengths, a draft step costs {cost:.2g} of a target step." if cost else None
     )
+    lengths = " ".join(filter(None, (other_advice(report), inferred)))
     return View(
         subject_of(report),
         answer,
-        [*support, _by_load(found, best), inferred, _LEGEND],
+        [*support, _by_load(found, best), lengths, _LEGEND if best.verdict else None],
         list(_sections(found, best)),
-        next_step=[report.recommended_drafts_because],
+        next_step=[next_step(report)],
         table=Table(_HEADERS, map(_row, rivals)).without_empty_columns(),
         model=found.model,
         dates=date_range(found.dates),
@@ -55,7 +56,8 @@ def _sentences(found: Benchmarked, best: Point) -> Iterator[str]:
     drafts = f" of {count(best.drafts, 'draft')}" if best.drafts else ""
     accepted = f"a round{drafts} gives {best.tokens_per_round:.2f} tokens"
     if not best.verdict:
-        yield f"With {best.config}{_at(best)}, {accepted}."
+        config = f"With {best.config}" if len({point.config for point in found.points}) > 1 else "As benchmarked"
+        yield f"{config}{_at(best)}, {accepted}."
         why = best.set_aside or f"there is no sound run of {reference} on the same model, workload and load"
         yield f"Whether that is faster is unknown: {why}."
         return
@@ -97,6 +99,7 @@ def _sections(found: Benchmarked, best: Point) -> Iterator[Section]:
 def _workload(points: list[Point], best: Point) -> Section:
     rows = ((point.config, load_name(point.load) if point.load else None, *_row(point)[1:]) for point in points)
     table = Table((_HEADERS[0], "Load", *_HEADERS[1:]), rows, 2).without_empty_columns()
+    is_in_answer = all((point.workload, point.load) == (best.workload, best.load) for point in points)
     remarks = dict.fromkeys(
         (remark, point.config + _at(point) * bool(point.set_aside)) for point in points if (remark := _remark(point))
     )
@@ -104,7 +107,7 @@ def _workload(points: list[Point], best: Point) -> Section:
         Note(f"{same[0][0]}: {'; '.join(config for _, config in same)}.")
         for same in split_by(remarks, lambda remark: remark[0])
     ]
-    return Section(points[0].workload, [speed_by_load(points, best), table, *notes])
+    return Section(points[0].workload, [speed_by_load(points, best), None if is_in_answer else table, *notes])
 
 
 def _row(point: Point) -> tuple[object, ...]:
@@ -114,7 +117,7 @@ def _row(point: Point) -> tuple[object, ...]:
 
 
 def _speedup(point: Point) -> str | None:
-    return point.verdict and f"{'~' * (point.verdict == 'within_noise')}{point.measured_speedup:.2f}x"
+    return point.verdict and f"{'≈' * (point.verdict == 'within_noise')}{point.measured_speedup:.2f}x"
 
 
 def _remark(point: Point) -> str | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from inferaudit.acceptance.report import Bucket
 from inferaudit.acceptance.served.report import Engine, Served, ServedComparison
 from inferaudit.acceptance.words import bounds, outcome
@@ -49,12 +47,15 @@ def against_baseline(comparison: ServedComparison | None) -> Table:
     return Table(headers, rows, (0, 5)).without_empty_columns()
 
 
-def by_engine(engines: Iterable[Engine]) -> Table:
-    """Engines that collapsed come first, then those that accept most."""
-    ordered = sorted(engines, key=lambda engine: (not engine.collapses, -engine.tokens_per_round))
-    names_differ = len({engine.name for engine in ordered}) > 1
+def by_engine(served: Served) -> Table:
+    """In each arm, engines that collapsed come first, then those that accept most."""
+    names_differ = len({engine.name for engine in (*served.engines, *served.baseline_engines)}) > 1
+    rows = (
+        (arm + (engine.label if names_differ else engine.server or engine.name), *_figures(engine))
+        for arm, engines in (("", served.engines), ("baseline: ", served.baseline_engines))
+        for engine in sorted(engines, key=lambda engine: (not engine.collapses, -engine.tokens_per_round))
+    )
     headers = ("Engine", "Tokens\na round", "Drafts", "First\nperiod", "Lowest", "Last", "Collapses")
-    rows = ((engine.label if names_differ else engine.server or engine.name, *_figures(engine)) for engine in ordered)
     return Table(headers, rows).without_empty_columns()
 
 

@@ -74,7 +74,8 @@ def _collapse(served: Served) -> Iterator[str]:
     elif collapsed and (last := collapsed[0].collapses[-1]).tokens_per_round_before is None:
         yield f"The drafter of {collapsed[0].label} does not work."
     elif collapsed:
-        yield f"The drafter of {collapsed[0].label} collapsed, and {'recovered' if last.recovered else 'did not recover'}."
+        ending = "recovered" if last.recovered else "did not recover"
+        yield f"The drafter of {collapsed[0].label} collapsed, and {ending}."
 
 
 def _speed(speedup: float) -> str:
@@ -97,7 +98,7 @@ def _rate(whole: Bucket, served: Served) -> Iterator[str]:
     amount = count(whole.n, "reading" if served.rounds is None else "round")
     mean = f"a round gives {whole.tokens_per_round:.2f} tokens{in_brackets(whole.tokens_per_round_interval)}"
     if spread := _range_over_engines(served):
-        yield f"As served, a round gives {spread} tokens on {len(served.engines):,} engines, whose draft lengths differ."
+        yield f"As served, a round gives {spread} tokens on {len(served.engines):,} engines with mixed draft lengths."
         yield f"Taken together, {mean}, over {amount}."
     else:
         yield f"As served, {mean}, over {amount}."
@@ -116,7 +117,7 @@ def _table_and_sections(
 ) -> tuple[Table | None, list[Section]]:
     """The first table that has rows is that of the answer, and leaves its section."""
     engines, changes = (
-        tables.by_engine([*served.engines, *served.baseline_engines]),
+        tables.by_engine(served),
         tables.against_baseline(comparison),
     )
     lengths, categories = tables.by_draft_length(whole), tables.by_category(served)
