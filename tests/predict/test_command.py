@@ -100,7 +100,7 @@ def test_the_highest_output_is_given_with_limits_that_no_point_varies(cli, run):
 
 def test_another_engine_is_named_in_the_answer_and_gets_no_vllm_sweep(cli, run, tmp_path):
     flags = "predict", run, "--label", "engine=sglang", "--try", "rate=5"
-    assert "Not covered by the model: the server is sglang" in cli(*flags).out
+    assert "the server is sglang" in cli(*flags).out.partition("Next step")[0]
     assert "writes a vLLM sweep" in cli(*flags, "--slo", "ttft=500", "--plan-sweep", tmp_path / "sweep").err
 
 

@@ -24,13 +24,14 @@ def audit(tmp_path):
 
 def answer(report):
     shown = view(report)
-    return "\n".join(block for block in (*shown.basis, *shown.sections[0].blocks) if isinstance(block, str))
+    details = (block for section in shown.sections for block in section.blocks)
+    return "\n".join(block for block in (*shown.basis, *details) if isinstance(block, str))
 
 
 def test_a_crashed_run_does_not_make_the_next_raise_pay(audit):
     report = audit({8: 100, 16: 0, 32: 101})
     assert not any(change.paid for change in report.changes)
-    assert "Not ranked, since requests failed, came back empty or were cancelled: mns16" in answer(report)
+    assert "Not ranked, since requests failed, came back empty or were cancelled: MNS 16" in answer(report)
 
 
 def test_mns_gets_no_credit_above_the_concurrency(audit):
@@ -53,22 +54,26 @@ def test_thin_results_are_called_so(audit, throughputs, expected):
 
 
 def test_an_slo_that_could_not_be_checked_is_not_taken_as_met(audit):
-    assert "its results do not show that it meets the SLO" in answer(audit({8: 100, 16: 150}, slo={"ttft": 100}))
+    shown = view(audit({8: 100, 16: 150}, slo={"ttft": 100}))
+    assert shown.answer.startswith("No config is shown to meet the SLO")
+    assert [row[-1] for row in shown.table.rows] == ["SLO unknown"] * 2
 
 
 def test_a_best_config_that_misses_the_slo_is_called_so(tmp_path):
     sweep = Sweep(tmp_path, {(8, 2048): [2], (32, 2048): [7]})
     shown = view(sweep.audit())
-    assert shown.answer.endswith("3.50 req/s of goodput. It misses the SLO: 35% of its requests met it.")
+    assert shown.answer.endswith("3.50 req/s of goodput, but it misses the SLO: 35% of its requests met it.")
     assert "lower the load" in shown.next_step[0]
-    assert view(sweep.audit(slo={"ttft": 500})).answer.startswith("No config meets the SLO. Nearest: MNS 32")
+    assert view(sweep.audit(slo={"ttft": 500})).answer.startswith("No config meets the SLO: the nearest is MNS 32")
     assert "misses" not in view(sweep.audit(slo={"ttft": 1000})).answer
 
 
 def test_the_best_config_within_the_slo_is_named_beside_one_that_misses_it(tmp_path):
     summary(tmp_path / "a/mns8.json", 40, request_goodput=4.0, max_concurrency=16, p99_ttft_ms=100.0)
     summary(tmp_path / "b/mns8.json", 100, request_goodput=6.0, max_concurrency=64, p99_ttft_ms=900.0)
-    assert "The best config that meets it: MNS 8 at max_concurrency 16, with 4.00" in answer(audit_regime(tmp_path))
+    assert "The best config that meets the SLO: MNS 8 at max_concurrency 16, with 4.00" in answer(
+        audit_regime(tmp_path)
+    )
     # A saved goodput is under the client's SLO, which may be laxer.
     assert "Best config: MNS 8 at max_concurrency 16" in view(audit_regime(tmp_path, slo={"ttft": 500})).answer
 
@@ -78,7 +83,8 @@ def test_a_raise_that_breaks_the_slo_is_not_advised(tmp_path):
     summary(tmp_path / "mbbt2048.json", 150, p99_ttft_ms=900.0)
     report = audit_regime(tmp_path, slo={"ttft_p99": 500})
     assert not any(isinstance(block, Command) for block in view(report).basis)
-    assert "from 100 to 150 tok/s, but it misses the SLO." in answer(report)
+    assert view(report).next_step[1] == Command("--max-num-batched-tokens 512")
+    assert [row[-1] for row in view(report).table.rows] == ["highest", "misses SLO"]
     assert "MBBT 2048 has the most output throughput (150 tok/s), but it misses the SLO." in answer(report)
     assert "gained nothing" not in answer(report)
 

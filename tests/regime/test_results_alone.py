@@ -52,7 +52,7 @@ def test_results_alone_say_which_change_paid(sweep, cli):
         ("mns8_mbbt2048", "mns"),
         ("mns32_mbbt192", "mbbt"),
     }
-    ended = cli("regime", "--run-root", sweep)
+    ended = cli("regime", "--run-root", sweep, "--verbose")
     assert (ended.code, "--scheduler-cls inferaudit.recorder.Scheduler\n" in ended.out) == (0, True)
 
 
@@ -60,7 +60,7 @@ def test_no_config_meets_the_slo(sample, cli):
     report = audit_regime(sample, slo={"ttft": 1})
     assert (report.best_config, report.loads[0].nearest_to_slo) == (None, "mns32_mbbt2048")
     assert (
-        "No config meets the SLO. Nearest: MNS 32, MBBT 2048"
+        "No config meets the SLO: the nearest is MNS 32, MBBT 2048"
         in cli("regime", "--run-root", sample, "--slo", "ttft=1").out
     )
 
@@ -227,7 +227,7 @@ MAP_4090 = "output_throughput=throughput_tok_s concurrency=concurrency ttft_p99_
 
 def test_the_real_4090_sweep_gives_its_authors_conclusion(corpus, cli, tmp_path):
     flags = [word for pair in MAP_4090.split() for word in ("--column", pair)]
-    ended = cli("regime", "--run-root", corpus / "sweeps/4090-mns", *flags, "--output", saved := tmp_path / "r.json")
+    ended = cli("regime", corpus / "sweeps/4090-mns", *flags, "--verbose", "--output", saved := tmp_path / "r.json")
     report = json.loads(saved.read_text())
     assert (ended.code, report["evidence"]) == (0, "sampled")
     assert [(c["from"], c["to"]) for c in report["changes"] if c["paid"]] == [(32, 64)] * 2
@@ -257,7 +257,7 @@ def test_the_real_l4_sweeps_give_their_authors_conclusions(corpus, cli, table, l
         "concurrency=concurrency",
         *(f"{name}={sources[name]}" for name in limits.split()),
     ]
-    ended = cli("regime", "--run-root", corpus / "sweeps/l4-mns-mbbt" / table, *(f"--column={pair}" for pair in pairs))
+    ended = cli("regime", "--verbose", corpus / "sweeps/l4-mns-mbbt" / table, *(f"--column={pair}" for pair in pairs))
     assert (ended.code, says in ended.out) == (0, True), ended.out
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from inferaudit.predict.report import PredictReport, Settings
-from inferaudit.predict.wording import describe, load_order, point_keys, varying
+from inferaudit.predict.wording import load_order, point_keys, some_of, varying
 from inferaudit.text import count
 
 _SAME_COUNT = 1.1
@@ -71,7 +71,7 @@ def _hit_rates(report: PredictReport) -> list[float]:
 
 def _named(report: PredictReport, points: Sequence[Settings]) -> str:
     keys = point_keys(report) or ["concurrency" if points[0].concurrency else "rate"]
-    return describe(points[0], keys) + (f" and {len(points) - 1:,} more" if points[1:] else "")
+    return some_of(points, keys)
 
 
 def _other_counts_beside(point: Settings, runs: Sequence[Settings]) -> list[int]:

@@ -30,7 +30,7 @@ _SENT = pl.col("observed_started_ns")
 def why_unusable(found: Run) -> str | None:
     run = found.summary
     if is_offline(run.format):
-        return "an offline throughput run has no arrivals or latencies: measure a server with `vllm bench serve`"
+        return "an offline throughput run has no arrivals or latencies: measure a server with vllm bench serve"
     # A client may drop a reasoning model's text. Its tokens were still streamed, and took their time.
     faults = set(review.BROKEN) - ({"little_text"} if found.figures.get("tpot_p50_ms") else set())
     if broken := [finding.message for finding in found.findings if finding.code in faults]:
@@ -39,8 +39,8 @@ def why_unusable(found: Run) -> str | None:
         return f"{run.failed:,} of {sent:,} requests failed, which is over {MAX_FAILED_SHARE:.0%}: repeat the run"
     if lacking := [name for name in ("completed", "input_tokens", "output_tokens") if not getattr(run, name)]:
         return (
-            f"it lacks the totals of requests and tokens ({', '.join(lacking)}): save it with `vllm bench serve "
-            f"--save-result`, or in a format of your own map them, as in --column {lacking[0]}=SOURCE"
+            f"it lacks the totals of requests and tokens ({', '.join(lacking)}): save it with vllm bench serve "
+            f"--save-result, or in a format of your own map them, as in --column {lacking[0]}=SOURCE"
         )
     if load_of(found) is None:
         return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
@@ -36,6 +37,7 @@ class RunSources(Model):
     cached_share: Evidence | None = Field(
         None, description="Of prompt tokens, the share that hit the prefix cache; null if nothing says"
     )
+    date: datetime | None = Field(None, description="When it was measured, if its result says")
 
     @property
     def assumed(self) -> list[str]:

@@ -84,6 +84,7 @@ def load_inputs(
                 settings=settings,
                 has_experts=experts,
                 cached_share=cached,
+                date=run.date,
             )
         )
     base = usable[0]

@@ -18,6 +18,7 @@ SETTINGS = {
     "input_len": "Input length",
     "output_len": "Output length",
 }
+_NAMED_POINTS = 3
 _WITHOUT_VALUE = {"rate": "inf", "concurrency": "none", "kv_tokens": "unknown"} | dict.fromkeys(
     LENGTH_KEYS, "as measured"
 )
@@ -32,6 +33,13 @@ def describe(settings: Settings, keys: Iterable[str]) -> str:
     """Return words such as "rate 6, MNS 64"."""
     names = {key: name if name[1].isupper() else name.lower() for key, name in SETTINGS.items()}
     return ", ".join(f"{names[key]} {setting_value(settings, key)}" for key in keys)
+
+
+def some_of(points: Sequence[Settings], keys: Sequence[str]) -> str:
+    """Name a few points, or count many."""
+    if len(points) > _NAMED_POINTS:
+        return f"{len(points):,} points, such as {describe(points[0], keys)}"
+    return " and at ".join(describe(point, keys) for point in points)
 
 
 def varying(settings: Sequence[Settings]) -> list[str]:
@@ -64,14 +72,12 @@ def number(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.10g}"
 
 
-def short_span(figure: Figure) -> str:
-    """For a narrow column. Thousands are rounded outward."""
-    if not (interval := figure.interval):
-        return ""
-    if interval.low < 1000:
-        return f"{number(interval.low)}-{number(interval.high)}".replace(",", "")
-    step = 10 ** (math.floor(math.log10(interval.low)) - 1)
-    return f"{math.floor(interval.low / step) * step / 1000:g}k-{math.ceil(interval.high / step) * step / 1000:g}k"
+def span(figure: Figure | None) -> str | None:
+    return f"~{number(ends.low)} to {number(ends.high)}" if figure and (ends := figure.interval) else None
+
+
+def estimate(figure: Figure | None) -> str:
+    return "withheld" if figure is None or figure.value is None else f"~{number(figure.value)}"
 
 
 def predicted(figure: Figure | None) -> str:

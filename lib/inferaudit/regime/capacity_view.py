@@ -7,43 +7,40 @@ from collections.abc import Iterator
 from inferaudit.regime.names import amount, config_name, duration, latency_name, main_workload, rate
 from inferaudit.regime.ranking import against_slo
 from inferaudit.regime.report import ConfigResult, RegimeReport
+from inferaudit.regime.tables import filled_table
 from inferaudit.runs.report import Curve, Point, Workload
+from inferaudit.stats.noise import differ
 from inferaudit.text import count, number
-from inferaudit.view import Block, Note, Section, Table
+from inferaudit.view import Block, Note, Table
 
 _MAX_NAMED = 3
 
 
-def _curves(report: RegimeReport, workload: Workload | None) -> list[Curve]:
-    """Return a workload's curves, the one that holds the highest rate first."""
+def curves_of(report: RegimeReport, workload: Workload | None) -> list[Curve]:
+    """Return a workload's curves, the one that sustains the highest rate within the SLO first."""
     rivals = [curve for curve in report.curves if report.slo and workload and curve.workload == workload.number]
     ids = {config.config_id for config in report.configs}
     whole = [curve for curve in rivals if all(point.group in ids for point in curve.points)]
-    return sorted(whole, key=lambda curve: -_highest_load(curve))
-
-
-def _highest_load(curve: Curve) -> float:
-    """Configs that pass at one request rate tie, whatever the last digits of what they served."""
-    return (curve.max_rate_point and curve.max_rate_point.rate) or 0
+    return sorted(whole, key=lambda curve: -(curve.max_rate_within_slo or 0))
 
 
 def _held(curves: list[Curve]) -> str:
-    """Say what all these curves hold, which is the same load."""
-    if curves[0].load == "concurrency" and (top := curves[0].max_rate_point):
-        return _load(curves[0], top)
-    return _rate_held(curves)
-
-
-def _rate_held(curves: list[Curve]) -> str:
-    held, offered = min(curve.max_rate_within_slo or 0 for curve in curves), _highest_load(curves[0])
-    return f"{number(held)} req/s" + (f" (offered {offered:g})" if held < offered else "")
+    """Say what these curves sustain, and the load that they were given, if that is one load and another figure."""
+    rates = sorted(curve.max_rate_within_slo or 0 for curve in curves)
+    held = " to ".join(dict.fromkeys(number(each) or "" for each in (rates[0], rates[-1]))) + " req/s"
+    loads = {load_of(curve, curve.max_rate_point) for curve in curves if curve.max_rate_point}
+    if len(loads) > 1 or (load := loads.pop()) == held:
+        return held
+    return (
+        f"{held} (offered {load.removesuffix(' req/s')})" if curves[0].load == "request_rate" else f"{held} at {load}"
+    )
 
 
 def _config(report: RegimeReport, point: Point) -> ConfigResult:
     return next(config for config in report.configs if config.config_id == point.group)
 
 
-def _name(report: RegimeReport, curve: Curve) -> str:
+def curve_name(report: RegimeReport, curve: Curve) -> str:
     """Configs that have the same limits and tuning, such as two on different GPUs, need the curve's own name."""
     names = [
         config_name(report, _config(report, other.points[0]))
@@ -54,7 +51,7 @@ def _name(report: RegimeReport, curve: Curve) -> str:
     return curve.name if names.count(name) > 1 else name
 
 
-def _load(curve: Curve, point: Point) -> str:
+def load_of(curve: Curve, point: Point) -> str:
     if curve.load == "concurrency":
         return f"concurrency {point.concurrency:g}" if point.concurrency else "unlimited concurrency"
     return f"{point.request_rate:g} req/s" if point.request_rate else "an unlimited rate"
@@ -66,54 +63,59 @@ def _first_not_held(curve: Curve) -> Point | None:
 
 
 def _leaders(curves: list[Curve]) -> list[Curve]:
-    top = _highest_load(curves[0]) if curves else None
-    return [curve for curve in curves if top and _highest_load(curve) == top]
+    """Those whose sustained rate is within noise of the highest."""
+    holding = [(held, curve) for curve in curves if (held := curve.max_rate_within_slo)]
+    return [curve for held, curve in holding if not differ([held], [holding[0][0]])]
 
 
-def _is_borderline(curve: Curve, top: float | None) -> bool:
-    """Whether it met the SLO at the leaders' rate in some repeats, and not in others."""
-    stop = _first_not_held(curve)
-    return bool(stop and stop.rate == top and stop.meets_slo is False and stop.repeats_within_slo)
+def _is_borderline(curve: Curve, leader: Curve) -> bool:
+    """Whether it met the SLO at the leader's load in some repeats, and not in others."""
+    stop, top = _first_not_held(curve), leader.max_rate_point
+    is_same_load = stop and top and load_of(curve, stop) == load_of(leader, top)
+    return bool(stop and is_same_load and stop.meets_slo is False and stop.repeats_within_slo)
 
 
-def tie(report: RegimeReport) -> tuple[str, list[Block]] | None:
-    """Return the answer and the next step, if several configs hold the same highest rate."""
-    workload = main_workload(report)
-    leaders = _leaders(curves := _curves(report, workload))
-    if len(leaders) < 2 or not workload:
+def leads(report: RegimeReport, config: ConfigResult) -> bool:
+    """Whether this config holds the highest load. One that ran at a single load is on no curve."""
+    leaders = _leaders(curves_of(report, main_workload(report)))
+    return any(point.group == config.config_id for curve in leaders for point in curve.points)
+
+
+def highest_rate(report: RegimeReport) -> str:
+    """What the leaders sustain."""
+    return _held(_leaders(curves_of(report, main_workload(report))))
+
+
+def tie(report: RegimeReport, scope: str) -> tuple[str, str] | None:
+    """Return the answer and the next step, if several configs sustain the highest rate."""
+    leaders = _leaders(curves := curves_of(report, main_workload(report)))
+    if len(leaders) < 2:
         return None
-    top = min(curve.max_rate_within_slo or 0 for curve in leaders)
-    scope = f" for {workload.name}" if len(report.workloads) > 1 else ""
-    stops = {_load(curve, stop) if (stop := _first_not_held(curve)) else None for curve in leaders}
+    stops = {load_of(curve, stop) if (stop := _first_not_held(curve)) else None for curve in leaders}
     ending = f", and fail at {stop_at}" if len(stops) == 1 and (stop_at := stops.pop()) else ""
-    held = f"{len(leaders)} of {len(curves)} configs hold {_rate_held(leaders)} within the SLO{ending}"
+    held = f"{len(leaders)} of {len(curves)} configs hold {_held(leaders)} within the SLO{ending}"
     if all(curve.highest_load_passed for curve in leaders):
-        return f"No config is shown to be best{scope}: {held}, the highest load tried.", ["Try higher loads."]
+        return f"No config is shown to be best{scope}: {held}, the highest load tried.", "Try higher loads."
+    if all(curve in leaders or _is_borderline(curve, leaders[0]) for curve in curves):
+        top = number(leaders[0].max_rate_within_slo)
+        more = f"For more than {top} req/s, add replicas or change the model or the GPU."
+        return f"No setting that was tried raises the load that the server holds{scope}: {held}.", more
     finer = "To tell them apart, run loads between the one that they hold and the one that they fail."
-    if all(curve in leaders or _is_borderline(curve, _highest_load(leaders[0])) for curve in curves):
-        answer = f"No setting that was tried raises the load that the server holds{scope}: {held}."
-        return answer, [f"For more than {number(top)} req/s, add replicas or change the model or the GPU. {finer}"]
-    names = "; ".join(_name(report, curve) for curve in leaders[:_MAX_NAMED])
-    return f"Several configs tie{scope}: {held}.", [f"Use any of them, such as {names}. {finer}"]
+    return f"Several configs tie{scope}: {held}.", f"Use any of them, such as {curve_name(report, leaders[0])}. {finer}"
 
 
-def loads_held(report: RegimeReport) -> Iterator[str]:
-    """Say what the best config holds, where the others stop, and what they all serve when overloaded."""
-    leaders = _leaders(curves := _curves(report, workload := main_workload(report)))
-    if workload and len(leaders) == 1:
-        yield f"Judged by the highest load within the SLO: {held_by_best(report, workload)}."
-    for curve in [curve for curve in curves if curve not in leaders][:_MAX_NAMED]:
-        held = f"holds {_held([curve])}" if curve.max_rate_point else "holds no load that was tried"
-        stop = _first_not_held(curve)
-        yield f"{_name(report, curve)}: {held}." + (f" At {_load(curve, stop)}, {_why(report, stop)}." if stop else "")
-    if len(leaders) > 1:
-        yield from _at_highest_load(report, curves)
+def near_misses(report: RegimeReport) -> Iterator[str]:
+    """Name the configs that might hold the leaders' load with better luck."""
+    leaders = _leaders(curves := curves_of(report, main_workload(report)))
+    for curve in curves[len(leaders) :] if leaders else ():
+        if _is_borderline(curve, leaders[0]) and (stop := _first_not_held(curve)):
+            yield f"{curve_name(report, curve)} is borderline: at {load_of(curve, stop)}, {_why(report, stop)}."
 
 
 def held_by_best(report: RegimeReport, workload: Workload) -> str | None:
-    if not (leaders := _leaders(_curves(report, workload))):
+    if not (leaders := _leaders(curves_of(report, workload))):
         return None
-    who = f"{count(len(leaders), 'config')} hold" if len(leaders) > 1 else f"{_name(report, leaders[0])} holds"
+    who = f"{count(len(leaders), 'config')} hold" if len(leaders) > 1 else f"{curve_name(report, leaders[0])} holds"
     return f"{who} {_held(leaders)}{', the highest load tried' * leaders[0].highest_load_passed}"
 
 
@@ -136,7 +138,9 @@ def _why(report: RegimeReport, point: Point) -> str:
 
 def _at_highest_load(report: RegimeReport, curves: list[Curve]) -> Iterator[str]:
     highest = max(curve.points[-1].request_rate or 0 for curve in curves)
-    ends = {_name(report, c): _config(report, c.points[-1]) for c in curves if c.points[-1].request_rate == highest}
+    ends = {
+        curve_name(report, c): _config(report, c.points[-1]) for c in curves if c.points[-1].request_rate == highest
+    }
     if len(ends) < 2:
         return
     values = [config.objective_value for config in ends.values()]
@@ -153,18 +157,20 @@ def _at_highest_load(report: RegimeReport, curves: list[Curve]) -> Iterator[str]
     yield line
 
 
-def section(report: RegimeReport) -> Section | None:
-    if not (curves := _curves(report, workload := main_workload(report))) or not workload:
-        return None
-    rows = (
-        (
-            _name(report, curve),
-            _held([curve]) if curve.max_rate_point else None,
-            _load(curve, stop) if (stop := _first_not_held(curve)) else None,
-            _why(report, stop) if stop else None,
-        )
-        for curve in curves
+def table(report: RegimeReport, curves: list[Curve], explained: bool = False) -> Table:
+    def row(curve: Curve) -> list[object]:
+        top, stop = curve.max_rate_point, _first_not_held(curve)
+        cells: list[object] = [curve_name(report, curve), number(curve.max_rate_within_slo) if top else "none"]
+        cells += [top and load_of(curve, top), load_of(curve, stop) if stop else "none tried"]
+        return cells + [stop and _why(report, stop)] * explained
+
+    headers = ["Config", "Holds,\nreq/s", "At a load of", "Fails at", *["Because"] * explained]
+    return filled_table(headers, [row(curve) for curve in curves], {"Config", "Because"})
+
+
+def details(report: RegimeReport, curves: list[Curve]) -> list[Block]:
+    note = Note(
+        "A config holds a load if every run there met the SLO and kept up, and no lower load missed the SLO. "
+        "Its rate is what it was shown to sustain, which may be less than it was offered."
     )
-    note = Note("A config holds a load if every run there met the SLO and kept up, and no lower load missed the SLO.")
-    title = "The highest load within the SLO" + (f", for {workload.name}" if len(report.workloads) > 1 else "")
-    return Section(title, [Table(("Config", "Holds", "Fails at", "Because"), rows, 4), note])
+    return [table(report, curves, explained=True), note, *_at_highest_load(report, curves)]

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from statistics import median
 
-from inferaudit.regime import plots
-from inferaudit.regime.names import UNITS, config_name
+from inferaudit.regime import charts
+from inferaudit.regime.names import UNITS, config_name, full_name, limits, pairs
 from inferaudit.regime.report import ACTIONS, Decision, Regime, RegimeReport
+from inferaudit.regime.tables import filled_table
 from inferaudit.text import count
-from inferaudit.view import MAX_ROWS, Block, Command, Note, Plot, Section, Table, more
+from inferaudit.view import MAX_ROWS, MAX_SECTIONS, Block, Command, Note, Section, Table, more
 
-_DECISIONS: dict[Decision, str] = {
+DECISIONS: dict[Decision, str] = {
     "STOP_WORKLOAD_NOT_CROSSED": "The sweep does not show each limit winning where it should, so it cannot test "
     "whether step records predict the winner.",
     "STOP_BINDING_NOT_PREDICTIVE": "The step records did not clearly predict the better limit to raise. Go by measured "
@@ -39,13 +39,13 @@ def sections(report: RegimeReport) -> Iterator[Section]:
     if report.decision == "STOP_NO_STEP_RECORDS":
         yield Section("What recording would add", _how_to_record(report))
         return
-    note = Note("The median share of a run's steps in which requests queued, by the limit that was reached.")
-    hidden = more(len(report.configs) - plots.MAX_CONFIGS, "configs")
-    yield Section("What bound each step", [Plot(partial(plots.bound_steps, report)), note, hidden], page_only=True)
+    hidden = more(len(report.configs) - charts.MAX_CONFIGS, "configs")
+    yield Section("What bound each step", [charts.bound_steps(report), hidden])
     yield Section("Do step records predict which raise pays?", list(_predictions(report)))
-    gates = (row for name, regime in report.decision_audit.regimes.items() for row in _gates(name, regime, report))
+    regimes = report.decision_audit.regimes
+    gates = (row for name, regime in regimes.items() for row in _gates(_regime_name(report, name), regime, report))
     table = Table(("Regime", "Gate", "Measured", "Needed", "Margin", "Result"), gates, 2)
-    yield Section("The gates", [table], page_only=True)
+    yield Section("The gates", [table])
 
 
 def _logs(report: RegimeReport) -> list[Block]:
@@ -63,8 +63,14 @@ def _logs(report: RegimeReport) -> list[Block]:
         )
         for log in logs[:MAX_ROWS]
     )
-    table = Table(("Server", "Queued because", "Queued", "Most running", "Peak KV"), rows, 2)
-    return [table, more(len(logs) - MAX_ROWS, "logs")]
+    headers = "Server", "Queued because", "Queued", "Most running", "Peak KV"
+    return [filled_table(headers, list(rows), headers[:2]), more(len(logs) - MAX_ROWS, "logs"), *_failed_starts(report)]
+
+
+def _failed_starts(report: RegimeReport) -> Iterator[str]:
+    for log in [log for log in report.logs if log.failed_to_start][:MAX_SECTIONS]:
+        settings = ", ".join(pairs(limits(log) | log.settings))
+        yield f"A server{f' with {settings}' if settings else ''} did not start: {log.failed_to_start} ({log.path})."
 
 
 def _how_to_record(report: RegimeReport) -> list[Block]:
@@ -90,12 +96,12 @@ def _how_to_record(report: RegimeReport) -> list[Block]:
 
 def _predictions(report: RegimeReport) -> Iterator[Block]:
     audit = report.decision_audit
-    yield _DECISIONS[report.decision]
+    yield DECISIONS[report.decision]
     if audit.missing_configs:
         yield f"To complete the design, add: {', '.join(audit.missing_configs)}."
     if audit.regimes:
         headers = "Regime", "Bound by\nMNS", "Bound by\nMBBT", "Gain from\nMNS", "Gain from\nMBBT", "Tests"
-        yield Table(headers, (_row(name, regime) for name, regime in audit.regimes.items()))
+        yield Table(headers, (_row(_regime_name(report, name), regime) for name, regime in audit.regimes.items()))
         yield Note(
             "A regime is a config from which each limit was raised alone. Figures are medians: the share of its steps "
             f"that one limit alone bound, and the gain in {UNITS[report.objective]}."
@@ -108,6 +114,14 @@ def _predictions(report: RegimeReport) -> Iterator[Block]:
         )
 
 
+def _regime_name(report: RegimeReport, name: str) -> str:
+    source = report.decision_audit.regimes[name].source
+    config = next((config for config in report.configs if config.config_id == source), None)
+    if name != source:
+        return f"{name} ({source})"
+    return full_name(report, config) if config else name
+
+
 def _row(name: str, regime: Regime) -> list[str]:
     if regime.expected_winner is None:
         tests = "no winner"
@@ -118,7 +132,7 @@ def _row(name: str, regime: Regime) -> list[str]:
     else:
         tests = "ambiguous" if regime.material_ambiguity else "pass"
     return [
-        name if name == regime.source else f"{name} ({regime.source})",
+        name,
         f"{median(row.mns_exclusive_fraction for row in regime.repetitions):.1%}",
         f"{median(row.mbbt_exclusive_fraction for row in regime.repetitions):.1%}",
         *(f"{regime.gain_over_source[action]:+.2f}" for action in ACTIONS),
@@ -144,10 +158,10 @@ def _gates(name: str, regime: Regime, report: RegimeReport) -> Iterator[tuple[st
     ]
     if margins:
         yield row(f"smallest lead of {winner.upper()}", min(margins), gates.minimum_relative_winner_margin)
-    own, other = regime.winning_exclusive_median or 0, regime.losing_exclusive_median or 0
-    yield row(f"steps bound by {winner.upper()} alone", own, gates.minimum_exclusive_fraction)
+    winning, losing = regime.winning_exclusive_median or 0, regime.losing_exclusive_median or 0
+    yield row(f"steps bound by {winner.upper()} alone", winning, gates.minimum_exclusive_fraction)
     ratio = gates.minimum_exclusive_ratio
-    yield row(f"{ratio:g} times the other limit's steps", own, ratio * other)
+    yield row(f"{ratio:g} times the other limit's steps", winning, ratio * losing)
     predicted = sum(r.prediction_correct and r.phase_stable for r in repeats)
     yield row("repeats predicted, in every phase", predicted / len(repeats), 1)
     yield row("steps with no single cause", regime.ambiguity_median, regime.exclusive_gap_median, at_least=False)

@@ -7,16 +7,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from inferaudit.engines.accepted import vllm_words
-from inferaudit.engines.settings import argument_of
+from inferaudit.engines.settings import argument_of, role_of
 from inferaudit.redaction import is_digest
 from inferaudit.regime.report import ACTIONS, ConfigResult, RegimeReport, ServerLog
 from inferaudit.results.parameters import Parameter
 from inferaudit.results.slo import Slo
 from inferaudit.runs.report import Workload
+from inferaudit.runs.variants import VARIANT
 
 FIGURES = {"goodput": "goodput", "output_throughput": "output throughput", "request_throughput": "request throughput"}
 UNITS = {"goodput": "req/s", "output_throughput": "tok/s", "request_throughput": "req/s"}
-_MAX_PARAMETERS = 4
+_MAX_PARAMETERS = 2
+_NAMING_KEYS = ("name", VARIANT, "engine", "tag")
+_NO_LIMITS = "limits unknown"
 
 
 def amount(report: RegimeReport, value: float) -> str:
@@ -55,21 +58,36 @@ def server_flags(report: RegimeReport, settings: Mapping[str, Parameter]) -> str
     return shlex.join(vllm_words({k: v for k, v in known.items() if v is not None and not is_digest(str(v))}))
 
 
-def pairs(parameters: dict[str, Parameter]) -> list[str]:
+def pairs(parameters: Mapping[str, Parameter]) -> list[str]:
     return [f"{key} {'default' if value is None else value}" for key, value in parameters.items()]
 
 
-def _distinguishing(own: dict[str, Parameter], others: Sequence[dict[str, Parameter]]) -> list[str]:
-    """Name all parameters if there are few, and otherwise just enough to tell `own` from `others`."""
-    if len(own) <= _MAX_PARAMETERS:
-        return pairs(own)
-    keys = sorted(own, key=lambda key: (own[key] is None, "." in key))
-    chosen = keys[:2]
+def _distinguishing(parameters: dict[str, Parameter], others: Sequence[dict[str, Parameter]]) -> list[str]:
+    """Name all parameters if there are few, and otherwise just enough to tell them from the others."""
+    if len(parameters) <= _MAX_PARAMETERS:
+        return pairs(parameters)
+    keys = sorted(parameters, key=lambda key: (parameters[key] is None, key not in _NAMING_KEYS, "." in key))
+    chosen = keys[:1]
     for other in others:
-        if all(other.get(key) == own[key] for key in chosen):
-            chosen += [key for key in keys if other.get(key) != own[key]][:1]
-    rest = len(own) - len(chosen)
-    return pairs({key: own[key] for key in own if key in chosen}) + ([f"and {rest} more"] if rest else [])
+        if all(other.get(key) == parameters[key] for key in chosen):
+            chosen += [key for key in keys if other.get(key) != parameters[key]][:1]
+    return pairs({key: parameters[key] for key in chosen})
+
+
+def traffic(config: ConfigResult) -> dict[str, Parameter]:
+    """Its request rate and concurrency."""
+    return {key: value for key, value in config.load.items() if role_of(key) == "load"}
+
+
+def setup(config: ConfigResult, others: Sequence[ConfigResult]) -> dict[str, Parameter]:
+    """What sets it apart besides limits, tuning and traffic, such as its GPU."""
+    differing = (key for key, value in config.load.items() if any(other.load.get(key) != value for other in others))
+    return {key: config.load[key] for key in differing if role_of(key) != "load"}
+
+
+def rivals_of(report: RegimeReport, config: ConfigResult) -> list[ConfigResult]:
+    """The configs that ran its workload at its rate and concurrency, itself among them."""
+    return [other for other in report.configs if (other.workload, traffic(other)) == (config.workload, traffic(config))]
 
 
 def load_name(report: RegimeReport, load: dict[str, Parameter]) -> str:
@@ -100,15 +118,25 @@ def config_name(report: RegimeReport, config: ConfigResult) -> str:
     named = ", ".join(pairs(limits(config)))
     if logs and not any(map(limits, logs)):
         named = f"default limits ({named})" if named else "default limits"
-    return ", ".join([named or "limits unknown", *settings])
+    return ", ".join([named or _NO_LIMITS, *settings])
 
 
-def full_name(report: RegimeReport, config: ConfigResult) -> str:
-    """Name a config among those of all loads. A pilot's configs have names of their own."""
+def name_among(report: RegimeReport, config: ConfigResult, rivals: Sequence[ConfigResult]) -> str:
+    """Name a config among those at its load. A pilot's configs have names of their own."""
     name = config_name(report, config)
     if report.layout == "pilot":
         return f"{config.config_id} ({name})"
-    return f"{name} at {load_name(report, config.load)}" if len(report.loads) > 1 else name
+    apart = _distinguishing(setup(config, rivals), [rival.load for rival in rivals])
+    is_shared = all((limits(rival), rival.settings) == (limits(config), config.settings) for rival in rivals)
+    return ", ".join(apart if apart and (is_shared or name == _NO_LIMITS) else [name, *apart])
+
+
+def full_name(report: RegimeReport, config: ConfigResult) -> str:
+    """Name a config among all those of its workload."""
+    loads = [traffic(other) for other in report.configs if other.workload == config.workload]
+    differing = {key: value for key, value in traffic(config).items() if any(load.get(key) != value for load in loads)}
+    name = name_among(report, config, rivals_of(report, config))
+    return f"{name} at {', '.join(pairs(differing))}" if differing else name
 
 
 def shown_latencies(configs: Sequence[ConfigResult]) -> list[str]:

@@ -82,7 +82,9 @@ def load_results(
                 load=dict(load),
                 best=best.config_id if best else None,
                 smallest_within_margin=_smallest(best, rivals, margin).config_id if best else None,
-                nearest_to_slo=min(usable, key=lambda config: _distance(config, slo)).config_id if missed else None,
+                nearest_to_slo=min(usable, key=lambda config: distance_from_slo(config, slo)).config_id
+                if missed
+                else None,
             )
         )
     return loads
@@ -100,7 +102,7 @@ def _misses_slo(config: ConfigResult, objective: Objective) -> bool:
     return config.meets_slo is False or (objective == "goodput" and not config.objective_value)
 
 
-def _distance(config: ConfigResult, slo: Slo | None) -> tuple[float, float]:
+def distance_from_slo(config: ConfigResult, slo: Slo | None) -> tuple[float, float]:
     """Sorts configs by how near they came: by the worst tail latency over its limit, then by the objective."""
     if slo is None:  # a saved goodput does not say what its limits were
         return -config.objective_value, config.latencies_ms.get("ttft_p95") or config.latencies_ms.get("ttft_p99", 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import Field
@@ -137,6 +138,7 @@ class Run(Model):
     matched_by: Literal["clock", "tokens"] | None = Field(None, description="How the run was found in its streams")
     log: str | None = None
     warnings: list[str] = []
+    date: datetime | None = Field(None, description="When it was measured, if its result says")
 
     @property
     def value(self) -> float:

@@ -125,6 +125,7 @@ def _report_run(
         figures=figures_of(run, list(slo.statistics) if slo else []),
         objective_value=value,
         matched_by=recorded.matched_by if recorded else None,
+        date=run.date,
         log=run.server.path if run.server else None,
         warnings=[finding.code for finding in run.findings],
         **(recorded.telemetry.figures() if recorded and recorded.telemetry else {}),

@@ -28,7 +28,7 @@ def about_load(report: RegimeReport, load: LoadResult, configs: list[ConfigResul
     if load.nearest_to_slo and len(report.loads) > 1:
         nearest = by_id[load.nearest_to_slo]
         how_near = latencies_against_slo(report, nearest)
-        yield f"No config meets the SLO. Nearest: {config_name(report, nearest)}{how_near}."
+        yield f"No config meets the SLO: the nearest is {config_name(report, nearest)}{how_near}."
     elif load.nearest_to_slo and load.best:
         yield "No config served 95% of its requests within the SLO: lower the load, or add capacity."
     if not (load.best and load.smallest_within_margin) or len(configs) < 2:
@@ -51,9 +51,15 @@ def about_load(report: RegimeReport, load: LoadResult, configs: list[ConfigResul
     else:
         near = f"{config_name(report, smallest)} ({rate(report, smallest.objective_value)})"
         yield f"{line} Smallest setting within {margin:.0%} of it: {near}."
-    for limit in ACTIONS:
-        if group := next((own for own in series(configs, limit) if best in own), None):
-            yield from _effect_of_limit(report, group, best, limit)
+    for limit, group in _swept_through(configs, best).items():
+        yield _effect_of_limit(report, group, best, limit)
+        yield from _side_effects(report, group, limit)
+    yield from _lowest_latencies(report, configs, best)
+    yield from _other_settings(report, configs)
+
+
+def _lowest_latencies(report: RegimeReport, configs: list[ConfigResult], best: ConfigResult) -> Iterator[str]:
+    margin = report.gates.minimum_relative_winner_margin
     usable = [config for config in configs if not config.broken]
     for key in shown_latencies(configs):
         known = [config for config in usable if key in config.latencies_ms]
@@ -64,48 +70,62 @@ def about_load(report: RegimeReport, load: LoadResult, configs: list[ConfigResul
                 f"{duration(lowest.latencies_ms[key])} against {duration(best.latencies_ms[key])}, "
                 f"at {rate(report, lowest.objective_value)}."
             )
-    yield from _other_settings(report, configs)
 
 
-def _effect_of_limit(
-    report: RegimeReport, group: list[ConfigResult], best: ConfigResult, limit: Action
-) -> Iterator[str]:
+def effects_of_limits(report: RegimeReport, configs: list[ConfigResult], best: ConfigResult) -> list[str]:
+    return [_effect_of_limit(report, group, best, limit) for limit, group in _swept_through(configs, best).items()]
+
+
+def _swept_through(configs: list[ConfigResult], best: ConfigResult) -> dict[Action, list[ConfigResult]]:
+    """By limit, the best config and those that differ from it in that limit alone."""
+    return {limit: group for limit in ACTIONS for group in series(configs, limit) if best in group}
+
+
+def _effect_of_limit(report: RegimeReport, group: list[ConfigResult], best: ConfigResult, limit: Action) -> str:
     """Describe one limit over its whole range, since small gains can add up. `group` holds the best config."""
-    lowest, highest, name = group[0], group[-1], limit.upper()
-    low, top, high = (getattr(config, limit) for config in (lowest, best, highest))
-    figure = FIGURES[report.objective]
+    lowest, name, figure = group[0], limit.upper(), FIGURES[report.objective]
+    low, top, high = (getattr(config, limit) for config in (lowest, best, group[-1]))
     if limit == "mns" and mns_cannot_bind(lowest):
-        yield (
+        return (
             f"MNS {low} to {high} made no real difference: at a concurrency of {lowest.concurrency} it is never "
             "reached, so those runs are repeats of one config."
         )
-        return
     margin = report.gates.minimum_relative_winner_margin
     unreached = [config for config in group if limit == "mns" and mns_cannot_bind(config)]
     if best in unreached and beats(best.objective_value, unreached[0].objective_value, margin):
         best, top = unreached[0], unreached[0].mns  # MNS gets no credit for a lead that it cannot have caused
     most = max(group, key=lambda config: config.objective_value)
     if why := why_not_ranked(most, report.slo):
-        yield f"{name} {getattr(most, limit)} has the most {figure} ({rate(report, most.objective_value)}), but {why}."
-    elif best is lowest:
-        yield f"Raising {name} above {low} gained nothing."
-    elif not beats(best.objective_value, lowest.objective_value, min(margin, 0.02)):
-        yield f"Raising {name} from {low} to {top} made no real difference to {figure}."
-    else:
-        start = lowest.objective_value
-        gain = f"added {best.objective_value / start - 1:.0%}" if start else "gave all the"
-        if unreached and best is unreached[0] and beats(highest.objective_value, best.objective_value, margin):
-            ending = ""
-        elif best is not highest:
-            after = highest.objective_value / best.objective_value - 1
-            ending = f"; it {'levels off' if after > -0.05 else 'falls'} after that ({after:+.0%} at {high})"
-        elif len(group) > 2 and not beats(best.objective_value, group[-2].objective_value, 0.02):
-            ending = f"; it had levelled off by {getattr(group[-2], limit)}"
-        elif best in unreached:
-            ending = "; a higher MNS cannot add more at this concurrency"
-        else:
-            ending = ", and no higher value was tried"
-        yield f"Raising {name} from {low} to {top} {gain} {figure}{ending}."
+        return f"{name} {getattr(most, limit)} has the most {figure} ({rate(report, most.objective_value)}), but {why}."
+    if best is lowest:
+        return f"Raising {name} above {low} gained nothing."
+    if not beats(best.objective_value, lowest.objective_value, min(margin, 0.02)):
+        return f"Raising {name} from {low} to {top} made no real difference to {figure}."
+    start = lowest.objective_value
+    gain = f"added {best.objective_value / start - 1:,.0%}" if start else "gave all the"
+    return f"Raising {name} from {low} to {top} {gain} {figure}{_beyond(group, best, limit, margin)}."
+
+
+def _beyond(group: list[ConfigResult], best: ConfigResult, limit: Action, margin: float) -> str:
+    """End the sentence with what is known of still higher values."""
+    highest, is_unreached = group[-1], limit == "mns" and mns_cannot_bind(best)
+    if is_unreached and beats(highest.objective_value, best.objective_value, margin):
+        return ""
+    if best is not highest:
+        after = highest.objective_value / best.objective_value - 1
+        return (
+            f"; it {'levels off' if after > -0.05 else 'falls'} after that ({after:+.0%} at {getattr(highest, limit)})"
+        )
+    if len(group) > 2 and not beats(best.objective_value, group[-2].objective_value, 0.02):
+        return f"; it had levelled off by {getattr(group[-2], limit)}"
+    return "; a higher MNS cannot add more at this concurrency" if is_unreached else ", and no higher value was tried"
+
+
+def _side_effects(report: RegimeReport, group: list[ConfigResult], limit: Action) -> Iterator[str]:
+    lowest, highest, margin = group[0], group[-1], report.gates.minimum_relative_winner_margin
+    unreached = [config for config in group if limit == "mns" and mns_cannot_bind(config)]
+    if lowest in unreached:
+        return
     if len(unreached) > 1:
         yield f"An MNS of {unreached[0].mns} or more is never reached at this load: differences above it are noise."
     keys = [key for key in shown_latencies(group) if key in lowest.latencies_ms and key in highest.latencies_ms]
@@ -116,7 +136,8 @@ def _effect_of_limit(
     rose = any(beats(highest.latencies_ms[key], lowest.latencies_ms[key], margin) for key in keys)
     fell = any(beats(lowest.latencies_ms[key], highest.latencies_ms[key], margin) for key in keys)
     if rose or fell:
-        yield f"From {low} to {high}, {name} {'trades latencies:' if rose and fell else 'takes'} {', '.join(moves)}."
+        span = f"From {getattr(lowest, limit)} to {getattr(highest, limit)}, {limit.upper()}"
+        yield f"{span} {'trades latencies:' if rose and fell else 'takes'} {', '.join(moves)}."
 
 
 def _other_settings(report: RegimeReport, configs: list[ConfigResult]) -> Iterator[str]:

@@ -86,8 +86,8 @@ def rank(rivals: Sequence[Group], slo: Slo | None, curves: Sequence[Curve]) -> R
     # Some runs of a mixed group may be of the best config.
     if order and any(g.is_mixed and max(values[g], default=0) > median(values[order[0]]) for g in rivals):
         return Ranking(objective, [], [], excluded)
-    held = {curve.max_rate_point.group: curve.max_rate_point.request_rate for curve in curves if curve.max_rate_point}
-    # Servers that keep up with one request rate all serve that rate, whatever the last digits say.
+    held = {curve.max_rate_point.group: curve.max_rate_within_slo for curve in curves if curve.max_rate_point}
+    # Servers that sustain one request rate all serve that rate, whatever the last digits say.
     rate = held.get(order[0].label) if order else None
     ties = [g for g in order[1:] if _ties(values[g], values[order[0]]) or (rate and held.get(g.label) == rate)]
     return Ranking(objective, order, ties, excluded)
