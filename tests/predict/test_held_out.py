@@ -74,5 +74,5 @@ def test_a_run_that_the_others_do_not_predict_is_shown_and_widens_its_figure(tmp
     assert all(set(run.figures) == set(FIGURES) for run in report.held_out)
     assert report.held_out[1].figures["ttft_p99_ms"].error == pytest.approx(-0.75, abs=0.1)
     assert report.widening["ttft_p99_ms"] > 1.3 > report.widening["tpot_p50_ms"]
-    summaries = [line for line in view(report).basis if "largest errors" in str(line)]
+    summaries = next(text for text in view(report).basis if "largest errors" in text).split("Predicting")
     assert len(summaries) == 2 and all("TTFT p99" in line and "E2E p50" in line for line in summaries)

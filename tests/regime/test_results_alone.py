@@ -212,7 +212,7 @@ def test_a_doubtful_table_needs_a_map_which_may_leave_out_a_known_setting(tmp_pa
 
 def test_a_tables_end_to_end_latency_names_the_config_with_the_best_tail(tmp_path, cli):
     (table := tmp_path / "grid.csv").write_text("mns,rps,tail\n8,4,2.0\n16,5,3.0\n")
-    ended = cli("regime", "--run-root", table, "--column=mns=mns", "--column=goodput=rps", "--column=e2e_p99_s=tail")
+    ended = cli("regime", table, "--verbose", "--column=mns=mns", "--column=goodput=rps", "--column=e2e_p99_s=tail")
     assert "If E2E p99 matters most: MNS 8 gives 2.0 s against 3.0 s" in ended.out
 
 

@@ -32,7 +32,7 @@ def test_the_answer_has_one_command_and_the_plots_have_the_slo(page, sweep):
     assert "your SLO: TTFT at most 500 ms and TPOT at most 100 ms" in box.inner_text()
     assert column(box.locator("table"), 0)[0] == "MNS 32, MBBT 2048"
     assert not re.search("STOP_|`", tab.inner_text("main"))
-    ttft, tpot = tab.locator("figure").nth(1).locator(".mark-rule line").all()
+    ttft, tpot = tab.locator("figure").nth(1).locator(".mark-rule line[stroke-dasharray]").all()
     assert "500" in hover(tab, ttft) and "100" in hover(tab, tpot)
 
 
@@ -54,7 +54,7 @@ def test_the_ring_is_at_the_rate_that_the_text_gives_and_each_load_can_be_chosen
     assert "holds 7.3 req/s (offered 8)" in lines[0]
     ring = hover(tab, points(tab.locator("figure").first).last)
     assert all(words in ring for words in ("highest load held", "7.3", "8 req/s", "mns32/8.json"))
-    tab.get_by_label("Load").select_option("request_rate 16")
+    tab.locator("select").select_option("request_rate 16")
     wait_for_charts(tab)
     assert "misses SLO" in tab.locator(".option:visible table").inner_text()
 

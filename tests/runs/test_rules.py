@@ -157,9 +157,9 @@ def test_an_engines_setting_is_shown_in_that_engines_words(cli, setting, shown):
 
 def test_a_real_sweep_of_limits_on_an_h200(corpus, cli):
     folder = corpus / "projects/h200-limits/benchmarks"
-    answer = cli("regime", folder, "--slo", "ttft_p99=1000", "--slo", "tpot_p99=60").out.partition("\n\n")[0]
+    answer = cli("regime", folder, "--slo", "ttft_p99=1000", "--slo", "tpot_p99=60", "--verbose").out
     for fact in (
-        "5 of 6 configs hold 1.67 req/s (offered 2) within the SLO, and fail at 2.5 req/s",
+        "5 of 6 configs hold 1.67 to 1.69 req/s (offered 2) within the SLO, and fail at 2.5 req/s",
         "1 of 2 runs missed the SLO (TTFT p99 953 and 1,010 ms)",
         "At 5 req/s, 6 configs give 1,229 to 1,273 tok/s",
     ):

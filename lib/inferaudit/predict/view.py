@@ -60,7 +60,7 @@ def _top_point(report: PredictReport) -> Point:
 
 
 def _trust(report: PredictReport) -> list[str | None]:
-    """A fit that fails matters most, and one that succeeds least. A search's points only illustrate its answer."""
+    """A fit that fails comes first. A search's points only illustrate its answer, so their cautions stay with them."""
     fit = " ".join(filter(None, (basis.fit_summary(report), basis.held_out_summary(report))))
     is_reproduced = all(run.reproduced for run in report.fit.runs)
     uncovered = (

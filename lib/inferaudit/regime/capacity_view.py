@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from inferaudit.regime.names import amount, config_name, duration, latency_name, main_workload, rate
 from inferaudit.regime.ranking import against_slo
 from inferaudit.regime.report import ConfigResult, RegimeReport
-from inferaudit.regime.tables import filled_table
 from inferaudit.runs.report import Curve, Point, Workload
 from inferaudit.stats.noise import differ
 from inferaudit.text import count, number
@@ -24,10 +23,14 @@ def curves_of(report: RegimeReport, workload: Workload | None) -> list[Curve]:
     return sorted(whole, key=lambda curve: -(curve.max_rate_within_slo or 0))
 
 
+def _rates(curves: list[Curve]) -> str:
+    rates = sorted(curve.max_rate_within_slo or 0 for curve in curves)
+    return " to ".join(dict.fromkeys(number(each) or "" for each in (rates[0], rates[-1]))) + " req/s"
+
+
 def _held(curves: list[Curve]) -> str:
     """Say what these curves sustain, and the load that they were given, if that is one load and another figure."""
-    rates = sorted(curve.max_rate_within_slo or 0 for curve in curves)
-    held = " to ".join(dict.fromkeys(number(each) or "" for each in (rates[0], rates[-1]))) + " req/s"
+    held = _rates(curves)
     loads = {load_of(curve, curve.max_rate_point) for curve in curves if curve.max_rate_point}
     if len(loads) > 1 or (load := loads.pop()) == held:
         return held
@@ -84,6 +87,11 @@ def leads(report: RegimeReport, config: ConfigResult) -> bool:
 def highest_rate(report: RegimeReport) -> str:
     """What the leaders sustain."""
     return _held(_leaders(curves_of(report, main_workload(report))))
+
+
+def key_figures(report: RegimeReport) -> dict[str, str | None]:
+    leaders = _leaders(curves := curves_of(report, main_workload(report)))
+    return {"Sustained within the SLO": _rates(leaders), "Configs that hold it": f"{len(leaders)} of {len(curves)}"}
 
 
 def tie(report: RegimeReport, scope: str) -> tuple[str, str] | None:
@@ -165,7 +173,7 @@ def table(report: RegimeReport, curves: list[Curve], explained: bool = False) ->
         return cells + [stop and _why(report, stop)] * explained
 
     headers = ["Config", "Holds,\nreq/s", "At a load of", "Fails at", *["Because"] * explained]
-    return filled_table(headers, [row(curve) for curve in curves], {"Config", "Because"})
+    return Table(headers, map(row, curves), (0, 4)).without_empty_columns()
 
 
 def details(report: RegimeReport, curves: list[Curve]) -> list[Block]:

@@ -30,6 +30,10 @@ from inferaudit.split import grouped
 from inferaudit.text import shortened
 
 MAX_CONFIGS, _MAX_CELLS = 30, 256
+# The colours span at least from this share of the best cell, so that noise does not look like a difference.
+_PALEST_SHARE = 0.8
+# Overload would flatten a linear axis around the SLO.
+_LOG_FROM_SPREAD = 10
 _LIMITS = {"mns": "MNS (max_num_seqs)", "mbbt": "MBBT (max_num_batched_tokens)"}
 _SHARES = {
     "mns_exclusive_fraction": ("MNS alone", "mns"),
@@ -47,6 +51,7 @@ def at_load(report: RegimeReport, configs: list[ConfigResult], best: ConfigResul
     swept = [limit for limit in ACTIONS if len({getattr(config, limit) for config in configs} - {None}) > 1]
     figures = [None, *main_latencies(report, configs)]
     hovers = {config.config_id: _details(report, config, name_among(report, config, configs)) for config in configs}
+    swept.sort(key=lambda limit: -len(_levels(configs, limit)))
     if len(swept) == 2:
         caption = f"Median {FIGURES[report.objective]} in {UNITS[report.objective]}. The stronger the colour, the more."
         charts, figures = [Chart(caption, [_heat_map(report, configs, best, hovers)])], figures[1:]
@@ -151,14 +156,16 @@ def _heat_map(
 ) -> Panel:
     """Of configs with equal limits, a cell shows the first. One that cannot win is grey, whatever its figure."""
     shown = [alike[0] for alike in grouped(configs, lambda config: (config.mns, config.mbbt)).values()]
-    top = max((config.objective_value for config in shown if not fault(report, config)), default=0) or 1
+    values = [config.objective_value for config in shown if not fault(report, config)]
+    top = max(values, default=0) or 1
+    palest = min([*values, _PALEST_SHARE * top])
 
     def cell(config: ConfigResult) -> Point:
         details = {
             **hovers[config.config_id],
             FIGURES[report.objective].capitalize(): rate(report, config.objective_value),
         }
-        shade = 0.2 if fault(report, config) else config.objective_value / top
+        shade = 0.2 if fault(report, config) else (config.objective_value - palest) / (top - palest)
         return Point(
             _level(config.mbbt), _level(config.mns), details, label=amount(report, config.objective_value), shade=shade
         )
@@ -196,7 +203,11 @@ def over_loads(report: RegimeReport, curves: Sequence[Curve]) -> Chart:
         held = [p for name, c in named if c.max_rate_point for p in points(name, c, [c.max_rate_point], figure)]
         series.append(Series("highest load held", held, "rings", INK))
         markers = [Marker("SLO", y=limit)] if limit else []
-        return Panel(Axis("Sustained rate, req/s"), _axis(report, figure.removesuffix("_ms")), series, markers)
+        y = _axis(report, figure.removesuffix("_ms"))
+        known = [step.latencies_ms[figure] for _, c in named for step in c.points if figure in step.latencies_ms]
+        if known and 0 < _LOG_FROM_SPREAD * min(known) < max(known):
+            y = Axis(y.title, "log")
+        return Panel(Axis("Sustained rate, req/s"), y, series, markers)
 
     limits = {figure: limit for curve in curves for figure, limit in curve.latency_limits_ms.items()}
     caption = "Each line is a config, from its lowest load to its highest. Each point is the mean of its runs."

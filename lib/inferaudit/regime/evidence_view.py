@@ -8,7 +8,6 @@ from statistics import median
 from inferaudit.regime import charts
 from inferaudit.regime.names import UNITS, config_name, full_name, limits, pairs
 from inferaudit.regime.report import ACTIONS, Decision, Regime, RegimeReport
-from inferaudit.regime.tables import filled_table
 from inferaudit.text import count
 from inferaudit.view import MAX_ROWS, MAX_SECTIONS, Block, Command, Note, Section, Table, more
 
@@ -64,7 +63,8 @@ def _logs(report: RegimeReport) -> list[Block]:
         for log in logs[:MAX_ROWS]
     )
     headers = "Server", "Queued because", "Queued", "Most running", "Peak KV"
-    return [filled_table(headers, list(rows), headers[:2]), more(len(logs) - MAX_ROWS, "logs"), *_failed_starts(report)]
+    table = Table(headers, rows, 2).without_empty_columns()
+    return [table, more(len(logs) - MAX_ROWS, "logs"), *_failed_starts(report)]
 
 
 def _failed_starts(report: RegimeReport) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from inferaudit.regime.names import UNITS, amount, config_name, duration, latency_name, name_among, shown_latencies
 from inferaudit.regime.ranking import against_slo, why_not_ranked
@@ -11,14 +11,6 @@ from inferaudit.text import number
 from inferaudit.view import MAX_ROWS, Table
 
 _READ_IN_ORDER = 8
-
-
-def filled_table(headers: Sequence[str], rows: Sequence[Sequence[object]], text: Collection[str]) -> Table:
-    """Leave out the columns that no row fills. `text` has the headers of those that hold no figures."""
-    kept = [index for index in range(len(headers)) if any(row[index] is not None for row in rows)]
-    names = [headers[index] for index in kept]
-    text_columns = [place for place, name in enumerate(names) if name in text]
-    return Table(names, ([row[index] for index in kept] for row in rows), text_columns)
 
 
 def slo_limits(report: RegimeReport, configs: Sequence[ConfigResult]) -> dict[str, float]:
@@ -76,7 +68,7 @@ def of_configs(report: RegimeReport, configs: Sequence[ConfigResult], first: Con
         for config in best_first(report, configs, first)[:MAX_ROWS]
     ]
     headers = "Config", UNITS[report.objective], *(f"{latency_name(key)},\nms" for key in keys), "Runs", "Result"
-    return filled_table(headers, rows, {"Config", "Result"})
+    return Table(headers, rows, (0, len(headers) - 1)).without_empty_columns()
 
 
 def of_changes(report: RegimeReport, configs: Sequence[ConfigResult]) -> Table:
@@ -106,4 +98,4 @@ def of_changes(report: RegimeReport, configs: Sequence[ConfigResult]) -> Table:
         for change in changes[:MAX_ROWS]
     ]
     headers = "From", "To", "Paid", "Gain", *map(latency_name, keys)
-    return filled_table(headers, rows, headers[:3])
+    return Table(headers, rows, 3).without_empty_columns()

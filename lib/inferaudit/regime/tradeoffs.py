@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inferaudit.regime.changes import beats, mns_cannot_bind, series
-from inferaudit.regime.names import FIGURES, config_name, duration, latency_name, limits, pairs, rate, shown_latencies
+from inferaudit.regime.names import FIGURES, config_name, duration, latency_name, limits, pairs, rate
 from inferaudit.regime.ranking import against_slo, why_not_ranked
 from inferaudit.regime.report import ACTIONS, Action, ConfigResult, LoadResult, RegimeReport
+from inferaudit.regime.tables import main_latencies
 
 
 def latencies_against_slo(report: RegimeReport, config: ConfigResult) -> str:
@@ -60,8 +61,8 @@ def about_load(report: RegimeReport, load: LoadResult, configs: list[ConfigResul
 
 def _lowest_latencies(report: RegimeReport, configs: list[ConfigResult], best: ConfigResult) -> Iterator[str]:
     margin = report.gates.minimum_relative_winner_margin
-    usable = [config for config in configs if not config.broken]
-    for key in shown_latencies(configs):
+    usable = [config for config in configs if not why_not_ranked(config, report.slo)]
+    for key in main_latencies(report, configs):
         known = [config for config in usable if key in config.latencies_ms]
         lowest = min(known, key=lambda config: config.latencies_ms[key], default=best)
         if key in best.latencies_ms and beats(best.latencies_ms[key], lowest.latencies_ms[key], margin):
@@ -118,7 +119,11 @@ def _beyond(group: list[ConfigResult], best: ConfigResult, limit: Action, margin
         )
     if len(group) > 2 and not beats(best.objective_value, group[-2].objective_value, 0.02):
         return f"; it had levelled off by {getattr(group[-2], limit)}"
-    return "; a higher MNS cannot add more at this concurrency" if is_unreached else ", and no higher value was tried"
+    return (
+        "; a higher MNS cannot add more at this concurrency"
+        if is_unreached
+        else ", and was not tried higher with these settings"
+    )
 
 
 def _side_effects(report: RegimeReport, group: list[ConfigResult], limit: Action) -> Iterator[str]:
@@ -128,7 +133,7 @@ def _side_effects(report: RegimeReport, group: list[ConfigResult], limit: Action
         return
     if len(unreached) > 1:
         yield f"An MNS of {unreached[0].mns} or more is never reached at this load: differences above it are noise."
-    keys = [key for key in shown_latencies(group) if key in lowest.latencies_ms and key in highest.latencies_ms]
+    keys = [key for key in main_latencies(report, group) if key in lowest.latencies_ms and key in highest.latencies_ms]
     moves = [
         f"{latency_name(key)} from {duration(lowest.latencies_ms[key])} to {duration(highest.latencies_ms[key])}"
         for key in keys

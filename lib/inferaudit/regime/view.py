@@ -94,11 +94,11 @@ def _main_table(report: RegimeReport, answer: Answer, by_id: ConfigsById) -> Tab
 
 
 def _key_figures(report: RegimeReport, answer: Answer) -> dict[str, str | None]:
+    if answer.by_load_held:
+        return capacity_view.key_figures(report)
     if not (config := answer.config):
         return {}
     figures: dict[str, str | None] = {FIGURES[report.objective].capitalize(): rate(report, config.objective_value)}
-    if answer.by_load_held:
-        figures = {"Within the SLO": capacity_view.highest_rate(report).partition("req/s")[0] + "req/s"} | figures
     for key in tables.main_latencies(report, [config])[:2]:
         figures[latency_name(key)] = duration(config.latencies_ms[key])
     return figures
@@ -165,7 +165,7 @@ def _workloads(report: RegimeReport, by_id: ConfigsById) -> Table:
         )
         for workload in report.workloads[:MAX_ROWS]
     )
-    return tables.filled_table(("Workload", UNITS[report.objective], "Best"), list(rows), {"Workload", "Best"})
+    return Table(("Workload", UNITS[report.objective], "Best"), rows, (0, 2)).without_empty_columns()
 
 
 def _all_loads(report: RegimeReport, by_id: ConfigsById) -> list[Block]:

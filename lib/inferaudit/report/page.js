@@ -91,7 +91,7 @@ function showTooltip(_handler, event, item) {
 
 async function draw(panel, hiddenNames) {
   const spec = JSON.parse(panel.dataset.spec);
-  const axisRoom = Math.min(Math.max(48, 7 * spec.usermeta.longest_name), 240, 0.4 * panel.clientWidth);
+  const axisRoom = Math.min(Math.max(48, 8 * spec.usermeta.longest_name), 240, 0.4 * panel.clientWidth);
   spec.config.axisY = { minExtent: 48, labelLimit: axisRoom };
   for (const view of spec.vconcat) view.width = Math.floor(panel.clientWidth - axisRoom - 60);
   spec.params[0].value = hiddenNames();
