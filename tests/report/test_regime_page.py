@@ -32,8 +32,8 @@ def test_the_answer_has_one_command_and_the_plots_have_the_slo(page, sweep):
     assert "your SLO: TTFT at most 500 ms and TPOT at most 100 ms" in box.inner_text()
     assert column(box.locator("table"), 0)[0] == "MNS 32, MBBT 2048"
     assert not re.search("STOP_|`", tab.inner_text("main"))
-    ttft, tpot = tab.locator("figure").nth(1).locator(".mark-rule line[stroke-dasharray]").all()
-    assert "500" in hover(tab, ttft) and "100" in hover(tab, tpot)
+    slo_lines = tab.locator("figure").nth(1).locator(".mark-rule line[stroke-dasharray]").all()
+    assert [line.get_attribute("aria-label") for line in slo_lines] == ["y: 500; series: SLO", "y: 100; series: SLO"]
 
 
 def test_the_best_cell_stands_out_and_one_that_misses_the_slo_does_not(page, tmp_path):
