@@ -54,7 +54,8 @@ def test_it_names_what_changed(bank, cli):
     np.save(bank / "ids.npy", np.zeros(30, int))
     ended = cli("bank", bank, "--check", "report.json")
     assert ended.code == 1
-    assert all(line in ended.out for line in ("Added: emb_3.npy", "Removed: emb_0.npy", "Changed: ids.npy"))
+    rows = [line.split() for line in ended.out.splitlines()]
+    assert all(row in rows for row in (["emb_3.npy", "added"], ["emb_0.npy", "removed"], ["ids.npy", "changed"]))
     with pytest.raises(InputError, match="1 file added, 1 file removed, 1 file changed"):
         require_bank(bank, "report.json")
 

@@ -87,4 +87,4 @@ def test_a_bank_on_s3_gives_the_local_result(tmp_path, s3):
 
 def test_the_answer_says_that_a_bank_is_empty(tmp_path, cli):
     np.save(path := tmp_path / "a.npy", np.ones((0, 4), np.float16))
-    assert cli("bank", path).out.splitlines()[1].endswith("the bank has no rows.")
+    assert cli("bank", path).out.splitlines()[1].endswith("the bank has no rows [no_rows]")

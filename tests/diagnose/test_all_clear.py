@@ -32,7 +32,7 @@ def queue_times(requests, seconds):
 def assert_withheld(report, reason):
     (engine,) = report.engines
     assert engine.verdict == "unknown" and not engine.stalled
-    assert reason in view(report).answer
+    assert "cannot" in view(report).answer and reason in next(filter(None, view(report).basis))
     assert not any("Leave both" in advice.message for advice in engine.advice)
 
 
@@ -108,7 +108,7 @@ def test_an_unreadable_file_in_the_folder(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     report = diagnose_queues(tmp_path)
     assert report.engines[0].verdict == "unknown" and name in report.engines[0].doubts[0]
-    assert name in f"{view(report).answer} {view(report).basis}"
+    assert report.findings[0].path.endswith(name)
 
 
 @pytest.mark.parametrize(("answered", "verdict"), [(10, "none"), (9, "none"), (8, "unknown")])
@@ -150,8 +150,9 @@ def test_an_export_that_names_no_engine(tmp_path, prefix, flag):
     assert report.engines[0].engine_assumed == (not prefix) and flag in view(report).answer
 
 
-def test_the_headline_says_what_when_and_what_to_do(tmp_path):
-    assert view(diagnose(tmp_path, [started(), *samples()])).answer == (
-        "Requests queued because the limit on running requests (MNS) was reached. "
-        "Worst: 12-25 17:00:00 to 12-25 17:01:30. Try --max-num-seqs 64."
+def test_the_answer_says_what_when_and_what_to_do(tmp_path):
+    shown = view(diagnose(tmp_path, [started(), *samples()]))
+    assert shown.answer == (
+        "Requests queued because the limit on running requests (MNS) was reached; try --max-num-seqs 64."
     )
+    assert "It was worst from 12-25 17:00:00 to 12-25 17:01:30, with up to 9 waiting." in shown.basis

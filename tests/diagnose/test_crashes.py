@@ -67,11 +67,14 @@ def test_a_crash_is_not_hidden_in_a_folder(tmp_path):
         (tmp_path / f"{name}.log").write_text("\n".join(lines) + "\n")
     report = diagnose_queues(tmp_path)
     shown = view(report)
-    table, worst = (section for section in shown.sections if not section.page_only)
     assert [engine.crashed for engine in report.engines] == [False, True, False]
-    assert "crashed" in shown.answer
-    assert [row[2] for row in table.blocks[0].rows] == ["crashed", "mns", "none"]
-    assert "b.log" in worst.title
+    assert shown.answer.startswith("b.log: The server crashed")
+    assert [row[:2] for row in shown.table.rows] == [
+        ["b.log", "crashed"],
+        ["a.log", "limit on running requests"],
+        ["c.log", "rarely queued"],
+    ]
+    assert "b.log" in shown.basis[0]
 
 
 def test_several_api_servers_get_the_flag_that_turns_statistics_on(tmp_path):

@@ -48,7 +48,7 @@ def test_the_stream_gives_the_verdict_and_the_log_the_arguments(diagnose, lines)
         [],
     )
     assert "quantised already" in engine.advice[-1].message
-    assert "Also read, from the same server: log." in view(report).sections[0].blocks
+    assert "Also read, from the same server: log." in view(report).sections[1].blocks
 
 
 @pytest.mark.parametrize("lines", [[], [recording(OTHER)]])

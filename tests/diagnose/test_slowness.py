@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferaudit.diagnose.headline import headline, state, worst_first
+from inferaudit.diagnose.headline import grounds, headline, state, worst_first
 from tests.diagnose.inputs import SGLANG_LIMITS, diagnose, only, periodic, samples, sglang, started, vllm
 
 
@@ -20,7 +20,8 @@ def growing_batch(speed_without_graph):
 def test_a_batch_that_outgrows_the_graphs_is_the_headline(tmp_path):
     engine = only(tmp_path, [sglang(0, SGLANG_LIMITS), *growing_batch(50)])
     assert (engine.verdict, state(engine), kinds(engine)) == ("none", "slow", ["outgrown_graphs"])
-    assert all(part in headline(engine) for part in ("3,800 to 1,850", "17:00:26", "--cuda-graph-max-bs 64"))
+    assert all(part in headline(engine) for part in ("3,800 to 1,850", "--cuda-graph-max-bs 64"))
+    assert "17:00:26" in grounds(engine)[0]
 
 
 def test_missing_graphs_that_cost_nothing_are_only_noted(tmp_path):

@@ -82,7 +82,9 @@ def test_the_fitting_command_comes_first_and_works(samples, cli, path, kind, fir
 def test_every_command_printed_for_a_mixed_folder_works(samples, cli):
     for repeat in samples.glob("**/run=[12].json"):  # fewer runs for predict to fit
         repeat.unlink()
-    lines = [line.strip() for line in cli("inspect", ".").out.splitlines() if line.startswith("  inferaudit ")]
+    said = cli("inspect", ".", "--verbose").out
+    assert cli("inspect", ".").out.count("\n  inferaudit ") == 2
+    lines = [line.strip() for line in said.splitlines() if line.startswith("  inferaudit ")]
     assert {line.split()[1] for line in lines} >= {"regime", "compare", "diagnose", "acceptance", "bank", "trials"}
     run_each(cli, lines)
 
@@ -132,7 +134,7 @@ def test_what_cannot_be_read_is_named(tmp_path, cli):
     (tmp_path / "pointer.jsonl").write_text("version https://git-lfs.github.com/spec/v1\n")
     np.zeros(64, "f4").tofile(tmp_path / "features.f32")
     assert kinds(tmp_path) == {"raw": 1, "unreadable": 2, "unknown": 1}
-    ended = cli("inspect", tmp_path)
+    ended = cli("inspect", tmp_path, "--verbose")
     assert ended.code == 0 and "git lfs pull" in ended.out and "--shape" in ended.out
 
 

@@ -173,10 +173,10 @@ def require_bank(paths: Paths = (), report: PathName | BankReport = "", *, cache
 
 
 def _read_report(path: str) -> BankReport:
-    advice = "Give the report that `inferaudit bank PATH --output REPORT` wrote."
+    advice = 'Give the report that "inferaudit bank PATH --output REPORT" wrote.'
     if not path or not (file := storage.find(path)):
         raise InputError(f"{path or 'The report'}: no such file. {advice}")
     document = read_document(file)
     if not isinstance(document.value, dict) or document.value.get("schema") != "inferaudit-bank-v1":
-        raise InputError(f"{path}: not a report of `inferaudit bank`. {advice}")
+        raise InputError(f"{path}: not a report of inferaudit bank. {advice}")
     return document.validate(BankReport)

@@ -13,6 +13,7 @@ from inferaudit.bank import ranges
 from inferaudit.bank.pieces import Bank
 from inferaudit.bank.report import BankResult, RankRange, Repair, RowRange
 from inferaudit.bank.scan import Scan, Setup
+from inferaudit.text import common_folder, count
 
 _FAULTS = {
     "zero": "are all zero",
@@ -35,26 +36,15 @@ _TOTALS = (
     *("rows", "missing_range_count", "files"),
 )
 _ZERO_VECTORS = "are samples that were only partly written (if their zero vectors are padding, use --padded)"
+_FILES_NAMED = 3
 _HOLES = "have zeros before their last token: a whole token, or a 4 KiB page"
 
 
 def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankResult:
     counts, findings, rows = scan.counts, bank.findings, bank.rows
-    if not rows and not findings.error_codes():
-        findings.error("no_rows", "the bank has no rows", bank.name)
-    of_samples = any(piece.vectors for piece in bank.pieces)
-    wording = _FAULTS | ({"torn": _HOLES} if setup.padded else {}) | ({"partial": _ZERO_VECTORS} if of_samples else {})
-    for kind, fault in wording.items():
-        if counts[kind]:
-            message = f"{counts[kind]:,} of {rows:,} rows {fault.format(example=scan.repeat_example)}"
-            findings.error(f"{kind}_rows", message, bank.name)
-    if counts["absent"] and not {"cut_file", "size_mismatch", "missing_file"} & set(findings.error_codes()):
-        message = f"{counts['absent']:,} of {rows:,} rows are in chunks that are lost or cannot be decoded"
-        findings.error("unreadable_rows", message, bank.name)
-    if not setup.padded and counts["padded"] >= max(2, (counts["torn"] + counts["partial"]) / 2) and counts["torn"]:
-        message = f"{counts['padded']:,} rows end in zero tokens. If that is padding, scan again with --padded."
-        findings.warn("looks_padded", message, bank.name)
     by_row, repair_rows = ranges.ranges_of(scan.by_row), sum(scan.bins.values())
+    repairs = list(_repairs(bank, by_row))
+    _add_findings(bank, scan, setup, _files_to_repair(bank, repairs))
     sizes = np.diff(ranges.bin_edges(rows)).tolist()
     result = BankResult(
         bank=bank.name,
@@ -73,7 +63,7 @@ def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankRe
         token_mismatch_rows=counts["token_mismatch"],
         id_column=bank.id_column,
         repair_rows=repair_rows,
-        repairs=list(_repairs(bank, by_row)),
+        repairs=repairs,
         missing_ranges=[RowRange(start=start, stop=stop, rows=stop - start) for _, start, stop in by_row.listed],
         missing_range_count=by_row.count,
         width=bank.pieces[0].vector_width if bank.pieces else None,
@@ -88,6 +78,38 @@ def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankRe
             findings.warn("lengths_unfinished", message, setup.lengths.path)
         _add_ranks(result, scan.by_rank, max_fills)
     return result
+
+
+def _add_findings(bank: Bank, scan: Scan, setup: Setup, damaged_files: str | None) -> None:
+    counts, findings, rows = scan.counts, bank.findings, bank.rows
+    if not rows and not findings.error_codes():
+        findings.error("no_rows", "the bank has no rows", bank.name)
+    of_samples = any(piece.vectors for piece in bank.pieces)
+    wording = _FAULTS | ({"torn": _HOLES} if setup.padded else {}) | ({"partial": _ZERO_VECTORS} if of_samples else {})
+    is_only_fault = sum(bool(counts[kind]) for kind in (*wording, "absent")) == 1
+    which = "They" if is_only_fault else "Rows with this or another fault"
+    where = f". {which} are in {damaged_files}" if damaged_files else ""
+    for kind, fault in wording.items():
+        if counts[kind]:
+            message = f"{counts[kind]:,} of {rows:,} rows {fault.format(example=scan.repeat_example)}{where}"
+            findings.error(f"{kind}_rows", message, bank.name)
+    if counts["absent"] and not {"cut_file", "size_mismatch", "missing_file"} & set(findings.error_codes()):
+        message = f"{counts['absent']:,} of {rows:,} rows are in chunks that are lost or cannot be decoded"
+        findings.error("unreadable_rows", message, bank.name)
+    if not setup.padded and counts["padded"] >= max(2, (counts["torn"] + counts["partial"]) / 2) and counts["torn"]:
+        message = f"{counts['padded']:,} rows end in zero tokens. If that is padding, scan again with --padded."
+        findings.warn("looks_padded", message, bank.name)
+
+
+def _files_to_repair(bank: Bank, repairs: list[Repair]) -> str | None:
+    """Name the first few, if the bank has several files."""
+    paths = list(dict.fromkeys(repair.path for repair in repairs if repair.exact))
+    if not paths or len(all_paths := {piece.file.path for piece in bank.pieces}) == 1:
+        return None
+    folder = common_folder(all_paths)
+    named = ", ".join(path.removeprefix(f"{folder}/") for path in paths[:_FILES_NAMED])
+    others = f" and {count(len(paths) - _FILES_NAMED, 'more file')}" if paths[_FILES_NAMED:] else ""
+    return named + others + ("" if repairs[-1].exact else ", and perhaps in later ones")
 
 
 def _add_missing(result: BankResult, bank: Bank) -> None:

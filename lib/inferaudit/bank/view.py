@@ -2,53 +2,116 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Sequence
 
-import numpy as np
 from rich.filesize import decimal
 
-from inferaudit import plots
+from inferaudit.bank import charts, repair_view
 from inferaudit.bank.report import BankReport, BankResult, Check
 from inferaudit.text import count
-from inferaudit.view import MAX_SECTIONS, Block, Command, Note, Plot, Section, Table, View, first_errors, more
+from inferaudit.view import MAX_ROWS, MAX_SECTIONS, Block, Choice, Note, Section, Table, View, more
 
-_MAX_COMMANDS, _MAX_NAMES = 16, 10
-# Findings whose own words say more than the answer does.
-_ADVICE = (
-    "repeated_rows",
-    "repeated_id_rows",
-    "possibly_repeated_ids",
-    "unequal_companions",
-    "looks_padded",
-    "shared_openings",
-)
+_MAX_NAMES = 10
+_FIRST_CODES = ("looks_padded", "possibly_repeated_ids", "unequal_companions", "shared_openings", "lengths_unfinished")
+_MORE_RANGES = Note("The JSON report has the rest.")
+_RANKS = "Ranks count rows from the shortest text to the longest, the order in which they are encoded."
 
 
 def view(report: BankReport) -> View:
     if report.check:
         return _check_view(report, report.check)
     results = sorted(report.banks or [report], key=lambda result: result.complete)
-    # The answer already counts the faulty rows.
-    others = [own for own in report.findings if own.code == "no_rows" or not own.code.endswith("_rows")]
-    actions: list[Block] = [*first_errors(others)]
-    actions += [Note(own.message) for own in report.findings if own.code in _ADVICE][:1]
+    ranks = repair_view.ranks_to_repair(report)
+    return View(
+        report.bank,
+        _verdict(report),
+        [*_about_manifest(report), _what_was_read(report), *_about(report), Note(_RANKS) if ranks else None],
+        _sections(report, results),
+        "good",
+        next_step=_next_step(report),
+        table=ranks or repair_view.damaged_files(report) or _bank_table(report.banks),
+        key_figures={
+            "Rows": f"{report.rows:,}",
+            "Rows to repair": f"{report.repair_rows:,}" if report.repair_rows or report.complete else None,
+            "Files": f"{report.files:,}",
+            "Width": f"{report.width:,}" if report.width else None,
+        },
+        first_codes=_FIRST_CODES,
+    )
+
+
+def _next_step(report: BankReport) -> list[Block]:
+    if report.complete:
+        return ["Nothing to do: no row needs repair."]
+    if report.fill_commands:
+        return repair_view.fill_step(report.fill_commands)
+    if not report.repairs:
+        return ["Mend what the errors name, from a copy or by writing it again. Then scan again."]
+    return [
+        "Write the damaged rows again, or restore their files from a copy. Then scan again.",
+        Note("--verbose and the page have the ranges to copy."),
+    ]
+
+
+def _about_manifest(report: BankReport) -> list[Block]:
+    blocks: list[Block] = []
     if report.manifest_updated or report.certificate_withdrawn:
-        actions.append("The manifest is certified." if report.complete else "The manifest now says complete: false.")
+        blocks.append("The manifest is certified." if report.complete else "The manifest now says complete: false.")
     if report.bytes_trusted:
-        actions.append(Note("No manifest is certified on trust: a memory map can change a file without a trace."))
-    actions.append(more(len(results) - MAX_SECTIONS, "banks"))
-    sections = [_section(result, among_others=bool(report.banks)) for result in results[:MAX_SECTIONS]]
-    remedy = "Write the listed rows again, or restore their files from a copy. Then scan again."
-    next_step = _repairs(report) or ["Nothing to do: no row needs repair." if report.complete else remedy]
-    return View(report.bank, answer(report), actions, sections, "good", next_step=next_step)
+        blocks.append("No manifest is certified on trust: a memory map can change a file without a trace.")
+    return blocks
+
+
+def _about(result: BankResult) -> list[Block]:
+    files = count(result.files, "file")
+    if isinstance(result, BankReport) and result.banks:
+        return [f"There are {len(result.banks):,} banks, with {result.rows:,} rows in {files}."]
+    shape = f"The bank is {result.rows:,} x {result.width or 0:,} {result.dtype} in {files}."
+    ids = f" Ids were checked for repeats: {result.id_column}." if result.id_column else ""
+    return [(shape if result.width else "No row could be read.") + ids]
+
+
+def _bank_table(results: Sequence[BankResult]) -> Table:
+    rows = (
+        (result.bank, "yes" if result.complete else "no", f"{result.repair_rows:,}", f"{result.rows:,}")
+        for result in sorted(results, key=lambda result: result.complete)
+    )
+    return Table(("Bank", "Complete", "To repair", "Rows"), rows, text_columns=2, paths=0)
+
+
+def _sections(report: BankReport, results: Sequence[BankResult]) -> list[Section]:
+    if not report.banks:
+        return [
+            Section("Where the damage is", charts.damage_maps(report)),
+            Section("All ranges to repair", repair_view.ranges_to_copy(report)),
+        ]
+    options = [
+        Section(
+            result.bank,
+            [_verdict(result), *_about(result), *charts.damage_maps(result), repair_view.ranks_to_repair(result)],
+        )
+        for result in results[:MAX_SECTIONS]
+    ]
+    is_in_answer = not repair_view.damaged_files(report)
+    ranges = [block for result in results if result.repairs for block in repair_view.ranges_to_copy(result)]
+    return [
+        Section("Each bank", [Choice("Bank", options), more(len(results) - MAX_SECTIONS, "banks")]),
+        Section("All banks", [None if is_in_answer else _bank_table(results)]),
+        Section("All ranges to repair", [*ranges[:MAX_ROWS], _MORE_RANGES if ranges[MAX_ROWS:] else None]),
+    ]
 
 
 def _check_view(report: BankReport, check: Check) -> View:
-    actions: list[Block] = [*changes(check)]
-    if report.complete and not check.exact:
-        actions.append(Note("No row was read. A write through a memory map can leave a file's size and times alone."))
-    next_step = "Nothing to do." if report.complete else "Scan the bank again, with --output for a new report."
-    return View(report.bank, check_answer(check), actions, tone="good", next_step=[next_step])
+    caveat = "No row was read. A write through a memory map can leave a file's size and times alone."
+    rows = ((name, kind) for kind, names in _by_kind(check).items() for name in names)
+    return View(
+        report.bank,
+        check_answer(check),
+        [caveat if report.complete and not check.exact else None],
+        tone="good",
+        next_step=["Nothing to do." if report.complete else "Scan the bank again, with --output for a new report."],
+        table=Table(("File", "Since it passed"), rows, text_columns=2),
+    )
 
 
 def check_answer(check: Check) -> str:
@@ -74,20 +137,25 @@ def _by_kind(check: Check) -> dict[str, list[str]]:
     return {"added": check.added, "removed": check.removed, "changed": check.changed}
 
 
-def answer(result: BankResult) -> str:
-    if not isinstance(result, BankReport) or not result.bytes_reused:
-        return _verdict(result)
-    verdict = f"Complete: none of {result.rows:,} rows needs repair." if result.complete else _verdict(result)
+def answer(report: BankReport) -> str:
+    """One line to go with the JSON."""
+    return " ".join(filter(None, (_verdict(report), _what_was_read(report))))
+
+
+def _what_was_read(report: BankReport) -> str | None:
+    if not report.bytes_reused:
+        return None
     parts = {
-        "read": result.bytes_read or 0,
-        "unchanged since an earlier scan": result.bytes_reused - result.bytes_trusted,
-        "trusted to be unchanged": result.bytes_trusted,
+        "read": report.bytes_read or 0,
+        "unchanged since an earlier scan": report.bytes_reused - report.bytes_trusted,
+        "trusted to be unchanged": report.bytes_trusted,
     }
-    sizes = (f"{decimal(size)} {how}" for how, size in parts.items() if size or how == "read")
-    return f"{verdict} {', '.join(sizes)}."
+    return ", ".join(f"{decimal(size)} {how}" for how, size in parts.items() if size or how == "read") + "."
 
 
 def _verdict(result: BankResult) -> str:
+    if result.complete and isinstance(result, BankReport) and result.bytes_reused:
+        return f"Complete: none of {result.rows:,} rows needs repair."
     if result.complete:
         return f"Complete: all {result.rows:,} rows were read, and none needs repair."
     if not result.repair_rows:
@@ -108,51 +176,3 @@ def _verdict(result: BankResult) -> str:
     }
     detail = ", ".join(f"{rows:,} {kind}" for kind, rows in kinds.items() if rows)
     return f"Not complete: {result.repair_rows:,} of {result.rows + result.missing_rows:,} rows need repair ({detail})."
-
-
-def _repairs(result: BankResult) -> list[Block]:
-    if not (commands := result.fill_commands):
-        return []
-    hidden = len(commands) - _MAX_COMMANDS
-    return [
-        "Run the program that wrote the bank once with each of these, then scan again:",
-        *map(Command, commands[:_MAX_COMMANDS]),
-        f"And {hidden:,} more: see the report, or merge them with --max-fills N." if hidden > 0 else None,
-    ]
-
-
-def _section(result: BankResult, among_others: bool) -> Section:
-    shape = f"{result.rows:,} x {result.width or 0:,} {result.dtype} in {count(result.files, 'file')}."
-    blocks: list[Block] = [shape if result.width else "No row could be read."]
-    if result.id_column:
-        blocks.append(f"Ids were checked for repeats: {result.id_column}.")
-    if among_others:
-        blocks += [answer(result), *_repairs(result)]
-    if result.rows:
-        blocks.append(Plot(partial(_damage_map, result)))
-    if ranks := result.missing_ranges_length_sorted:
-        listed = ((f"{span.start}:{span.stop}", f"{span.rows:,}", span.token_length) for span in ranks)
-        blocks.append(Table(("Ranks to repair", "Rows", "Tokens in the first"), listed))
-        blocks.append(
-            Note("Ranks count rows from the shortest text to the longest, the order in which they are encoded.")
-        )
-    else:
-        spans = ((own.path, f"{own.start}:{own.stop}", f"{own.rows:,}") for own in result.repairs)
-        blocks.append(Table(("File", "Its rows to repair", "Rows"), spans))
-        if not all(own.exact for own in result.repairs):
-            blocks.append(Note("There are too many ranges to list, so the last ones span good rows too."))
-    return Section(result.bank, blocks)
-
-
-def _damage_map(result: BankResult, canvas: plots.Canvas) -> None:
-    maps = {"row, in file order": result.damage_by_row or [0.0]}
-    if result.damage_by_rank:
-        maps["rank, in encoding order"] = result.damage_by_rank
-    for axes, (name, shares) in zip(canvas.panels(len(maps), height=1.9 * len(maps)), maps.items(), strict=True):
-        edges = np.linspace(0, result.rows, len(shares) + 1)
-        axes.stairs(100 * np.array(shares), edges, fill=True, color=plots.RED)
-        damaged = np.flatnonzero(shares)  # one bad row in a million must still show
-        axes.plot((edges[damaged] + edges[damaged + 1]) / 2, np.full(len(damaged), -5), "|", color=plots.INK, ms=4)
-        axes.set(xlim=(0, result.rows), ylim=(-10, 100), xlabel=name, ylabel="% to repair")
-        axes.locator_params("x", nbins=3 if canvas.narrow else 8)
-        axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from inferaudit.diagnose.cause_names import CAUSE_NAMES
 from inferaudit.diagnose.crash_advice import after_crash, without_scheduler_lines
 from inferaudit.diagnose.report import Advice, Engine, UnderDefault, Verdict
 from inferaudit.diagnose.slowness import outranks_queues
@@ -223,11 +224,13 @@ def _under_default(engine: Engine, default: UnderDefault) -> Advice:
     message = f"On {default.hardware}, the default is {limits}"
     if default.verdict is None:
         return Advice(message=f"{message}. More requests than that ran, so it does not apply.")
+    cause = CAUSE_NAMES.get(default.verdict)
+    then = f"The verdict is then: {cause}." if cause else "Requests then rarely queued."
     if default.verdict not in ("mns", "mbbt", "both"):
-        return Advice(message=f"{message}. The verdict is then {default.verdict}.")
+        return Advice(message=f"{message}. {then}")
     assumed = engine.model_copy(update={"mns": default.mns, "mbbt": default.mbbt})
     steps = " ".join(a.message for a in _raise_limits(assumed, default.verdict) if a.flag != "--kv-cache-dtype")
-    return Advice(message=f"{message}. The verdict is then {default.verdict}. {steps}")
+    return Advice(message=f"{message}. {then} {steps}")
 
 
 def _better_evidence(engine: Engine) -> list[Advice]:
@@ -255,4 +258,4 @@ def refer_to_recorded(engines: Sequence[Engine]) -> None:
     for engine in engines:
         if engine.mns and (path := recorded.get((engine.mns, engine.mbbt))):
             exact = Advice(message=f"If {path} is from the same server, go by its verdict: it has every step.")
-            engine.advice = [exact if RECORDER_FLAG in (own.command or "") else own for own in engine.advice]
+            engine.advice = [exact if RECORDER_FLAG in (advice.command or "") else advice for advice in engine.advice]

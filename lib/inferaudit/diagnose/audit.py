@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from inferaudit.diagnose import advice, all_clear
 from inferaudit.diagnose.crashes import apply_outcomes
 from inferaudit.diagnose.judge import Judged, Scheduled, judge_log, judge_stream, withdraw
+from inferaudit.diagnose.live_folder import on_settled_files
 from inferaudit.diagnose.metrics import judge_files
 from inferaudit.diagnose.report import DiagnoseReport, Engine
 from inferaudit.diagnose.same_server import RecordingLog, join
@@ -29,7 +30,7 @@ from inferaudit.runtime.execute.scan import scan
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
-from inferaudit.runtime.storage.inputs import Paths, expand
+from inferaudit.runtime.storage.inputs import Match, Paths
 from inferaudit.split import grouped
 from inferaudit.telemetry.logs.events import EVENT_LINES, TIMED_LINES
 from inferaudit.telemetry.logs.outcomes import scan_outcomes
@@ -103,24 +104,38 @@ def diagnose_queues(
         request = live.Request(names, since, until, duration, interval, follow is not None, prometheus, match or {})
         return live.last_report((_live_report(readings, mns, mbbt) for readings in live.read(request)), follow)
     window = window_of(since, until)
-    files, named = _files(names)
+    if not names:
+        raise InputError("Name a server log or a step stream, or - for standard input.")
+    return on_settled_files(names, lambda matches: _diagnose_files(names, matches, mns, mbbt, window, execution))
+
+
+def _diagnose_files(
+    names: list[str],
+    matches: list[Match],
+    mns: int | None,
+    mbbt: int | None,
+    window: Window,
+    execution: Execution | None,
+) -> DiagnoseReport:
+    files = [replace(match.file, growing=True) for match in matches]
+    named = {match.file.path for match in matches if match.named}  # as opposed to a folder that holds them
     results = _Results()
     with start(execution) as runner:
         logs, streams, metrics = _sort_files(runner, files, named, results)
         _diagnose_logs(runner, logs, named, mns, mbbt, window, results)
         _diagnose_streams(runner, streams, mns, mbbt, window, results)
         _count_servers_once(streams, results)
-        for own_paths, judged in judge_files(runner, metrics, named, mns, mbbt, window):
-            results.add(own_paths[0], judged)
-            named.difference_update(own_paths)
+        for judged_paths, judged in judge_files(runner, metrics, named, mns, mbbt, window):
+            results.add(judged_paths[0], judged)
+            named.difference_update(judged_paths)
             if judged.findings.totals and not (judged.engines or judged.spans):
-                results.unread.add(own_paths[0])
+                results.unread.add(judged_paths[0])
 
     engines = [engine for file in files for engine in _finish(file.path, file.path in named, mns, mbbt, results)]
     findings = results.findings
     if not engines:
         spans = [span for file in files for span in results.spans.get(file.path, ())]
-        raise InputError(_why_nothing(paths, findings, spans))
+        raise InputError(_why_nothing(names, findings, spans))
     _doubt_beside(results.unread, engines)
     advice.refer_to_recorded(engines)
     return DiagnoseReport(engines=engines, findings=findings.listed(), finding_counts=findings.counts())
@@ -146,15 +161,6 @@ def _live_report(readings: list[Reading], mns: int | None, mbbt: int | None) -> 
         reasons = [finding.message for finding in findings.listed()] or ["it has no count of waiting requests"]
         raise InputError(f"{readings[0].url}: {reasons[0]}")
     return DiagnoseReport(engines=engines, findings=findings.listed(), finding_counts=findings.counts())
-
-
-def _files(paths: Paths) -> tuple[list[File], set[str]]:
-    """Return the files, and the paths of those that the user named, as opposed to a folder that holds them."""
-    names = inputs.names(paths)
-    if not names:
-        raise InputError("Name a server log or a step stream, or - for standard input.")
-    matches = expand(names)
-    return [replace(match.file, growing=True) for match in matches], {m.file.path for m in matches if m.named}
 
 
 def _sort_files(
@@ -208,7 +214,9 @@ def _diagnose_logs(
         scheduled[path] += judged.scheduled
     # Only a log that shows an error, a restart, a possible hang or no scheduler line is read a third time.
     may_hang = {path for path, ranks in scheduled.items() if any(rank.ends_without_tokens for rank in ranks)}
-    in_doubt = logs.with_errors | {path for path, own in logs.starts.items() if len(own) > 1 or path not in scheduled}
+    in_doubt = logs.with_errors | {
+        path for path, starts in logs.starts.items() if len(starts) > 1 or path not in scheduled
+    }
     for lines, paths in ((EVENT_LINES, in_doubt - may_hang), (TIMED_LINES, may_hang)):
         if not (doubtful := [file for file in files if file.path in paths]):
             continue
@@ -232,15 +240,17 @@ def _diagnose_streams(
     runner: Runner, streams: dict[File, Stream], mns: int | None, mbbt: int | None, window: Window, results: _Results
 ) -> None:
     parsed, tasks = read_streams(runner, streams, mns, mbbt), []
-    for own in parsed:
-        file, stream = own.files[0], streams[own.files[0]]
-        results.engines |= {part.path: [] for part in own.files[1:]}
-        if own.findings.totals:
-            results.file_findings[file.path].merge(own.findings)
-        tasks.append(keyed_task(file.path, judge_stream, own.parts, file.path, stream, stream.setup(mns, mbbt), window))
+    for whole in parsed:
+        file, stream = whole.files[0], streams[whole.files[0]]
+        results.engines |= {part.path: [] for part in whole.files[1:]}
+        if whole.findings.totals:
+            results.file_findings[file.path].merge(whole.findings)
+        tasks.append(
+            keyed_task(file.path, judge_stream, whole.parts, file.path, stream, stream.setup(mns, mbbt), window)
+        )
     with runner.stream("Judging steps", tasks) as judged:
-        for own, one in zip(parsed, judged, strict=True):
-            results.add(own.files[0].path, one)
+        for whole, one in zip(parsed, judged, strict=True):
+            results.add(whole.files[0].path, one)
 
 
 def _count_servers_once(streams: dict[File, Stream], results: _Results) -> None:
@@ -282,12 +292,11 @@ def _finish(path: str, named: bool, mns: int | None, mbbt: int | None, results: 
     return engines
 
 
-def _why_nothing(paths: Paths, findings: Findings, spans: list[str]) -> str:
+def _why_nothing(names: list[str], findings: Findings, spans: list[str]) -> str:
     if spans:
         return f"Nothing lies between --since and --until: {'; '.join(spans[:3])}."
     for finding in findings.listed():
         if finding.code not in ("no_usable_line", "unreadable_line", "duplicate_file"):
             return f"{finding.place}: {finding.message}"
-    names = inputs.names(paths)
     shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
     return f"{shown}: no usable line. Looked for {LOOKED_FOR}. vLLM prints none with --disable-log-stats."

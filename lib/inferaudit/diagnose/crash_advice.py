@@ -22,15 +22,15 @@ _REMEDIES = {
         "{ranks}, or serve a quantised checkpoint."
     ),
     fatal.GPU_ERROR: (
-        "Look for Xid errors in `dmesg`. Without any, CUDA_LAUNCH_BLOCKING=1 shows which kernel fails, "
+        "Look for Xid errors in dmesg. Without any, CUDA_LAUNCH_BLOCKING=1 shows which kernel fails, "
         "and NCCL_DEBUG=INFO why NCCL does."
     ),
     fatal.PORT_IN_USE: "End the process that holds the port, or choose another.",
     fatal.INVALID: "Correct the setting that the line names.",
     fatal.TIMED_OUT: "No limit cures that. Look for a rank that died or waits, and for a failing GPU or link.",
-    fatal.KILLED: "That is usually the kernel, when host memory runs out. See `dmesg`, or the container's limit.",
+    fatal.KILLED: "That is usually the kernel, when host memory runs out. See dmesg, or the container's limit.",
     fatal.NATIVE_CRASH: "See the stack under that line. A bus error usually means that /dev/shm or a disk is full.",
-    fatal.START_STOPPED: "No exception says why. See the other nodes' logs, and `dmesg` for a kill for lack of memory.",
+    fatal.START_STOPPED: "No exception says why. See the other nodes' logs, and dmesg for a kill for lack of memory.",
 }
 # Errors that state the value to use: the flag, the pattern, and what the value is divided by.
 _CURES = (

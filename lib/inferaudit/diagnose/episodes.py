@@ -59,12 +59,12 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
 
     def describe(run: tuple[int, int]) -> dict[str, Any]:
         rows = rows_of(run)
-        own, weight = is_queued[rows], cells.weight[rows]
-        fraction = float(weight[own].sum() / weight.sum())
-        facts = {"queued_fraction": fraction, "peak_waiting": peak(cells.waiting[rows][own])}
+        in_queue, weight = is_queued[rows], cells.weight[rows]
+        fraction = float(weight[in_queue].sum() / weight.sum())
+        facts = {"queued_fraction": fraction, "peak_waiting": peak(cells.waiting[rows][in_queue])}
         if not timed:
             return facts | dict.fromkeys(("start_s", "end_s", "start", "end"))
-        first, last = float(cells.first[rows][own].min()), float(cells.last[rows][own].max())
+        first, last = float(cells.first[rows][in_queue].min()), float(cells.last[rows][in_queue].max())
         start_s, end_s = (first, last) if cells.kind[0] == STEP else (seconds.item(run[0]), seconds.item(run[1]))
         return facts | {"start_s": start_s, "end_s": end_s, "start": clock.label(first), "end": clock.label(last)}
 
@@ -90,13 +90,20 @@ def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> His
     # The worst is a whole stretch of queueing, whatever its causes, judged as if it were the whole input.
     worst = (runs if count == 1 else largest_runs(apart, 1)[0])[0][:2]
     part = seen[rows_of(worst)]
-    own_causes = causes if len(part.cells) == len(cells) else classify(part, setup)
-    verdict = verdict_of(part.cells, own_causes, setup)
+    part_causes = causes if len(part.cells) == len(cells) else classify(part, setup)
+    verdict = verdict_of(part.cells, part_causes, setup)
     if verdict == "unknown" and part.stalled[-1]:
         verdict = "other"
-    cause = CAUSES[int(main_cause(count_by_cause(part.cells, own_causes)))] if verdict == "none" else verdict
+    cause = CAUSES[int(main_cause(count_by_cause(part.cells, part_causes)))] if verdict == "none" else verdict
     facts = described.get(worst) or describe(worst)
     return History(episodes, count, WorstEpisode(cause=cause, verdict=verdict, **facts), timeline)
+
+
+def stall_starts(seen: Observed) -> tuple[float, ...]:
+    if not np.count_nonzero(seen.stalled) or math.isnan(seen.cells.first[0]):
+        return ()
+    starts = run_starts(seen.stalled)
+    return tuple(seen.second[starts[seen.stalled[starts]][:MAX_EPISODES]].tolist())
 
 
 def _count_slots_by_cause(seen: Observed, causes: Array, seconds: Array) -> Array:
@@ -115,13 +122,13 @@ def _timeline(seen: Observed, starts: Array, seconds: Array, by_cause: Array, sp
     starts, weights = starts[firsts], np.add.reduceat(by_cause, firsts)
     sums = (cells.weight, cells.waiting_sum, cells.running_sum, cells.kv_sum, cells.weight * ~cells.passed(KV_UNKNOWN))
     points = []
-    for number, own, count, waiting, running, kv, kv_count in zip(
+    for number, by_weight, count, waiting, running, kv, kv_count in zip(
         bins[firsts].tolist(),
         weights.tolist(),
         *[np.add.reduceat(column, starts).tolist() for column in sums],
         strict=True,
     ):
-        cause = CAUSES[own.index(max(own[:NOT_QUEUED]))] if own[NOT_QUEUED] < count else None
+        cause = CAUSES[by_weight.index(max(by_weight[:NOT_QUEUED]))] if by_weight[NOT_QUEUED] < count else None
         kv_usage = kv / kv_count / PPM if kv_count else None
         points.append(Point(origin + span * number, float(span), waiting / count, running / count, kv_usage, cause))
     return points

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from inferaudit.diagnose.crash_advice import what_happened
+from inferaudit.diagnose.next_step import flags_to_try
 from inferaudit.diagnose.report import Engine, Episode
 from inferaudit.diagnose.slowness import outranks_queues
 
@@ -21,39 +22,47 @@ _QUEUES = {
 
 class _Trouble(NamedTuple):
     applies: Callable[[Engine], object]
-    words: Callable[[Engine], str]
+    sentence: Callable[[Engine], str]
     state: str | None = None
     """Its name in a list of engines, if the verdict does not name it."""
+    grounds: Callable[[Engine], Sequence[str]] = lambda engine: ()
+    """What a reader must know beside the sentence."""
 
 
 def _stall(engine: Engine) -> str:
     since = f" at {engine.stall_time}" if engine.stall_time else ""
-    return f"The engine stalled{since}: it held requests and computed nothing. Restart it."
+    return f"The engine stalled{since}: it held requests and computed nothing."
 
 
 def _slow(engine: Engine) -> str:
+    return engine.slowdowns[0].message
+
+
+def _when_slow(engine: Engine) -> list[str]:
     slow = engine.slowdowns[0]
-    remedy = not slow.advice.value and slow.advice.message  # `headline` adds a value to try
-    return _sentences(slow.message, slow.start and f"When: {slow.start} to {slow.end}.", remedy)
+    return [f"That was from {slow.start} to {slow.end}."] if slow.start else []
 
 
 def _no_statistics(engine: Engine) -> str:
     return "The server logged no statistics, so this log cannot tell why requests queued."
 
 
-def _queue(engine: Engine) -> str:
-    worst = engine.worst_episode
-    return _sentences(_QUEUES[engine.verdict], worst and worst.start_s is not None and f"Worst: {when(worst)}.")
+def _worst_episode(engine: Engine) -> list[str]:
+    if not (worst := engine.worst_episode) or worst.start_s is None:
+        return []
+    return [f"It was worst from {when(worst)}, with up to {worst.peak_waiting:,} waiting."]
 
 
 def _doubt(engine: Engine) -> str:
-    return _sentences("This input cannot show that the server was well.", *engine.doubts)
+    return "This input cannot show that the server was well."
 
 
 def _unknown(engine: Engine) -> str:
-    """The first note is the one that says what is missing."""
-    question = "why" if engine.worst_episode else "whether"
-    return _sentences(f"This input cannot tell {question} requests queued.", *engine.notes[:1])
+    return f"This input cannot tell {'why' if engine.worst_episode else 'whether'} requests queued."
+
+
+def _what_is_missing(engine: Engine) -> list[str]:
+    return engine.notes[:1]
 
 
 def _all_clear(engine: Engine) -> str:
@@ -66,13 +75,13 @@ def _all_clear(engine: Engine) -> str:
 _TROUBLES = (
     _Trouble(lambda engine: engine.crashed, what_happened, "crashed"),
     _Trouble(lambda engine: engine.stalled, _stall, "stalled"),
-    _Trouble(outranks_queues, _slow, "slow"),
-    _Trouble(lambda engine: engine.verdict in _QUEUES, _queue),
-    _Trouble(lambda engine: engine.slowdowns, _slow, "slow"),
+    _Trouble(outranks_queues, _slow, "slow", _when_slow),
+    _Trouble(lambda engine: engine.verdict in _QUEUES, lambda engine: _QUEUES[engine.verdict], grounds=_worst_episode),
+    _Trouble(lambda engine: engine.slowdowns, _slow, "slow", _when_slow),
     _Trouble(lambda engine: engine.statistics_off, _no_statistics),
     _Trouble(lambda engine: engine.last_stage, what_happened),
-    _Trouble(lambda engine: engine.doubts, _doubt),
-    _Trouble(lambda engine: engine.verdict == "unknown", _unknown),
+    _Trouble(lambda engine: engine.doubts, _doubt, grounds=lambda engine: engine.doubts),
+    _Trouble(lambda engine: engine.verdict == "unknown", _unknown, grounds=_what_is_missing),
     _Trouble(lambda engine: True, _all_clear),
 )
 
@@ -92,22 +101,22 @@ def state(engine: Engine) -> str:
 
 
 def what_is_wrong(engine: Engine) -> str:
-    return _trouble_of(engine).words(engine)
+    return _trouble_of(engine).sentence(engine)
+
+
+def grounds(engine: Engine) -> Sequence[str]:
+    return _trouble_of(engine).grounds(engine)
 
 
 def headline(engine: Engine) -> str:
     """What is wrong, and the first advice if that is a value to try."""
-    first = engine.advice[0] if engine.advice and state(engine) != "none" else None
-    flags = first and first.value and (first.command or f"{first.flag} {first.value}")
+    if state(engine) == "none" or not (flags := flags_to_try(engine.advice)):
+        return what_is_wrong(engine)
     condition = ", if the server is vLLM" if engine.engine_assumed else ""
-    return _sentences(what_is_wrong(engine), flags and f"Try {flags}{condition}.")
+    return f"{what_is_wrong(engine).removesuffix('.')}; try {flags}{condition}."
 
 
 def when(episode: Episode) -> str:
     if episode.start and episode.end:
         return f"{episode.start} to {episode.end}"
     return "time not logged" if episode.start_s is None else f"{episode.start_s:,.1f} to {episode.end_s:,.1f} s"
-
-
-def _sentences(*parts: object) -> str:
-    return " ".join(str(part) for part in parts if part)

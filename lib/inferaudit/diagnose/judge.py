@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from inferaudit.diagnose import all_clear, notes
 from inferaudit.diagnose.defaults import under_defaults
-from inferaudit.diagnose.episodes import history_of
+from inferaudit.diagnose.episodes import history_of, stall_starts
 from inferaudit.diagnose.report import Engine
 from inferaudit.diagnose.scan import Stream
 from inferaudit.diagnose.slowness import add_slowdowns
@@ -21,7 +21,7 @@ from inferaudit.telemetry import cells as c
 from inferaudit.telemetry.causes import CAUSES, observe
 from inferaudit.telemetry.cells import Array, Cells, Setup
 from inferaudit.telemetry.logs.read import EngineLog
-from inferaudit.telemetry.queueing import assess, check_limits, seconds_of
+from inferaudit.telemetry.queueing import Assessment, assess, check_limits, seconds_of
 from inferaudit.telemetry.stalls import ends_without_tokens
 
 _STATED: tuple[str, ...] = ("engine", "model", "version", "arguments", "mns", "mbbt", "mns_flag", "mbbt_flag")
@@ -147,17 +147,34 @@ def _judge(
         ends = clock.label(cells.first[0]), clock.label(cells.last[-1])
         judged.spans.append(f"{path} covers {second[-1]:.0f} s" + (f", {ends[0]} to {ends[1]}" if all(ends) else ""))
         return
-    seen = observe(cells, second)
+    seen, wall_clock = observe(cells, second), _wall_clock(cells, second, clock)
     if bounds and not (inside := bounds.hold(cells, second)).all():
         cells, seen = cells[inside], seen[bounds.hold(seen.cells, seen.second)]
     found = assess(cells, seen, kind, setup)
-    seen, total = found.seen, found.observations
-    history = history_of(seen, found.causes, setup, clock)
-    engine = Engine(
+    engine = _engine(path, name, found, setup, clock, wall_clock)
+    _qualify(engine, found, cells, setup, clock)
+    exceeded = check_limits(path, cells, setup)
+    judged.findings.merge(exceeded)
+    if codes := exceeded.error_codes():
+        withdraw(engine, codes)
+    judged.engines.append(engine)
+
+
+def _wall_clock(cells: Cells, second: Array, clock: Clock) -> dict[str, Any]:
+    """The fields of an `Engine` that place its timeline on the wall clock."""
+    if not len(cells) or not (ends := clock.ends(cells.first.item(0), cells.first.item(-1), second.item(-1))):
+        return {}
+    return {"first_time": ends[0], "last_time": ends[1], "time_zone": clock.zone_name(cells.first.item(0))}
+
+
+def _engine(path: str, name: str, found: Assessment, setup: Setup, clock: Clock, wall_clock: dict[str, Any]) -> Engine:
+    history, total = history_of(found.seen, found.causes, setup, clock), found.observations
+    return Engine(
         **dict(zip(("source", "evidence"), _SOURCES[found.kind], strict=True)),
         path=path,
         name=name,
         **stated_by(setup),
+        **wall_clock,
         verdict=found.verdict,
         observations=total,
         queued_fraction=found.queued_fraction,
@@ -166,6 +183,7 @@ def _judge(
         peak_running=found.peak_running,
         peak_kv_usage=found.peak_kv_usage,
         stalled=found.stalled,
+        stall_starts_s=stall_starts(found.seen),
         notes=[],
         episodes=history.episodes,
         episode_count=history.episode_count,
@@ -173,19 +191,17 @@ def _judge(
         timeline=history.timeline,
         advice=[],
     )
-    engine.notes = notes.notes_on(engine, setup, seen)
+
+
+def _qualify(engine: Engine, found: Assessment, cells: Cells, setup: Setup, clock: Clock) -> None:
+    engine.notes = notes.notes_on(engine, setup, found.seen)
     if not (setup.mns and setup.mbbt):
-        engine.defaults = tuple(under_defaults(engine, setup, seen))
+        engine.defaults = tuple(under_defaults(engine, setup, found.seen))
     if found.verdict in ("mbbt", "both") and found.kind == c.BATCH:
-        engine.long_prompt = bool(notes.long_prompt_tokens(seen.cells, setup))
-    if not total:
+        engine.long_prompt = bool(notes.long_prompt_tokens(found.seen.cells, setup))
+    if not found.observations:
         engine.notes.append(notes.without_queue(cells, setup) if len(cells) else "The stream holds no steps yet.")
     add_slowdowns(engine, cells, setup, clock)
-    exceeded = check_limits(path, cells, setup)
-    judged.findings.merge(exceeded)
-    if codes := exceeded.error_codes():
-        withdraw(engine, codes)
-    judged.engines.append(engine)
 
 
 def stated_by(setup: Setup) -> dict[str, Any]:
@@ -196,7 +212,7 @@ def stated_by(setup: Setup) -> dict[str, Any]:
 def withdraw(engine: Engine, codes: list[str]) -> None:
     """Damaged input leaves no verdict, for the whole or for a part."""
     engine.verdict, engine.stalled, engine.defaults, engine.doubts = "unknown", False, (), ()
-    engine.slowdowns = ()
+    engine.slowdowns, engine.stall_starts_s = (), ()
     if engine.worst_episode:
         engine.worst_episode.verdict = engine.worst_episode.cause = "unknown"
     engine.notes = [f"No verdict, because of errors in the input ({', '.join(codes)}). Its figures may be wrong."]

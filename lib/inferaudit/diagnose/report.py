@@ -123,6 +123,8 @@ class Engine(Model):
     """Over queued observations."""
     mean_latencies: MeanLatencies | None = None
     stalled: bool = False
+    stall_starts_s: tuple[float, ...] = ()
+    """When it began to hold requests and compute nothing, whether or not it recovered. The first 100 times."""
     stall_time: str | None = None
     """When a log fell silent, on its own clock."""
     crashed: bool = False
@@ -151,6 +153,11 @@ class Engine(Model):
     episode_count: int
     worst_episode: WorstEpisode | None
     timeline: list[Point]
+    first_time: str | None = None
+    last_time: str | None = None
+    """Of the first and the last record. Null without a wall clock, or if that was set back or forward meanwhile."""
+    time_zone: str | None = None
+    """Of those two and of the episodes' times. Null for a log, whose times are taken as written."""
     advice: list[Advice] = []
 
 
@@ -172,5 +179,5 @@ class DiagnoseReport(Report):
     plan: SweepPlan | None = None
 
     def _main_rows(self) -> list[dict[str, Any]]:
-        nested = {"timeline", "episodes", "advice", "arguments", "defaults", "slowdowns"}
+        nested = {"timeline", "episodes", "advice", "arguments", "defaults", "slowdowns", "stall_starts_s"}
         return [engine.model_dump(mode="json", exclude=nested) for engine in self.engines]

@@ -103,10 +103,10 @@ def _endless_requests(lines: Cells, setup: Setup, clock: Clock) -> Found:
     running = lines.running.item(lasts[run])
     who = "One request" if running == 1 else f"The same {running:,} requests"
     fate = "and had not finished when the input ends" if run < 0 else "without finishing"
-    also = f"Answers of over {_OFTEN_LATE_S // 60} minutes took {share:.0%} of the busy time. " if often else ""
+    also = f", and answers of over {_OFTEN_LATE_S // 60} minutes took {share:.0%} of the busy time" if often else ""
     return Slowdown(
         kind="endless_requests",
-        message=f"{also}{who} generated for {lasted[run] / 60:,.0f} minutes {fate}.",
+        message=f"{who} generated for {lasted[run] / 60:,.0f} minutes {fate}{also}.",
         advice=Advice(message="Set max_tokens in each request, and read one such answer: the model may repeat itself."),
         **_when(lines, (firsts[run], lasts[run]), clock),
     )
@@ -157,7 +157,7 @@ def _prefix_misses(lines: Cells, setup: Setup, clock: Clock) -> Found:
     if len(rows) < _MIN_PREFILLS or is_off:
         return None
     quarters = np.array_split(rows, 4)
-    rates = [lines.hits[own].sum() / lines.lookups[own].sum() for own in quarters]
+    rates = [lines.hits[part].sum() / lines.lookups[part].sum() for part in quarters]
     best, last = max(rates), rates[-1]
     if not best:
         fact = "The prefix cache was never hit, so every prompt was computed in full."

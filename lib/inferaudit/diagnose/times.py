@@ -6,14 +6,16 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from inferaudit.errors import InputError
-from inferaudit.runtime.text.dates import Moment, is_ambiguous, parse_moment
+from inferaudit.runtime.text.dates import NO_YEAR, Moment, is_ambiguous, parse_moment
 from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.logs.clock import has_year
 
 _DAY = 86_400
+# Lines of several processes reach a log a little out of order.
+_SLACK_S = 5
 _UNITS = {"d": _DAY, "h": 3600, "m": 60, "s": 1, "": 1}
 _PART = r"(\d{1,12}(?:\.\d+)?) ?(?:(d)(?:ays?)?|(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?|$) ?"
 
@@ -39,6 +41,22 @@ class Clock:
             return None
         return datetime.fromtimestamp(self.origin + time, self.zone).isoformat(" ")[0 if self.has_year else 5 : 19]
 
+    def zone_name(self, time: float) -> str | None:
+        """None for a log, which does not say. `time` must have a label."""
+        assert self.origin is not None
+        if self.zone:
+            return None
+        offset = datetime.fromtimestamp(self.origin + time).astimezone().utcoffset()
+        return timezone(offset).tzname(None) if offset else "UTC"
+
+    def ends(self, first: float, last: float, elapsed: float) -> tuple[str, str] | None:
+        """The labels of two times that are `elapsed` seconds apart, if the clock agrees with that."""
+        start, end = self.label(first), self.label(last)
+        if not (start and end):
+            return None
+        origin = seconds_as_written(start)
+        return (start, end) if abs(seconds_as_written(end, near=origin) - origin - elapsed) <= _SLACK_S else None
+
     def place(self, moment: Moment, first: float, last: float) -> float:
         """Convert the moment to a cell's time. A missing date is chosen to fall within the input, or nearest to it."""
         assert self.origin is not None
@@ -53,6 +71,13 @@ class Clock:
                 with suppress(ValueError):  # 29 February
                     options.append(time.replace(year=year))
         return min((option.timestamp() - origin for option in options), key=lambda t: (max(first - t, t - last, 0), t))
+
+
+def seconds_as_written(label: str, near: float | None = None) -> float:
+    """Read a clock's label as if it were UTC. One without a year may be past New Year, if that is nearer to `near`."""
+    is_dated = label.count("-") == 2
+    seconds = datetime.fromisoformat(label if is_dated else f"{NO_YEAR}-{label}").replace(tzinfo=UTC).timestamp()
+    return seconds if is_dated or near is None or seconds > near - 183 * _DAY else seconds + 366 * _DAY
 
 
 def window_of(since: str | None, until: str | None) -> Window:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from inferaudit.inspect.report import Found, InspectReport, Kind
+from collections.abc import Sequence
+
+from inferaudit.inspect.report import InspectReport, Kind, Suggestion
+from inferaudit.split import grouped
 from inferaudit.text import count, shortened
-from inferaudit.view import Block, Command, Note, Table, View
+from inferaudit.view import Block, Command, Note, Section, Table, View
 
 NAMES: dict[Kind, str] = {
     "runs": "benchmark runs",
@@ -29,6 +32,7 @@ NAMES: dict[Kind, str] = {
     "unknown": "not known",
 }
 _NOT_IN_ANSWER = ("run_extras", "sidecar", "unreadable", "unknown")
+_COMMANDS_IN_ANSWER, _PATH_WIDTH = 2, 44
 
 
 def view(report: InspectReport) -> View:
@@ -37,20 +41,42 @@ def view(report: InspectReport) -> View:
         answer = f"Found {', '.join(kinds[:-1])}{' and ' if kinds[1:] else ''}{kinds[-1]} in {files}."
     else:
         answer = f"Found nothing that inferaudit reads as it is in {files}."
-    commands: list[Block] = [block for own in report.commands for block in (own.question, Command(own.command))]
-    if not commands and not report.notes:
-        commands = ["`inferaudit --help` lists the commands, and each command's help says what it reads."]
+    by_question = grouped(report.commands, lambda suggestion: suggestion.question)
+    first = [alike[0] for alike in by_question.values()][:_COMMANDS_IN_ANSWER]
+    others = [suggestion for suggestion in report.commands if suggestion not in first]
     return View(
         ", ".join(report.paths[:3]),
         answer,
         [
-            Table(("Kind", "First file", "Files"), map(_row, report.found), text_columns=2),
+            *(report.notes if report.commands else ()),
             Note("Told from names and first bytes. The commands read the files whole, and report any damage."),
         ],
-        next_step=[*report.notes, *commands],
+        [Section("More commands to try", _commands(others)), Section("Formats", [_formats(report)])],
+        next_step=_next_step(report, first, others),
+        table=_kinds(report),
+        key_figures={"Files": f"{report.files:,}", "Commands to try": f"{len(report.commands):,}"},
     )
 
 
-def _row(found: Found) -> tuple[str, str, str]:
-    formats = f" ({', '.join(found.formats)})" if found.formats else ""
-    return NAMES[found.kind] + formats, shortened(found.examples[0], 40), f"{found.files:,}"
+def _next_step(report: InspectReport, first: Sequence[Suggestion], others: Sequence[Suggestion]) -> list[Block]:
+    if not first:
+        return [*report.notes] or ["Run inferaudit --help for the commands. The help of each says what it reads."]
+    jobs = ", ".join(dict.fromkeys(suggestion.command.split()[1] for suggestion in others))
+    rest = f"--verbose and the page have {count(len(others), 'more command')}: {jobs}." if others else None
+    return [*_commands(first), rest]
+
+
+def _commands(suggestions: Sequence[Suggestion]) -> list[Block]:
+    return [block for suggestion in suggestions for block in (suggestion.question, Command(suggestion.command))]
+
+
+def _kinds(report: InspectReport) -> Table:
+    rows = ((NAMES[found.kind], f"{found.files:,}", found.examples[0]) for found in report.found)
+    table = Table(("Kind", "Files", "First file"), rows, text_columns={0, 2}, paths=2)
+    table.rows = [[kind, files, shortened(str(path), _PATH_WIDTH)] for kind, files, path in table.rows]
+    return table
+
+
+def _formats(report: InspectReport) -> Table:
+    rows = ((NAMES[found.kind], ", ".join(found.formats)) for found in report.found if found.formats)
+    return Table(("Kind", "Formats"), rows, text_columns=2)
