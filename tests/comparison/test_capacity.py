@@ -139,3 +139,10 @@ def test_each_front_is_drawn_on_the_axes_that_it_was_computed_on(add, compare):
         "toy, 300 in 100 out": "ttft p99, ms",
         "toy, 4000 in 100 out": "e2e p99, ms",
     }
+
+
+def test_a_config_is_not_singled_out_for_a_rate_that_others_hold(add, compare):
+    for seqs in (8, 64):
+        add(2, max_num_seqs=seqs)
+        add(4, ttft=2000 + seqs, max_num_seqs=seqs)
+    assert "It is one of 2 configs that hold this rate" in view(compare()).basis[1]

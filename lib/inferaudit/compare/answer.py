@@ -53,6 +53,10 @@ def in_order(matchup: Matchup) -> list[str]:
     return sorted(medians, key=lambda label: (label in matchup.set_aside, sign * medians[label]))
 
 
+def is_by_concurrency(matchups: Sequence[Matchup]) -> bool:
+    return len(matchups) > 1 and all(matchup.load.keys() == {"concurrency"} for matchup in matchups)
+
+
 def median_of(group: Group, figure: str) -> str:
     return f"{number(group.sound_median(figure))} {unit_of(figure)}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from inferaudit.charts import BLUE, COLOURS, GREEN, GREY, RED, Axis, Chart, Marker, Panel, Point, Series
-from inferaudit.compare.answer import in_order, name_among_rivals, runs_of, with_unit
+from inferaudit.compare.answer import in_order, is_by_concurrency, name_among_rivals, runs_of, with_unit
 from inferaudit.compare.report import Axes, CompareReport, Group
 from inferaudit.runs.names import load_name
 from inferaudit.runs.report import Matchup
@@ -47,15 +47,17 @@ def matchup_chart(report: CompareReport, matchups: Sequence[Matchup], configs: S
     matchups = matchups[-_MAX_LOADS:]
     measured = grouped(((m, label) for m in matchups for label in m.groups), lambda pair: pair[0].config_of(pair[1]))
 
+    title, prefix = ("Concurrency", "concurrency ") if is_by_concurrency(matchups) else ("Load", "")
+
     def point(matchup: Matchup, label: str) -> Point:
         details = {"Set aside": matchup.set_aside.get(label), **runs_of(groups[label])}
-        return Point(load_name(matchup.load), matchup.median_of(label), details)
+        return Point(load_name(matchup.load).removeprefix(prefix), matchup.median_of(label), details)
 
     series = [
         Series(config, [point(*pair) for pair in measured.get(config, ())], colour=colour)
         for config, colour in zip(configs, COLOURS, strict=False)
     ]
-    loads = Axis("Load", "category", order=[load_name(matchup.load) for matchup in matchups])
+    loads = Axis(title, "category", order=[load_name(matchup.load).removeprefix(prefix) for matchup in matchups])
     which = f"the first {len(COLOURS)} configs" if configs[len(COLOURS) :] else "each config"
     return Chart(f"The median of {which}, at each load that has rivals.", [Panel(loads, values, series)])
 

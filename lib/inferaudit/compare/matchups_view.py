@@ -6,7 +6,16 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from inferaudit.compare.answer import Answer, Columns, heading, in_order, listed, table_of, workload_name
+from inferaudit.compare.answer import (
+    Answer,
+    Columns,
+    heading,
+    in_order,
+    is_by_concurrency,
+    listed,
+    table_of,
+    workload_name,
+)
 from inferaudit.compare.capacity.view import load_effect
 from inferaudit.compare.charts import matchup_chart
 from inferaudit.compare.report import CompareReport, Group
@@ -46,7 +55,7 @@ def _about_table(report: CompareReport, matchups: Sequence[Matchup]) -> str:
     scope = f", for the first of {contested:,} workloads that have rivals" if contested > 1 else ""
     reasons = "; ".join(dict.fromkeys(why for matchup in matchups for why in matchup.set_aside.values()))
     starred = f" A * marks a group that is set aside: {reasons}." if matchups[1:] and reasons else ""
-    unit = unit_of(top.figure) + ", by concurrency" * _is_by_concurrency(matchups)
+    unit = unit_of(top.figure) + ", by concurrency" * is_by_concurrency(matchups)
     return f"The table has medians of {figure_name(top.figure)} in {unit}{scope}.{starred}"
 
 
@@ -236,13 +245,9 @@ def _by_load(matchups: Sequence[Matchup]) -> Table:
     others = [matchup for matchup in matchups if matchup is not top and matchup.figure == top.figure]
     step = max(1, math.ceil(len(others) / (_MAX_LOAD_COLUMNS - 1)))
     shown = [matchup for matchup in reversed(matchups) if matchup is top or matchup in others[::step]]
-    prefix = "concurrency " if _is_by_concurrency(matchups) else ""
+    prefix = "concurrency " if is_by_concurrency(matchups) else ""
     columns = {f"At {load_name(matchup.load).removeprefix(prefix)}": cells(matchup) for matchup in shown}
     return table_of({"Config": configs, **columns}, ("Config",))
-
-
-def _is_by_concurrency(matchups: Sequence[Matchup]) -> bool:
-    return len(matchups) > 1 and all(matchup.load.keys() == {"concurrency"} for matchup in matchups)
 
 
 def _winners(matchups: Sequence[Matchup]) -> Table:

@@ -36,8 +36,8 @@ def view(report: CompareReport) -> View:
     sections = [
         gate_section(report),
         fleet_section(report),
-        workloads_section(report, first.workload),
-        overview_section(report, first.table),
+        workloads_section(report, first),
+        overview_section(report, first),
         capacity_section(report),
         trend_section(report),
         Section("More about these runs", [*dict.fromkeys(rest), *other_steps(report)]),

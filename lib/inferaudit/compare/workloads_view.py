@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from inferaudit.compare.answer import Columns, heading, name_among_rivals, table_of, workload_name
+from inferaudit.compare.answer import Answer, Columns, heading, name_among_rivals, table_of, workload_name
 from inferaudit.compare.best_view import best_sentence, overview_table
 from inferaudit.compare.capacity.view import curve_blocks
 from inferaudit.compare.charts import pareto_front
@@ -23,23 +23,30 @@ _EXTRAS = {
 }
 
 
-def workloads_section(report: CompareReport, first: int | None) -> Section:
+def workloads_section(report: CompareReport, answer: Answer) -> Section:
     """The workloads share one table's worth of rows, which keeps a page small."""
     by_workload = standings_by_workload(report)
-    shown = sorted(by_workload, key=lambda workload: workload != first)[:_MAX_WORKLOADS]
+    shown = sorted(by_workload, key=lambda workload: workload != answer.workload)[:_MAX_WORKLOADS]
     max_rows = max(_MIN_ROWS, MAX_ROWS // len(shown))
     options = [Section(workload_name(report, at), _blocks(report, by_workload[at], max_rows)) for at in shown]
     if not options[1:]:
-        return Section("The runs", [*options[0].blocks, _note(report)])
+        blocks = [block for block in options[0].blocks if not _is_in(answer, block)]
+        return Section("The runs", [*blocks, _note(report)])
     return Section(
         "Each workload", [Choice("Workload", options), _note(report), more(len(by_workload) - len(shown), "workloads")]
     )
 
 
-def overview_section(report: CompareReport, shown_already: Table | None) -> Section | None:
+def overview_section(report: CompareReport, answer: Answer) -> Section | None:
     table = overview_table(report, standings_by_workload(report))
-    is_new = not shown_already or shown_already.rows != table.rows
+    is_new = not _is_in(answer, table)
     return Section("All workloads", [table]) if report.workloads[1:] and is_new and report.passed is not False else None
+
+
+def _is_in(answer: Answer, block: Block) -> bool:
+    if isinstance(block, Table) and answer.table:
+        return block.rows == answer.table.rows
+    return block == answer.sentence
 
 
 def _blocks(report: CompareReport, standings: Standings, max_rows: int) -> list[Block]:

@@ -37,6 +37,7 @@ def capacity_answer(report: CompareReport) -> Answer | None:
     curve, *others = _leaders(report)
     basis = [
         " ".join(_limits_of_evidence(curve)),
+        *_equals(report, curve),
         *_better_group(report, curve),
         *_cost(report, curve),
         *(_sentence(report, other) for other in others[: MAX_WORKLOADS_IN_ANSWER - 1]),
@@ -149,6 +150,12 @@ def _limits_of_evidence(curve: Curve) -> Iterator[str]:
             yield f"At {load_of(curve, stop)}: {outcome_of(stop)}."
     if curve.replicas:
         yield "The count of replicas has no headroom."
+
+
+def _equals(report: CompareReport, curve: Curve) -> Iterator[str]:
+    rates = [rival.max_rate_within_slo for rival in report.curves if rival.workload == curve.workload]
+    if curve.max_rate_within_slo and (equals := rates.count(curve.max_rate_within_slo)) > 1:
+        yield f"It is one of {equals:,} configs that hold this rate, so the rate is no reason to choose it."
 
 
 def _better_group(report: CompareReport, curve: Curve) -> Iterator[str]:
