@@ -17,7 +17,7 @@ DEMOS = [
     flags.Demo("How many replicas do I need?", "rates --slo ttft_p99=500 --target-rate 50", page="capacity"),
     flags.Demo(
         "Is the new build worse?",
-        "before after --baseline name=before --max-regression 5%",
+        "before after --by name --baseline name=before --max-regression 5%",
         flags.REAL_VLLM,
         page="gate",
     ),
