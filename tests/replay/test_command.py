@@ -1,6 +1,7 @@
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -206,3 +207,9 @@ def test_unusable_requests_are_refused_before_the_pass(replay, tmp_path, flags, 
     ended = replay(*flags)
     assert (ended.code, ended.out) == (2, "") and cause in ended.err
     assert (tmp_path / "book.txt").read_text() == TEXT
+
+
+def test_verbose_adds_the_answer_after_the_log_and_the_page_names_the_model(replay, pair):
+    out = replay("--draft", pair[1], "--verbose", "--html", "r.html").out
+    assert out.startswith("corpus: ") and out.index("ctx-bucket") < out.index("Acceptance by slot")
+    assert f"&middot; {pair[0]}" in Path("r.html").read_text()
