@@ -51,3 +51,9 @@ def test_sustained_rates_within_noise_tie(tmp_path):
     shown = view(audit_regime(rate_sweep(tmp_path, {32: 7.3, 64: 7.4}), slo={"ttft_p99": 500}))
     assert "2 of 2 configs hold 7.3 to 7.4 req/s (offered 8) within the SLO, and fail at 16 req/s." in shown.answer
     assert commands(shown) == []
+
+
+def test_a_tie_that_beats_another_config_gives_the_flags_of_one_leader(tmp_path):
+    shown = view(audit_regime(rate_sweep(tmp_path, {16: 7.3, 32: 7.9, 64: 8}), slo={"ttft_p99": 500}))
+    assert shown.answer.startswith("Several configs tie: 2 of 3 configs hold 7.9 to 8 req/s")
+    assert commands(shown) == ["--max-num-seqs 64"]

@@ -8,6 +8,7 @@ from inferaudit.predict.basis import checked_figures, in_prose
 from inferaudit.predict.report import FIGURES, Capacity, Figure, HeldOutRun, Point, PredictReport, RunCheck, Search
 from inferaudit.predict.wording import (
     SETTINGS,
+    describe,
     estimate,
     figure_name,
     load_order,
@@ -106,10 +107,10 @@ def capacities(search: Search) -> Table:
     def row(config: Capacity) -> list[object]:
         roles = ("current",) * (config is search.configs[0]) + ("advised",) * (config is search.best)
         rates = (f"~{number(rate)}" if rate else "none" for rate in (config.expected_rate, config.cautious_rate))
-        values = (setting_value(config.point.settings, key) for key in keys)
-        return [", ".join(roles) or "other", *values, *rates, _BOUNDS[config.bounded_by]]
+        name = describe(config.point.settings, keys) + (f" ({', '.join(roles)})" if roles else "")
+        return [name, *rates, _BOUNDS[config.bounded_by]]
 
-    headers = ["Config", *(SETTINGS[key] for key in keys), "Expected,\nreq/s", "Cautious,\nreq/s", "Bounded by"]
+    headers = ["Config", "Expected,\nreq/s", "Cautious,\nreq/s", "Bounded by"]
     configs = sorted(
         search.configs, key=lambda c: (c is not search.best, c is not search.configs[0], -(c.expected_rate or 0))
     )

@@ -62,7 +62,9 @@ def answer_of(report: RegimeReport) -> Answer:
 def _best(report: RegimeReport, best: ConfigResult, scope: str) -> Answer:
     by_load_held = capacity_view.leads(report, best)
     if by_load_held and (tie := capacity_view.tie(report, scope)):
-        return Answer(tie[0], [tie[1]], best, by_load_held)
+        sentence, step = tie
+        advice = f"Any of them will do, until finer loads tell them apart. For {full_name(report, best)}, use"
+        return Answer(sentence, [step] if step else _how_to_use(report, best, advice), best, by_load_held)
     leader = f"{full_name(report, best)}, with {rate(report, best.objective_value)} of {FIGURES[report.objective]}"
     sentence = f"Best config{scope}: {leader}"
     advice = "It ran only once, so repeat the runs. If it still wins, use" if best.repetitions == 1 else "Use"

@@ -9,7 +9,7 @@ from inferaudit.regime.answer import Answer, miss_of_slo
 from inferaudit.regime.evidence_view import DECISIONS
 from inferaudit.regime.names import FIGURES, full_name, main_workload, rate, rivals_of, slo_name
 from inferaudit.regime.report import ConfigResult, RegimeReport
-from inferaudit.regime.tradeoffs import effects_of_limits
+from inferaudit.regime.tradeoffs import effects_of_limits, mns_as_noise
 from inferaudit.text import count
 
 _MAX_NAMED = 3
@@ -49,8 +49,8 @@ def _names(report: RegimeReport, configs: list[ConfigResult]) -> str:
 
 
 def _why(report: RegimeReport, answer: Answer) -> list[str]:
-    if answer.by_load_held:
-        return list(capacity_view.near_misses(report))[:_MAX_NAMED]
+    if answer.by_load_held and answer.config:
+        return [*mns_as_noise(rivals_of(report, answer.config)), *capacity_view.near_misses(report)][:_MAX_NAMED]
     if not (best := answer.config) or not any(load.best == best.config_id for load in report.loads):
         return []
     return effects_of_limits(report, rivals_of(report, best), best)

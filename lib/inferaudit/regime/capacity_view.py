@@ -94,8 +94,8 @@ def key_figures(report: RegimeReport) -> dict[str, str | None]:
     return {"Sustained within the SLO": _rates(leaders), "Configs that hold it": f"{len(leaders)} of {len(curves)}"}
 
 
-def tie(report: RegimeReport, scope: str) -> tuple[str, str] | None:
-    """Return the answer and the next step, if several configs sustain the highest rate."""
+def tie(report: RegimeReport, scope: str) -> tuple[str, str | None] | None:
+    """If several configs sustain the highest rate, return the answer, and the next step unless it is to use one."""
     leaders = _leaders(curves := curves_of(report, main_workload(report)))
     if len(leaders) < 2:
         return None
@@ -108,8 +108,7 @@ def tie(report: RegimeReport, scope: str) -> tuple[str, str] | None:
         top = number(leaders[0].max_rate_within_slo)
         more = f"For more than {top} req/s, add replicas or change the model or the GPU."
         return f"No setting that was tried raises the load that the server holds{scope}: {held}.", more
-    finer = "To tell them apart, run loads between the one that they hold and the one that they fail."
-    return f"Several configs tie{scope}: {held}.", f"Use any of them, such as {curve_name(report, leaders[0])}. {finer}"
+    return f"Several configs tie{scope}: {held}.", None
 
 
 def near_misses(report: RegimeReport) -> Iterator[str]:

@@ -57,11 +57,13 @@ def at_load(report: RegimeReport, configs: list[ConfigResult], best: ConfigResul
         charts, figures = [Chart(caption, [_heat_map(report, configs, best, hovers)])], figures[1:]
     else:
         charts = []
+    median_of = "Each point is the median of a config's runs."
     if swept and len(lines := _lines(report, configs, swept[0])) <= len(COLOURS):
         panels = [_along_limit(report, lines, swept[0], figure, best, hovers) for figure in figures]
-    else:
-        panels = [_by_name(report, configs[:MAX_CONFIGS], figure, best, hovers) for figure in figures]
-    return [*charts, Chart("Each point is the median of a config's runs.", panels)]
+        return [*charts, Chart(median_of, panels)]
+    # Names need the page's whole width.
+    panels = [_by_name(report, configs[:MAX_CONFIGS], figure, best, hovers) for figure in figures]
+    return [*charts, *(Chart(median_of, [panel]) for panel in panels)]
 
 
 def _details(report: RegimeReport, config: ConfigResult, name: str) -> Details:

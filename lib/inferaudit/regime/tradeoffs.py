@@ -77,6 +77,11 @@ def effects_of_limits(report: RegimeReport, configs: list[ConfigResult], best: C
     return [_effect_of_limit(report, group, best, limit) for limit, group in _swept_through(configs, best).items()]
 
 
+def mns_as_noise(configs: list[ConfigResult]) -> Iterator[str]:
+    if len(unreached := {config.mns or 0 for config in configs if mns_cannot_bind(config)}) > 1:
+        yield f"An MNS of {min(unreached)} or more is never reached at this load: differences above it are noise."
+
+
 def _swept_through(configs: list[ConfigResult], best: ConfigResult) -> dict[Action, list[ConfigResult]]:
     """By limit, the best config and those that differ from it in that limit alone."""
     return {limit: group for limit in ACTIONS for group in series(configs, limit) if best in group}
@@ -131,8 +136,7 @@ def _side_effects(report: RegimeReport, group: list[ConfigResult], limit: Action
     unreached = [config for config in group if limit == "mns" and mns_cannot_bind(config)]
     if lowest in unreached:
         return
-    if len(unreached) > 1:
-        yield f"An MNS of {unreached[0].mns} or more is never reached at this load: differences above it are noise."
+    yield from mns_as_noise(unreached)
     keys = [key for key in main_latencies(report, group) if key in lowest.latencies_ms and key in highest.latencies_ms]
     moves = [
         f"{latency_name(key)} from {duration(lowest.latencies_ms[key])} to {duration(highest.latencies_ms[key])}"
