@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 from inferaudit.charts import Chart
 from inferaudit.command_line import variables_in
 from inferaudit.findings import Finding
 from inferaudit.text import common_folder
 
-if TYPE_CHECKING:
-    from inferaudit.plots import Canvas
-
 # These keep a page small whatever the report's size. A job shows at most MAX_SECTIONS engines, tables or banks.
 MAX_SECTIONS, MAX_ROWS = 8, 1000
 BASIS_TITLE = "What this rests on"
-_ERRORS_IN_ANSWER = 3
 
 
 @dataclass(frozen=True)
@@ -84,14 +80,7 @@ class Choice:
     options: Sequence[Section]
 
 
-@dataclass(frozen=True)
-class Plot:
-    """Only a page has plots. It calls `draw` twice: for a wide screen and for a phone."""
-
-    draw: Callable[[Canvas], None]
-
-
-Block = str | Note | Command | Table | Chart | Choice | Plot | None
+Block = str | Note | Command | Table | Chart | Choice | None
 """A string is a paragraph. None and a table without rows are left out. Only a page draws a chart."""
 
 
@@ -99,8 +88,6 @@ Block = str | Note | Command | Table | Chart | Choice | Plot | None
 class Section:
     title: str
     blocks: Sequence[Block]
-    page_only: bool = False
-    """For detail that would bury the answer in a terminal."""
     link: str | None = None
     """Another of our pages, which its title opens."""
 
@@ -164,16 +151,4 @@ def run_and_judge(plan: PlannedSweep, about_example_load: str) -> list[Block]:
         about_example_load if plan.example_load else None,
         "Then judge it:",
         Command(plan.audit_command),
-    ]
-
-
-def first_errors(findings: Sequence[Finding]) -> list[str]:
-    """Sentences that say where the damage is. Errors with a line come first: the others often follow from them."""
-    first_of_code: dict[str, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: (finding.line is None, finding.path is None)):
-        if finding.severity == "error":
-            first_of_code.setdefault(finding.code, finding)
-    return [
-        f"{finding.place}: {finding.message.rstrip('.')}.".removeprefix(": ")
-        for finding in islice(first_of_code.values(), _ERRORS_IN_ANSWER)
     ]

@@ -7,7 +7,7 @@ from scipy.special import stdtrit
 from inferaudit.samples.workspace import write_samples
 from inferaudit.stats.intervals import student
 
-UNUSED = ("pandas", "scipy", "ray", "botocore", "jinja2", "matplotlib", "altair", "inferaudit.traces.read")
+UNUSED = ("pandas", "scipy", "ray", "botocore", "jinja2", "vl_convert", "inferaudit.traces.read")
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 import resource
 from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined, Template
+from markupsafe import Markup
 
 from inferaudit import __version__
 from inferaudit.base_report import Made
@@ -55,12 +57,18 @@ def _template() -> Template:
     }
     environment.filters |= {
         "text": lambda value: "-" if value is None else shortened(printable(str(value)), MAX_TEXT),
+        "breakable": _breakable,
         "kind": lambda block: type(block).__name__,
         "specs": vega_lite.specs_of,
         "legend": vega_lite.legend_of,
         "sha256": _script_source,
     }
     return environment.from_string(_beside("page.html"))
+
+
+def _breakable(name: str) -> Markup:
+    """Let a long name wrap after its separators, and never within a number."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_/=])(?=\S)", name))
 
 
 def _beside(name: str) -> str:
