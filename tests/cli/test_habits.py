@@ -23,7 +23,7 @@ NEXT_STEPS = {
     "diagnose server.log": "Try --max-num-seqs",
     "bank embeddings": "Nothing to do",
     "bank cache": "Run the program that wrote the bank",
-    "bank embeddings --expect-rows 4000": "Write the listed rows again",
+    "bank embeddings --expect-rows 4000": "Mend what the errors name",
     "ingest before --store new": "Compare the runs in the store:\n  inferaudit compare new",
     "ingest cut --store rejected": "Fix or restore",
     "compare sweep --slo ttft=1": "Run again at a lower load",
@@ -121,14 +121,14 @@ def test_every_job_that_needs_no_model_has_its_next_step_tested():
 
 
 @pytest.mark.parametrize("command", NEXT_STEPS)
-def test_an_answer_ends_with_the_next_step(command, cli, samples):
+def test_an_answer_has_one_next_step_on_one_screen(command, cli, samples):
     ended = cli(*command.split())
-    heading, _, step = ended.out.rpartition("\n\n")[2].partition("\n")
-    assert (heading, ended.out.count("Next step")) == ("Next step", 1), ended.err
-    assert step.strip()
+    step = ended.out.partition("\nNext step\n")[2]
+    assert ended.out.count("Next step") == 1 and len(ended.out.splitlines()) <= 40, ended.err
+    assert step.strip() and not re.search(r"STOP_|Verdict:|#\d|`", ended.out)
     assert step.startswith(NEXT_STEPS[command])
 
 
 def test_the_page_has_the_next_step_too(samples):
     page = inferaudit.draw_report(inferaudit.verify_bank(["embeddings"]))
-    assert re.search(r"Next step</strong></p>\s*<p>Nothing to do", page)
+    assert re.search(r"Next step</h3>\s*<p>Nothing to do", page)

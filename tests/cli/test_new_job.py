@@ -34,10 +34,11 @@ def command(shared, word: str):
     return ToyReport(letters=len(word), workers=shared.execution.workers, **found)
 ''',
     "view.py": """
-from inferaudit.view import Plot, Section, Table, View
+from inferaudit.charts import Axis, Chart, Panel, Point, Series
+from inferaudit.view import Section, Table, View
 
 def view(report):
-    plot = Plot(lambda canvas: canvas.panels()[0].bar(["the bar"], [report.letters]))
+    plot = Chart("the bar", [Panel(Axis("Word"), Axis("Letters"), [Series("a", [Point(1, report.letters)])])])
     counts = Section("Counts", [Table(["Letters"], [[report.letters]]), plot])
     return View("a word", f"It has {report.letters} letters.", [], [counts])
 """,
@@ -57,7 +58,7 @@ def test_a_toy_job_gets_its_command_schema_terminal_output_and_page(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     assert "Count the letters of a word." in run("inferaudit", "--help").stdout
-    ended = run("inferaudit", "toy", "abc1", "--workers", "3", "--output", "toy.json")
+    ended = run("inferaudit", "toy", "abc1", "--workers", "3", "--verbose", "--output", "toy.json")
     assert ended.returncode == 1, ended.stderr
     assert ended.stdout.startswith("It has 4 letters.") and "Counts" in ended.stdout and "[not_letters]" in ended.stdout
     saved = json.loads((tmp_path / "toy.json").read_text())

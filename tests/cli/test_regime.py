@@ -11,22 +11,20 @@ def crossed(tmp_path_factory):
     return Sweep(tmp_path_factory.mktemp("crossed"), CROSSED).root
 
 
-def test_the_terminal_leads_with_the_best_config_and_ends_with_its_flags(cli, crossed):
+def test_the_terminal_leads_with_the_best_config_and_gives_only_its_flags(cli, crossed):
     ended = cli("regime", "--run-root", crossed)
     assert ended.code == 0
     lines = ended.out.splitlines()
     assert lines[0] == "Best config: MNS 32, MBBT 2048, with 10.00 req/s of goodput."
     next_step = lines.index("Next step")
     assert lines[next_step + 2] == "  --max-num-seqs 32 --max-num-batched-tokens 2048"
-    raised = lines.index("From MNS 8, MBBT 2048, raise MNS to 32: goodput goes from 2.00 to 10.00 req/s.")
-    assert lines[raised + 1] == "  --max-num-seqs 32"
-    assert "predicted the better limit to raise every time" in ended.out
-    assert [line for line in lines if "STOP_" in line] == [lines[next_step - 2]]
+    assert sum("--max-num-seqs" in line for line in lines) == 1
+    assert "predicted the better limit to raise every time" in cli("regime", crossed, "--verbose").out
 
 
 def test_a_flat_sweep_is_told_to_keep_and_what_to_add(cli, tmp_path):
-    ended = cli("regime", "--run-root", Sweep(tmp_path, dict.fromkeys(ONE_REGIME, (4,))).root)
-    assert (ended.code, "Keep MNS 8, MBBT 2048: raising" in ended.out) == (0, True)
+    ended = cli("regime", "--run-root", Sweep(tmp_path, dict.fromkeys(ONE_REGIME, (4,))).root, "--verbose")
+    assert (ended.code, "From MNS 8, MBBT 2048, raising" in ended.out) == (0, True)
     for words in ("To complete the design, add: mns", "in 1 of the regimes: mns8_mbbt2048", "no winner"):
         assert words in ended.out
 
@@ -116,7 +114,7 @@ def test_names_stay_text(cli, tmp_path, monkeypatch):
     for (mns, mbbt), goods in ONE_REGIME.items():
         sweep.serve(mns, mbbt, goods, **{name: 1})
     (tmp_path / f"{name.replace('/', '')}.json").write_text("{")
-    ended = cli("regime", "--run-root", tmp_path)
+    ended = cli("regime", "--run-root", tmp_path, "--verbose")
     assert (ended.code, "\x1b" in ended.out + ended.err) == (0, False)
     assert (
         "MNS 8, MBBT 2048" in ended.out and "redacted_" in ended.out
@@ -128,7 +126,7 @@ def test_names_stay_text(cli, tmp_path, monkeypatch):
     manifest = json.loads((pilot / "manifest.json").read_text())
     manifest["regimes"][name] = manifest["regimes"].pop("B")
     (pilot / "manifest.json").write_text(json.dumps(manifest))
-    ended = cli("regime", "--run-root", pilot)
+    ended = cli("regime", "--run-root", pilot, "--verbose")
     assert "\x1b" not in ended.out
     first_cells = [line.partition(" ")[0] for line in ended.out.splitlines()]
     assert shown in "".join(first_cells)  # the table wraps a long name

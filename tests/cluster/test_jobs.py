@@ -125,5 +125,5 @@ def test_a_real_sweep_of_limits_and_loads_is_judged_under_its_slo_as_a_ray_job(c
     here = cli("regime", *arguments, "--output", tmp_path / "here.json")
     there = cluster.submit("regime", *arguments, "--output", tmp_path / "there.json")
     assert (here.code, there.returncode) == (0, 0), here.err + there.stdout + there.stderr
-    assert "5 of 6 configs hold 2 req/s within the SLO, and fail at 2.5 req/s" in there.stdout
+    assert "5 of 6 configs hold 1.67 to 1.69 req/s (offered 2)" in there.stdout
     assert_same(*(json.loads((tmp_path / f"{side}.json").read_text()) for side in ("there", "here")))

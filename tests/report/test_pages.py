@@ -13,7 +13,7 @@ from inferaudit import draw_report
 NAME = "</script><b>$x$"
 # By job: text of the demo's report that comes from a user's files.
 NAMES = {
-    "regime": "mns8_mbbt2048",
+    "regime": "openai-community/gpt2",
     "diagnose": "server.log",
     "compare": "max_num_seqs=32",
     "predict": "run=0.json",

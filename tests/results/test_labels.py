@@ -133,7 +133,7 @@ def test_a_spreadsheet_of_labels(table):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file,mns\na,8\n", ":1: .*`path` column"),
+        ("file,mns\na,8\n", ":1: .*'path' column"),
         ("path,mns\n", "no rows"),
         ("path,mns\na,8\nb,many\n", ":3: mns should be a positive whole number"),
         ("path,mns\na,8\n./a,16\n", ":3: .*8 on line 2"),

@@ -12,8 +12,8 @@ from typing import Any
 import typer
 
 from inferaudit import registry, signatures
-from inferaudit.base_report import Report
-from inferaudit.cli.job_command import command_of, run_job, with_date
+from inferaudit.base_report import Made, Report
+from inferaudit.cli.job_command import command_of, run_job
 from inferaudit.errors import InputError
 from inferaudit.report.page import html_of
 from inferaudit.runtime import storage
@@ -58,10 +58,10 @@ def run_demo(folder: Path) -> Iterator[tuple[str, str]]:
         yield demo.question, view.answer
     advice = ["Open a question's page. To try its command yourself, run it in the samples folder beside this file."]
     index = View("bundled samples", "What do you want to know?", sections=sections, next_step=advice)
-    storage.write(str(folder / _INDEX), [html_of("demo", index, made=report.made).encode()])
+    storage.write(str(folder / _INDEX), [html_of("demo", index, made=Made.now(["demo"])).encode()])
 
 
 def _run(job: str, arguments: str) -> Report:
     (parser := typer.Typer(add_completion=False)).command(job)(command_of(job))
     values: dict[str, Any] = typer.main.get_command(parser).make_context(job, shlex.split(arguments)).params
-    return with_date(run_job(job, values)[0])
+    return run_job(job, values)[0].model_copy(update={"made": Made.now([job, *shlex.split(arguments)])})

@@ -26,7 +26,7 @@ _FRUGAL = {
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "_RJEM_MALLOC_CONF": "background_thread:false,narenas:1,retain:false",
 }
-_STACK_BYTES = 9 * 2**20
+_NEAR_LIMIT_BYTES = 64 * 2**20
 _IDLE_S, _IDLE_TICKS = 10, 5
 _STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
@@ -79,10 +79,10 @@ def _exit_code(child: int, limit: int) -> int:
 
 
 def _cpu_ticks_at_limit(child: int, limit: int) -> int | None:
-    """None unless Linux says that the child came within a thread's stack of the limit."""
+    """None unless Linux says that the child came so near the limit that an allocation may have failed."""
     with suppress(OSError):
         peak = re.search(r"VmPeak:\s*(\d+)", Path(f"/proc/{child}/status").read_text())
-        if peak and 0 <= limit - int(peak[1]) * 1024 < _STACK_BYTES:
+        if peak and 0 <= limit - int(peak[1]) * 1024 < _NEAR_LIMIT_BYTES:
             user, system = Path(f"/proc/{child}/stat").read_text().rpartition(")")[2].split()[11:13]
             return int(user) + int(system)
     return None

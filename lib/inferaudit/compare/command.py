@@ -56,7 +56,7 @@ def command(
     ] = None,
     baseline: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE", help="What to compare with: these runs, or the `previous` build. Repeatable."),
+        Option(metavar="KEY=VALUE", help="What to compare with: these runs, or the 'previous' build. Repeatable."),
     ] = None,
     candidate: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Judge only these runs. Default: all but the baseline.")
