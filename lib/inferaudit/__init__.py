@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 # A constant, because source shipped to a Ray cluster has no distribution metadata.
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from inferaudit.acceptance.audit import measure_acceptance as measure_acceptance

@@ -47,16 +47,20 @@ function sortBy(table, header) {
   table.tBodies[0].append(...keyed.map(([, row]) => row));
 }
 
-// A number that the edge cuts would read as another, so its column is blank until it is whole.
+// A number that the edge cuts would read as another, so its cell is blank until its column is whole.
 function markCutColumns(box) {
   const scroller = box.querySelector(".scroll");
   const edges = scroller.getBoundingClientRect();
   box.classList.toggle("overflows", scroller.scrollWidth > scroller.clientWidth + 1);
-  const headers = all("th.number", box).map((header) => [header, header.getBoundingClientRect()]);
+  const headers = all("th", box).map((header) => [header, header.getBoundingClientRect()]);
   for (const [header, { left, right }] of headers) {
-    const isCut = left < edges.left - 1 || right > edges.left + scroller.clientWidth + 1;
+    const isOutside = left < edges.left - 1 || right > edges.left + scroller.clientWidth + 1;
+    const isCut = isOutside && right - left < scroller.clientWidth;
     if (isCut === header.classList.contains("cut")) continue;
-    for (const row of box.querySelector("table").rows) row.cells[header.cellIndex].classList.toggle("cut", isCut);
+    for (const row of box.querySelector("table").rows) {
+      const cell = row.cells[header.cellIndex];
+      if (cell === header || /\d/.test(cell.textContent)) cell.classList.toggle("cut", isCut);
+    }
   }
 }
 

@@ -57,6 +57,7 @@ def _template() -> Template:
     }
     environment.filters |= {
         "text": lambda value: "-" if value is None else shortened(printable(str(value)), MAX_TEXT),
+        "prose": _prose,
         "breakable": _breakable,
         "kind": lambda block: type(block).__name__,
         "specs": vega_lite.specs_of,
@@ -69,6 +70,14 @@ def _template() -> Template:
 def _breakable(name: str) -> Markup:
     """Let a long name wrap after its separators, and never within a number."""
     return Markup("<wbr>").join(re.split(r"(?<=[_/=])(?=\S)", name))
+
+
+def _prose(text: str) -> Markup:
+    """Keep each flag on one line."""
+    parts = re.split(r"((?<!\S)--[a-z-]{1,32})", text)
+    return Markup().join(
+        Markup('<span class="flag">%s</span>') % part if n % 2 else part for n, part in enumerate(parts)
+    )
 
 
 def _beside(name: str) -> str:
