@@ -4,7 +4,7 @@ A page is followed from top to bottom, in a folder of the demo's samples:
 
 - A `sh` block's inferaudit commands are run. Those that need a server, a bucket or a model are only parsed, as are
   the commands of indented blocks.
-- A `text` block shows the first lines that the command before it printed, and after a line `...`, the first lines
+- A `text` block shows the first lines that the command before it printed. A line `...` may follow, and the first lines
   of its next step. A refresh keeps the number of lines.
 - A `python` block is run.
 - A block with `title=NAME` is saved as that file.
@@ -21,7 +21,7 @@ from inferaudit.cli.app import main
 from inferaudit.samples.workspace import write_samples
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^```(?P<kind>\w*)(?: title=(?P<file>\S+))?\n(?P<body>.*?)^```", re.MULTILINE | re.DOTALL)
 
 

@@ -34,7 +34,7 @@ def indented(page):
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", list(pages), ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.fixture(scope="module")
