@@ -10,7 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from inferaudit.runtime.execute import loopback
+from inferaudit.runtime.execute.cluster import loopback
 
 
 def free_port() -> int:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferaudit.error_text import shown_error
+from inferaudit.privacy.error_text import shown_error
 
 
 @pytest.mark.parametrize(

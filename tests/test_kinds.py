@@ -5,7 +5,7 @@ import json
 import pytest
 
 from inferaudit import diagnose_queues, inspect_files, measure_acceptance
-from inferaudit.kinds import kind_of, kinds_of
+from inferaudit.kinds.detect import kind_of, kinds_of
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start

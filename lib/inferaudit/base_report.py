@@ -24,7 +24,7 @@ class Made(Model):
 
     @classmethod
     def now(cls, arguments: Sequence[str]) -> Made:
-        from inferaudit.command_line import shown_command
+        from inferaudit.privacy.command_line import shown_command
 
         return cls(at=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", command=shown_command(["inferaudit", *arguments]))
 

@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from inferaudit import signatures
-from inferaudit.command_line import as_shell, with_variables
 from inferaudit.engines import versions
 from inferaudit.engines.accepted import INNER_LIMITS, vllm_words
 from inferaudit.engines.limits import Arguments
 from inferaudit.errors import InputError
+from inferaudit.privacy.command_line import as_shell, with_variables
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import destinations
 

@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Literal, Protocol
 
 from inferaudit.charts import Chart
-from inferaudit.command_line import variables_in
 from inferaudit.findings import Finding
+from inferaudit.privacy.command_line import variables_in
 from inferaudit.text import common_folder
 
 # These keep a page small whatever the report's size. A job shows at most MAX_SECTIONS engines, tables or banks.

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from inferaudit import measure_acceptance
-from inferaudit.acceptance.names import differing_parts
+from inferaudit.acceptance.views.names import differing_parts
 from tests.acceptance.test_served import GOOD, POOR, answers, vllm, write
 from tests.acceptance.test_verified import row
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from inferaudit import verify_bank
-from inferaudit.bank import blocks
+from inferaudit.bank.reading import blocks
 
 
 def test_a_bank_larger_than_memory_gets_the_same_verdict(tmp_path, monkeypatch):

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from inferaudit import Execution, verify_bank
-from inferaudit.bank import samples, scan
+from inferaudit.bank import scan
+from inferaudit.bank.duplicates import samples
 from inferaudit.runtime import storage
 from tests.bank.formats import write_every_format
 

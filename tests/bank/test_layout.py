@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 
-from inferaudit.bank import layout
 from inferaudit.bank.formats import stores
-from inferaudit.bank.layout import npy_bank
+from inferaudit.bank.planning import layout
+from inferaudit.bank.planning.layout import npy_bank
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import start

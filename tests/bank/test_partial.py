@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from inferaudit import verify_bank
-from inferaudit.bank import ranges
+from inferaudit.bank.checks import ranges
 
 # Writes rows in the given order through a memory map, and waits to be killed after the given number of values.
 WRITER = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from inferaudit import Execution, verify_bank
-from inferaudit.bank import repeats, samples
+from inferaudit.bank.duplicates import repeats, samples
 
 
 @pytest.fixture(autouse=True, params=["small bank", "large bank"])

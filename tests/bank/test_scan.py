@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from inferaudit import Execution, verify_bank
-from inferaudit.bank import ranges, scan
+from inferaudit.bank import scan
+from inferaudit.bank.checks import ranges
 from tests.bank.naive import damaged_bank, naive, partly_written, spans
 
 
@@ -40,7 +41,7 @@ def test_random_damage(tmp_path, monkeypatch, seed, cap):
     rng = random.Random(seed)
     monkeypatch.setattr(ranges, "MAX_RANGES", cap)
     monkeypatch.setattr(scan, "ROWS_AT_ONCE", rng.choice([13, 2**19]))
-    monkeypatch.setattr("inferaudit.bank.blocks._BLOCK_BYTES", rng.choice([1, 9000, 2**20]))
+    monkeypatch.setattr("inferaudit.bank.reading.blocks._BLOCK_BYTES", rng.choice([1, 9000, 2**20]))
     check(tmp_path, rng, Execution(workers=rng.choice([1, 3])))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from inferaudit import verify_bank
-from inferaudit.bank.shards import Shard, find_series
+from inferaudit.bank.planning.shards import Shard, find_series
 from tests.bank.formats import vectors
 
 UUID = "3f2a9c1b-12ab-4cde-8f01-0123456789a"

@@ -19,10 +19,10 @@ from pathlib import Path
 import numpy as np
 
 from inferaudit.findings import Findings
-from inferaudit.predict.fitting import fit
-from inferaudit.predict.forecast import replay_setting
+from inferaudit.predict.inputs.scan import load_inputs
+from inferaudit.predict.model.fitting import fit
+from inferaudit.predict.points.forecast import replay_setting
 from inferaudit.predict.report import FIGURES
-from inferaudit.predict.scan import load_inputs
 from inferaudit.runs.options import Options
 from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from inferaudit import compare_runs, ingest_files, read_store
-from inferaudit.command_line import shown_command, variables_in
+from inferaudit.privacy.command_line import shown_command, variables_in
 from inferaudit.redaction import without_credentials
 from inferaudit.results.parameters import normalise
 from inferaudit.sweeps import write_sweep

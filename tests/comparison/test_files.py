@@ -6,7 +6,7 @@ import pytest
 
 from inferaudit import InputError, compare_runs, ingest_files
 from inferaudit.compare.view import view
-from inferaudit.runs.repeats import two_clusters
+from inferaudit.runs.groups.repeats import two_clusters
 
 
 @pytest.fixture

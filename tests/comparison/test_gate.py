@@ -5,12 +5,12 @@ from inferaudit.compare.gate.judge import judge_gate
 from inferaudit.compare.gate.rules import Rules, figure_limits
 from inferaudit.compare.gate.view import gate_answer
 from inferaudit.compare.judge import summarise
-from inferaudit.compare.markdown import summary
 from inferaudit.compare.report import FIGURES, RATES, Axes, CompareReport, Gap
+from inferaudit.compare.views.markdown import summary
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.results.parsed import Summary
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
 from inferaudit.runs.run import Run
 from inferaudit.runs.settings import label
 from inferaudit.store.copies import Content

@@ -6,9 +6,9 @@ import shlex
 import pytest
 
 from inferaudit import InputError, diagnose_queues, plan_sweep
-from inferaudit.diagnose.advice import advise
 from inferaudit.diagnose.plan import design
 from inferaudit.diagnose.report import DiagnoseReport, Engine
+from inferaudit.diagnose.rules.advice import advise
 from tests.diagnose import inputs
 
 INNER = {"mns_flag": "--max-num-active-seqs"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferaudit.diagnose.headline import grounds, headline, state, worst_first
+from inferaudit.diagnose.views.headline import grounds, headline, state, worst_first
 from tests.diagnose.inputs import SGLANG_LIMITS, diagnose, only, periodic, samples, sglang, started, vllm
 
 

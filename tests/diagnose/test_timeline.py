@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from inferaudit.diagnose.charts import timeline
 from inferaudit.diagnose.view import view
+from inferaudit.diagnose.views.charts import timeline
 from inferaudit.view import Command
 from tests.diagnose.inputs import diagnose, header, only, periodic, samples, started, steps
 

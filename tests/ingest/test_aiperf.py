@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import inferaudit
-from inferaudit.results.formats.aiperf import sniff
+from inferaudit.results.formats.aiperf.files import sniff
 from inferaudit.runtime.execute.execution import Execution
 
 EPOCH = 1_798_218_385_176_043_367

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from inferaudit.predict.scheduler import Costs, Load, Server, replay
+from inferaudit.predict.model.scheduler import Costs, Load, Server, replay
 
 COSTS = Costs(0.015, 1e-4, 100, 5e-5, 1e-7, 2e-9, 0.001, 2e-7, 0.005, 0.001)
 PROMPT, ANSWER = 200, 30

@@ -7,8 +7,8 @@ import shlex
 import pytest
 
 from inferaudit import InputError, ingest_files, predict_server
+from inferaudit.predict.inputs.tries import checked, from_flags
 from inferaudit.predict.report import FIGURES
-from inferaudit.predict.tries import checked, from_flags
 from tests.predict.known_server import result, write_result
 
 

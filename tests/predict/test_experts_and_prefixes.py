@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from inferaudit.predict.experts import by_name, find_experts
+from inferaudit.predict.inputs.experts import by_name, find_experts
 from tests.predict.test_inputs import DETAILED, in_a_folder, load, write, write_log  # noqa: F401
 
 MIXTURES = """Qwen/Qwen3-30B-A3B Qwen3.5-397B-A17B Qwen1.5-MoE-A2.7B Mixtral-8x7B-v0.1 Phi-3.5-MoE-instruct qwen3-235b

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from inferaudit import predict_server
-from inferaudit.predict import held_out
-from inferaudit.predict.fitting import as_settings, fit
-from inferaudit.predict.forecast import replay_setting
-from inferaudit.predict.measured import MeasuredRun, Setting
+from inferaudit.predict.model.fitting import as_settings, fit
+from inferaudit.predict.model.measured import MeasuredRun, Setting
+from inferaudit.predict.points import held_out
+from inferaudit.predict.points.forecast import replay_setting
 from inferaudit.predict.report import FIGURES, HeldOutFigure, HeldOutRun
 from inferaudit.predict.view import view
 from inferaudit.stats.intervals import Interval

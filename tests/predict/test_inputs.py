@@ -14,10 +14,10 @@ import pytest
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.ingest.audit import ingest_files
-from inferaudit.predict.measured import MAX_REQUESTS, Requests, Setting, StepGroup
-from inferaudit.predict.scan import load_inputs
-from inferaudit.predict.steps import MAX_GROUPS, group_steps
-from inferaudit.predict.trace import first_requests, with_hits
+from inferaudit.predict.inputs.scan import load_inputs
+from inferaudit.predict.inputs.steps import MAX_GROUPS, group_steps
+from inferaudit.predict.inputs.trace import first_requests, with_hits
+from inferaudit.predict.model.measured import MAX_REQUESTS, Requests, Setting, StepGroup
 from inferaudit.results.labels import labels_from
 from inferaudit.results.tables.columns import columns_from
 from inferaudit.runs.options import Options

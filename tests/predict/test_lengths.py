@@ -5,9 +5,9 @@ import math
 import pytest
 
 from inferaudit import InputError, predict_server
-from inferaudit.predict.draws import Spread, draw
-from inferaudit.predict.measured import MeasuredRun, Requests, Setting
-from inferaudit.predict.tries import checked, from_flags
+from inferaudit.predict.inputs.tries import checked, from_flags
+from inferaudit.predict.model.draws import Spread, draw
+from inferaudit.predict.model.measured import MeasuredRun, Requests, Setting
 from inferaudit.predict.view import view
 from tests.predict.known_server import result, write_result
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from inferaudit.predict.fitting import fit
-from inferaudit.predict.forecast import forecast
-from inferaudit.predict.measured import MeasuredRun, Setting, StepGroup
-from inferaudit.predict.outcome import Outcome
+from inferaudit.predict.model.fitting import fit
+from inferaudit.predict.model.measured import MeasuredRun, Setting, StepGroup
+from inferaudit.predict.model.outcome import Outcome
+from inferaudit.predict.model.scheduler import Costs, Load, Server, replay
+from inferaudit.predict.points.forecast import forecast
 from inferaudit.predict.report import FIGURES
-from inferaudit.predict.scheduler import Costs, Load, Server, replay
 from inferaudit.results.slo import slo_from
 
 ONE_SECOND = Costs(1, 0, 0, 0, 0, 0, 0, 0, 0, 0)
@@ -168,5 +168,6 @@ def test_step_records_pin_the_cost_of_batches_that_the_client_hardly_saw():
 
 
 def test_what_a_worker_runs_does_not_import_polars():
-    program = "import sys, inferaudit.predict.search, inferaudit.predict.held_out; sys.exit('polars' in sys.modules)"
+    program = "import sys, inferaudit.predict.points.search, inferaudit.predict.points.held_out; "
+    program += "sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from inferaudit import compare_runs, predict_server
-from inferaudit.predict.measured import Setting
-from inferaudit.predict.search import bracket, configs_to_search, recommend
+from inferaudit.predict.model.measured import Setting
+from inferaudit.predict.points.search import bracket, configs_to_search, recommend
 from tests.predict.known_server import result, write_result
 
 SLO = {"ttft_p99": 400}

@@ -3,8 +3,8 @@
 import math
 
 from inferaudit import predict_server
-from inferaudit.predict.measured import MeasuredRun, Setting
-from inferaudit.predict.search import configs_to_search, may_have_met
+from inferaudit.predict.model.measured import MeasuredRun, Setting
+from inferaudit.predict.points.search import configs_to_search, may_have_met
 from inferaudit.results.slo import slo_from
 from tests.predict.known_server import write_result
 

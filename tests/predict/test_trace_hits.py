@@ -5,7 +5,7 @@ import json
 import pytest
 
 from inferaudit import ingest_files, predict_server
-from inferaudit.predict.scheduler import Load, Server, replay
+from inferaudit.predict.model.scheduler import Load, Server, replay
 from tests.predict.known_server import COSTS, result
 
 BLOCK, PROMPT = 512, 1025

@@ -5,7 +5,7 @@ from collections import deque
 
 import pytest
 
-from inferaudit.predict.scheduler import Costs, Load, Server, replay
+from inferaudit.predict.model.scheduler import Costs, Load, Server, replay
 from tests.recorder.rig import Engine
 
 STAND_IN = Costs(0.02, 0.00003, 0, 0.00005, 0, 0, 0, 0, 0, 0)

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from inferaudit.predict.hits import Reuse
-from inferaudit.predict.scheduler import Load, Server, replay
+from inferaudit.predict.model.hits import Reuse
+from inferaudit.predict.model.scheduler import Load, Server, replay
 from inferaudit.traces.cache_curve import Prefixes, cache_figures
 from inferaudit.traces.prefixes import chain
 from tests.recorder.rig import Engine

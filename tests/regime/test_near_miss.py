@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from inferaudit.regime.tradeoffs import latencies_against_slo
+from inferaudit.regime.views.tradeoffs import latencies_against_slo
 from inferaudit.results.slo import slo_from
 
 

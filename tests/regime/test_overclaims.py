@@ -3,8 +3,8 @@
 import pytest
 
 from inferaudit import audit_regime
-from inferaudit.regime.names import load_name
 from inferaudit.regime.view import view
+from inferaudit.regime.views.names import load_name
 from inferaudit.view import Command
 from tests.regime.stock_sweep import Sweep
 from tests.regime.test_results_alone import summary

@@ -13,7 +13,7 @@ pytest.importorskip("torch")
 from inferaudit import InputError
 from inferaudit.replay.folder import stems
 from inferaudit.runtime import storage
-from inferaudit.runtime.execute.actors import placement
+from inferaudit.runtime.execute.cluster.actors import placement
 from tests.replay.tiny import tiny_model
 
 # The real command, which stops for good after the first chunk of its third file.

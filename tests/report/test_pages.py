@@ -36,7 +36,7 @@ def test_the_index_has_the_readmes_questions_each_with_its_page(demo, visit):
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_reads_in_both_themes_and_on_a_phone(demo, visit, page):
     tab = visit(demo / f"{page}.html")
-    assert tab.locator("h1").inner_text() in html.unescape((demo / "index.html").read_text())
+    assert tab.locator("h1").inner_text() in html.unescape(re.sub("</?span.*?>", "", (demo / "index.html").read_text()))
     assert "simulated" in tab.locator(".banner").inner_text()
     assert not re.search(r"STOP_|Verdict: \w+\b|#\d|`", tab.locator("main").inner_text())
     plots = tab.locator("figure svg:visible").all()

@@ -6,8 +6,9 @@ import pytest
 
 from inferaudit import audit_regime, ingest_files
 from inferaudit.errors import DamagedFile
-from inferaudit.results.formats import guidellm, inference_perf, llmperf, printed, vllm_throughput
+from inferaudit.results.formats import guidellm, inference_perf, llmperf, vllm_throughput
 from inferaudit.results.formats.known import find_format
+from inferaudit.results.formats.text import printed
 from inferaudit.results.latencies import latencies_of
 from inferaudit.results.slo import Slo
 from tests.results.documents import SGLANG, VLLM, everything, read, values

@@ -9,7 +9,8 @@ import pytest
 import inferaudit
 from inferaudit.ingest import audit
 from inferaudit.results.checks import review
-from inferaudit.results.formats import aiperf_summary, sglang, vllm
+from inferaudit.results.formats import sglang, vllm
+from inferaudit.results.formats.aiperf import summary as aiperf_summary
 from inferaudit.results.latencies import latencies_of
 from inferaudit.runtime.decode.documents import parse_documents
 from tests.results.documents import DETAILS, SGLANG, VLLM, read, values

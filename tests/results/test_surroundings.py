@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferaudit.results.formats import printed
+from inferaudit.results.formats.text import printed
 from tests.results.documents import everything
 from tests.results.test_formats import SGLANG_TABLE, table
 

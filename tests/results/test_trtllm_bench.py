@@ -3,7 +3,8 @@
 import pytest
 
 from inferaudit.errors import DamagedFile
-from inferaudit.results.formats import printed, trtllm_bench
+from inferaudit.results.formats import trtllm_bench
+from inferaudit.results.formats.text import printed
 from inferaudit.results.latencies import latencies_of
 from tests.results.documents import read
 from tests.runs.test_files import collect, put

@@ -6,7 +6,7 @@ import pytest
 
 from inferaudit import audit_regime, compare_runs, ingest_files
 from inferaudit.findings import Findings
-from inferaudit.predict.scan import load_inputs
+from inferaudit.predict.inputs.scan import load_inputs
 from inferaudit.runs.options import Options
 from inferaudit.runtime.execute.runner import start
 from tests.runs.made import printed, put, requests, result, server_log

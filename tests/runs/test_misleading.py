@@ -6,7 +6,7 @@ import pytest
 
 from inferaudit import audit_regime, compare_runs, ingest_files
 from inferaudit.compare.view import view
-from inferaudit.runs.groups import MISLEADING
+from inferaudit.runs.groups.group import MISLEADING
 from tests.runs.made import put, result, server_log
 
 COLD = result(26, n=64, users=8, ttft=(30, 6400), mean_ttft_ms=820)

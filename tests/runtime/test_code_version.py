@@ -26,10 +26,11 @@ def test_only_a_release_that_changes_the_scan_reads_the_bank_again(tmp_path):
 
     assert not reused_after_editing()
     assert reused_after_editing("__init__.py", "regime/audit.py", "bank/judge.py", "runtime/execute/runner.py")
-    assert not reused_after_editing("bank/faults.py")
+    assert not reused_after_editing("bank/checks/faults.py")
 
 
 def test_every_reader_counts_even_if_it_is_imported_late():
     readers = {f"formats.{path.stem}" for path in Path(inferaudit.__file__).parent.glob("bank/formats/[!_]*.py")}
-    wanted = readers - {"formats.delta_log"} | {"formats", "columns", "arrow_ipc", "id_tables", "samples", "ranges"}
+    wanted = readers - {"formats.delta_log"} | {"formats", "reading.columns", "reading.arrow_ipc"}
+    wanted |= {"checks.id_tables", "checks.ranges", "duplicates.samples"}
     assert {f"inferaudit.bank.{name}" for name in wanted} <= modules_behind("inferaudit.bank.file_tasks")

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from inferaudit.diagnose.audit import diagnose_queues
-from inferaudit.kinds import kinds_of
+from inferaudit.kinds.detect import kinds_of
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start

@@ -8,7 +8,7 @@ import pytest
 from inferaudit import Execution, rank_trials
 from inferaudit.samples.attempts import write_attempts
 from inferaudit.trials import audit
-from inferaudit.trials.reuse import break_even_range
+from inferaudit.trials.scoring.reuse import break_even_range
 from tests.compare import assert_same
 
 DATA = Path(__file__).parent / "data"

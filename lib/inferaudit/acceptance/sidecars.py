@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from inferaudit.acceptance.report import Dump
-from inferaudit.dump_sidecars import SIDECAR, OfDrafts
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
+from inferaudit.kinds.dump_sidecars import SIDECAR, OfDrafts
 from inferaudit.models import Foreign
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import read_document

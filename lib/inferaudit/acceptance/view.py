@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from inferaudit.acceptance import against_baseline
 from inferaudit.acceptance.benchmarked.view import benchmarked_view
 from inferaudit.acceptance.judge import MIN_TARGET_AGREEMENT
-from inferaudit.acceptance.names import both_arms, subject_of
-from inferaudit.acceptance.next_step import draft_length, next_step, other_advice
 from inferaudit.acceptance.report import AcceptanceReport, Bucket, Comparison, Gate
-from inferaudit.acceptance.sections import sections_of
 from inferaudit.acceptance.served.report import ServedComparison
 from inferaudit.acceptance.served.view import served_view
-from inferaudit.acceptance.words import in_brackets
+from inferaudit.acceptance.views import against_baseline
+from inferaudit.acceptance.views.names import both_arms, subject_of
+from inferaudit.acceptance.views.next_step import draft_length, next_step, other_advice
+from inferaudit.acceptance.views.sections import sections_of
+from inferaudit.acceptance.views.words import in_brackets
 from inferaudit.text import count
 from inferaudit.view import View
 

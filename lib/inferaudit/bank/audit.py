@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from inferaudit.bank import certificate, judge, manifest, packs
-from inferaudit.bank.companions import check_companions
+from inferaudit.bank import certificate, judge, manifest
+from inferaudit.bank.checks.ids import mark_repeated_ids
 from inferaudit.bank.formats import stores
-from inferaudit.bank.headers import Wanted
-from inferaudit.bank.ids import mark_repeated_ids
-from inferaudit.bank.layout import FEATURES, LENGTHS, MANIFEST, find_banks, npy_bank
 from inferaudit.bank.manifest import Manifest
 from inferaudit.bank.passes import Work, scan_banks
-from inferaudit.bank.pieces import ITEM_BYTES, Bank, Dtype
+from inferaudit.bank.planning import packs
+from inferaudit.bank.planning.companions import check_companions
+from inferaudit.bank.planning.layout import FEATURES, LENGTHS, MANIFEST, find_banks, npy_bank
+from inferaudit.bank.reading.headers import Wanted
+from inferaudit.bank.reading.pieces import ITEM_BYTES, Bank, Dtype
 from inferaudit.bank.report import BankReport
 from inferaudit.bank.scan import Setup
 from inferaudit.errors import InputError

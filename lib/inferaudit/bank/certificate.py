@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from inferaudit.bank.beside import Listing
 from inferaudit.bank.formats import stores
-from inferaudit.bank.layout import FEATURES, INPUT_SUFFIXES, LENGTHS, MANIFEST
-from inferaudit.bank.pieces import Bank
+from inferaudit.bank.planning.beside import Listing
+from inferaudit.bank.planning.layout import FEATURES, INPUT_SUFFIXES, LENGTHS, MANIFEST
+from inferaudit.bank.reading.pieces import Bank
 from inferaudit.bank.report import BankReport, Check, ListedFile
-from inferaudit.bank_suffixes import HIDDEN_DUMP, WITH_HEADER
-from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import InputError
+from inferaudit.kinds.bank_suffixes import HIDDEN_DUMP, WITH_HEADER
+from inferaudit.kinds.dump_sidecars import SIDECAR
 from inferaudit.runtime import scope, storage
 from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.storage import File, inputs, overlap, requests

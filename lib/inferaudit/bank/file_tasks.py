@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from inferaudit.bank import beside, formats
+from inferaudit.bank import formats
+from inferaudit.bank.duplicates.repeats import Copies, count_copies
 from inferaudit.bank.formats import stores
-from inferaudit.bank.headers import Contents, Wanted
-from inferaudit.bank.pieces import Span
-from inferaudit.bank.repeats import Copies, count_copies
+from inferaudit.bank.planning import beside
+from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.bank.reading.pieces import Span
 from inferaudit.bank.scan import Scan, Setup, scan_rows
 from inferaudit.runtime.execute.each_file import map_files
 from inferaudit.runtime.execute.runner import Runner
@@ -42,7 +43,7 @@ def counting(pack: Pack, hashes: list[int], lengths: File | None) -> Task[dict[i
 
 
 def reading_ids(files: Sequence[File], column: str) -> Task[Keyed[list[str]]]:
-    from inferaudit.bank.id_tables import read_ids
+    from inferaudit.bank.checks.id_tables import read_ids
 
     return _task(files[0].path, read_ids, (tuple(files), column), files, sum(file.size for file in files), len(files))
 

@@ -9,8 +9,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from inferaudit.bank import ranges
-from inferaudit.bank.pieces import Bank
+from inferaudit.bank.checks import ranges
+from inferaudit.bank.reading.pieces import Bank
 from inferaudit.bank.report import BankResult, RankRange, Repair, RowRange
 from inferaudit.bank.scan import Scan, Setup
 from inferaudit.text import common_folder, count

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from inferaudit.bank.pieces import Bank
+from inferaudit.bank.reading.pieces import Bank
 from inferaudit.errors import DamagedFile, InputError, RunFailed
 from inferaudit.models import as_number
 from inferaudit.runtime import storage

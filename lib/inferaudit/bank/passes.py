@@ -14,15 +14,18 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from inferaudit.bank import file_tasks, packs, ranges, samples
+from inferaudit.bank import file_tasks
+from inferaudit.bank.checks import ranges
+from inferaudit.bank.checks.order import LengthOrder
+from inferaudit.bank.checks.partial import partial_rows
+from inferaudit.bank.duplicates import samples
+from inferaudit.bank.duplicates.repeats import Rows
+from inferaudit.bank.duplicates.samples import Duplicates
+from inferaudit.bank.duplicates.search import find_repeats
 from inferaudit.bank.file_tasks import Pack
-from inferaudit.bank.order import LengthOrder
-from inferaudit.bank.partial import partial_rows
-from inferaudit.bank.pieces import Bank
-from inferaudit.bank.repeats import Rows
-from inferaudit.bank.samples import Duplicates
+from inferaudit.bank.planning import packs
+from inferaudit.bank.reading.pieces import Bank
 from inferaudit.bank.scan import SAMPLES, Marks, Scan, Setup
-from inferaudit.bank.search import find_repeats
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task

@@ -12,15 +12,16 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from inferaudit.bank import faults as checks
-from inferaudit.bank import ranges, samples
-from inferaudit.bank.blocks import read_blocks
-from inferaudit.bank.faults import ABSENT, NULL, OTHER_WIDTH, PARTIAL, REPEATED, TORN, ZERO, Faults
-from inferaudit.bank.fingerprints import Hashes, fingerprints, row_hashes
-from inferaudit.bank.order import read_lengths, sort_keys
-from inferaudit.bank.partial import Tails, tails_of
-from inferaudit.bank.pieces import Block, Piece, Span
-from inferaudit.bank.ranges import Ints, Runs
+from inferaudit.bank.checks import faults as checks
+from inferaudit.bank.checks import ranges
+from inferaudit.bank.checks.faults import ABSENT, NULL, OTHER_WIDTH, PARTIAL, REPEATED, TORN, ZERO, Faults
+from inferaudit.bank.checks.order import read_lengths, sort_keys
+from inferaudit.bank.checks.partial import Tails, tails_of
+from inferaudit.bank.checks.ranges import Ints, Runs
+from inferaudit.bank.duplicates import samples
+from inferaudit.bank.duplicates.fingerprints import Hashes, fingerprints, row_hashes
+from inferaudit.bank.reading.blocks import read_blocks
+from inferaudit.bank.reading.pieces import Block, Piece, Span
 from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.runtime.storage import File
 

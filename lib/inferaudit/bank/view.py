@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rich.filesize import decimal
 
-from inferaudit.bank import charts, repair_view
 from inferaudit.bank.report import BankReport, BankResult, Check
+from inferaudit.bank.views import charts, repair_view
 from inferaudit.text import count
 from inferaudit.view import MAX_ROWS, MAX_SECTIONS, Block, Choice, Note, Section, Table, View, more
 

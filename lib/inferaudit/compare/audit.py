@@ -20,13 +20,13 @@ from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.results.parameters import Parameter
 from inferaudit.results.slo import Slo, slo_from
-from inferaudit.runs.grouping import group_runs
+from inferaudit.runs.groups.grouping import group_runs
 from inferaudit.runs.load import load_runs, require_runs
-from inferaudit.runs.matchups import find_crossovers, find_matchups
 from inferaudit.runs.options import Options
-from inferaudit.runs.ranking import only_winner, rank_workloads
 from inferaudit.runs.report import Gap, describe_gaps
 from inferaudit.runs.run import Run, RunSet
+from inferaudit.runs.standings.matchups import find_crossovers, find_matchups
+from inferaudit.runs.standings.ranking import only_winner, rank_workloads
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point

@@ -113,7 +113,7 @@ def command(
 
         write_csv(csv, report.to_polars())
     if markdown is not None:
-        from inferaudit.compare.markdown import summary
+        from inferaudit.compare.views.markdown import summary
 
         flags.write_markdown(markdown, summary(report), shared)
     return report

@@ -10,9 +10,9 @@ from inferaudit.compare import report
 from inferaudit.compare.capacity.cost import cost_per_million
 from inferaudit.compare.report import FIGURES, Axes, Estimate
 from inferaudit.results.slo import Slo
-from inferaudit.runs.curves import most_known
-from inferaudit.runs.groups import Group
-from inferaudit.runs.speculation import pooled
+from inferaudit.runs.groups.group import Group
+from inferaudit.runs.loading.speculation import pooled
+from inferaudit.runs.standings.curves import most_known
 from inferaudit.stats.intervals import t_interval
 from inferaudit.stats.pareto import on_front
 

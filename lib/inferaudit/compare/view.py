@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from inferaudit.compare.answer import Answer, model_of
-from inferaudit.compare.best_view import best_answer, workloads_answer
 from inferaudit.compare.capacity.fleet.view import fleet_answer, fleet_section
 from inferaudit.compare.capacity.view import capacity_answer, capacity_section
 from inferaudit.compare.gate.view import gate_answer, gate_section
 from inferaudit.compare.history.view import trend_section
-from inferaudit.compare.matchups_view import matchup_answer
-from inferaudit.compare.next_step import next_step, other_steps
-from inferaudit.compare.reading_view import how_runs_were_read
 from inferaudit.compare.report import CompareReport
-from inferaudit.compare.workloads_view import overview_section, workloads_section
-from inferaudit.runs.groups import FAULTS, MISLEADING
+from inferaudit.compare.views.answer import Answer, model_of
+from inferaudit.compare.views.best_view import best_answer, workloads_answer
+from inferaudit.compare.views.matchups_view import matchup_answer
+from inferaudit.compare.views.next_step import next_step, other_steps
+from inferaudit.compare.views.reading_view import how_runs_were_read
+from inferaudit.compare.views.workloads_view import overview_section, workloads_section
+from inferaudit.runs.groups.group import FAULTS, MISLEADING
 from inferaudit.runs.report import describe_gaps
 from inferaudit.text import count
 from inferaudit.view import Section, View, date_range

@@ -9,19 +9,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from inferaudit.diagnose import advice, all_clear
-from inferaudit.diagnose.crashes import apply_outcomes
 from inferaudit.diagnose.judge import Judged, Scheduled, judge_log, judge_stream, withdraw
 from inferaudit.diagnose.live_folder import on_settled_files
 from inferaudit.diagnose.metrics import judge_files
 from inferaudit.diagnose.report import DiagnoseReport, Engine
-from inferaudit.diagnose.same_server import RecordingLog, join
+from inferaudit.diagnose.rules import advice, all_clear
+from inferaudit.diagnose.rules.crashes import apply_outcomes
+from inferaudit.diagnose.rules.same_server import RecordingLog, join
+from inferaudit.diagnose.rules.slowness import add_uneven_ranks
 from inferaudit.diagnose.scan import Stream, read_streams
-from inferaudit.diagnose.slowness import add_uneven_ranks
 from inferaudit.diagnose.times import Window, window_of
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.kinds import kinds_of, streams_in_both_forms
+from inferaudit.kinds.detect import kinds_of, streams_in_both_forms
 from inferaudit.runtime.decode.parquet import UNREADABLE_PARQUET
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.execution import Execution

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from inferaudit.diagnose import all_clear, notes
-from inferaudit.diagnose.defaults import under_defaults
-from inferaudit.diagnose.episodes import history_of, stall_starts
 from inferaudit.diagnose.report import Engine
+from inferaudit.diagnose.rules import all_clear, notes
+from inferaudit.diagnose.rules.defaults import under_defaults
+from inferaudit.diagnose.rules.episodes import history_of, stall_starts
+from inferaudit.diagnose.rules.slowness import add_slowdowns
 from inferaudit.diagnose.scan import Stream
-from inferaudit.diagnose.slowness import add_slowdowns
 from inferaudit.diagnose.times import Clock, Window, log_clock
 from inferaudit.findings import Findings
 from inferaudit.runtime.text.dates import Moment

@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from inferaudit.diagnose import all_clear
 from inferaudit.diagnose.judge import Judged
 from inferaudit.diagnose.metrics import SILENCE_S, judge_series
 from inferaudit.diagnose.report import DiagnoseReport
+from inferaudit.diagnose.rules import all_clear
 from inferaudit.diagnose.times import Window, parse_time
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings

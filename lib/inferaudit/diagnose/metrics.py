@@ -8,9 +8,9 @@ from itertools import chain
 
 import numpy as np
 
-from inferaudit.diagnose import all_clear
 from inferaudit.diagnose.judge import Judged, judge_log, period_of, withdraw
 from inferaudit.diagnose.report import Engine, MeanLatencies
+from inferaudit.diagnose.rules import all_clear
 from inferaudit.diagnose.times import Clock, Window
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File

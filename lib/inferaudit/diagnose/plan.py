@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from inferaudit import sweeps
-from inferaudit.diagnose.advice import RECORDER_FLAG, raised_mbbt, raised_mns
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
+from inferaudit.diagnose.rules.advice import RECORDER_FLAG, raised_mbbt, raised_mns
 from inferaudit.engines.accepted import least_mbbt
 from inferaudit.engines.limits import Arguments
 from inferaudit.errors import InputError

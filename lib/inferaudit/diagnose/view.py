@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from inferaudit.diagnose import charts
-from inferaudit.diagnose.cause_names import CAUSE_NAMES
-from inferaudit.diagnose.headline import grounds, headline, state, what_is_wrong, when, worst_first
-from inferaudit.diagnose.next_step import as_one_step, first_advice
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
+from inferaudit.diagnose.views import charts
+from inferaudit.diagnose.views.cause_names import CAUSE_NAMES
+from inferaudit.diagnose.views.headline import grounds, headline, state, what_is_wrong, when, worst_first
+from inferaudit.diagnose.views.next_step import as_one_step, first_advice
 from inferaudit.text import common_folder, count
 from inferaudit.view import MAX_SECTIONS, Block, Choice, Note, Section, Table, View, more, run_and_judge
 

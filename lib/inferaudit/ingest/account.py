@@ -13,10 +13,10 @@ from inferaudit.ingest.report import FileStatus, IngestedRun, Status
 from inferaudit.results.detect import UNKNOWN
 from inferaudit.results.sources import Source
 from inferaudit.results.tables.hints import column_hint
-from inferaudit.runs.copies import REPEATS_SAVED, warn_of_copy
-from inferaudit.runs.files import rejected
-from inferaudit.runs.inputs import Inputs
-from inferaudit.runs.read import Reading
+from inferaudit.runs.loading.copies import REPEATS_SAVED, warn_of_copy
+from inferaudit.runs.loading.files import rejected
+from inferaudit.runs.loading.inputs import Inputs
+from inferaudit.runs.loading.read import Reading
 from inferaudit.runs.report import Gap
 from inferaudit.runs.run import Run, RunSet
 from inferaudit.runtime.storage import File

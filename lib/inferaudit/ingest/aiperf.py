@@ -17,13 +17,14 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.ingest import aiperf_inputs
 from inferaudit.ingest.sources import Target
-from inferaudit.results.formats import aiperf_records, aiperf_runs
-from inferaudit.results.formats.aiperf import read_summary
+from inferaudit.results.formats.aiperf import records as aiperf_records
+from inferaudit.results.formats.aiperf import runs as aiperf_runs
+from inferaudit.results.formats.aiperf.files import read_summary
 from inferaudit.results.parsed import Correlation
 from inferaudit.results.sources import Limits, Source, batches
-from inferaudit.runs.build import Found
+from inferaudit.runs.loading.build import Found
+from inferaudit.runs.loading.read import Reading
 from inferaudit.runs.options import Options
-from inferaudit.runs.read import Reading
 from inferaudit.runtime.decode.documents import read_ahead
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Sources, scan

@@ -19,9 +19,9 @@ from inferaudit.ingest.sources import Target
 from inferaudit.models import settings
 from inferaudit.results.formats.known import DOCUMENT_FORMATS
 from inferaudit.results.sources import Limits
-from inferaudit.runs.copies import REPEATS_SAVED
-from inferaudit.runs.files import gather
-from inferaudit.runs.inputs import find_inputs
+from inferaudit.runs.loading.copies import REPEATS_SAVED
+from inferaudit.runs.loading.files import gather
+from inferaudit.runs.loading.inputs import find_inputs
 from inferaudit.runs.options import Options
 from inferaudit.runs.stored import PARSER_VERSION
 from inferaudit.runtime import storage

@@ -9,8 +9,8 @@ from inferaudit.ingest.existing import Existing
 from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.scan import Read
 from inferaudit.results.sources import Source
-from inferaudit.runs.copies import REPEATS_SAVED, is_printed_form, warn_of_copy
-from inferaudit.runs.read import Reading
+from inferaudit.runs.loading.copies import REPEATS_SAVED, is_printed_form, warn_of_copy
+from inferaudit.runs.loading.read import Reading
 from inferaudit.runs.run import Run
 from inferaudit.runs.stored import row_of
 from inferaudit.runtime import storage

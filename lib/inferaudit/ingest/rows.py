@@ -14,7 +14,7 @@ import polars as pl
 
 from inferaudit.findings import Finding
 from inferaudit.results.sources import Source
-from inferaudit.runs.read import Reading
+from inferaudit.runs.loading.read import Reading
 from inferaudit.runs.run import Run
 from inferaudit.runs.stored import row_of
 from inferaudit.store.copies import Content

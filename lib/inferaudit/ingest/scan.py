@@ -13,12 +13,12 @@ from inferaudit.ingest.sources import Target
 from inferaudit.results.content import digest
 from inferaudit.results.latencies import saved
 from inferaudit.results.sources import Source
-from inferaudit.runs.build import labels_at, rates_of
-from inferaudit.runs.copies import likely_copy
-from inferaudit.runs.inputs import Inputs
+from inferaudit.runs.loading.build import labels_at, rates_of
+from inferaudit.runs.loading.copies import likely_copy
+from inferaudit.runs.loading.inputs import Inputs
+from inferaudit.runs.loading.read import Reading, read_batch, read_sources
+from inferaudit.runs.loading.restated import is_of_requests
 from inferaudit.runs.options import Options
-from inferaudit.runs.read import Reading, read_batch, read_sources
-from inferaudit.runs.restated import is_of_requests
 from inferaudit.runs.run import Run
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.store.write import Draft

@@ -12,8 +12,8 @@ from inferaudit.ingest.sources import Target
 from inferaudit.results.content import digest
 from inferaudit.results.parsed import Parsed, Summary
 from inferaudit.results.sources import Source
-from inferaudit.runs.build import Found, build_runs
-from inferaudit.runs.read import Reading
+from inferaudit.runs.loading.build import Found, build_runs
+from inferaudit.runs.loading.read import Reading
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.store.copies import Content
 from inferaudit.store.write import Draft

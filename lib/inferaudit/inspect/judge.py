@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from inferaudit.bank.headers import RAW_ADVICE
+from inferaudit.bank.reading.headers import RAW_ADVICE
 from inferaudit.inspect.cover import as_argument, by_subfolder, cover, shared_folder
 from inferaudit.inspect.report import Kind, Suggestion
 from inferaudit.inspect.survey import Item

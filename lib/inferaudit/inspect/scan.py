@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from inferaudit.bank import formats as banks
 from inferaudit.inspect.report import Kind
-from inferaudit.kinds import only_quotes_logs, read_kind
-from inferaudit.predict.client_runs import MAX_FAILED_SHARE
+from inferaudit.kinds.detect import only_quotes_logs, read_kind
+from inferaudit.predict.inputs.client_runs import MAX_FAILED_SHARE
 from inferaudit.results.parameters import model_key
 from inferaudit.results.setting_names import limits_in_path, stated_limits
 from inferaudit.runtime.storage import File

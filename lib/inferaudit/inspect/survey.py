@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from inferaudit.bank.formats import read_header, stores
 from inferaudit.bank.formats.access import MissingLibrary
-from inferaudit.bank.headers import Wanted
-from inferaudit.bank_suffixes import DELTA_LOG
+from inferaudit.bank.reading.headers import Wanted
 from inferaudit.inspect.scan import Seen
 from inferaudit.inspect.tables import mark_tables
+from inferaudit.kinds.bank_suffixes import DELTA_LOG
 from inferaudit.results.detect import HEAD_BYTES, repeats
-from inferaudit.runs.given_paths import GivenPaths
+from inferaudit.runs.loading.given_paths import GivenPaths
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import expand
 from inferaudit.split import split_by

@@ -13,14 +13,16 @@ from inferaudit import sweeps
 from inferaudit.engines.accepted import least_mbbt
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.predict import held_out, order, plan, search
-from inferaudit.predict.coverage import UNCOVERED
-from inferaudit.predict.fitting import Fitted, fit
-from inferaudit.predict.forecast import forecast
-from inferaudit.predict.measured import MAX_REQUESTS, Setting
+from inferaudit.predict import plan
+from inferaudit.predict.inputs import order
+from inferaudit.predict.inputs.coverage import UNCOVERED
+from inferaudit.predict.inputs.scan import load_inputs
+from inferaudit.predict.inputs.tries import base_setting, checked, default_loads, grid, rounded
+from inferaudit.predict.model.fitting import Fitted, fit
+from inferaudit.predict.model.measured import MAX_REQUESTS, Setting
+from inferaudit.predict.points import held_out, search
+from inferaudit.predict.points.forecast import forecast
 from inferaudit.predict.report import FIGURES, Check, Fit, PredictReport, Search, judged_figures
-from inferaudit.predict.scan import load_inputs
-from inferaudit.predict.tries import base_setting, checked, default_loads, grid, rounded
 from inferaudit.results.slo import slo_from
 from inferaudit.runs.options import Options
 from inferaudit.runtime.execute.execution import Execution
@@ -84,7 +86,7 @@ def predict_server(
             sweeps.check_server(inputs.version, serve_cmd)
         run, requests, prefixes = inputs.runs[0], None, None
         if trace is not None:
-            from inferaudit.predict.trace import first_requests, with_hits
+            from inferaudit.predict.inputs.trace import first_requests, with_hits
 
             most = max(tried.get("requests", [MAX_REQUESTS]))
             sizes = [*tried.get("kv_tokens", ()), *(each.setting.kv_tokens for each in inputs.runs)]

@@ -66,7 +66,7 @@ def command(
     Fits a model of the scheduler to one server's benchmark results. With --slo, it searches for the highest rate that
     meets it. MNS is max_num_seqs, and MBBT is max_num_batched_tokens.
     """
-    from inferaudit.predict.tries import from_flags
+    from inferaudit.predict.inputs.tries import from_flags
 
     flags.require_absolute_in_ray_job("--plan-sweep", plan_sweep)
     return inferaudit.predict_server(

@@ -13,13 +13,13 @@ from statistics import fmean, pstdev
 from inferaudit import sweeps
 from inferaudit.engines.accepted import vllm_words
 from inferaudit.errors import InputError
-from inferaudit.predict.fitting import Fitted, as_settings
-from inferaudit.predict.forecast import saturated_rate
-from inferaudit.predict.measured import MeasuredRun, Requests, Setting
+from inferaudit.predict.inputs.scan import Inputs
+from inferaudit.predict.inputs.tries import SERVER_KEYS, rounded, served_rate
+from inferaudit.predict.model.fitting import Fitted, as_settings
+from inferaudit.predict.model.measured import MeasuredRun, Requests, Setting
+from inferaudit.predict.points.forecast import saturated_rate
 from inferaudit.predict.report import Capacity, NextRun, Point, Search, Settings, SweepPlan
-from inferaudit.predict.scan import Inputs
-from inferaudit.predict.tries import SERVER_KEYS, rounded, served_rate
-from inferaudit.predict.wording import describe
+from inferaudit.predict.views.wording import describe
 from inferaudit.redaction import is_digest
 from inferaudit.results.metric import percentile_rank
 from inferaudit.results.slo import Slo

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from inferaudit.predict import basis, cautions, charts, tables
-from inferaudit.predict.measured import LENGTH_KEYS
+from inferaudit.predict.model.measured import LENGTH_KEYS
 from inferaudit.predict.report import NextRun, Point, PredictReport, Search, SweepPlan
-from inferaudit.predict.wording import (
+from inferaudit.predict.views import basis, cautions, charts, tables
+from inferaudit.predict.views.wording import (
     SETTINGS,
     describe,
     estimate,

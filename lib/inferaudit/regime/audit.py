@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from inferaudit.errors import InputError
-from inferaudit.kinds import read_kind
+from inferaudit.kinds.detect import read_kind
 from inferaudit.models import settings
 from inferaudit.regime import changes, ranking, stock
 from inferaudit.regime.gates import Gates

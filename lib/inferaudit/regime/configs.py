@@ -8,8 +8,8 @@ from inferaudit.engines.settings import role_of
 from inferaudit.findings import Findings
 from inferaudit.regime.steps.grid import Config
 from inferaudit.results.formats.known import is_added_setting
-from inferaudit.runs.grouping import Grouping
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
+from inferaudit.runs.groups.grouping import Grouping
 from inferaudit.runs.run import Run, Settings
 from inferaudit.split import split_by
 

@@ -8,7 +8,7 @@ from typing import Literal
 from inferaudit.base_report import SkippedFile
 from inferaudit.findings import Findings
 from inferaudit.regime.report import Action, EvidenceLevel, Objective, Run, ServerLog, Stream
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
 from inferaudit.runs.report import Curve, Workload
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from inferaudit.findings import Findings
-from inferaudit.runs.logs import folders_of, name_key
+from inferaudit.runs.loading.logs import folders_of, name_key
 from inferaudit.runs.run import Run
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File

@@ -9,9 +9,9 @@ from inferaudit.engines.settings import role_of
 from inferaudit.regime.changes import beats, find_changes, mns_cannot_bind
 from inferaudit.regime.report import BestConfig, ConfigResult, LoadResult, Objective, RegimeReport, Run
 from inferaudit.results.slo import Slo
-from inferaudit.runs.groups import FAULTS, Group
-from inferaudit.runs.ranking import only_winner, why_not_best
+from inferaudit.runs.groups.group import FAULTS, Group
 from inferaudit.runs.slo import all_hold
+from inferaudit.runs.standings.ranking import only_winner, why_not_best
 from inferaudit.split import grouped, split_by
 
 _RANKS = "p50", "p95", "p99"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from inferaudit.findings import Findings
-from inferaudit.runs.repetitions import stated_numbers
+from inferaudit.runs.groups.repetitions import stated_numbers
 from inferaudit.runs.run import Run
 
 

@@ -19,10 +19,10 @@ from inferaudit.regime.report import EvidenceLevel, Objective, ServerLog
 from inferaudit.regime.steps import grid
 from inferaudit.regime.steps.streams import Recorded, match_streams
 from inferaudit.results.slo import Slo
-from inferaudit.runs.grouping import group_runs
-from inferaudit.runs.groups import Group
-from inferaudit.runs.ranking import objective_of, rank_workloads
+from inferaudit.runs.groups.group import Group
+from inferaudit.runs.groups.grouping import group_runs
 from inferaudit.runs.run import Run, RunSet
+from inferaudit.runs.standings.ranking import objective_of, rank_workloads
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.telemetry.servers import LoggedServer
 from inferaudit.text import count

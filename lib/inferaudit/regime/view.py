@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from inferaudit.regime import basis, capacity_view, charts, evidence_view, ranking, tables
-from inferaudit.regime.answer import Answer, answer_of
-from inferaudit.regime.names import (
+from inferaudit.regime import ranking
+from inferaudit.regime.report import ConfigResult, RegimeReport
+from inferaudit.regime.views import basis, capacity_view, charts, evidence_view, tables
+from inferaudit.regime.views.answer import Answer, answer_of
+from inferaudit.regime.views.names import (
     FIGURES,
     UNITS,
     amount,
@@ -21,8 +23,7 @@ from inferaudit.regime.names import (
     rivals_of,
     traffic,
 )
-from inferaudit.regime.report import ConfigResult, RegimeReport
-from inferaudit.regime.tradeoffs import about_load
+from inferaudit.regime.views.tradeoffs import about_load
 from inferaudit.split import grouped
 from inferaudit.text import count
 from inferaudit.view import MAX_ROWS, MAX_SECTIONS, Block, Choice, Note, Section, Table, View, date_range, more

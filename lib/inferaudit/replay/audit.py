@@ -16,15 +16,15 @@ import inferaudit
 from inferaudit import models
 from inferaudit.acceptance.judge import check_draft_cost
 from inferaudit.acceptance.report import AcceptanceReport
-from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
+from inferaudit.kinds.dump_sidecars import SIDECAR
 from inferaudit.replay import folder, log_lines, scan
 from inferaudit.replay.report import Document, ReplayReport
 from inferaudit.replay.scan import Job
 from inferaudit.replay.settings import FOLDER_CAP, MIN_TOKENS, Settings
 from inferaudit.runtime import scope, storage
-from inferaudit.runtime.execute.actors import Pool, actor_pool, start_for_actors
+from inferaudit.runtime.execute.cluster.actors import Pool, actor_pool, start_for_actors
 from inferaudit.runtime.execute.execution import Execution, inside_ray_job
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.scope import entry_point

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
+from inferaudit.kinds.dump_sidecars import SIDECAR
 from inferaudit.replay import chat, sidecars
 from inferaudit.replay.chat import Conversation
 from inferaudit.replay.report import Document

@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import Any
 
-from inferaudit.dump_sidecars import SIDECAR, OfDrafts, OfHiddens
 from inferaudit.errors import DamagedFile
+from inferaudit.kinds.dump_sidecars import SIDECAR, OfDrafts, OfHiddens
 from inferaudit.models import Foreign
 from inferaudit.replay.report import Gate
 from inferaudit.replay.settings import Settings

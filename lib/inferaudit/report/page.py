@@ -75,9 +75,8 @@ def _breakable(name: str) -> Markup:
 def _prose(text: str) -> Markup:
     """Keep each flag on one line."""
     parts = re.split(r"((?<!\S)--[a-z-]{1,32})", text)
-    return Markup().join(
-        Markup('<span class="flag">%s</span>') % part if n % 2 else part for n, part in enumerate(parts)
-    )
+    flag = Markup('<span class="flag">%s</span>')
+    return Markup().join(flag % part if n % 2 else part for n, part in enumerate(parts))
 
 
 def _beside(name: str) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from inferaudit.allow_list import is_secret_key, may_show_key
 from inferaudit.engines.settings import role_of, setting_name, snake_case
+from inferaudit.privacy.allow_list import is_secret_key, may_show_key
 from inferaudit.redaction import digest
 from inferaudit.results.parameters import Parameter, authors_words, model_name
 from inferaudit.results.setting_names import label_key

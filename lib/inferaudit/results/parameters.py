@@ -13,9 +13,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from inferaudit.allow_list import is_secret_key, may_show_key, may_show_named, may_show_value
 from inferaudit.engines.settings import spec_of
 from inferaudit.errors import InputError
+from inferaudit.privacy.allow_list import is_secret_key, may_show_key, may_show_named, may_show_value
 from inferaudit.redaction import digest, holds_credential, is_digest, reads_as_name
 from inferaudit.runtime.text.cell_numbers import FULL_WIDTH
 from inferaudit.runtime.text.spaces import plain_spaces

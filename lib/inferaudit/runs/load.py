@@ -10,18 +10,18 @@ from contextlib import suppress
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.results.detect import UNKNOWN, may_be_table
 from inferaudit.results.tables.hints import column_hint
-from inferaudit.runs.copies import drop_copies
-from inferaudit.runs.files import gather, name_pattern
-from inferaudit.runs.inputs import Inputs, find_inputs
-from inferaudit.runs.misleading import check_each_run
-from inferaudit.runs.named_settings import add_named_settings
+from inferaudit.runs.groups.misleading import check_each_run
+from inferaudit.runs.groups.named_settings import add_named_settings
+from inferaudit.runs.groups.repetitions import missing_repeats
+from inferaudit.runs.groups.variants import add_variants
+from inferaudit.runs.groups.workloads import add_length_settings, add_requests_in_flight
+from inferaudit.runs.loading.copies import drop_copies
+from inferaudit.runs.loading.files import gather, name_pattern
+from inferaudit.runs.loading.inputs import Inputs, find_inputs
+from inferaudit.runs.loading.read import read_sources
 from inferaudit.runs.options import Options
-from inferaudit.runs.read import read_sources
-from inferaudit.runs.repetitions import missing_repeats
 from inferaudit.runs.run import RunSet
 from inferaudit.runs.stored import load_store
-from inferaudit.runs.variants import add_variants
-from inferaudit.runs.workloads import add_length_settings, add_requests_in_flight
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Paths, names

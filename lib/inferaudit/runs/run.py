@@ -14,9 +14,9 @@ from inferaudit.findings import Finding, Findings
 from inferaudit.results.checks.review import BROKEN
 from inferaudit.results.parameters import Parameter
 from inferaudit.results.parsed import Measurement, Summary
+from inferaudit.runs.loading.speculation import Speculation
 from inferaudit.runs.origin import Origin
 from inferaudit.runs.report import Gap
-from inferaudit.runs.speculation import Speculation
 from inferaudit.runs.streams.placing import Placed, RunSteps
 from inferaudit.runtime.storage import File
 from inferaudit.store.copies import Content, Identity

@@ -12,7 +12,7 @@ from inferaudit.engines.settings import argument_of, role_of, setting_name
 from inferaudit.findings import Findings
 from inferaudit.results.parameters import Parameter, model_key
 from inferaudit.results.setting_names import limit_value
-from inferaudit.runs.logs import logged_limit
+from inferaudit.runs.loading.logs import logged_limit
 from inferaudit.runs.origin import Origin
 from inferaudit.runs.run import Load, Run, Settings
 

@@ -19,14 +19,14 @@ from inferaudit.results import latencies
 from inferaudit.results.checks import review
 from inferaudit.results.parameters import Parameter, model_name, named_value, screened
 from inferaudit.results.parsed import Summary
-from inferaudit.runs.build import in_sglangs_words, rates_of, shows_speculation
-from inferaudit.runs.copies import is_printed_form, warn_of_copy
-from inferaudit.runs.files import rejected
+from inferaudit.runs.loading.build import in_sglangs_words, rates_of, shows_speculation
+from inferaudit.runs.loading.copies import is_printed_form, warn_of_copy
+from inferaudit.runs.loading.files import rejected
+from inferaudit.runs.loading.speculation import speculation_of
 from inferaudit.runs.options import Options
 from inferaudit.runs.report import Gap
 from inferaudit.runs.run import Run, RunSet
 from inferaudit.runs.settings import settle
-from inferaudit.runs.speculation import speculation_of
 from inferaudit.runs.stored_requests import add_from_requests
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import destinations

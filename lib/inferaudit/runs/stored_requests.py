@@ -11,7 +11,7 @@ import polars as pl
 
 from inferaudit.results import latencies, slo_counts
 from inferaudit.results.slo import Slo
-from inferaudit.runs.build import SUCCESS_COLUMNS, successes_of
+from inferaudit.runs.loading.build import SUCCESS_COLUMNS, successes_of
 from inferaudit.runs.options import Options
 from inferaudit.runs.run import Run
 from inferaudit.runs.slo import set_goodput

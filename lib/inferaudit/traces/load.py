@@ -12,7 +12,7 @@ import polars as pl
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Finding
 from inferaudit.results.trace_figures import TraceFigures
-from inferaudit.runs.inputs import find_inputs
+from inferaudit.runs.loading.inputs import find_inputs
 from inferaudit.runs.options import Options
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner

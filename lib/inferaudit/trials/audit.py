@@ -21,21 +21,21 @@ from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage import File, inputs
 from inferaudit.runtime.storage.inputs import PathName, Paths
-from inferaudit.trials import gate
-from inferaudit.trials.columns import SCHEMA, TABLES_SCHEMA
-from inferaudit.trials.costs import with_kinds
 from inferaudit.trials.export import claim_folder, write_rows
 from inferaudit.trials.judge import arm_plans, tabulate
-from inferaudit.trials.methods import read_methods
-from inferaudit.trials.pairs import compare
 from inferaudit.trials.readers.finding import SUFFIXES, find_inputs, without_copied_runs
 from inferaudit.trials.readers.known import Records
 from inferaudit.trials.readers.naming import method_called
 from inferaudit.trials.readers.record import Log
 from inferaudit.trials.readers.table import checked_columns
 from inferaudit.trials.readers.totals import check_totals, totals_of
+from inferaudit.trials.records.columns import SCHEMA, TABLES_SCHEMA
+from inferaudit.trials.records.costs import with_kinds
+from inferaudit.trials.records.methods import read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
 from inferaudit.trials.scan import ROWS, SEEN, AttemptCounts, ScanSettings, Seen, bucket_by_trial, keep_last_attempts
+from inferaudit.trials.scoring import gate
+from inferaudit.trials.scoring.pairs import compare
 
 # Every shard has a part in every bucket, so past this number buckets grow instead.
 _BUCKET_BYTES, _MAX_BUCKETS = 16 * 2**20, 128

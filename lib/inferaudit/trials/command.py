@@ -62,7 +62,7 @@ def command(
         execution=shared.execution,
     )
     if markdown is not None:
-        from inferaudit.trials.markdown import summary
+        from inferaudit.trials.views.markdown import summary
 
         flags.write_markdown(markdown, summary(report), shared)
     return report

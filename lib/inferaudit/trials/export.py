@@ -12,7 +12,7 @@ from inferaudit.csv_export import csv_lines
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.storage import destinations
-from inferaudit.trials.columns import COLUMNS
+from inferaudit.trials.records.columns import COLUMNS
 
 
 def claim_folder(folder: str, csv: bool) -> None:

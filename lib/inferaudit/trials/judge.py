@@ -17,14 +17,15 @@ from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import Keyed, keyed_task
 from inferaudit.stats.intervals import Interval
 from inferaudit.stats.pareto import on_front
-from inferaudit.trials import questions, scale
-from inferaudit.trials.columns import kind_and_label
-from inferaudit.trials.coverage import Coverage, coverage_of
-from inferaudit.trials.methods import Method
-from inferaudit.trials.quality import qualities
-from inferaudit.trials.questions import OWN, PAIRED, QUALITIES, SHARED, ArmPlan, Sums
+from inferaudit.trials.records import scale
+from inferaudit.trials.records.columns import kind_and_label
+from inferaudit.trials.records.methods import Method
 from inferaudit.trials.report import COSTS, Arm, Paired, Reuse, Standing, Table
-from inferaudit.trials.reuse import break_even_range
+from inferaudit.trials.scoring import questions
+from inferaudit.trials.scoring.coverage import Coverage, coverage_of
+from inferaudit.trials.scoring.quality import qualities
+from inferaudit.trials.scoring.questions import OWN, PAIRED, QUALITIES, SHARED, ArmPlan, Sums
+from inferaudit.trials.scoring.reuse import break_even_range
 
 ArmCounts = Mapping[tuple[str, ...], Counter[str]]
 

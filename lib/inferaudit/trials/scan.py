@@ -16,11 +16,11 @@ from inferaudit.runtime.execute.buckets import joined, split
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.runtime.text import dates
-from inferaudit.trials import cleaning, columns, costs, scale
-from inferaudit.trials.columns import ARM, COLUMNS, SUCCESS
-from inferaudit.trials.examples import add_findings
-from inferaudit.trials.methods import Method
-from inferaudit.trials.model_names import pair_name, short_names
+from inferaudit.trials.records import cleaning, columns, costs, scale
+from inferaudit.trials.records.columns import ARM, COLUMNS, SUCCESS
+from inferaudit.trials.records.examples import add_findings
+from inferaudit.trials.records.methods import Method
+from inferaudit.trials.records.model_names import pair_name, short_names
 from inferaudit.trials.report import COSTS
 
 ROWS = "rows"

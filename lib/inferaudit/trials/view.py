@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inferaudit.text import count
-from inferaudit.trials import charts, tables, verdict
-from inferaudit.trials.advice import advise, best_first, names, next_step, over_all_tables
 from inferaudit.trials.report import Table as Ranking
 from inferaudit.trials.report import TrialsReport
+from inferaudit.trials.views import charts, tables, verdict
+from inferaudit.trials.views.advice import advise, best_first, names, next_step, over_all_tables
 from inferaudit.view import MAX_SECTIONS, Block, Choice, Note, Section, View, more
 
 _NOT_RANKED = {

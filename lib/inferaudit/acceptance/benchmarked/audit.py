@@ -12,8 +12,8 @@ from inferaudit.acceptance.documents import Role
 from inferaudit.acceptance.low_acceptance import warn_if_too_low
 from inferaudit.acceptance.report import AcceptanceReport, Bucket, Dump
 from inferaudit.errors import InputError
-from inferaudit.kinds import read_kind
-from inferaudit.runs.grouping import group_runs
+from inferaudit.kinds.detect import read_kind
+from inferaudit.runs.groups.grouping import group_runs
 from inferaudit.runs.load import load_runs
 from inferaudit.runs.options import Options
 from inferaudit.runs.run import Run, RunSet

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from inferaudit import charts
 from inferaudit.acceptance.benchmarked.report import Point
-from inferaudit.runs.names import load_name
+from inferaudit.runs.groups.names import load_name
 from inferaudit.split import grouped
 
 

@@ -10,13 +10,13 @@ from statistics import median
 
 from inferaudit.acceptance.benchmarked.report import Point
 from inferaudit.engines.settings import setting_name
-from inferaudit.runs.grouping import Grouping
-from inferaudit.runs.groups import FAULTS, Group
-from inferaudit.runs.names import config_names
+from inferaudit.runs.groups.group import FAULTS, Group
+from inferaudit.runs.groups.grouping import Grouping
+from inferaudit.runs.groups.names import config_names
+from inferaudit.runs.groups.variants import VARIANT
+from inferaudit.runs.loading.speculation import pooled
 from inferaudit.runs.run import Run, Settings
-from inferaudit.runs.series import GroupAtLoad, by_config
-from inferaudit.runs.speculation import pooled
-from inferaudit.runs.variants import VARIANT
+from inferaudit.runs.standings.series import GroupAtLoad, by_config
 from inferaudit.split import split_by
 from inferaudit.stats.noise import differ
 

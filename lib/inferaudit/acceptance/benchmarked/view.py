@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from inferaudit.acceptance.benchmarked.charts import speed_by_load
 from inferaudit.acceptance.benchmarked.report import Benchmarked, Point
-from inferaudit.acceptance.names import subject_of
-from inferaudit.acceptance.next_step import draft_length, next_step, other_advice
 from inferaudit.acceptance.report import AcceptanceReport
-from inferaudit.runs.names import load_name
+from inferaudit.acceptance.views.names import subject_of
+from inferaudit.acceptance.views.next_step import draft_length, next_step, other_advice
+from inferaudit.runs.groups.names import load_name
 from inferaudit.split import split_by
 from inferaudit.text import count, number
 from inferaudit.view import MAX_SECTIONS, Choice, Note, Section, Table, View, date_range, more

@@ -12,7 +12,7 @@ from inferaudit.acceptance.served.report import Source
 from inferaudit.base_report import SkippedFile
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.kinds import kinds_of
+from inferaudit.kinds.detect import kinds_of
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from inferaudit.acceptance import judge
 from inferaudit.acceptance.documents import Role
 from inferaudit.acceptance.low_acceptance import warn_if_too_low
-from inferaudit.acceptance.names import differing_parts
 from inferaudit.acceptance.report import AcceptanceReport, Bucket
 from inferaudit.acceptance.served import figures
 from inferaudit.acceptance.served.arms import Arm, read_arm
 from inferaudit.acceptance.served.report import Collapse, Engine, Served, ServedComparison
 from inferaudit.acceptance.served.speed import measured_speedup
 from inferaudit.acceptance.served.timeline import engines_of, has_collapse, while_healthy
+from inferaudit.acceptance.views.names import differing_parts
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime.execute.execution import Execution

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Literal
 
 from inferaudit.acceptance.documents import Role
-from inferaudit.dump_sidecars import SIDECAR
 from inferaudit.errors import InputError
-from inferaudit.kinds import Kind, read_kind
+from inferaudit.kinds.detect import Kind, read_kind
+from inferaudit.kinds.dump_sidecars import SIDECAR
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import JSONL, Match
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from inferaudit.acceptance.report import Bucket
 from inferaudit.acceptance.served.report import Engine, Served, ServedComparison
-from inferaudit.acceptance.words import bounds, outcome
+from inferaudit.acceptance.views.words import bounds, outcome
 from inferaudit.view import Table
 
 

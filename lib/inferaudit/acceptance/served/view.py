@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inferaudit.acceptance.names import both_arms, subject_of
-from inferaudit.acceptance.next_step import draft_length, next_step, other_advice
 from inferaudit.acceptance.report import AcceptanceReport, Bucket
 from inferaudit.acceptance.served import charts, tables
 from inferaudit.acceptance.served.report import Served, ServedComparison
-from inferaudit.acceptance.words import in_brackets, outcome
+from inferaudit.acceptance.views.names import both_arms, subject_of
+from inferaudit.acceptance.views.next_step import draft_length, next_step, other_advice
+from inferaudit.acceptance.views.words import in_brackets, outcome
 from inferaudit.stats.noise import differ
 from inferaudit.text import count
 from inferaudit.view import Block, Note, Section, Table, View, date_range

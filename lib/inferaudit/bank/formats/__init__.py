@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any, Protocol
 
-from inferaudit.bank import headers
 from inferaudit.bank.formats import hdf5, npz, stores, torch_save, zarr_store
 from inferaudit.bank.formats.access import Undecodable, decoding
-from inferaudit.bank.headers import Contents, Wanted
-from inferaudit.bank_suffixes import ARROW, BIN_TYPES, HDF5, PARQUET, TORCH
+from inferaudit.bank.reading import headers
+from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.kinds.bank_suffixes import ARROW, BIN_TYPES, HDF5, PARQUET, TORCH
 from inferaudit.runtime.storage import File
 
 
@@ -68,7 +68,7 @@ def read_header(file: File, wanted: Wanted, check_sums: bool = True) -> Contents
     if file.codec:
         return headers.compressed(file, unrelated=kind in PARQUET + ARROW)
     if kind in PARQUET + ARROW:
-        from inferaudit.bank.columns import read_table
+        from inferaudit.bank.reading.columns import read_table
 
         return read_table(file, wanted, kind in PARQUET)
     if kind == ".safetensors":

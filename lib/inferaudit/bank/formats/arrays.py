@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from inferaudit.bank.formats.access import Undecodable, decoding
-from inferaudit.bank.headers import Contents, Wanted, choose, listed
-from inferaudit.bank.pieces import ITEM_BYTES, Block, Piece, Span
+from inferaudit.bank.reading.headers import Contents, Wanted, choose, listed
+from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, Piece, Span
 from inferaudit.runtime import cancel
 from inferaudit.runtime.storage import File
 

@@ -13,8 +13,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from inferaudit.bank.formats.access import Undecodable, decoding, library
-from inferaudit.bank_suffixes import DELTA_LOG
 from inferaudit.errors import InputError
+from inferaudit.kinds.bank_suffixes import DELTA_LOG
 from inferaudit.runtime import scope, storage
 from inferaudit.runtime.storage import File
 

@@ -10,7 +10,7 @@ from typing import Any
 from inferaudit.bank.formats.access import library
 from inferaudit.bank.formats.arrays import Array, Read, describe
 from inferaudit.bank.formats.chunks import Bands, bands_of
-from inferaudit.bank.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import Contents, Wanted
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.seekable import opened
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
-from inferaudit.bank import columns
 from inferaudit.bank.formats.access import Undecodable, decoding, library
-from inferaudit.bank.headers import Contents, Wanted, choose
-from inferaudit.bank.pieces import Block, Piece, Span
-from inferaudit.bank.sample_files import TOKEN_IDS, names_states
-from inferaudit.bank.unread import hides_vectors
+from inferaudit.bank.planning.sample_files import TOKEN_IDS, names_states
+from inferaudit.bank.planning.unread import hides_vectors
+from inferaudit.bank.reading import columns
+from inferaudit.bank.reading.headers import Contents, Wanted, choose
+from inferaudit.bank.reading.pieces import Block, Piece, Span
 from inferaudit.errors import InputError
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File, cloud, s3_client

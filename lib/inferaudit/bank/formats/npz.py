@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from inferaudit.bank.formats.access import Undecodable, decoding
 from inferaudit.bank.formats.arrays import Array, Read, describe
-from inferaudit.bank.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import Contents, Wanted
 from inferaudit.runtime import cancel
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.seekable import opened

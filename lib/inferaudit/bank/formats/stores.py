@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inferaudit.bank_suffixes import ZARR_METADATA
+from inferaudit.kinds.bank_suffixes import ZARR_METADATA
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match
 

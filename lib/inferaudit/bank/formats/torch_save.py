@@ -21,7 +21,7 @@ from inferaudit.bank.formats.access import Undecodable
 from inferaudit.bank.formats.arrays import Array, Read, bytes_of, describe
 from inferaudit.bank.formats.npz import ZIP_MAGIC, member_offset
 from inferaudit.bank.formats.pickles import Call, Reference
-from inferaudit.bank.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import Contents, Wanted
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.seekable import opened

@@ -16,8 +16,8 @@ from typing import Any
 from inferaudit.bank.formats.access import library
 from inferaudit.bank.formats.arrays import Array, Read, describe
 from inferaudit.bank.formats.chunks import Bands, bands_of
-from inferaudit.bank.headers import Contents, Wanted
-from inferaudit.bank_suffixes import ZARR_METADATA
+from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.kinds.bank_suffixes import ZARR_METADATA
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from inferaudit.charts import COLOURS, GREEN, Axis, Chart, Marker, Panel, Point, Series
-from inferaudit.compare.answer import runs_of, with_unit
 from inferaudit.compare.capacity.points import load_of, outcome_of, sustained_rate
 from inferaudit.compare.report import CompareReport, Group
+from inferaudit.compare.views.answer import runs_of, with_unit
 from inferaudit.runs import report as measured
 from inferaudit.runs.report import Curve
 from inferaudit.text import number

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from inferaudit.compare.answer import (
+from inferaudit.compare.capacity.charts import load_curves
+from inferaudit.compare.capacity.points import load_of, outcome_of, sustained_rate
+from inferaudit.compare.report import CompareReport
+from inferaudit.compare.views.answer import (
     Answer,
     Columns,
     heading,
@@ -14,9 +17,6 @@ from inferaudit.compare.answer import (
     table_of,
     workload_name,
 )
-from inferaudit.compare.capacity.charts import load_curves
-from inferaudit.compare.capacity.points import load_of, outcome_of, sustained_rate
-from inferaudit.compare.report import CompareReport
 from inferaudit.results.metric import figure_name
 from inferaudit.runs.report import Curve
 from inferaudit.text import count, number

@@ -9,7 +9,7 @@ from inferaudit.compare.gate.report import Change
 from inferaudit.compare.gate.rules import FAILURE_RATE, FAMILIES, Rules, family
 from inferaudit.compare.report import FIGURES
 from inferaudit.results.metric import LATENCIES, RATES
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
 
 
 def measure(base: Group, candidate: Group, rules: Rules, has_slo: bool) -> tuple[list[Change], Evidence]:

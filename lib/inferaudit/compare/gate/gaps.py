@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from inferaudit.results.formats import vllm
 from inferaudit.results.parameters import Parameter
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
 from inferaudit.runs.report import Gap
 from inferaudit.runs.settings import identity
 from inferaudit.runtime import storage

@@ -13,8 +13,8 @@ from inferaudit.compare.report import Comparison
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.results.parameters import Parameter
-from inferaudit.runs.copies import copies_among
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
+from inferaudit.runs.loading.copies import copies_among
 from inferaudit.runs.report import Gap
 from inferaudit.runs.settings import identity, label
 

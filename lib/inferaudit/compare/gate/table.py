@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from inferaudit.compare.answer import Columns, table_of
 from inferaudit.compare.gate.rules import FAILURE_RATE
 from inferaudit.compare.report import Change, CompareReport, Comparison
+from inferaudit.compare.views.answer import Columns, table_of
 from inferaudit.results.metric import figure_name, unit_of
 from inferaudit.text import number
 from inferaudit.view import Table

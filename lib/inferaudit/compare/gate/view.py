@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from inferaudit.compare.answer import Answer
 from inferaudit.compare.gate.charts import worst_changes
 from inferaudit.compare.gate.rules import FAILURE_RATE
 from inferaudit.compare.gate.table import Row, change_cells, changes_table, group_names, percent, ranked_changes
 from inferaudit.compare.report import Change, CompareReport, Comparison
+from inferaudit.compare.views.answer import Answer
 from inferaudit.results.metric import figure_name
 from inferaudit.runs.settings import label
 from inferaudit.text import count

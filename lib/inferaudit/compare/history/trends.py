@@ -10,7 +10,7 @@ from statistics import fmean
 from inferaudit.compare.report import Axes, Trend, TrendPoint
 from inferaudit.errors import InputError
 from inferaudit.results.parameters import Parameter
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
 from inferaudit.runs.report import Gap
 from inferaudit.runs.run import Run
 from inferaudit.runs.settings import identity, label, setting, shown

@@ -5,8 +5,8 @@ from __future__ import annotations
 from datetime import UTC
 
 from inferaudit.charts import COLOURS, Axis, Chart, Panel, Point, Series
-from inferaudit.compare.answer import heading, with_unit
 from inferaudit.compare.report import CompareReport, Trend
+from inferaudit.compare.views.answer import heading, with_unit
 from inferaudit.view import Note, Section, Table
 
 _MAX_BUILDS = 120

@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 
 from inferaudit.errors import DamagedFile
-from inferaudit.results.formats import printed, vllm
+from inferaudit.results.formats import vllm
+from inferaudit.results.formats.text import printed
 from inferaudit.results.parameters import stated
 from inferaudit.results.parsed import Parsed, Summary
 from inferaudit.runtime.text.dates import run_date

@@ -12,13 +12,13 @@ from inferaudit.results.formats import (
     guidellm,
     inference_perf,
     llmperf,
-    printed,
     sglang,
     trtllm_bench,
     vllm,
     vllm_replayer,
     vllm_throughput,
 )
+from inferaudit.results.formats.text import printed
 from inferaudit.results.parsed import Parsed
 from inferaudit.runtime.decode.documents import Document
 

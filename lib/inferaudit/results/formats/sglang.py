@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from inferaudit.allow_list import is_harmless_key, may_show_key, may_show_value
 from inferaudit.engines.settings import arguments_of
+from inferaudit.privacy.allow_list import is_harmless_key, may_show_key, may_show_value
 from inferaudit.results.checks import review
 from inferaudit.results.formats import figures
 from inferaudit.results.formats.detailed import Count, Detailed

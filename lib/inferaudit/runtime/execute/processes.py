@@ -19,7 +19,7 @@ import loky
 
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import scope
-from inferaudit.runtime.execute.loopback import environment
+from inferaudit.runtime.execute.cluster.loopback import environment
 from inferaudit.runtime.execute.worker import Batch, Results
 
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OPENBLAS", "OMP", "MKL")} | {"VECLIB_MAXIMUM_THREADS": "1"}

@@ -13,8 +13,9 @@ from typing import Any
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.shards import OPENING_BYTES
-from inferaudit.runtime.execute import checkpoints, visibility
+from inferaudit.runtime.execute import checkpoints
 from inferaudit.runtime.execute.checkpoints import Catalogue
+from inferaudit.runtime.execute.cluster import visibility
 from inferaudit.runtime.execute.exchange import Stored
 from inferaudit.runtime.execute.execution import Execution, inside_ray_job
 from inferaudit.runtime.execute.progress import track
@@ -148,10 +149,10 @@ def start(execution: Execution | None, trust_unchanged: bool = False) -> Iterato
     kept = checkpoints.kept_files(f"{root}/shards") if root else []
     with ExitStack() as stack:
         if execution.ray or inside_ray_job():
-            from inferaudit.runtime.execute.ray_session import ray_session
+            from inferaudit.runtime.execute.cluster.ray_session import ray_session
 
             variables = stack.enter_context(ray_session(execution.ray, execution.workers))
-            from inferaudit.runtime.execute.ray_executor import RayExecutor  # Ray must come after its settings
+            from inferaudit.runtime.execute.cluster.ray_executor import RayExecutor  # Ray must come after its settings
 
             on_ray = RayExecutor(execution.workers, variables)
             runner = Runner(execution, on_ray, regroup=on_ray.regroup, worker_variables=variables)

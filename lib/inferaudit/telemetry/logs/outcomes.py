@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from inferaudit.error_text import shown_error
+from inferaudit.privacy.error_text import shown_error
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.telemetry.logs import fatal, progress
 from inferaudit.telemetry.logs.events import ERROR_EVENTS, events_in

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from inferaudit import evaluation_logs
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
+from inferaudit.kinds import evaluation_logs
 from inferaudit.results.labels import Labels
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.copies import without_copies

@@ -15,7 +15,7 @@ import ijson
 import pyarrow as pa
 
 from inferaudit.errors import DamagedFile, InputError, RunFailed
-from inferaudit.evaluation_logs import INSPECT_ARCHIVE
+from inferaudit.kinds.evaluation_logs import INSPECT_ARCHIVE
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import MAX_DOCUMENT_BYTES
 from inferaudit.runtime.storage import File

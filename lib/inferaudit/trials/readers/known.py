@@ -8,8 +8,8 @@ from itertools import groupby
 
 import polars as pl
 
-from inferaudit import evaluation_logs
 from inferaudit.errors import DamagedFile
+from inferaudit.kinds import evaluation_logs
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import JsonLines, Tally
 from inferaudit.runtime.decode.shards import Shard

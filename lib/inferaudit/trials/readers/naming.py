@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from inferaudit.allow_list import may_show_named
+from inferaudit.privacy.allow_list import may_show_named
 from inferaudit.redaction import digest
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File

@@ -11,7 +11,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.storage import File
-from inferaudit.trials.columns import IS_SCORED_BY_F1, SCHEMA
+from inferaudit.trials.records.columns import IS_SCORED_BY_F1, SCHEMA
 
 
 class Unscored(DamagedFile):

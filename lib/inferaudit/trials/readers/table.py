@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from inferaudit.allow_list import may_show_named
 from inferaudit.errors import DamagedFile, InputError
+from inferaudit.privacy.allow_list import may_show_named
 from inferaudit.redaction import digest
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.text.csv_table import folded
-from inferaudit.trials.examples import add_findings
 from inferaudit.trials.readers import table_cells
 from inferaudit.trials.readers.record import Log, Unscored
+from inferaudit.trials.records.examples import add_findings
 
 NAME = "table"
 USUAL_NAMES = {

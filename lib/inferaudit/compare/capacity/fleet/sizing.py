@@ -11,7 +11,7 @@ from inferaudit.compare.capacity.cost import price_of, replicas_for
 from inferaudit.compare.capacity.fleet.benchmark import matching_command
 from inferaudit.compare.capacity.fleet.report import Fleet, Replicas, TraceSizing
 from inferaudit.compare.capacity.fleet.windows import Windows, in_windows, mean_length
-from inferaudit.runs.groups import Group
+from inferaudit.runs.groups.group import Group
 from inferaudit.runs.report import Curve, Workload
 from inferaudit.runs.run import Run
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator
 from datetime import timedelta
 
-from inferaudit.compare.answer import Answer, Columns, table_of
 from inferaudit.compare.capacity.fleet.charts import replicas_over_time
 from inferaudit.compare.capacity.fleet.report import Fleet, Replicas, TraceSizing
 from inferaudit.compare.capacity.fleet.sizing import MAX_LENGTH_RATIO, MAX_REUSE_GAP, UNTIMED
 from inferaudit.compare.capacity.view import MAX_WORKLOADS_IN_ANSWER, full_name
 from inferaudit.compare.report import CompareReport
+from inferaudit.compare.views.answer import Answer, Columns, table_of
 from inferaudit.split import split_by
 from inferaudit.text import count, number
 from inferaudit.view import Block, Command, Section, Table

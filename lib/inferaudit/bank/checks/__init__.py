@@ -1,0 +1,1 @@
+"""What is wrong with rows, and which ranges to repair."""

@@ -1,0 +1,1 @@
+"""From paths to banks: which files belong together, and which are missing."""

@@ -1,0 +1,1 @@
+"""A bank's files as blocks of rows, whatever their format."""

@@ -1,0 +1,1 @@
+"""What is concluded of an engine, beyond why its requests queued."""

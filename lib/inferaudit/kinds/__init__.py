@@ -1,0 +1,1 @@
+"""What kind a file is. `detect` is the one place to ask."""

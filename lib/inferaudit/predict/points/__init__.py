@@ -1,0 +1,1 @@
+"""Predicted points, with their intervals and doubts, and the search among them."""

@@ -1,0 +1,1 @@
+"""Which text from a user's files, commands and logs may be shown."""

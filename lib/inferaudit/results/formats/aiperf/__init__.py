@@ -1,0 +1,1 @@
+"""AIPerf's exports, which span several files."""

@@ -1,0 +1,1 @@
+"""Results as clients print them, and the text around them."""

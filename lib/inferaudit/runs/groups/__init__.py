@@ -1,0 +1,1 @@
+"""Which runs are repeats, which are rivals, and what to call them."""

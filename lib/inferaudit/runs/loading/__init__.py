@@ -1,0 +1,1 @@
+"""From files to runs, with their servers, and an account of every file."""

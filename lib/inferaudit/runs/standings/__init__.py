@@ -1,0 +1,1 @@
+"""Which config is best, where it wins, and how much load it holds."""

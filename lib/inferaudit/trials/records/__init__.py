@@ -1,0 +1,1 @@
+"""From records of attempts to checked rows."""

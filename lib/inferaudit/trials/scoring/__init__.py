@@ -1,0 +1,1 @@
+"""Sums over questions, and what they say of each method and each pair."""
