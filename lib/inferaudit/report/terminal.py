@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from inferaudit.report.damage import at_top
+from inferaudit.stats.arithmetic import ceil_div
 from inferaudit.text import count, printable, shortened
 from inferaudit.view import BASIS_TITLE, MAX_ROWS, Block, Choice, Command, Note, Section, Table, View
 
@@ -52,7 +53,7 @@ def show(view: View, verbose: bool = False) -> None:
         height = SCREEN_LINES - (view.preamble.count("\n") + 2 if view.preamble else 0)
         for room in _ROOMS:
             lines = [*_answer(view, room, console), *_paragraph(_MORE, console, "dim")]
-            if sum(max(1, -(-line.cell_len // console.width)) for line in lines) <= height:
+            if sum(max(1, ceil_div(line.cell_len, console.width)) for line in lines) <= height:
                 break
     for line in lines:
         console.print(line, soft_wrap=True)
