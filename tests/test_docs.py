@@ -113,7 +113,7 @@ def test_every_flag_is_in_the_manual():
 @pytest.mark.parametrize(
     ("page", "flags"),
     [
-        ("scale.md", {"--ray", "--workers", "--shard-size", "--work-dir"}),
+        ("reference/execution.md", {"--ray", "--workers", "--shard-size", "--work-dir"}),
         ("own-formats.md", {"--column", "--label", "--label-from", "--labels"}),
     ],
 )

@@ -179,7 +179,7 @@ def test_a_wrong_key_is_refused_and_not_shown(s3, monkeypatch, variable):
 
 
 def test_the_documented_permissions_are_enough_and_each_is_needed(s3, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/s3.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/execution.md").read_text()
     policy = re.search(r"```json\n(.*?)```", page, re.DOTALL)[1].replace("BUCKET", s3.url.removeprefix("s3://"))
     tokens = botocore.session.Session().create_client("sts", "us-east-1")  # MinIO's, by AWS_ENDPOINT_URL
 

@@ -1,4 +1,4 @@
-"""What slows a server whether or not requests queue. docs/diagnose.md has these rules as a table."""
+"""What slows a server whether or not requests queue. docs/reference/diagnose.md has these rules as a table."""
 
 from __future__ import annotations
 
