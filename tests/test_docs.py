@@ -82,7 +82,7 @@ def test_the_sidecar_of_hidden_states_gives_their_shape(samples):
 
 
 def test_the_records_of_a_sweep_with_a_manifest_make_a_sound_one(samples):
-    save_records((ROOT / "docs/pilot.md").read_text())
+    save_records((ROOT / "docs/reference/regime.md").read_text())
     result = json.loads(Path("pilot/sessions/base/rep1/result.json").read_text())
     missed = {"slo_pass_count": 0, "pass_rate": 0.0, "feasible": False}
     for config in json.loads(Path("pilot/manifest.json").read_text())["configs"][1:]:
@@ -114,7 +114,7 @@ def test_every_flag_is_in_the_manual():
     ("page", "flags"),
     [
         ("reference/execution.md", {"--ray", "--workers", "--shard-size", "--work-dir"}),
-        ("own-formats.md", {"--column", "--label", "--label-from", "--labels"}),
+        ("reference/formats.md", {"--column", "--label", "--label-from", "--labels"}),
     ],
 )
 def test_a_page_opens_by_naming_the_commands_that_take_its_flags(page, flags):

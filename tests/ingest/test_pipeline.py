@@ -140,7 +140,7 @@ def test_a_new_name_or_a_newer_parser_reads_again(folder, monkeypatch):
     assert runs.height == runs["run_id"].n_unique() == 4
     assert runs.filter(pl.col("name").is_null(), format="vllm")["commit_id"].item() == newer.commit_id
 
-    page = (Path(__file__).parents[2] / "docs/store.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/store.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], scope := {})
     in_duckdb = duckdb.connect().sql(re.search(r"```sql\n(.*?)```", page, re.S)[1]).pl()
     assert scope["runs"].sort("run_id").equals(runs.sort("run_id"))

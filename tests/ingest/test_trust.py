@@ -38,7 +38,7 @@ def put(path, text):
 
 def counts(table="runs"):
     """By `read_store`, and by both documented queries."""
-    page = (Path(__file__).parents[2] / "docs/store.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/store.md").read_text()
     python, sql = (re.search(rf"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("python", "sql"))
     exec(python.replace('"runs"', f'"{table}"'), scope := {})
     in_duckdb = duckdb.connect().sql(sql.replace("'runs'", f"'{table}'")).fetchall()

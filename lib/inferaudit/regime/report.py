@@ -1,4 +1,4 @@
-"""The audit's report. docs/regime.md defines each figure."""
+"""The audit's report. docs/reference/regime.md defines each figure."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Write a simulated sweep in the pilot layout of docs/pilot.md.
+"""Write a simulated sweep in the pilot layout of docs/reference/regime.md.
 
 A continuous-batching scheduler with chunked prefill serves Poisson arrivals on a
 virtual clock. The figures are simulated: use them for demos, tests and benchmarks only.

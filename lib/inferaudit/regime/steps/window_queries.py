@@ -1,4 +1,4 @@
-"""The queries that give each window's figures. docs/regime.md defines the terms.
+"""The queries that give each window's figures. docs/reference/regime.md defines the terms.
 
 They take the columns of `step_queries.kept_steps`, sorted by window.
 """

@@ -1,4 +1,7 @@
-"""The queries that reduce one shard of a stream's steps to what each window needs. docs/regime.md defines the terms."""
+"""The queries that reduce one shard of a stream's steps to what each window needs.
+
+docs/reference/regime.md defines the terms.
+"""
 
 from __future__ import annotations
 
