@@ -68,13 +68,13 @@ def test_an_output_that_is_out_of_date_is_noticed(samples):
 
 
 def test_the_chat_record_is_a_conversation(samples):
-    save_records((ROOT / "docs/replay.md").read_text())
+    save_records((ROOT / "docs/reference/replay.md").read_text())
     (chat,) = conversations(storage.find("chats.jsonl"))
     assert [turn["role"] for turn in chat.messages()] == ["user", "assistant"]
 
 
 def test_the_sidecar_of_hidden_states_gives_their_shape(samples):
-    sidecar = re.search(r'`(\{"n_tokens".*?)`', (ROOT / "docs/bank-formats.md").read_text())[1]
+    sidecar = re.search(r'`(\{"n_tokens".*?)`', (ROOT / "docs/reference/bank.md").read_text())[1]
     Path("a.hiddens.meta.json").write_text(sidecar)
     Path("a.hiddens").write_bytes(bytes(2048 * 768 * 2))
     report = inferaudit.verify_bank("a.hiddens")

@@ -1,4 +1,4 @@
-"""The queries that sum the rows of dumps. docs/acceptance.md defines the terms.
+"""The queries that sum the rows of dumps. docs/reference/acceptance.md defines the terms.
 
 They take rows in order of `document` and `pos`. Bit j of a row's `hits` says whether slot j is a hit.
 """
