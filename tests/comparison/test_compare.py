@@ -30,7 +30,7 @@ def add(tmp_path):
             (table, draft.write(table, str(n), pl.DataFrame(data))) for n, (table, data) in enumerate(tables) if data
         ]
         contents = {artifact: {ids["run_id"]: Content((artifact,))}}
-        write.commit(draft, 1, [write.Entry(artifact, name, run["path"], *file) for file in files], contents)
+        write.commit(draft, 1, [write.CommitRow(artifact, name, run["path"], *file) for file in files], contents)
 
     return store
 

@@ -15,8 +15,8 @@ from inferaudit.results.sources import Source
 from inferaudit.results.tables.hints import column_hint
 from inferaudit.runs.loading.copies import REPEATS_SAVED, warn_of_copy
 from inferaudit.runs.loading.files import rejected
-from inferaudit.runs.loading.inputs import Inputs
-from inferaudit.runs.loading.read import Reading
+from inferaudit.runs.loading.inputs import InputFiles
+from inferaudit.runs.loading.read import FileReading
 from inferaudit.runs.report import Gap
 from inferaudit.runs.run import Run, RunSet
 from inferaudit.runtime.storage import File
@@ -42,7 +42,7 @@ class Account:
         if source.kind != "sweep_failure":
             warn_of_copy(source.file.path, None, original, self.findings)
 
-    def add_trace(self, source: Source, reading: Reading) -> None:
+    def add_trace(self, source: Source, reading: FileReading) -> None:
         self.findings.merge(reading.findings)
         if reading.findings.error_codes():
             gap = rejected(source.file.path, reading.findings.listed()[0])
@@ -58,7 +58,7 @@ class Account:
         self.mark(source, "unchanged", reason)
         self.unchanged_traces += [_ingested(run) for run in runs if run.summary.trace]
 
-    def add_the_rest(self, inputs: Inputs, run_set: RunSet, stored_paths: set[str]) -> None:
+    def add_the_rest(self, inputs: InputFiles, run_set: RunSet, stored_paths: set[str]) -> None:
         """Add the gaps and findings of the set of runs, and the files that hold none. `stored_paths` are not lost."""
         gaps = [gap for gap in run_set.gaps if gap.code != "missing_run" or gap.path not in stored_paths]
         self.gaps += [gap for gap in gaps if gap.code != "sweep_failure"]  # a failure is stored as a file of its own
@@ -77,17 +77,17 @@ class Account:
             if status and status.status != "skipped":
                 continue
             reason = (status and status.reason) or ("it goes with the runs that it served" if not cause else UNKNOWN)
-            is_named_stranger = (
+            is_named_unknown = (
                 file.path in inputs.given.files and file.path not in inputs.repeats and reason != REPEATS_SAVED
             )
             if cause and cause.code != "unknown_format":
                 self.files[file.path] = FileStatus(path=file.path, status="rejected", reason=cause.message)
-            elif cause or (is_named_stranger and status and file.path not in of_servers):
-                self._reject_stranger(file, cause.message if cause else reason)
+            elif cause or (is_named_unknown and status and file.path not in of_servers):
+                self._reject_unknown(file, cause.message if cause else reason)
             else:
                 self.files[file.path] = FileStatus(path=file.path, status="skipped", reason=reason)
 
-    def _reject_stranger(self, file: File, reason: str) -> None:
+    def _reject_unknown(self, file: File, reason: str) -> None:
         with suppress(DamagedFile):
             if reason == UNKNOWN and (hint := column_hint(file)):
                 reason = f"{reason}; {hint}"
@@ -97,6 +97,6 @@ class Account:
 
 def _ingested(run: Run) -> IngestedRun:
     fields = {name: getattr(run, name) for name in ("run_id", "artifact_id", "name", "path", "date")}
-    measurements = {one.name: float(one.value) for one in run.measurements}
+    measurements = {measurement.name: float(measurement.value) for measurement in run.measurements}
     warnings = list(dict.fromkeys(finding.code for finding in run.findings))
     return IngestedRun(**vars(run.summary), **fields, warnings=warnings, measurements=measurements)

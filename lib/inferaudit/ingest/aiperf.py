@@ -16,14 +16,14 @@ import pyarrow as pa
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.ingest import aiperf_inputs
-from inferaudit.ingest.sources import Target
+from inferaudit.ingest.target import Target
 from inferaudit.results.formats.aiperf import records as aiperf_records
 from inferaudit.results.formats.aiperf import runs as aiperf_runs
 from inferaudit.results.formats.aiperf.files import read_summary
 from inferaudit.results.parsed import Correlation
 from inferaudit.results.sources import Limits, Source, batches
-from inferaudit.runs.loading.build import Found
-from inferaudit.runs.loading.read import Reading
+from inferaudit.runs.loading.build import ReadResult
+from inferaudit.runs.loading.read import FileReading
 from inferaudit.runs.options import Options
 from inferaudit.runtime.decode.documents import read_ahead
 from inferaudit.runtime.execute.runner import Runner
@@ -54,12 +54,12 @@ class _Written:
 
 @dataclass
 class _Checked:
-    readings: dict[int, Reading]
+    readings: dict[int, FileReading]
     rewritten: dict[str, str]
     """The files of requests that held repeated records, and those that replace them."""
 
 
-def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]:
+def read(runner: Runner, sources: list[Source], target: Target) -> list[FileReading]:
     batched = list(batches(range(len(sources)), lambda index: sources[index].file.size))
     exports = [_Export(index, batch, sources[index]) for batch, indexes in enumerate(batched) for index in indexes]
     readings, requests = _scan_records(runner, exports, target)
@@ -68,17 +68,17 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
     tasks = [
         replace(
             keyed_task(
-                own[0].source.file.path,
+                members[0].source.file.path,
                 _check_batch,
-                [requests[own[0].batch]] if own[0].batch in requests else [],
-                own,
-                {export.index: written[export.index] for export in own},
+                [requests[members[0].batch]] if members[0].batch in requests else [],
+                members,
+                {export.index: written[export.index] for export in members},
                 target,
             ),
             reusable=False,
         )
-        for own in sound
-        if own
+        for members in sound
+        if members
     ]
     checked, sent = runner.shuffle("Checking AIPerf runs", tasks)
     rewritten = {old: new for batch in checked for old, new in batch.rewritten.items()}
@@ -88,11 +88,11 @@ def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]
             readings[index] = reading
     for reading, files in zip(readings, written, strict=True):
         reading.request_files = [rewritten.get(file, file) for file in files]
-    _add_correlations(runner, [export for own in sound for export in own], sent, readings, target.limits)
+    _add_correlations(runner, [export for members in sound for export in members], sent, readings, target.limits)
     return readings
 
 
-def _scan_records(runner: Runner, exports: list[_Export], target: Target) -> tuple[list[Reading], Shuffle]:
+def _scan_records(runner: Runner, exports: list[_Export], target: Target) -> tuple[list[FileReading], Shuffle]:
     """Scan the records. Return each export's findings and request files, and the requests by batch."""
     by_path = {export.source.file.path: export for export in exports if export.source.kind == "aiperf"}
     scanned = scan(
@@ -106,7 +106,7 @@ def _scan_records(runner: Runner, exports: list[_Export], target: Target) -> tup
         absolute_lines=True,
         reusable=False,
     )
-    readings = [Reading() for _ in exports]
+    readings = [FileReading() for _ in exports]
     for path, tally in scanned.tallies.items():
         reading = readings[index := by_path[path].index]
         reading.findings, reading.request_files = tally.damage(), scanned.summaries.get(index, _Written()).files
@@ -119,7 +119,7 @@ def _store_requests(frame: pl.DataFrame, sources: Sources, target: Target) -> Pa
     """Write the requests, and pass on the columns needed for the figures and for finding duplicates."""
     exports: list[_Export] = list(sources.contexts)
     ids = pl.DataFrame(
-        [(e.index, e.batch, e.source.run_id(), e.source.artifact_id) for e in exports],
+        [(export.index, export.batch, export.source.run_id(), export.source.artifact_id) for export in exports],
         ["export", "batch", "run_id", "artifact_id"],
         orient="row",
     )
@@ -128,11 +128,11 @@ def _store_requests(frame: pl.DataFrame, sources: Sources, target: Target) -> Pa
         request_id=pl.concat_str("run_id", "row", separator="/"), evidence_level=pl.lit("observed")
     )
     partial = Partial()
-    for (batch,), own in requests.partition_by("batch", as_dict=True).items():
-        file = target.draft.write("requests", f"{own['artifact_id'][0][:16]}-{own['row'][0]:012}", own)
-        partial.summaries |= {index: _Written([file]) for index in own["export"].unique()}
+    for (batch,), of_batch in requests.partition_by("batch", as_dict=True).items():
+        file = target.draft.write("requests", f"{of_batch['artifact_id'][0][:16]}-{of_batch['row'][0]:012}", of_batch)
+        partial.summaries |= {index: _Written([file]) for index in of_batch["export"].unique()}
         sessions = _FOR_SESSIONS[1:] if any(export.source.inputs for export in exports) else ()
-        partial.tables[batch] = own.select(*aiperf_runs.COLUMNS, *sessions).to_arrow()
+        partial.tables[batch] = of_batch.select(*aiperf_runs.COLUMNS, *sessions).to_arrow()
     return partial
 
 
@@ -140,15 +140,17 @@ def _check_batch(
     tables: list[pa.Table], exports: list[_Export], written: dict[int, list[str]], target: Target
 ) -> Keyed[_Checked]:
     """Build each export's run, and pass on the sessions that its measured requests refer to."""
-    measured: dict[int, aiperf_runs.Measured] = {}
+    measured: dict[int, aiperf_runs.ExportTotals] = {}
     copies: dict[int, list[int]] = {}
     sent = {}
     if tables:
         requests, copies = aiperf_runs.without_copies(pl.concat(map(pl.DataFrame, tables), how="diagonal"))
-        measured = aiperf_runs.measure(requests, [e.index for e in exports if e.source.kind == "aiperf"])
+        measured = aiperf_runs.measure(requests, [export.index for export in exports if export.source.kind == "aiperf"])
         if "session_id" in requests.columns:
             sent[exports[0].batch] = requests.select(_FOR_SESSIONS).to_arrow()
-    summaries = [e.source.file if e.source.kind == "aiperf_summary" else e.source.summary for e in exports]
+    summaries = [
+        export.source.file if export.source.kind == "aiperf_summary" else export.source.summary for export in exports
+    ]
     readings, repeated = {}, defaultdict(list)
     for export, summary, content in zip(exports, summaries, read_ahead(summaries), strict=True):
         lines = copies.get(index := export.index, [])
@@ -164,19 +166,21 @@ def _reading(
     source: Source,
     summary: File | None,
     summary_content: bytes | None,
-    measured: aiperf_runs.Measured | None,
+    measured: aiperf_runs.ExportTotals | None,
     copied_lines: list[int],
     options: Options,
-) -> Reading:
+) -> FileReading:
     try:
         stated = read_summary(summary, options.limits, summary_content) if summary else None
     except DamagedFile as damage:
-        return Reading.of_damage(damage)
-    return Reading.of_results(source, [Found(*aiperf_runs.export_run(stated, measured, copied_lines))], options)
+        return FileReading.of_damage(damage)
+    return FileReading.of_results(
+        source, [ReadResult(*aiperf_runs.export_run(stated, measured, copied_lines))], options
+    )
 
 
 def _add_correlations(
-    runner: Runner, exports: list[_Export], sent: Shuffle, readings: list[Reading], limits: Limits
+    runner: Runner, exports: list[_Export], sent: Shuffle, readings: list[FileReading], limits: Limits
 ) -> None:
     """Match requests to the sessions in inputs.json. A file that several exports share is read once."""
     users = defaultdict(list)
@@ -192,7 +196,7 @@ def _add_correlations(
     for outcomes in runner.map("Reading AIPerf inputs", tasks):
         for index, outcome in outcomes.items():
             if isinstance(outcome, Findings):
-                readings[index] = Reading(findings=outcome, request_files=readings[index].request_files)
+                readings[index] = FileReading(findings=outcome, request_files=readings[index].request_files)
             else:
                 for run in readings[index].runs:
                     run.summary = run.summary.model_copy(update={"correlation": outcome})
@@ -205,8 +209,10 @@ def _correlate(
     of_export = pl.DataFrame({"export": list(datasets), "dataset": list(datasets.values())})
     requests = pl.concat(map(pl.DataFrame, tables)).join(of_export, on="export")
     sessions, damaged = aiperf_inputs.read_sessions(files, limits, requests.select("dataset", "session_id").unique())
-    found = aiperf_inputs.correlate(requests, sessions)
+    correlations = aiperf_inputs.correlate(requests, sessions)
     return {
-        index: Reading.of_damage(damaged[dataset]).findings if dataset in damaged else found.get(index) or Correlation()
+        index: FileReading.of_damage(damaged[dataset]).findings
+        if dataset in damaged
+        else correlations.get(index) or Correlation()
         for index, dataset in datasets.items()
     }

@@ -15,7 +15,7 @@ from inferaudit.ingest.judge import judge
 from inferaudit.ingest.report import IngestReport
 from inferaudit.ingest.rows import Accepted
 from inferaudit.ingest.scan import read_new
-from inferaudit.ingest.sources import Target
+from inferaudit.ingest.target import Target
 from inferaudit.models import settings
 from inferaudit.results.formats.known import DOCUMENT_FORMATS
 from inferaudit.results.sources import Limits
@@ -86,15 +86,15 @@ def ingest_files(
     store_folders = () if store is None else (f"{before.root}/data/", f"{before.root}/commits/")
     try:
         with start(execution) as runner:
-            found = find_inputs(runner, paths, options, store_folders)
-            if found.broken_links:
-                raise InputError(f"{found.broken_links[0]}: {storage.broken_link(found.broken_links[0])}")
+            input_files = find_inputs(runner, paths, options, store_folders)
+            if input_files.broken_links:
+                raise InputError(f"{input_files.broken_links[0]}: {storage.broken_link(input_files.broken_links[0])}")
             existing = Existing(runner, before, run_id, options.has_reading_flags)
-            read = read_new(runner, found, existing, target)
-            run_set = gather(runner, found, read.of_results(), options)
-        existing.withdraw_warm_ups(found.repeats, account.findings)
+            read = read_new(runner, input_files, existing, target)
+            run_set = gather(runner, input_files, read.of_results(), options)
+        existing.withdraw_warm_ups(input_files.repeats, account.findings)
         judge(read, existing, accepted, account)
-        account.add_the_rest(found, run_set, {existing.paths[artifact] for artifact in existing.runs})
+        account.add_the_rest(input_files, run_set, {existing.paths[artifact] for artifact in existing.runs})
         if all(file.status == "skipped" and file.reason != REPEATS_SAVED for file in account.files.values()):
             known = f"a known format ({', '.join(FORMATS)})"
             raise InputError(f"None of the {len(account.files):,} files is a run in {known}. {_TRY_COLUMNS}")

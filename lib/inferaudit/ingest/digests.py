@@ -25,7 +25,9 @@ def artifact_ids(runner: Runner, files: Sequence[File]) -> list[str]:
     ]
     digests = iter(runner.map("Hashing", tasks))
     by_file = (list(islice(digests, len(plan))) for plan in plans)
-    return [own[0] if len(own) == 1 else hashlib.sha256("".join(own).encode()).hexdigest() for own in by_file]
+    return [
+        pieces[0] if len(pieces) == 1 else hashlib.sha256("".join(pieces).encode()).hexdigest() for pieces in by_file
+    ]
 
 
 def _digest(file: File, start: int, stop: int) -> str:

@@ -28,12 +28,14 @@ class Existing:
     def __init__(self, runner: Runner, store: Snapshot, name: str | None, relabels: bool) -> None:
         """`relabels` says whether the user gave columns or labels."""
         self.relabels = relabels
-        own = replace(store, current=store.current.filter(pl.col("name").eq_missing(name)))
-        is_damaged = pl.col("file").is_in(damaged_files(runner, own))
-        self.readable = replace(own, current=own.current.filter(~is_damaged))
-        self.paths: dict[str, str] = dict(own.current.select("artifact_id", "path").rows())
-        self.damaged = set(own.current.filter(is_damaged)["artifact_id"])
-        self.sound = set(own.current.filter(pl.col("parser_version") >= PARSER_VERSION)["artifact_id"]) - self.damaged
+        under_name = replace(store, current=store.current.filter(pl.col("name").eq_missing(name)))
+        is_damaged = pl.col("file").is_in(damaged_files(runner, under_name))
+        self.readable = replace(under_name, current=under_name.current.filter(~is_damaged))
+        self.paths: dict[str, str] = dict(under_name.current.select("artifact_id", "path").rows())
+        self.damaged = set(under_name.current.filter(is_damaged)["artifact_id"])
+        self.sound = (
+            set(under_name.current.filter(pl.col("parser_version") >= PARSER_VERSION)["artifact_id"]) - self.damaged
+        )
         self.outdated = self.paths.keys() - self.sound - self.damaged
         """The artifacts that an earlier parser read."""
         self.replaced: set[str] = set()
@@ -41,11 +43,13 @@ class Existing:
         rows = (
             row for part in self.readable.parts("runs", TABLES["runs"].names()) for row in part.iter_rows(named=True)
         )
-        by_artifact = split_by(runs_of(own, rows), lambda run: run.artifact_id)
+        by_artifact = split_by(runs_of(under_name, rows), lambda run: run.artifact_id)
         self.runs = {runs[0].artifact_id: runs for runs in by_artifact}
         self._identities = {artifact: [run.identity() for run in runs] for artifact, runs in self.runs.items()}
-        for artifact, commit in own.current.filter(is_damaged, table_name="runs")["artifact_id", "commit_id"].rows():
-            contents = own.contents.get(commit, {}).get(artifact, {}).items()
+        for artifact, commit in under_name.current.filter(is_damaged, table_name="runs")[
+            "artifact_id", "commit_id"
+        ].rows():
+            contents = under_name.contents.get(commit, {}).get(artifact, {}).items()
             self._identities[artifact] = [
                 Identity(artifact, run_id, self.paths[artifact], content, {}, {}) for run_id, content in contents
             ]

@@ -40,17 +40,17 @@ def _stored_gaps(store: Snapshot) -> dict[str, list[Finding]]:
     return gaps
 
 
-def _clearing(store: Snapshot, name: str | None, whole: Sequence[str]) -> list[write.Entry]:
+def _clearing(store: Snapshot, name: str | None, whole: Sequence[str]) -> list[write.CommitRow]:
     """Make the commit rows that clear the gaps at these paths, whether stored under this name or under none."""
     rows = store.current.select("artifact_id", "name", "path").unique().rows()
     open_gaps = [row for row in rows if row[0].startswith(GAP_PREFIX) and row[1] in (name, None)]
     filled = set(map(_gap_id, whole)) if open_gaps else set()
-    return [write.Entry(artifact, its_name, path) for artifact, its_name, path in open_gaps if artifact in filled]
+    return [write.CommitRow(artifact, its_name, path) for artifact, its_name, path in open_gaps if artifact in filled]
 
 
 def record(
     before: Snapshot, unreadable: list[str], existing: Existing, account: Account, accepted: Accepted
-) -> list[write.Entry]:
+) -> list[write.CommitRow]:
     """Add the new gaps to `accepted`. Returns the commit's rows for gaps that are filled and artifacts replaced."""
     name, statuses = accepted.name, account.files.values()
     whole = [file.path for file in statuses if file.status in ("ingested", "unchanged")]
@@ -64,23 +64,25 @@ def record(
                 lost = _warning("missing_run", f"its commit was damaged: ingest this file again{under}", path)
                 account.findings.add(lost)
                 accepted.add_gap(_gap_id(path), [lost], its_name)
-    found: dict[str, list[Finding]] = {}
+    new_gaps: dict[str, list[Finding]] = {}
     for gap in account.gaps:
-        found.setdefault(_gap_id(gap.path), []).extend(_rows_of(gap))
-    for path in whole if found else ():
+        new_gaps.setdefault(_gap_id(gap.path), []).extend(_rows_of(gap))
+    for path in whole if new_gaps else ():
         if account.files[path].status != "skipped":  # a sound file beside its damaged compressed form
-            found.pop(_gap_id(path), None)
-    renewed = found.keys() | {artifact for artifact in accepted.paths if artifact.startswith(GAP_PREFIX)}
+            new_gaps.pop(_gap_id(path), None)
+    renewed = new_gaps.keys() | {artifact for artifact in accepted.paths if artifact.startswith(GAP_PREFIX)}
     withdrawn = [entry for entry in _clearing(before, name, whole) if entry.artifact_id not in renewed]
-    withdrawn += [write.Entry(artifact, name, existing.paths[artifact]) for artifact in sorted(existing.replaced)]
-    for artifact in existing.damaged.difference(found, accepted.paths, (entry.artifact_id for entry in withdrawn)):
+    withdrawn += [write.CommitRow(artifact, name, existing.paths[artifact]) for artifact in sorted(existing.replaced)]
+    for artifact in existing.damaged.difference(new_gaps, accepted.paths, (entry.artifact_id for entry in withdrawn)):
         if artifact.startswith(GAP_PREFIX):
-            found[artifact] = [_warning("rejected_file", "this file was rejected or missing", existing.paths[artifact])]
+            new_gaps[artifact] = [
+                _warning("rejected_file", "this file was rejected or missing", existing.paths[artifact])
+            ]
         else:
             message = "the store's rows from this file are damaged or gone: ingest it again"
             account.findings.warn("damaged_store", message, existing.paths[artifact])
     known = _stored_gaps(existing.readable)
-    for gap_id, findings in found.items():
+    for gap_id, findings in new_gaps.items():
         if known.get(gap_id) != findings:
             accepted.add_gap(gap_id, findings, name)
     return withdrawn

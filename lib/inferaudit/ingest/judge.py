@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from inferaudit.ingest.account import Account
 from inferaudit.ingest.existing import Existing
 from inferaudit.ingest.rows import Accepted
-from inferaudit.ingest.scan import Read
+from inferaudit.ingest.scan import SourceReadings
 from inferaudit.results.sources import Source
 from inferaudit.runs.loading.copies import REPEATS_SAVED, is_printed_form, warn_of_copy
-from inferaudit.runs.loading.read import Reading
+from inferaudit.runs.loading.read import FileReading
 from inferaudit.runs.run import Run
 from inferaudit.runs.stored import row_of
 from inferaudit.runtime import storage
@@ -20,7 +20,7 @@ from inferaudit.traces.read import FORMATS as TRACE_FORMATS
 _CONTRADICTIONS = ("self_contradiction", "summary_mismatch", "request_accounting")
 
 
-def judge(read: Read, existing: Existing, accepted: Accepted, account: Account) -> None:
+def judge(read: SourceReadings, existing: Existing, accepted: Accepted, account: Account) -> None:
     """Add the new runs to `accepted`, and give each file that holds runs its status."""
     copies = existing.copies_among([run for reading in read.new.values() for run in reading.runs], account.findings)
     for source, reading in read.new.items():
@@ -46,7 +46,7 @@ def judge(read: Read, existing: Existing, accepted: Accepted, account: Account) 
             account.mark(copy, first.status, first.reason)
 
 
-def _reject(source: Source, reading: Reading, existing: Existing, account: Account) -> None:
+def _reject(source: Source, reading: FileReading, existing: Existing, account: Account) -> None:
     cause = reading.findings.listed()[0]
     account.mark(source, "rejected", cause.message)
     if cause.code in _CONTRADICTIONS and source.artifact_id in existing.runs:  # an earlier release did not notice
@@ -55,7 +55,7 @@ def _reject(source: Source, reading: Reading, existing: Existing, account: Accou
 
 def _keep(
     source: Source,
-    reading: Reading,
+    reading: FileReading,
     copies: Mapping[Run, Identity],
     existing: Existing,
     accepted: Accepted,

@@ -14,12 +14,12 @@ import polars as pl
 
 from inferaudit.findings import Finding
 from inferaudit.results.sources import Source
-from inferaudit.runs.loading.read import Reading
+from inferaudit.runs.loading.read import FileReading
 from inferaudit.runs.run import Run
 from inferaudit.runs.stored import row_of
 from inferaudit.store.copies import Content
 from inferaudit.store.tables import TABLES
-from inferaudit.store.write import Draft, Entry
+from inferaudit.store.write import CommitRow, Draft
 
 _ROWS_A_FILE = 25_000
 # The order of the values in a row. A draft adds the other columns.
@@ -37,7 +37,7 @@ class Accepted:
 
     draft: Draft
     name: str | None
-    listed: list[Entry] = field(default_factory=list)
+    listed: list[CommitRow] = field(default_factory=list)
     """The rows of the commit."""
     contents: dict[str, dict[str, Content]] = field(default_factory=dict)
     """By artifact, then by run."""
@@ -47,11 +47,11 @@ class Accepted:
     paths: dict[str, str] = field(default_factory=dict)
     gap_names: dict[str, str | None] = field(default_factory=dict)
 
-    def add(self, source: Source, reading: Reading, runs: Sequence[Run]) -> None:
+    def add(self, source: Source, reading: FileReading, runs: Sequence[Run]) -> None:
         """`runs` are those of the reading that are no copies."""
         artifact, path = source.artifact_id, source.file.path
         self.paths[artifact] = path
-        self.listed += [Entry(artifact, self.name, path, "requests", file) for file in reading.request_files]
+        self.listed += [CommitRow(artifact, self.name, path, "requests", file) for file in reading.request_files]
         self.contents[artifact] = {run.run_id: run.content for run in runs if run.content}
         only_run = runs[0].run_id if len(runs) == 1 else None
         self.rows["findings"] += [(only_run, artifact, *_FINDING_VALUES(f)) for f in reading.findings.listed()]
@@ -59,15 +59,24 @@ class Accepted:
             ids = run.run_id, artifact
             self.rows["runs"].append(_RUN_VALUES(row_of(run)))
             self.rows["findings"] += [(*ids, *_FINDING_VALUES(finding)) for finding in run.findings]
-            for one in run.measurements:
-                dimensions = _dimensions(run.summary.format, one.stat, one.percentile, one.time_scale)
+            for measurement in run.measurements:
+                dimensions = _dimensions(
+                    run.summary.format, measurement.stat, measurement.percentile, measurement.time_scale
+                )
                 self.rows["measurements"].append(
-                    (*ids, one.name, float(one.value), one.unit, one.aggregation, dimensions)
+                    (
+                        *ids,
+                        measurement.name,
+                        float(measurement.value),
+                        measurement.unit,
+                        measurement.aggregation,
+                        dimensions,
+                    )
                 )
         for table in [table for table, rows in self.rows.items() if len(rows) >= _ROWS_A_FILE]:
             self._write(table)
 
-    def leave_out(self, reading: Reading, run_ids: Collection[str]) -> None:
+    def leave_out(self, reading: FileReading, run_ids: Collection[str]) -> None:
         """Mark these runs' requests for removal: they were written before the runs proved to be copies or damaged."""
         for file in reading.request_files if run_ids else ():
             self.left_out[file] += run_ids
@@ -96,7 +105,7 @@ class Accepted:
             )
         file = self.draft.write(table, str(len(self.listed)), frame)
         artifacts = dict.fromkeys(map(itemgetter(1), rows))
-        self.listed += [Entry(a, self.gap_names.get(a, self.name), self.paths[a], table, file) for a in artifacts]
+        self.listed += [CommitRow(a, self.gap_names.get(a, self.name), self.paths[a], table, file) for a in artifacts]
 
 
 @lru_cache(maxsize=1024, typed=True)

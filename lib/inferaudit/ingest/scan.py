@@ -9,14 +9,14 @@ import polars as pl
 from inferaudit.ingest import aiperf, traces
 from inferaudit.ingest.digests import artifact_ids
 from inferaudit.ingest.existing import Existing
-from inferaudit.ingest.sources import Target
+from inferaudit.ingest.target import Target
 from inferaudit.results.content import digest
 from inferaudit.results.latencies import saved
 from inferaudit.results.sources import Source
 from inferaudit.runs.loading.build import labels_at, rates_of
 from inferaudit.runs.loading.copies import likely_copy
-from inferaudit.runs.loading.inputs import Inputs
-from inferaudit.runs.loading.read import Reading, read_batch, read_sources
+from inferaudit.runs.loading.inputs import InputFiles
+from inferaudit.runs.loading.read import FileReading, read_batch, read_sources
 from inferaudit.runs.loading.restated import is_of_requests
 from inferaudit.runs.options import Options
 from inferaudit.runs.run import Run
@@ -29,21 +29,23 @@ _SOURCES_AT_ONCE = 2_500
 
 
 @dataclass
-class Read:
-    new: dict[Source, Reading] = field(default_factory=dict)
-    stored: dict[Source, Reading] = field(default_factory=dict)
+class SourceReadings:
+    new: dict[Source, FileReading] = field(default_factory=dict)
+    stored: dict[Source, FileReading] = field(default_factory=dict)
     """The files that the store holds as they are, with their runs from there."""
     same_bytes: dict[Source, Source] = field(default_factory=dict)
     """Each file that was not read because another has its bytes, with that one."""
 
-    def of_results(self) -> dict[Source, Reading]:
+    def of_results(self) -> dict[Source, FileReading]:
         readings = self.new | self.stored
-        damaged = {copy: readings[one] for copy, one in self.same_bytes.items() if readings[one].findings.error_codes()}
+        damaged = {
+            copy: readings[first] for copy, first in self.same_bytes.items() if readings[first].findings.error_codes()
+        }
         return {source: reading for source, reading in (readings | damaged).items() if source.kind not in TRACE_FORMATS}
 
 
-def read_new(runner: Runner, inputs: Inputs, existing: Existing, target: Target) -> Read:
-    read, first_of, unread = Read(), dict[str, Source](), list[Source]()
+def read_new(runner: Runner, inputs: InputFiles, existing: Existing, target: Target) -> SourceReadings:
+    read, first_of, unread = SourceReadings(), dict[str, Source](), list[Source]()
     has_servers = bool(inputs.logs or inputs.streams)
     for source in _with_artifact_ids(runner, [*inputs.results, *inputs.traces], existing, target.options):
         if (first := first_of.setdefault(source.artifact_id, source)) is not source:
@@ -52,7 +54,7 @@ def read_new(runner: Runner, inputs: Inputs, existing: Existing, target: Target)
             unread.append(source)
         else:
             runs = existing.runs.get(source.artifact_id, ())
-            read.stored[source] = Reading([_as_read(run, source) for run in runs])
+            read.stored[source] = FileReading([_as_read(run, source) for run in runs])
     of_traces = [source for source in unread if source.kind in TRACE_FORMATS]
     of_aiperf = [source for source in unread if source.kind.startswith("aiperf")]
     for read_some, sources in ((traces.read, of_traces), (aiperf.read, of_aiperf)):
@@ -100,7 +102,7 @@ def _with_artifact_ids(runner: Runner, sources: list[Source], existing: Existing
     return identified
 
 
-def read_and_write(sources: list[Source], options: Options, draft: Draft) -> list[Reading]:
+def read_and_write(sources: list[Source], options: Options, draft: Draft) -> list[FileReading]:
     """Runs in a task. The requests go to the store from here, and not to the driver."""
     readings, frames, with_requests = read_batch(sources, options), [], []
     for reading in readings:

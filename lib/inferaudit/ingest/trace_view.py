@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from inferaudit.ingest import trace_charts
+from inferaudit.charts import BLUE, GREEN, ORANGE, Axis, Chart, Marker, Panel, Point, Series
 from inferaudit.ingest.report import IngestedRun
 from inferaudit.results.trace_figures import TraceFigures
 from inferaudit.text import count, number
 from inferaudit.view import MAX_SECTIONS, Block, Choice, Note, Section, Table
+
+# A trace that starts before the year 2001 counts from its own start, or from midnight.
+_FIRST_DATE_S = 10**9
 
 
 def headline(trace: TraceFigures) -> str:
@@ -53,8 +56,8 @@ def sections(runs: Sequence[IngestedRun], kv_tokens: int | None, is_in_answer: b
 
 
 def _charts(trace: TraceFigures) -> list[Block]:
-    curve = trace_charts.cache_curve(trace) if trace.prefix_reuse else None
-    return [curve, trace_charts.load(trace), trace_charts.lengths(trace)]
+    curve = _cache_chart(trace) if trace.prefix_reuse else None
+    return [curve, _load_chart(trace), _lengths_chart(trace)]
 
 
 def _row(path: str, trace: TraceFigures, kv_tokens: int | None) -> list[str | None]:
@@ -121,3 +124,31 @@ def _percent(share: float | None) -> str | None:
 
 def _tokens(size: int) -> str:
     return f"{number(size / 10**6)} million" if size >= 10**6 else f"{size:,}"
+
+
+def _load_chart(trace: TraceFigures) -> Chart:
+    window, first_s = trace.rates_window_s or 1, (trace.first_ns or 0) / 10**9
+    if first_s > _FIRST_DATE_S:
+        time, start, step = Axis("Time, UTC", "time"), first_s, float(window)
+    else:
+        time, start, step = Axis("Minutes from the first request", "elapsed"), 0, window / 60
+    points = [Point(start + at * step, rate) for at, rate in enumerate(trace.rates or ())]
+    panel = Panel(time, Axis("req/s"), [Series("arrivals", points, "steps")])
+    return Chart(f"The load, in windows of {window:,} s.", [panel])
+
+
+def _lengths_chart(trace: TraceFigures) -> Chart:
+    series = [
+        Series(name, [Point(length_bin.up_to, length_bin.requests) for length_bin in bins or ()], colour=colour)
+        for name, bins, colour in (("prompts", trace.input_bins, BLUE), ("answers", trace.output_bins, ORANGE))
+    ]
+    panel = Panel(Axis("Tokens, up to", "log"), Axis("Requests"), series)
+    return Chart("Each point counts the lengths from half its own up to it.", [panel])
+
+
+def _cache_chart(trace: TraceFigures) -> Chart:
+    points = [Point(point.tokens, 100 * point.hit_rate) for point in trace.cache_curve or ()]
+    sizes = (("half", trace.tokens_for_50_percent, ORANGE), ("90%", trace.tokens_for_90_percent, GREEN))
+    markers = [Marker(f"{share} of the possible hits", x=size, colour=colour) for share, size, colour in sizes if size]
+    panel = Panel(Axis("Cache size, tokens", "log"), Axis("Hit rate, %"), [Series("hit rate", points)], markers)
+    return Chart("The hit rate against the cache's size.", [panel])

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.ingest.sources import Target
+from inferaudit.ingest.target import Target
 from inferaudit.results.content import digest
 from inferaudit.results.parsed import Parsed, Summary
 from inferaudit.results.sources import Source
-from inferaudit.runs.loading.build import Found, build_runs
-from inferaudit.runs.loading.read import Reading
+from inferaudit.runs.loading.build import ReadResult, build_runs
+from inferaudit.runs.loading.read import FileReading
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.store.copies import Content
 from inferaudit.store.write import Draft
@@ -21,17 +21,17 @@ from inferaudit.traces.read import TraceReading, read_traces
 from inferaudit.traces.scan import Trace
 
 
-def read(runner: Runner, sources: list[Source], target: Target) -> list[Reading]:
+def read(runner: Runner, sources: list[Source], target: Target) -> list[FileReading]:
     traces = read_traces(runner, sources, target.options, _Writer(target.draft), target.kv_tokens)
     return [_as_run(source, trace, target) for source, trace in zip(sources, traces, strict=True)]
 
 
-def _as_run(source: Source, trace: TraceReading, target: Target) -> Reading:
-    reading = Reading(findings=trace.findings, request_files=list(trace.kept.files) if trace.kept else [])
+def _as_run(source: Source, trace: TraceReading, target: Target) -> FileReading:
+    reading = FileReading(findings=trace.findings, request_files=list(trace.kept.files) if trace.kept else [])
     if figures := trace.figures:
         run = Parsed(Summary(format=source.kind, requests=figures.request_count, trace=figures))
         content = Content((digest([source.kind, trace.row_sum]),))
-        reading.runs = build_runs(source, [Found(run, content)], target.options, Findings())
+        reading.runs = build_runs(source, [ReadResult(run, content)], target.options, Findings())
     return reading
 
 

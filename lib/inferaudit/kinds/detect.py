@@ -93,10 +93,10 @@ class Kind:
         return self.format == "text" or self.has_server_lines or self.has_speculation_lines
 
 
-def kinds_of(runner: Runner, files: Sequence[File], own: traces.TraceColumns | None = None) -> Iterator[Kind]:
-    """Tell each file's kind on the workers, with one read of each. A table that has the `own` columns is a trace."""
+def kinds_of(runner: Runner, files: Sequence[File], columns: traces.TraceColumns | None = None) -> Iterator[Kind]:
+    """Tell each file's kind on the workers, with one read of each. A table that has these `columns` is a trace."""
     tasks = [
-        Task(batch[0].path, _read_kinds, (batch, own), sum(map(_head_size, batch)), files=len(batch))
+        Task(batch[0].path, _read_kinds, (batch, columns), sum(map(_head_size, batch)), files=len(batch))
         for batch in batches(files, _head_size)
     ]
     return chain.from_iterable(runner.map("Recognising files", tasks))
@@ -106,21 +106,25 @@ def _head_size(file: File) -> int:
     return min(file.size, HEAD_BYTES)
 
 
-def _read_kinds(files: list[File], own: traces.TraceColumns | None) -> list[Kind]:
-    return list(overlap.each(partial(_hashed_kind, own=own), files, any(file.is_remote for file in files)))
+def _read_kinds(files: list[File], columns: traces.TraceColumns | None) -> list[Kind]:
+    return list(overlap.each(partial(_hashed_kind, columns=columns), files, any(file.is_remote for file in files)))
 
 
-def _hashed_kind(file: File, own: traces.TraceColumns | None) -> Kind:
+def _hashed_kind(file: File, columns: traces.TraceColumns | None) -> Kind:
     if file.codec or file.size >= HEAD_BYTES:
-        return _or_own_trace(*read_kind(file, HEAD_BYTES), own)
+        return _or_mapped_trace(*read_kind(file, HEAD_BYTES), columns)
     stored = storage.read(file, 0, file.size)
     head = recoding.recoded(stored)
-    kind = _or_own_trace(kind_of(file, head, is_whole=True), head, own)
+    kind = _or_mapped_trace(kind_of(file, head, is_whole=True), head, columns)
     return replace(kind, sha256=hashlib.sha256(stored).hexdigest())
 
 
-def _or_own_trace(kind: Kind, head: bytes, own: traces.TraceColumns | None) -> Kind:
-    if own and kind.name in ("trace", "json", "log", "unknown") and not lacking(own, find_names(head, own)[1]):
+def _or_mapped_trace(kind: Kind, head: bytes, columns: traces.TraceColumns | None) -> Kind:
+    if (
+        columns
+        and kind.name in ("trace", "json", "log", "unknown")
+        and not lacking(columns, find_names(head, columns)[1])
+    ):
         return Kind("trace", traces.OWN)
     return kind
 
@@ -181,9 +185,9 @@ def _parquet(file: File, head: bytes) -> Kind:
         return Kind("steps", damage=damage) if is_stream else Kind("bank", "damaged")
 
 
-def streams_in_both_forms(found: Iterable[tuple[File, Kind]]) -> dict[File, File]:
+def streams_in_both_forms(kinds: Iterable[tuple[File, Kind]]) -> dict[File, File]:
     """Map each Parquet file that only repeats a JSONL step stream to that stream."""
-    return second_forms({file: kind.header for file, kind in found if kind.name == "steps" or kind.format == "damaged"})
+    return second_forms({file: kind.header for file, kind in kinds if kind.name == "steps" or kind.format == "damaged"})
 
 
 def _metrics(file: File, head: bytes) -> Kind | None:

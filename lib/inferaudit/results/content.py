@@ -33,13 +33,13 @@ def contents_of(runs: Sequence[tuple[Parsed, Any]]) -> list[Content]:
     """Identify the runs of one file. Each comes with the JSON that it was read from, if any."""
     contents, seen = [], Counter[str]()
     for parsed, document in runs:
-        own = content_id(parsed, document)
+        run_hash = content_id(parsed, document)
         if parsed.other_cells is None:
-            contents.append(Content((own,)))
+            contents.append(Content((run_hash,)))
             continue
         # Equal rows of one table are repeats, so a row's id says how many equal ones come before it.
-        seen[own := digest([own, parsed.other_cells])] += 1
-        row = f"{ROW_PREFIX}{digest([own, seen[own]])}"
+        seen[run_hash := digest([run_hash, parsed.other_cells])] += 1
+        row = f"{ROW_PREFIX}{digest([run_hash, seen[run_hash]])}"
         contents.append(Content((row,) if _is_precise(parsed) else (), covers=(row,)))
     return contents
 

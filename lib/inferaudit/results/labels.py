@@ -70,16 +70,16 @@ def labels_from(
 
 def labels_of(labels: Labels, path: str) -> dict[str, Parameter]:
     """The labels file overrides `--label-from`, which overrides `--label`."""
-    found = dict(labels.constant)
+    values = dict(labels.constant)
     for pattern in labels.patterns:
         if match := re.search(pattern, path):
             try:
-                found |= _checked([(key, value) for key, value in match.groupdict().items() if value], labels.allowed)
+                values |= _checked([(key, value) for key, value in match.groupdict().items() if value], labels.allowed)
             except ValueError as error:
                 raise InputError(f"{path}: --label-from '{pattern}': {error}") from None
     for row in _rows_naming(labels, path):
-        found |= row.labels
-    return found
+        values |= row.labels
+    return values
 
 
 def unused(labels: Labels, paths: Collection[str], findings: Findings) -> None:

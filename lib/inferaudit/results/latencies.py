@@ -35,8 +35,8 @@ def saved(run: Summary, measurements: Iterable[tuple[str, float]]) -> dict[str, 
     if run.completed == 0:
         return {}
     # A latency of 0 ms comes from requests without tokens, and is unknown.
-    found = {name: ms for key, ms in measurements if (name := statistic_name(key)) and (ms or "_std_" in name)}
-    return found | {name: ms for name in _IN_RUN if (ms := getattr(run, name)) is not None}
+    statistics = {name: ms for key, ms in measurements if (name := statistic_name(key)) and (ms or "_std_" in name)}
+    return statistics | {name: ms for name in _IN_RUN if (ms := getattr(run, name)) is not None}
 
 
 def lacking(latencies: Mapping[str, float], slo: Slo | None) -> list[str]:
@@ -50,18 +50,18 @@ def from_requests(requests: pl.DataFrame, names: Sequence[str], completed: int |
     successes = requests.select(REQUEST_COLUMNS).filter("success", pl.col("phase").ne_missing("warmup"))
     if successes.height < (completed or 0):
         return {}
-    found = {}
+    statistics = {}
     for name in names:
         metric, stat, _ = name.split("_")
         if (ms := successes[LATENCY_COLUMNS[metric]].drop_nulls().to_numpy().clip(0) / 1e6).size:
             # The standard deviation divides by n, as the clients' own does.
-            found[name] = float(np.percentile(ms, float(stat[1:])) if stat[0] == "p" else getattr(np, stat)(ms))
-    return found
+            statistics[name] = float(np.percentile(ms, float(stat[1:])) if stat[0] == "p" else getattr(np, stat)(ms))
+    return statistics
 
 
 def latencies_of(parsed: Parsed, slo: Slo | None) -> dict[str, float]:
     run = parsed.run
-    found = saved(run, ((measurement.name, measurement.value) for measurement in parsed.measurements))
-    if parsed.requests is not None and (names := lacking(found, slo)):
-        return found | from_requests(parsed.requests, names, run.completed)
-    return found
+    statistics = saved(run, ((measurement.name, measurement.value) for measurement in parsed.measurements))
+    if parsed.requests is not None and (names := lacking(statistics, slo)):
+        return statistics | from_requests(parsed.requests, names, run.completed)
+    return statistics

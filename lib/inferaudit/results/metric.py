@@ -50,7 +50,7 @@ class Metric:
 def parse_metric(text: str) -> Metric | None:
     """Read a name such as `ttft_p99`, `P99 TTFT ms` or `request_latency.median_s`. None if it names no figure."""
     words = _SEPARATOR.split(text.strip().lower())
-    unit = words.pop() if words[1:] and words[-1] in ("ms", "s") else None
+    unit = words.pop() if len(words) > 1 and words[-1] in ("ms", "s") else None
     for statistic, rest in ((None, words), (words[-1], words[:-1]), (words[0], words[1:])):
         if (quantity := _QUANTITIES.get("_".join(rest))) is None:
             continue

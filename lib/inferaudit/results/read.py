@@ -22,7 +22,7 @@ _TEXT_FORMATS = [known for known in FORMATS if isinstance(known, TextFormat)]
 
 
 @dataclass
-class Results:
+class FileResults:
     """What one file holds."""
 
     runs: list[tuple[Parsed, Document | None]] = field(default_factory=list)
@@ -40,7 +40,7 @@ def read_results(
     columns: ColumnMap | None = None,
     allowed: Collection[str] = (),
     content: bytes | None = None,
-) -> Results:
+) -> FileResults:
     """Read a `document`, `text` or `table`, using `columns` if the file has all that they name. Raises DamagedFile."""
     file, skipped = source.file, f"not in the format {wanted}" if wanted else UNKNOWN
     if source.kind == "text":
@@ -52,31 +52,33 @@ def read_results(
         if file.size > limits.max_document_bytes:
             raise DamagedFile(file.path, too_large(limits))
         if runs := list(_json_runs(source, limits, wanted, allowed, content)):
-            return Results(runs)
+            return FileResults(runs)
     if columns is not None and not columns.has_figures:
         mapped = read_table(file, columns, limits.max_document_bytes)
     elif columns is None and not wanted:
         mapped = read_own_table(file, limits.max_document_bytes)
-    return Results(skipped=mapped) if isinstance(mapped, str) else Results([(parsed, None) for parsed in mapped])
+    return (
+        FileResults(skipped=mapped) if isinstance(mapped, str) else FileResults([(parsed, None) for parsed in mapped])
+    )
 
 
-def _read_text(file: File, text: str, wanted: str | None) -> Results:
+def _read_text(file: File, text: str, wanted: str | None) -> FileResults:
     head = text[:HEAD_BYTES].encode()
     fitting = (known for known in _TEXT_FORMATS if known.name == wanted or known.recognises(file.name, head))
     known = next(fitting, None)
     if not (runs := known.read(file.path, text) if known else []):
-        return Results(skipped="it holds no result table", failed=auto_tune.is_client_log(file.name))
-    return Results([(parsed, None) for parsed in runs])
+        return FileResults(skipped="it holds no result table", failed=auto_tune.is_client_log(file.name))
+    return FileResults([(parsed, None) for parsed in runs])
 
 
 def _json_runs(
     source: Source, limits: Limits, wanted: str | None, allowed: Collection[str], content: bytes | None
 ) -> Iterator[tuple[Parsed, Document | None]]:
     candidates = [known for known in _JSON_FORMATS if wanted in (None, known.name)]
-    any_known, strangers = False, []
+    any_known, unknown_lines = False, []
     for document in documents(source.file, limits, content):
         if (known := next((known for known in candidates if known.is_result(document.value)), None)) is None:
-            strangers.append(document.line)
+            unknown_lines.append(document.line)
             continue
         any_known = True
         if source.requests and known.read_with_requests:
@@ -86,8 +88,8 @@ def _json_runs(
         for run in runs:
             run.line = run.line or document.line
             yield run, document
-    if any_known and strangers:
-        raise DamagedFile(source.file.path, "this is not a result like the others in the file", strangers[0])
+    if any_known and unknown_lines:
+        raise DamagedFile(source.file.path, "this is not a result like the others in the file", unknown_lines[0])
 
 
 def documents(file: File, limits: Limits, content: bytes | None = None) -> Iterator[Document]:

@@ -30,9 +30,9 @@ _KEY_WITHOUT_VALUE = re.compile(rf"[-_]?{_KEY}(?![a-z]|[-_=: ]?\d)", re.IGNORECA
 
 def label_key(key: str) -> str:
     """Return the key of a label or a mapped column. Limits, loads and repetitions get their usual names."""
-    spec, own = spec_of(key), snake_case(key)
-    is_renamed = spec and spec.role in ("limit", "load", "repetition") and own not in _USERS_OWN_WORDS
-    return setting_name(key) if is_renamed else own
+    spec, as_written = spec_of(key), snake_case(key)
+    is_renamed = spec and spec.role in ("limit", "load", "repetition") and as_written not in _USERS_OWN_WORDS
+    return setting_name(key) if is_renamed else as_written
 
 
 def limit_value(value: Parameter) -> int | None:

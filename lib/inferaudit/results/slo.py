@@ -32,11 +32,11 @@ class Slo(Model):
 
     def describe(self) -> str:
         """Return words such as "ttft <= 500 ms for 95% of requests and itl p99 <= 50 ms"."""
-        each, overall = (
+        per_request, overall = (
             ", ".join(f"{name.removesuffix('_ms').replace('_', ' ')} <= {ms:,.10g} ms" for name, ms in limits.items())
             for limits in (self.limits(), self.statistics)
         )
-        return " and ".join(filter(None, (each and f"{each} for 95% of requests", overall)))
+        return " and ".join(filter(None, (per_request and f"{per_request} for 95% of requests", overall)))
 
     def is_met(self) -> pl.Expr:
         """Over the columns `success`, `output_tokens` and the latencies in ms."""

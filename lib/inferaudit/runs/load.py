@@ -17,7 +17,7 @@ from inferaudit.runs.groups.variants import add_variants
 from inferaudit.runs.groups.workloads import add_length_settings, add_requests_in_flight
 from inferaudit.runs.loading.copies import drop_copies
 from inferaudit.runs.loading.files import gather, name_pattern
-from inferaudit.runs.loading.inputs import Inputs, find_inputs
+from inferaudit.runs.loading.inputs import InputFiles, find_inputs
 from inferaudit.runs.loading.read import read_sources
 from inferaudit.runs.options import Options
 from inferaudit.runs.run import RunSet
@@ -93,7 +93,7 @@ def _report_gaps(run_set: RunSet) -> None:
         add(gap.code, gap.message, gap.path, gap.line)
 
 
-def _why_no_results(run_set: RunSet, inputs: Inputs, options: Options) -> str:
+def _why_no_results(run_set: RunSet, inputs: InputFiles, options: Options) -> str:
     """Name the real cause first: damage, then what the files lack, and only then flags to try."""
     damaged = [gap for gap in run_set.gaps if not (gap.cause and gap.cause.code == "unknown_format")]
     problem = "no file has every source that --column names" if options.columns else "not a result format that we know"

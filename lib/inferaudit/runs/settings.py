@@ -30,8 +30,7 @@ def settle(runs: Sequence[Run], findings: Findings) -> None:
     logged = [_logged(run, is_swept) for run in runs]
     chosen = [_choose(run, of_log, spellings) for run, of_log in zip(runs, logged, strict=True)]
     _assume_shared(runs, logged, chosen, findings)
-    # A setting's key is its commonest spelling in results, labels and paths, or else its server's.
-    keys = {name: min(used, key=lambda one: (one[0], -used[one], one[1]))[1] for name, used in spellings.items()}
+    keys = {name: _usual_spelling(used) for name, used in spellings.items()}
     for run, by_name in zip(runs, chosen, strict=True):
         run.settings = {"model": None, "format": run.summary.format, "name": run.name, "path": run.path}
         run.settings |= {keys[name]: value for name, (value, _) in by_name.items()}
@@ -41,6 +40,12 @@ def settle(runs: Sequence[Run], findings: Findings) -> None:
         run.load = Load(_positive(values.get("request_rate")), _positive(values.get("concurrency")))
         if run.repetition is None and type(number := values.get("repetition")) is int:
             run.repetition = number
+
+
+def _usual_spelling(uses: Counter[tuple[bool, str]]) -> str:
+    """Choose a setting's commonest spelling in results, labels and paths, or else its server's."""
+    _, _, spelling = min((is_servers, -count, spelling) for (is_servers, spelling), count in uses.items())
+    return spelling
 
 
 def add_setting(run: Run, key: str, value: Parameter, origin: Origin) -> None:
@@ -105,14 +110,14 @@ def _are_numbers(*values: Parameter) -> bool:
 
 
 def _weigh(run: Run, name: str, *stated: tuple[Parameter, Origin]) -> tuple[Parameter, Origin]:
-    used = min(stated, key=lambda one: _PRECEDENCE[one[1]])
-    (own, origin), (logged, other) = stated
-    if own != logged and other == "log" and run.server:
+    used = min(stated, key=lambda statement: _PRECEDENCE[statement[1]])
+    (value, origin), (logged, other) = stated
+    if value != logged and other == "log" and run.server:
         who, what = (
             "the result" if origin == "result" else "its path or label",
             name.upper() if name in LIMITS else name,
         )
-        message = f"{who} says {what} {own}, but {run.server.path} says {logged}; {used[0]} is used"
+        message = f"{who} says {what} {value}, but {run.server.path} says {logged}; {used[0]} is used"
         run.warn("path_contradicts_log", message)
     return used
 
@@ -128,18 +133,18 @@ def _assume_shared(
     for key in {key for settings in known for key in settings}:
         values[setting_name(key)] = {settings.get(key) for settings in known}
     stated = {name for by_name in chosen for name, (_, origin) in by_name.items() if origin != "log"}
-    lacking = [(run, by_name) for run, own, by_name in zip(runs, logged, chosen, strict=True) if not own]
+    lacking = [(run, by_name) for run, of_log, by_name in zip(runs, logged, chosen, strict=True) if not of_log]
     for name, (value, *others) in values.items():
         for _, by_name in lacking if not others and name not in stated else ():
             by_name[name] = value, "assumed"
-    if unknown := sorted(name for name, own in values.items() if len(own) > 1 and name not in lacking[0][1]):
+    if unknown := sorted(name for name, distinct in values.items() if len(distinct) > 1 and name not in lacking[0][1]):
         run = lacking[0][0]
         message = f"the servers differ in {', '.join(unknown[:5])}, and no log gives that for {len(lacking):,} runs"
         findings.warn("settings_unknown", f"{message}, such as this one", run.path, run.line)
 
 
-def differ(one: Parameter, other: Parameter) -> bool:
-    return (limit_value(one) or one) != (limit_value(other) or other)
+def differ(value: Parameter, other: Parameter) -> bool:
+    return (limit_value(value) or value) != (limit_value(other) or other)
 
 
 def setting(run: Run, key: str) -> Parameter:
@@ -151,8 +156,8 @@ def setting(run: Run, key: str) -> Parameter:
 
 def stated(run: Run, name: str) -> tuple[Parameter, Origin] | None:
     """Return a setting with its source, whichever way the runs spell it. One that was assumed is not stated."""
-    found = ((run.settings[key], origin) for key, origin in run.sources.items() if setting_name(key) == name)
-    return next((one for one in found if one[0] is not None and one[1] != "assumed"), None)
+    statements = ((run.settings[key], origin) for key, origin in run.sources.items() if setting_name(key) == name)
+    return next(((value, origin) for value, origin in statements if value is not None and origin != "assumed"), None)
 
 
 def is_inferred(runs: Iterable[Run], key: str) -> bool:

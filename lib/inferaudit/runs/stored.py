@@ -165,13 +165,13 @@ def _add_figures(store: Snapshot, run_set: RunSet) -> None:
         for commit, run_id, names, values in (
             rows.drop_nulls().group_by("commit_id", "run_id").agg(pl.all()).iter_rows()
         ):
-            if found := by_key.get((commit, run_id)):
+            if stored := by_key.get((commit, run_id)):
                 measurements = dict(zip(names, values, strict=True))
-                found.figures |= latencies.saved(found.summary, measurements.items())
-                found.is_speculative |= shows_speculation(measurements.items())
-                found.speculation = found.speculation or speculation_of(measurements)
+                stored.figures |= latencies.saved(stored.summary, measurements.items())
+                stored.is_speculative |= shows_speculation(measurements.items())
+                stored.speculation = stored.speculation or speculation_of(measurements)
                 if commit in old:
-                    of_old_runs[found] |= measurements
+                    of_old_runs[stored] |= measurements
     _check_again([run for run in run_set.runs if run.commit_id in old], of_old_runs, run_set)
 
 

@@ -93,8 +93,11 @@ def _summarise(parts: list[Listed], wanted: list[_Wanted], keep: bool) -> _OfRun
         rows = part.read([*_KEY, *(SUCCESS_COLUMNS if keep else latencies.REQUEST_COLUMNS)])
         for key, piece in rows.partition_by(_KEY, include_key=False, as_dict=True).items():
             pieces[key].append(piece)
-    found: _OfRuns = {}
-    for key, names, completed in (one for one in wanted if one.key in pieces):
+    summaries: _OfRuns = {}
+    for key, names, completed in (run for run in wanted if run.key in pieces):
         rows = pl.concat(pieces[key])
-        found[key] = latencies.from_requests(rows, names, completed), successes_of(rows, completed) if keep else None
-    return found
+        summaries[key] = (
+            latencies.from_requests(rows, names, completed),
+            successes_of(rows, completed) if keep else None,
+        )
+    return summaries

@@ -17,8 +17,8 @@ def file_name(stem: str, data: bytes) -> str:
 
 
 def in_name(file: str) -> str | None:
-    found = re.search(r"-sha256-([0-9a-f]{64})\.parquet$", file)
-    return found[1] if found else None
+    match = re.search(r"-sha256-([0-9a-f]{64})\.parquet$", file)
+    return match[1] if match else None
 
 
 def add_checksum(commit: bytes) -> bytes:

@@ -109,21 +109,23 @@ class _Originals:
             self._by_figures[_exact_figures(run)].append(run)
 
     def original_of(self, run: Identity) -> Identity | None:
-        found = [self._by_id[key] for key in (run.content.ids if run.content else ()) if key in self._by_id]
+        originals = [self._by_id[key] for key in (run.content.ids if run.content else ()) if key in self._by_id]
         if run.is_printed:
-            found += [other for other in self._by_totals.get(_printed_totals(run), ()) if _prints(run, other)]
+            originals += [other for other in self._by_totals.get(_printed_totals(run), ()) if _prints(run, other)]
         if self._any_without_ids and run.row:
             alike = self._by_figures.get(_exact_figures(run), ())
-            found += [other for other in alike if None in (run.content, other.content) and _settings_agree(run, other)]
-        return found[0] if found else None
+            originals += [
+                other for other in alike if None in (run.content, other.content) and _settings_agree(run, other)
+            ]
+        return originals[0] if originals else None
 
     def table_holding(self, rows: Sequence[Identity]) -> list[Identity] | None:
         """Find all these rows in one other table. Rounded figures may agree by chance, so some rows prove nothing."""
         if not all(run.row_id for run in rows):
             return None
         equals = [self._rows.get(_labelled_row(run), {}) for run in rows]
-        table = next((table for table in min(equals, key=len) if all(table in found for found in equals)), None)
-        return [found[table] for found in equals] if table else None
+        table = next((table for table in min(equals, key=len) if all(table in by_table for by_table in equals)), None)
+        return [by_table[table] for by_table in equals] if table else None
 
 
 def _labelled_row(run: Identity) -> object:
@@ -146,14 +148,14 @@ def _printed_totals(run: Identity) -> object:
 def _prints(printed: Identity, other: Identity) -> bool:
     """Whether a printed table is of another run with its totals. At a low rate, two servers can share those."""
     pairs = [(printed.row[name], other.row[name]) for name in ("ttft_p50_ms", "ttft_p99_ms")]
-    if known := [(one, two) for one, two in pairs if one and two]:
-        return all(math.isclose(one, two, abs_tol=0.0101) for one, two in known)
+    if known := [(rounded, exact) for rounded, exact in pairs if rounded and exact]:
+        return all(math.isclose(rounded, exact, abs_tol=0.0101) for rounded, exact in known)
     return not other.is_printed and _settings_agree(printed, other)
 
 
-def _settings_agree(one: Identity, other: Identity) -> bool:
+def _settings_agree(run: Identity, other: Identity) -> bool:
     """Compare two runs' settings, ignoring labels that only one has and values that only one stores as a digest."""
-    pairs = ((value, other.parameters.get(key, value)) for key, value in one.parameters.items())
+    pairs = ((value, other.parameters.get(key, value)) for key, value in run.parameters.items())
     return all(a == b or is_digest(str(a)) != is_digest(str(b)) for a, b in pairs)
 
 

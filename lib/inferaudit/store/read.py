@@ -80,8 +80,8 @@ class Snapshot:
 
     def sizes(self, uris: Sequence[str]) -> dict[str, int]:
         """Return the bytes of these data files. One that is gone has 0: reading it says so."""
-        found = overlap.each(storage.stat, uris, objects.is_uri(self.root))
-        return {uri: file.size if file else 0 for uri, file in zip(uris, found, strict=True)}
+        files = overlap.each(storage.stat, uris, objects.is_uri(self.root))
+        return {uri: file.size if file else 0 for uri, file in zip(uris, files, strict=True)}
 
     def table(self, table: str) -> pl.DataFrame:
         rows = self._runs if table == "runs" else self._with_copies(table)

@@ -25,7 +25,7 @@ from inferaudit.store.tables import COMMIT, FORMAT_VERSION, PREFIX_COLUMN, TABLE
 SPARE_COMMIT = "commit.spare"
 
 
-class Entry(NamedTuple):
+class CommitRow(NamedTuple):
     """A row of a commit. Without a table, it withdraws what earlier commits hold of the artifact."""
 
     artifact_id: str
@@ -58,9 +58,9 @@ class Draft:
     def without(self, file: str, column: str, values: list[str]) -> str:
         """Rewrite one of this draft's files without some rows. The caller deletes the old file if the name changed."""
         table, _, part = os.path.basename(file).partition("-sha256-")[0].partition("-")
-        if (found := storage.find(f"{self.root}/{file}")) is None:
+        if (stored := storage.find(f"{self.root}/{file}")) is None:
             raise RunFailed(f"{self.root}/{file} vanished during the ingest. Run it again.")
-        rows = pl.read_parquet(storage.read_range(found.uri, 0, found.size))
+        rows = pl.read_parquet(storage.read_range(stored.uri, 0, stored.size))
         kept = rows.filter(~pl.col(column).is_in(values))
         return file if kept.height == rows.height else self.write(table, part, kept)
 
@@ -92,10 +92,10 @@ def begin(root: str) -> Draft:
 
 
 def commit(
-    draft: Draft, parser_version: int, entries: Sequence[Entry], contents: Mapping[str, Mapping[str, Content]]
+    draft: Draft, parser_version: int, entries: Sequence[CommitRow], contents: Mapping[str, Mapping[str, Content]]
 ) -> None:
     """`contents` has each artifact, with the content of each of its runs."""
-    rows = pl.DataFrame(entries, dict.fromkeys(Entry._fields, pl.String), orient="row").with_columns(
+    rows = pl.DataFrame(entries, dict.fromkeys(CommitRow._fields, pl.String), orient="row").with_columns(
         commit_id=pl.lit(draft.commit_id),
         created_utc=pl.lit(datetime.now(UTC).isoformat(timespec="seconds")),
         format_version=FORMAT_VERSION,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferaudit.results.trace_figures import ArrivalFigures, LengthBin, LengthFigures
+from inferaudit.stats.arithmetic import ceil_div
 from inferaudit.stats.percentiles import Percentiles
 
 _QUANTILES = np.array([0.5, 0.95, 0.99])
@@ -57,9 +58,9 @@ def arrival_figures(arrivals: Histogram, span_s: float) -> ArrivalFigures:
     per_second = _percentiles(Histogram(np.append(0, rates), np.append(duration - len(seconds.values), busy_seconds)))
     if span_s < 1:
         return ArrivalFigures(arrival_rate=per_second)
-    window = next((each for each in _PEAK_WINDOWS_S if duration >= each * _FEWEST_WINDOWS), 1)
+    window = next((length for length in _PEAK_WINDOWS_S if duration >= length * _FEWEST_WINDOWS), 1)
     windows, mean = _in_windows(seconds, window), float(seconds.counts.sum()) / span_s
-    drawn_window = window * -(-duration // (window * _MOST_RATES))
+    drawn_window = window * ceil_div(duration, window * _MOST_RATES)
     drawn = _in_windows(seconds, drawn_window)
     drawn_counts = np.bincount(drawn.values, drawn.counts)[: duration // drawn_window]
     return ArrivalFigures(

@@ -36,13 +36,13 @@ def refusal(code: str, message: str, file: File, line: int | None = 1) -> Findin
     return findings
 
 
-def layout_of(file: File, content: bytes | None, kind: str, own: TraceColumns | None) -> Layout | Findings:
+def layout_of(file: File, content: bytes | None, kind: str, given: TraceColumns | None) -> Layout | Findings:
     """Find the columns at the start of a file. `content` is the file, if it was read whole."""
     try:
         head = next(storage.content_blocks(file), b"") if content is None else content
     except DamagedFile as damage:
         return refusal("unreadable_file", damage.reason, file, None)
-    layout = _own_layout(file, head, own or TraceColumns()) if kind == OWN else _known_layout(file, head, kind)
+    layout = _own_layout(file, head, given or TraceColumns()) if kind == OWN else _known_layout(file, head, kind)
     if isinstance(layout, Layout):
         for source in layout.columns.sources.values():
             if layout.names.count(source) > 1:

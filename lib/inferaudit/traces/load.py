@@ -83,12 +83,12 @@ class _Summarised:
 
 def _from_file(runner: Runner, path: str, columns: Mapping[str, str] | None, queries: _Queries) -> LoadedTrace:
     options = Options().reading(columns, None, None, None, None)
-    found = find_inputs(runner, path, options)
-    if found.damaged:
-        raise next(iter(found.damaged.values()))
-    if not found.traces:
+    inputs = find_inputs(runner, path, options)
+    if inputs.damaged:
+        raise next(iter(inputs.damaged.values()))
+    if not inputs.traces:
         raise InputError(f"{path} is not a request trace in a known format. For one of your own, give --trace-column.")
-    [reading] = read_traces(runner, found.traces, options, queries)
+    [reading] = read_traces(runner, inputs.traces, options, queries)
     if reading.figures is None:
         cause: Finding = reading.findings.listed()[0]
         raise DamagedFile(path, cause.message, cause.line)

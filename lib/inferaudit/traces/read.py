@@ -22,7 +22,7 @@ from inferaudit.split import grouped
 from inferaudit.traces import block_size, figures, json_requests
 from inferaudit.traces.cache_curve import sampled_share
 from inferaudit.traces.layout import Layout, unit_mismatch
-from inferaudit.traces.scan import HISTOGRAMS, MAX_BUCKETS, PREFIXES, Keep, Requests, Scanned, Trace, summarise
+from inferaudit.traces.scan import HISTOGRAMS, MAX_BUCKETS, PREFIXES, Keep, RequestReader, Scanned, Trace, summarise
 from inferaudit.traces.survey import survey
 
 FORMATS = (*json_requests.UNIT_NS, *COLUMNS, OWN)
@@ -54,11 +54,11 @@ def read_traces(
         else:
             alike[source.kind, layout].append(source)
     for (kind, layout), together in alike.items():
-        found = _read_alike(runner, _plan(together), Requests(kind, layout, options.limits), keep, kv_tokens)
+        of_layout = _read_alike(runner, _plan(together), RequestReader(kind, layout, options.limits), keep, kv_tokens)
         if layout and (mismatch := unit_mismatch(layout)):
-            for source, reading in zip(together, found, strict=True):
+            for source, reading in zip(together, of_layout, strict=True):
                 reading.findings.warn("unit_mismatch", mismatch, source.file.path)
-        readings.update(zip((source.file.path for source in together), found, strict=True))
+        readings.update(zip((source.file.path for source in together), of_layout, strict=True))
     return [readings[source.file.path] for source in sources]
 
 
@@ -88,7 +88,7 @@ def _plan(sources: Sequence[Source]) -> list[Trace]:
 
 
 def _read_alike(
-    runner: Runner, traces: list[Trace], reader: Requests, keep: Keep, kv_tokens: int | None
+    runner: Runner, traces: list[Trace], reader: RequestReader, keep: Keep, kv_tokens: int | None
 ) -> list[TraceReading]:
     files, contexts = [trace.source.file for trace in traces], {trace.source.file.path: trace for trace in traces}
     first_row = reader.layout.header_line + 1 if reader.layout else 1
@@ -112,8 +112,8 @@ def _read_alike(
         (trace for trace in traces if not readings[trace.number].findings.error_codes()), lambda t: t.group
     )
     curves = dict(_cache_curves(runner, groups, scanned, kv_tokens))
-    for number, found in _figures(runner, groups, scanned):
-        readings[number].figures = found.model_copy(update=vars(curves[number])) if number in curves else found
+    for number, totals in _figures(runner, groups, scanned):
+        readings[number].figures = totals.model_copy(update=vars(curves[number])) if number in curves else totals
     return readings
 
 
@@ -133,7 +133,7 @@ def _figures(runner: Runner, groups: dict[int, list[Trace]], scanned: Scan) -> I
         )
         for group, traces in groups.items()
     ]
-    return chain.from_iterable(found.items() for found in runner.map("Summarising traces", tasks))
+    return chain.from_iterable(of_group.items() for of_group in runner.map("Summarising traces", tasks))
 
 
 def _cache_curves(
@@ -150,7 +150,7 @@ def _cache_curves(
         for group, traces in groups.items()
         if (PREFIXES, group, 0) in scanned.shuffle
     ]
-    return chain.from_iterable(found.items() for found in runner.map("Replaying prefixes", tasks))
+    return chain.from_iterable(of_group.items() for of_group in runner.map("Replaying prefixes", tasks))
 
 
 def _totals(scanned: Scanned) -> TraceFigures:

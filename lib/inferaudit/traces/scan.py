@@ -54,7 +54,7 @@ Keep = Callable[[pl.DataFrame, Sequence[Trace]], Kept]
 
 
 @dataclass(frozen=True)
-class Requests:
+class RequestReader:
     """The reader of traces that have one format and layout. It adds each request's `second` after the first request."""
 
     kind: str

@@ -24,11 +24,11 @@ from inferaudit.traces.values import is_unix_time
 _SAMPLED_ROWS = 1000
 
 
-def survey(files: Sequence[File], kind: str, limits: Limits, own: TraceColumns | None) -> list[Layout | Findings]:
+def survey(files: Sequence[File], kind: str, limits: Limits, columns: TraceColumns | None) -> list[Layout | Findings]:
     """Find each file's layout from its start. Read further only while the order of day and month is unknown."""
     shards = [Shard(file, 0, file.size) for file in files]
     contents = zip(files, small_contents(shards), strict=True)
-    surveyed = [layout_of(file, content, kind, own) for file, content in contents]
+    surveyed = [layout_of(file, content, kind, columns) for file, content in contents]
     together = defaultdict(list)
     for n, layout in enumerate(surveyed):
         if isinstance(layout, Layout):
@@ -48,7 +48,7 @@ def _spellings(shards: Sequence[Shard], layout: Layout, limits: Limits) -> Itera
         for source, times, *counts in rows.group_by("source").agg(pl.col(sampled).head(_SAMPLED_ROWS)).iter_rows():
             if source not in spelt:
                 spelt[source] = _as_sampled(layout, times, [cell for column in counts for cell in column])
-        dated = [source for source, own in spelt.items() if own.columns.unit == "date"]
+        dated = [source for source, of_source in spelt.items() if of_source.columns.unit == "date"]
         slashed = rows.filter(pl.col("source").is_in(dated), pl.col("time").str.contains(dates.DAY_AND_MONTH))
         first = slashed.group_by("source").agg(pl.col("line").filter(is_ambiguous).first(), day_first)
         for source, line, order in first.rows():

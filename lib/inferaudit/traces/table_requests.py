@@ -98,5 +98,7 @@ def _number_rules(names: dict[str, str]) -> list[Rule]:
 
 def _block_ids(cell: pl.Expr) -> pl.Expr:
     """Split a list into its ids. One that is not an unsigned 64-bit number is hashed to one."""
-    one = pl.element().str.strip_chars("\"'")
-    return cell.str.extract_all(_BLOCK_ID).list.eval(pl.coalesce(one.cast(pl.UInt64, strict=False), one.hash()))
+    block_id = pl.element().str.strip_chars("\"'")
+    return cell.str.extract_all(_BLOCK_ID).list.eval(
+        pl.coalesce(block_id.cast(pl.UInt64, strict=False), block_id.hash())
+    )

@@ -26,11 +26,11 @@ _STAT = re.compile(r"(?<=\.)(median|p[\d.]+)(?=_)")
 def check_consistent(parsed: Parsed, path: str, findings: Findings) -> None:
     run = parsed.stated or parsed.run
     slack = _ROUNDING if run.format in _ONE_TIME_BASE else _OTHER_TIME_BASE
-    found = [*_counts(run), *_rates(run, slack), *_percentiles(parsed, run), *_latencies(run, slack)]
+    contradictions = [*_counts(run), *_rates(run, slack), *_percentiles(parsed, run), *_latencies(run, slack)]
     if parsed.requests is not None and run.format in _ONE_TIME_BASE:
-        found += _requests(run, parsed.requests)
-    if found:
-        message = f"the result contradicts itself: {'; '.join(list(dict.fromkeys(found))[:3])}"
+        contradictions += _requests(run, parsed.requests)
+    if contradictions:
+        message = f"the result contradicts itself: {'; '.join(list(dict.fromkeys(contradictions))[:3])}"
         findings.error("self_contradiction", message, path, parsed.line or 1)
     elif parsed.contradiction:
         findings.error(*parsed.contradiction, path, parsed.line or 1)

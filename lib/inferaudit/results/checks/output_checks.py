@@ -8,15 +8,15 @@ MIN_TEXT_SHARE = 0.5
 ZERO_TTFT = "the median TTFT is 0 ms: at least half of the requests that count as completed gave no first token"
 # A model may stop well before the requested length, so answers must also be this short to count as cut off.
 _FEW_TOKENS, _MIN_REQUESTED_SHARE = 4, 0.1
-# Prefills also stretch the mean gap, but they leave the median at a decode step.
+# Prefills also lengthen the mean gap, but they leave the median at a decode step.
 _BURST_GAP_MS, _BURST_GAP_SHARE = 2.0, 0.1
 _MAX_TOKENS_PER_CHUNK = 5
 _MIN_TPOT_MS = 0.1
 
 
 def little_text(summary: SavedFigures) -> str | None:
-    run, each = summary.run, summary.tokens_per_request()
-    if not run.output_tokens or each is None:
+    run, mean_tokens = summary.run, summary.tokens_per_request()
+    if not run.output_tokens or mean_tokens is None:
         return None
     retokenized = summary.measurements.get("sglang.total_output_tokens_retokenized")
     if retokenized is not None and retokenized < MIN_TEXT_SHARE * run.output_tokens:
@@ -24,13 +24,13 @@ def little_text(summary: SavedFigures) -> str | None:
             f"the returned text has {retokenized:,.0f} tokens, but the throughput counts {run.output_tokens:,}; "
             "check the answers and the server's log"
         )
-    if each < 1:
+    if mean_tokens < 1:
         return f"{run.completed:,} requests count as completed, but gave only {run.output_tokens:,} tokens in all"
     # SGLang saves `random_output_len` whatever the dataset.
     is_random = str(run.parameters.get("dataset_name", "random")).startswith("random")
     asked = summary.setting("output_length", "gsp_output_len", "random_output_len" if is_random else "")
-    if asked and each <= _FEW_TOKENS and each < _MIN_REQUESTED_SHARE * asked:
-        return f"answers have {each:.1f} tokens on average, of {asked:,.0f} asked for"
+    if asked and mean_tokens <= _FEW_TOKENS and mean_tokens < _MIN_REQUESTED_SHARE * asked:
+        return f"answers have {mean_tokens:.1f} tokens on average, of {asked:,.0f} asked for"
     return None
 
 

@@ -29,7 +29,7 @@ _PERCENTILES = [f"{latency}_p{rank}_ms" for latency in LATENCY_COLUMNS for rank 
 
 
 @dataclass(frozen=True)
-class Observed:
+class RequestTotals:
     """What a run's measured requests show."""
 
     requests: int
@@ -49,10 +49,10 @@ def reconcile(parsed: Parsed, requests: pl.DataFrame, are_all: bool) -> None:
     successes = requests.filter("success")
     latencies = {latency: percentiles(successes[column]) for latency, column in LATENCY_COLUMNS.items()}
     empty = int((successes["output_tokens"] == 0).sum())
-    reconcile_observed(parsed, Observed(requests.height, successes.height, empty, latencies), are_all)
+    reconcile_observed(parsed, RequestTotals(requests.height, successes.height, empty, latencies), are_all)
 
 
-def reconcile_observed(parsed: Parsed, seen: Observed, are_all: bool) -> None:
+def reconcile_observed(parsed: Parsed, seen: RequestTotals, are_all: bool) -> None:
     run = parsed.run
     parsed.stated = parsed.stated or run
     counts = {"requests": seen.requests, "completed": seen.completed, "failed": seen.requests - seen.completed}

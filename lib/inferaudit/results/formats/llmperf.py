@@ -57,8 +57,8 @@ def is_result(value: Any) -> bool:
 
 
 def requests_file(name: str) -> str | None:
-    before, found, after = name.lower().rpartition("summary")
-    return f"{before}individual_responses{after}" if found else None
+    before, summary_word, after = name.lower().rpartition("summary")
+    return f"{before}individual_responses{after}" if summary_word else None
 
 
 def read(document: Document, allowed: Collection[str] = ()) -> list[Parsed]:

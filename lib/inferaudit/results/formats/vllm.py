@@ -51,7 +51,7 @@ _LATENCY_NAMES = {
 }
 
 
-class Result(Detailed):
+class ServeResult(Detailed):
     failed: Count | None = None
     total_input_tokens: Count | None = None
     # Some releases and forks write the key with a colon.
@@ -61,7 +61,7 @@ class Result(Detailed):
     run_number: int | None = None
 
 
-class _Counted(Result):
+class _Counted(ServeResult):
     num_prompts: Count | None = None
     total_output_tokens: Count | None = None
     spec_decode_per_position_acceptance_rates: list[Figure] | None = None

@@ -68,11 +68,11 @@ def _spelled(name: str) -> list[str]:
 
 
 def statistic_of(words: Words) -> str | None:
-    found = [word for word in words if _STATISTIC.fullmatch(word)]
-    if len(found) > 1 and "mean" in found:  # such as the mean of the repeats' p99
-        found.remove("mean")
-        return found[0] if len(found) == 1 and found[0].startswith("p") else None
-    return found[0] if len(found) == 1 else None
+    statistics = [word for word in words if _STATISTIC.fullmatch(word)]
+    if len(statistics) > 1 and "mean" in statistics:  # such as the mean of the repeats' p99
+        statistics.remove("mean")
+        return statistics[0] if len(statistics) == 1 and statistics[0].startswith("p") else None
+    return statistics[0] if len(statistics) == 1 else None
 
 
 def unit_of(words: Words) -> str | None:
@@ -110,8 +110,8 @@ def named(names: Iterable[str], *patterns: str) -> list[str]:
 
 @lru_cache(maxsize=1024)  # the files of a sweep have the same columns
 def _named(names: tuple[str, ...], patterns: tuple[str, ...]) -> tuple[str, ...]:
-    found = (name for need, may in map(_pattern, patterns) for name in names if need <= words_of(name) <= may)
-    return tuple(dict.fromkeys(found))
+    matching = (name for need, may in map(_pattern, patterns) for name in names if need <= words_of(name) <= may)
+    return tuple(dict.fromkeys(matching))
 
 
 @lru_cache(maxsize=256)

@@ -27,8 +27,8 @@ from inferaudit.runtime.text.csv_table import Row, folded
 from inferaudit.text import count
 
 MAX_LABEL_DEPTH = 8
-Kind = Literal["figure", "count", "latency", "setting", "model", "label"]
-_KINDS: dict[str, Kind] = {
+ColumnKind = Literal["figure", "count", "latency", "setting", "model", "label"]
+_KINDS: dict[str, ColumnKind] = {
     **dict.fromkeys((*RATES, "duration_s", "input_tokens_mean", "output_tokens_mean"), "figure"),
     **dict.fromkeys(("requests", "completed", "failed", "input_tokens", "output_tokens"), "count"),
     **dict.fromkeys(("mns", "mbbt", "concurrency", "request_rate"), "setting"),
@@ -38,11 +38,11 @@ _FAILURE = re.compile(r"oom|out of memory|err(or)?|fail(ed|ure)?|time[d ]*out|cr
 
 
 @dataclass(frozen=True)
-class Column:
+class MappedColumn:
     name: str
     """A latency is `METRIC_STAT`, without its unit."""
     source: str
-    kind: Kind
+    kind: ColumnKind
     scale: float = 1.0
     """Turns a latency into milliseconds."""
     is_guessed: bool = False
@@ -58,7 +58,7 @@ class Column:
 
 @dataclass(frozen=True)
 class ColumnMap:
-    columns: tuple[Column, ...]
+    columns: tuple[MappedColumn, ...]
     ignored: tuple[str, ...] = ()
     """Sources that say nothing of the run."""
 
@@ -70,7 +70,7 @@ class ColumnMap:
 def columns_from(columns: Mapping[str, str] | None) -> ColumnMap | None:
     if not columns:
         return None
-    by_name: dict[str, Column] = {}
+    by_name: dict[str, MappedColumn] = {}
     for name, source in columns.items():
         column = _column(name, source)
         if (first := by_name.setdefault(column.name, column)) != column:
@@ -89,7 +89,7 @@ def is_measured_name(name: str) -> bool:
     return bool(parse_metric(key)) or key == "duration" or _KINDS.get(key) in ("figure", "count")
 
 
-def _column(given: str, source: str) -> Column:
+def _column(given: str, source: str) -> MappedColumn:
     if (
         not isinstance(given, str)
         or not isinstance(source, str)
@@ -99,12 +99,14 @@ def _column(given: str, source: str) -> Column:
         raise InputError(f"--column takes NAME=SOURCE, such as output_throughput=tok_s, not {given!r}={source!r}")
     if (metric := parse_metric(name)) is None or not metric.is_latency:
         name = metric.name if metric else "duration_s" if name == "duration" else name
-        return Column(name, source.strip(), _KINDS.get(name, "label"))
+        return MappedColumn(name, source.strip(), _KINDS.get(name, "label"))
     if not metric.statistic:
         raise InputError(f"--column {name} needs a statistic and a unit, such as {metric.quantity}_p99_ms")
     if not metric.unit:
         raise InputError(f"--column {name} needs the unit of {source!r}: write {name}_s or {name}_ms")
-    return Column(f"{metric.quantity}_{metric.statistic}", source.strip(), "latency", 1e3 if metric.unit == "s" else 1)
+    return MappedColumn(
+        f"{metric.quantity}_{metric.statistic}", source.strip(), "latency", 1e3 if metric.unit == "s" else 1
+    )
 
 
 def read_table(file: File, columns: ColumnMap, max_bytes: int) -> list[Parsed] | str:
@@ -167,7 +169,7 @@ def _is_setting(key: str, value: Parameter) -> bool:
     return limit_value(value) is not None if role_of(key) == "limit" else role_of(key) not in ("unknown", "load")
 
 
-def _has_other_unit(column: Column) -> bool:
+def _has_other_unit(column: MappedColumn) -> bool:
     words = set(folded(column.source).split("_"))
     return column.kind == "latency" and words & {"s", "ms"} == {"s" if column.scale == 1 else "ms"}
 
@@ -219,7 +221,7 @@ def _parse(path: str, row: Row, columns: ColumnMap, marks: set[str]) -> Parsed:
     return parsed
 
 
-def _is_usable(column: Column, cell: Any, marks: set[str]) -> bool:
+def _is_usable(column: MappedColumn, cell: Any, marks: set[str]) -> bool:
     """Text in a column that we chose loses one value. A number that can be read in two ways is still damage."""
     try:
         _value(column, cell, marks)
@@ -240,7 +242,7 @@ def _with_totals(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _value(column: Column, cell: Any, marks: set[str]) -> float:
+def _value(column: MappedColumn, cell: Any, marks: set[str]) -> float:
     if column.name in ("mns", "mbbt"):
         has_suffix = isinstance(cell, str) and cell.lower().endswith(("k", "m"))
         try:

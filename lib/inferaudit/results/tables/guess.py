@@ -174,15 +174,15 @@ class _Guesser:
         return either(self["output_tokens_mean"], self["output_tokens"] / self.completed())
 
     def map_latencies(self) -> None:
-        found: dict[tuple[str, str], list[str]] = {}
+        candidates: dict[tuple[str, str], list[str]] = {}
         for source in self.free():
             words = words_of(source)
             if (statistic := statistic_of(words)) and (latency := latency_of(words)) and self.table.first([source]):
-                found.setdefault((latency, statistic), []).append(source)
-        if not any(latency == "e2e" for latency, _ in found):
-            found |= self.unnamed_latency()
+                candidates.setdefault((latency, statistic), []).append(source)
+        if not any(latency == "e2e" for latency, _ in candidates):
+            candidates |= self.unnamed_latency()
         # Rivals, such as the latencies of short and of long requests, are none of the whole run.
-        sources = {key: own[0] for key, own in found.items() if len(self.table.distinct(own)) == 1}
+        sources = {key: names[0] for key, names in candidates.items() if len(self.table.distinct(names)) == 1}
         shared = self.unit_of_latencies({key: name for key, name in sources.items() if not unit_of(words_of(name))})
         for (latency, statistic), source in sources.items():
             is_given = any(name.startswith(f"{latency}_{statistic}_") for name in self.given)
@@ -290,9 +290,9 @@ class _Guesser:
         load = either(self["concurrency"], self["request_rate"])
         loads = np.unique(known(load[rate > 0]))
         medians = [
-            np.median(rate[(load == one) & (rate > 0)]) for one in loads[:64] if not loads[0] < one < 2 * loads[0]
+            np.median(rate[(load == level) & (rate > 0)]) for level in loads[:64] if not loads[0] < level < 2 * loads[0]
         ]
-        return float(max(medians[1:]) / medians[0]) if medians[1:] else np.nan
+        return float(max(medians[1:]) / medians[0]) if len(medians) > 1 else np.nan
 
     def is_one_users(self, source: str) -> bool:
         rate, length = self.table[source], either(self.output_length(), self["output_len"])

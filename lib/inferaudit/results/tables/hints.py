@@ -28,7 +28,7 @@ def doubt(guess: Guess) -> str:
 
 
 def _unshown(rivals: list[str]) -> str:
-    which = f"which of {', '.join(rivals[:MAX_LISTED])}" if rivals[1:] else f"whether {rivals[0]}"
+    which = f"which of {', '.join(rivals[:MAX_LISTED])}" if len(rivals) > 1 else f"whether {rivals[0]}"
     return f"nothing shows {which} is the whole server's output tokens a second"
 
 
@@ -49,7 +49,7 @@ def column_hint(file: File) -> str | None:
 def listed(names: Iterable[str]) -> str:
     """List the names of columns that may be shown."""
     shown = _shown(names)
-    return ", ".join(shown[:MAX_LISTED]) + (f" and {len(shown) - MAX_LISTED:,} more" if shown[MAX_LISTED:] else "")
+    return ", ".join(shown[:MAX_LISTED]) + (f" and {len(shown) - MAX_LISTED:,} more" if len(shown) > MAX_LISTED else "")
 
 
 def likely_columns(file: File) -> dict[str, str]:

@@ -36,17 +36,17 @@ def rows_in(value: Any, depth: int = 0) -> list[Cells]:
     if isinstance(value, list):
         return [row for item in value for row in rows_in(item, depth + 1)]
     parts = dict(_parts(value, depth))
-    own = flat({key: item for key, item in value.items() if key not in parts})
-    if depth and len(own) > MAX_KEYS:
-        own = {}
+    outer = flat({key: item for key, item in value.items() if key not in parts})
+    if depth and len(outer) > MAX_KEYS:
+        outer = {}
     inner = max(_alike(parts), key=lambda rows: (_has_rate(rows[0]), len(rows)), default=[])
     # An object with figures of its own sums up its requests or its seconds, unless its parts are a sweep.
     is_sweep = len({row.get(name) for row in inner for name in named(row, *CONCURRENCY, *OFFERED_RATE)[:1]}) > 1
-    if not inner or (_has_rate(own) and not (is_sweep and _has_rate(inner[0]))):
-        return [own]
-    if any(map(is_figure, own)) and not _has_rate(inner[0]):
-        return [own]
-    around = {key: cell for key, cell in own.items() if not is_figure(key)}
+    if not inner or (_has_rate(outer) and not (is_sweep and _has_rate(inner[0]))):
+        return [outer]
+    if any(map(is_figure, outer)) and not _has_rate(inner[0]):
+        return [outer]
+    around = {key: cell for key, cell in outer.items() if not is_figure(key)}
     return [around | row for row in inner]
 
 
@@ -62,7 +62,7 @@ def _parts(value: Mapping[str, Any], depth: int) -> Iterator[tuple[str, list[Cel
     """The keys that hold rows: a list of them, an object with several, or one of several objects of one shape."""
     below = {key: rows_in(item, depth + 1) for key, item in value.items() if isinstance(item, dict | list)}
     below = {key: rows for key, rows in below.items() if any(map(_is_measured, rows)) and not _names_figure(key)}
-    below = {key: rows for key, rows in below.items() if rows[1:] or type(value[key]) is list or not _sums_up(key)}
+    below = {key: rows for key, rows in below.items() if len(rows) > 1 or type(value[key]) is list or not _sums_up(key)}
     shapes = Counter(map(_shape, below.values()))
     for key, rows in below.items():
         if shapes[_shape(rows)] > 1:

@@ -38,9 +38,9 @@ def read_own_table(file: File, max_bytes: int) -> list[Parsed] | str:
         return runs
     if not any(map(is_figure, sheet.names)) and sheet.layout in ("csv", "parquet", "markdown"):
         return UNKNOWN
-    read = [_of_rows(sheet, rows) for rows in tables_of(sheet, max_bytes) if rows]
-    reason = next((one for one in read if isinstance(one, str) and one != UNKNOWN), UNKNOWN)
-    return [parsed for one in read if not isinstance(one, str) for parsed in one] or reason
+    outcomes = [_of_rows(sheet, rows) for rows in tables_of(sheet, max_bytes) if rows]
+    reason = next((outcome for outcome in outcomes if isinstance(outcome, str) and outcome != UNKNOWN), UNKNOWN)
+    return [parsed for outcome in outcomes if not isinstance(outcome, str) for parsed in outcome] or reason
 
 
 def _of_requests(frame: pl.DataFrame) -> list[Parsed] | str | None:

@@ -39,13 +39,13 @@ _NO_ERROR = ["", "none", "null", "nan", "false", "0", "0.0"]
 
 def request_sources(names: Sequence[str]) -> dict[str, str] | None:
     """Return the source of each column that we know, or None unless the names are those of single requests."""
-    sources = {ours: found[0] for ours, patterns in _PATTERNS.items() if (found := named(names, *patterns))}
-    words = [words_of(name) for name in names]
+    sources = {role: matching[0] for role, patterns in _PATTERNS.items() if (matching := named(names, *patterns))}
+    words_by_column = [words_of(name) for name in names]
     # One request has a mean time between its tokens, but no statistic of its other latencies.
-    sums_up = any(latency_of(own) in ("ttft", "e2e") and statistic_of(own) for own in words)
+    sums_up = any(latency_of(words) in ("ttft", "e2e") and statistic_of(words) for words in words_by_column)
     sums_up |= bool(named(names, "requests count total?", "requests total", "requests", "achieved rps"))
     is_timed = "e2e" in sources or "ttft" in sources or {"start", "end"} <= sources.keys()
-    is_of_llm = "ttft" in sources or any(own & {"tokens", "token_rate"} for own in words)
+    is_of_llm = "ttft" in sources or any(words & {"tokens", "token_rate"} for words in words_by_column)
     return sources if is_timed and is_of_llm and not sums_up else None
 
 
@@ -71,8 +71,8 @@ def has_rate_of_runs(frame: pl.DataFrame, rows: pl.DataFrame) -> bool:
 def as_requests(frame: pl.DataFrame, sources: dict[str, str]) -> pl.DataFrame:
     """Return counts of tokens, flags, and times in seconds. A time whose unit nothing shows is null."""
 
-    def text(ours: str) -> pl.Expr:
-        cell = pl.col(sources[ours]) if ours in sources else pl.lit(None)
+    def text(role: str) -> pl.Expr:
+        cell = pl.col(sources[role]) if role in sources else pl.lit(None)
         return cell.cast(pl.String).str.strip_chars().str.to_lowercase()
 
     numbers = ("e2e", "ttft", "tpot", "input_tokens", "output_tokens")
@@ -84,15 +84,15 @@ def as_requests(frame: pl.DataFrame, sources: dict[str, str]) -> pl.DataFrame:
     )
     rows = frame.with_columns(
         *(
-            text(ours).str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None).alias(ours)
-            for ours in numbers
+            text(role).str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None).alias(role)
+            for role in numbers
         ),
-        *(_clock(sources.get(ours)).alias(ours) for ours in ("start", "end", "stamp")),
+        *(_clock(sources.get(role)).alias(role) for role in ("start", "end", "stamp")),
         success=~has_failed.fill_null(False),
         warmup=text("warmup").is_in(_TRUE).fill_null(False),
     ).select(*numbers, "start", "end", "stamp", "success", "warmup")
     rows = rows.with_columns(pl.when(pl.col(name).is_between(0, 1e12)).then(name) for name in numbers)
-    rows = rows.with_columns(pl.col(ours) * _clock_unit(rows, sources, ours) for ours in ("start", "end", "stamp"))
+    rows = rows.with_columns(pl.col(role) * _clock_unit(rows, sources, role) for role in ("start", "end", "stamp"))
     took = pl.col("end") - pl.col("start")
     shared = _unit_near(_median(rows, took / pl.col("e2e"))) or _SECONDS.get(
         unit_by_pace(_median(rows, pl.coalesce("tpot", pl.col("e2e") / pl.col("output_tokens"))) or 0) or ""
@@ -100,8 +100,8 @@ def as_requests(frame: pl.DataFrame, sources: dict[str, str]) -> pl.DataFrame:
     if "e2e" in sources and unit_of(words_of(sources["e2e"])):
         shared = None  # it says nothing of a latency whose name has no unit
     rows = rows.with_columns(
-        pl.col(ours) * pl.lit(_SECONDS.get(unit_of(words_of(sources.get(ours, ""))) or "", shared), pl.Float64)
-        for ours in ("e2e", "ttft", "tpot")
+        pl.col(role) * pl.lit(_SECONDS.get(unit_of(words_of(sources.get(role, ""))) or "", shared), pl.Float64)
+        for role in ("e2e", "ttft", "tpot")
     ).with_columns(e2e=pl.coalesce("e2e", took))
     return rows
 
@@ -117,10 +117,10 @@ def _clock(source: str | None) -> pl.Expr:
     return pl.when((time > 0) | (time.median() < 1e5)).then(time)
 
 
-def _clock_unit(rows: pl.DataFrame, sources: dict[str, str], ours: str) -> pl.Expr:
+def _clock_unit(rows: pl.DataFrame, sources: dict[str, str], role: str) -> pl.Expr:
     """From the name, from the size of a time since 1970, or from how long the requests took."""
-    unit = next((_SECONDS[word] for word in words_of(sources.get(ours, "")) if word in _SECONDS), None)
-    middle = _median(rows, pl.col(ours)) or 0
+    unit = next((_SECONDS[word] for word in words_of(sources.get(role, "")) if word in _SECONDS), None)
+    middle = _median(rows, pl.col(role)) or 0
     unit = unit or next((seconds for seconds in _SECONDS.values() if 1.5e9 < middle * seconds < 2.5e9), None)
     took = pl.col("end") - pl.col("start")
     if not unit and (of_latency := unit_of(words_of(sources.get("e2e", "")))):

@@ -44,9 +44,9 @@ def request_runs(frame: pl.DataFrame, sources: dict[str, str]) -> list[Parsed] |
     if rows.is_empty():
         return "a warm-up, not a measured run"
     loads = {
-        name: found[0]
+        name: matching[0]
         for name, patterns in (("concurrency", CONCURRENCY), ("request_rate", (*OFFERED_RATE, "rps")))
-        if (found := named(others.columns, *patterns))
+        if (matching := named(others.columns, *patterns))
     }
     keys = _run_columns(others, rows, list(loads.values()))
     places = (
@@ -76,15 +76,15 @@ def _run_columns(others: pl.DataFrame, rows: pl.DataFrame, loads: list[str]) -> 
 
 
 def _comes_in_turns(rows: pl.DataFrame) -> bool:
-    """Whether each value has an unbroken stretch of rows in its run, and of time unless each has a clock of its own."""
-    stretches = (
-        rows.with_columns(stretch=pl.col("value").rle_id().over("run"))
-        .group_by("run", "stretch", maintain_order=True)
+    """Whether each value has an unbroken block of rows in its run, and of time unless each has a clock of its own."""
+    blocks = (
+        rows.with_columns(block=pl.col("value").rle_id().over("run"))
+        .group_by("run", "block", maintain_order=True)
         .agg(pl.col("value").first(), pl.len(), pl.col("start").min(), last=pl.col("start").max())
     )
     overlaps = (pl.col("start") < pl.col("last").shift().over("run")) & (pl.col("start") > 1e5)
     is_broken = pl.struct("run", "value").is_duplicated() | overlaps.fill_null(False)
-    return bool(stretches.select(~is_broken.any() & (pl.col("len").median() >= MIN_REQUESTS)).item())
+    return bool(blocks.select(~is_broken.any() & (pl.col("len").median() >= MIN_REQUESTS)).item())
 
 
 def _shared_cells(others: pl.DataFrame) -> dict[str, Any]:

@@ -59,9 +59,9 @@ def open_sheet(file: File) -> Sheet | None:
         return None
     if "\n" not in head and file.size > HEAD_BYTES:  # the header of a very wide table
         head = read_text(file, _MAX_WIDE_BYTES)
-    headers = (one for one in csv_table.possible_headers(head) if not any(map(cell_numbers.possible_marks, one.names)))
+    headers = (row for row in csv_table.possible_headers(head) if not any(map(cell_numbers.possible_marks, row.names)))
     header = max(headers, key=lambda header: len(list(filter(None, header.names))), default=None)
-    return Sheet(file, "csv", list(filter(None, header.names)), header) if header and header.names[1:] else None
+    return Sheet(file, "csv", list(filter(None, header.names)), header) if header and len(header.names) > 1 else None
 
 
 def _parquet_names(file: File) -> list[str]:

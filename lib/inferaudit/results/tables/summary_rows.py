@@ -141,7 +141,7 @@ class _Table:
         matches = []
         for column in columns:
             if number := self._number(row, column):
-                numbers = [found for other in others if (found := self._number(other, column))]
+                numbers = [other_number for other in others if (other_number := self._number(other, column))]
                 matches += [_match(number, numbers)] if numbers else []
         return matches
 
@@ -161,7 +161,7 @@ def _match(number: tuple[float, float], numbers: Sequence[tuple[float, float]]) 
     other_unit = min(other_unit for _, other_unit in numbers)
     rounding = (unit + other_unit) / 2 + 1e-9 * abs(value)
     # Round numbers coincide often: 100, 200 and 300 have few places for a fourth to fall.
-    spacing = math.gcd(*(round(each * 1e6) for each in (value, *others))) / 1e6
+    spacing = math.gcd(*(round(term * 1e6) for term in (value, *others))) / 1e6
     if high - low <= 2 * unit and low - unit / 2 <= value <= high + unit / 2:
         return _Match("same", value, others)
     if len(others) > 1:

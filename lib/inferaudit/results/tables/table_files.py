@@ -45,8 +45,8 @@ def lookup(value: Any, source: str) -> Any:
             child = value[int(first)]
         else:
             continue
-        if (found := lookup(child, rest) if rest else child) is not ABSENT:
-            return found
+        if (leaf := lookup(child, rest) if rest else child) is not ABSENT:
+            return leaf
     return ABSENT
 
 

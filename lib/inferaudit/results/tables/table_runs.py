@@ -24,12 +24,12 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _PLAIN_SUFFIXES = ("", ".txt", ".dat", ".tab")
 
 
-class Table(NamedTuple):
+class RunRows(NamedTuple):
     rows: list[Row]
     decimal_marks: set[str]
 
 
-def rows_with(file: File, sources: Sequence[str], figures: Sequence[str], max_bytes: int) -> Table | str:
+def rows_with(file: File, sources: Sequence[str], figures: Sequence[str], max_bytes: int) -> RunRows | str:
     """Return the file's runs if it has all the sources, or the reason to skip it. `figures` are the measured ones."""
     if (name := file.name.lower()).endswith((".parquet", ".md")):
         return _other_rows(file, sources, max_bytes)
@@ -38,8 +38,8 @@ def rows_with(file: File, sources: Sequence[str], figures: Sequence[str], max_by
         raise DamagedFile(file.path, reason, 1)
     head = start.decode("utf-8", errors="replace")
     if table_files.is_json(head) or name.endswith(_JSON_SUFFIXES):
-        found = _json_rows(file, head, sources, max_bytes)
-        return found if isinstance(found, str) else Table(found, _decimal_marks(found, figures, None))
+        records = _json_rows(file, head, sources, max_bytes)
+        return records if isinstance(records, str) else RunRows(records, _decimal_marks(records, figures, None))
     if not may_be_table(file) and os.path.splitext(name)[1] not in _PLAIN_SUFFIXES:
         return NOT_A_TABLE  # a script that writes the header, or notes that quote the table
     header, lacking = csv_table.find_header(head, sources)
@@ -60,18 +60,18 @@ def rows_with(file: File, sources: Sequence[str], figures: Sequence[str], max_by
     for row in runs:
         if row.line in cut_lines:
             raise csv_table.cut_row(file.path, row)
-    return Table(runs, marks)
+    return RunRows(runs, marks)
 
 
-def _other_rows(file: File, sources: Sequence[str], max_bytes: int) -> Table | str:
+def _other_rows(file: File, sources: Sequence[str], max_bytes: int) -> RunRows | str:
     """The rows of a Parquet file, or of those tables of a Markdown page that have the sources."""
     if (sheet := open_sheet(file)) is None or not sheet.names:
         return NOT_A_TABLE
     if lacking := [source for source in sources if not table_files.key_of(dict.fromkeys(sheet.names), source)]:
         return _lacks(lacking)
     tables = (rows for rows in tables_of(sheet, max_bytes) if rows)
-    rows = [row for own in tables if all(lookup(own[0].values, s) is not ABSENT for s in sources) for row in own]
-    return Table(rows, _decimal_marks(rows, sources, None) or {"."}) if rows else _lacks(sources)
+    rows = [row for table in tables if all(lookup(table[0].values, s) is not ABSENT for s in sources) for row in table]
+    return RunRows(rows, _decimal_marks(rows, sources, None) or {"."}) if rows else _lacks(sources)
 
 
 def _decimal_marks(rows: Sequence[Row], figures: Sequence[str], delimiter: str | None) -> set[str]:

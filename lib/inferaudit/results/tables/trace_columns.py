@@ -42,8 +42,12 @@ def trace_columns_from(columns: Mapping[str, str] | None) -> TraceColumns | None
     if not columns or not all(isinstance(text, str) and text.strip() for pair in columns.items() for text in pair):
         return None
     roles = {name: _role_of(name) for name in columns}
-    others, found = [name for name, role in roles.items() if not role], set(roles.values())
-    if not found & {"time", "block_ids"} or any(map(is_measured_name, others)) or (others and not found & _LENGTHS):
+    others, given_roles = [name for name, role in roles.items() if not role], set(roles.values())
+    if (
+        not given_roles & {"time", "block_ids"}
+        or any(map(is_measured_name, others))
+        or (others and not given_roles & _LENGTHS)
+    ):
         return None
     if others:
         raise InputError(f"--column {others[0]} is not a column of a trace, which has {', '.join(_PATTERNS)}")
@@ -68,7 +72,7 @@ def unit_in(name: str) -> str | None:
 def sure_columns(names: Iterable[str]) -> dict[str, str]:
     """Return the source of each column of a trace for which just one name fits."""
     names = list(names)
-    return {role: found[0] for role, patterns in _PATTERNS.items() if len(found := named(names, *patterns)) == 1}
+    return {role: matching[0] for role, patterns in _PATTERNS.items() if len(matching := named(names, *patterns)) == 1}
 
 
 def find_names(head: bytes, columns: TraceColumns) -> tuple[Header | None, list[str]]:
@@ -76,7 +80,7 @@ def find_names(head: bytes, columns: TraceColumns) -> tuple[Header | None, list[
     if is_json(head[:100].decode(errors="replace")):
         return None, _record_keys(head)
     headers = csv_table.possible_headers(first_lines(head), SEPARATORS)
-    header = max(headers, key=lambda one: (-len(lacking(columns, one.names)), len(one.names)), default=None)
+    header = max(headers, key=lambda row: (-len(lacking(columns, row.names)), len(row.names)), default=None)
     return header, header.names if header else []
 
 

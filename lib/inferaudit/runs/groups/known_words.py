@@ -29,8 +29,8 @@ _QUANTISED = re.compile(rf"([-.](?:{_PRECISIONS}|quantized|dynamic|static|block|
 @lru_cache(maxsize=4096)
 def deployment_words(name: str, *, only_hardware: bool = False) -> str:
     """Return the GPUs, engines and precisions that a name holds."""
-    found = (_HARDWARE if only_hardware else DEPLOYMENT_WORD).finditer(name)
-    return " ".join({match[0].lower(): match[0] for match in found}.values())
+    matches = (_HARDWARE if only_hardware else DEPLOYMENT_WORD).finditer(name)
+    return " ".join({match[0].lower(): match[0] for match in matches}.values())
 
 
 def model_in(name: str) -> str | None:

@@ -19,7 +19,7 @@ from inferaudit.runs.standings.series import GroupAtLoad, find_series
 
 _LEAST_STALL_MS, _STALL_MARGIN = 2000, 1.5
 _CACHE_MARGIN = 1.25
-_OUTLIER_FACTOR, _FELLOWS_AGREE = 1.3, 1.1
+_OUTLIER_FACTOR, _OTHERS_AGREE = 1.3, 1.1
 # By what factor each latency must fall from one load to the next, and how often. TTFT and tails vary more by chance.
 _FALLS = {
     **{f"{latency}_{stat}_ms": (1.5, 1) for latency in ("e2e", "tpot") for stat in ("p50", "mean")},
@@ -60,7 +60,7 @@ def check_against_others(rivals: Sequence[Group], findings: Findings) -> None:
         for run, message in _outliers(group):
             warn(run, "outlier_repeat", message)
     for series in find_series(rivals):
-        for run, message in list(_erratic_runs(series.steps)):
+        for run, message in list(_erratic_runs(series.levels)):
             warn(run, "erratic_sweep", message)
 
 
@@ -149,19 +149,19 @@ def _outliers(group: Group) -> Iterator[tuple[Run, str]]:
     if not all(run.figures.get(figure) for run in runs):
         return
     runs.sort(key=lambda run: run.figures[figure])
-    for odd, fellows in ((runs[0], runs[1:]), (runs[-1], runs[:-1])):
-        value, low, high = (run.figures[figure] for run in (odd, fellows[0], fellows[-1]))
-        if high <= _FELLOWS_AGREE * low and max(value / high, low / value) > _OUTLIER_FACTOR:
+    for outlier, others in ((runs[0], runs[1:]), (runs[-1], runs[:-1])):
+        value, low, high = (run.figures[figure] for run in (outlier, others[0], others[-1]))
+        if high <= _OTHERS_AGREE * low and max(value / high, low / value) > _OUTLIER_FACTOR:
             message = (
-                f"its {figure_name(figure)} is {value:,.5g} {unit_of(figure)}, but its {len(fellows)} other repeats "
+                f"its {figure_name(figure)} is {value:,.5g} {unit_of(figure)}, but its {len(others)} other repeats "
                 f"give {low:,.5g} to {high:,.5g}. Check that it ran on the same server, or repeat it"
             )
-            yield odd, message
+            yield outlier, message
 
 
-def _erratic_runs(steps: Sequence[GroupAtLoad]) -> Iterator[tuple[Run, str]]:
+def _erratic_runs(levels: Sequence[GroupAtLoad]) -> Iterator[tuple[Run, str]]:
     """Give the runs on both sides of each fall in latency, since the figures do not say which side is wrong."""
-    sound = [(step.load, runs) for step in steps if (runs := _sound_runs(step.group))]
+    sound = [(level.load, runs) for level in levels if (runs := _sound_runs(level.group))]
     for figure, (factor, times) in _FALLS.items():
         points = [
             _Latency(load, runs, median(run.figures[figure] for run in runs))

@@ -42,7 +42,7 @@ _MOST = 0.8
 _OUTSIDE_CONFIG = ("load", "workload", "run_length", "repetition")
 
 
-class Piece(NamedTuple):
+class NamePiece(NamedTuple):
     """Letters, a number, or both, such as `tp4`."""
 
     gap: str
@@ -65,17 +65,17 @@ class _Slot(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def pieces_of(name: str) -> tuple[Piece, ...]:
+def pieces_of(name: str) -> tuple[NamePiece, ...]:
     if is_digest(name):
-        return (Piece("", name, ""),)
-    found = (
-        Piece(match["gap"][:1], match["known"] or match["letters"], match["number"] or "")
+        return (NamePiece("", name, ""),)
+    pieces = (
+        NamePiece(match["gap"][:1], match["known"] or match["letters"], match["number"] or "")
         for match in _PIECE.finditer(_DATE_OR_REPEAT.sub("_", name))
     )
-    return tuple(piece for piece in found if piece.letters or piece.number)
+    return tuple(piece for piece in pieces if piece.letters or piece.number)
 
 
-def label_of(pieces: Sequence[Piece], place: int) -> str:
+def label_of(pieces: Sequence[NamePiece], place: int) -> str:
     """Return the word that says what a number is: `tp` in `tp4` and in `tp_4`, and `qps` in `4qps`."""
     if letters := pieces[place].letters:
         return letters.lower()
@@ -84,7 +84,7 @@ def label_of(pieces: Sequence[Piece], place: int) -> str:
     return near[0].letters.lower() if near and not near[0].number else ""
 
 
-def own_words(names: Mapping[Run, Sequence[str]], *, with_settings: bool = False) -> dict[Run, str]:
+def distinguishing_words(names: Mapping[Run, Sequence[str]], *, with_settings: bool = False) -> dict[Run, str]:
     """Return what sets each run's name apart. A name is a list of parts, such as a path's folders and its file.
 
     `with_settings` keeps the words that restate the settings of a run's config.
@@ -99,7 +99,7 @@ def own_words(names: Mapping[Run, Sequence[str]], *, with_settings: bool = False
             for index, word in enumerate(_words(pieces, explained[run], stated))
         )
     shortened = _without_common_words(set(words.values()))
-    return {run: shortened[own] for run, own in words.items()}
+    return {run: shortened[name] for run, name in words.items()}
 
 
 def _without_known_text(part: str, run: Run) -> str:
@@ -124,13 +124,15 @@ def _stated(run: Run, without_config: bool) -> Settings:
     return {key: run.settings[key] for key in keys}
 
 
-def _numbers(parts: Sequence[Sequence[Piece]]) -> Iterator[tuple[_Slot, Sequence[Piece]]]:
+def _numbers(parts: Sequence[Sequence[NamePiece]]) -> Iterator[tuple[_Slot, Sequence[NamePiece]]]:
     for pieces in parts:
         pattern = tuple(piece.letters for piece in pieces)
         yield from ((_Slot(pattern, place), pieces) for place, piece in enumerate(pieces) if piece.number)
 
 
-def _explained_numbers(parts: Mapping[Run, Sequence[Sequence[Piece]]], with_settings: bool) -> dict[Run, set[_Slot]]:
+def _explained_numbers(
+    parts: Mapping[Run, Sequence[Sequence[NamePiece]]], with_settings: bool
+) -> dict[Run, set[_Slot]]:
     """Find the numbers that count repeats, or that restate one quantity in most of the runs, and so not by chance."""
     uses, restated = Counter[_Slot](), Counter[tuple[_Slot, str]]()
     values, labels = defaultdict[_Slot, set[float]](set), dict[_Slot, str]()
@@ -156,15 +158,15 @@ def _explained_numbers(parts: Mapping[Run, Sequence[Sequence[Piece]]], with_sett
     return {
         run: {
             slot
-            for slot, quantities in found
+            for slot, quantities in run_matches
             if slot not in in_words
             if slot in counters or any(restated[slot, quantity] >= _MOST * uses[slot] for quantity in quantities)
         }
-        for run, found in matches.items()
+        for run, run_matches in matches.items()
     }
 
 
-def _quantities_equal_to(piece: Piece, label: str, numbers: Settings, summary: Summary) -> list[str]:
+def _quantities_equal_to(piece: NamePiece, label: str, numbers: Settings, summary: Summary) -> list[str]:
     values = piece.values
     # A share is often written without its point: `util90` for 0.9.
     equal = [
@@ -195,7 +197,7 @@ def _names_a_quantity(label: str) -> bool:
     return is_harmless_key(label) and label not in ("vllm", "sglang", "base")
 
 
-def _words(pieces: Sequence[Piece], explained: set[_Slot], stated: set[str]) -> list[str]:
+def _words(pieces: Sequence[NamePiece], explained: set[_Slot], stated: set[str]) -> list[str]:
     """Return the words that are left, each with the gap before it. A number stays with the word that it follows."""
     pattern = tuple(piece.letters for piece in pieces)
     numbers = {slot.place for slot in explained if slot.pattern == pattern}

@@ -38,21 +38,21 @@ def path_parts(runs: Sequence[Run]) -> dict[Run, list[str]]:
 
 def add_named_settings(runs: Sequence[Run]) -> None:
     """Give each run what its path states and it lacks, if the paths differ in it."""
-    found = defaultdict[str, dict[Run, Parameter]](dict)
+    in_paths = defaultdict[str, dict[Run, Parameter]](dict)
     for run, parts in path_parts(runs).items():
         for part in parts:
             for name, value in _settings_in(part):
-                found[name][run] = value
+                in_paths[name][run] = value
     models = {str(model) for run in runs if (model := run.settings["model"])}
-    wholes = {named: whole_model(str(named), models) for named in set(found["model"].values())}
-    found["model"] = {run: wholes[named] for run, named in found["model"].items()}
+    wholes = {named: whole_model(str(named), models) for named in set(in_paths["model"].values())}
+    in_paths["model"] = {run: wholes[named] for run, named in in_paths["model"].items()}
     for name, tokens in (("isl", "input_tokens"), ("osl", "output_tokens")):  # measured lengths say more
-        found[name] = {run: value for run, value in found[name].items() if not getattr(run.summary, tokens)}
-    as_concurrency = found.pop("c", {})
+        in_paths[name] = {run: value for run, value in in_paths[name].items() if not getattr(run.summary, tokens)}
+    as_concurrency = in_paths.pop("c", {})
     if max(map(float, map(str, as_concurrency.values())), default=0) >= _LEAST_TOP_CONCURRENCY:
         unloaded = {run: value for run, value in as_concurrency.items() if run.load.rate == math.inf}
-        found["concurrency"] = unloaded | found["concurrency"]
-    for name, values in found.items():
+        in_paths["concurrency"] = unloaded | in_paths["concurrency"]
+    for name, values in in_paths.items():
         if len({values.get(run) for run in runs}) > 1:
             key = next((key for run in runs for key in run.sources if setting_name(key) == name), name)
             for run, value in values.items():

@@ -45,9 +45,9 @@ def name_groups(groups: Sequence[Group], workloads: Sequence[Workload]) -> None:
     """Name each group by all the settings that differ within its workload or, if that is long, by just enough."""
     for rivals in split_by(groups, lambda group: group.workload):
         settings = [group.key for group in rivals]
-        keys = _differing_keys(settings) if groups[1:] else list(settings[0])
+        keys = _differing_keys(settings) if len(groups) > 1 else list(settings[0])
         keys = [key for key in keys if key not in LENGTH_KEYS.values()] or keys
-        names = [label({key: value for key, value in own.items() if key in keys}) for own in settings]
+        names = [label({key: value for key, value in item.items() if key in keys}) for item in settings]
         if len(set(names)) < len(names) or max(map(len, names)) > _WIDTH:
             names = shortest_names(settings)
         workload = workloads[rivals[0].workload - 1]
@@ -55,7 +55,7 @@ def name_groups(groups: Sequence[Group], workloads: Sequence[Workload]) -> None:
             if len(workloads) == 1:
                 group.name = name
             else:
-                group.name = f"{workload.name}: {name}" if rivals[1:] else workload.name
+                group.name = f"{workload.name}: {name}" if len(rivals) > 1 else workload.name
 
 
 def config_names(configs: Sequence[tuple[Settings, Sequence[Group]]]) -> list[str]:
@@ -90,27 +90,27 @@ def shortest_names(settings: Sequence[Settings]) -> list[str]:
     parts: list[list[str]] = [[] for _ in settings]
     alike = [list(range(len(settings)))]
     for key in _differing_keys(settings):
-        values, still_alike = [identity(own, [key]) for own in settings], []
+        values, still_alike = [identity(item, [key]) for item in settings], []
         for same in alike:
             by_value = split_by(same, values.__getitem__)
-            for index in same if by_value[1:] else ():
+            for index in same if len(by_value) > 1 else ():
                 value = settings[index].get(key)
                 parts[index].append(
                     f"no {key}" if value is None else shown(value) if key == VARIANT else f"{key}={shown(value)}"
                 )
-            still_alike += [indexes for indexes in by_value if indexes[1:]]
+            still_alike += [indexes for indexes in by_value if len(indexes) > 1]
         alike = still_alike
     # A missing setting is worth naming only where nothing else is.
-    names = [", ".join([part for part in own if not part.startswith("no ")] or own[:1]) for own in parts]
-    return names if len(set(names)) == len(names) else [", ".join(own) for own in parts]
+    names = [", ".join([part for part in words if not part.startswith("no ")] or words[:1]) for words in parts]
+    return names if len(set(names)) == len(names) else [", ".join(words) for words in parts]
 
 
 def _differing_keys(settings: Sequence[Settings]) -> list[str]:
     """Return the keys whose values differ: first those that are no digests, then those that people sweep."""
 
     def rank(key: str) -> tuple[bool, bool, int, int]:
-        is_hidden, name = any(holds_digest(shown(own.get(key))) for own in settings), setting_name(key)
+        is_hidden, name = any(holds_digest(shown(item.get(key))) for item in settings), setting_name(key)
         return key in LENGTH_KEYS.values(), is_hidden, _FIRST.index(name) if name in _FIRST else len(_FIRST), len(key)
 
-    keys = dict.fromkeys(key for own in settings for key in own)
-    return sorted((key for key in keys if len({identity(own, [key]) for own in settings}) > 1), key=rank)
+    keys = dict.fromkeys(key for item in settings for key in item)
+    return sorted((key for key in keys if len({identity(item, [key]) for item in settings}) > 1), key=rank)

@@ -22,7 +22,7 @@ def stated_numbers(groups: Sequence[Sequence[Run]]) -> list[list[int] | None]:
     A counter that runs through the whole sweep pairs no repeats, and gaps in it are normal, so it is ignored.
     """
     numbers = [numbers_of(runs) for runs in groups]
-    uses = Counter(number for own in numbers for number in set(own or ()))
+    uses = Counter(number for of_group in numbers for number in set(of_group or ()))
     return numbers if len(groups) == 1 or any(count > 1 for count in uses.values()) else [None] * len(groups)
 
 

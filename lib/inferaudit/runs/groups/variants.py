@@ -12,7 +12,7 @@ from inferaudit.engines.settings import role_of
 from inferaudit.results.parameters import Parameter
 from inferaudit.runs.groups.group import MISLEADING
 from inferaudit.runs.groups.known_words import deployment_words
-from inferaudit.runs.groups.name_words import own_words
+from inferaudit.runs.groups.name_words import distinguishing_words
 from inferaudit.runs.groups.named_settings import path_parts
 from inferaudit.runs.run import Load, Run
 from inferaudit.runs.settings import add_setting, identity, varying
@@ -59,7 +59,7 @@ def _unused_columns(runs: Sequence[Run]) -> dict[str, dict[Run, Parameter]]:
 
 def _cells_as_names(cells: Values) -> dict[Run, str]:
     """Keep a column's whole cells, unless they also hold a load, a date or a repeat's number."""
-    words = own_words({run: [str(cell)] for run, cell in cells.items()}, with_settings=True)
+    words = distinguishing_words({run: [str(cell)] for run, cell in cells.items()}, with_settings=True)
     is_whole = len(set(words.values())) == len(set(cells.values()))
     return {run: str(cell) for run, cell in cells.items()} if is_whole else words
 
@@ -69,7 +69,10 @@ def authors_names(runs: Sequence[Run], *, with_settings: bool = False) -> dict[R
     names, paths = dict[Run, str](), path_parts(runs)
     for named in split_by(runs, lambda run: run.name):
         titles = ({run: str(run.described.get(key, "")).split(" / ") for run in named} for key in _TITLES)
-        kinds = [own_words(kind, with_settings=with_settings) for kind in ({run: paths[run] for run in named}, *titles)]
+        kinds = [
+            distinguishing_words(kind, with_settings=with_settings)
+            for kind in ({run: paths[run] for run in named}, *titles)
+        ]
         names |= {run: ": ".join(filter(None, (words[run] for words in kinds))) for run in named}
     return names
 

@@ -130,14 +130,14 @@ def _by_length(items: Sequence[Item], runs_of: Callable[[Item], Sequence[Run]], 
             lengths.append(_Length(tokens, requests, place))
     if len(clusters := _clusters(sorted(lengths))) < 2:
         return [list(items)]
-    found = [[items[place] for place in sorted(one.place for one in cluster)] for cluster in clusters]
-    return [*found, unknown] if unknown else found
+    parts = [[items[place] for place in sorted(length.place for length in cluster)] for cluster in clusters]
+    return [*parts, unknown] if unknown else parts
 
 
 def _clusters(lengths: list[_Length]) -> list[list[_Length]]:
     """Cut sorted lengths where neighbours differ. Small steps may still add up: then cut at the widest one."""
     cuts = [place for place, pair in enumerate(pairwise(lengths), 1) if _differ(*pair)]
-    pending, found = [lengths[a:b] for a, b in pairwise([0, *cuts, len(lengths)]) if lengths], []
+    pending, clusters = [lengths[a:b] for a, b in pairwise([0, *cuts, len(lengths)]) if lengths], []
     while pending:
         if len(part := pending.pop()) > 2 and _differ(part[0], part[-1], slack=_LEAST_FACTOR):
             steps = [
@@ -146,8 +146,8 @@ def _clusters(lengths: list[_Length]) -> list[list[_Length]]:
             ]
             pending += part[: max(steps)[2]], part[max(steps)[2] :]
         else:
-            found.append(part)
-    return sorted(found)
+            clusters.append(part)
+    return sorted(clusters)
 
 
 def _differ(shorter: _Length, longer: _Length, slack: float = 1) -> bool:

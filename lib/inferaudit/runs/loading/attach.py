@@ -10,7 +10,7 @@ from inferaudit.results.parameters import model_name
 from inferaudit.results.setting_names import repetition_in_path
 from inferaudit.runs.loading.config_files import attach_config_files
 from inferaudit.runs.loading.copies import copies_among
-from inferaudit.runs.loading.inputs import Inputs
+from inferaudit.runs.loading.inputs import InputFiles
 from inferaudit.runs.loading.logs import pair_with_logs
 from inferaudit.runs.options import Options
 from inferaudit.runs.run import Run, RunSet
@@ -21,7 +21,7 @@ from inferaudit.telemetry.servers import LoggedServer, read_server_logs
 from inferaudit.telemetry.step_records import Header
 
 
-def attach_servers(runner: Runner, run_set: RunSet, inputs: Inputs, options: Options) -> None:
+def attach_servers(runner: Runner, run_set: RunSet, inputs: InputFiles, options: Options) -> None:
     """Also settle each run's settings. Each step starts from the limits that are known so far."""
     runs = run_set.runs
     run_set.stream_findings = inputs.stream_findings
@@ -50,7 +50,7 @@ def _without_folders(server: LoggedServer) -> LoggedServer:
     return replace(server, model=model, setup=replace(server.setup, model=model))
 
 
-def _attach_steps(runner: Runner, run_set: RunSet, inputs: Inputs, columns: tuple[str, ...]) -> None:
+def _attach_steps(runner: Runner, run_set: RunSet, inputs: InputFiles, columns: tuple[str, ...]) -> None:
     copies = copies_among(run_set.runs)
     runs, headers = [run for run in run_set.runs if run not in copies], [header for _, header in inputs.streams]
     clients = [_client_run(run, headers) for run in runs]
@@ -67,7 +67,7 @@ def _client_run(run: Run, headers: Sequence[Header]) -> ClientRun:
     def limit(name: str) -> int | None:
         """A limit in a path is only a guess, which must not rule out every stream."""
         value: int | None = getattr(run, name)
-        is_guess = (found := stated(run, name)) is None or found[1] == "path"
+        is_guess = (statement := stated(run, name)) is None or statement[1] == "path"
         return None if is_guess and all(getattr(header, name) != value for header in headers) else value
 
     number = repetition_in_path(run.path) if run.repetition is None else run.repetition

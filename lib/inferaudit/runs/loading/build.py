@@ -38,7 +38,7 @@ _STARTS_KEPT = 256
 _DRAFT_FIGURE = re.compile("spec_decode|accept_length")
 
 
-class Found(NamedTuple):
+class ReadResult(NamedTuple):
     parsed: Parsed
     content: Content
     document: Document | None = None
@@ -49,29 +49,29 @@ class Found(NamedTuple):
         return self.document.value if self.document and isinstance(self.document.value, dict) else {}
 
 
-def build_runs(source: Source, found: Sequence[Found], options: Options, findings: Findings) -> list[Run]:
+def build_runs(source: Source, results: Sequence[ReadResult], options: Options, findings: Findings) -> list[Run]:
     """Return one file's runs without its warm-ups, or none if it contradicts itself. Raises DamagedFile."""
-    numbers = [number if type(number := one.value.get("run_number")) is int else None for one in found]
+    numbers = [number if type(number := result.value.get("run_number")) is int else None for result in results]
     measured = [index for index, number in enumerate(numbers) if (number or 0) >= 0]
     for index in measured:
-        check_consistent(found[index].parsed, (source.summary or source.file).path, findings)
-        _check_limits(found[index], source.file.path)
+        check_consistent(results[index].parsed, (source.summary or source.file).path, findings)
+        _check_limits(results[index], source.file.path)
     if findings.error_codes():
         return []
-    return [_run(source, index, found[index], numbers[index], options) for index in measured]
+    return [_run(source, index, results[index], numbers[index], options) for index in measured]
 
 
-def _check_limits(found: Found, path: str) -> None:
-    summary = found.parsed.run
+def _check_limits(result: ReadResult, path: str) -> None:
+    summary = result.parsed.run
     for key, value in summary.parameters.items():
         is_limit = setting_name(key) in ("mns", "mbbt") and is_added_setting(summary.format, key)
         if is_limit and limit_value(value) is None and value != -1:  # SGLang turns a limit off with -1
-            line = found.document.line_of([key]) if found.document else found.parsed.line
+            line = result.document.line_of([key]) if result.document else result.parsed.line
             raise DamagedFile(path, f"{key} should be a positive whole number", line)
 
 
-def _run(source: Source, index: int, found: Found, number: int | None, options: Options) -> Run:
-    parsed = found.parsed
+def _run(source: Source, index: int, result: ReadResult, number: int | None, options: Options) -> Run:
+    parsed = result.parsed
     review.check_run(parsed)
     summary = review.with_exact_rates(parsed.run)
     run = Run(
@@ -80,13 +80,13 @@ def _run(source: Source, index: int, found: Found, number: int | None, options: 
         source.file.path,
         parsed.line,
         summary,
-        found.content,
+        result.content,
         name=source.name,
         date=parsed.date,
         figures=rates_of(summary) | latencies_of(parsed, options.slo),
         repetition=number,
-        is_speculative=shows_speculation((one.name, one.value) for one in parsed.measurements),
-        speculation=speculation_of({one.name: one.value for one in parsed.measurements}),
+        is_speculative=shows_speculation((measurement.name, measurement.value) for measurement in parsed.measurements),
+        speculation=speculation_of({measurement.name: measurement.value for measurement in parsed.measurements}),
         cached_tokens=parsed.cached_tokens,
         described=parsed.described,
         server_id=parsed.server_id,
@@ -95,7 +95,7 @@ def _run(source: Source, index: int, found: Found, number: int | None, options: 
     for code, message in parsed.warnings.items():
         run.warn(code, message)
     _add_labels(run, source, options)
-    _add_requests(run, found, options)
+    _add_requests(run, result, options)
     return run
 
 
@@ -146,21 +146,23 @@ def _add_labels(run: Run, source: Source, options: Options) -> None:
     run.names_sglang = in_sglangs_words(run.summary.parameters) or any(map(names_sglang_argument, words))
 
 
-def _add_requests(run: Run, found: Found, options: Options) -> None:
-    requests, slo = found.parsed.requests, options.slo
-    if lengths := found.value.get("input_lens"):
+def _add_requests(run: Run, result: ReadResult, options: Options) -> None:
+    requests, slo = result.parsed.requests, options.slo
+    if lengths := result.value.get("input_lens"):
         run.input_lens_sha256 = digest(lengths)
-    if requests is not None and "start_times" in found.value:
+    if requests is not None and "start_times" in result.value:
         starts = requests["observed_started_ns"]
         run.starts_ns = tuple(starts.filter(starts > 0).sort().head(_STARTS_KEPT))  # 0 marks one that was never sent
     if slo and slo.limits():
         rows = None if requests is None else slo_counts.measured_in_ms(requests, slo).select(slo_counts.counts(slo))
         set_goodput(run, {} if rows is None else rows.collect().row(0, named=True))
     if options.keep == "everything":
-        run.requests, run.measurements = requests, found.parsed.measurements
+        run.requests, run.measurements = requests, result.parsed.measurements
     elif options.keep == "successes":
         completed = run.summary.completed
-        run.requests = _lengths_alone(found.value, completed) if requests is None else successes_of(requests, completed)
+        run.requests = (
+            _lengths_alone(result.value, completed) if requests is None else successes_of(requests, completed)
+        )
 
 
 def successes_of(requests: pl.DataFrame, completed: int | None) -> pl.DataFrame | None:

@@ -12,9 +12,9 @@ from inferaudit.results.formats import vllm
 from inferaudit.results.labels import unused
 from inferaudit.results.sources import Source
 from inferaudit.runs.loading.attach import attach_servers
-from inferaudit.runs.loading.inputs import Inputs
+from inferaudit.runs.loading.inputs import InputFiles
 from inferaudit.runs.loading.lost_runs import find_lost_runs
-from inferaudit.runs.loading.read import Reading
+from inferaudit.runs.loading.read import FileReading
 from inferaudit.runs.loading.restated import drop_restated
 from inferaudit.runs.options import Options
 from inferaudit.runs.report import Gap
@@ -24,7 +24,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 
 
-def gather(runner: Runner, inputs: Inputs, readings: Mapping[Source, Reading], options: Options) -> RunSet:
+def gather(runner: Runner, inputs: InputFiles, readings: Mapping[Source, FileReading], options: Options) -> RunSet:
     """Account for every file, and attach each run's server. Copies are still among the runs."""
     paths = inputs.given.paths
     subject = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
@@ -33,7 +33,7 @@ def gather(runner: Runner, inputs: Inputs, readings: Mapping[Source, Reading], o
     drop_restated(by_file, inputs.given.files)
     _excuse_damaged_text(readings)
     for file, damage in inputs.damaged.items():
-        by_file[file] = Reading.of_damage(damage, may_be_unrelated=file.path not in inputs.given.files)
+        by_file[file] = FileReading.of_damage(damage, may_be_unrelated=file.path not in inputs.given.files)
     for source in readings:
         for file in filter(None, (source.summary, source.inputs)):
             run_set.skipped[file.path] = f"it goes with {os.path.basename(source.file.path)}"
@@ -57,7 +57,7 @@ def name_pattern(name: str) -> str:
     return re.sub(r"\d+(\.\d+)?", "0", name.lower())
 
 
-def _account(run_set: RunSet, file: File, reading: Reading, is_named_as_result: bool) -> None:
+def _account(run_set: RunSet, file: File, reading: FileReading, is_named_as_result: bool) -> None:
     if not reading.findings.error_codes():
         run_set.runs += reading.runs
         if reading.skipped:
@@ -76,12 +76,12 @@ def _account(run_set: RunSet, file: File, reading: Reading, is_named_as_result: 
 
 
 def rejected(path: str, cause: Finding) -> Gap:
-    is_own = cause.path == path
-    message = f"this file was rejected: {'' if is_own else f'{cause.path}: '}{cause.message}"
-    return Gap(code="rejected_file", message=message, path=path, line=cause.line if is_own else None, cause=cause)
+    is_same_file = cause.path == path
+    message = f"this file was rejected: {'' if is_same_file else f'{cause.path}: '}{cause.message}"
+    return Gap(code="rejected_file", message=message, path=path, line=cause.line if is_same_file else None, cause=cause)
 
 
-def _excuse_damaged_text(readings: Mapping[Source, Reading]) -> None:
+def _excuse_damaged_text(readings: Mapping[Source, FileReading]) -> None:
     """A client's log that is cut short loses no run where results were saved too."""
     if any(source.kind == "document" and reading.runs for source, reading in readings.items()):
         for source, reading in readings.items():
@@ -89,7 +89,7 @@ def _excuse_damaged_text(readings: Mapping[Source, Reading]) -> None:
                 reading.skipped, reading.findings = reading.findings.listed()[0].message, reading.findings.as_warnings()
 
 
-def _add_unknown_files(run_set: RunSet, inputs: Inputs) -> None:
+def _add_unknown_files(run_set: RunSet, inputs: InputFiles) -> None:
     """A file of no known format is a gap if it is named as a sweep's run, or is a table that the user named."""
     for file in inputs.files:
         is_run = vllm.is_run_file(file.name)
@@ -97,13 +97,13 @@ def _add_unknown_files(run_set: RunSet, inputs: Inputs) -> None:
         if is_expected and run_set.skipped.get(file.path) == UNKNOWN:
             del run_set.skipped[file.path]
             message = "it is named as a run of a sweep, and holds no result" if is_run else UNKNOWN
-            found = Findings()
-            (found.error if is_run else found.warn)("unknown_format", message, file.path, 1)
-            run_set.findings.merge(found)
-            run_set.gaps.append(rejected(file.path, found.listed()[0]))
+            findings = Findings()
+            (findings.error if is_run else findings.warn)("unknown_format", message, file.path, 1)
+            run_set.findings.merge(findings)
+            run_set.gaps.append(rejected(file.path, findings.listed()[0]))
 
 
-def _add_lost_runs(runner: Runner, run_set: RunSet, inputs: Inputs) -> None:
+def _add_lost_runs(runner: Runner, run_set: RunSet, inputs: InputFiles) -> None:
     """Only whole folders can lack runs: files and globs may leave some out on purpose."""
     files = [file for file in inputs.files if inputs.given.folder_of(file.path)]
     lost = find_lost_runs(runner, files, run_set.runs)

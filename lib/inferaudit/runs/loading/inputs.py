@@ -33,7 +33,7 @@ _STREAM_NAME = re.compile(r"steps-.*\.(jsonl(\.\w+)?|parquet)")
 
 
 @dataclass
-class Inputs:
+class InputFiles:
     given: GivenPaths
     files: list[File]
     """In the order of the paths, without hidden ones."""
@@ -55,28 +55,30 @@ class Inputs:
         return self.given.name_of(path) if options.folders_are_names else options.name
 
 
-def find_inputs(runner: Runner, paths: Paths, options: Options, leave_out: tuple[str, ...] = ()) -> Inputs:
+def find_inputs(runner: Runner, paths: Paths, options: Options, leave_out: tuple[str, ...] = ()) -> InputFiles:
     """`leave_out` are the folders of a store, which may lie among its own inputs."""
     broken_links: list[str] = []
     matches = [match for match in expand(paths, broken=broken_links) if not _is_in_store(match.file, leave_out)]
     given = GivenPaths.of(names(paths), {match.file.path for match in matches if match.named})
     hidden = {match.file.path: "a hidden file" for match in matches if given.is_hidden(match.file.path)}
     files = [match.file for match in matches if match.file.path not in hidden]
-    inputs = Inputs(given, files, broken_links, repeats=repeats(files))
+    inputs = InputFiles(given, files, broken_links, repeats=repeats(files))
     inputs.skipped = hidden | inputs.repeats
     unknown, beside = (
         [file for file in files if file.path not in inputs.skipped],
         _beside_named_files(matches) if options.looks_beside else [],
     )
     kinds = list(kinds_of(runner, [*unknown, *beside], options.trace_columns))
-    found = list(zip([*unknown, *beside], kinds, strict=True))
-    twice = streams_in_both_forms(found)
-    for file, kind in found:
+    files_with_kinds = list(zip([*unknown, *beside], kinds, strict=True))
+    twice = streams_in_both_forms(files_with_kinds)
+    for file, kind in files_with_kinds:
         if file not in twice:
             _add_telemetry(inputs, file, kind)
     inputs.repeats |= {file.path: f"it repeats {twice[file].name}" for file in unknown if file in twice}
     inputs.skipped |= inputs.repeats
-    _add_results(runner, inputs, [(file, kind) for file, kind in found[: len(unknown)] if file not in twice], options)
+    _add_results(
+        runner, inputs, [(file, kind) for file, kind in files_with_kinds[: len(unknown)] if file not in twice], options
+    )
     return inputs
 
 
@@ -84,7 +86,7 @@ def _is_in_store(file: File, folders: tuple[str, ...]) -> bool:
     return file.uri.startswith(folders) and file.uri.endswith((".parquet", ".spare", ".damaged"))
 
 
-def _add_telemetry(inputs: Inputs, file: File, kind: Kind) -> None:
+def _add_telemetry(inputs: InputFiles, file: File, kind: Kind) -> None:
     if kind.header:
         inputs.streams.append((file, kind.header))
     elif file.size and (kind.name == "steps" or _STREAM_NAME.fullmatch(file.name)) and kind.damage:
@@ -98,9 +100,9 @@ def _add_telemetry(inputs: Inputs, file: File, kind: Kind) -> None:
         inputs.logs.append(file)
 
 
-def _add_results(runner: Runner, inputs: Inputs, found: Sequence[tuple[File, Kind]], options: Options) -> None:
+def _add_results(runner: Runner, inputs: InputFiles, kinds: Sequence[tuple[File, Kind]], options: Options) -> None:
     sources, of_aiperf, requests_files = [], [], {}
-    for file, kind in found:
+    for file, kind in kinds:
         named = file.path in inputs.given.files
         reader = _reader_of(file, kind, named, options)
         if _STREAM_NAME.fullmatch(file.name) and kind.name != "result":
@@ -123,7 +125,7 @@ def _add_results(runner: Runner, inputs: Inputs, found: Sequence[tuple[File, Kin
     exports, left_out = aiperf.group(runner, of_aiperf, options.aiperf_inputs)
     inputs.skipped |= joined | left_out
     inputs.repeats |= joined | left_out
-    digests = {file.uri: kind.sha256 for file, kind in found}
+    digests = {file.uri: kind.sha256 for file, kind in kinds}
     for source in (*sources, *exports):
         path = source.file.path
         name, root = inputs.name_of(path, options), inputs.given.root_of(path)
@@ -162,12 +164,12 @@ def _beside_named_files(matches: Sequence[Match]) -> list[File]:
     for match in matches:
         if match.named:
             named[os.path.dirname(match.file.path)].add(name_key(match.file.path))
-    found = []
+    beside = []
     for folder, keys in named.items():
         with suppress(InputError):  # the user did not name these, so a folder that cannot be read is no error
-            found += _telemetry_in(folder, keys)
-    given = {storage.identity(match.file.uri) for match in matches} if found else set()
-    return [file for file in found if storage.identity(file.uri) not in given]
+            beside += _telemetry_in(folder, keys)
+    given = {storage.identity(match.file.uri) for match in matches} if beside else set()
+    return [file for file in beside if storage.identity(file.uri) not in given]
 
 
 def _telemetry_in(folder: str, result_keys: set[str]) -> list[File]:

@@ -39,9 +39,9 @@ def pair_with_logs(
             if fitting := [server for server in near if _fits(server, run)]:
                 return _choose(run, _same_name(run, fitting, unclaimed) or fitting, findings)
             # A log beside one config's results is that config's. Beside many configs' results, that is unknown.
-            own = _same_name(run, near, unclaimed) or (near if len(limits_near[folder]) == 1 else [])
-            if len({(server.mns, server.mbbt) for server in own}) == 1:
-                return own[0]
+            likely = _same_name(run, near, unclaimed) or (near if len(limits_near[folder]) == 1 else [])
+            if len({(server.mns, server.mbbt) for server in likely}) == 1:
+                return likely[0]
         return None
 
     paired = [server_of(run) for run in runs]
@@ -83,7 +83,7 @@ def logged_limit(server: LoggedServer, limit: str) -> int | None:
 
 def _fits(server: LoggedServer, run: Run) -> bool:
     pairs = ((logged_limit(server, limit), getattr(run, limit)) for limit in _LIMITS)
-    return all(logged == own for logged, own in pairs if logged and own)
+    return all(logged == stated for logged, stated in pairs if logged and stated)
 
 
 def _same_name(run: Run, servers: Sequence[LoggedServer], unclaimed: set[str]) -> list[LoggedServer]:
@@ -91,13 +91,17 @@ def _same_name(run: Run, servers: Sequence[LoggedServer], unclaimed: set[str]) -
 
     Failing that, keep the logs of no other result whose names begin the result's, or begin with it.
     """
-    own = name_key(run.path)
-    names = {own, name_key(os.path.dirname(run.path) + ".")} - {""}
+    result_key = name_key(run.path)
+    names = {result_key, name_key(os.path.dirname(run.path) + ".")} - {""}
     cells = set(run.described.values())
     return (
         [server for server in servers if os.path.basename(server.path) in cells]
         or [server for server in servers if name_key(server.path) in names]
-        or [server for server in servers if server.path in unclaimed and _one_begins_other(own, name_key(server.path))]
+        or [
+            server
+            for server in servers
+            if server.path in unclaimed and _one_begins_other(result_key, name_key(server.path))
+        ]
     )
 
 

@@ -22,7 +22,7 @@ from inferaudit.results.read import documents, read_results
 from inferaudit.results.sources import Source, batches
 from inferaudit.results.tables.columns import read_table
 from inferaudit.results.tables.table_files import is_json, mentioned
-from inferaudit.runs.loading.build import Found, build_runs
+from inferaudit.runs.loading.build import ReadResult, build_runs
 from inferaudit.runs.options import Options
 from inferaudit.runs.run import Run
 from inferaudit.runtime import cancel, storage
@@ -36,7 +36,7 @@ _VLLM_KEYS = re.compile(rb'"(tokenizer_id|endpoint_type)"\s*:.*"(duration|comple
 
 
 @dataclass(slots=True)
-class Reading:
+class FileReading:
     """What became of one file. Any error among the findings rejects it whole."""
 
     runs: list[Run] = field(default_factory=list)
@@ -51,23 +51,23 @@ class Reading:
     """The ids of the runs that were taken out of `runs`, because other files hold them."""
 
     @classmethod
-    def of_damage(cls, damage: DamagedFile, may_be_unrelated: bool = False) -> Reading:
+    def of_damage(cls, damage: DamagedFile, may_be_unrelated: bool = False) -> FileReading:
         reading = cls(may_be_unrelated=may_be_unrelated)
         reading.findings.error("unreadable_file", damage.reason, damage.path, damage.line or 1)
         return reading
 
     @classmethod
-    def of_results(cls, source: Source, found: Sequence[Found], options: Options) -> Reading:
+    def of_results(cls, source: Source, results: Sequence[ReadResult], options: Options) -> FileReading:
         reading = cls()
-        reading.runs = build_runs(source, found, options, reading.findings)
-        is_guess = not options.columns and any(one.parsed.guessed_columns for one in found)
+        reading.runs = build_runs(source, results, options, reading.findings)
+        is_guess = not options.columns and any(result.parsed.guessed_columns for result in results)
         reading.may_be_unrelated = is_guess and not source.named
         if not reading.runs and not reading.findings.totals:
             reading.skipped = "a warm-up, not a measured run"
         return reading
 
 
-def read_batch(sources: list[Source], options: Options) -> list[Reading]:
+def read_batch(sources: list[Source], options: Options) -> list[FileReading]:
     contents = read_ahead([source.file if source.kind in ("document", "text") else None for source in sources])
     return [_read(source, content, options) for source, content in zip(sources, contents, strict=True)]
 
@@ -76,9 +76,9 @@ def read_sources(
     runner: Runner,
     sources: Sequence[Source],
     options: Options,
-    read: Callable[..., list[Reading]] = read_batch,
+    read: Callable[..., list[FileReading]] = read_batch,
     *arguments: object,
-) -> dict[Source, Reading]:
+) -> dict[Source, FileReading]:
     """Call `read` on batches of sources, with `options` and `arguments`. A reader of the caller's may write files."""
     tasks = [
         Task(
@@ -94,34 +94,35 @@ def read_sources(
     return dict(zip(sources, chain.from_iterable(runner.map("Reading results", tasks)), strict=True))
 
 
-def _read(source: Source, content: bytes | None, options: Options) -> Reading:
+def _read(source: Source, content: bytes | None, options: Options) -> FileReading:
     cancel.check()
     try:
         if source.kind == "sweep_failure":  # its text is private, and its name says what failed
             return _failure(source, "the sweep could not run this config, so it has no result")
         if source.kind.startswith("aiperf"):
-            found = _read_aiperf(source, options)
+            results = _read_aiperf(source, options)
         else:
             limits, allowed = options.limits, options.labels.allowed
-            results = read_results(source, limits, options.format, options.columns, allowed, content)
-            if results.failed:
+            in_file = read_results(source, limits, options.format, options.columns, allowed, content)
+            if in_file.failed:
                 return _failure(source, "the client printed no result, so a run is absent")
-            if results.skipped or (not options.columns and results.runs[0][0].guessed_columns):
+            if in_file.skipped or (not options.columns and in_file.runs[0][0].guessed_columns):
                 _require_whole(source, options)
-            if results.skipped:
-                return Reading(skipped=results.skipped)
-            contents = contents_of([(parsed, document and document.value) for parsed, document in results.runs])
-            found = [
-                Found(parsed, own, document) for (parsed, document), own in zip(results.runs, contents, strict=True)
+            if in_file.skipped:
+                return FileReading(skipped=in_file.skipped)
+            contents = contents_of([(parsed, document and document.value) for parsed, document in in_file.runs])
+            results = [
+                ReadResult(parsed, ids, document)
+                for (parsed, document), ids in zip(in_file.runs, contents, strict=True)
             ]
         source = source if source.artifact_id else replace(source, artifact_id=storage.sha256(source.file))
-        return Reading.of_results(source, found, options)
+        return FileReading.of_results(source, results, options)
     except DamagedFile as damage:
-        return Reading.of_damage(damage, damage.path == source.file.path and not _was_result(source, options))
+        return FileReading.of_damage(damage, damage.path == source.file.path and not _was_result(source, options))
 
 
-def _failure(source: Source, message: str) -> Reading:
-    reading = Reading()
+def _failure(source: Source, message: str) -> FileReading:
+    reading = FileReading()
     reading.findings.warn("sweep_failure", message, source.file.path)
     return reading
 
@@ -131,7 +132,7 @@ def _require_whole(source: Source, options: Options) -> None:
     if source.kind == "document" and not options.format and _VLLM_KEYS.search(storage.head(source.file, 2**12)):
         for document in documents(source.file, options.limits):
             if isinstance(document.value, dict) and {"tokenizer_id", "num_prompts"} <= document.value.keys():
-                document.validate(vllm.Result)
+                document.validate(vllm.ServeResult)
 
 
 def _was_result(source: Source, options: Options) -> bool:
@@ -151,12 +152,12 @@ def _was_result(source: Source, options: Options) -> bool:
     return bool(mentioned(text, [column.source for column in options.columns.columns]))
 
 
-def _read_aiperf(source: Source, options: Options) -> list[Found]:
+def _read_aiperf(source: Source, options: Options) -> list[ReadResult]:
     limits, summary = options.limits, source.file if source.kind == "aiperf_summary" else source.summary
     if options.columns and summary:
         mapped = read_table(summary, options.columns, limits.max_document_bytes)
         if not isinstance(mapped, str):
-            return list(map(Found, mapped, contents_of([(parsed, None) for parsed in mapped])))
+            return list(map(ReadResult, mapped, contents_of([(parsed, None) for parsed in mapped])))
     stated = aiperf.read_summary(summary, limits) if summary else None
     measured, copies, requests = None, dict[int, list[int]](), None
     if source.kind == "aiperf":
@@ -169,6 +170,6 @@ def _read_aiperf(source: Source, options: Options) -> list[Found]:
             raise DamagedFile(tally.path, damage[0].message, damage[0].line)
         requests, copies = aiperf_runs.without_copies(pl.concat(frames))
         measured = aiperf_runs.measure(requests, [0])[0]
-    found = Found(*aiperf_runs.export_run(stated, measured, copies.get(0)))
-    found.parsed.requests = requests
-    return [found]
+    result = ReadResult(*aiperf_runs.export_run(stated, measured, copies.get(0)))
+    result.parsed.requests = requests
+    return [result]

@@ -15,7 +15,7 @@ from inferaudit.engines.settings import setting_name
 from inferaudit.results.metric import RATES
 from inferaudit.results.setting_names import NUMBERED
 from inferaudit.runs.loading.copies import likely_copy
-from inferaudit.runs.loading.read import Reading
+from inferaudit.runs.loading.read import FileReading
 from inferaudit.runs.run import Run
 from inferaudit.runtime.storage import File
 from inferaudit.split import split_by
@@ -39,12 +39,12 @@ class _Original:
     """Of its file. A file restates only those of a lower rank."""
 
 
-def drop_restated(by_file: Mapping[File, Reading], named: Collection[str]) -> None:
+def drop_restated(by_file: Mapping[File, FileReading], named: Collection[str]) -> None:
     """Keep the fuller original of each run. Runs under different names stay, so that a gate sees both sides."""
     readings = [reading for reading in by_file.values() if reading.runs]
     for of_name in split_by(readings, lambda reading: reading.runs[0].name):
         if len(of_name) > 1 and any(map(_may_restate, of_name)):
-            _drop_afterthoughts(of_name, named)
+            _drop_derived_tables(of_name, named)
             _drop_rows(sorted((reading for reading in of_name if reading.runs), key=_fullest_first))
 
 
@@ -52,7 +52,7 @@ def _is_summary(run: Run) -> bool:
     return os.path.basename(run.path).lower().startswith("summary.")
 
 
-def _may_restate(reading: Reading) -> bool:
+def _may_restate(reading: FileReading) -> bool:
     """A run that is already in a store stays there."""
     run = reading.runs[0]
     return not run.commit_id and (run.summary.format == "table" or _is_summary(run))
@@ -62,33 +62,33 @@ def is_of_requests(run: Run) -> bool:
     return run.summary.format == "table" and run.content is not None and not run.content.covers
 
 
-def _drop_afterthoughts(readings: Sequence[Reading], named: Collection[str]) -> None:
+def _drop_derived_tables(readings: Sequence[FileReading], named: Collection[str]) -> None:
     """A page's tables, and tables of latencies alone, are usually made from other files in ways we cannot check."""
 
-    def worth(reading: Reading) -> int:
+    def worth(reading: FileReading) -> int:
         run = reading.runs[0]
         if not _may_restate(reading) or not run.guessed_columns or is_of_requests(run):
             return 2
-        has_rate = any(own.figures.keys() & RATES for own in reading.runs)
+        has_rate = any(row.figures.keys() & RATES for row in reading.runs)
         return 0 if run.path.lower().endswith(".md") else 2 if has_rate else 1
 
     best = max(map(worth, readings))
     has_rates = any(run.figures.keys() & RATES for reading in readings for run in reading.runs)
     for reading in readings:
-        if (own := worth(reading)) < best and reading.runs[0].path not in named and (has_rates or not own):
+        if (its_worth := worth(reading)) < best and reading.runs[0].path not in named and (has_rates or not its_worth):
             reading.runs = []
             reading.skipped = "its table may restate the runs of other files: to read it, name the file"
 
 
-def _fullest_first(reading: Reading) -> tuple[object, ...]:
+def _fullest_first(reading: FileReading) -> tuple[object, ...]:
     run = reading.runs[0]
     if is_of_requests(run):  # a file for each run lies beside that run's settings, and a combined one does not
         return 1, not run.summary.duration_s, len(reading.runs), likely_copy(run.path)
     return 2 * _may_restate(reading), -len(run.figures), -len(reading.runs), likely_copy(run.path)
 
 
-def _drop_rows(readings: Sequence[Reading]) -> None:
-    index = _Index([_Original(run, run.figures, rank) for rank, own in enumerate(readings) for run in own.runs])
+def _drop_rows(readings: Sequence[FileReading]) -> None:
+    index = _Index([_Original(run, run.figures, rank) for rank, reading in enumerate(readings) for run in reading.runs])
     for rank, reading in enumerate(readings):
         if not _may_restate(reading):
             continue
@@ -117,7 +117,7 @@ class _Index:
                 self.sorted[key].append(original)
         for key, originals in self.sorted.items():
             originals.sort(key=lambda original: (original.figures[key], original.rank))
-        self.values = {key: [one.figures[key] for one in originals] for key, originals in self.sorted.items()}
+        self.values = {key: [original.figures[key] for original in originals] for key, originals in self.sorted.items()}
 
     def digits_restated(self, run: Run, rank: int) -> int:
         """The number of digits in which a row equals a run of a fuller file. 0 if it equals none."""
@@ -126,7 +126,7 @@ class _Index:
             value, values = run.figures[key], self.values[key]
             start, end = bisect_left(values, value - _slack(value)), bisect_right(values, value + _slack(value))
             near.update(self.sorted[key][start : min(end, start + _MOST_CANDIDATES)])
-        return max((_equal_digits(run, one) for one in near if one.rank < rank), default=0)
+        return max((_equal_digits(run, original) for original in near if original.rank < rank), default=0)
 
 
 def _averages(originals: Sequence[_Original]) -> Iterator[_Original]:
@@ -137,11 +137,11 @@ def _averages(originals: Sequence[_Original]) -> Iterator[_Original]:
         }
         return _REPEAT_NUMBER.sub("", run.path), frozenset(settings.items())
 
-    for repeats in (repeats for repeats in split_by(originals, config) if repeats[1:]):
-        shared = [name for name in repeats[0].figures if all(name in one.figures for one in repeats)]
+    for repeats in (repeats for repeats in split_by(originals, config) if len(repeats) > 1):
+        shared = [name for name in repeats[0].figures if all(name in repeat.figures for repeat in repeats)]
         for average in (statistics.fmean, statistics.median):
-            figures = {name: average([one.figures[name] for one in repeats]) for name in shared}
-            yield _Original(repeats[0].run, figures, max(one.rank for one in repeats))
+            figures = {name: average([repeat.figures[name] for repeat in repeats]) for name in shared}
+            yield _Original(repeats[0].run, figures, max(repeat.rank for repeat in repeats))
 
 
 def _printed(value: float) -> Decimal:
@@ -170,7 +170,7 @@ def _equal_digits(row: Run, original: _Original) -> int:
     return sum(digits) if len(digits) >= 4 * unequal else 0
 
 
-def _differ_in_settings(one: Run, other: Run) -> bool:
-    first, second = ({setting_name(key): v for key, v in run.summary.parameters.items()} for run in (one, other))
+def _differ_in_settings(row: Run, other: Run) -> bool:
+    first, second = ({setting_name(key): v for key, v in run.summary.parameters.items()} for run in (row, other))
     shared = first.keys() & second.keys() & {"mns", "mbbt", "concurrency", "request_rate"}
     return any(first[key] != second[key] for key in shared if first[key] and second[key])

@@ -31,10 +31,12 @@ def speculation_of(measurements: Mapping[str, float]) -> Speculation | None:
 
 def pooled(repeats: Sequence[Speculation | None]) -> Speculation | None:
     """Weigh repeats by their rounds. None unless all have figures, for one draft length."""
-    known = [one for one in repeats if one]
-    if len(known) < len(repeats) or len({len(one.survival) for one in known}) != 1:
+    known = [repeat for repeat in repeats if repeat]
+    if len(known) < len(repeats) or len({len(repeat.survival) for repeat in known}) != 1:
         return None
-    rounds = [one.rounds for one in known if one.rounds]
+    rounds = [repeat.rounds for repeat in known if repeat.rounds]
     weights = rounds if len(rounds) == len(known) else None
-    survival = tuple(fmean(shares, weights) for shares in zip(*(one.survival for one in known), strict=True))
-    return Speculation(fmean([one.tokens_per_round for one in known], weights), sum(weights or ()) or None, survival)
+    survival = tuple(fmean(shares, weights) for shares in zip(*(repeat.survival for repeat in known), strict=True))
+    return Speculation(
+        fmean([repeat.tokens_per_round for repeat in known], weights), sum(weights or ()) or None, survival
+    )

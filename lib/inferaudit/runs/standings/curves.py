@@ -11,7 +11,7 @@ from inferaudit.runs.groups.group import MISLEADING, Group
 from inferaudit.runs.groups.names import shortest_names
 from inferaudit.runs.report import Curve, Point
 from inferaudit.runs.slo import meets
-from inferaudit.runs.standings.series import GroupAtLoad, Series, find_series
+from inferaudit.runs.standings.series import GroupAtLoad, LoadSeries, find_series
 
 # Shares of the requested rate. See `_kept_up`.
 MIN_SHARE_SERVED, MIN_SHARE_WITHOUT_DRAIN, MIN_SHARE_TO_JUDGE = 0.9, 0.95, 0.7
@@ -20,9 +20,9 @@ MIN_SHARE_SUSTAINED = 0.95
 
 def find_curves(rivals: Sequence[Group], slo: Slo | None) -> list[Curve]:
     """Return a curve for each config of one workload that ran at several loads."""
-    found = find_series(rivals)
-    names = shortest_names([series.key for series in found])
-    return [_curve(series, name, slo) for series, name in zip(found, names, strict=True)]
+    sweeps = find_series(rivals)
+    names = shortest_names([series.key for series in sweeps])
+    return [_curve(series, name, slo) for series, name in zip(sweeps, names, strict=True)]
 
 
 def most_known(known: Callable[[str], int], figures: Sequence[str]) -> str | None:
@@ -30,12 +30,12 @@ def most_known(known: Callable[[str], int], figures: Sequence[str]) -> str | Non
     return max(filter(known, figures), key=known, default=None)
 
 
-def _curve(series: Series, name: str, slo: Slo | None) -> Curve:
+def _curve(series: LoadSeries, name: str, slo: Slo | None) -> Curve:
     # Of two groups at one load, such as a short run and a long one, a miss comes first.
-    steps = sorted(series.steps, key=lambda step: (step.load, step.group.meets(slo) is not False))
-    limits = _latency_limits(steps, slo)
-    unloaded_s = min(filter(None, map(_unqueued_latency_ms, steps)), default=0) / 1000
-    points = [_point(step, list(limits), unloaded_s, slo) for step in steps]
+    levels = sorted(series.levels, key=lambda level: (level.load, level.group.meets(slo) is not False))
+    limits = _latency_limits(levels, slo)
+    unloaded_s = min(filter(None, map(_unqueued_latency_ms, levels)), default=0) / 1000
+    points = [_point(level, list(limits), unloaded_s, slo) for level in levels]
     first_miss = next((index for index, point in enumerate(points) if point.meets_slo is False), len(points))
     passed = [index for index, point in enumerate(points) if point.passed and point.sustained_rate]
     top = max(
@@ -44,11 +44,11 @@ def _curve(series: Series, name: str, slo: Slo | None) -> Curve:
     return Curve(
         name=name,
         key=series.key,
-        workload=series.steps[0].group.workload,
+        workload=series.levels[0].group.workload,
         load=series.load,
         points=points,
         latency_limits_ms=limits,
-        knee=_knee(steps, points),
+        knee=_knee(levels, points),
         max_rate_within_slo=None if top is None else points[top].sustained_rate,
         max_rate_point=None if top is None else points[top],
         highest_load_passed=points[-1].passed,
@@ -56,11 +56,11 @@ def _curve(series: Series, name: str, slo: Slo | None) -> Curve:
     )
 
 
-def _latency_limits(steps: Sequence[GroupAtLoad], slo: Slo | None) -> dict[str, float | None]:
+def _latency_limits(levels: Sequence[GroupAtLoad], slo: Slo | None) -> dict[str, float | None]:
     """Choose a saved figure to show for each limit of the SLO or, failing that, one tail latency."""
 
     def known(figure: str) -> int:
-        return sum(step.group.mean(figure) is not None for step in steps)
+        return sum(level.group.mean(figure) is not None for level in levels)
 
     limits: dict[str, float | None] = {}
     for name, limit in (slo.statistics | slo.limits()).items() if slo else ():
@@ -73,21 +73,21 @@ def _latency_limits(steps: Sequence[GroupAtLoad], slo: Slo | None) -> dict[str, 
     return {tail: None} if tail else {}
 
 
-def _point(step: GroupAtLoad, latencies: Sequence[str], unloaded_s: float, slo: Slo | None) -> Point:
+def _point(level: GroupAtLoad, latencies: Sequence[str], unloaded_s: float, slo: Slo | None) -> Point:
     return Point(
-        group=step.group.label,
-        request_rate=step.load.rate if step.load.rate < math.inf else None,
-        concurrency=step.load.concurrency if step.load.concurrency < math.inf else None,
-        request_throughput=step.group.mean("request_throughput"),
-        output_throughput=step.group.mean("output_throughput"),
-        latencies_ms={figure: value for figure in latencies if (value := step.group.mean(figure)) is not None},
-        sustained_rate=_sustained_rate(step, unloaded_s),
-        kept_up=_kept_up(step, unloaded_s),
-        meets_slo=step.group.meets(slo),
-        repeats=len(step.group.runs),
-        repeats_within_slo=sum(meets(run, slo) is True for run in step.group.runs) if slo else None,
-        broken=bool(step.group.broken),
-        doubts=_doubts(step.group),
+        group=level.group.label,
+        request_rate=level.load.rate if level.load.rate < math.inf else None,
+        concurrency=level.load.concurrency if level.load.concurrency < math.inf else None,
+        request_throughput=level.group.mean("request_throughput"),
+        output_throughput=level.group.mean("output_throughput"),
+        latencies_ms={figure: value for figure in latencies if (value := level.group.mean(figure)) is not None},
+        sustained_rate=_sustained_rate(level, unloaded_s),
+        kept_up=_kept_up(level, unloaded_s),
+        meets_slo=level.group.meets(slo),
+        repeats=len(level.group.runs),
+        repeats_within_slo=sum(meets(run, slo) is True for run in level.group.runs) if slo else None,
+        broken=bool(level.group.broken),
+        doubts=_doubts(level.group),
     )
 
 
@@ -97,19 +97,19 @@ def _doubts(group: Group) -> list[str]:
     return sorted(group.codes.intersection(codes)) if all(run.has_finding(*codes) for run in group.runs) else []
 
 
-def _kept_up(step: GroupAtLoad, unloaded_s: float) -> bool | None:
+def _kept_up(level: GroupAtLoad, unloaded_s: float) -> bool | None:
     """Tell whether the server served the requested rate.
 
     A run lasts until its last answer ends, so even an idle server's throughput is below the rate. We allow for that
     drain by the curve's lowest tail latency. A backlog inflates this point's, which would hide the overload.
     """
-    if step.load.rate == math.inf:
+    if level.load.rate == math.inf:
         return True
-    if any(run.has_finding("client_queueing") for run in step.group.runs):
+    if any(run.has_finding("client_queueing") for run in level.group.runs):
         return False
-    if (served := step.group.mean("request_throughput")) is None:
+    if (served := level.group.mean("request_throughput")) is None:
         return None
-    share, duration = round(served / step.load.rate, 9), _mean_duration(step.group)
+    share, duration = round(served / level.load.rate, 9), _mean_duration(level.group)
     if share >= MIN_SHARE_SERVED:
         return True
     if not duration:
@@ -121,18 +121,18 @@ def _kept_up(step: GroupAtLoad, unloaded_s: float) -> bool | None:
     return None if sending_s < 2 * unloaded_s and duration - sending_s < 2 * unloaded_s else False
 
 
-def _sustained_rate(step: GroupAtLoad, unloaded_s: float) -> float | None:
+def _sustained_rate(level: GroupAtLoad, unloaded_s: float) -> float | None:
     """Return the lesser of the requested and the served rate, unless only a brief drain sets them apart.
 
     A run that ends up to two drains late has no backlog, since answers are slower under load. But if the drain is
     much of the run, the server was never full for long, and only what it served is shown.
     """
-    if (served := step.group.mean("request_throughput")) is None:
+    if (served := level.group.mean("request_throughput")) is None:
         return None
-    share, duration = round(served / step.load.rate, 9), _mean_duration(step.group)
+    share, duration = round(served / level.load.rate, 9), _mean_duration(level.group)
     if share >= MIN_SHARE_SUSTAINED and duration and (1 - share) * duration <= 2 * unloaded_s:
-        return step.load.rate
-    return min(step.load.rate, served)
+        return level.load.rate
+    return min(level.load.rate, served)
 
 
 def _mean_duration(group: Group) -> float | None:
@@ -140,15 +140,15 @@ def _mean_duration(group: Group) -> float | None:
     return fmean(known) if len(known) == len(group.runs) else None
 
 
-def _knee(steps: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None:
+def _knee(levels: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None:
     """Return the point with the most throughput for its latency. Past it, latency grows faster than throughput."""
     scores = [
         (throughput / latency, point)
-        for step, point in zip(steps, points, strict=True)
+        for level, point in zip(levels, points, strict=True)
         if not point.broken
         and not set(point.doubts).intersection(MISLEADING)
         and (throughput := point.request_throughput or point.output_throughput)
-        and (latency := _typical_latency_ms(step))
+        and (latency := _typical_latency_ms(level))
     ]
     if len(scores) < 3:
         return None
@@ -156,26 +156,26 @@ def _knee(steps: Sequence[GroupAtLoad], points: Sequence[Point]) -> Point | None
     return None if knee is scores[-1][1] else knee
 
 
-def _unqueued_latency_ms(step: GroupAtLoad) -> float | None:
+def _unqueued_latency_ms(level: GroupAtLoad) -> float | None:
     """Return how long the last answer would take without a backlog, since every load of a curve may be too high.
 
     That answer is one of the longest. A queue that grows all through a run delays it twice as much as the median one.
     """
-    tail = step.group.mean("e2e_p99_ms") or step.group.mean("e2e_p95_ms")
-    if not (latency := tail or _typical_latency_ms(step)):
+    tail = level.group.mean("e2e_p99_ms") or level.group.mean("e2e_p95_ms")
+    if not (latency := tail or _typical_latency_ms(level)):
         return None
-    median, slow = step.group.mean("ttft_p50_ms"), step.group.mean("ttft_p99_ms")
+    median, slow = level.group.mean("ttft_p50_ms"), level.group.mean("ttft_p99_ms")
     queued = min(slow, 2 * (slow - median)) if median and slow else 0
-    decoding = (step.group.mean("tpot_p50_ms") or 0) * ((step.group.ratio("output_tokens", "completed") or 1) - 1)
+    decoding = (level.group.mean("tpot_p50_ms") or 0) * ((level.group.ratio("output_tokens", "completed") or 1) - 1)
     return max(latency - (queued if tail else queued / 2), min(latency, decoding))
 
 
-def _typical_latency_ms(step: GroupAtLoad) -> float | None:
+def _typical_latency_ms(level: GroupAtLoad) -> float | None:
     """Return a whole request's latency. vLLM saves only TTFT and TPOT unless it is asked for more."""
     for statistic in ("mean", "p50", "p99"):
-        e2e, ttft, tpot = (step.group.mean(f"{latency}_{statistic}_ms") for latency in ("e2e", "ttft", "tpot"))
+        e2e, ttft, tpot = (level.group.mean(f"{latency}_{statistic}_ms") for latency in ("e2e", "ttft", "tpot"))
         if e2e:
             return e2e
-        if ttft is not None and tpot is not None and (tokens := step.group.ratio("output_tokens", "completed")):
+        if ttft is not None and tpot is not None and (tokens := level.group.ratio("output_tokens", "completed")):
             return ttft + tpot * (tokens - 1)
     return None

@@ -27,19 +27,19 @@ def find_matchups(grouping: Grouping, slo: Slo | None) -> list[Matchup]:
     matchups = []
     for workload, rivals in grouping.rivals():
         configs = by_config(rivals)
-        names = config_names([(steps[0].config, [step.group for step in steps]) for steps in configs])
-        name_of = {step.group: name for steps, name in zip(configs, names, strict=True) for step in steps}
-        loaded = sorted((step for steps in configs for step in steps), key=_load)
-        for steps in split_by(loaded, _load):
-            groups = [step.group for step in steps]
+        names = config_names([(levels[0].config, [level.group for level in levels]) for levels in configs])
+        name_of = {level.group: name for levels, name in zip(configs, names, strict=True) for level in levels}
+        loaded = sorted((level for levels in configs for level in levels), key=_load)
+        for levels in split_by(loaded, _load):
+            groups = [level.group for level in levels]
             if (figure := _figure(groups)) and len({name_of[g] for g in groups if g.median(figure)}) > 1:
-                matchups.append(_matchup(workload.number, steps, figure, name_of, slo))
+                matchups.append(_matchup(workload.number, levels, figure, name_of, slo))
     return matchups
 
 
-def _load(step: GroupAtLoad) -> tuple[float, float, float]:
-    in_flight = step.group.runs[0].settings.get("requests_in_flight")
-    return *step.load, in_flight if isinstance(in_flight, int) else math.inf
+def _load(level: GroupAtLoad) -> tuple[float, float, float]:
+    in_flight = level.group.runs[0].settings.get("requests_in_flight")
+    return *level.load, in_flight if isinstance(in_flight, int) else math.inf
 
 
 def _figure(groups: Sequence[Group]) -> str | None:
@@ -52,10 +52,10 @@ def _figure(groups: Sequence[Group]) -> str | None:
 
 
 def _matchup(
-    workload: int, steps: Sequence[GroupAtLoad], figure: str, name_of: dict[Group, str], slo: Slo | None
+    workload: int, levels: Sequence[GroupAtLoad], figure: str, name_of: dict[Group, str], slo: Slo | None
 ) -> Matchup:
     sign = 1 if figure in _THROUGHPUTS else -1
-    medians = {step.group: value for step in steps if (value := step.group.median(figure))}
+    medians = {level.group: value for level in levels if (value := level.group.median(figure))}
     order = sorted(medians, key=lambda group: -sign * medians[group])
     # Prefixes that every rival shared belong to the workload, and flatter none of them.
     excused = {"shared_prefixes"} if all("shared_prefixes" in group.codes for group in order) else set()
@@ -72,7 +72,7 @@ def _matchup(
     leading = {name_of[group] for group in leaders}
     beaten = [group for group in scores if first and name_of[group] not in leading]
     second = max(beaten, key=lambda group: median(scores[group]), default=None)
-    loads = zip(("request_rate", "concurrency", "requests_in_flight"), _load(steps[0]), strict=True)
+    loads = zip(("request_rate", "concurrency", "requests_in_flight"), _load(levels[0]), strict=True)
     return Matchup(
         workload=workload,
         load={name: value for name, value in loads if value < math.inf},

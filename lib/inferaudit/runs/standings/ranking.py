@@ -30,8 +30,8 @@ def rank_workloads(grouping: Grouping, slo: Slo | None) -> tuple[list[Curve], di
     """Name each workload's best group. Return the curves of load, and why each excluded group cannot be best."""
     curves, excluded = list[Curve](), dict[Group, str]()
     for workload, rivals in grouping.rivals():
-        curves += (own := find_curves(rivals, slo))
-        ranking = rank(rivals, slo, own)
+        curves += (of_workload := find_curves(rivals, slo))
+        ranking = rank(rivals, slo, of_workload)
         excluded |= ranking.excluded
         workload.configs = len(by_config(rivals))
         if ranking.order:
@@ -48,10 +48,10 @@ def only_winner(workloads: Sequence[Workload]) -> Workload | None:
 
 def throughput_of(groups: Sequence[Group]) -> str:
     """Tools save different throughputs, so take the one that most groups have."""
-    found = most_known(
+    commonest = most_known(
         lambda name: sum(bool(g.mean(name)) for g in groups), ["output_throughput", "request_throughput"]
     )
-    return found or "output_throughput"
+    return commonest or "output_throughput"
 
 
 def objective_of(groups: Sequence[Group], slo: Slo | None) -> str:

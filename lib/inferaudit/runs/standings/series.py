@@ -27,14 +27,16 @@ class GroupAtLoad:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class LoadSeries:
+    """One config at several request rates or concurrencies."""
+
     load: Literal["request_rate", "concurrency"]
     key: Settings
-    steps: list[GroupAtLoad]
+    levels: list[GroupAtLoad]
     """From the lowest load to the highest."""
 
 
-def find_series(rivals: Sequence[Group]) -> list[Series]:
+def find_series(rivals: Sequence[Group]) -> list[LoadSeries]:
     return [series for alike in by_config(rivals) for series in _series_of(alike)]
 
 
@@ -45,7 +47,7 @@ def by_config(rivals: Sequence[Group]) -> list[list[GroupAtLoad]]:
     for group, load in loads.items():
         for key in _FREE_TEXT:
             loads_of_text[key, group.key.get(key)].add(load)
-    steps = []
+    levels = []
     for group, load in loads.items():
         config = _config(group)
         # A name that is the same at several loads does not hold the load, whatever numbers are in it.
@@ -54,8 +56,8 @@ def by_config(rivals: Sequence[Group]) -> list[list[GroupAtLoad]]:
             for key in _FREE_TEXT
             if isinstance(text := config.get(key), str) and len(loads_of_text[key, text]) == 1
         }
-        steps.append(GroupAtLoad(group, load, config))
-    return split_by(steps, lambda step: (*step.config, identity(step.config, step.config)))
+        levels.append(GroupAtLoad(group, load, config))
+    return split_by(levels, lambda level: (*level.config, identity(level.config, level.config)))
 
 
 def _load_of(group: Group) -> Load | None:
@@ -84,32 +86,32 @@ def _without_load(text: str, load: Load) -> str:
     return text
 
 
-def _series_of(steps: Sequence[GroupAtLoad]) -> list[Series]:
+def _series_of(levels: Sequence[GroupAtLoad]) -> list[LoadSeries]:
     """Vary the rate under one concurrency limit, then the concurrency at one rate, then both together."""
-    by_cap = split_by(steps, lambda step: step.load.concurrency)
-    by_rate = [alike for alike in by_cap if len({step.load.rate for step in alike}) > 1]
-    placed = {step for alike in by_rate for step in alike}
-    unplaced = [step for step in steps if step not in placed or step.load.rate == math.inf]
+    by_cap = split_by(levels, lambda level: level.load.concurrency)
+    by_rate = [alike for alike in by_cap if len({level.load.rate for level in alike}) > 1]
+    placed = {level for alike in by_rate for level in alike}
+    unplaced = [level for level in levels if level not in placed or level.load.rate == math.inf]
     by_concurrency = [
         alike
-        for alike in split_by(unplaced, lambda step: step.load.rate)
-        if len({step.load.concurrency for step in alike}) > 1 and not placed.issuperset(alike)
+        for alike in split_by(unplaced, lambda level: level.load.rate)
+        if len({level.load.concurrency for level in alike}) > 1 and not placed.issuperset(alike)
     ]
-    placed.update(step for alike in by_concurrency for step in alike)
-    rest = _in_order(step for step in steps if step not in placed)
-    caps = [step.load.concurrency for step in rest]
-    together = [rest] if len({step.load.rate for step in rest}) > 1 and caps == sorted(caps) else []
+    placed.update(level for alike in by_concurrency for level in alike)
+    rest = _in_order(level for level in levels if level not in placed)
+    caps = [level.load.concurrency for level in rest]
+    together = [rest] if len({level.load.rate for level in rest}) > 1 and caps == sorted(caps) else []
     return [
-        *(Series("request_rate", _key(alike, "concurrency"), _in_order(alike)) for alike in by_rate),
-        *(Series("concurrency", _key(alike, "request_rate"), _in_order(alike)) for alike in by_concurrency),
-        *(Series("request_rate", alike[0].config, alike) for alike in together),
+        *(LoadSeries("request_rate", _key(alike, "concurrency"), _in_order(alike)) for alike in by_rate),
+        *(LoadSeries("concurrency", _key(alike, "request_rate"), _in_order(alike)) for alike in by_concurrency),
+        *(LoadSeries("request_rate", alike[0].config, alike) for alike in together),
     ]
 
 
-def _key(steps: Sequence[GroupAtLoad], fixed: str) -> Settings:
-    stated = steps[0].group.key.items()
-    return steps[0].config | {key: value for key, value in stated if setting_name(key) == fixed and value is not None}
+def _key(levels: Sequence[GroupAtLoad], fixed: str) -> Settings:
+    stated = levels[0].group.key.items()
+    return levels[0].config | {key: value for key, value in stated if setting_name(key) == fixed and value is not None}
 
 
-def _in_order(steps: Iterable[GroupAtLoad]) -> list[GroupAtLoad]:
-    return sorted(steps, key=lambda step: step.load)
+def _in_order(levels: Iterable[GroupAtLoad]) -> list[GroupAtLoad]:
+    return sorted(levels, key=lambda level: level.load)

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 from inferaudit.runs.streams.candidates import BusyInterval
 
-Placed = dict[int, BusyInterval]
+Placement = dict[int, BusyInterval]
 """By the index of the run."""
-Options = dict[int, list[BusyInterval]]
+Choices = dict[int, list[BusyInterval]]
 # Two runs may disagree on the offset between the clocks by _OFFSET_S, plus _DRIFT times the time between them.
 _OFFSET_S, _DRIFT = 0.1, 1e-4
 
@@ -30,7 +30,7 @@ class RunToPlace:
     similar: list[BusyInterval]
 
 
-def place_runs(runs: Sequence[RunToPlace], server_starts: Sequence[int | None]) -> Placed:
+def place_runs(runs: Sequence[RunToPlace], server_starts: Sequence[int | None]) -> Placement:
     """Give an interval to each run for which only one fits. `server_starts` are wall-clock times, to order servers."""
     placed = {index: run.on_clock[0] for index, run in enumerate(runs) if len(run.on_clock) == 1}
     by_limits = _groups((run.limits, index) for index, run in enumerate(runs))
@@ -55,11 +55,11 @@ def place_runs(runs: Sequence[RunToPlace], server_starts: Sequence[int | None]) 
     return placed
 
 
-def free_candidates(runs: Sequence[RunToPlace], group: Iterable[int], placed: Placed) -> Options:
+def free_candidates(runs: Sequence[RunToPlace], group: Iterable[int], placed: Placement) -> Choices:
     return {index: [c for c in runs[index].candidates if not any(map(c.overlaps, placed.values()))] for index in group}
 
 
-def intervals_without_results(runs: Sequence[RunToPlace], placed: Placed) -> list[tuple[BusyInterval, int]]:
+def intervals_without_results(runs: Sequence[RunToPlace], placed: Placement) -> list[tuple[BusyInterval, int]]:
     """Find unused intervals that look like a repetition of a placed run, each with that run. Skip warm-up runs."""
     taken, spare = list(placed.values()), []
     for index, run_interval in placed.items():
@@ -74,7 +74,7 @@ def intervals_without_results(runs: Sequence[RunToPlace], placed: Placed) -> lis
         if index in placed and runs[index].order[0] == runs[group[0]].order[0]
     }
     in_order = sorted(taken, key=lambda interval: (interval.server, interval.start))
-    warm_ups = {one for one, after in pairwise(in_order) if after in first_runs and one.server == after.server}
+    warm_ups = {before for before, after in pairwise(in_order) if after in first_runs and before.server == after.server}
     return [(interval, index) for interval, index in spare if interval not in warm_ups]
 
 
@@ -91,14 +91,14 @@ def _repetition_groups(runs: Sequence[RunToPlace]) -> list[list[int]]:
     return _groups(((runs[index].limits, runs[index].folder), index) for index in in_order)
 
 
-def _still_unplaced(runs: Sequence[RunToPlace], group: list[int], placed: Placed, exact_only: bool) -> Options:
+def _still_unplaced(runs: Sequence[RunToPlace], group: list[int], placed: Placement, exact_only: bool) -> Choices:
     options = free_candidates(runs, (i for i in group if i not in placed and not runs[i].on_clock), placed)
     return {index: [c for c in choices if c.exact or not exact_only] for index, choices in options.items()}
 
 
-def _split_by_competition(options: Options) -> list[Options]:
+def _split_by_competition(options: Choices) -> list[Choices]:
     """Split runs into sets that compete for the same intervals."""
-    sets: list[Options] = []
+    sets: list[Choices] = []
     for index, choices in options.items():
         starts = {(c.server, c.start) for c in choices}
         linked = [s for s in sets if any((c.server, c.start) in starts for other in s.values() for c in other)]
@@ -107,9 +107,9 @@ def _split_by_competition(options: Options) -> list[Options]:
     return sets
 
 
-def _at_one_offset(runs: Sequence[RunToPlace], options: Options, anchor: int, at: BusyInterval) -> Placed:
+def _at_one_offset(runs: Sequence[RunToPlace], options: Choices, anchor: int, at: BusyInterval) -> Placement:
     """Place the runs, assuming that run `anchor` is the interval `at` and that all clients share a clock."""
-    chosen: Placed = {}
+    chosen: Placement = {}
     for index, choices in options.items():
         if (start := runs[index].start_s) is None or (anchor_start := runs[anchor].start_s) is None:
             continue
@@ -120,7 +120,7 @@ def _at_one_offset(runs: Sequence[RunToPlace], options: Options, anchor: int, at
     return chosen
 
 
-def _by_spacing(runs: Sequence[RunToPlace], options: Options) -> Placed:
+def _by_spacing(runs: Sequence[RunToPlace], options: Choices) -> Placement:
     """Place all the runs if exactly one offset between the clocks puts each on an interval. Otherwise place none."""
     if len(options) < 2:
         return {}
@@ -130,7 +130,7 @@ def _by_spacing(runs: Sequence[RunToPlace], options: Options) -> Placed:
     return complete[0] if len(complete) == 1 else {}
 
 
-def _by_order(runs: Sequence[RunToPlace], options: Options, server_starts: Sequence[int | None]) -> Placed:
+def _by_order(runs: Sequence[RunToPlace], options: Choices, server_starts: Sequence[int | None]) -> Placement:
     """Pair runs with intervals in order, if their numbers are equal and both orders are known."""
     starts = {(c.server, c.start) for choices in options.values() for c in choices}
     servers, numbers = {server for server, _ in starts}, {runs[index].order[0] for index in options}
@@ -139,7 +139,7 @@ def _by_order(runs: Sequence[RunToPlace], options: Options, server_starts: Seque
     if len(servers) > 1 and len({server_starts[server] for server in servers} - {None}) < len(servers):
         return {}
     in_time = sorted(starts, key=lambda start: (server_starts[start[0]] or 0, start[1]))
-    chosen: Placed = {}
+    chosen: Placement = {}
     for index, start in zip(sorted(options, key=lambda index: runs[index].order), in_time, strict=True):
         interval = next((c for c in options[index] if (c.server, c.start) == start), None)
         if interval is None or any(map(interval.overlaps, chosen.values())):
@@ -154,7 +154,7 @@ def _by_order(runs: Sequence[RunToPlace], options: Options, server_starts: Seque
     return chosen
 
 
-def _keeps_order(runs: Sequence[RunToPlace], series: list[int], chosen: Placed, placed: Placed) -> bool:
+def _keeps_order(runs: Sequence[RunToPlace], series: list[int], chosen: Placement, placed: Placement) -> bool:
     """Whether the chosen intervals lie on the right side of the repetitions that are placed already."""
     if len({runs[index].order[0] for index in series}) < len(series):
         return True

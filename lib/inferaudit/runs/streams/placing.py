@@ -128,21 +128,21 @@ def _search(runner: Runner, clients: Sequence[ClientRun], servers: Sequence[list
         pieces = [piece for rank in server for piece in rank.stream.periods]
         arguments = number, [traffic[index] for index in indexes], server[0].header.kv_connector is None
         tasks.append(keyed_task(server[0].path, find_intervals, pieces, *arguments))
-    found: list[list[Candidates]] = [[] for _ in clients]
+    by_client: list[list[Candidates]] = [[] for _ in clients]
     for indexes, results in zip(fitting, runner.map("Matching runs to streams", tasks), strict=True):
         for index, result in zip(indexes, results, strict=True):
-            found[index].append(result)
+            by_client[index].append(result)
     to_place = [
         RunToPlace(
             limits=(client.mns, client.mbbt),
             folder=os.path.dirname(client.path),
             order=client.order,
             start_s=min(client.start_ns) / 1e9 if client.start_ns else None,
-            on_clock=[one.on_clock for one in results if one.on_clock],
-            candidates=[interval for one in results for interval in one.candidates],
-            similar=[interval for one in results for interval in one.similar],
+            on_clock=[on_server.on_clock for on_server in results if on_server.on_clock],
+            candidates=[interval for on_server in results for interval in on_server.candidates],
+            similar=[interval for on_server in results for interval in on_server.similar],
         )
-        for client, results in zip(clients, found, strict=True)
+        for client, results in zip(clients, by_client, strict=True)
     ]
     # Where other runs confirm the clock, a run with damaged or mixed steps must not take a warm-up run's instead.
     confirmed = {interval.server for run in to_place for interval in run.on_clock}

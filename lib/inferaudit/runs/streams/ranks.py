@@ -31,8 +31,8 @@ def is_one_server(ranks: Sequence[Rank]) -> bool:
 
 
 def group_by_server(ranks: Sequence[Rank]) -> list[list[Rank]]:
-    def simultaneous(one: Rank, other: Rank) -> bool:
-        a, b = one.stream.scan, other.stream.scan
+    def simultaneous(rank: Rank, other: Rank) -> bool:
+        a, b = rank.stream.scan, other.stream.scan
         if not (a.first and a.last and b.first and b.last):
             return False
         return a.first.submit_ns <= b.last.submit_ns and b.first.submit_ns <= a.last.submit_ns

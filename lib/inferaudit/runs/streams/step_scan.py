@@ -182,14 +182,14 @@ def _summarise(frame: pl.DataFrame, sources: Sources) -> Partial:
         inside = in_windows(steps[rows], wanted.starts, wanted.stops).lazy()
         first_line = wanted.paths.index(path) << _FILE_SHIFT
         kept = kept_steps(inside, wanted.more_columns).with_columns(pl.col("line") + first_line)
-        found, sums = pl.collect_all([kept, window_sums(inside)], engine="in-memory")
+        kept_rows, sums = pl.collect_all([kept, window_sums(inside)], engine="in-memory")
         summary.windows = sums["window"].to_list()
         # Both frames are in order of window, so each group's rows are a slice.
         sizes, row, step = sums.drop_in_place("steps").to_list(), 0, 0
         for group, numbers in groupby(summary.windows, wanted.groups.__getitem__):
             count = len(list(numbers))
             size = sum(sizes[row : row + count])
-            _add(partial, wanted, found.slice(step, size), "steps", group)
+            _add(partial, wanted, kept_rows.slice(step, size), "steps", group)
             _add(partial, wanted, sums.slice(row, count), "sums", group)
             row, step = row + count, step + size
     return partial

@@ -55,8 +55,10 @@ def group(runner: Runner, candidates: list[Candidate], inputs: File | None) -> t
     """Group AIPerf's files into sources. Also return the reason for each path that is left out."""
     folders = split_by(candidates, lambda candidate: os.path.dirname(candidate.file.uri))
     sources, skipped = list[Source](), dict[str, str]()
-    for own, left_out in map_each(runner, "Finding exports", _group_folder, folders, lambda c: c[0].file.path, inputs):
-        sources += own
+    for exports, left_out in map_each(
+        runner, "Finding exports", _group_folder, folders, lambda c: c[0].file.path, inputs
+    ):
+        sources += exports
         skipped |= left_out
     files = {file.uri for source in sources for file in (source.file, source.summary, source.inputs) if file}
     destinations.protect(files.difference(candidate.file.uri for candidate in candidates))
@@ -81,10 +83,10 @@ def _group_folder(candidates: list[Candidate], inputs: File | None) -> tuple[lis
             if candidate := known.get(uri := os.path.join(folder, stored)):
                 if kind in (None, candidate.kind):
                     return candidate.file
-            elif found := storage.find(uri):
+            elif neighbour := storage.find(uri):
                 with suppress(DamagedFile):
-                    if kind is None or sniff(storage.head(found, _SNIFFED_BYTES)) == kind:
-                        return replace(found, path=os.path.join(os.path.dirname(file.path), stored))
+                    if kind is None or sniff(storage.head(neighbour, _SNIFFED_BYTES)) == kind:
+                        return replace(neighbour, path=os.path.join(os.path.dirname(file.path), stored))
         return None
 
     def export(file: File, named: bool) -> Source:
@@ -99,10 +101,10 @@ def _group_folder(candidates: list[Candidate], inputs: File | None) -> tuple[lis
         if candidate.kind != "aiperf_summary" or (file := candidate.file).uri in used:
             continue
         prefix = os.path.splitext(file.name)[0].lower().removesuffix("_aiperf")
-        if (found := beside(file, f"{prefix}.jsonl", "aiperf")) and found.uri not in used:
-            sources.append(export(found, candidate.named))
-            used.add(found.uri)
-        elif found or re.search(r"/phases/[^/]+/[^/]+$", file.uri):
+        if (records := beside(file, f"{prefix}.jsonl", "aiperf")) and records.uri not in used:
+            sources.append(export(records, candidate.named))
+            used.add(records.uri)
+        elif records or re.search(r"/phases/[^/]+/[^/]+$", file.uri):
             skipped[file.path] = "an AIPerf summary that repeats its run's"
         else:
             sources.append(Source(file, candidate.named, "aiperf_summary"))

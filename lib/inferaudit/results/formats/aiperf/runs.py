@@ -15,6 +15,7 @@ from inferaudit.results.content import TIMINGS, content_id, export_id, row_hashe
 from inferaudit.results.formats.aiperf.summary import add_measurements, latency_measurement, measurements
 from inferaudit.results.parsed import LATENCY_COLUMNS, Measurement, Parsed, Summary
 from inferaudit.runtime.text.dates import run_date
+from inferaudit.stats.arithmetic import ceil_div
 from inferaudit.stats.percentiles import percentiles
 from inferaudit.store.copies import Content
 
@@ -28,11 +29,11 @@ _NO_VALUES = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
-class Measured:
+class ExportTotals:
     """What the measured requests of one export add up to."""
 
     run: Summary
-    observed: review.Observed
+    observed: review.RequestTotals
     e2e_p95_ms: float | None
     """By nearest rank."""
     timings: int
@@ -60,7 +61,7 @@ def without_copies(requests: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, list
     return requests.filter(first, phase="profiling"), dict(copies.rows())
 
 
-def measure(requests: pl.DataFrame, exports: list[int]) -> dict[int, Measured]:
+def measure(requests: pl.DataFrame, exports: list[int]) -> dict[int, ExportTotals]:
     """Total each export's requests, which come from `without_copies`. An export with none gets zero counts."""
     success = pl.col("success")
     totals = requests.group_by("export").agg(
@@ -100,7 +101,7 @@ def _by_export(rows: pl.DataFrame) -> dict[int, NDArray[Any]]:
     return dict(zip(exports.tolist(), np.split(rows["value"].to_numpy(), starts)[1:], strict=True))
 
 
-def _measured(total: dict[str, Any], latencies: dict[str, NDArray[Any]], timings: int) -> Measured:
+def _measured(total: dict[str, Any], latencies: dict[str, NDArray[Any]], timings: int) -> ExportTotals:
     duration_s = total["span_ns"] / 1e9 if (total["span_ns"] or 0) > 0 else None
 
     def rate(count: int | None) -> float | None:
@@ -120,19 +121,19 @@ def _measured(total: dict[str, Any], latencies: dict[str, NDArray[Any]], timings
         ttft_p50_ms=ttft.p50 / 1e6 if (ttft := ranks["ttft"]) else None,
     )
     ordered = np.sort(latencies["e2e"])
-    p95_ms = int(ordered[-(-95 * len(ordered) // 100) - 1]) / 1e6 if len(ordered) else None
-    observed = review.Observed(total["requests"], total["completed"], total["empty"], ranks)
+    p95_ms = int(ordered[ceil_div(95 * len(ordered), 100) - 1]) / 1e6 if len(ordered) else None
+    observed = review.RequestTotals(total["requests"], total["completed"], total["empty"], ranks)
     statistics = [
         latency_measurement(latency, stat, float(ns) / 1e6)
         for latency, values in latencies.items()
-        if (own := ranks[latency])
-        for stat, ns in ({"avg": values.mean(), "std": values.std()} | vars(own)).items()
+        if (of_latency := ranks[latency])
+        for stat, ns in ({"avg": values.mean(), "std": values.std()} | vars(of_latency)).items()
     ]
-    return Measured(run, observed, p95_ms, timings, total["started"] > 0, total["first_start_ns"], statistics)
+    return ExportTotals(run, observed, p95_ms, timings, total["started"] > 0, total["first_start_ns"], statistics)
 
 
 def export_run(
-    stated: Parsed | None, measured: Measured | None, copied_lines: list[int] | None
+    stated: Parsed | None, measured: ExportTotals | None, copied_lines: list[int] | None
 ) -> tuple[Parsed, Content]:
     """Return an export's run and its content, from its summary, its measured requests, or both."""
     content = Content((content_id(stated),) if stated else ())
@@ -143,21 +144,23 @@ def export_run(
     return parsed, Content((export_id(parsed, measured.timings, measured.has_start_times),), covers=content.ids)
 
 
-def _summarise(measured: Measured, stated: Parsed | None, copied_lines: list[int] | None) -> Parsed:
+def _summarise(measured: ExportTotals, stated: Parsed | None, copied_lines: list[int] | None) -> Parsed:
     """The run, from its measured requests and the producer's summary of them."""
-    own, parsed = measured.run, stated or Parsed(Summary(format="aiperf"))
+    from_records, parsed = measured.run, stated or Parsed(Summary(format="aiperf"))
     parsed.stated = parsed.stated or parsed.run
     parsed.date = parsed.date or run_date(measured.first_start_ns)
     is_whole = measured.observed.requests >= (parsed.run.requests or 0)  # fewer are only a sample of the run
     if is_whole:
         # The producer's rates stand while its counts do: they know the phase's window, which the records do not.
-        agreed = (parsed.run.requests, parsed.run.completed) == (own.requests, own.completed)
+        agreed = (parsed.run.requests, parsed.run.completed) == (from_records.requests, from_records.completed)
         totals = {"input_tokens", "output_tokens", "duration_s", "request_throughput", "output_throughput", "goodput"}
-        taken = {name: getattr(own, name) for name in totals if not agreed or getattr(parsed.run, name) is None}
+        taken = {
+            name: getattr(from_records, name) for name in totals if not agreed or getattr(parsed.run, name) is None
+        }
         parsed.run = parsed.run.model_copy(update=taken)
     review.reconcile_observed(parsed, measured.observed, is_whole)
     saved = [measurement for measurement in parsed.measurements if measurement.unit == "ms"]
-    parsed.measurements = measurements(own, measured.e2e_p95_ms, "nearest_rank_percentile")
+    parsed.measurements = measurements(from_records, measured.e2e_p95_ms, "nearest_rank_percentile")
     if is_whole:
         add_measurements(parsed, measured.latencies)
     # A summary that all of the records contradict does not describe them.

@@ -225,12 +225,12 @@ def _parameters(config: dict[str, Any]) -> dict[str, Parameter]:
         if isinstance(phase, dict) and phase.get("kind") != "warmup" and not phase.get("exclude_from_results")
     ]
     views = [config | {"phase": phase, "dataset": _at(config, "datasets.0")} for phase in measured or [{}]]
-    found = {}
+    settings = {}
     for name, paths in _SETTINGS.items():
         values = [_setting(view, paths) for view in views]
         if any(value is not None for value in values):  # a setting that changes from phase to phase lists its values
-            found[name] = values[0] if len(set(values)) == 1 else values
-    return normalise(found)
+            settings[name] = values[0] if len(set(values)) == 1 else values
+    return normalise(settings)
 
 
 def _setting(config: dict[str, Any], paths: str) -> Parameter:

@@ -36,7 +36,7 @@ _PLACE = re.compile(r"(^|[._])(host|ip|port|url|addr|visible_devices|home)$")
 
 
 @dataclass(frozen=True)
-class Command:
+class PastedCommand:
     program: str
     """An engine's name, or CLIENT."""
     flags: Mapping[str, Any]
@@ -48,7 +48,7 @@ class Command:
     lines: range
 
 
-def find_commands(lines: Sequence[str]) -> Iterator[Command]:
+def find_commands(lines: Sequence[str]) -> Iterator[PastedCommand]:
     end = 0
     for start, line in enumerate(lines):
         if start < end:
@@ -88,15 +88,15 @@ def _yaml_command(lines: Sequence[str], start: int, column: int) -> tuple[int, s
         list(takewhile(lambda line: _indent(line) >= indent or not line.strip(), side))
         for side in (lines[start + 1 : start + _MAX_LINES], lines[max(start - _MAX_LINES, 0) : start][::-1])
     )
-    own = list(takewhile(lambda line: _indent(line) > indent, below))
-    parts = (re.sub(r"^- |\\$", "", part.strip()) for part in (lines[start][column:], *own))
+    continued = list(takewhile(lambda line: _indent(line) > indent, below))
+    parts = (re.sub(r"^- |\\$", "", part.strip()) for part in (lines[start][column:], *continued))
     text = " ".join(part for part in parts if not part.startswith("#")).strip()
     with suppress(ValueError, TypeError, RecursionError):
         text = shlex.join(json.loads(text)) if text.startswith("[") else text
-    return start + 1 + len(own), text, " ".join([*above, *below[len(own) :]]) if indent else ""
+    return start + 1 + len(continued), text, " ".join([*above, *below[len(continued) :]]) if indent else ""
 
 
-def _command(text: str, context: str, lines: range, instance: object) -> Command | None:
+def _command(text: str, context: str, lines: range, instance: object) -> PastedCommand | None:
     """`context` is the text around it that may give its image and its environment."""
     text = " ".join(text.split())
     if match := _PROGRAM.search(text):
@@ -112,7 +112,9 @@ def _command(text: str, context: str, lines: range, instance: object) -> Command
     if program != CLIENT and (image := _IMAGE.search(f"{before} {context}")):
         flags["image"] = image[0]
     variables = {name.lower(): value for name, value in _VARIABLE.findall(f"{context} {before}")}
-    return Command(program, _kept(flags), _kept(variables), flags.get("port") if instance is None else instance, lines)
+    return PastedCommand(
+        program, _kept(flags), _kept(variables), flags.get("port") if instance is None else instance, lines
+    )
 
 
 def _kept(values: Mapping[str, Any]) -> dict[str, Any]:

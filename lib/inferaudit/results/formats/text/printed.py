@@ -15,7 +15,7 @@ from inferaudit.errors import DamagedFile
 from inferaudit.results.formats import sglang, vllm, vllm_throughput
 from inferaudit.results.formats.figures import NO_FIGURE
 from inferaudit.results.formats.text import servers, trtllm_printed
-from inferaudit.results.formats.text.commands import Command
+from inferaudit.results.formats.text.commands import PastedCommand
 from inferaudit.results.formats.text.surroundings import Surroundings, surroundings
 from inferaudit.results.parsed import Parsed
 from inferaudit.runtime.decode.documents import Document
@@ -93,18 +93,18 @@ def read(path: str, text: str, settings: Mapping[str, Any] | None = None) -> lis
     """Read every result in a text. `settings` are added to each table's own."""
     text = _COLOUR.sub("", text)
     spaced = _SPACES.sub(" ", text)
-    found: list[tuple[range, Parsed | _Table]] = [
+    results: list[tuple[range, Parsed | _Table]] = [
         (range((parsed.line or 1) - 1, last_line), parsed)
         for parsed, last_line in (*vllm_throughput.read_printed(spaced), *trtllm_printed.read_printed(path, spaced))
     ]
     for table in _tables(path, spaced):
         if "duration" in table.values:
-            found.append((range(table.line - 1, table.last_line), table))
+            results.append((range(table.line - 1, table.last_line), table))
         elif table.titled:
             raise DamagedFile(path, "this result table is cut short: it has no benchmark duration", table.line)
-    found.sort(key=lambda one: one[0].start)
+    results.sort(key=lambda entry: entry[0].start)
     runs = []
-    for (_, result), around in zip(found, surroundings(path, text, [lines for lines, _ in found]), strict=True):
+    for (_, result), around in zip(results, surroundings(path, text, [lines for lines, _ in results]), strict=True):
         parsed = _run(path, result, around, settings or {}) if isinstance(result, _Table) else result
         parsed.described |= around.titles
         runs.append(parsed)
@@ -191,7 +191,7 @@ def _in_effect(arguments: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _of_client(commands: Sequence[Command], printed: Mapping[str, Any]) -> dict[str, Any]:
+def _of_client(commands: Sequence[PastedCommand], printed: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that the client's commands share, among those that may have printed this table."""
     given = (
         {flag: _setting(str(value)) for flag, value in command.flags.items() if _CLIENT_FLAG.fullmatch(flag)}

@@ -11,7 +11,7 @@ from typing import Any
 from inferaudit.engines.settings import role_of, setting_name
 from inferaudit.results.content import digest
 from inferaudit.results.descriptions import describe
-from inferaudit.results.formats.text.commands import Command
+from inferaudit.results.formats.text.commands import PastedCommand
 from inferaudit.results.parameters import stated
 from inferaudit.results.parsed import Parsed
 from inferaudit.results.setting_names import limit_value
@@ -25,22 +25,22 @@ def shared(mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {k: v for k, v in first.items() if "$" not in str(v) and all(other.get(k) == v for other in others)}
 
 
-def server_id(commands: Sequence[Command]) -> str | None:
+def server_id(commands: Sequence[PastedCommand]) -> str | None:
     """A digest that the order and the spelling of flags do not change. None if a shell variable hides a value."""
     servers = sorted(map(_whole, _instances(commands)))
     return digest(servers) if servers and "$" not in "".join(servers) else None
 
 
-def _whole(command: Command) -> str:
+def _whole(command: PastedCommand) -> str:
     flags = {setting_name(name): value for name, value in command.flags.items()}
     return json.dumps([command.program, flags, command.variables], sort_keys=True)
 
 
-def _instances(commands: Sequence[Command]) -> list[Command]:
+def _instances(commands: Sequence[PastedCommand]) -> list[PastedCommand]:
     return list({(_whole(command), command.instance): command for command in commands}.values())
 
 
-def add_server(parsed: Parsed, commands: Sequence[Command]) -> None:
+def add_server(parsed: Parsed, commands: Sequence[PastedCommand]) -> None:
     """Give a run the settings on which its serve commands agree. What the result itself states is kept."""
     servers = _instances(commands)
     flags = shared({"engine": server.program, **server.flags} for server in servers)
@@ -61,5 +61,5 @@ def _is_known(name: str, value: Any) -> bool:
 def _replicas(known: Mapping[str, Any], count: int) -> dict[str, int]:
     """Each server's parallelism alone would count too few GPUs."""
     ways = ("tp", "pp") if known.get("enable_dp_attention") else ("tp", "pp", "dp")
-    each = math.prod(limit_value(value) or 1 for name, value in known.items() if setting_name(name) in ways)
-    return {"replicas": count, "gpus": count * each}
+    gpus_per_server = math.prod(limit_value(value) or 1 for name, value in known.items() if setting_name(name) in ways)
+    return {"replicas": count, "gpus": count * gpus_per_server}

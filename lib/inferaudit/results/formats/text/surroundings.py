@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from inferaudit.results.formats.text import servers, titles
-from inferaudit.results.formats.text.commands import CLIENT, Command, find_commands
+from inferaudit.results.formats.text.commands import CLIENT, PastedCommand, find_commands
 from inferaudit.results.formats.text.titles import Heading
 
 _MAX_CAPTIONS = 3
@@ -18,9 +18,9 @@ _Path = tuple[Heading, ...]
 class Surroundings:
     titles: dict[str, str]
     """Its `heading` and its `caption`, where it has them, fit to show."""
-    servers: Sequence[Command]
+    servers: Sequence[PastedCommand]
     server_id: str | None
-    clients: Sequence[Command]
+    clients: Sequence[PastedCommand]
 
 
 def surroundings(path: str, text: str, results: Sequence[range]) -> Iterator[Surroundings]:
@@ -28,12 +28,14 @@ def surroundings(path: str, text: str, results: Sequence[range]) -> Iterator[Sur
     lines = text.split("\n")
     headings, prose = titles.outline(path, lines)
     commands = list(find_commands(lines))
-    of_servers = _assign([one for one in commands if one.program != CLIENT], results, headings, lasts=True)
-    of_clients = _assign([one for one in commands if one.program == CLIENT], results, headings, lasts=False)
+    of_servers = _assign([command for command in commands if command.program != CLIENT], results, headings, lasts=True)
+    of_clients = _assign([command for command in commands if command.program == CLIENT], results, headings, lasts=False)
     in_commands = {number for command in commands for number in command.lines}
     stack: list[str] = []
     end = 0
-    for result, (own, is_sure), (clients, clients_are_sure) in zip(results, of_servers, of_clients, strict=True):
+    for result, (serve_commands, is_sure), (clients, clients_are_sure) in zip(
+        results, of_servers, of_clients, strict=True
+    ):
         under = headings[result.start]
         if under and under[-1].line >= end:
             stack, end = [], under[-1].line + 1
@@ -44,40 +46,44 @@ def surroundings(path: str, text: str, results: Sequence[range]) -> Iterator[Sur
         parts = {"heading": [*(heading.text for heading in under), *stack[:-1]], "caption": stack[-1:]}
         yield Surroundings(
             {key: " / ".join(map(titles.shown, texts)) for key, texts in parts.items() if texts},
-            own if is_sure else (),
-            servers.server_id(own),
+            serve_commands if is_sure else (),
+            servers.server_id(serve_commands),
             clients if clients_are_sure else (),
         )
 
 
 def _assign(
-    commands: Sequence[Command], results: Sequence[range], headings: Sequence[_Path], lasts: bool
-) -> Iterator[tuple[Sequence[Command], bool]]:
+    commands: Sequence[PastedCommand], results: Sequence[range], headings: Sequence[_Path], lasts: bool
+) -> Iterator[tuple[Sequence[PastedCommand], bool]]:
     """Yield each result's commands, and whether they surely are its own. One that `lasts` holds until the next."""
     starts = [result.start for result in results]
-    gaps: list[list[Command]] = [[] for _ in range(len(results) + 1)]
+    gaps: list[list[PastedCommand]] = [[] for _ in range(len(results) + 1)]
     for command in commands:
         gaps[bisect(starts, command.lines.start)].append(command)
 
-    def reaching(gap: Sequence[Command], start: int) -> list[Command]:
+    def reaching(gap: Sequence[PastedCommand], start: int) -> list[PastedCommand]:
         return [command for command in gap if _reaches(headings[command.lines.start], headings[start])]
 
     below = [reaching(gap, start) for gap, start in zip(gaps[1:], starts, strict=True)]
     may_be_below = bool(starts and below[-1] and not reaching(gaps[0], starts[0]))
-    above: list[Command] = []
+    above: list[PastedCommand] = []
     for start, gap, after in zip(starts, gaps, below, strict=False):
         # Unlike commands in a row may be those of the results that follow, one each.
         is_one_server = all(command.flags == above[0].flags for command in above)
         above = above if lasts and is_one_server and not gap else gap
-        own = reaching(above, start)
-        own = [command for command in own if headings[command.lines.start] == headings[own[-1].lines.start]]
+        applying = reaching(above, start)
+        applying = [
+            command for command in applying if headings[command.lines.start] == headings[applying[-1].lines.start]
+        ]
         if may_be_below:
-            yield (after, True) if all(below) else (own + after, False)
+            yield (after, True) if all(below) else (applying + after, False)
         else:
-            yield own, True
+            yield applying, True
 
 
 def _reaches(command: _Path, result: _Path) -> bool:
     """A command holds in its section, and in those that only a heading such as "Server" or "Results" sets apart."""
-    own, other = ([heading for heading in path if not titles.is_generic(heading.text)] for path in (command, result))
-    return result[: len(command)] == command or own == other
+    of_command, of_result = (
+        [heading for heading in path if not titles.is_generic(heading.text)] for path in (command, result)
+    )
+    return result[: len(command)] == command or of_command == of_result

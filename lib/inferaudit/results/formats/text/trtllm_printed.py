@@ -84,10 +84,10 @@ def read_printed(path: str, text: str) -> Iterator[tuple[Parsed, int]]:
     """Yield each run with its last line. `text` has single spaces. A report that stops before its results is no run."""
     if "Request Throughput (req/sec)" not in text:
         return
-    for found in _reports(path, text):
-        if _REQUEST_RATE in found.values and _DURATION in found.values:
-            (parsed,) = trtllm_bench.read(Document(path, "", _nested(_completed(found.values)), found.first_line))
-            yield parsed, found.last_line
+    for report in _reports(path, text):
+        if _REQUEST_RATE in report.values and _DURATION in report.values:
+            (parsed,) = trtllm_bench.read(Document(path, "", _nested(_completed(report.values)), report.first_line))
+            yield parsed, report.last_line
 
 
 def _reports(path: str, text: str) -> Iterator[_Text]:
