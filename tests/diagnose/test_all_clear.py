@@ -4,7 +4,7 @@ import pytest
 
 from inferaudit import diagnose_queues
 from inferaudit.diagnose.metrics import judge_series
-from inferaudit.diagnose.times import Window
+from inferaudit.diagnose.times import TimeRange
 from inferaudit.diagnose.view import view
 from inferaudit.findings import Findings
 from inferaudit.telemetry.metrics.prometheus import joined
@@ -66,7 +66,7 @@ def test_a_queue_that_was_seen_stays(tmp_path):
 @pytest.mark.parametrize(("asked", "verdict"), [((0, 620), "none"), ((-3000, 620), "unknown"), ((0, 1000), "unknown")])
 def test_the_range_of_a_query(asked, verdict):
     series = joined(one for n in range(60) for one in from_scrape(START + 10 * n, scrape(n), Findings()))
-    (engine,) = judge_series("url", series, 8, None, Window(), (START + asked[0], START + asked[1])).engines
+    (engine,) = judge_series("url", series, 8, None, TimeRange(), (START + asked[0], START + asked[1])).engines
     assert engine.verdict == verdict
 
 

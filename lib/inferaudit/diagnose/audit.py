@@ -17,8 +17,8 @@ from inferaudit.diagnose.rules import advice, all_clear
 from inferaudit.diagnose.rules.crashes import apply_outcomes
 from inferaudit.diagnose.rules.same_server import RecordingLog, join
 from inferaudit.diagnose.rules.slowness import add_uneven_ranks
-from inferaudit.diagnose.scan import Stream, read_streams
-from inferaudit.diagnose.times import Window, window_of
+from inferaudit.diagnose.scan import StreamOrigin, read_streams
+from inferaudit.diagnose.times import TimeRange, window_of
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.kinds.detect import kinds_of, streams_in_both_forms
@@ -39,7 +39,7 @@ from inferaudit.telemetry.logs.scan import LOOKED_FOR
 from inferaudit.telemetry.metrics.read import MetricsFile, failed_scrapes
 
 if TYPE_CHECKING:
-    from inferaudit.diagnose.live import Reading
+    from inferaudit.diagnose.live import LiveSamples
 
 _LOG_NAME = re.compile(r"(?i)\.log(?:\.|$)")
 
@@ -101,7 +101,7 @@ def diagnose_queues(
     if any(option is not None for option in live_options) or any(map(inputs.is_address, names)):
         from inferaudit.diagnose import live
 
-        request = live.Request(names, since, until, duration, interval, follow is not None, prometheus, match or {})
+        request = live.LiveOptions(names, since, until, duration, interval, follow is not None, prometheus, match or {})
         return live.last_report((_live_report(readings, mns, mbbt) for readings in live.read(request)), follow)
     window = window_of(since, until)
     if not names:
@@ -114,7 +114,7 @@ def _diagnose_files(
     matches: list[Match],
     mns: int | None,
     mbbt: int | None,
-    window: Window,
+    window: TimeRange,
     execution: Execution | None,
 ) -> DiagnoseReport:
     files = [replace(match.file, growing=True) for match in matches]
@@ -142,7 +142,7 @@ def _diagnose_files(
 
 
 def _doubt_beside(unread: set[str], engines: list[Engine]) -> None:
-    """A file that could not be read may be another part of the same server's records, if it is in the same folder."""
+    """Withhold the all-clear from engines in a folder with an unread file, which may be the same server's."""
     by_folder = grouped(sorted(unread), os.path.dirname)
     for engine in engines:
         if paths := by_folder.get(os.path.dirname(engine.path)):
@@ -150,7 +150,7 @@ def _doubt_beside(unread: set[str], engines: list[Engine]) -> None:
             engine.advice = advice.advise(engine)
 
 
-def _live_report(readings: list[Reading], mns: int | None, mbbt: int | None) -> DiagnoseReport:
+def _live_report(readings: list[LiveSamples], mns: int | None, mbbt: int | None) -> DiagnoseReport:
     results = _Results()
     for reading in readings:
         results.add(reading.url, reading.judged(mns, mbbt))
@@ -165,12 +165,12 @@ def _live_report(readings: list[Reading], mns: int | None, mbbt: int | None) -> 
 
 def _sort_files(
     runner: Runner, files: list[File], named: set[str], results: _Results
-) -> tuple[list[File], dict[File, Stream], dict[File, MetricsFile]]:
+) -> tuple[list[File], dict[File, StreamOrigin], dict[File, MetricsFile]]:
     """Return the logs, the step streams and the metrics. Copies are left out, and removed from `named`."""
     readable, streams, metrics = [], {}, {}
-    found = list(zip(files, kinds_of(runner, files), strict=True))
-    twice = streams_in_both_forms(found)
-    for file, kind in found:
+    kinds = list(zip(files, kinds_of(runner, files), strict=True))
+    twice = streams_in_both_forms(kinds)
+    for file, kind in kinds:
         is_named = file.path in named
         if file in twice:
             named.discard(file.path)
@@ -184,7 +184,7 @@ def _sort_files(
             results.file_findings[file.path].error("unreadable_file", kind.damage.reason, file.path, kind.damage.line)
         elif kind.name == "steps":
             readable.append(file)
-            streams[file.path] = Stream(kind.header, kind.first_step_ns)
+            streams[file.path] = StreamOrigin(kind.header, kind.first_step_ns)
         elif is_named or kind.name == "log" or kind.may_hold_log_lines:
             readable.append(file)
         elif kind.name == "unknown" and file.size and not kind.format and _LOG_NAME.search(file.name):
@@ -203,7 +203,7 @@ def _diagnose_logs(
     named: set[str],
     mns: int | None,
     mbbt: int | None,
-    window: Window,
+    window: TimeRange,
     results: _Results,
 ) -> None:
     logs = read_logs(runner, files, mns, mbbt)
@@ -237,7 +237,12 @@ def _diagnose_logs(
 
 
 def _diagnose_streams(
-    runner: Runner, streams: dict[File, Stream], mns: int | None, mbbt: int | None, window: Window, results: _Results
+    runner: Runner,
+    streams: dict[File, StreamOrigin],
+    mns: int | None,
+    mbbt: int | None,
+    window: TimeRange,
+    results: _Results,
 ) -> None:
     parsed, tasks = read_streams(runner, streams, mns, mbbt), []
     for whole in parsed:
@@ -249,11 +254,11 @@ def _diagnose_streams(
             keyed_task(file.path, judge_stream, whole.parts, file.path, stream, stream.setup(mns, mbbt), window)
         )
     with runner.stream("Judging steps", tasks) as judged:
-        for whole, one in zip(parsed, judged, strict=True):
-            results.add(whole.files[0].path, one)
+        for whole, result in zip(parsed, judged, strict=True):
+            results.add(whole.files[0].path, result)
 
 
-def _count_servers_once(streams: dict[File, Stream], results: _Results) -> None:
+def _count_servers_once(streams: dict[File, StreamOrigin], results: _Results) -> None:
     recorded = {
         stream.header.stream_id: engine
         for file, stream in streams.items()

@@ -59,6 +59,7 @@ def command(
 
         flags.require_absolute_in_ray_job("--plan-sweep", plan_sweep)
         claim_folder(plan_sweep)
+    # Following replaces these handlers, so they are restored afterwards.
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if follow}
     try:
         report = inferaudit.diagnose_queues(
@@ -97,7 +98,7 @@ def _change_printer(as_json: bool) -> Callable[["DiagnoseReport"], None]:
             if shown.get((engine.path, engine.name)) == state:
                 continue
             shown[engine.path, engine.name] = state
-            advice = next((f", try {one.flag} {one.value}" for one in engine.advice if one.flag and one.value), "")
+            advice = next((f", try {item.flag} {item.value}" for item in engine.advice if item.flag and item.value), "")
             queued = f", {engine.queued_fraction:.0%} of samples queued" if engine.queued_fraction else ""
             line = f"{time.strftime('%H:%M:%S')} {engine.path} ({engine.name}): {state}{queued}{advice}"
             print(printable(line), file=sys.stderr if as_json else sys.stdout, flush=True)

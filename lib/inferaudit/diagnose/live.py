@@ -15,14 +15,14 @@ from inferaudit.diagnose.judge import Judged
 from inferaudit.diagnose.metrics import SILENCE_S, judge_series
 from inferaudit.diagnose.report import DiagnoseReport
 from inferaudit.diagnose.rules import all_clear
-from inferaudit.diagnose.times import Window, parse_time
+from inferaudit.diagnose.times import TimeRange, parse_time
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.runtime.storage.inputs import is_address
 from inferaudit.runtime.text.dates import Moment
 from inferaudit.telemetry.metrics import endpoint, prometheus
 from inferaudit.telemetry.metrics.http_client import Address, address_of
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
 
 DURATION_S, MAX_SCRAPES, MAX_DAYS = 30.0, 10_000, 90
 _QUERY_INTERVAL_S = 15.0
@@ -30,11 +30,11 @@ _DAY = 86_400
 
 
 @dataclass
-class Reading:
+class LiveSamples:
     """What one address has told us."""
 
     url: str
-    series: list[Series]
+    series: list[TimeSeries]
     findings: Findings
     """An error here withdraws the verdicts."""
     stated: tuple[int | None, int | None] = (None, None)
@@ -48,14 +48,14 @@ class Reading:
         if not self.series:
             return Judged()
         mns, mbbt = self.stated[0] or mns, self.stated[1] or mbbt
-        judged = judge_series(self.url, self.series, mns, mbbt, Window(), self.asked)
+        judged = judge_series(self.url, self.series, mns, mbbt, TimeRange(), self.asked)
         for engine in judged.engines:
             all_clear.doubt(engine, self.doubt)
         return judged
 
 
 @dataclass(frozen=True)
-class Request:
+class LiveOptions:
     """The arguments of `diagnose_queues` that concern running servers."""
 
     urls: list[str]
@@ -68,7 +68,7 @@ class Request:
     match: Mapping[str, str]
 
 
-def read(request: Request) -> Iterator[list[Reading]]:
+def read(request: LiveOptions) -> Iterator[list[LiveSamples]]:
     """Yield the readings of every address, again and again. Raises InputError for flags that do not go together."""
     if request.prometheus is not None:
         if request.urls or request.duration is not None:
@@ -96,7 +96,7 @@ def last_report(reports: Iterator[DiagnoseReport], follow: Callable[[DiagnoseRep
 
 def _sample_servers(
     urls: list[str], duration: str | float | None, interval: str | float | None, follow: bool
-) -> Iterator[list[Reading]]:
+) -> Iterator[list[LiveSamples]]:
     """Yield once `duration` has passed. With `follow`, yield the last `duration` after each scrape."""
     span = _seconds("--duration", duration, DURATION_S)
     pause = _seconds("--interval", interval, max(1.0, span / 3600))
@@ -125,7 +125,7 @@ class _Server:
     """None until /server_info has answered."""
     retries: int = 2
     """How many more times /server_info may be asked."""
-    scrapes: deque[tuple[float, list[Series] | str]] = field(default_factory=deque)
+    scrapes: deque[tuple[float, list[TimeSeries] | str]] = field(default_factory=deque)
     """When each was made, and its series or why it failed."""
     failures: int = 0
     """Since the last good scrape."""
@@ -154,20 +154,20 @@ class _Server:
         while len(self.scrapes) > (MAX_SCRAPES if self.failures else 1) and self.scrapes[0][0] < moment:
             self.scrapes.popleft()
 
-    def reading(self) -> Reading:
+    def reading(self) -> LiveSamples:
         url, findings = self.address.url, Findings()
         if self.stated is None and self.retries and not self.failures:
             self.stated, self.retries = endpoint.stated_limits(self.address), self.retries - 1
         if self.stated is None:
             findings.warn("limits_not_read", "/server_info did not answer, so only --mns and --mbbt state limits", url)
-        reasons = [found for _, found in self.scrapes if isinstance(found, str)]
+        reasons = [scraped for _, scraped in self.scrapes if isinstance(scraped, str)]
         if self.failures > 1:
             findings.error("server_lost", f"the last {self.failures:,} scrapes failed: {reasons[-1]}", url)
         elif reasons:
             message = f"{len(reasons):,} of {len(self.scrapes):,} scrapes failed. The last error: {reasons[-1]}"
             findings.warn("scrape_failed", message, url)
-        samples = (one for _, found in self.scrapes if not isinstance(found, str) for one in found)
-        reading = Reading(url, prometheus.joined(samples), findings, self.stated or (None, None))
+        samples = (series for _, scraped in self.scrapes if not isinstance(scraped, str) for series in scraped)
+        reading = LiveSamples(url, prometheus.joined(samples), findings, self.stated or (None, None))
         if 2 * len(reasons) > len(self.scrapes):
             reading.doubt = f"{len(reasons):,} of {len(self.scrapes):,} scrapes failed. See the server's log for why."
         return reading
@@ -175,13 +175,13 @@ class _Server:
 
 def _query_prometheus(
     url: str, match: Mapping[str, str], since: str | None, until: str | None, interval: str | float | None
-) -> Iterator[list[Reading]]:
+) -> Iterator[list[LiveSamples]]:
     """Yield the samples from `since` to `until`, and again after each `interval`. A span counts back from now."""
     address, selected = address_of(url), prometheus.selector(match)
     if since is None:
         raise InputError("--prometheus needs --since, such as --since 1h or --since '2026-12-25 17:00'")
     first, last = parse_time("--since", since), parse_time("--until", until)
-    series: list[Series] = []
+    series: list[TimeSeries] = []
     for _ in _ticks(_seconds("--interval", interval, _QUERY_INTERVAL_S)):
         now, findings = time.time(), Findings()
         start, end = _unix_time(first, now), min(_unix_time(last, now), now)
@@ -190,9 +190,9 @@ def _query_prometheus(
         if end - start > MAX_DAYS * _DAY or start < 0:
             raise InputError(f"--since {since}: at most {MAX_DAYS} days are read at a time, and none before 1970")
         try:
-            if not (found := prometheus.fetch(address, selected, start, end, findings)):
+            if not (fetched := prometheus.fetch(address, selected, start, end, findings)):
                 raise InputError(_why_empty(address, bool(match), start, end, findings))
-            series = found
+            series = fetched
         except (InputError, RunFailed) as error:
             if not series:
                 raise
@@ -201,14 +201,14 @@ def _query_prometheus(
             if end - newest > SILENCE_S:
                 message = f"{address.quoted(instance)} has no sample after {_label(newest)}: it may be down"
                 findings.warn("metrics_ended", message, address.url)
-        yield [Reading(address.url, series, findings, asked=(start, end))]
+        yield [LiveSamples(address.url, series, findings, asked=(start, end))]
 
 
-def _newest_by_instance(series: list[Series]) -> dict[str, float]:
+def _newest_by_instance(series: list[TimeSeries]) -> dict[str, float]:
     newest: dict[str, float] = {}
-    for one in series:
-        instance = one.labels.get("instance", "the server")
-        newest[instance] = one.times.max(initial=newest.get(instance, 0.0))
+    for metric in series:
+        instance = metric.labels.get("instance", "the server")
+        newest[instance] = metric.times.max(initial=newest.get(instance, 0.0))
     return newest
 
 

@@ -1,4 +1,4 @@
-"""A recorder that is still at work replaces and deletes parts of its stream, also while they are listed or read."""
+"""Retry a diagnosis when a running recorder replaces or deletes parts of its stream while they are read."""
 
 from __future__ import annotations
 

@@ -11,15 +11,15 @@ import numpy as np
 from inferaudit.diagnose.judge import Judged, judge_log, period_of, withdraw
 from inferaudit.diagnose.report import Engine, MeanLatencies
 from inferaudit.diagnose.rules import all_clear
-from inferaudit.diagnose.times import Clock, Window
+from inferaudit.diagnose.times import Clock, TimeRange
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.counters import are_of_several_servers, mean_ms, queue_times
 from inferaudit.telemetry.metrics.engines import EngineSeries, by_engine
 from inferaudit.telemetry.metrics.read import MetricsFile, inputs_of, read_metrics
 from inferaudit.telemetry.metrics.samples import Samples, samples_of, without_impossible
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
+from inferaudit.telemetry.rollups import Array
 
 SILENCE_S = 300
 """After this long without a sample, Prometheus itself takes a series to have ended."""
@@ -58,10 +58,10 @@ def judge_files(
     named: set[str],
     mns: int | None,
     mbbt: int | None,
-    window: Window,
+    window: TimeRange,
 ) -> Iterator[tuple[list[str], Judged]]:
     """Yield the paths of each input, and its engines, which are listed under the first path."""
-    inputs = [(own, (mns, mbbt, window)) for own in inputs_of(files)]
+    inputs = [(members, (mns, mbbt, window)) for members in inputs_of(files)]
     for read in chain.from_iterable(read_metrics(runner, inputs, judge_series)):
         judged, path, damage = read.result, read.paths[0], read.findings.error_codes()
         if not (judged.engines or judged.spans or judged.findings.totals or read.findings.totals):
@@ -78,10 +78,10 @@ def judge_files(
 
 def judge_series(
     path: str,
-    series: Iterable[Series],
+    series: Iterable[TimeSeries],
     mns: int | None,
     mbbt: int | None,
-    window: Window,
+    window: TimeRange,
     asked: tuple[float, float] | None = None,
 ) -> Judged:
     """Judge each engine that has samples of both its queue and its running requests.
@@ -89,33 +89,35 @@ def judge_series(
     `asked` is the range of the query that gave the series, where that is known.
     """
     judged = Judged()
-    sources = by_engine(without_impossible(one, path, judged.findings) for one in series)
+    sources = by_engine(without_impossible(metric, path, judged.findings) for metric in series)
     damage = judged.findings.error_codes()
     sampled = [(source, samples) for source in sources if (samples := samples_of(path, source, mns, mbbt))]
     timed: list[tuple[Engine, Array]] = []
     for source, samples in sampled:
-        times = samples.log.cells.first
-        own = judge_log(samples.log, window, Clock(None if math.isnan(times[0]) else 0.0))
-        for engine in own.engines:
+        times = samples.log.rollups.first
+        result = judge_log(samples.log, window, Clock(None if math.isnan(times[0]) else 0.0))
+        for engine in result.engines:
             _qualify(engine, source, samples)
-            if codes := damage + own.findings.error_codes():
+            if codes := damage + result.findings.error_codes():
                 withdraw(engine, codes)
-            elif window == Window():
+            elif window == TimeRange():
                 engine.mean_latencies = _mean_latencies(source)
                 _weigh_queue_times(engine, source, samples)
             if not math.isnan(times[0]):
                 timed.append((engine, times))
-        judged.engines += own.engines
-        judged.spans += own.spans
-        judged.findings.merge(own.findings)
+        judged.engines += result.engines
+        judged.spans += result.spans
+        judged.findings.merge(result.findings)
     if timed:
-        scraped = np.concatenate([one.times for source in sources for one in source.series["waiting"]])
+        scraped = np.concatenate([metric.times for source in sources for metric in source.series["waiting"]])
         first, last = asked or (np.nanmin(scraped), np.nanmax(scraped))
         _require_samples(timed, window, first, last, SILENCE_S if asked else 0)
     return judged
 
 
-def _require_samples(timed: list[tuple[Engine, Array]], window: Window, first: float, last: float, lag: float) -> None:
+def _require_samples(
+    timed: list[tuple[Engine, Array]], window: TimeRange, first: float, last: float, lag: float
+) -> None:
     """Withhold an all-clear from engines whose samples end over `lag` seconds early, or miss most of the period."""
     every_engine = [times for _, times in timed]
     sparse = all_clear.too_sparse(every_engine, *period_of(window, Clock(0.0), every_engine[0], first, last))
@@ -127,9 +129,9 @@ def _require_samples(timed: list[tuple[Engine, Array]], window: Window, first: f
 
 def _weigh_queue_times(engine: Engine, source: EngineSeries, samples: Samples) -> None:
     """Where no sample shows a queue, go by the histogram of queue times, which counts every request."""
-    if engine.peak_waiting or engine.stalled or samples.percentiles or not (found := queue_times(source)):
+    if engine.peak_waiting or engine.stalled or samples.percentiles or not (waits := queue_times(source)):
         return
-    requests, wait = found
+    requests, wait = waits
     period = "Since the server started" if engine.observations == 1 else "Between the first and the last scrape"
     fact = f"{period}, {requests:,} requests waited {1000 * wait:,.1f} ms on average"
     if wait >= _LONG_WAIT_S:
@@ -149,15 +151,17 @@ def _mean_latencies(source: EngineSeries) -> MeanLatencies | None:
 
 
 def _qualify(engine: Engine, source: EngineSeries, samples: Samples) -> None:
-    """Say what metrics cannot show, in place of what periodic lines cannot."""
+    """Replace the notes on the limits of periodic lines with those on the limits of metrics."""
     engine.source = "metrics"
     engine.notes = [note for note in engine.notes if not note.startswith("Periodic lines")]
     if not samples.allows(engine.verdict):
         engine.verdict, engine.notes = "unknown", [_IDLE] if samples.idle else []
-    engine.defaults = tuple(own for own in engine.defaults if own.verdict is None or samples.allows(own.verdict))
+    engine.defaults = tuple(
+        default for default in engine.defaults if default.verdict is None or samples.allows(default.verdict)
+    )
     if are_of_several_servers(source):
         engine.notes.append(_REPLICAS)
-    engine.engine_assumed = all(one.engine_assumed for own in source.series.values() for one in own)
+    engine.engine_assumed = all(metric.engine_assumed for series in source.series.values() for metric in series)
     if samples.percentiles:
         engine.episodes, engine.episode_count, engine.worst_episode = [], 0, None
         engine.notes.append(_PERCENTILES)

@@ -1,4 +1,4 @@
-"""Read step streams, and reduce them to cells."""
+"""Read step streams, and reduce them to rollups."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Sources, scan
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry import caveats, cells
-from inferaudit.telemetry.cells import Setup
+from inferaudit.telemetry import caveats, rollups
+from inferaudit.telemetry.rollups import EngineSetup
 from inferaudit.telemetry.step_parts import group_parts, join_parts
 from inferaudit.telemetry.step_records import (
     HITS_MBBT,
@@ -24,8 +24,8 @@ from inferaudit.telemetry.step_records import (
     RUNNING,
     SUBMIT,
     TOKENS,
-    Header,
-    Limits,
+    StepLimits,
+    StreamHeader,
 )
 from inferaudit.telemetry.step_stream import STEP_READER, StreamScan, check_steps, rows_by_source
 
@@ -33,8 +33,8 @@ _NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)
-class Stream:
-    header: Header | None
+class StreamOrigin:
+    header: StreamHeader | None
     origin_ns: int
     """When the first step was submitted."""
 
@@ -45,10 +45,10 @@ class Stream:
             return None
         return (self.header.wall_ns - self.header.mono_ns + self.origin_ns) / 1e9
 
-    def setup(self, mns: int | None, mbbt: int | None) -> Setup:
+    def setup(self, mns: int | None, mbbt: int | None) -> EngineSetup:
         if not (header := self.header):
-            return Setup(mns=mns, mbbt=mbbt)
-        setup = Setup(model=header.model, mns=header.effective_mns, mbbt=header.effective_mbbt)
+            return EngineSetup(mns=mns, mbbt=mbbt)
+        setup = EngineSetup(model=header.model, mns=header.effective_mns, mbbt=header.effective_mbbt)
         setup.version = versions.plain(header.engine_version) if header.engine == "vllm" else None
         setup.caveats = caveats.long_prefill(header.long_prefill_token_threshold)
         if header.chunked_prefill_enabled is False:
@@ -71,19 +71,19 @@ class ParsedStream:
     """Several, if the recorder rotated it."""
     findings: Findings
     parts: list[Partition]
-    """Its cells. Empty if it has no steps."""
+    """Its rollups. Empty if it has no steps."""
 
 
 def read_streams(
-    runner: Runner, streams: Mapping[File, Stream], mns: int | None, mbbt: int | None
+    runner: Runner, streams: Mapping[File, StreamOrigin], mns: int | None, mbbt: int | None
 ) -> list[ParsedStream]:
     """Read the files, and join those that are parts of one stream. `mns` and `mbbt` apply where there is no header."""
     recorded = group_parts((file, stream.header) for file, stream in streams.items() if stream.header)
     by_path = {file.path: stream for file, stream in streams.items()}
     for first, *later in recorded:
         by_path |= {p.file.path: replace(streams[p.file], origin_ns=streams[first.file].origin_ns) for p in later}
-    given = Limits(mns or _NO_LIMIT, mbbt or _NO_LIMIT)
-    read = scan(runner, "Reading steps", list(streams), STEP_READER, _to_cells, given, contexts=by_path)
+    given = StepLimits(mns or _NO_LIMIT, mbbt or _NO_LIMIT)
+    read = scan(runner, "Reading steps", list(streams), STEP_READER, _to_rollups, given, contexts=by_path)
     scans = {path: read.summaries.get(path) or StreamScan(path) for path in by_path}
 
     def parsed(files: list[File], whole: StreamScan) -> ParsedStream:
@@ -99,16 +99,16 @@ def read_streams(
     ]
 
 
-def _to_cells(frame: pl.DataFrame, sources: Sources, given: Limits) -> Partial:
+def _to_rollups(frame: pl.DataFrame, sources: Sources, given: StepLimits) -> Partial:
     limits = [stream.header.limits if stream.header else given for stream in sources.contexts]
     steps, scans = check_steps(frame, sources.tallies, limits)
     failed = pl.col("kv.alloc_failed")
     tests = {
-        cells.AT_MNS: HITS_MNS,
-        cells.AT_MBBT: HITS_MBBT,
-        cells.KV_FAILED: failed | (pl.col("preemptions") > 0),
-        cells.KV_HIGH: failed.is_null() & (KV_USAGE >= cells.KV_FULL),
-        cells.NO_TOKENS: TOKENS == 0,
+        rollups.AT_MNS: HITS_MNS,
+        rollups.AT_MBBT: HITS_MBBT,
+        rollups.KV_FAILED: failed | (pl.col("preemptions") > 0),
+        rollups.KV_HIGH: failed.is_null() & (KV_USAGE >= rollups.KV_FULL),
+        rollups.NO_TOKENS: TOKENS == 0,
     }
     elapsed_ns = SUBMIT - pl.Series([stream.origin_ns for stream in sources.contexts]).gather(steps["source"])
     rows = steps.lazy().with_columns(
@@ -118,14 +118,14 @@ def _to_cells(frame: pl.DataFrame, sources: Sources, given: Limits) -> Partial:
         kv=KV_USAGE,
         time=(elapsed_ns // 1000).cast(pl.Float64),
         second=elapsed_ns // 10**9,
-        kind=pl.lit(cells.STEP, pl.Int8),
+        kind=pl.lit(rollups.STEP, pl.Int8),
         weight=pl.lit(1, pl.Int64),
     )
-    reduced = cells.reduce(rows.with_columns(cells.pack(tests)), ["source", "second"]).sort("source", "line")
+    reduced = rollups.reduce(rows.with_columns(rollups.pack(tests)), ["source", "second"]).sort("source", "line")
     table = reduced.drop("source", "second").to_arrow()
     return Partial(
-        {own.path: own for own in scans.values()},
-        {scans[source].path: table[own] for source, own in rows_by_source(reduced).items()},
+        {summary.path: summary for summary in scans.values()},
+        {scans[source].path: table[span] for source, span in rows_by_source(reduced).items()},
     )
 
 

@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 from inferaudit.errors import InputError
 from inferaudit.runtime.text.dates import NO_YEAR, Moment, is_ambiguous, parse_moment
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.logs.clock import has_year
+from inferaudit.telemetry.rollups import Array
 
 _DAY = 86_400
 # Lines of several processes reach a log a little out of order.
@@ -21,7 +21,7 @@ _PART = r"(\d{1,12}(?:\.\d+)?) ?(?:(d)(?:ays?)?|(h)(?:ours?|rs?)?|(m)(?:in(?:ute
 
 
 @dataclass(frozen=True)
-class Window:
+class TimeRange:
     """A number is seconds from an engine's first record."""
 
     since: Moment | float | None = None
@@ -31,7 +31,7 @@ class Window:
 @dataclass(frozen=True)
 class Clock:
     origin: float | None
-    """What to add to a cell's time to get Unix seconds. None when the input has no wall clock."""
+    """What to add to a rollup's time to get Unix seconds. None when the input has no wall clock."""
     zone: tzinfo | None = None
     """None means this machine's zone. Logs use UTC, so that their times are taken as written."""
     has_year: bool = True
@@ -58,7 +58,7 @@ class Clock:
         return (start, end) if abs(seconds_as_written(end, near=origin) - origin - elapsed) <= _SLACK_S else None
 
     def place(self, moment: Moment, first: float, last: float) -> float:
-        """Convert the moment to a cell's time. A missing date is chosen to fall within the input, or nearest to it."""
+        """Convert the moment to a rollup's time. A missing date is chosen to fall in the input, or nearest to it."""
         assert self.origin is not None
         origin, zone = self.origin, self.zone or moment.time.tzinfo
         start, time = datetime.fromtimestamp(origin + first, zone), moment.time.replace(tzinfo=zone)
@@ -80,8 +80,8 @@ def seconds_as_written(label: str, near: float | None = None) -> float:
     return seconds if is_dated or near is None or seconds > near - 183 * _DAY else seconds + 366 * _DAY
 
 
-def window_of(since: str | None, until: str | None) -> Window:
-    window = Window(parse_time("--since", since), parse_time("--until", until))
+def window_of(since: str | None, until: str | None) -> TimeRange:
+    window = TimeRange(parse_time("--since", since), parse_time("--until", until))
     if isinstance(window.since, float) and isinstance(window.until, float) and window.since > window.until:
         raise InputError(f"--since {since} is after --until {until}")
     return window

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from inferaudit.diagnose.report import DiagnoseReport, Engine, SweepPlan
 from inferaudit.diagnose.views import charts
-from inferaudit.diagnose.views.cause_names import CAUSE_NAMES
 from inferaudit.diagnose.views.headline import grounds, headline, state, what_is_wrong, when, worst_first
 from inferaudit.diagnose.views.next_step import as_one_step, first_advice
+from inferaudit.telemetry.verdicts import CAUSE_NAMES
 from inferaudit.text import common_folder, count
 from inferaudit.view import MAX_SECTIONS, Block, Choice, Note, Section, Table, View, more, run_and_judge
 
@@ -28,7 +28,7 @@ def view(report: DiagnoseReport) -> View:
         _sections(engines),
         "good" if all(state(engine) == "none" for engine in engines) else "act",
         next_step=_next_step(worst, report.plan),
-        table=_engine_table(engines) if engines[1:] else _cause_table(worst),
+        table=_engine_table(engines) if len(engines) > 1 else _cause_table(worst),
         model=worst.model,
         dates=_dates(worst),
         key_figures=_key_figures(worst),
@@ -40,7 +40,7 @@ def view(report: DiagnoseReport) -> View:
 
 
 def _answer(engines: Sequence[Engine]) -> str:
-    """Of several files, it names the one that it is about."""
+    """Return the worst engine's headline, with its file's name if there are several files."""
     worst = engines[0]
     if state(worst) == "none" or all(engine.path == worst.path for engine in engines):
         return headline(worst)
@@ -48,7 +48,7 @@ def _answer(engines: Sequence[Engine]) -> str:
 
 
 def _folder_of(engines: Sequence[Engine]) -> str:
-    """What all their paths start with. Addresses of servers keep their scheme."""
+    """Return the folder that all the engines' paths share. Addresses of servers keep their scheme."""
     folder = common_folder(engine.path.rpartition("/")[0] for engine in engines)
     return "" if folder.endswith((":", ":/")) else f"{folder}/"
 
@@ -61,7 +61,7 @@ def _lead_with_errors(shown: View, report: DiagnoseReport, engines: Sequence[Eng
         remedy = "Fix that, or diagnose an intact copy. An engine whose input has errors gets no verdict."
     shown.next_step = [remedy, *(_sweep(report.plan) if report.plan else ())]
     shown.key_figures = {}
-    shown.table = shown.table if engines[1:] else None
+    shown.table = shown.table if len(engines) > 1 else None
     worst = engines[0]
     shown.basis = [] if state(worst) == "unknown" else [f"{_title(worst)}: {what_is_wrong(worst)}", *grounds(worst)]
 
@@ -108,7 +108,7 @@ def _key_figures(engine: Engine) -> dict[str, str | None]:
 
 
 def _dates(engine: Engine) -> str | None:
-    """As the input has them, which in many logs is without a year."""
+    """Return the days that the input covers, as it writes them: many logs have no year."""
     times = filter(None, (engine.first_time, engine.last_time, engine.crash_time))
     if not (days := [time.partition(" ")[0] for time in times]):
         return None
@@ -193,8 +193,8 @@ def _evidence(engine: Engine) -> str | None:
     limits = ((engine.mns_flag, engine.mns), (engine.mbbt_flag, engine.mbbt))
     stated = ", ".join(f"{flag} is {value or 'not stated'}" for flag, value in limits)
     share = _percent(engine.queued_fraction)
-    found = f"Requests queued in {share} of {seen}" if share else f"Read {seen}"
-    return f"{found}. Limits{', per rank' if engine.ranks > 1 else ''}: {stated}."
+    summary = f"Requests queued in {share} of {seen}" if share else f"Read {seen}"
+    return f"{summary}. Limits{', per rank' if engine.ranks > 1 else ''}: {stated}."
 
 
 def _mean_latencies(engine: Engine) -> str | None:

@@ -31,7 +31,7 @@ from inferaudit.telemetry.logs import heads
 from inferaudit.telemetry.metrics.read import MetricsFile, recognise_metrics
 from inferaudit.telemetry.speculation.spec_bench import holds_answers
 from inferaudit.telemetry.step_forms import parquet_head, second_forms
-from inferaudit.telemetry.step_records import Header, first_step_ns, read_header
+from inferaudit.telemetry.step_records import StreamHeader, first_step_ns, read_header
 
 KindName = Literal[
     "result",
@@ -75,7 +75,7 @@ class Kind:
     """Of a result, its name in the table of formats, or `aiperf`."""
     damage: DamagedFile | None = None
     """Why a file is unreadable, or why a step stream's header cannot be used."""
-    header: Header | None = None
+    header: StreamHeader | None = None
     first_step_ns: int = 0
     """When a stream's first step was submitted."""
     metrics: MetricsFile | None = None

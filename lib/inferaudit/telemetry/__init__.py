@@ -1,1 +1,1 @@
-"""What servers wrote, as observations: step streams and logs."""
+"""What servers wrote: step streams, logs and metrics."""

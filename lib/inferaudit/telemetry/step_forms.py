@@ -9,7 +9,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.decode import parquet
 from inferaudit.runtime.decode.shards import is_parquet
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.step_records import Header
+from inferaudit.telemetry.step_records import StreamHeader
 
 _STEP_KEYS, _HEADER_KEYS = ("step_index", "submit_mono_ns"), ("record_type", "schema")
 
@@ -19,10 +19,10 @@ def parquet_head(file: File) -> bytes:
     names = set(parquet.column_names(file))
     if not (names.issuperset(_STEP_KEYS) or names.issuperset(_HEADER_KEYS)):
         return b""
-    return parquet.head_as_lines(file, [*_STEP_KEYS, *_HEADER_KEYS, *Header.model_fields])
+    return parquet.head_as_lines(file, [*_STEP_KEYS, *_HEADER_KEYS, *StreamHeader.model_fields])
 
 
-def second_forms(streams: Mapping[File, Header | None]) -> dict[File, File]:
+def second_forms(streams: Mapping[File, StreamHeader | None]) -> dict[File, File]:
     """Map each Parquet file that repeats a JSONL stream, by its stem or its recorder's id and part, to that stream.
 
     The JSONL is the one to read: it is the original, and may have grown since it was converted.

@@ -9,30 +9,30 @@ from itertools import pairwise
 
 from inferaudit.findings import Finding, Severity
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.step_records import Header
+from inferaudit.telemetry.step_records import StreamHeader
 from inferaudit.telemetry.step_stream import StreamScan
 
 MISSING_PART = "missing_part"
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class StreamPart:
     file: File
-    header: Header
+    header: StreamHeader
 
 
-def group_parts(headers: Iterable[tuple[File, Header]]) -> list[list[Part]]:
+def group_parts(headers: Iterable[tuple[File, StreamHeader]]) -> list[list[StreamPart]]:
     """Return each stream's parts, in order. A second file with the same part belongs to a second copy of the stream."""
-    streams: dict[object, list[Part]] = defaultdict(list)
+    streams: dict[object, list[StreamPart]] = defaultdict(list)
     copies: Counter[tuple[str | None, int]] = Counter()
     for file, header in headers:
         copies[header.stream_id, header.part] += 1
         key = (header.stream_id, copies[header.stream_id, header.part]) if header.stream_id else file.path
-        streams[key].append(Part(file, header))
+        streams[key].append(StreamPart(file, header))
     return [sorted(parts, key=lambda part: part.header.part) for parts in streams.values()]
 
 
-def join_parts(parts: Sequence[Part], scans: Sequence[StreamScan], at_the_ends: Severity) -> StreamScan:
+def join_parts(parts: Sequence[StreamPart], scans: Sequence[StreamScan], at_the_ends: Severity) -> StreamScan:
     """Merge the parts' scans, and add what is missing to the findings.
 
     A part lost between two others is an error. `at_the_ends` is the severity of one before the first or after the last.
@@ -42,7 +42,7 @@ def join_parts(parts: Sequence[Part], scans: Sequence[StreamScan], at_the_ends: 
     for scan in scans:
         whole.merge(scan)
 
-    def missing(severity: Severity, numbers: str, part: Part) -> None:
+    def missing(severity: Severity, numbers: str, part: StreamPart) -> None:
         message = f"this stream lacks {numbers}, which the size cap did not delete: read all its files together"
         whole.findings.add(Finding(code=MISSING_PART, severity=severity, message=message, path=part.file.path))
 

@@ -54,14 +54,14 @@ EXTERNAL_HITS = pl.col("prefix.external.hits").fill_null(0)
 
 
 @dataclass(frozen=True)
-class Limits:
+class StepLimits:
     mns: int
     mbbt: int
     speculative_slots: int = 0
     """What each scheduled request costs of the token budget, beyond its tokens."""
 
 
-# These expressions need a frame with a column for each field of `Limits`.
+# These expressions need a frame with a column for each field of `StepLimits`.
 _MNS, _MBBT, _SLOTS = pl.col("mns"), pl.col("mbbt"), pl.col("speculative_slots")
 _REQUESTS = pl.col("prefill_requests") + pl.col("decode_requests").fill_null(0)
 HITS_MNS = RUNNING == _MNS
@@ -73,7 +73,7 @@ def _without_rank(server_id: str) -> str:
     return re.sub(r"(?<=.)_dp\d+$", "", server_id)
 
 
-class Header(Foreign):
+class StreamHeader(Foreign):
     """The first line of a recorder stream."""
 
     schema_name: Literal["inferaudit-steps-v1"] = Field(alias="schema")
@@ -102,11 +102,11 @@ class Header(Foreign):
     """The size cap deleted the parts before this one."""
 
     @property
-    def limits(self) -> Limits:
-        return Limits(self.effective_mns, self.effective_mbbt, self.speculative_slots)
+    def limits(self) -> StepLimits:
+        return StepLimits(self.effective_mns, self.effective_mbbt, self.speculative_slots)
 
 
-def read_header(path: str, head: bytes) -> Header | None:
+def read_header(path: str, head: bytes) -> StreamHeader | None:
     """The header, if the file starts with one. A header that cannot be used raises DamagedFile."""
     for number, line in enumerate(head.decode("utf-8", "replace").split("\n"), 1):
         if line.strip():
@@ -115,7 +115,7 @@ def read_header(path: str, head: bytes) -> Header | None:
             except (ValueError, RecursionError):
                 return None
             is_header = isinstance(value, dict) and value.get("record_type") == "header"
-            return Document(path, line, value, number).validate(Header) if is_header else None
+            return Document(path, line, value, number).validate(StreamHeader) if is_header else None
     return None
 
 

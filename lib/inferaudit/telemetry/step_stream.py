@@ -10,7 +10,7 @@ import polars as pl
 from inferaudit.findings import Findings
 from inferaudit.runtime.decode.parquet import JsonLinesOrParquet
 from inferaudit.runtime.decode.records import Rule, Tally, accept, flag, required
-from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, Limits, flatten, value_rules
+from inferaudit.telemetry.step_records import IDLE, KV_USAGE, REQUIRED, SCHEMA, SUBMIT, StepLimits, flatten, value_rules
 
 STEP_READER = JsonLinesOrParquet(SCHEMA)
 INDEX_GAP, TIME_FALLS = "contiguous_step_indexes", "monotonic_timestamps"
@@ -78,7 +78,7 @@ class StreamScan:
 
 
 def check_steps(
-    frame: pl.DataFrame, tallies: Sequence[Tally], limits: Sequence[Limits]
+    frame: pl.DataFrame, tallies: Sequence[Tally], limits: Sequence[StepLimits]
 ) -> tuple[pl.DataFrame, dict[int, StreamScan]]:
     """Return the steps in a frame of `STEP_READER`, flattened and with their limits, and a summary for each source.
 
@@ -104,7 +104,9 @@ def check_steps(
 
     if any(frame[name].has_nulls() for name in REQUIRED):
         frame = accept(frame, [required(REQUIRED)], tallies)
-    frame = frame.with_columns(**{f.name: _by_source([getattr(own, f.name) for own in limits]) for f in fields(Limits)})
+    frame = frame.with_columns(
+        **{f.name: _by_source([getattr(source_limits, f.name) for source_limits in limits]) for f in fields(StepLimits)}
+    )
     flag(frame, _VALUE_RULES, tallies)
     return frame.with_columns(KV_USAGE.clip(-1e6, 1e6).fill_nan(None)), scans  # flagged above; reports must stay finite
 

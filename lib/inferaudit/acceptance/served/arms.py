@@ -20,8 +20,8 @@ from inferaudit.runtime.storage.inputs import Match
 from inferaudit.telemetry.metrics.read import MetricsFile
 from inferaudit.telemetry.speculation.logs import read_logs
 from inferaudit.telemetry.speculation.metrics import read_speculation_metrics
-from inferaudit.telemetry.speculation.periods import Input, Periods
-from inferaudit.telemetry.speculation.spec_bench import Answer, AnswerFile, read_answers
+from inferaudit.telemetry.speculation.periods import Periods, SpeculationInput
+from inferaudit.telemetry.speculation.spec_bench import AnswerFile, SpecBenchAnswer, read_answers
 
 _NO_LINES = (
     "no speculation lines with a draft. vLLM 0.9 and later prints 'SpecDecoding metrics' under load, with "
@@ -53,7 +53,7 @@ class Arm:
     sources: dict[Source, str] = field(default_factory=dict)
     """With a file of each. An arm that is not refused has at most one."""
     engines: list[Periods] = field(default_factory=list)
-    answers: dict[str, Answer] = field(default_factory=dict)
+    answers: dict[str, SpecBenchAnswer] = field(default_factory=dict)
     files: list[Dump] = field(default_factory=list)
     skipped: list[SkippedFile] = field(default_factory=list)
 
@@ -109,7 +109,7 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
     return arm
 
 
-def _add_periods(arm: Arm, found: Input, is_log: bool) -> None:
+def _add_periods(arm: Arm, found: SpeculationInput, is_log: bool) -> None:
     arm.findings.merge(found.findings)
     if not (found.engines or found.read > found.rejected or found.findings.error_codes()):
         arm.skipped += [SkippedFile(path=path, reason=_NO_LINES if is_log else _NO_METRICS) for path in found.paths]

@@ -14,9 +14,9 @@ from inferaudit.acceptance.served.report import Category, ServedComparison, Serv
 from inferaudit.errors import InputError
 from inferaudit.split import grouped
 from inferaudit.stats.intervals import Interval, bounded_interval, cluster_intervals
-from inferaudit.telemetry.cells import Array
+from inferaudit.telemetry.rollups import Array
 from inferaudit.telemetry.speculation.periods import ACCEPTED, DRAFTED, POSITIONS, READINGS, ROUNDS, Periods
-from inferaudit.telemetry.speculation.spec_bench import Answer
+from inferaudit.telemetry.speculation.spec_bench import SpecBenchAnswer
 
 MIN_CLUSTERS, _MAX_BLOCKS = 4, 32
 _ROUNDING = 0.005
@@ -41,7 +41,7 @@ def _blocks(engines: list[Periods]) -> Array:
     return blocks
 
 
-def _by_question(answers: Sequence[Answer]) -> Array:
+def _by_question(answers: Sequence[SpecBenchAnswer]) -> Array:
     totals = np.array([(answer.rounds, answer.tokens - answer.rounds, math.nan, 1) for answer in answers])
     lengths = [answer.lengths for answer in answers if answer.lengths is not None]
     if len(lengths) < len(answers):
@@ -102,7 +102,7 @@ def overall_of(clusters: Array, counts_rounds: bool, by_question: bool, draft_co
     )
 
 
-def _by_category(answers: Sequence[Answer]) -> dict[str, list[Answer]]:
+def _by_category(answers: Sequence[SpecBenchAnswer]) -> dict[str, list[SpecBenchAnswer]]:
     return dict(sorted(grouped(answers, lambda answer: answer.category).items()))
 
 
@@ -131,7 +131,7 @@ def compare(arm: Arm, baseline: Arm) -> ServedComparison:
     return ServedComparison(paired=True, overall=_paired(shared, baseline, None), buckets=categories)
 
 
-def _paired(answers: list[Answer], baseline: Arm, category: str | None) -> ServedDifference:
+def _paired(answers: list[SpecBenchAnswer], baseline: Arm, category: str | None) -> ServedDifference:
     """A question's influence on the difference is its residual in one arm's ratio minus that in the other's."""
     own, other = _by_question(answers), _by_question([baseline.answers[answer.question] for answer in answers])
     residual, other_residual = (

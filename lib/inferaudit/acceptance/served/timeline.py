@@ -12,8 +12,8 @@ import numpy as np
 from inferaudit.acceptance.served.arms import Arm
 from inferaudit.acceptance.served.figures import tokens_per_round
 from inferaudit.acceptance.served.report import Collapse, Engine, Period
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.logs.clock import has_year
+from inferaudit.telemetry.rollups import Array
 from inferaudit.telemetry.speculation.periods import ACCEPTED, READINGS, ROUNDS, Periods, joined
 
 _SHOWN_PERIODS = 200

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from inferaudit.diagnose.report import Advice, Engine, UnderDefault, Verdict
 from inferaudit.diagnose.rules.crash_advice import after_crash, without_scheduler_lines
 from inferaudit.diagnose.rules.slowness import outranks_queues
-from inferaudit.diagnose.views.cause_names import CAUSE_NAMES
 from inferaudit.engines import accepted, versions
 from inferaudit.engines.limits import MBBT_ARGUMENTS, MNS_ARGUMENTS, flag_of, largest_batch
+from inferaudit.telemetry.verdicts import CAUSE_NAMES
 
 RECORDER_FLAG = "--scheduler-cls inferaudit.recorder.Scheduler"
 # Below this, prompts of ordinary length are cut into many chunks, so doubling would not be enough.
@@ -35,9 +35,9 @@ _SUSPECTS = {
 
 
 def raised_mns(engine: Engine, mns: int) -> int | None:
-    """Twice the limit, or four times if the queue was longer than a second batch, as far as the KV cache has room.
+    """Return the MNS to try, or None if the KV cache has no room for more requests.
 
-    None if it has none.
+    That is twice the limit, or four times if more than MNS requests waited, as far as the cache has room.
     """
     wanted = mns * (4 if (engine.peak_waiting or 0) > mns else 2)
     if not engine.peak_kv_usage or (room := int(mns * _KV_TARGET / engine.peak_kv_usage)) >= wanted:
@@ -121,8 +121,8 @@ def _raise_limits(engine: Engine, verdict: Verdict) -> list[Advice]:
         elif not engine.mbbt or not now[mbbt_name]:
             advice.append(Advice(message=f"Double {engine.mbbt_flag}.", flag=engine.mbbt_flag, price=_MBBT_PRICE))
         else:
-            each = now[mbbt_name] if engine.mbbt_after_drafts else engine.mbbt
-            raised[mbbt_name] = raised_mbbt(each) * (now[mbbt_name] // each)
+            per_rank = now[mbbt_name] if engine.mbbt_after_drafts else engine.mbbt
+            raised[mbbt_name] = raised_mbbt(per_rank) * (now[mbbt_name] // per_rank)
     values = accepted.with_outer_limits(engine.engine, engine.arguments | now, raised)
     tries = [_try(engine, name, value, now.get(name), name in raised) for name, value in values.items()]
     if len(values) > len(raised):  # the first flag alone would not work
@@ -131,7 +131,7 @@ def _raise_limits(engine: Engine, verdict: Verdict) -> list[Advice]:
 
 
 def _flag_values(engine: Engine) -> dict[str, int]:
-    """The values of the two limits' flags. The log shows them per rank."""
+    """Return the values of the two limits' flags, which the log shows per rank."""
     ranks = 1 if engine.mbbt_flag == "--max-prefill-tokens" else engine.ranks
     mbbt = engine.arguments.get(_name_of(engine.mbbt_flag)) if engine.mbbt_after_drafts else engine.mbbt
     return {

@@ -8,7 +8,7 @@ import numpy as np
 
 from inferaudit.diagnose.report import Engine
 from inferaudit.diagnose.times import Clock
-from inferaudit.telemetry.cells import Array
+from inferaudit.telemetry.rollups import Array
 
 _LEAST_COVERED = 0.5
 # Two missed samples in a row are an outage, and one is not. Quick scrapes come unevenly, hence the least length.
@@ -22,12 +22,12 @@ def doubt(engine: Engine, *reasons: str | None) -> None:
 
 
 def too_short(first: float, last: float, start: float, end: float) -> str | None:
-    """For logs and step streams, whose gaps are idle time: they must span most of the time from `start` to `end`."""
+    """Require a log or step stream to span most of the period. Gaps within it are idle time, and count."""
     return _too_little(min(last + 1, end) - max(first, start), end - start)
 
 
 def too_sparse(engines: Sequence[Array], start: float, end: float) -> str | None:
-    """For metrics, whose gaps are outages. Replicas come and go, so the sample times of all `engines` count."""
+    """Require metrics to cover most of the period. Replicas come and go, so all engines' samples count."""
     times = np.unique(np.concatenate(engines))
     times, longest = times[(times >= start) & (times <= end)], max(map(_longest_gap, engines))
     gaps = np.diff(times, prepend=start, append=end)
@@ -35,7 +35,7 @@ def too_sparse(engines: Sequence[Array], start: float, end: float) -> str | None
 
 
 def ended_early(times: Array, end: float) -> str | None:
-    """For one engine's metrics, if the input goes on until `end`."""
+    """Require one engine's samples to go on until `end`."""
     if (silence := end - times[-1]) < _longest_gap(times):
         return None
     return (
@@ -52,7 +52,7 @@ def unread_beside(paths: Sequence[str]) -> str | None:
 
 
 def _longest_gap(times: Array) -> float:
-    """The longest time between two samples that is no outage."""
+    """Return the longest time between two samples that is not an outage."""
     interval = float(np.median(np.diff(times))) if len(times) > 1 else 0
     return max(_OUTAGE_INTERVALS * interval, _LEAST_OUTAGE_S)
 

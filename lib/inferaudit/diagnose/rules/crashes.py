@@ -27,18 +27,18 @@ def apply_outcomes(
         line = start.line if start else 0
         if not (outcome := outcomes.get((path, line))):
             continue
-        own = [rank for rank in scheduled if rank.start == line]
-        for rank in own:
+        ranks = [rank for rank in scheduled if rank.start == line]
+        for rank in ranks:
             if rank.ends_without_tokens:
                 _mark_hang(rank, outcome)
         # A worker whose start-up lines are not in the file has its errors filed under another's start.
         others = [rank for rank in scheduled if not rank.start and start and rank.worker != start.worker]
         failed = outcome.failed_workers()
-        own = [rank for rank in own + others if rank.worker in failed] or own
-        crash = outcome.crash(max((rank.last_line for rank in own), default=0))
-        engines = [engine for rank in own for engine in rank.engines]
+        ranks = [rank for rank in ranks + others if rank.worker in failed] or ranks
+        crash = outcome.crash(max((rank.last_line for rank in ranks), default=0))
+        engines = [engine for rank in ranks for engine in rank.engines]
         ends_log = start and start is latest[start.worker] and line > last_scheduled and outcome.last_stage()
-        if not own and (crash or ends_log or outcome.of("statistics_off")):
+        if not ranks and (crash or ends_log or outcome.of("statistics_off")):
             silent[line] = _silent(path, start, number if len(starts) > 1 else 0, outcome)
             engines = [silent[line]]
         if crash:
@@ -53,14 +53,17 @@ def _label(time: float | None) -> str | None:
 
 
 def _mark_hang(rank: Scheduled, outcome: StartOutcome) -> None:
-    """vLLM prints one line without tokens, and then none until there are tokens again. Other lines tell the time."""
-    own = [event for event in outcome.events if event.worker == rank.worker]
-    samples = [event for event in own if event.kind == "sample" and event.rank == rank.rank]
+    """Mark an engine as stalled if the log goes on for long after its last line without tokens.
+
+    vLLM prints one such line, and no more until there are tokens again, so other lines must show the time passing.
+    """
+    events = [event for event in outcome.events if event.worker == rank.worker]
+    samples = [event for event in events if event.kind == "sample" and event.rank == rank.rank]
     if not samples or (last := samples[-1]).outer_time is None:
         return
     ends = outcome.of("told_to_stop", "engine_fails", "engine_gone", *fatal.SUDDEN_ENDS)
-    end = min((event.line for event in ends if event.line > last.line), default=own[-1].line)
-    times = [event.outer_time for event in own if last.line <= event.line <= end and event.outer_time]
+    end = min((event.line for event in ends if event.line > last.line), default=events[-1].line)
+    times = [event.outer_time for event in events if last.line <= event.line <= end and event.outer_time]
     seconds = elapsed(fill_stamps(np.array([times[0], times[-1]], float)))[-1]
     for engine in rank.engines:
         if seconds >= HUNG_SECONDS and not engine.stalled:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +14,13 @@ from inferaudit.telemetry.causes import (
     CAUSES,
     MIN_QUEUED,
     NOT_QUEUED,
-    Observed,
+    TimedRollups,
     classify,
     count_by_cause,
     main_cause,
     verdict_of,
 )
-from inferaudit.telemetry.cells import KV_UNKNOWN, PPM, QUEUED, STEP, Array, Setup, peak, run_starts
+from inferaudit.telemetry.rollups import KV_UNKNOWN, PPM, QUEUED, STEP, Array, EngineSetup, peak, run_starts
 
 MAX_EPISODES = 100
 MAX_BINS = 400
@@ -37,90 +36,112 @@ class History:
     timeline: list[Point]
 
 
-def history_of(seen: Observed, causes: Array, setup: Setup, clock: Clock) -> History:
-    if not len(cells := seen.cells):
+@dataclass
+class _Slots:
+    """The rollups, grouped by their second."""
+
+    seen: TimedRollups
+    starts: Array
+    """The row of each slot's first rollup."""
+    seconds: Array
+
+    def rows(self, first: int, last: int) -> slice:
+        """Return the rollups' rows for the slots from `first` to `last`."""
+        return slice(self.starts[first], self.starts[last + 1] if last + 1 < len(self.starts) else None)
+
+    def sums(self, column: Array) -> Array:
+        return np.add.reduceat(column, self.starts)
+
+
+def history_of(seen: TimedRollups, causes: Array, setup: EngineSetup, clock: Clock) -> History:
+    if not len(rollups := seen.rollups):
         return History([], 0, None, [])
-    timed = not math.isnan(cells.first[0])
-    # A slot is the cells of one second.
     starts = run_starts(seen.second)
-    seconds = seen.second[starts]
+    slots = _Slots(seen, starts, seconds := seen.second[starts])
     spacing = float(np.median(np.diff(seconds))) if len(starts) > 1 else 1.0
     by_cause = _count_slots_by_cause(seen, causes, seconds)
-    timeline = _timeline(seen, starts, seconds, by_cause, spacing) if timed else []
-    total = np.add.reduceat(cells.weight, starts)
+    timeline = [] if math.isnan(rollups.first[0]) else _timeline(seen, starts, seconds, by_cause, spacing)
+    total = slots.sums(rollups.weight)
     (queued,) = ((total - by_cause[:, NOT_QUEUED]) / total >= MIN_QUEUED).nonzero()
     if not len(queued):
         return History([], 0, None, timeline)
-    slot_cause = main_cause(by_cause[queued])
-    is_queued = cells.passed(QUEUED)
-
-    def rows_of(run: tuple[int, int]) -> slice:
-        return slice(starts[run[0]], starts[run[1] + 1] if run[1] + 1 < len(starts) else len(cells))
-
-    def describe(run: tuple[int, int]) -> dict[str, Any]:
-        rows = rows_of(run)
-        in_queue, weight = is_queued[rows], cells.weight[rows]
-        fraction = float(weight[in_queue].sum() / weight.sum())
-        facts = {"queued_fraction": fraction, "peak_waiting": peak(cells.waiting[rows][in_queue])}
-        if not timed:
-            return facts | dict.fromkeys(("start_s", "end_s", "start", "end"))
-        first, last = float(cells.first[rows][in_queue].min()), float(cells.last[rows][in_queue].max())
-        start_s, end_s = (first, last) if cells.kind[0] == STEP else (seconds.item(run[0]), seconds.item(run[1]))
-        return facts | {"start_s": start_s, "end_s": end_s, "start": clock.label(first), "end": clock.label(last)}
-
-    def largest_runs(breaks: Array, most: int) -> tuple[list[tuple[int, int, int]], int]:
-        """Split the queued slots after each break, and return the runs with the most waiting, and how many there are.
-
-        A run is its first and last slot, and its place in `queued`.
-        """
-        at = [0, *(breaks.nonzero()[0] + 1).tolist(), len(queued)]
-        kept: Sequence[int] = range(count := len(at) - 1)
-        if count > most:
-            waiting = (np.add.reduceat(cells.waiting_sum, starts) / total)[queued]
-            kept = sorted((-np.add.reduceat(waiting, at[:-1])).argsort(kind="stable")[:most].tolist())
-        return [(queued.item(at[n]), queued.item(at[n + 1] - 1), at[n]) for n in kept], count
 
     # Iterations and stalled samples differ in spacing, so neighbouring slots are held to a looser bound.
     gaps = np.diff(seconds[queued])
     apart = (gaps > _MAX_GAP * spacing) & ((np.diff(queued) > 1) | (gaps > 30))
-    runs, count = largest_runs(apart | (slot_cause[1:] != slot_cause[:-1]), MAX_EPISODES)
-    described = {run[:2]: describe(run[:2]) for run in runs}
-    episodes = [Episode(cause=CAUSES[slot_cause[run[2]]], **described[run[:2]]) for run in runs]
+    slot_cause, waiting = main_cause(by_cause[queued]), (slots.sums(rollups.waiting_sum) / total)[queued]
+    breaks = apart | (slot_cause[1:] != slot_cause[:-1])
+    episodes = [
+        Episode(cause=CAUSES[slot_cause[first]], **_describe(slots, queued.item(first), queued.item(last), clock))
+        for first, last in _largest_periods(breaks, waiting, MAX_EPISODES)
+    ]
+    # The worst episode is not split where its cause changes.
+    ((first, last),) = _largest_periods(apart, waiting, 1)
+    worst = _worst_episode(slots, queued.item(first), queued.item(last), causes, setup, clock)
+    return History(episodes, int(breaks.sum()) + 1, worst, timeline)
 
-    # The worst is a whole stretch of queueing, whatever its causes, judged as if it were the whole input.
-    worst = (runs if count == 1 else largest_runs(apart, 1)[0])[0][:2]
-    part = seen[rows_of(worst)]
-    part_causes = causes if len(part.cells) == len(cells) else classify(part, setup)
-    verdict = verdict_of(part.cells, part_causes, setup)
+
+def _largest_periods(breaks: Array, waiting: Array, most: int) -> list[tuple[int, int]]:
+    """Split `waiting` after each break. Return the first and last index of the `most` parts with the largest sums."""
+    edges = [0, *(breaks.nonzero()[0] + 1).tolist(), len(waiting)]
+    kept = sorted((-np.add.reduceat(waiting, edges[:-1])).argsort(kind="stable")[:most].tolist())
+    return [(edges[part], edges[part + 1] - 1) for part in kept]
+
+
+def _describe(slots: _Slots, first: int, last: int, clock: Clock) -> dict[str, Any]:
+    """Return the fields of the episode from slot `first` to slot `last`, except its cause."""
+    rollups = slots.seen.rollups[slots.rows(first, last)]
+    queued = rollups.passed(QUEUED)
+    fraction = float(rollups.weight[queued].sum() / rollups.weight.sum())
+    facts = {"queued_fraction": fraction, "peak_waiting": peak(rollups.waiting[queued])}
+    if math.isnan(slots.seen.rollups.first[0]):
+        return facts | dict.fromkeys(("start_s", "end_s", "start", "end"))
+    start, end = float(rollups.first[queued].min()), float(rollups.last[queued].max())
+    start_s, end_s = (start, end) if rollups.kind[0] == STEP else (slots.seconds.item(first), slots.seconds.item(last))
+    return facts | {"start_s": start_s, "end_s": end_s, "start": clock.label(start), "end": clock.label(end)}
+
+
+def _worst_episode(
+    slots: _Slots, first: int, last: int, causes: Array, setup: EngineSetup, clock: Clock
+) -> WorstEpisode:
+    """Judge the slots from `first` to `last` as if they were the whole input."""
+    part = slots.seen[slots.rows(first, last)]
+    part_causes = causes if len(part.rollups) == len(causes) else classify(part, setup)
+    verdict = verdict_of(part.rollups, part_causes, setup)
     if verdict == "unknown" and part.stalled[-1]:
         verdict = "other"
-    cause = CAUSES[int(main_cause(count_by_cause(part.cells, part_causes)))] if verdict == "none" else verdict
-    facts = described.get(worst) or describe(worst)
-    return History(episodes, count, WorstEpisode(cause=cause, verdict=verdict, **facts), timeline)
+    cause = CAUSES[int(main_cause(count_by_cause(part.rollups, part_causes)))] if verdict == "none" else verdict
+    return WorstEpisode(cause=cause, verdict=verdict, **_describe(slots, first, last, clock))
 
 
-def stall_starts(seen: Observed) -> tuple[float, ...]:
-    if not np.count_nonzero(seen.stalled) or math.isnan(seen.cells.first[0]):
+def stall_starts(seen: TimedRollups) -> tuple[float, ...]:
+    if not np.count_nonzero(seen.stalled) or math.isnan(seen.rollups.first[0]):
         return ()
     starts = run_starts(seen.stalled)
     return tuple(seen.second[starts[seen.stalled[starts]][:MAX_EPISODES]].tolist())
 
 
-def _count_slots_by_cause(seen: Observed, causes: Array, seconds: Array) -> Array:
+def _count_slots_by_cause(seen: TimedRollups, causes: Array, seconds: Array) -> Array:
     """Do `count_by_cause` for each slot."""
     width = NOT_QUEUED + 1
     bins = seconds.searchsorted(seen.second) * width + causes
-    return np.bincount(bins, seen.cells.weight, len(seconds) * width).reshape(-1, width)
+    return np.bincount(bins, seen.rollups.weight, len(seconds) * width).reshape(-1, width)
 
 
-def _timeline(seen: Observed, starts: Array, seconds: Array, by_cause: Array, spacing: float) -> list[Point]:
+def _timeline(seen: TimedRollups, starts: Array, seconds: Array, by_cause: Array, spacing: float) -> list[Point]:
     """The arguments describe the slots. Bins without an observation are left out."""
-    cells, origin = seen.cells, seconds.item(0)
+    rollups, origin = seen.rollups, seconds.item(0)
     span = max(math.ceil((seconds.item(-1) - origin + 1) / MAX_BINS), math.ceil(spacing))
     bins = (seconds - origin) // span
     firsts = run_starts(bins)
     starts, weights = starts[firsts], np.add.reduceat(by_cause, firsts)
-    sums = (cells.weight, cells.waiting_sum, cells.running_sum, cells.kv_sum, cells.weight * ~cells.passed(KV_UNKNOWN))
+    sums = (
+        rollups.weight,
+        rollups.waiting_sum,
+        rollups.running_sum,
+        rollups.kv_sum,
+        rollups.weight * ~rollups.passed(KV_UNKNOWN),
+    )
     points = []
     for number, by_weight, count, waiting, running, kv, kv_count in zip(
         bins[firsts].tolist(),

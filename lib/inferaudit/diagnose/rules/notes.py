@@ -8,9 +8,9 @@ import numpy as np
 
 from inferaudit.diagnose.report import Engine
 from inferaudit.engines import limits
-from inferaudit.telemetry import cells as c
-from inferaudit.telemetry.causes import Observed, samples_in
-from inferaudit.telemetry.cells import Cells, Setup
+from inferaudit.telemetry import rollups as r
+from inferaudit.telemetry.causes import TimedRollups, samples_in
+from inferaudit.telemetry.rollups import EngineSetup, Rollups
 
 _DEFAULT_MNS = (128, 256, 1024)
 # A prompt is long when it takes this many whole batches in a row.
@@ -30,14 +30,14 @@ _SUSPECTS = {
 }
 
 
-def notes_on(engine: Engine, setup: Setup, seen: Observed) -> list[str]:
-    queued = seen.cells.passed(c.QUEUED)
+def notes_on(engine: Engine, setup: EngineSetup, seen: TimedRollups) -> list[str]:
+    queued = seen.rollups.passed(r.QUEUED)
     verdicts = {engine.verdict, engine.worst_episode.verdict if engine.worst_episode else None}
     notes = _progress(engine, seen)
     if "unknown" in verdicts:
-        notes += _too_few(engine, setup, seen.cells)
+        notes += _too_few(engine, setup, seen.rollups)
     if "other" in verdicts and not engine.stalled:
-        if seen.cells.passed(c.NO_PREFILL)[queued].mean() >= 0.5:
+        if seen.rollups.passed(r.NO_PREFILL)[queued].mean() >= 0.5:
             notes.append(
                 "Requests waited with low KV use, and no prefill finished. "
                 "Suspect LoRA slots, a very long prompt or a scheduler deadlock."
@@ -58,36 +58,36 @@ def notes_on(engine: Engine, setup: Setup, seen: Observed) -> list[str]:
         notes.append("Deferred requests wait for a grammar, remote KV or a LoRA slot. Neither limit cures that.")
         if engine.evidence == "sampled":
             notes.append("A request stays deferred until it is admitted, so samples cannot rule out MBBT.")
-    if "kv" in verdicts and engine.evidence != "exact" and 0 < (engine.peak_kv_usage or 0) < c.KV_FULL:
+    if "kv" in verdicts and engine.evidence != "exact" and 0 < (engine.peak_kv_usage or 0) < r.KV_FULL:
         notes.append(
             f"KV use peaked at only {engine.peak_kv_usage:.0%} while requests waited. "
             "A few large requests can fill the cache: the next one needs more than is left."
         )
     peak_kv = engine.peak_kv_usage or 0
-    if "unknown" in verdicts and engine.evidence == "sampled" and c.KV_ROOMY <= peak_kv < c.KV_FULL:
+    if "unknown" in verdicts and engine.evidence == "sampled" and r.KV_ROOMY <= peak_kv < r.KV_FULL:
         notes.append(f"KV use peaked at {peak_kv:.0%} while requests waited: too high to rule out, too low to blame.")
     if np.count_nonzero(queued):
-        notes += _missing_limits(engine, setup, seen.cells) + setup.other_causes + setup.caveats
+        notes += _missing_limits(engine, setup, seen.rollups) + setup.other_causes + setup.caveats
         if setup.engine == "sglang":
-            notes += _sglang_limits(setup, seen.cells, verdicts)
+            notes += _sglang_limits(setup, seen.rollups, verdicts)
     if engine.observations and (evidence := _EVIDENCE.get(engine.source)):
         notes.append(evidence.format(decode_interval=setup.decode_interval))
     return notes
 
 
-def _progress(engine: Engine, seen: Observed) -> list[str]:
+def _progress(engine: Engine, seen: TimedRollups) -> list[str]:
     if engine.stalled:
         return ["The engine has stalled: it held requests and produced no tokens. No limit explains that."]
     if np.count_nonzero(seen.stalled):
         return ["At times the engine held requests and produced no tokens. Any queue then is counted as other."]
-    cells = seen.cells
-    if engine.evidence != "sampled" or not np.count_nonzero(silent := cells.passed(c.NO_TOKENS)):
+    rollups = seen.rollups
+    if engine.evidence != "sampled" or not np.count_nonzero(silent := rollups.passed(r.NO_TOKENS)):
         return []
-    silent &= cells.running > 0
+    silent &= rollups.running > 0
     if silent[-1]:
         return [
             "The input ends with running requests and no throughput. That is a long prefill or a hang: "
-            f"{c.MIN_SAMPLES} such samples with the same KV use would show a hang. "
+            f"{r.MIN_SAMPLES} such samples with the same KV use would show a hang. "
             "vLLM logs further ones only with VLLM_LOGGING_LEVEL=DEBUG."
         ]
     if np.count_nonzero(silent):
@@ -95,30 +95,30 @@ def _progress(engine: Engine, seen: Observed) -> list[str]:
     return []
 
 
-def _too_few(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
-    if 0 < (count := samples_in(cells, setup)) < c.MIN_SAMPLES:
-        return [f"Too few samples: there {'is' if count == 1 else 'are'} {count}, and {c.MIN_SAMPLES} would do."]
-    if engine.evidence == "sampled" and 0 < (count := cells.weight[cells.passed(c.QUEUED)].sum()) < c.MIN_SAMPLES:
-        return [f"Too few samples show a queue to infer its cause: {count}, and {c.MIN_SAMPLES} would do."]
+def _too_few(engine: Engine, setup: EngineSetup, rollups: Rollups) -> list[str]:
+    if 0 < (count := samples_in(rollups, setup)) < r.MIN_SAMPLES:
+        return [f"Too few samples: there {'is' if count == 1 else 'are'} {count}, and {r.MIN_SAMPLES} would do."]
+    if engine.evidence == "sampled" and 0 < (count := rollups.weight[rollups.passed(r.QUEUED)].sum()) < r.MIN_SAMPLES:
+        return [f"Too few samples show a queue to infer its cause: {count}, and {r.MIN_SAMPLES} would do."]
     if engine.evidence == "sampled" and engine.verdict != "unknown":
-        return [f"The worst episode is judged alone. To infer its cause takes {c.MIN_SAMPLES} samples with a queue."]
+        return [f"The worst episode is judged alone. To infer its cause takes {r.MIN_SAMPLES} samples with a queue."]
     return []
 
 
-def long_prompt_tokens(cells: Cells, setup: Setup) -> int | None:
+def long_prompt_tokens(rollups: Rollups, setup: EngineSetup) -> int | None:
     """Return the least length of the one prompt behind which most of the queueing happened, if there is one.
 
     While requests wait, a prompt's last chunk shares its batch with the next prompt. So whole batches in a row
     with a single prompt all belong to the same one.
     """
-    if not setup.mbbt or not np.count_nonzero(alone := cells.passed(c.ONE_PROMPT)):
+    if not setup.mbbt or not np.count_nonzero(alone := rollups.passed(r.ONE_PROMPT)):
         return None
-    queued = cells.passed(c.QUEUED)
-    chunks = int(np.add.reduceat(cells.weight * (alone & queued), c.run_starts(alone), dtype=np.int64).max())
-    return chunks * setup.mbbt if chunks >= _LONG_PROMPT_CHUNKS and 2 * chunks > cells.weight[queued].sum() else None
+    queued = rollups.passed(r.QUEUED)
+    chunks = int(np.add.reduceat(rollups.weight * (alone & queued), r.run_starts(alone), dtype=np.int64).max())
+    return chunks * setup.mbbt if chunks >= _LONG_PROMPT_CHUNKS and 2 * chunks > rollups.weight[queued].sum() else None
 
 
-def _sglang_limits(setup: Setup, cells: Cells, verdicts: Set[str | None]) -> list[str]:
+def _sglang_limits(setup: EngineSetup, rollups: Rollups, verdicts: Set[str | None]) -> list[str]:
     """Say how the limits in the log differ from the flags."""
     notes = []
     if setup.running_cap:
@@ -134,7 +134,7 @@ def _sglang_limits(setup: Setup, cells: Cells, verdicts: Set[str | None]) -> lis
     if setup.mns and (batch := limits.largest_batch(setup.mns, setup.arguments)) < setup.mns:
         notes.append(f"Pipeline stages share {setup.mns_flag}, so a batch is full at {batch} requests.")
     if verdicts & {"mbbt", "both"}:
-        if tokens := long_prompt_tokens(cells, setup):
+        if tokens := long_prompt_tokens(rollups, setup):
             notes.append(
                 f"One long prompt, of {tokens:,} tokens or more, held up the queue. "
                 "A larger chunk would leave the others waiting behind it all the same."
@@ -146,12 +146,12 @@ def _sglang_limits(setup: Setup, cells: Cells, verdicts: Set[str | None]) -> lis
     return notes
 
 
-def _missing_limits(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
+def _missing_limits(engine: Engine, setup: EngineSetup, rollups: Rollups) -> list[str]:
     notes = []
     if not setup.mns:
         notes.append(f"The input does not state {setup.mns_flag}. Give it as --mns.")
     if not setup.mns and engine.verdict != "kv":  # a full cache also makes running requests level off
-        queued = cells[cells.passed(c.QUEUED)]
+        queued = rollups[rollups.passed(r.QUEUED)]
         peak = int(queued.running.max())
         if queued.weight[queued.running >= peak - max(1, peak // 16)].sum() >= queued.weight.sum() / 2 and peak:
             default = "the default" if peak in _DEFAULT_MNS and engine.engine == "vllm" else "a limit"
@@ -165,10 +165,10 @@ def _missing_limits(engine: Engine, setup: Setup, cells: Cells) -> list[str]:
     return notes
 
 
-def without_queue(iterations: Cells, setup: Setup) -> str:
+def without_queue(iterations: Rollups, setup: EngineSetup) -> str:
     """For Iteration lines with no periodic line to say whether anyone waited."""
     note = "No periodic line gives a queue length, so the log cannot show whether anyone waited."
-    for name, limit, test in (("MNS", setup.mns, c.AT_MNS), ("MBBT", setup.mbbt, c.AT_MBBT)):
+    for name, limit, test in (("MNS", setup.mns, r.AT_MNS), ("MBBT", setup.mbbt, r.AT_MBBT)):
         if limit:
             share = iterations.weight[iterations.passed(test)].sum() / iterations.weight.sum()
             note += f" {name} was reached in {share:.0%} of steps."

@@ -44,7 +44,7 @@ def _redundant(logged: Engine, streams: list[Engine], is_damaged: Callable[[str]
     """Return the log's engine, or the streams if the log shows what they miss."""
     for stream in streams if logged.observations and not is_damaged(logged.path) else ():
         if reason := "has errors" if is_damaged(stream.path) else _shortfall(stream, logged):
-            logged.same_server = tuple(own.path for own in streams)
+            logged.same_server = tuple(recorded.path for recorded in streams)
             logged.notes.append(f"{stream.path} is from the same server, but {reason}. The verdict is from the log.")
             return streams
     if logged.crashed:
@@ -61,11 +61,13 @@ def _shortfall(stream: Engine, logged: Engine) -> str | None:
         return "holds no steps"
     if logged.stalled and not stream.stalled:
         return "does not show the stall"
-    own, whole = _busy_seconds(stream), _busy_seconds(logged)
-    return f"covers only {own:,.0f} of {whole:,.0f} s" if whole > own * (1 + _SLACK_SHARE) + _SLACK_S else None
+    recorded, whole = _busy_seconds(stream), _busy_seconds(logged)
+    return (
+        f"covers only {recorded:,.0f} of {whole:,.0f} s" if whole > recorded * (1 + _SLACK_SHARE) + _SLACK_S else None
+    )
 
 
 def _busy_seconds(engine: Engine) -> float:
-    """The time from the first request to the last."""
+    """Return the time from the first request to the last."""
     busy = [point for point in engine.timeline if point.running or point.waiting]
     return busy[-1].time_s + busy[-1].span_s - busy[0].time_s if busy else 0

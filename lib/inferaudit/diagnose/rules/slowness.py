@@ -14,38 +14,43 @@ import numpy as np
 
 from inferaudit.diagnose.report import Advice, Engine, Slowdown
 from inferaudit.diagnose.times import Clock
-from inferaudit.telemetry import cells as c
-from inferaudit.telemetry.cells import Array, Cells, Setup
+from inferaudit.stats.arithmetic import ceil_div
+from inferaudit.telemetry import rollups as r
 from inferaudit.telemetry.queueing import seconds_of
+from inferaudit.telemetry.rollups import Array, EngineSetup, Rollups
 
 # A larger batch should generate more tokens a second. Without its graph it is slow if it reaches only this share.
 _SLOW_WITHOUT_GRAPH = 0.75
 # A hit rate has fallen if it has halved, and lost this much.
 _LEAST_FALL = 0.3
-# A hit rate needs this many lines with a prefill. A rate of zero gets a note after a while, and then is a slowdown.
-_MIN_PREFILLS, _NO_HITS_NOTED_S, _NO_HITS_S = 12, 110, 600
-# How long the same requests may generate: if they still do at the end, if they stopped, and if it is the rule.
-_ENDLESS_S, _ENDED_LATE_S, _OFTEN_LATE_S = 600, 1800, 300
+# A hit rate needs this many lines with a prefill.
+_MIN_PREFILLS = 12
+# A hit rate of zero gets a note after the first of these times, and is a slowdown after the second.
+_NO_HITS_NOTED_S, _NO_HITS_S = 110, 600
+# How long the same requests may generate before that is a slowdown.
+_ENDLESS_S = 600  # if they are still running when the input ends
+_ENDED_LATE_S = 1800  # if they finished
+_OFTEN_LATE_S = 300  # if such requests take most of the busy time
 _MAX_SILENCE_S = 120
 # A rank is overloaded if it holds this many times the requests of the others, and this many more.
 _UNEVEN_RATIO, _UNEVEN_REQUESTS = 3, 8
 _RANK = re.compile(r"\brank \d+")
 _GRAPH_FLAGS = {"sglang": "--cuda-graph-max-bs", "vllm": "--max-cudagraph-capture-size"}
 
-Found = Slowdown | str | None
+Sign = Slowdown | str | None
 """A slowdown, or a note where the input shows the sign but not the harm."""
 
 
-def add_slowdowns(engine: Engine, cells: Cells, setup: Setup, clock: Clock) -> None:
+def add_slowdowns(engine: Engine, rollups: Rollups, setup: EngineSetup, clock: Clock) -> None:
     """Apply the rules that need only one engine's lines."""
-    if len(cells) < c.MIN_SAMPLES or not (cells.generated.any() or cells.lookups.any()):
+    if len(rollups) < r.MIN_SAMPLES or not (rollups.generated.any() or rollups.lookups.any()):
         return
-    lines = _by_second(cells) if cells.kind[0] == c.BATCH else cells[cells.kind == c.SAMPLE]
+    lines = _by_second(rollups) if rollups.kind[0] == r.BATCH else rollups[rollups.kind == r.SAMPLE]
     for rule in (_endless_requests, _outgrown_graphs, _prefix_misses):
-        if isinstance(found := rule(lines, setup, clock), Slowdown):
-            engine.slowdowns += (found,)
-        elif found:
-            engine.notes.append(found)
+        if isinstance(sign := rule(lines, setup, clock), Slowdown):
+            engine.slowdowns += (sign,)
+        elif sign:
+            engine.notes.append(sign)
 
 
 def outranks_queues(engine: Engine) -> bool:
@@ -53,9 +58,9 @@ def outranks_queues(engine: Engine) -> bool:
     return bool(engine.slowdowns) and engine.slowdowns[0].kind in ("uneven_ranks", "endless_requests")
 
 
-def _by_second(batches: Cells) -> Cells:
-    """Make SGLang's cells read like periodic lines: one a second, which says whether anything was prefilled."""
-    starts, decode = c.run_starts(batches.first), batches.passed(c.DECODE)
+def _by_second(batches: Rollups) -> Rollups:
+    """Make SGLang's rollups read like periodic lines: one a second, which says whether anything was prefilled."""
+    starts, decode = r.run_starts(batches.first), batches.passed(r.DECODE)
 
     def total(values: Array) -> Array:
         return np.add.reduceat(values, starts, dtype=np.int64)
@@ -64,7 +69,7 @@ def _by_second(batches: Cells) -> Cells:
     since_last = prefilled | np.append(False, prefilled[:-1])
     return replace(
         batches[starts],
-        tests=~since_last * c.NO_PREFILL | (total(batches.passed(c.NO_GRAPH)) > 0) * c.NO_GRAPH,
+        tests=~since_last * r.NO_PREFILL | (total(batches.passed(r.NO_GRAPH)) > 0) * r.NO_GRAPH,
         running=np.maximum.reduceat(batches.running * decode, starts),
         kv=np.maximum.reduceat(batches.kv, starts),
         weight=total(batches.weight * decode).clip(1),
@@ -74,18 +79,21 @@ def _by_second(batches: Cells) -> Cells:
     )
 
 
-def _when(lines: Cells, rows: Array | Sequence[int], clock: Clock) -> dict[str, Any]:
+def _when(lines: Rollups, rows: Array | Sequence[int], clock: Clock) -> dict[str, Any]:
     first, last = lines.first.item(rows[0]), lines.last.item(rows[-1])
     return {} if math.isnan(first) else {"start": clock.label(first), "end": clock.label(last)}
 
 
-def _only_decoded(lines: Cells) -> Array:
+def _only_decoded(lines: Rollups) -> Array:
     """Mark the lines that report output tokens, with no prefill since the line before."""
-    return np.asarray((lines.generated > 0) & lines.passed(c.NO_PREFILL))
+    return np.asarray((lines.generated > 0) & lines.passed(r.NO_PREFILL))
 
 
-def _endless_requests(lines: Cells, setup: Setup, clock: Clock) -> Found:
-    """A request starts with a prefill, so those that run after a stretch without one ran throughout it."""
+def _endless_requests(lines: Rollups, setup: EngineSetup, clock: Clock) -> Sign:
+    """Find requests that generate for very long.
+
+    Every request starts with a prefill. So those still running after a period without one ran throughout it.
+    """
     decoding = _only_decoded(lines) & (lines.running > 0)
     if not decoding.any() or math.isnan(lines.first[0]):
         return None
@@ -97,7 +105,7 @@ def _endless_requests(lines: Cells, setup: Setup, clock: Clock) -> Found:
     run = -1 if lasted[-1] >= _ENDLESS_S else int(lasted.argmax())
     late = lasted >= _OFTEN_LATE_S
     share = (lasts - firsts + 1)[late].sum() / np.count_nonzero(lines.generated)
-    often = late.sum() >= c.MIN_SAMPLES and share >= 0.5
+    often = late.sum() >= r.MIN_SAMPLES and share >= 0.5
     if run >= 0 and lasted[run] < _ENDED_LATE_S and not often:
         return None
     running = lines.running.item(lasts[run])
@@ -112,16 +120,16 @@ def _endless_requests(lines: Cells, setup: Setup, clock: Clock) -> Found:
     )
 
 
-def _outgrown_graphs(lines: Cells, setup: Setup, clock: Clock) -> Found:
+def _outgrown_graphs(lines: Rollups, setup: EngineSetup, clock: Clock) -> Sign:
     """A batch that no CUDA graph holds launches each kernel by itself. SGLang's lines say so, and vLLM's do not."""
     generating = lines.generated > 0
     if setup.engine == "sglang":
-        without = lines.passed(c.NO_GRAPH)
-        largest = setup.graph_batch or c.peak(lines.running[generating & ~without])
+        without = lines.passed(r.NO_GRAPH)
+        largest = setup.graph_batch or r.peak(lines.running[generating & ~without])
         generating &= without == (lines.running > (largest or 0))
     else:
         largest = setup.graph_batch
-    if not largest or np.count_nonzero(above := generating & (lines.running > largest)) < c.MIN_SAMPLES:
+    if not largest or np.count_nonzero(above := generating & (lines.running > largest)) < r.MIN_SAMPLES:
         return None
     peak, flag = int(lines.running[above].max()), _GRAPH_FLAGS[setup.engine]
     fact = f"The batch outgrew the CUDA graphs, which hold {largest:,} requests: up to {peak:,} ran"
@@ -129,7 +137,7 @@ def _outgrown_graphs(lines: Cells, setup: Setup, clock: Clock) -> Found:
     if not speeds or speeds[1] > _SLOW_WITHOUT_GRAPH * speeds[0]:
         return f"{fact}. The log does not show that this slowed decoding. {flag} sets that size."
     # vLLM's flag counts tokens, so drafts multiply it. Its own value is therefore not known here.
-    value = -(-peak // 8) * 8 if setup.engine == "sglang" else None
+    value = ceil_div(peak, 8) * 8 if setup.engine == "sglang" else None
     message = f"Try {flag} {value}." if value else f"Raise {flag} until the graphs hold {peak:,} requests."
     return Slowdown(
         kind="outgrown_graphs",
@@ -139,20 +147,20 @@ def _outgrown_graphs(lines: Cells, setup: Setup, clock: Clock) -> Found:
     )
 
 
-def _speeds(lines: Cells, below: Array, above: Array, largest: int) -> tuple[float, float] | None:
+def _speeds(lines: Rollups, below: Array, above: Array, largest: int) -> tuple[float, float] | None:
     """Return the median output on each side of the graphs' size. Prefills lower it, so like is compared with like."""
     speed, only_decoded = lines.generated / lines.weight, _only_decoded(lines)
     for alike in (only_decoded, ~only_decoded):
         for beyond in (above & (lines.running <= 2 * largest), above):
             before, after = speed[below & alike], speed[beyond & alike]
-            if min(len(before), len(after)) >= c.MIN_SAMPLES:
+            if min(len(before), len(after)) >= r.MIN_SAMPLES:
                 return float(np.median(before)), float(np.median(after))
     return None
 
 
-def _prefix_misses(lines: Cells, setup: Setup, clock: Clock) -> Found:
+def _prefix_misses(lines: Rollups, setup: EngineSetup, clock: Clock) -> Sign:
     """Compare the hit rate of the last quarter of the prefills with that of the best quarter."""
-    rows = np.flatnonzero((lines.lookups > 0) & ~lines.passed(c.NO_PREFILL))
+    rows = np.flatnonzero((lines.lookups > 0) & ~lines.passed(r.NO_PREFILL))
     is_off = setup.arguments.get("enable_prefix_caching") is False or setup.arguments.get("disable_radix_cache")
     if len(rows) < _MIN_PREFILLS or is_off:
         return None
@@ -173,7 +181,7 @@ def _prefix_misses(lines: Cells, setup: Setup, clock: Clock) -> Found:
         return None
     since = max(n for n, rate in enumerate(rates) if rate > best / 2) + 1
     low = np.concatenate(quarters[since:])
-    if lines.kv[low].max() >= c.KV_FULL * c.PPM:
+    if lines.kv[low].max() >= r.KV_FULL * r.PPM:
         remedy = "Enlarge the KV cache, or add a replica: running requests filled it, which evicts prefixes."
     else:
         remedy = "Find what changed then: how prompts start, how sessions are routed, or how many share the cache."
@@ -189,7 +197,7 @@ def add_uneven_ranks(engines: Sequence[Engine]) -> None:
     """Compare the data-parallel ranks of each server in one file, by the mean number of requests that they held."""
     servers: dict[str, list[tuple[float, Engine]]] = defaultdict(list)
     for engine in engines:
-        if len(engine.timeline) >= c.MIN_SAMPLES:
+        if len(engine.timeline) >= r.MIN_SAMPLES:
             held = fmean(point.running + point.waiting for point in engine.timeline)
             servers[_RANK.sub("", engine.name)].append((held, engine))
     for ranks in servers.values():

@@ -9,7 +9,7 @@ from inferaudit.charts import BLUE, CAUSES, GREEN, INK, PURPLE, RED, Axis, Chart
 from inferaudit.diagnose import report
 from inferaudit.diagnose.report import Engine
 from inferaudit.diagnose.times import seconds_as_written
-from inferaudit.diagnose.views.cause_names import CAUSE_NAMES
+from inferaudit.telemetry.verdicts import CAUSE_NAMES
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _time_axis(engine: Engine) -> _TimeAxis:
 
 
 def _points(engine: Engine, time: _TimeAxis, value_of: Callable[[report.Point], float | None]) -> list[Point]:
-    """The line breaks where nothing was observed."""
+    """Return the points of one line, with a break where nothing was observed."""
     points = []
     for point, after in zip(engine.timeline, [*engine.timeline[1:], None], strict=True):
         details = {"Queued": point.cause and CAUSE_NAMES[point.cause]}
@@ -70,15 +70,15 @@ def _points(engine: Engine, time: _TimeAxis, value_of: Callable[[report.Point], 
 
 
 def _causes(engine: Engine, time: _TimeAxis) -> Iterator[Marker]:
-    stretches: list[list[report.Point]] = []
+    periods: list[list[report.Point]] = []
     for point in engine.timeline:
-        if stretches and stretches[-1][-1].cause == point.cause and _adjoins(stretches[-1][-1], point):
-            stretches[-1].append(point)
+        if periods and periods[-1][-1].cause == point.cause and _adjoins(periods[-1][-1], point):
+            periods[-1].append(point)
         else:
-            stretches.append([point])
-    for stretch in stretches:
-        if cause := stretch[0].cause:
-            start, end = time.at(stretch[0].time_s), time.at(_end_of(stretch[-1]))
+            periods.append([point])
+    for period in periods:
+        if cause := period[0].cause:
+            start, end = time.at(period[0].time_s), time.at(_end_of(period[-1]))
             yield Marker(f"queued: {CAUSE_NAMES[cause]}", x=start, x_end=end, colour=CAUSES[cause])
 
 
@@ -94,7 +94,7 @@ def _events(engine: Engine, time: _TimeAxis) -> Iterator[Marker]:
 def _logged_event(
     name: str, logged: str | None, engine: Engine, time: _TimeAxis, colour: str, reason: str | None = None
 ) -> Marker:
-    """A log's time has a place only on that log's own clock. Elsewhere, the event stands after the last record."""
+    """Mark an event at its logged time if the axis is that log's clock, and otherwise after the last record."""
     if logged and engine.first_time and not engine.time_zone:
         x = seconds_as_written(logged, near=time.origin)
         return Marker(name, x=x, colour=colour, details={"Reason": reason})

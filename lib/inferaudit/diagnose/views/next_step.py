@@ -21,21 +21,21 @@ def first_advice(engine: Engine, state: str) -> list[Advice]:
 
 
 def flags_to_try(advice: Sequence[Advice]) -> str:
-    """The values that the advice starts with. They belong together: one alone may not work."""
-    return " ".join(f"{one.flag} {one.value}" for one in _with_values(advice))
+    """Return the flags and values that the advice starts with. They belong together: one alone may not work."""
+    return " ".join(f"{item.flag} {item.value}" for item in _with_values(advice))
 
 
 def _with_values(advice: Sequence[Advice]) -> list[Advice]:
-    return list(takewhile(lambda one: one.value, advice))
+    return list(takewhile(lambda item: item.value, advice))
 
 
 def as_one_step(advice: Sequence[Advice]) -> list[Block]:
     command = " ".join(
-        text for one in advice if (text := f"{one.flag} {one.value}" if one.value else one.command) is not None
+        text for item in advice if (text := f"{item.flag} {item.value}" if item.value else item.command) is not None
     )
-    prices = " ".join(dict.fromkeys(one.price for one in advice if one.price))
+    prices = " ".join(dict.fromkeys(item.price for item in advice if item.price))
     return [
-        " ".join(one.message for one in advice),
+        " ".join(item.message for item in advice),
         Command(command) if command else None,
         Note(f"Price: {prices}") if prices else None,
     ]

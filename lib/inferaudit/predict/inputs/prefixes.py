@@ -20,7 +20,7 @@ from inferaudit.split import grouped
 from inferaudit.telemetry.metrics.counters import prefix_hit_share
 from inferaudit.telemetry.metrics.engines import by_engine
 from inferaudit.telemetry.metrics.read import MetricsFile, inputs_of, read_metrics
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
 
 LARGE_HIT_SHARE = 0.2
 # Each setting that gives the length of a shared prefix, and the one that gives the number of different prefixes.
@@ -54,7 +54,7 @@ def _folder(located: File | Run) -> str:
     return os.path.dirname(located.path)
 
 
-def _hit_share(path: str, series: list[Series]) -> float | None:
+def _hit_share(path: str, series: list[TimeSeries]) -> float | None:
     return prefix_hit_share(by_engine(series))
 
 

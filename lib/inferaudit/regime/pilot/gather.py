@@ -17,7 +17,7 @@ from inferaudit.regime.steps.streams import report_stream
 from inferaudit.regime.steps.window import Telemetry, summarise_windows
 from inferaudit.runs.streams.step_scan import ScannedStream, StreamPlan, Window, scan_streams
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.telemetry.step_records import Limits
+from inferaudit.telemetry.step_records import StepLimits
 
 MAX_GAP_S = 1.0
 _GAPS = {
@@ -38,7 +38,7 @@ def gather(runner: Runner, root: str, plan: Plan, gates: Gates) -> Evidence:
 
     recorded = {
         s.config.id: StreamPlan(
-            s.stream, Limits(s.config.mns, s.config.mbbt), tuple(dict.fromkeys(map(window, s.runs)))
+            s.stream, StepLimits(s.config.mns, s.config.mbbt), tuple(dict.fromkeys(map(window, s.runs)))
         )
         for s in sessions
         if s.stream

@@ -18,7 +18,7 @@ from inferaudit.runs.streams.step_scan import ScannedStream, Window, by_stream, 
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.stats.percentiles import distribution
-from inferaudit.telemetry.step_records import CHUNKS, Limits
+from inferaudit.telemetry.step_records import CHUNKS, StepLimits
 
 Place = tuple[str, int]
 Runs = Iterable[tuple[Sequence[ScannedStream], Window]]
@@ -78,7 +78,7 @@ def _plan_tasks(runs: Runs, gates: Gates, overlapping: bool) -> list[tuple[Seque
 def _summarise_group(
     tables: list[pa.Table],
     numbered: list[tuple[Window, tuple[int, ...]]],
-    limits: Limits,
+    limits: StepLimits,
     fractions: list[float],
     overlapping: bool,
 ) -> list[Telemetry]:
@@ -161,7 +161,7 @@ def _check(telemetry: Telemetry, broken_at: dict[str, Place]) -> None:
             telemetry.findings.error(invariant, f"{message}, here and in the window's sum", *broken_at[invariant])
 
 
-def _binding(figures: Row, limits: Limits) -> Binding:
+def _binding(figures: Row, limits: StepLimits) -> Binding:
     return Binding(
         **{name: figures[name] for name in ("records", "kv_usage_mean", "kv_usage_max", "preemptions")},
         **{f"{name}_count": figures[name] for name in queries.CAUSES},

@@ -18,7 +18,7 @@ from inferaudit.runs.settings import LIMITS, settle, stated
 from inferaudit.runs.streams.placing import ClientRun, find_steps
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.telemetry.servers import LoggedServer, read_server_logs
-from inferaudit.telemetry.step_records import Header
+from inferaudit.telemetry.step_records import StreamHeader
 
 
 def attach_servers(runner: Runner, run_set: RunSet, inputs: InputFiles, options: Options) -> None:
@@ -63,7 +63,7 @@ def _attach_steps(runner: Runner, run_set: RunSet, inputs: InputFiles, columns: 
         run_set.skipped.pop(file.path, None)
 
 
-def _client_run(run: Run, headers: Sequence[Header]) -> ClientRun:
+def _client_run(run: Run, headers: Sequence[StreamHeader]) -> ClientRun:
     def limit(name: str) -> int | None:
         """A limit in a path is only a guess, which must not rule out every stream."""
         value: int | None = getattr(run, name)

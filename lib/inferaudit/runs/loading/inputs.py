@@ -26,7 +26,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match, Paths, expand, names
 from inferaudit.telemetry.metrics.read import MetricsFile
-from inferaudit.telemetry.step_records import Header
+from inferaudit.telemetry.step_records import StreamHeader
 
 _LOG_NAME = re.compile(r"(?i).*\.log(\.\w+)?|.*(serve|vllm|sglang).*\.(txt|out|err)")
 _STREAM_NAME = re.compile(r"steps-.*\.(jsonl(\.\w+)?|parquet)")
@@ -41,7 +41,7 @@ class InputFiles:
     results: list[Source] = field(default_factory=list)
     traces: list[Source] = field(default_factory=list)
     logs: list[File] = field(default_factory=list)
-    streams: list[tuple[File, Header]] = field(default_factory=list)
+    streams: list[tuple[File, StreamHeader]] = field(default_factory=list)
     stream_findings: Findings = field(default_factory=Findings)
     metrics: dict[File, MetricsFile] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)

@@ -16,7 +16,7 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
 from inferaudit.telemetry.step_parts import group_parts
-from inferaudit.telemetry.step_records import Header
+from inferaudit.telemetry.step_records import StreamHeader
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Placed:
 def find_steps(
     runner: Runner,
     clients: Sequence[ClientRun],
-    headers: Sequence[tuple[File, Header]],
+    headers: Sequence[tuple[File, StreamHeader]],
     findings: Findings,
     more_columns: tuple[str, ...] = (),
 ) -> Placed:
@@ -112,7 +112,7 @@ def find_steps(
     return Placed(clients, served, ranks, lost_results)
 
 
-def fits(header: Header, client: ClientRun) -> bool:
+def fits(header: StreamHeader, client: ClientRun) -> bool:
     return client.mns in (None, header.mns) and client.mbbt in (None, header.mbbt)
 
 

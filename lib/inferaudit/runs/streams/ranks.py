@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from inferaudit.runs.streams.step_scan import ScannedStream
-from inferaudit.telemetry.step_records import Header
+from inferaudit.telemetry.step_records import StreamHeader
 
 
 @dataclass(frozen=True)
 class Rank:
-    header: Header
+    header: StreamHeader
     stream: ScannedStream
 
     @property

@@ -19,8 +19,8 @@ from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Scan, Sources, scan
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.step_parts import Part, join_parts
-from inferaudit.telemetry.step_records import Limits
+from inferaudit.telemetry.step_parts import StreamPart, join_parts
+from inferaudit.telemetry.step_records import StepLimits
 from inferaudit.telemetry.step_stream import INDEX_GAP, STEP_READER, TIME_FALLS, StreamScan, check_steps, rows_by_source
 
 # Short windows share a key of the shuffle, and so a task of the second stage, up to these limits.
@@ -41,11 +41,11 @@ class Window:
 @dataclass(frozen=True)
 class StreamPlan:
     file: File
-    limits: Limits
+    limits: StepLimits
     windows: tuple[Window, ...]
     with_periods: bool = False
     """Whether to keep the stream's busy periods too."""
-    parts: tuple[Part, ...] = ()
+    parts: tuple[StreamPart, ...] = ()
     """All the files of a recorder stream. `file` is the first."""
     more_columns: tuple[str, ...] = ()
     """Fields of the step record to keep for each step in a window, beside the usual ones."""
@@ -60,7 +60,7 @@ class _WorkerPlan:
     """The part of a `StreamPlan` that workers need. Windows are numbered in order of time."""
 
     paths: tuple[str, ...]
-    limits: Limits
+    limits: StepLimits
     with_periods: bool
     starts: tuple[int, ...]
     stops: tuple[int, ...]

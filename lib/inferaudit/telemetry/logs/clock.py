@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from inferaudit.runtime.text.dates import NO_YEAR
-from inferaudit.telemetry.cells import Array
+from inferaudit.telemetry.rollups import Array
 
 _DAY = 86_400
 _LEAP_DAY = datetime(NO_YEAR, 2, 29, tzinfo=UTC).timestamp()

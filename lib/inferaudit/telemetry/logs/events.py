@@ -52,9 +52,9 @@ _HARMLESS = r"\b(?:WARNING|DEBUG)\b"
 
 
 def events_in(frame: pl.DataFrame) -> pl.DataFrame:
-    """Return the first and the last line of each event in each stretch, so that a flood of errors costs little.
+    """Return the first and the last line of each event in each segment, so that a flood of errors costs little.
 
-    A stretch ends at a start-up line, a stop signal, the head of a fatal traceback, and the first line of any event.
+    A segment ends at a start-up line, a stop signal, the head of a fatal traceback, and the first line of any event.
     """
     # Nearly all the lines are answers to requests, which need none of the other tests.
     is_answer = frame["text"].str.contains(_ANSWERED)
@@ -95,5 +95,5 @@ def _named(frame: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(event=event, marker=TEXT.str.extract(f"({STARTUP_MARKER})"))
 
 
-def _key(opens_stretch: pl.Expr) -> pl.Expr:
-    return pl.struct(opens_stretch.cum_sum().alias("stretch"), "source", "worker", "rank", "event")
+def _key(opens_segment: pl.Expr) -> pl.Expr:
+    return pl.struct(opens_segment.cum_sum().alias("segment"), "source", "worker", "rank", "event")

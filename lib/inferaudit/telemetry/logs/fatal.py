@@ -53,7 +53,7 @@ ENGINE_FAILS = (
 )
 """The traceback under such a line ends in the exception that ended the engine."""
 WORKER_FAILS = "WorkerProc hit an exception|Exception in worker "
-"""The same, but the engine may survive it."""
+"""The traceback under such a line ends in a worker's exception, which the engine may survive."""
 START_FAILED = (
     r"Engine core initialization failed|Engine process failed to start|WorkerProc initialization failed"
     r"|Application startup failed|Capture cuda graph failed|Rank \d+ scheduler (?:is dead|died)"
@@ -62,7 +62,7 @@ ENGINE_GONE = (
     "EngineDeadError|died unexpectedly|exited unexpectedly|Received sigquit|SIGQUIT received|crashed with exit"
     "|terminating server process"
 )
-"""With `START_FAILED`, what other processes say afterwards. None of it tells why."""
+"""Other processes print these, and `START_FAILED`, after the engine has died. They do not give the cause."""
 COMMAND_FAILS = r'(?:launch_server\.py|api_server\.py|bin/vllm|bin/sglang)\\?", line \d+, in <module>'
 """The first frame of a traceback that ends the server's command."""
 

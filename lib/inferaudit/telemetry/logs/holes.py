@@ -15,7 +15,7 @@ _JUMP = "iteration {} follows iteration {}: the lines between were lost, and the
 
 @dataclass
 class Numbering:
-    """The iteration numbers of a stretch of a log, by worker and rank."""
+    """The iteration numbers of consecutive lines of a log, by worker and rank."""
 
     path: str
     first: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Numbering:
 
 
 def numbering_of(rows: pl.DataFrame, paths: list[str]) -> dict[str, Numbering]:
-    """By path. `rows` are in the order of their lines, and have `source`, `worker`, `rank` and `iteration`."""
+    """Return each path's numbering. `rows` are in line order, with `source`, `worker`, `rank` and `iteration`."""
     number, line = pl.col("iteration"), pl.col("line")
     jumps = number.diff() > 1
     engines = (
@@ -52,12 +52,14 @@ def numbering_of(rows: pl.DataFrame, paths: list[str]) -> dict[str, Numbering]:
             examples=pl.struct(line, number, before=number.shift()).filter(jumps).head(EXAMPLES_PER_FILE),
         )
     )
-    found: dict[str, Numbering] = {}
+    numberings: dict[str, Numbering] = {}
     for source, worker, rank, first, first_line, last, count, examples in engines.collect(engine="in-memory").rows():
-        own = found.setdefault(paths[source], Numbering(paths[source]))
-        own.first[worker, rank], own.last[worker, rank] = (first, first_line), last
+        numbering = numberings.setdefault(paths[source], Numbering(paths[source]))
+        numbering.first[worker, rank], numbering.last[worker, rank] = (first, first_line), last
         for jump in examples:
-            own.findings.warn("log_hole", _JUMP.format(jump["iteration"], jump["before"]), paths[source], jump["line"])
+            numbering.findings.warn(
+                "log_hole", _JUMP.format(jump["iteration"], jump["before"]), paths[source], jump["line"]
+            )
         if count > len(examples):
-            own.findings.totals["warning", "log_hole"] += count - len(examples)
-    return found
+            numbering.findings.totals["warning", "log_hole"] += count - len(examples)
+    return numberings

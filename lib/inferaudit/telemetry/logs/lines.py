@@ -34,7 +34,7 @@ _WORKER = (
     r"|\([A-Za-z][\w:.#/-]* pid=\d+(?:, ip=[\d.]+)?\)"  # a Ray actor
 )
 # vLLM labels its own processes as Ray labels actors, but they all belong to one server.
-_OWN_PROCESS = r"\((?:(?i:APIServer)|\w*EngineCore|DPCoordinator|Worker(?:_|\b)|VllmWorker|RayWorker|raylet)[^()]*\)"
+_VLLM_PROCESS = r"\((?:(?i:APIServer)|\w*EngineCore|DPCoordinator|Worker(?:_|\b)|VllmWorker|RayWorker|raylet)[^()]*\)"
 # The journal's or syslog's time, host and process. The host tells servers apart, as a service's name does in compose.
 _JOURNAL = r"^(?:[A-Z][a-z]{2} [ \d]?\d [\d:.]{8,}|\d{4}-\d\d-\d\dT\S+|\[ *\d+\.\d+\]) (\S+) [\w.@-]+\[\d+\]: "
 _LEVEL = r"(?i)\[(?:info|debug|warn|warning|error|stdout|stderr)\]"
@@ -139,7 +139,7 @@ def _pieces(block: bytes, ends: NDArray[np.int64]) -> pl.Series:
 def with_origin(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `worker`, `rank`, `engines` and `time` from `prefix`. Prefixes repeat, so each is parsed once."""
     tags = PREFIX.str.strip_prefix("\ufeff").str.replace(_JOURNAL, "${1} | ")
-    tags = tags.str.replace_all(_LEVEL, "").str.replace_all(_OWN_PROCESS, "()").str.extract_all(_WORKER)
+    tags = tags.str.replace_all(_LEVEL, "").str.replace_all(_VLLM_PROCESS, "()").str.extract_all(_WORKER)
     stamp = PREFIX.str.extract_all(_TIME).list.last()  # the engine's own, after any wrapper's
     time = dates.log_time(stamp)
     opens = rows["prefix"].ne_missing(rows["prefix"].shift())
@@ -155,5 +155,5 @@ def with_origin(rows: pl.DataFrame) -> pl.DataFrame:
             time=time.dt.epoch("s").cast(pl.Float64),
         )
     )
-    found = origins.collect(engine="in-memory").drop("prefix")[run.to_numpy()]
-    return rows.hstack(found).filter(~pl.col("quoted"))
+    by_row = origins.collect(engine="in-memory").drop("prefix")[run.to_numpy()]
+    return rows.hstack(by_row).filter(~pl.col("quoted"))

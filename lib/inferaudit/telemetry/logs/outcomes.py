@@ -88,7 +88,7 @@ class StartOutcome:
         return merged
 
     def last_stage(self) -> str | None:
-        """How far the start came."""
+        """Return the last stage of start-up that the server reached."""
         if self.of("answered"):
             return progress.SERVING
         if self.of("warmed_up") or (self.of("listened") and not self._sglang_arguments()):
@@ -106,8 +106,8 @@ class StartOutcome:
             return None
         root = self._announced(0)
         for reason in fatal.CAUSES:
-            if (found := self.of(reason)) and not _follows_from(found[0], root):
-                return self._crash(fatal.WEIGHTS_TOO_LARGE if self._weights_fill(found[0]) else reason, found[0])
+            if (errors := self.of(reason)) and not _follows_from(errors[0], root):
+                return self._crash(fatal.WEIGHTS_TOO_LARGE if self._weights_fill(errors[0]) else reason, errors[0])
         began = last_progress or self.of("start_failed") or (self.of("command_fails") and not self.of("client_fails"))
         if not began or (deaths and self._was_told_to_stop(deaths[0].line)):
             return None
@@ -122,15 +122,15 @@ class StartOutcome:
         if failure := self.failure(bool(last_scheduled)):
             return failure
         last_alive = max(last_scheduled, self.last_line("answered", "warmed_up", *_STAGE_NAMES))
-        # A server can survive these two, as when one image is too large.
-        causes = [found for reason in (fatal.OUT_OF_MEMORY, fatal.GPU_ERROR) if (found := self.of(reason))]
-        ends = self.of(*_DEATHS)[:1] + [found[-1] for found in causes if found[-1].line > last_alive]
+        # A server can survive these errors, as when one image is too large, so they count only after it was last alive.
+        causes = [errors for reason in (fatal.OUT_OF_MEMORY, fatal.GPU_ERROR) if (errors := self.of(reason))]
+        ends = self.of(*_DEATHS)[:1] + [errors[-1] for errors in causes if errors[-1].line > last_alive]
         if not ends or self._was_told_to_stop((end := min(ends)).line):
             return None
         # Another process may still log once the engine is dead.
         since = last_alive if last_alive < end.line else end.line - _SHUTDOWN_LINES
         root = self._announced(since)
-        for first, last in ((found[0], found[-1]) for found in causes):
+        for first, last in ((errors[0], errors[-1]) for errors in causes):
             if (cause := first if first.line > since else last).line > since and not _follows_from(cause, root):
                 return self._crash(cause.kind, cause)
         if root and end.kind not in fatal.SUDDEN_ENDS:
@@ -144,14 +144,14 @@ class StartOutcome:
         return any(0 < line - stop.line <= _SHUTDOWN_LINES for stop in self.of("told_to_stop"))
 
     def _announced(self, since: int) -> Event | None:
-        """The exception under the first line after `since` that says that a process has failed."""
+        """Return the exception under the first line after `since` that says that a process has failed."""
         if not (heads := [event.line for event in self.of("engine_fails", "worker_fails") if event.line > since]):
             return None
         raised = self.of("exception", *fatal.CAUSES, fatal.TIMED_OUT)
         return next((event for event in raised if event.error and event.line >= heads[0]), None)
 
     def _unannounced(self, last_progress: int, deaths: list[Event]) -> Event | None:
-        """The exception that ended a start. Where another process reports the death, its own errors come later."""
+        """Return the exception that ended a start. Errors after the first report of a death only follow from it."""
         if not deaths:
             return next(reversed(self.of("exception")), None)
         raised = [event for event in self.of("exception") if event.line < deaths[0].line]
@@ -168,7 +168,7 @@ class StartOutcome:
         return self.last_stage() == progress.LOADING.name or bool(error.gib and weights >= _FULL_OF_WEIGHTS * error.gib)
 
     def _crash(self, reason: str, event: Event) -> Crash:
-        """The lines of a traceback may have no time. It is then that of the line above them."""
+        """Describe the crash. A traceback line without a time takes the time of the line that announced it."""
         heads = [head for head in self.of("engine_fails", "worker_fails") if head.line <= event.line]
         # vLLM may state a cause in its own words first, and raise it afterwards.
         error = event.error or next((other.error for other in self.of(event.kind) if other.error), None)
@@ -176,7 +176,7 @@ class StartOutcome:
 
 
 def _follows_from(cause: Event, root: Event | None) -> bool:
-    """When one rank raises, the others report errors of NCCL."""
+    """Whether a GPU error only follows from `root`: when one rank raises, the others report NCCL errors."""
     return cause.kind == fatal.GPU_ERROR and root is not None and root.line < cause.line
 
 

@@ -81,6 +81,6 @@ def _repeats_a_field(record: bytes, line: bytes) -> bool:
 
 def _with_first_words(line: bytes) -> bytes:
     for words, fields in _CUT_LINES:
-        if found := fields.search(line, 0, 2**10):
-            return line[: found.start()] + words + line[found.start() :]
+        if match := fields.search(line, 0, 2**10):
+            return line[: match.start()] + words + line[match.start() :]
     return line

@@ -1,4 +1,4 @@
-"""Run both passes over many logs, and hand each engine's cells to a function that judges them."""
+"""Run both passes over many logs, and hand each engine's rollups to a function that judges them."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from inferaudit.runtime.execute.scan import scan
 from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.cells import Array, Cells, Setup, run_starts
 from inferaudit.telemetry.logs.clock import fill_stamps
 from inferaudit.telemetry.logs.lines import LogLines
 from inferaudit.telemetry.logs.scan import ENGINE_COLUMNS, EngineKey, ShuffleKey, scan_lines
 from inferaudit.telemetry.logs.startup import SURVEYED_LINES, ServerStart, find_starts, setup_of, survey
+from inferaudit.telemetry.rollups import Array, EngineSetup, Rollups, run_starts
 
 # Processes that share a log garble a few lines. A larger share means another format, or damage.
 _MAX_UNREADABLE = 0.1
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 @dataclass
 class Logs:
-    """By path. A log that has no finding of a kind is not listed under it."""
+    """What the two passes found, by path. A log that has no finding of a kind is not listed under it."""
 
     mns: int | None
     mbbt: int | None
@@ -40,7 +40,7 @@ class Logs:
     """Errors if there are many, and otherwise warnings."""
     with_errors: set[str] = field(default_factory=set)
     """The logs in which a server may have died."""
-    cells: Shuffle = field(default_factory=Shuffle)
+    rollups: Shuffle = field(default_factory=Shuffle)
     """Only workers load these: see `judge_engines`."""
 
 
@@ -51,9 +51,9 @@ class EngineLog:
     path: str
     worker: str
     rank: int
-    cells: Cells
-    starts: list[tuple[int, Setup, Cells]]
-    """The same cells by server start, each with its line. That is 0 for lines before any start."""
+    rollups: Rollups
+    starts: list[tuple[int, EngineSetup, Rollups]]
+    """The same rollups by server start, each with its line. That is 0 for lines before any start."""
 
 
 def read_logs(runner: Runner, files: Sequence[File], mns: int | None = None, mbbt: int | None = None) -> Logs:
@@ -70,19 +70,19 @@ def read_logs(runner: Runner, files: Sequence[File], mns: int | None = None, mbb
         if tally.rejected:
             damaged = tally.rejected > max(1, _MAX_UNREADABLE * tally.read)
             logs.unreadable_lines[path] = tally.findings if damaged else tally.findings.as_warnings()
-    logs.cells = scanned.shuffle
+    logs.rollups = scanned.shuffle
     return logs
 
 
 def _surveyed(runner: Runner, files: Sequence[File], logs: Logs) -> Logs:
     surveyed = scan(runner, "Finding limits", files, SURVEYED_LINES, survey)
     for path, tally in surveyed.tallies.items():
-        found = surveyed.summaries.pop(path, None)
-        logs.starts[path] = find_starts(found.statements) if found else []
-        if found and found.has_errors:
+        summary = surveyed.summaries.pop(path, None)
+        logs.starts[path] = find_starts(summary.statements) if summary else []
+        if summary and summary.has_errors:
             logs.with_errors.add(path)
-        if found and found.holes.totals:
-            logs.holes[path] = found.holes
+        if summary and summary.holes.totals:
+            logs.holes[path] = summary.holes
         if tally.findings.totals:
             logs.damage[path] = tally.findings
     return logs
@@ -92,10 +92,10 @@ def judge_engines(runner: Runner, logs: Logs, judge: Callable[..., T], *args: An
     """Call `judge(engine_log, *args)` on the workers. Yield each result with its path, by file and then by engine."""
     order = {path: number for number, path in enumerate(logs.starts)}
     tasks = []
-    for key in sorted(logs.cells, key=lambda key: (order[key[0][0]], key[1])):
+    for key in sorted(logs.rollups, key=lambda key: (order[key[0][0]], key[1])):
         starts = [logs.starts[path] for path in key[0]]
-        task = keyed_task(key[0][0], _judge, [logs.cells[key]], key, starts, logs.mns, logs.mbbt, judge, args)
-        tasks.append(replace(task, files=len(starts)))  # a small log's result is larger than its cells
+        task = keyed_task(key[0][0], _judge, [logs.rollups[key]], key, starts, logs.mns, logs.mbbt, judge, args)
+        tasks.append(replace(task, files=len(starts)))  # a small log's result is larger than its rollups
     with runner.stream("Judging logs", tasks) as results:
         yield from chain.from_iterable(results)
 
@@ -110,25 +110,25 @@ def _judge(
     args: tuple[Any, ...],
 ) -> list[tuple[str, T]]:
     results = []
-    for source, (worker, rank, sglang), cells, start_lines in _engines(tables, key[1]):
-        cells.first = cells.last = fill_stamps(cells.first)
-        log = EngineLog(key[0][source], worker, rank, cells, [])
+    for source, (worker, rank, sglang), rollups, start_lines in _engines(tables, key[1]):
+        rollups.first = rollups.last = fill_stamps(rollups.first)
+        log = EngineLog(key[0][source], worker, rank, rollups, [])
         by_line = {start.line: start for start in starts[source]}
-        for first, stop in pairwise([*run_starts(start_lines), len(cells)]):
+        for first, stop in pairwise([*run_starts(start_lines), len(rollups)]):
             line = int(start_lines[first])
-            log.starts.append((line, setup_of(by_line.get(line), rank, sglang, mns, mbbt), cells[first:stop]))
+            log.starts.append((line, setup_of(by_line.get(line), rank, sglang, mns, mbbt), rollups[first:stop]))
         results.append((log.path, judge(log, *args)))
     return results
 
 
-def _engines(tables: list[pa.Table], only: EngineKey | None) -> Iterator[tuple[int, EngineKey, Cells, Array]]:
-    """Each engine's source, key and cells, and the line at which each cell's server started."""
+def _engines(tables: list[pa.Table], only: EngineKey | None) -> Iterator[tuple[int, EngineKey, Rollups, Array]]:
+    """Yield each engine's source, key and rollups, and the line at which each rollup's server started."""
     if only:
         whole = pa.concat_tables(tables, promote_options="permissive")
-        yield 0, only, Cells.of_log(whole), whole["start"].to_numpy()
+        yield 0, only, Rollups.of_log(whole), whole["start"].to_numpy()
         return
     rows = pl.DataFrame(pa.concat_tables(tables)).sort(*ENGINE_COLUMNS, "line")
-    cells, start_lines, first = Cells.of(rows.to_arrow()), rows["start"].to_numpy(), 0
+    rollups, start_lines, first = Rollups.of(rows.to_arrow()), rows["start"].to_numpy(), 0
     for source, worker, rank, sglang, count in rows.group_by(ENGINE_COLUMNS, maintain_order=True).len().rows():
-        own = slice(first, first := first + count)
-        yield source, (worker, rank, sglang), cells[own], start_lines[own]
+        engine_rows = slice(first, first := first + count)
+        yield source, (worker, rank, sglang), rollups[engine_rows], start_lines[engine_rows]

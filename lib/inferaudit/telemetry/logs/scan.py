@@ -1,4 +1,4 @@
-"""The second pass over a log: its periodic, iteration and batch lines, as cells."""
+"""The second pass over a log: its periodic, iteration and batch lines, as rollups."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from inferaudit.engines.limits import count_of, largest_batch, mixes_chunks, tak
 from inferaudit.runtime.decode import records
 from inferaudit.runtime.decode.records import Rule
 from inferaudit.runtime.execute.scan import Partial, Sources
-from inferaudit.telemetry import cells
-from inferaudit.telemetry.cells import BATCH, ITERATION, SAMPLE, Setup
+from inferaudit.telemetry import rollups
 from inferaudit.telemetry.logs.holes import numbering_of
 from inferaudit.telemetry.logs.lines import TEXT, with_origin
 from inferaudit.telemetry.logs.startup import setup_of, starts_in
+from inferaudit.telemetry.rollups import BATCH, ITERATION, SAMPLE, EngineSetup
 
 LOOKED_FOR = (
     "step records (JSON lines with step_index), vLLM's 'Avg prompt throughput: ... Running: ... Waiting: ...' and "
@@ -48,16 +48,23 @@ def _decimal(pattern: str) -> pl.Expr:
 
 def _iterations(lines: pl.LazyFrame) -> pl.LazyFrame:
     counts = _BODY.str.extract_groups(
-        r"^(?<iteration>[0-9]+)\): (?<a>[0-9]+) context requests, (?<b>[0-9]+) context tokens, "
-        r"(?<c>[0-9]+) generation requests, (?<d>[0-9]+) g"
+        r"^(?<iteration>[0-9]+)\): (?<prompts>[0-9]+) context requests, (?<prompt_tokens>[0-9]+) context tokens, "
+        r"(?<decodes>[0-9]+) generation requests, (?<decode_tokens>[0-9]+) g"
     )
-    a, b, c, d = (pl.col(name).cast(pl.Int32, strict=False) for name in "abcd")
+    prompts, prompt_tokens, decodes, decode_tokens = (
+        pl.col(name).cast(pl.Int32, strict=False) for name in ("prompts", "prompt_tokens", "decodes", "decode_tokens")
+    )
     return (
         lines.with_columns(counts=counts)
         .unnest("counts")
         .with_columns(pl.col("iteration").cast(pl.Int64, strict=False))
         .with_columns(
-            kind=ITERATION, running=a + c, tokens=b + d, prompts=a, prompt_tokens=b, kv=_decimal("usage: {}%") / 100
+            kind=ITERATION,
+            running=prompts + decodes,
+            tokens=prompt_tokens + decode_tokens,
+            prompts=prompts,
+            prompt_tokens=prompt_tokens,
+            kv=_decimal("usage: {}%") / 100,
         )
         .with_columns(
             no_tokens=(pl.col("tokens") == 0) | _BODY.str.contains("(dummy)", literal=True),
@@ -125,7 +132,7 @@ def _decodes(lines: pl.LazyFrame) -> pl.LazyFrame:
     )
     held = pl.col("preallocating")
     return decodes.with_columns(
-        waiting=pl.col("waiting") + held, deferred=pl.col("deferred") + held * (pl.col("kv") < cells.KV_ROOMY)
+        waiting=pl.col("waiting") + held, deferred=pl.col("deferred") + held * (pl.col("kv") < rollups.KV_ROOMY)
     )
 
 
@@ -151,9 +158,9 @@ _MESSAGES = {
 
 
 def scan_lines(frame: pl.DataFrame, sources: Sources, mns: int | None, mbbt: int | None) -> Partial:
-    """Return a `Numbering` for each path, and cells by `ShuffleKey`. A file's context is its server starts.
+    """Return a `Numbering` for each path, and rollups by `ShuffleKey`. A file's context is its server starts.
 
-    A cell's `start` is the line of the file at which its server started, or 0.
+    A rollup's `start` is the line of the file at which its server started, or 0.
     """
     if not (messages := _messages(frame)):
         return Partial()
@@ -166,16 +173,16 @@ def scan_lines(frame: pl.DataFrame, sources: Sources, mns: int | None, mbbt: int
     members = by_engine.agg("index").sort(ENGINE_COLUMNS)
     engines, sizes = members.drop("index"), members["index"].list.len().to_numpy().astype(np.int64)
     rows = rows[members["index"].explode(empty_as_null=False)].with_columns(engine=np.arange(len(sizes)).repeat(sizes))
-    reduced = _cells(rows.hstack(_limits(sources, engines, rows["line"].to_numpy(), sizes, mns, mbbt)))
+    reduced = _rollups(rows.hstack(_limits(sources, engines, rows["line"].to_numpy(), sizes, mns, mbbt)))
     if len(paths) > 1:
         table = reduced.drop("engine").hstack(engines[reduced["engine"]]).to_arrow()
         return Partial(numberings, {(tuple(paths), None): table})
-    tables = cells.narrow(reduced.drop("last")).partition_by("engine", as_dict=True, include_key=False)
-    return Partial(numberings, {(tuple(paths), engines.row(n)[1:]): own.to_arrow() for (n,), own in tables.items()})
+    tables = rollups.narrow(reduced.drop("last")).partition_by("engine", as_dict=True, include_key=False)
+    return Partial(numberings, {(tuple(paths), engines.row(n)[1:]): table.to_arrow() for (n,), table in tables.items()})
 
 
 def _messages(frame: pl.DataFrame) -> list[pl.DataFrame]:
-    """The lines of each type of message, as columns."""
+    """Parse the lines of each type of message into columns."""
     messages = []
     for marker, read in _MESSAGES.items():
         if (mask := frame["text"].str.contains(marker, literal=True)).any():
@@ -197,12 +204,18 @@ def _usable(rows: pl.DataFrame, sources: Sources) -> pl.DataFrame:
 
 
 def _limits(
-    sources: Sources, engines: pl.DataFrame, lines: cells.Array, sizes: cells.Array, mns: int | None, mbbt: int | None
+    sources: Sources,
+    engines: pl.DataFrame,
+    lines: rollups.Array,
+    sizes: rollups.Array,
+    mns: int | None,
+    mbbt: int | None,
 ) -> pl.DataFrame:
     """Return the MNS and MBBT that apply to each line. `lines` are grouped by engine, in the order of `engines`."""
     limits, counts, first = [], [], 0
     for (source, worker, rank, sglang), stop in zip(engines.rows(), sizes.cumsum().tolist(), strict=True):
-        starts = [own for own in starts_in(sources.shards[source], sources.contexts[source]) if own[1].worker == worker]
+        in_shard = starts_in(sources.shards[source], sources.contexts[source])
+        starts = [(line, start) for line, start in in_shard if start.worker == worker]
         ends = (
             (first + lines[first:stop].searchsorted([line for line, _ in starts], "right")).tolist() if starts else []
         )
@@ -223,8 +236,8 @@ _LIMIT_COLUMNS = {
 }
 
 
-def _limit_row(setup: Setup) -> tuple[int | None, ...]:
-    """The values of `_LIMIT_COLUMNS`."""
+def _limit_row(setup: EngineSetup) -> tuple[int | None, ...]:
+    """Return the values of `_LIMIT_COLUMNS`."""
     arguments = setup.arguments
     return (
         setup.mns,
@@ -237,7 +250,7 @@ def _limit_row(setup: Setup) -> tuple[int | None, ...]:
     )
 
 
-def _cells(rows: pl.DataFrame) -> pl.DataFrame:
+def _rollups(rows: pl.DataFrame) -> pl.DataFrame:
     kind, running, tokens, mbbt = pl.col("kind"), pl.col("running"), pl.col("tokens"), pl.col("mbbt")
     engines, decode = pl.col("engines").fill_null(1), pl.col("decode").fill_null(False)
     mns, prompts, kv = pl.col("batch_mns") * engines, pl.col("prompts"), pl.col("kv").fill_null(0)
@@ -246,29 +259,29 @@ def _cells(rows: pl.DataFrame) -> pl.DataFrame:
     spent = tokens.cast(pl.Int64) + pl.col("page") - 1 + (running - prompts) * pl.col("mixed_chunks")
     # Where prompts are not split, the budget is spent if one more of their average size would not fit.
     next_too_long = pl.col("whole_prompts") & (prompts > 0) & (tokens + pl.col("prompt_tokens") / prompts > mbbt)
-    nothing_else = (kv < cells.KV_FULL) & ~(running >= mns).fill_null(False)
+    nothing_else = (kv < rollups.KV_FULL) & ~(running >= mns).fill_null(False)
     tests = {
-        cells.AT_MNS: running >= mns,
-        cells.NEAR_MNS: near_mns,
-        cells.AT_MBBT: (spent >= mbbt) | (next_too_long & nothing_else),
+        rollups.AT_MNS: running >= mns,
+        rollups.NEAR_MNS: near_mns,
+        rollups.AT_MBBT: (spent >= mbbt) | (next_too_long & nothing_else),
         # An SGLang prefill batch may exceed either limit.
-        cells.ABOVE_LIMIT: ((kind != BATCH) | decode) & ((running > pl.col("mns") * engines) | (tokens > mbbt)),
-        cells.KV_FAILED: pl.col("kv_failed")
-        | ((pl.col("preallocating") > 0) & (kv >= cells.KV_ROOMY) & ~near_mns.fill_null(False)),
-        cells.NO_PREFILL: pl.col("no_prefill"),
-        cells.NO_TOKENS: pl.col("no_tokens"),
-        cells.ONE_PROMPT: (prompts == 1) & (spent >= mbbt) & (~pl.col("whole_prompts") | (tokens == mbbt)),
-        cells.DECODE: decode,
-        cells.NO_GRAPH: pl.col("no_graph"),
-        cells.AGGREGATED: engines > 1,
+        rollups.ABOVE_LIMIT: ((kind != BATCH) | decode) & ((running > pl.col("mns") * engines) | (tokens > mbbt)),
+        rollups.KV_FAILED: pl.col("kv_failed")
+        | ((pl.col("preallocating") > 0) & (kv >= rollups.KV_ROOMY) & ~near_mns.fill_null(False)),
+        rollups.NO_PREFILL: pl.col("no_prefill"),
+        rollups.NO_TOKENS: pl.col("no_tokens"),
+        rollups.ONE_PROMPT: (prompts == 1) & (spent >= mbbt) & (~pl.col("whole_prompts") | (tokens == mbbt)),
+        rollups.DECODE: decode,
+        rollups.NO_GRAPH: pl.col("no_graph"),
+        rollups.AGGREGATED: engines > 1,
     }
     # Keep each iteration after its periodic line. Lines without a time are ordered by position.
     opens = (kind == SAMPLE) | ((kind == BATCH) & pl.col("time").is_null())
     weight = pl.when(decode).then("interval").otherwise(1)
     tested = rows.lazy().with_columns(
-        cells.pack(tests),
+        rollups.pack(tests),
         weight=weight,
         generated=pl.col("throughput").clip(0, 2**31).ceil().cast(pl.Int64) * weight,
         run=opens.cum_sum() + pl.col("time").rle_id(),
     )
-    return cells.reduce(tested, ["engine", "start", "run"]).drop("run")
+    return rollups.reduce(tested, ["engine", "start", "run"]).drop("run")

@@ -37,14 +37,14 @@ _OPENING = re.compile(r"[({\[]")
 _INNERMOST = re.compile(r"[({\[][^(){}\[\]]*[)}\]]")
 _MAX_DEPTH = 6
 _PAIR = re.compile(r"(?<![\w-])(\w{1,40})'?(?:=|: )'?([\w.+-]{1,40})'?(?=[,)}]|\.?\s*$)", re.ASCII)
-_OF_ONE_START = re.compile(
+_VARIES_BY_START = re.compile(
     r"""(, )?'?\b\w{0,40}(host|port|addr|api_key|hf_token|seed|log_file|uds)'?(=|: )(\[[^\]]*\]|'[^']*'|[^,)}]*)"""
 )
 _SPECULATIVE_METHOD = re.compile(r"speculative_config'?(?:=|: )[{S][^)}]{0,500}?\bmethod'?(?:=|: )'(\w{1,40})'")
 
 
 def read_settings(engine: str, text: str) -> Settings:
-    """A setting that is None is left out. Where a name recurs, as in a nested config, the first counts."""
+    """Return the settings in `text` that are not None. Of a repeated name, as in a nested config, take the first."""
     names, stated = _NAMES[engine], dict[str, str]()
     for key, value in _PAIR.findall(text):
         if key in names and not holds_credential(value):
@@ -70,8 +70,8 @@ def read_arguments(engine: str, text: str) -> Settings:
 
 
 def arguments_digest(text: str) -> str:
-    """Digest all the arguments that `text` lists, but for those in which equal servers differ."""
-    return digest(_OF_ONE_START.sub("", text.strip()))
+    """Digest the arguments that `text` lists, except those that differ between replicas, such as the port."""
+    return digest(_VARIES_BY_START.sub("", text.strip()))
 
 
 def _typed(value: str) -> str | int | float | bool:

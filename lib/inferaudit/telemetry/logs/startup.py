@@ -15,11 +15,11 @@ from inferaudit.redaction import without_credentials
 from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.execute.scan import Partial, Sources
 from inferaudit.telemetry import caveats
-from inferaudit.telemetry.cells import Setup
 from inferaudit.telemetry.logs.fatal import FATAL_WORDS
 from inferaudit.telemetry.logs.holes import NUL_RUN
 from inferaudit.telemetry.logs.lines import TEXT, LogLines, with_origin
 from inferaudit.telemetry.logs.settings import arguments_digest, read_arguments, read_settings
+from inferaudit.telemetry.rollups import EngineSetup
 
 # Whole phrases, because a traceback may quote `server_args=`, and vLLM's dump at a crash has `LLM engine (v`.
 _SGLANG_ARGUMENTS = ("server_args=ServerArgs(", "server_args={")
@@ -92,7 +92,7 @@ class Survey:
         self.holes.merge(later.holes)
 
     def move_lines(self, by: int) -> None:
-        self.statements = [replace(said, line=said.line + by) for said in self.statements]
+        self.statements = [replace(statement, line=statement.line + by) for statement in self.statements]
         relative, self.holes = self.holes, Findings()
         self.holes.merge(relative, by)
 
@@ -105,27 +105,27 @@ class ServerStart:
     place: tuple[int, int]
     """As in `Statement`."""
     worker: str
-    setup: Setup = field(default_factory=Setup)
-    ranks: dict[int, Setup] = field(default_factory=dict)
+    setup: EngineSetup = field(default_factory=EngineSetup)
+    ranks: dict[int, EngineSetup] = field(default_factory=dict)
     """The ranks that stated their own limits."""
     stream_ids: tuple[str, ...] = ()
     """Of the step streams that the recorder began, one for each rank."""
 
 
 def starts_in(shard: Shard, starts: list[ServerStart]) -> list[tuple[int, ServerStart]]:
-    """The starts up to a shard's end, each with its line within the shard. That is 0 for those before the shard."""
+    """Return the starts up to a shard's end, each with its line in the shard, or 0 if it came before the shard."""
     return [(s.place[1] if s.place[0] == shard.start else 0, s) for s in starts if s.place[0] <= shard.start]
 
 
 def survey(marked: pl.DataFrame, sources: Sources) -> Partial:
     """Return a `Survey` for each path, from a frame of `SURVEYED_LINES`."""
-    found: dict[str, Survey] = defaultdict(Survey)
+    surveys: dict[str, Survey] = defaultdict(Survey)
     for source in marked.filter(TEXT.str.contains(FATAL_WORDS))["source"].unique():
-        found[sources.shards[source].file.path].has_errors = True
+        surveys[sources.shards[source].file.path].has_errors = True
     for source, line in marked.filter(TEXT.str.contains(NUL_RUN))["source", "line"].rows():
         path = sources.shards[source].file.path
         message = "a stretch of NUL bytes stands where lines were lost, and the verdict covers only the rest"
-        found[path].holes.warn("log_hole", message, path, line)
+        surveys[path].holes.warn("log_hole", message, path, line)
     if not (marked := marked.filter(TEXT.str.contains(_MARKER))).is_empty():
         rows = with_origin(marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{_MARKER}).*", "")))
         for source, line, text, prefix, worker, rank in rows[
@@ -134,15 +134,15 @@ def survey(marked: pl.DataFrame, sources: Sources) -> Partial:
             shard = sources.shards[source]
             marker = next((marker for marker in _MARKERS if text.startswith(marker, len(prefix))), _RECORDING)
             process = " ".join([str(rank), *re.findall(r"\b[TPE]P\d+", prefix)])
-            said = Statement(
+            statement = Statement(
                 line, (shard.start, line), worker, rank, process, STAGES.get(marker), _read(marker, text[len(prefix) :])
             )
-            found[shard.file.path].statements.append(said)
-    return Partial(dict(found))
+            surveys[shard.file.path].statements.append(statement)
+    return Partial(dict(surveys))
 
 
 def _read(marker: str, text: str) -> dict[str, Any]:
-    """Return what the line states: fields of `Setup`, or keys that `find_starts` takes. `text` starts at the marker."""
+    """Return what the line states: `EngineSetup` fields, or keys for `find_starts`. `text` starts at the marker."""
     rest = text[len(marker) :]
     settings: dict[str, Any]
     if marker == "max_total_num_tokens=":
@@ -178,7 +178,7 @@ def _read(marker: str, text: str) -> dict[str, Any]:
         settings["chunks"] = read_settings("vllm", text).get("enable_chunked_prefill") is True
     else:
         settings = _vllm_arguments(text)
-    return {key: found for key, found in settings.items() if found}
+    return {key: value for key, value in settings.items() if value}
 
 
 def _leading_count(text: str) -> int | None:
@@ -256,7 +256,7 @@ def _sglang_arguments(text: str) -> dict[str, Any]:
     }
 
 
-def _with_rank_limits(setup: Setup, per_rank: dict[str, Any]) -> Setup:
+def _with_rank_limits(setup: EngineSetup, per_rank: dict[str, Any]) -> EngineSetup:
     """Apply SGLang's limits, and restore the chunk size in `arguments` to the flag's value."""
     arguments = setup.arguments
     stated, chunk = _limits("sglang", per_rank), limits.count_of(per_rank, "chunked_prefill_size")
@@ -268,7 +268,7 @@ def _with_rank_limits(setup: Setup, per_rank: dict[str, Any]) -> Setup:
     return replace(setup, arguments=arguments, **stated)
 
 
-def _with_chunking(setup: Setup) -> Setup:
+def _with_chunking(setup: EngineSetup) -> EngineSetup:
     """Some versions of vLLM turn chunked prefill on whatever the flag says."""
     if setup.arguments.get("enable_chunked_prefill") is not False:
         return setup
@@ -276,10 +276,10 @@ def _with_chunking(setup: Setup) -> Setup:
     return replace(setup, arguments=setup.arguments | {"enable_chunked_prefill": True}, other_causes=causes)
 
 
-def _with_chunk_budget(setup: Setup, budget: int) -> Setup:
-    """Apply `Chunked prefill is enabled`, which every config prints that vLLM builds, used or not.
+def _with_chunk_budget(setup: EngineSetup, budget: int) -> EngineSetup:
+    """Apply the budget in a `Chunked prefill is enabled` line. vLLM prints one for every config, even an unused one.
 
-    The server's own is the last before its engine starts, and never overrules an argument.
+    The line that counts is the last before the engine starts. It never overrules an argument.
     """
     if setup.generation:
         return replace(setup, mbbt=setup.mbbt or budget)
@@ -293,26 +293,29 @@ def find_starts(statements: list[Statement]) -> list[ServerStart]:
     per_rank: dict[int, dict[str, Any]] = defaultdict(dict)  # SGLang's limits so far, by the line of the start
     current: dict[str, tuple[ServerStart, set[tuple[int, str]]]] = {}
     with_default_config: set[int] = set()  # by the line of the start
-    for said in statements:
-        start, seen = current.get(said.worker, (None, set()))
-        if start is None and "has_experts" in said.settings:  # kernels print such lines long after a start, too
+    for statement in statements:
+        start, seen = current.get(statement.worker, (None, set()))
+        if start is None and "has_experts" in statement.settings:  # kernels print such lines long after a start, too
             continue
-        again = said.stage is not None and (
-            (said.stage, said.process) in seen or any(stage > said.stage for stage, _ in seen)
+        again = statement.stage is not None and (
+            (statement.stage, statement.process) in seen or any(stage > statement.stage for stage, _ in seen)
         )
         if start is None or again:
-            start, seen = current[said.worker] = ServerStart(said.line, said.place, said.worker), set()
+            start, seen = current[statement.worker] = (
+                ServerStart(statement.line, statement.place, statement.worker),
+                set(),
+            )
             starts.append(start)
-        settings = dict(said.settings)
+        settings = dict(statement.settings)
         stated = settings.pop("per_rank", None)
         start.stream_ids += settings.pop("stream_ids", ())
-        if said.stage is not None:
-            seen.add((said.stage, said.process))
+        if statement.stage is not None:
+            seen.add((statement.stage, statement.process))
         if settings.pop("default_config", False):
             with_default_config.add(start.line)
         if (budget := settings.pop("chunk_budget", None)) and start.line not in with_default_config:
             start.setup = _with_chunk_budget(start.setup, budget)
-        if (budget := settings.pop("draft_budget", None)) and start.setup.mbbt_flag == Setup.mbbt_flag:
+        if (budget := settings.pop("draft_budget", None)) and start.setup.mbbt_flag == EngineSetup.mbbt_flag:
             start.setup = replace(start.setup, mbbt=budget, mbbt_after_drafts=True)
         if settings.pop("chunks", False):
             start.setup = _with_chunking(start.setup)
@@ -322,16 +325,16 @@ def find_starts(statements: list[Statement]) -> list[ServerStart]:
         if stated:
             per_rank[start.line] |= stated  # SGLang may lower its limits after it prints its arguments
             start.setup = _with_rank_limits(start.setup, per_rank[start.line])
-            if said.stage == STAGES["max_total_num_tokens="]:
-                start.ranks[said.rank] = start.setup
+            if statement.stage == STAGES["max_total_num_tokens="]:
+                start.ranks[statement.rank] = start.setup
     return starts
 
 
-def setup_of(start: ServerStart | None, rank: int, sglang: bool, mns: int | None, mbbt: int | None) -> Setup:
-    """Flags fill in only what the log does not state."""
+def setup_of(start: ServerStart | None, rank: int, sglang: bool, mns: int | None, mbbt: int | None) -> EngineSetup:
+    """Return the setup of one rank. `mns` and `mbbt` fill in only what the log does not state."""
     stated = start.ranks.get(rank, start.setup) if start else None
     if stated is None or (stated.engine == "sglang") != sglang:
-        return Setup(**(_SGLANG if sglang else {}), mns=mns, mbbt=mbbt)
+        return EngineSetup(**(_SGLANG if sglang else {}), mns=mns, mbbt=mbbt)
     if stated.running_cap and stated.running_cap < (stated.mns or 0):  # the log ends before the final limits
         stated = replace(stated, mns=stated.running_cap)
     return replace(stated, mns=stated.mns or stated.running_cap or mns, mbbt=stated.mbbt or mbbt)

@@ -1,1 +1,1 @@
-"""Prometheus metrics of vLLM and SGLang, as the same cells that periodic log lines give."""
+"""Prometheus metrics of vLLM and SGLang, as the same rollups that periodic log lines give."""

@@ -10,13 +10,13 @@ from typing import Any
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.findings import Findings
 from inferaudit.telemetry.metrics.http_client import Address, get, refusal
-from inferaudit.telemetry.metrics.series import Series, from_scrape
+from inferaudit.telemetry.metrics.series import TimeSeries, from_scrape
 
 TIMEOUT_S = 10.0
 _HINT = "Give the address of a vLLM or SGLang server, or use --prometheus URL. SGLang needs --enable-metrics."
 
 
-def scrape(address: Address) -> list[Series]:
+def scrape(address: Address) -> list[TimeSeries]:
     """Return one sample of each series."""
     status, body = get(address, f"{_root(address)}/metrics", TIMEOUT_S)
     if status != 200:
@@ -61,7 +61,7 @@ def _of_sglang(info: dict[str, Any]) -> tuple[int | None, int | None]:
     mns = _limit(info.get("max_running_requests"))
     in_effect = {state.get("effective_max_running_requests_per_dp", mns) for state in info.get("internal_states", ())}
     # The cap can change while the server runs, and the effective limit does not show it.
-    caps = (_limit(own.get("max_running_requests_cap")) for own in (info, *info.get("internal_states", ())))
+    caps = (_limit(state.get("max_running_requests_cap")) for state in (info, *info.get("internal_states", ())))
     in_effect |= {cap for cap in caps if cap and mns and cap < mns}
     return mns if in_effect <= {mns} else None, _limit(info.get("chunked_prefill_size"))
 
@@ -71,5 +71,5 @@ def _limit(value: object) -> int | None:
 
 
 def _root(address: Address) -> str:
-    """Users also give the URL that they scrape, or the one that their OpenAI client has."""
+    """Return the server's root path. Users may give the URL that they scrape, or their OpenAI client's."""
     return address.path.removesuffix("/metrics").removesuffix("/v1")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from inferaudit.telemetry.metrics.names import SCRAPED, EngineName, Measure
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
 
 # These labels split one engine's metric into parts.
 _PARTS = ("reason", "mode", "priority", "position")
@@ -22,7 +22,7 @@ _PLAIN = re.compile(r"[\w./:\[\] -]{1,120}")
 class EngineSeries:
     engine: EngineName
     labels: dict[str, str]
-    series: dict[Measure, list[Series]] = field(default_factory=dict)
+    series: dict[Measure, list[TimeSeries]] = field(default_factory=dict)
     worker: str = ""
     """Tells it from the other engines of the same rank."""
 
@@ -39,15 +39,15 @@ class EngineSeries:
         return value if _PLAIN.fullmatch(value) else None
 
 
-def by_engine(series: Iterable[Series], main: tuple[Measure, ...] = ("waiting",)) -> list[EngineSeries]:
+def by_engine(series: Iterable[TimeSeries], main: tuple[Measure, ...] = ("waiting",)) -> list[EngineSeries]:
     """Each set of labels on a `main` measure is one engine. Other metrics go to the engines that share their labels."""
     grouped: dict[tuple[EngineName, frozenset[tuple[str, str]]], EngineSeries] = {}
-    for one in series:
-        if one.name in SCRAPED and not one.labels.get("priority"):  # the total has an empty priority
-            engine, measure = SCRAPED[one.name]
-            labels = {key: value for key, value in one.labels.items() if key not in _PARTS}
+    for metric in series:
+        if metric.name in SCRAPED and not metric.labels.get("priority"):  # the total has an empty priority
+            engine, measure = SCRAPED[metric.name]
+            labels = {key: value for key, value in metric.labels.items() if key not in _PARTS}
             group = grouped.setdefault((engine, frozenset(labels.items())), EngineSeries(engine, labels))
-            group.series.setdefault(measure, []).append(one)
+            group.series.setdefault(measure, []).append(metric)
     engines = [group for group in grouped.values() if group.series.keys() & main]
     for group in grouped.values():
         if not group.series.keys() & main:
@@ -59,15 +59,15 @@ def by_engine(series: Iterable[Series], main: tuple[Measure, ...] = ("waiting",)
 def _attach(other: EngineSeries, engines: list[EngineSeries]) -> None:
     """Add metrics with other labels. A setting may hold for many engines, but a measurement is one engine's."""
     fitting = [
-        own
-        for own in engines
-        if own.engine == other.engine
-        and all(other.labels.get(key, value) == value for key, value in own.labels.items())
+        engine
+        for engine in engines
+        if engine.engine == other.engine
+        and all(other.labels.get(key, value) == value for key, value in engine.labels.items())
     ]
     for measure, series in other.series.items():
         if len(fitting) == 1 or measure in ("cache_config", "kv_tokens"):
-            for own in fitting:
-                own.series.setdefault(measure, series)
+            for engine in fitting:
+                engine.series.setdefault(measure, series)
 
 
 def _name(engines: list[EngineSeries]) -> None:

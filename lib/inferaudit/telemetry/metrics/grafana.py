@@ -15,11 +15,11 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.text import csv_table, dates
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.legends import identify, is_rate
 from inferaudit.telemetry.metrics.names import METRICS
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
 from inferaudit.telemetry.metrics.text import line_blocks
+from inferaudit.telemetry.rollups import Array
 
 _HEADER = re.compile(r'(?im)^"?(?:time|timestamp)"?([,;\t])')
 # What "Formatted data" puts after a number.
@@ -48,13 +48,16 @@ def _header(line: str, file_name: str) -> _Header | None:
         return None
     metrics, seen = {}, Counter[str]()
     for column, legend in enumerate(legends[1:], 1):
-        if found := identify(legend.strip(), file_name):
+        if metric := identify(legend.strip(), file_name):
             seen[legend] += 1  # engines that share a legend are told apart by their order
-            metrics[column] = found[0], found[1] | ({"column": str(seen[legend])} if legends.count(legend) > 1 else {})
+            metrics[column] = (
+                metric[0],
+                metric[1] | ({"column": str(seen[legend])} if legends.count(legend) > 1 else {}),
+            )
     return _Header(match[1], legends, metrics)
 
 
-def read_export(file: File, findings: Findings) -> list[Series]:
+def read_export(file: File, findings: Findings) -> list[TimeSeries]:
     """The file is read a second time if a date needs the others to tell its day from its month."""
     day_first = cache(lambda: dates.is_day_first(line.lstrip('"') for _, lines in line_blocks(file) for line in lines))
     header, header_text, parts = None, "", []
@@ -81,7 +84,7 @@ def read_export(file: File, findings: Findings) -> list[Series]:
         if measure == "preemptions" and is_rate(header.legends[column], file.name):
             order = all_times.argsort()
             values[order] = np.nancumsum(values[order])
-        series.append(Series(name, labels, all_times, values, file.path, line_numbers, engine_assumed=assumed))
+        series.append(TimeSeries(name, labels, all_times, values, file.path, line_numbers, engine_assumed=assumed))
     return series
 
 
@@ -121,7 +124,7 @@ def _parse_rows(
     values, unreadable = _numbers(all_cells.gather(wanted.ravel()))
     for row in np.unique(unreadable % max(shape[0], 1)).tolist():
         findings.error("unreadable_sample", "a value in this row is not a number", path, numbers[row])
-    return [np.array(numbers, int), np.array(times, float), *(own.copy() for own in values.reshape(wanted.shape))]
+    return [np.array(numbers, int), np.array(times, float), *(column.copy() for column in values.reshape(wanted.shape))]
 
 
 def _numbers(cells: pl.Series) -> tuple[Array, Array]:

@@ -32,8 +32,8 @@ def identify(legend: str, file_name: str) -> tuple[str, dict[str, str]] | None:
             legend = f"{legend[: braces.start()]}{labels.pop('metric_name', '')}{legend[braces.end() :]}"
     title = re.sub(r"-data-.*|\.\w+$", "", file_name)
     for text in (legend, title):
-        if found := _named(text, "sglang" in f"{legend} {title}".lower()):
-            name, rest = found
+        if named := _named(text, "sglang" in f"{legend} {title}".lower()):
+            name, rest = named
             if name is None or (_RATE.search(text) and METRICS[name][1] != "preemptions"):
                 return None
             rest = "" if "(" in text else rest if text is legend else re.sub(r"^Value(?: #\w)?$", "", legend)

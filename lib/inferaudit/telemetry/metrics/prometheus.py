@@ -20,7 +20,7 @@ from inferaudit.findings import Findings
 from inferaudit.split import split_by
 from inferaudit.telemetry.metrics.http_client import Address, ReplyTooLarge, get, refusal
 from inferaudit.telemetry.metrics.names import METRICS, SPECULATION
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
 
 TIMEOUT_S = 60.0
 PIECE_MS = 2 * 3_600_000
@@ -40,10 +40,10 @@ def selector(match: Mapping[str, str]) -> str:
     return f'{{__name__=~"({names})(_total)?"{labels}}}'
 
 
-def fetch(address: Address, selected: str, start: float, end: float, findings: Findings) -> list[Series]:
+def fetch(address: Address, selected: str, start: float, end: float, findings: Findings) -> list[TimeSeries]:
     """Return the samples between two Unix times. The server's warnings go to `findings`, each once."""
     done, last, piece = math.floor(start * 1000), math.ceil(end * 1000), PIECE_MS
-    series: list[Series] = []
+    series: list[TimeSeries] = []
     remarks: dict[tuple[str, str], None] = {}
     while done < last:
         length = min(piece, last - done)
@@ -66,12 +66,12 @@ def fetch(address: Address, selected: str, start: float, end: float, findings: F
     return joined(series)
 
 
-def _series_of(reply: dict[str, Any]) -> Iterator[Series]:
+def _series_of(reply: dict[str, Any]) -> Iterator[TimeSeries]:
     for result in reply["data"]["result"]:
         labels = {key: str(value) for key, value in result["metric"].items()}
         if (name := labels.pop("__name__", "")) in METRICS:
             times, values = np.array(result["values"], float).reshape(-1, 2).T
-            yield Series(name, labels, times, values)
+            yield TimeSeries(name, labels, times, values)
 
 
 def _query(address: Address, query: str, time: float) -> dict[str, Any]:
@@ -94,11 +94,11 @@ def _query(address: Address, query: str, time: float) -> dict[str, Any]:
     return dict(reply)
 
 
-def joined(pieces: Iterable[Series]) -> list[Series]:
+def joined(pieces: Iterable[TimeSeries]) -> list[TimeSeries]:
     """Join the pieces of each series. Prometheus 2 puts a sample on the border of two ranges in both."""
     whole = []
-    for own in split_by(pieces, lambda piece: (piece.name, frozenset(piece.labels.items()))):
-        times, firsts = np.unique(np.concatenate([piece.times for piece in own]), return_index=True)
-        values = np.concatenate([piece.values for piece in own])[firsts]
-        whole.append(Series(own[0].name, own[0].labels, times, values))
+    for parts in split_by(pieces, lambda piece: (piece.name, frozenset(piece.labels.items()))):
+        times, firsts = np.unique(np.concatenate([piece.times for piece in parts]), return_index=True)
+        values = np.concatenate([piece.values for piece in parts])[firsts]
+        whole.append(TimeSeries(parts[0].name, parts[0].labels, times, values))
     return whole

@@ -23,12 +23,12 @@ from inferaudit.telemetry.metrics import aiperf, grafana
 from inferaudit.telemetry.metrics.replies import read_replies
 from inferaudit.telemetry.metrics.samples import without_impossible
 from inferaudit.telemetry.metrics.scrapes import in_sequence, read_scrapes
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
 
 T = TypeVar("T")
 Format = Literal["scrapes", "replies", "grafana", "aiperf_jsonl", "aiperf_parquet", "aiperf_json", "aiperf_csv"]
 # AIPerf saves one run in several formats. They are listed here from the most detailed.
-_READERS: dict[Format, Callable[[File, Findings], list[Series]]] = {
+_READERS: dict[Format, Callable[[File, Findings], list[TimeSeries]]] = {
     "scrapes": read_scrapes,
     "replies": read_replies,
     "grafana": grafana.read_export,
@@ -55,8 +55,8 @@ class MetricsFile:
 
 
 @dataclass
-class Read(Generic[T]):
-    """One input. The first of its files stands for it."""
+class MetricsResult(Generic[T]):
+    """The result for one input. It is reported under the first of its paths."""
 
     paths: list[str]
     findings: Findings
@@ -64,7 +64,7 @@ class Read(Generic[T]):
 
 
 def recognise_metrics(file: File, head: bytes) -> MetricsFile | None:
-    """Every file passes through here, so each test starts with a cheap one."""
+    """Return a metrics file's format, or None. Every file passes through here, so cheap tests come first."""
     name = file.name.lower()
     start, by_aiperf = head[:256].lstrip(), "server_metrics" in name
     run = ("aiperf", os.path.splitext(name)[0])
@@ -91,10 +91,10 @@ def recognise_metrics(file: File, head: bytes) -> MetricsFile | None:
     return None
 
 
-Input = tuple[tuple[File, Format], ...]
+MetricsInput = tuple[tuple[File, Format], ...]
 
 
-def inputs_of(files: Mapping[File, MetricsFile]) -> list[Input]:
+def inputs_of(files: Mapping[File, MetricsFile]) -> list[MetricsInput]:
     """Group the files: scrapes of one server in the order of their names, a folder's queries, and an AIPerf run."""
     groups = defaultdict(list)
     for file in sorted(files, key=lambda file: (list(_READERS).index(files[file].format), _natural(file.path))):
@@ -121,8 +121,8 @@ def _natural(path: str) -> str:
 
 
 def read_metrics(
-    runner: Runner, inputs: Sequence[tuple[Input, tuple[Any, ...]]], judge: Callable[..., T]
-) -> Iterator[list[Read[T]]]:
+    runner: Runner, inputs: Sequence[tuple[MetricsInput, tuple[Any, ...]]], judge: Callable[..., T]
+) -> Iterator[list[MetricsResult[T]]]:
     """Call `judge(path, series, *args)` on the workers, for each input and its `args`.
 
     An input gives one result, or one for each file if its files contradict each other, as those of two servers do.
@@ -136,24 +136,25 @@ def read_metrics(
             yield from results
 
 
-def _read(files: Input, judge: Callable[..., T], args: tuple[Any, ...]) -> list[Read[T]]:
+def _read(files: MetricsInput, judge: Callable[..., T], args: tuple[Any, ...]) -> list[MetricsResult[T]]:
     paths, kind = [file.path for file, _ in files], files[0][1]
-    each = [_read_file(*own) for own in (files[:1] if kind.startswith("aiperf") else files)]
-    parts = [series for series, _ in each]
+    contents = [_read_file(*file_and_format) for file_and_format in (files[:1] if kind.startswith("aiperf") else files)]
+    parts = [series for series, _ in contents]
     if len(parts) > 1 and _contradict(parts):
         return [
-            Read([path], found, judge(path, series, *args)) for path, (series, found) in zip(paths, each, strict=True)
+            MetricsResult([path], file_findings, judge(path, series, *args))
+            for path, (series, file_findings) in zip(paths, contents, strict=True)
         ]
     findings = Findings()
-    for _, found in each:
-        findings.merge(found)
+    for _, file_findings in contents:
+        findings.merge(file_findings)
     series = parts[0]
     if len(parts) > 1:
-        series = in_sequence(parts) if kind == "scrapes" else [replace(one, lines=0) for one in chain(*parts)]
-    return [Read(paths, findings, judge(paths[0], series, *args))]
+        series = in_sequence(parts) if kind == "scrapes" else [replace(metric, lines=0) for metric in chain(*parts)]
+    return [MetricsResult(paths, findings, judge(paths[0], series, *args))]
 
 
-def _read_file(file: File, kind: Format) -> tuple[list[Series], Findings]:
+def _read_file(file: File, kind: Format) -> tuple[list[TimeSeries], Findings]:
     findings = Findings()
     try:
         series = _READERS[kind](file, findings)
@@ -161,20 +162,22 @@ def _read_file(file: File, kind: Format) -> tuple[list[Series], Findings]:
         findings.error("unreadable_file", damage.reason, file.path, damage.line)
         return [], findings
     storage.require_unchanged(file)
-    return [without_impossible(one, file.path, findings) for one in series], findings
+    return [without_impossible(metric, file.path, findings) for metric in series], findings
 
 
-def _contradict(parts: list[list[Series]]) -> bool:
-    """Whether two files hold different samples of one series for the same stretch of time."""
+def _contradict(parts: list[list[TimeSeries]]) -> bool:
+    """Whether two files hold different samples of one series for the same period."""
     by_name = defaultdict(list)
     for number, series in enumerate(parts):
-        for one in series:
-            if len(one.times) > 1 and not np.isnan(one.times).any():
-                by_name[one.name, frozenset(one.labels.items())].append((number, one.times.min(), one.times.max(), one))
-    for own in by_name.values():
-        for (file, first, last, one), (other_file, other_first, other_last, other) in combinations(own, 2):
+        for metric in series:
+            if len(metric.times) > 1 and not np.isnan(metric.times).any():
+                by_name[metric.name, frozenset(metric.labels.items())].append(
+                    (number, metric.times.min(), metric.times.max(), metric)
+                )
+    for spans in by_name.values():
+        for (file, first, last, metric), (other_file, other_first, other_last, other) in combinations(spans, 2):
             if file != other_file and max(first, other_first) < min(last, other_last):
-                _, here, there = np.intersect1d(one.times, other.times, return_indices=True)
-                if not len(here) or (np.abs(one.values[here] - other.values[there]) > 0).any():
+                _, here, there = np.intersect1d(metric.times, other.times, return_indices=True)
+                if not len(here) or (np.abs(metric.values[here] - other.values[there]) > 0).any():
                     return True
     return False

@@ -13,10 +13,10 @@ from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.runtime.decode.documents import parse_documents
 from inferaudit.runtime.storage import File, expansion
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.legends import identify
 from inferaudit.telemetry.metrics.names import METRICS
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
+from inferaudit.telemetry.rollups import Array
 
 _OPENING, _CLOSING = re.compile(rb'"values"\s*:\s*(?=\[\s*\[)'), re.compile(rb"\]\s*\]")
 _SOUND_POINTS = re.compile(
@@ -31,10 +31,10 @@ class _Points:
     values: Array
     line: int
     line_ends: int
-    """How many it spans."""
+    """The number of line breaks within the array."""
 
 
-def read_replies(file: File, findings: Findings) -> list[Series]:
+def read_replies(file: File, findings: Findings) -> list[TimeSeries]:
     """Read one reply, or several that were appended to one file."""
     outline, points = _split(file)
     series = []
@@ -46,13 +46,13 @@ def read_replies(file: File, findings: Findings) -> list[Series]:
                 raise DamagedFile(file.path, "not a reply of Prometheus's query API", reply.line) from None
     except DamagedFile as damage:
         line = damage.line or 1
-        for own in points:
-            line += own.line_ends if own.line <= line else 0
+        for array in points:
+            line += array.line_ends if array.line <= line else 0
         raise DamagedFile(file.path, re.sub(r" \(column \d+\)", "", damage.reason), line) from None
     return series
 
 
-def _series_of(file: File, reply: Any, points: list[_Points], findings: Findings) -> list[Series]:
+def _series_of(file: File, reply: Any, points: list[_Points], findings: Findings) -> list[TimeSeries]:
     if reply.get("status") == "error":
         kind = match[0] if (match := re.fullmatch("[a-z_]{1,20}", str(reply.get("errorType")))) else "error"
         advice = ": ask for a shorter range or a longer step" if "11,000 points" in str(reply.get("error")) else ""
@@ -68,10 +68,10 @@ def _series_of(file: File, reply: Any, points: list[_Points], findings: Findings
         name = labels.pop("__name__", None) or (identify("", file.name) or ("",))[0]
         if name in METRICS and "value" in result:
             time, value = np.array(result["value"], float).reshape(2, 1)
-            series.append(Series(name, labels, time, value, file.path, 1))
+            series.append(TimeSeries(name, labels, time, value, file.path, 1))
         elif name in METRICS and result["values"] != []:
-            own = points[result["values"]["points"]]
-            series.append(Series(name, labels, own.times, own.values, file.path, own.line))
+            array = points[result["values"]["points"]]
+            series.append(TimeSeries(name, labels, array.times, array.values, file.path, array.line))
     return series
 
 

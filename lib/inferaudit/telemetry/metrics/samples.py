@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 
 from inferaudit.findings import Findings
-from inferaudit.telemetry import cells as c
-from inferaudit.telemetry.cells import Array, Cells, Setup
+from inferaudit.telemetry import rollups as r
 from inferaudit.telemetry.logs.read import EngineLog
 from inferaudit.telemetry.logs.startup import setup_of
 from inferaudit.telemetry.metrics.counters import COUNTERS, are_of_several_servers
 from inferaudit.telemetry.metrics.engines import EngineSeries
 from inferaudit.telemetry.metrics.names import METRICS, Measure
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
+from inferaudit.telemetry.rollups import Array, EngineSetup, Rollups
 
 # Counters are compared over at least the interval of a periodic line, and at most a slow scrape interval.
 _MIN_LOOKBACK_S, _MAX_LOOKBACK_S = 10, 60
@@ -44,19 +44,19 @@ class Samples:
 def samples_of(path: str, engine: EngineSeries, mns: int | None, mbbt: int | None) -> Samples | None:
     """Return None if no sample has both a queue length and a count of running requests."""
     if are_of_several_servers(engine):  # the difference between two servers' counters means nothing
-        engine = replace(engine, series={key: own for key, own in engine.series.items() if key not in COUNTERS})
+        engine = replace(engine, series={key: series for key, series in engine.series.items() if key not in COUNTERS})
     rows = _rows(_Grid(engine), _SGLANG_STALE_S if engine.engine == "sglang" else 0)
     if percentiles := engine.series["waiting"][0].percentiles:
         rows = rows.with_columns(pl.col("waiting", "deferred").reverse())
     if (rows := rows.drop_nulls(["waiting", "running"])).is_empty():
         return None
     setup = _setup(engine, mns, mbbt)
-    cells = _cells(rows, setup.mns)
-    log = EngineLog(path, engine.worker, engine.rank, cells, [(0, setup, cells)])
-    return Samples(log, not (cells.waiting.any() or cells.running.any()), percentiles)
+    rollups = _rollups(rows, setup.mns)
+    log = EngineLog(path, engine.worker, engine.rank, rollups, [(0, setup, rollups)])
+    return Samples(log, not (rollups.waiting.any() or rollups.running.any()), percentiles)
 
 
-def without_impossible(series: Series, path: str, findings: Findings) -> Series:
+def without_impossible(series: TimeSeries, path: str, findings: Findings) -> TimeSeries:
     """Report the first sample that no server can have given, and leave out all such samples."""
     largest = 1.001 if series.name in METRICS and METRICS[series.name][1] == "kv" else math.inf
     wrong_time = (series.times < 0) | (series.times >= _LATEST_TIME)
@@ -75,14 +75,14 @@ class _Grid:
     def __init__(self, engine: EngineSeries) -> None:
         self._series = engine.series
         queues = engine.series["waiting"]
-        self.timed = not any(np.isnan(one.times).any() for one in queues)
-        self.places = np.unique(np.concatenate([self._places(one)[~np.isnan(one.values)] for one in queues]))
+        self.timed = not any(np.isnan(series.times).any() for series in queues)
+        self.places = np.unique(np.concatenate([self._places(series)[~np.isnan(series.values)] for series in queues]))
         self.spacing = float(np.median(np.diff(self.places))) if len(self.places) > 1 else 1.0
 
-    def _places(self, series: Series) -> Array:
+    def _places(self, series: TimeSeries) -> Array:
         return series.times if self.timed else np.arange(len(series.times), dtype=float)
 
-    def _read(self, series: Series, values: Array) -> Array:
+    def _read(self, series: TimeSeries, values: Array) -> Array:
         """Take the nearest sample within half an interval, since separate exports rarely share their times."""
         known = ~np.isnan(series.values)
         places, values = self._places(series)[known], values[known]
@@ -96,23 +96,23 @@ class _Grid:
         return np.where(np.abs(places[nearest] - self.places) <= self.spacing / 2, values[nearest], math.nan)
 
     def values(self, measure: Measure, **labels: str) -> Array:
-        """The largest value among the measure's series whose labels start as given. NaN where there is none."""
+        """Return the largest value among the measure's series whose labels start as given, or NaN."""
         largest = np.full(len(self.places), math.nan)
-        for one in self._series.get(measure, ()):
-            if all(one.labels.get(key, "").startswith(start) for key, start in labels.items()):
-                np.fmax(largest, self._read(one, one.values), out=largest)
+        for series in self._series.get(measure, ()):
+            if all(series.labels.get(key, "").startswith(start) for key, start in labels.items()):
+                np.fmax(largest, self._read(series, series.values), out=largest)
         return largest
 
     def total(self, measure: Measure, label: str, start: str) -> Array:
         """Sum a counter over those values of a label that start as given."""
-        parts = {one.labels.get(label, "") for one in self._series.get(measure, ())}
-        found = [self.values(measure, **{label: part}) for part in sorted(parts) if part.startswith(start)]
-        return np.sum(found, axis=0) if found else np.full(len(self.places), math.nan)
+        parts = {series.labels.get(label, "") for series in self._series.get(measure, ())}
+        counts = [self.values(measure, **{label: part}) for part in sorted(parts) if part.startswith(start)]
+        return np.sum(counts, axis=0) if counts else np.full(len(self.places), math.nan)
 
     def lines(self) -> Array:
         lines = np.zeros(len(self.places))
-        for one in self._series.get("running", ()):
-            np.fmax(lines, self._read(one, np.broadcast_to(one.lines, one.values.shape)), out=lines)
+        for series in self._series.get("running", ()):
+            np.fmax(lines, self._read(series, np.broadcast_to(series.lines, series.values.shape)), out=lines)
         return lines.astype(np.int64)
 
     def earlier(self, generated: Array, further: float = 0) -> Array:
@@ -130,7 +130,7 @@ class _Grid:
 
 
 def _growth(counter: Array, earlier: Array) -> Array:
-    """NaN where there is no earlier sample, or the server restarted in between."""
+    """Return a counter's growth since each `earlier` sample. NaN if there is none, or the server restarted."""
     growth = counter - counter[earlier]
     return np.where((earlier >= 0) & (growth >= 0), growth, math.nan)
 
@@ -143,9 +143,9 @@ def _rows(grid: _Grid, stale_s: float) -> pl.DataFrame:
     swapped, grammar, prealloc = (np.nan_to_num(grid.values(m)) for m in ("swapped", "grammar_queue", "prealloc_queue"))
 
     preempted = _growth(preemptions, np.maximum(earlier, 0)) > 0
-    # The first sample has only the count since the server started, which tells of now only if the cache is still full.
-    preempted[:1] = (preemptions[:1] > 0) & (kv[:1] >= c.KV_FULL)
-    short_of_memory = ((grid.values("retracted") > 0) | (prealloc > 0)) & (kv >= c.KV_ROOMY)
+    # The first sample has only the count since the server started, so use it only if the cache is still full.
+    preempted[:1] = (preemptions[:1] > 0) & (kv[:1] >= r.KV_FULL)
+    short_of_memory = ((grid.values("retracted") > 0) | (prealloc > 0)) & (kv >= r.KV_ROOMY)
     no_prefill = _growth(prompt, earlier) == 0
     no_tokens = no_prefill & (_growth(generated, earlier) == 0)
     if stale_s:
@@ -166,22 +166,22 @@ def _rows(grid: _Grid, stale_s: float) -> pl.DataFrame:
     return pl.DataFrame(columns, nan_to_null=True).with_columns(pl.col("running", "waiting", "deferred").round())
 
 
-def _cells(rows: pl.DataFrame, mns: int | None) -> Cells:
+def _rollups(rows: pl.DataFrame, mns: int | None) -> Rollups:
     running, limit = pl.col("running"), pl.lit(mns, pl.Int64)
     tests = {
-        c.AT_MNS: running >= limit,
-        c.NEAR_MNS: (running > 0) & (running >= limit - (limit // 16).clip(1)),
-        c.ABOVE_LIMIT: running > limit,
-        c.KV_FAILED: pl.col("kv_failed"),
-        c.NO_PREFILL: pl.col("no_prefill"),
-        c.NO_TOKENS: pl.col("no_tokens"),
+        r.AT_MNS: running >= limit,
+        r.NEAR_MNS: (running > 0) & (running >= limit - (limit // 16).clip(1)),
+        r.ABOVE_LIMIT: running > limit,
+        r.KV_FAILED: pl.col("kv_failed"),
+        r.NO_PREFILL: pl.col("no_prefill"),
+        r.NO_TOKENS: pl.col("no_tokens"),
     }
     tested = rows.lazy().with_row_index("sample")
-    tested = tested.with_columns(c.pack(tests), kind=pl.lit(c.SAMPLE, pl.Int8), weight=pl.lit(1, pl.Int64))
-    return Cells.of(c.reduce(tested, ["sample"]).sort("sample").to_arrow())
+    tested = tested.with_columns(r.pack(tests), kind=pl.lit(r.SAMPLE, pl.Int8), weight=pl.lit(1, pl.Int64))
+    return Rollups.of(r.reduce(tested, ["sample"]).sort("sample").to_arrow())
 
 
-def _setup(engine: EngineSeries, mns: int | None, mbbt: int | None) -> Setup:
+def _setup(engine: EngineSeries, mns: int | None, mbbt: int | None) -> EngineSetup:
     setup = setup_of(None, engine.rank, engine.engine == "sglang", mns, mbbt)
     setup.model = engine.shown("model_name")
     for config in engine.series.get("cache_config", [])[-1:]:
@@ -194,8 +194,8 @@ def _setup(engine: EngineSeries, mns: int | None, mbbt: int | None) -> Setup:
             setup.kv_tokens = tokens
         elif isinstance(blocks, int) and isinstance(size, int):
             setup.kv_tokens = blocks * size
-    for one in engine.series.get("kv_tokens", [])[-1:]:
-        setup.kv_tokens = int(one.values[np.isfinite(one.values)].max(initial=0)) or None
+    for series in engine.series.get("kv_tokens", [])[-1:]:
+        setup.kv_tokens = int(series.values[np.isfinite(series.values)].max(initial=0)) or None
     return setup
 
 

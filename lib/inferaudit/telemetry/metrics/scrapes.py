@@ -13,7 +13,7 @@ import numpy as np
 from inferaudit.findings import Findings
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.text import dates
-from inferaudit.telemetry.metrics.series import Scrapes, Series
+from inferaudit.telemetry.metrics.series import Scrapes, TimeSeries
 from inferaudit.telemetry.metrics.text import line_blocks, numbered_lines
 
 _TIME_LINE = re.compile(
@@ -25,7 +25,7 @@ _TIME_IN_NAME = re.compile(
 _NAMES = ("vllm", "sglang", "ray_")
 
 
-def read_scrapes(file: File, findings: Findings) -> list[Series]:
+def read_scrapes(file: File, findings: Findings) -> list[TimeSeries]:
     """A scrape's time is on its samples, on a line of its own before it, or in the file's name."""
     scrapes, is_order_unknown = Scrapes(file.path, findings), False
     day_first = cache(lambda: dates.is_day_first(_time_text(line.strip()) for _, line in numbered_lines(file)))
@@ -60,21 +60,21 @@ def _time_in_name(name: str) -> float:
     return dates.local_seconds("{}-{}-{}T{}:{}:{}{}".format(*match.groups()) if match[1] else match[0]) or math.nan
 
 
-def in_sequence(files: Sequence[list[Series]]) -> list[Series]:
+def in_sequence(files: Sequence[list[TimeSeries]]) -> list[TimeSeries]:
     """Join the series of files that follow one another. If any has no times, only their order is kept."""
-    timed = not any(np.isnan(one.times).any() for series in files for one in series)
+    timed = not any(np.isnan(metric.times).any() for series in files for metric in series)
     parts, count = defaultdict(list), 0
     for series in files:
-        for one in series:
-            parts[one.name, tuple(one.labels.items())].append((count, one))
-        count += max((len(one.values) for one in series), default=0)
+        for metric in series:
+            parts[metric.name, tuple(metric.labels.items())].append((count, metric))
+        count += max((len(metric.values) for metric in series), default=0)
     joined = []
-    for (name, labels), own in parts.items():
+    for (name, labels), pieces in parts.items():
         if timed:
-            times, values = np.concatenate([(one.times, one.values) for _, one in own], axis=1)
+            times, values = np.concatenate([(metric.times, metric.values) for _, metric in pieces], axis=1)
         else:
             times, values = np.full((2, count), math.nan)
-            for at, one in own:
-                values[at : at + len(one.values)] = one.values
-        joined.append(Series(name, dict(labels), times, values))
+            for at, metric in pieces:
+                values[at : at + len(metric.values)] = metric.values
+        joined.append(TimeSeries(name, dict(labels), times, values))
     return joined

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from inferaudit.findings import Findings
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.names import SCRAPED
+from inferaudit.telemetry.rollups import Array
 
 
 @dataclass
-class Series:
+class TimeSeries:
     name: str
     labels: dict[str, str]
     times: Array
@@ -78,15 +78,17 @@ class Scrapes:
         samples.last_scrape, self._has_samples = self._scrape, True
         samples.rows.extend((self._scrape, self._time if time is None else time, value, number))
 
-    def series(self) -> list[Series]:
+    def series(self) -> list[TimeSeries]:
         """If any sample has no time, they are all placed by their scrape's number.
 
         Scrapes that got no answer are NaN, if there are several: a single time may be that of a title.
         """
-        found = [(own, np.frombuffer(own.rows).reshape(-1, 4).T) for own in self._by_selector.values() if own]
-        timed = not any(np.isnan(columns[1]).any() for _, columns in found)
+        collected = [
+            (samples, np.frombuffer(samples.rows).reshape(-1, 4).T) for samples in self._by_selector.values() if samples
+        ]
+        timed = not any(np.isnan(columns[1]).any() for _, columns in collected)
         series, count = [], self._scrape + self._has_samples
-        for own, (scrapes, times, values, lines) in found:
+        for samples, (scrapes, times, values, lines) in collected:
             if not timed:
                 placed = np.full((3, count), [[math.nan], [math.nan], [0]])
                 placed[1:, scrapes.astype(int)] = values, lines
@@ -96,7 +98,7 @@ class Scrapes:
                 placed = np.hstack([np.array([times, values, lines]), gaps])
                 times, values, lines = placed[:, placed[0].argsort(kind="stable")]
             if len(scrapes):
-                series.append(Series(own.name, own.labels, times, values, self._path, lines))
+                series.append(TimeSeries(samples.name, samples.labels, times, values, self._path, lines))
         return series
 
 
@@ -118,7 +120,7 @@ def parse_selector(selector: str) -> tuple[str, dict[str, str]]:
     return sample.name, sample.labels
 
 
-def from_scrape(time: float, text: str, findings: Findings) -> list[Series]:
+def from_scrape(time: float, text: str, findings: Findings) -> list[TimeSeries]:
     """Read a reply of /metrics that came at this Unix time. Lines that cannot be read go to `findings`."""
     collected = Scrapes("", findings)
     collected.start(time)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from inferaudit.findings import Findings
 from inferaudit.telemetry.metrics.engines import by_engine
 from inferaudit.telemetry.metrics.samples import samples_of
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
 from inferaudit.telemetry.servers import LoggedServer, judge_rank, pooled
 
 
 def server_in_metrics(
-    path: str, series: list[Series], mns: int | None, mbbt: int | None
+    path: str, series: list[TimeSeries], mns: int | None, mbbt: int | None
 ) -> tuple[LoggedServer | None, Findings]:
     """Pool the engines as the ranks of one server. There is none if no sample shows a request."""
     ranks, findings = [], Findings()

@@ -15,11 +15,11 @@ from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.scan import Partial, Sources, scan
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.logs.clock import has_year
 from inferaudit.telemetry.logs.lines import LogLines
+from inferaudit.telemetry.rollups import Array
 from inferaudit.telemetry.speculation.lines import UNREADABLE, WANTED, counts_of
-from inferaudit.telemetry.speculation.periods import MAX_PERIODS, Input, Periods, engine_name
+from inferaudit.telemetry.speculation.periods import MAX_PERIODS, Periods, SpeculationInput, engine_name
 
 _DAY = 86_400
 _ROTATION = re.compile(r"(?<=\.log)[.-][\d_-]+(?=$|\.\w+$)")
@@ -47,19 +47,22 @@ class _Bins:
         self.rows = np.hstack([rows[starts, :2], np.add.reduceat(rows[:, 2:], starts)])
 
 
-def read_logs(runner: Runner, files: Sequence[File]) -> list[Input]:
+def read_logs(runner: Runner, files: Sequence[File]) -> list[SpeculationInput]:
     """Return an input for each file. The engines of a rotated log are all listed under its first file."""
     if not files:
         return []
     reader = LogLines(WANTED, reports_damage=True)
     scanned = scan(runner, "Reading logs", files, reader, _scan_lines, absolute_lines=True)
-    inputs = {path: Input([path], [], _findings(own), own.read, own.rejected) for path, own in scanned.tallies.items()}
+    inputs = {
+        path: SpeculationInput([path], [], _findings(tally), tally.read, tally.rejected)
+        for path, tally in scanned.tallies.items()
+    }
     parts = defaultdict(list)
     for (path, worker, rank, k, server), bins in sorted(scanned.summaries.items()):
         parts[_ROTATION.sub("", _CODEC.sub("", path)), worker, rank, k, server].append((path, bins.rows))
-    for (_, worker, rank, _, server), own in parts.items():
-        path, rows = own[0][0], _in_order([rows for _, rows in own])
-        lines = rows[:, 1] * (len(own) == 1)
+    for (_, worker, rank, _, server), rotated in parts.items():
+        path, rows = rotated[0][0], _in_order([rows for _, rows in rotated])
+        lines = rows[:, 1] * (len(rotated) == 1)
         inputs[path].engines.append(Periods(path, engine_name(worker, rank), rows[:, 0], lines, rows[:, 2:], server))
     return list(inputs.values())
 
@@ -68,9 +71,9 @@ def _scan_lines(frame: pl.DataFrame, sources: Sources) -> Partial:
     partial = Partial()
     for counts in counts_of(frame, sources.tallies):
         by_engine = counts.partition_by("source", "worker", "rank", "k", "server", as_dict=True)
-        for (source, worker, rank, k, server), own in by_engine.items():
-            sums = own.select("time", "line", "rounds", "accepted", "drafted", readings=1).cast(pl.Float64).to_numpy()
-            survival = own["survival"].list.to_array(k).to_numpy() if k else np.empty((len(own), 0))
+        for (source, worker, rank, k, server), rows in by_engine.items():
+            sums = rows.select("time", "line", "rounds", "accepted", "drafted", readings=1).cast(pl.Float64).to_numpy()
+            survival = rows["survival"].list.to_array(k).to_numpy() if k else np.empty((len(rows), 0))
             bins = _Bins(np.hstack([sums, survival * sums[:, 2:3]]))
             bins.reduce()
             partial.summaries[sources.tallies[source].path, worker, rank, k, server] = bins

@@ -13,29 +13,33 @@ import numpy as np
 from inferaudit.findings import Findings
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.engines import EngineSeries, by_engine
 from inferaudit.telemetry.metrics.read import MetricsFile, inputs_of, read_metrics
-from inferaudit.telemetry.metrics.series import Series
+from inferaudit.telemetry.metrics.series import TimeSeries
+from inferaudit.telemetry.rollups import Array
 from inferaudit.telemetry.speculation import periods as p
-from inferaudit.telemetry.speculation.periods import Input, Periods
+from inferaudit.telemetry.speculation.periods import Periods, SpeculationInput
 
 
-def read_speculation_metrics(runner: Runner, files: Mapping[File, MetricsFile]) -> list[Input]:
+def read_speculation_metrics(runner: Runner, files: Mapping[File, MetricsFile]) -> list[SpeculationInput]:
     # Counters are cumulative, so scrapes from before and after a run must be one input.
     grouped = {
-        file: replace(own, group=tuple(re.sub("before|after|start|end", "0", part) for part in own.group))
-        for file, own in files.items()
+        file: replace(kind, group=tuple(re.sub("before|after|start|end", "0", part) for part in kind.group))
+        for file, kind in files.items()
     }
     inputs = []
-    for read in chain.from_iterable(read_metrics(runner, [(own, ()) for own in inputs_of(grouped)], _engines)):
+    for read in chain.from_iterable(read_metrics(runner, [(members, ()) for members in inputs_of(grouped)], _engines)):
         engines, findings = read.result
         findings.merge(read.findings)
-        inputs.append(Input(read.paths, engines, findings, int(sum(own.sums[:, p.READINGS].sum() for own in engines))))
+        inputs.append(
+            SpeculationInput(
+                read.paths, engines, findings, int(sum(engine.sums[:, p.READINGS].sum() for engine in engines))
+            )
+        )
     return inputs
 
 
-def _engines(path: str, series: list[Series]) -> tuple[list[Periods], Findings]:
+def _engines(path: str, series: list[TimeSeries]) -> tuple[list[Periods], Findings]:
     engines, findings = [], Findings()
     for engine in by_engine(series, ("rounds", "accept_length")):
         periods = (
@@ -46,36 +50,36 @@ def _engines(path: str, series: list[Series]) -> tuple[list[Periods], Findings]:
     return engines, findings
 
 
-def _aligned(main: list[Series], others: list[list[Series]]) -> tuple[Array, Array, Array]:
+def _aligned(main: list[TimeSeries], others: list[list[TimeSeries]]) -> tuple[Array, Array, Array]:
     """Return the times, the lines and a column for each metric, at the main one's samples. NaN is no sample."""
-    timed = not any(np.isnan(one.times).any() for one in main)
+    timed = not any(np.isnan(series.times).any() for series in main)
 
-    def samples(parts: list[Series]) -> Array:
+    def samples(parts: list[TimeSeries]) -> Array:
         rows = [np.empty((0, 3))]
-        for one in parts:
-            places = one.times if timed else np.arange(len(one.values))
-            rows.append(np.column_stack(np.broadcast_arrays(places, one.values, one.lines)))
+        for series in parts:
+            places = series.times if timed else np.arange(len(series.values))
+            rows.append(np.column_stack(np.broadcast_arrays(places, series.values, series.lines)))
         known = (every := np.vstack(rows))[np.isfinite(every).all(axis=1)]
         return np.asarray(known[np.unique(known[:, 0], return_index=True)[1]])
 
     places, values, lines = samples(main).T
     columns, reach = [values], np.median(np.diff(places)) / 2 if len(places) > 1 else math.inf
-    for own in map(samples, others):
-        if not len(own):
+    for other in map(samples, others):
+        if not len(other):
             columns.append(np.full(len(places), math.nan))
             continue
-        nearest = own[((own[1:, 0] + own[:-1, 0]) / 2).searchsorted(places)]
+        nearest = other[((other[1:, 0] + other[:-1, 0]) / 2).searchsorted(places)]
         columns.append(np.where(np.abs(nearest[:, 0] - places) <= reach, nearest[:, 1], math.nan))
     return places if timed else np.full(len(places), math.nan), lines, np.column_stack(columns)
 
 
 def _from_counters(path: str, engine: EngineSeries, findings: Findings) -> Periods | None:
     """Use the growth between scrapes. Without any, use the totals since the server started."""
-    by_position, positions = engine.series.get("accepted_by_position", []), list[list[Series]]()
+    by_position, positions = engine.series.get("accepted_by_position", []), list[list[TimeSeries]]()
     while len(positions) < p.MAX_POSITIONS and (
-        own := [one for one in by_position if one.labels.get("position") == str(len(positions))]
+        at_position := [series for series in by_position if series.labels.get("position") == str(len(positions))]
     ):
-        positions.append(own)
+        positions.append(at_position)
     accepted, drafted = engine.series.get("accepted", []), engine.series.get("drafted", [])
     if not accepted and not positions:
         return None
@@ -127,7 +131,7 @@ def _contradiction(total: Array) -> str | None:
 def _from_gauge(path: str, engine: EngineSeries, findings: Findings) -> Periods:
     """Weigh each reading by its running requests: the gauge keeps its last value while the server is idle."""
     gauge = engine.series["accept_length"]
-    running = [one for one in engine.series.get("running", []) if not one.percentiles]
+    running = [series for series in engine.series.get("running", []) if not series.percentiles]
     times, lines, columns = _aligned(gauge, [running])
     length, weights = columns[:, 0], np.nan_to_num(columns[:, 1])
     if (wrong := (length > 0) & ((length < 1) | (length > p.MAX_POSITIONS + 1))).any():

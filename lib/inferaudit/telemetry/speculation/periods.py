@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from inferaudit.findings import Findings
-from inferaudit.telemetry.cells import Array
+from inferaudit.telemetry.rollups import Array
 
 ROUNDS, ACCEPTED, DRAFTED, READINGS, POSITIONS = range(5)
 """The columns of `sums`. From POSITIONS on, they count the rounds that accepted each draft position."""
@@ -42,7 +42,7 @@ class Periods:
 
 
 @dataclass
-class Input:
+class SpeculationInput:
     """What one log, or one set of metrics files, holds."""
 
     paths: list[str]

@@ -15,8 +15,8 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.cells import Array
 from inferaudit.telemetry.metrics.text import numbered_lines
+from inferaudit.telemetry.rollups import Array
 from inferaudit.telemetry.speculation.periods import MAX_POSITIONS
 
 _MAX_TOKENS = 10**9
@@ -28,14 +28,14 @@ class Timing(NamedTuple):
 
 
 @dataclass(slots=True)
-class Answer:
+class SpecBenchAnswer:
     question: str
     category: str
     model: str
     line: int
     rounds: int
     tokens: int
-    """The target's own included."""
+    """Includes the token that the target model adds in each round."""
     lengths: Array | None
     """At index n, how many rounds gave n tokens. EAGLE does not save that."""
     timing: Timing | None = None
@@ -48,7 +48,7 @@ class _FailedAnswer(Exception):
 @dataclass
 class AnswerFile:
     path: str
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[SpecBenchAnswer] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     rejected: int = 0
 
@@ -63,25 +63,25 @@ def read_answers(runner: Runner, files: Sequence[File]) -> list[AnswerFile]:
 
 
 def _read(file: File) -> AnswerFile:
-    found = AnswerFile(file.path)
+    parsed = AnswerFile(file.path)
     try:
         for number, line in numbered_lines(file):
             try:
                 if line.strip():
-                    found.answers.append(_answer(line, number))
+                    parsed.answers.append(_answer(line, number))
             except _FailedAnswer:
                 message = "a turn of this answer is ERROR, so its figures are not its own. The answer was left out"
-                found.findings.warn("failed_answer", message, file.path, number)
-                found.rejected += 1
+                parsed.findings.warn("failed_answer", message, file.path, number)
+                parsed.rejected += 1
             except ValueError as error:
-                found.findings.error("unreadable_answer", str(error), file.path, number)
-                found.rejected += 1
+                parsed.findings.error("unreadable_answer", str(error), file.path, number)
+                parsed.rejected += 1
     except DamagedFile as damage:
-        found.findings.error("unreadable_file", damage.reason, file.path, damage.line)
-    if found.rejected and not found.answers and not found.findings.error_codes():
-        found.findings.error("no_answers", "every answer failed. Run the benchmark again", file.path)
+        parsed.findings.error("unreadable_file", damage.reason, file.path, damage.line)
+    if parsed.rejected and not parsed.answers and not parsed.findings.error_codes():
+        parsed.findings.error("no_answers", "every answer failed. Run the benchmark again", file.path)
     storage.require_unchanged(file)
-    return found
+    return parsed
 
 
 def _timing(choice: dict[str, Any], tokens: int | None) -> Timing | None:
@@ -95,7 +95,7 @@ def _timing(choice: dict[str, Any], tokens: int | None) -> Timing | None:
     return Timing(*totals.tolist()) if np.isfinite(totals).all() and (totals > 0).all() else None
 
 
-def _answer(line: str, number: int) -> Answer:
+def _answer(line: str, number: int) -> SpecBenchAnswer:
     """Raises ValueError with the reason. Spec-Bench itself reads only the first choice."""
     try:
         record = json.loads(line)
@@ -112,7 +112,7 @@ def _answer(line: str, number: int) -> Answer:
         ) from None
     category, model = (str(record.get(key) or "")[:200] for key in ("category", "model_id"))
     timing = _timing(choice, tokens if lengths is None else None)
-    return Answer(str(question)[:200], category or "none", model, number, rounds, tokens, lengths, timing)
+    return SpecBenchAnswer(str(question)[:200], category or "none", model, number, rounds, tokens, lengths, timing)
 
 
 def _whole_numbers(choice: dict[str, Any], key: str, most: int) -> list[int]:

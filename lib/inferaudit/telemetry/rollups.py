@@ -1,6 +1,6 @@
-"""Logs and step streams are reduced to cells. A cell sums the observations of one second that passed the same tests.
+"""Reduce logs and step streams to rollups: sums of the observations of one second that passed the same tests.
 
-A cell holds only counts, integer sums and peaks, so it makes no difference if a shard boundary splits it.
+A rollup holds only counts, integer sums and peaks, so it makes no difference if a shard boundary splits it.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ Array = NDArray[Any]
 KV_FULL, KV_ROOMY = 0.85, 0.60
 PPM = 10**6
 MIN_SAMPLES = 3
-"""With fewer, only a limit that was seen to be reached gives a verdict."""
+"""With fewer samples, a cause is never inferred: a verdict needs a limit that was seen to be reached."""
 
 # Kinds of observation.
 STEP, ITERATION, SAMPLE, BATCH = range(4)
@@ -36,7 +36,7 @@ _TOTALS = ("generated", "lookups", "hits")
 
 
 @dataclass
-class Setup:
+class EngineSetup:
     """What the input and the flags say about an engine."""
 
     engine: Literal["vllm", "sglang"] = "vllm"
@@ -76,8 +76,8 @@ class Setup:
 
 
 @dataclass
-class Cells:
-    """One engine's cells, in the order of the file. Integers may be as narrow as int8: widen them to multiply."""
+class Rollups:
+    """One engine's rollups, in the order of the file. Integers may be as narrow as int8: widen them to multiply."""
 
     line: Array
     kind: Array
@@ -100,19 +100,19 @@ class Cells:
     """Prompt tokens that were looked up in the prefix cache, and found. A line with only a rate looks up 1,000."""
 
     @classmethod
-    def of(cls, table: pa.Table) -> Cells:
+    def of(cls, table: pa.Table) -> Rollups:
         return cls(*(table[column.name].to_numpy() for column in fields(cls)))
 
     @classmethod
-    def of_log(cls, table: pa.Table) -> Cells:
-        """A log's table has no `last`, since it equals `first`."""
+    def of_log(cls, table: pa.Table) -> Rollups:
+        """Read a log's table, which leaves out `last` because it equals `first`."""
         return cls.of(table.append_column("last", table["first"]))
 
     def __len__(self) -> int:
         return len(self.line)
 
-    def __getitem__(self, rows: Array | slice) -> Cells:
-        return Cells(*[column[rows] for column in vars(self).values()])
+    def __getitem__(self, rows: Array | slice) -> Rollups:
+        return Rollups(*[column[rows] for column in vars(self).values()])
 
     def passed(self, test: int) -> Array:
         return (self.tests & test).astype(bool)
@@ -123,14 +123,14 @@ def peak(values: Array) -> int | None:
 
 
 def run_starts(values: Array) -> Array:
-    """The index at which each run of equal values starts."""
+    """Return the index at which each run of equal values starts."""
     return np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
 
 
-def narrow(cells: pl.DataFrame) -> pl.DataFrame:
-    """Give each count the smallest type that holds it, because a long log has millions of cells."""
+def narrow(rollups: pl.DataFrame) -> pl.DataFrame:
+    """Give each count the smallest type that holds it, because a long log has millions of rollups."""
     counts = ("start", "weight", "waiting", "running", "kv", "waiting_sum", "running_sum", "kv_sum")
-    return cells.with_columns(cells[name].shrink_dtype() for name in (*counts, *_TOTALS))
+    return rollups.with_columns(rollups[name].shrink_dtype() for name in (*counts, *_TOTALS))
 
 
 def weighted(values: Array, weight: Array) -> Array:
@@ -160,7 +160,7 @@ def pack(tests: dict[int, pl.Expr]) -> pl.Expr:
 
 
 def reduce(rows: pl.LazyFrame, keys: Sequence[str | pl.Expr]) -> pl.DataFrame:
-    """Sum rows into cells. Rows have `line`, `kind`, `tests`, `time`, `weight`, `waiting`, `running` and `kv`."""
+    """Sum rows into rollups. Rows have `line`, `kind`, `tests`, `time`, `weight`, `waiting`, `running` and `kv`."""
     measures, given = ("waiting", "running", "kv"), rows.collect_schema()
     rows = rows.with_columns(pl.lit(0, pl.Int8).alias(name) for name in _TOTALS if name not in given)
     whole = rows.with_columns(pl.col("kv").clip(0, 1).mul(PPM).round()).with_columns(

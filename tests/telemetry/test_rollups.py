@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from inferaudit.telemetry.cells import weighted
+from inferaudit.telemetry.rollups import weighted
 
 
 @pytest.mark.parametrize(("value", "weight"), [(0, 300), (2, 64), (127, 127), (128, 256), (10**6, 5000)])
