@@ -10,6 +10,7 @@ from inferaudit.errors import InputError
 from inferaudit.kinds.detect import read_kind
 from inferaudit.models import settings
 from inferaudit.regime import changes, ranking, stock
+from inferaudit.regime.evidence import Evidence
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.pilot.gather import gather as gather_pilot
 from inferaudit.regime.pilot.manifest import read_plan
@@ -17,7 +18,7 @@ from inferaudit.regime.pilot.results import read_hashed
 from inferaudit.regime.report import DecisionAudit, RegimeReport
 from inferaudit.regime.steps import judge
 from inferaudit.results.labels import Labels
-from inferaudit.results.slo import slo_from
+from inferaudit.results.slo import Slo, slo_from
 from inferaudit.runs.load import load_runs
 from inferaudit.runs.options import Options
 from inferaudit.runtime import storage
@@ -59,31 +60,46 @@ def audit_regime(
     if manifest_file:
         document, manifest_sha256 = read_hashed(manifest_file)
         planned = read_plan(document)
-        if limits:
-            raise InputError("--slo does not apply to a sweep with a manifest: its SLO was fixed when it ran.")
-        if options.columns or options.labels != Labels(allowed=options.labels.allowed):
-            raise InputError("--column and labels do not apply to a sweep with a manifest, which states its configs.")
+        _check_pilot_options(options)
         thresholds = settings(Gates, **(dict(planned.gates) | overrides))
         with start(execution) as runner:
             evidence = gather_pilot(runner, root, planned, thresholds)
-    else:
-        thresholds = settings(Gates, **overrides)
-        with start(execution) as runner:
-            evidence = stock.gather(runner, load_runs(runner, root, options), limits, thresholds)
+        return _report(root, evidence, thresholds, limits, manifest_file.path, manifest_sha256)
+    thresholds = settings(Gates, **overrides)
+    with start(execution) as runner:
+        evidence = stock.gather(runner, load_runs(runner, root, options), limits, thresholds)
+    return _report(root, evidence, thresholds, limits)
 
+
+def _check_pilot_options(options: Options) -> None:
+    if options.slo:
+        raise InputError("--slo does not apply to a sweep with a manifest: its SLO was fixed when it ran.")
+    if options.columns or options.labels != Labels(allowed=options.labels.allowed):
+        raise InputError("--column and labels do not apply to a sweep with a manifest, which states its configs.")
+
+
+def _report(
+    root: str,
+    evidence: Evidence,
+    gates: Gates,
+    slo: Slo | None,
+    manifest: str | None = None,
+    manifest_sha256: str | None = None,
+) -> RegimeReport:
+    """Judge the evidence. Only a pilot has a manifest."""
     sanity = judge.check_sanity(evidence)
     if sanity.red_flags:
         audit = DecisionAudit(decision="STOP_DATA_INVALID")
     else:
-        audit = judge.decide(evidence, thresholds, manifest_file is None)
+        audit = judge.decide(evidence, gates, stock=manifest is None)
     report = RegimeReport(
         decision=audit.decision,
-        layout="pilot" if manifest_file else "stock",
+        layout="pilot" if manifest else "stock",
         run_root=root,
-        manifest=manifest_file.path if manifest_file else None,
-        manifest_sha256=manifest_sha256 if manifest_file else None,
-        gates=thresholds,
-        slo=limits,
+        manifest=manifest,
+        manifest_sha256=manifest_sha256,
+        gates=gates,
+        slo=slo,
         best_config=None,
         decision_audit=audit,
         sanity=sanity,

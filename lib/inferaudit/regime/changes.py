@@ -13,15 +13,17 @@ from inferaudit.split import grouped
 
 
 def beats(value: float, source: float, margin: float) -> bool:
+    """Whether `value` exceeds `source` by at least `margin`, which is a share of `source`."""
     return value > source and (value - source) / (source or value) >= margin
 
 
 def mns_cannot_bind(config: ConfigResult) -> bool:
+    """Whether the client's concurrency keeps the batch from ever exceeding MNS."""
     return bool(config.mns and config.concurrency and config.mns >= config.concurrency)
 
 
 def series(configs: Sequence[ConfigResult], limit: Action) -> Iterator[list[ConfigResult]]:
-    """Each set of two or more configs that differ in `limit` alone, in rising order."""
+    """Yield each set of two or more configs that differ in `limit` alone, in rising order."""
     groups = defaultdict(list)
     for config in configs:
         if getattr(config, limit):
@@ -51,13 +53,13 @@ def _change(
     after: dict[int, float],
     margin: float,
 ) -> Change:
-    # A repetition that only one side has is held against the other side's median.
+    # A repetition that only one side has is compared with the other side's median.
     always_better = all(
         beats(after.get(number, median(after.values())), before.get(number, median(before.values())), margin)
         for number in before | after
     )
     never_reached = limit == "mns" and mns_cannot_bind(source)
-    crashed = bool(source.broken) and not source.objective_value  # it measured nothing to gain over
+    crashed = bool(source.broken) and not source.objective_value  # a gain over a crash is no gain
     return Change.model_validate(
         {
             "source": source.config_id,
@@ -82,8 +84,8 @@ def warn_of_limits_never_reached(changes: Sequence[Change], runs: Sequence[Run],
     """Warn once for each concurrency at which an MNS cannot be reached."""
     first_run = {run.config_id: run for run in reversed(runs)}
     sources = (first_run[change.source] for change in changes if change.limit_never_reached)
-    for concurrency, own in grouped(sources, lambda run: run.concurrency).items():
-        lowest = min(own, key=lambda run: run.mns or 0)
+    for concurrency, source_runs in grouped(sources, lambda run: run.concurrency).items():
+        lowest = min(source_runs, key=lambda run: run.mns or 0)
         message = (
             f"at a client concurrency of {concurrency}, an MNS of {lowest.mns} or more is never reached, so raising it "
             "cannot pay: test it at a higher concurrency"

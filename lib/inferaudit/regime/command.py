@@ -71,7 +71,7 @@ def command(
 
 
 def _gates(**given: tuple[str, object]) -> dict[str, object]:
-    """Checked one by one, so that a message names the flag that was typed and not the report's key."""
+    """Check the gates one by one, so that an error names the flag that was typed and not the report's key."""
     from inferaudit.models import settings
     from inferaudit.regime.gates import Gates
 

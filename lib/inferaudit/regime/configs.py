@@ -15,13 +15,15 @@ from inferaudit.split import split_by
 
 # Ignore these keys when they restate MNS and MBBT. Otherwise no two configs differ in only one limit.
 _MAY_RESTATE_LIMITS = ("label", "tag", "cuda_graph_max_bs")
+# Mean lengths within this ratio count as one workload.
+_SAME_LENGTH_RATIO = 1.1
 
 
 def configs_of(grouping: Grouping, findings: Findings) -> dict[Group, Config]:
     """Return the groups in order of their limits. No two have the same config."""
     parameters = {group: _parameters(group) for group in grouping.groups}
     for key in _MAY_RESTATE_LIMITS:
-        without = {group: {k: v for k, v in own.items() if k != key} for group, own in parameters.items()}
+        without = {group: {k: v for k, v in settings.items() if k != key} for group, settings in parameters.items()}
         alike = split_by(grouping.groups, lambda group, key=key: group.key.get(key))  # type: ignore[misc]
         restates = key in grouping.keys and all(len(set(map(_limits, groups))) == 1 for groups in alike)
         if restates and len(set(_configs(without).values())) == len(without):
@@ -36,7 +38,7 @@ def _limits(group: Group) -> tuple[int | None, int | None]:
 
 
 def _configs(parameters: dict[Group, Settings]) -> dict[Group, Config]:
-    return {group: Config(*_limits(group), tuple(sorted(own.items()))) for group, own in parameters.items()}
+    return {group: Config(*_limits(group), tuple(sorted(settings.items()))) for group, settings in parameters.items()}
 
 
 def _parameters(group: Group) -> Settings:
@@ -63,19 +65,17 @@ def _separate_workloads(grouping: Grouping, parameters: dict[Group, Settings], f
     for side, key in (("input", "prompt_tokens"), ("output", "output_tokens")):
         lengths = {w.number: round(getattr(w, f"{side}_tokens_per_request") or 0) for w in grouping.workloads}
         mixed = [sorted({lengths[group.workload] for group in groups}) for groups in _mixed_loads(parameters)]
-        if any(tokens[-1] > 1.1 * tokens[0] for tokens in mixed):
-            for group, own in parameters.items():
-                own[key] = lengths[group.workload] or None
-        if (
-            len(found := sorted({n for own in parameters.values() if type(n := own.get(key)) is int})) > 1
-            and found[-1] > 1.1 * found[0]
-        ):
+        if any(tokens[-1] > _SAME_LENGTH_RATIO * tokens[0] for tokens in mixed):
+            for group, settings in parameters.items():
+                settings[key] = lengths[group.workload] or None
+        stated = sorted({length for settings in parameters.values() if type(length := settings.get(key)) is int})
+        if len(stated) > 1 and stated[-1] > _SAME_LENGTH_RATIO * stated[0]:
             run = max(parameters, key=lambda group: lengths[group.workload]).runs[0]
-            message = f"mean {key} of {found[0]} and {found[-1]} are different workloads, and are not compared"
+            message = f"mean {key} of {stated[0]} and {stated[-1]} are different workloads, and are not compared"
             findings.warn("workloads_differ", message, run.path, run.line)
     if _mixed_loads(parameters):
-        for group, own in parameters.items():
-            own["workload_number"] = group.workload
+        for group, settings in parameters.items():
+            settings["workload_number"] = group.workload
 
 
 def _mixed_loads(parameters: dict[Group, Settings]) -> list[Sequence[Group]]:

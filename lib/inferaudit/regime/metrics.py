@@ -27,46 +27,51 @@ class SampledServers:
 def read_beside_runs(
     runner: Runner, files: Mapping[File, MetricsFile], runs: Sequence[Run], findings: Findings
 ) -> SampledServers:
-    """No metric holds the limits, so each input is judged with those of its runs. Damage gives only warnings."""
-    found = SampledServers()
+    """Diagnose each saved server with the limits of its runs, since no metric holds them. Damage only warns."""
+    sampled = SampledServers()
     if not files:
-        return found
-    near = defaultdict(list)
+        return sampled
+    runs_by_folder = defaultdict(list)
     for index, run in enumerate(runs):
         for folder in folders_of(run):
-            near[folder].append(index)
+            runs_by_folder[folder].append(index)
     # Where a folder has several configs, each file is matched by its name, so files are not joined.
-    mixed = {folder for folder, own in near.items() if len(_limits(runs, own)) > 1}
+    mixed = {folder for folder, indexes in runs_by_folder.items() if len(_limits(runs, indexes)) > 1}
     inputs = inputs_of(
         {
             file: replace(kind, group=(name_key(file.name),)) if os.path.dirname(file.path) in mixed else kind
             for file, kind in files.items()
         }
     )
-    served = [_served(own[0][0], near, mixed, runs) for own in inputs]
-    limits = [next(iter(_limits(runs, own)), (None, None)) for own in served]
+    served = [_served(joined_files[0][0], runs_by_folder, mixed, runs) for joined_files in inputs]
+    limits = [next(iter(_limits(runs, indexes)), (None, None)) for indexes in served]
     results = read_metrics(runner, list(zip(inputs, limits, strict=True)), server_in_metrics)
-    for reads, own in zip(results, served, strict=True):
-        unexplained = [index for index in own if not ((log := runs[index].server) and log.queueing)]
+    for reads, indexes in zip(results, served, strict=True):
+        unexplained = [index for index in indexes if not ((log := runs[index].server) and log.queueing)]
         for read in reads:
-            server, more = read.result
-            read.findings.merge(more)
+            server, server_findings = read.result
+            read.findings.merge(server_findings)
             findings.merge(read.findings.as_warnings())
             if server:
-                found.servers.append((without_verdict(server) if read.findings.error_codes() else server, unexplained))
+                sampled.servers.append(
+                    (without_verdict(server) if read.findings.error_codes() else server, unexplained)
+                )
             else:
-                found.skipped |= dict.fromkeys(read.paths, "server metrics with no sample of a server under load")
-    return found
+                sampled.skipped |= dict.fromkeys(read.paths, "server metrics with no sample of a server under load")
+    return sampled
 
 
 def _limits(runs: Sequence[Run], indexes: list[int]) -> set[tuple[int | None, int | None]]:
     return {(runs[index].mns, runs[index].mbbt) for index in indexes}
 
 
-def _served(file: File, near: Mapping[str, list[int]], mixed: set[str], runs: Sequence[Run]) -> list[int]:
-    own = near.get(folder := os.path.dirname(file.path), [])
+def _served(file: File, runs_by_folder: Mapping[str, list[int]], mixed: set[str], runs: Sequence[Run]) -> list[int]:
+    """Return the indexes of the runs that a metrics file covers, or none if their limits differ."""
+    indexes = runs_by_folder.get(folder := os.path.dirname(file.path), [])
     if folder in mixed:
-        paths = ((index, runs[index].path) for index in own)
+        paths = ((index, runs[index].path) for index in indexes)
         key = name_key(file.name)
-        own = [index for index, path in paths if key and key in (name_key(path), name_key(f"{os.path.dirname(path)}."))]
-    return own if len(_limits(runs, own)) == 1 else []
+        indexes = [
+            index for index, path in paths if key and key in (name_key(path), name_key(f"{os.path.dirname(path)}."))
+        ]
+    return indexes if len(_limits(runs, indexes)) == 1 else []

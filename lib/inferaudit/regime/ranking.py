@@ -24,14 +24,18 @@ def config_results(report: RegimeReport, groups: Mapping[str, Group]) -> list[Co
 
 
 def _config_result(runs: list[Run], group: Group | None, slo: Slo | None) -> ConfigResult:
-    first, each = runs[0], [_latencies(run) for run in runs]
-    latencies = {name: median(own[name] for own in each) for name in each[0] if all(name in own for own in each)}
+    first, by_run = runs[0], [_latencies(run) for run in runs]
+    latencies = {
+        name: median(of_run[name] for of_run in by_run)
+        for name in by_run[0]
+        if all(name in of_run for of_run in by_run)
+    }
     # Without --slo, the SLO is the one that the sweep or its client was given.
     meets_slo = group.meets(slo) if group and slo else all_hold(run.outcome.feasible for run in runs)
     faults = group.codes.intersection(FAULTS) if group else set()
     if group and len(group.runs) > len(runs):
         faults.add("run_left_out")
-    # Only configs that differ in limits and tuning are at one load: a GPU or an unknown label may mean anything.
+    # Everything but limits and tuning counts as load, so configs on another GPU or label are not compared.
     tuning = {key: value for key, value in first.parameters.items() if role_of(key) == "tuning"}
     return ConfigResult(
         config_id=first.config_id,
@@ -50,14 +54,19 @@ def _config_result(runs: list[Run], group: Group | None, slo: Slo | None) -> Con
 
 
 def _latencies(run: Run) -> dict[str, float]:
-    """By names such as `ttft_p99`."""
+    """Return a run's latencies in ms, by names such as `ttft_p99`."""
     measured = {"ttft": run.outcome.ttft_ms, "tpot": run.outcome.tpot_ms}
-    latencies = {f"{name}_{rank}": getattr(own, rank) for name, own in measured.items() if own for rank in _RANKS}
+    latencies = {
+        f"{name}_{rank}": getattr(percentiles, rank)
+        for name, percentiles in measured.items()
+        if percentiles
+        for rank in _RANKS
+    }
     return latencies | {name.removesuffix("_ms"): value for name, value in run.figures.items() if name.endswith("_ms")}
 
 
 def against_slo(config: ConfigResult, slo: Slo) -> Iterator[tuple[str, float, float]]:
-    """Yield the latency that comes nearest to each limit's own: its name, its value and the limit.
+    """For each limit of the SLO, yield the latency that best matches it: its name, its value and the limit.
 
     For a limit on each request that is the p95, as 95% of requests must be good.
     """
@@ -72,9 +81,9 @@ def load_results(
 ) -> list[LoadResult]:
     by_load = grouped(configs, lambda config: tuple(config.load.items()))
     loads = []
-    for load, own in sorted(by_load.items(), key=lambda item: [_in_order(value) for _, value in item[0]]):
-        usable = [config for config in own if not config.broken]
-        rivals = [config for config in own if not why_not_ranked(config, slo)]
+    for load, at_load in sorted(by_load.items(), key=lambda item: [_in_order(value) for _, value in item[0]]):
+        usable = [config for config in at_load if not config.broken]
+        rivals = [config for config in at_load if not why_not_ranked(config, slo)]
         best = max(rivals, key=lambda config: config.objective_value, default=None)
         missed = bool(usable) and all(_misses_slo(config, objective) for config in usable)
         loads.append(
@@ -103,7 +112,7 @@ def _misses_slo(config: ConfigResult, objective: Objective) -> bool:
 
 
 def distance_from_slo(config: ConfigResult, slo: Slo | None) -> tuple[float, float]:
-    """Sorts configs by how near they came: by the worst tail latency over its limit, then by the objective."""
+    """Return a sort key, nearest first: the worst ratio of a latency to its limit, then the objective."""
     if slo is None:  # a saved goodput does not say what its limits were
         return -config.objective_value, config.latencies_ms.get("ttft_p95") or config.latencies_ms.get("ttft_p99", 0)
     ratios = [ms / limit for _, ms, limit in against_slo(config, slo)]
@@ -111,10 +120,10 @@ def distance_from_slo(config: ConfigResult, slo: Slo | None) -> tuple[float, flo
 
 
 def _smallest(best: ConfigResult, rivals: Sequence[ConfigResult], margin: float) -> ConfigResult:
-    """The lowest limits that the best config does not beat by the margin, and that meet the SLO if it does."""
+    """Return the lowest limits that the best config does not beat by the margin, and that meet the SLO if it does."""
 
     def typical_value(config: ConfigResult) -> float:
-        # Values of MNS that cannot bind are repeats of one config, so one lucky run does not speak for them.
+        # Values of MNS that cannot bind are repeats of one config, so take their median.
         if not mns_cannot_bind(config):
             return config.objective_value
         return median(c.objective_value for c in alike if c.mbbt == config.mbbt and mns_cannot_bind(c))
@@ -142,7 +151,7 @@ def best_config(report: RegimeReport) -> BestConfig | None:
 
 
 def with_comparisons(report: RegimeReport, groups: Mapping[str, Group]) -> RegimeReport:
-    """Compare the runs of a sound sweep, unless the report has that already. The earliest saved reports do not."""
+    """Add the configs, changes and loads to a sound report that lacks them, as the earliest saved reports do."""
     if report.configs or report.sanity.red_flags:
         return report
     margin, configs = report.gates.minimum_relative_winner_margin, config_results(report, groups)

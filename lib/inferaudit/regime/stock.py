@@ -8,24 +8,28 @@ from typing import cast
 
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.regime import report, workloads
+from inferaudit.regime import report
 from inferaudit.regime.configs import configs_of
 from inferaudit.regime.evidence import Evidence
 from inferaudit.regime.gates import Gates
 from inferaudit.regime.metrics import read_beside_runs
-from inferaudit.regime.objective import figures_of, outcome_of
 from inferaudit.regime.repetitions import number_repetitions
-from inferaudit.regime.report import EvidenceLevel, Objective, ServerLog
-from inferaudit.regime.steps import grid
+from inferaudit.regime.report import EvidenceLevel, Objective, Outcome, ServerLog
+from inferaudit.regime.steps import grid, prompts
 from inferaudit.regime.steps.streams import Recorded, match_streams
-from inferaudit.results.slo import Slo
+from inferaudit.results.metric import RATES
+from inferaudit.results.parsed import Summary
+from inferaudit.results.slo import MIN_ATTAINMENT, Slo
 from inferaudit.runs.groups.group import Group
 from inferaudit.runs.groups.grouping import group_runs
 from inferaudit.runs.run import Run, RunSet
 from inferaudit.runs.standings.ranking import objective_of, rank_workloads
 from inferaudit.runtime.execute.runner import Runner
+from inferaudit.stats.percentiles import Percentiles
 from inferaudit.telemetry.servers import LoggedServer
 from inferaudit.text import count
+
+_FIGURES = [name for name in Summary.model_fields if name in RATES or name.endswith("_ms")]
 
 
 def gather(runner: Runner, run_set: RunSet, slo: Slo | None, gates: Gates) -> Evidence:
@@ -44,7 +48,7 @@ def gather(runner: Runner, run_set: RunSet, slo: Slo | None, gates: Gates) -> Ev
         evidence.designs = grid.find_designs(evidence.runs, findings)
     else:
         evidence.level = _level(evidence.logs)
-    evidence.invariants["same_input_lens"] = workloads.check(evidence, by_config)
+    evidence.invariants["same_input_lens"] = prompts.are_same(evidence, by_config)
     _warn_of_unknown_limits(list(config_of), findings)
     return evidence
 
@@ -119,10 +123,10 @@ def _report_run(
         result_path=run.path,
         result_sha256=run.artifact_id,
         streams=recorded.streams if recorded else [],
-        invariants=(recorded.invariants if recorded else {}) | {"request_accounting": True},  # or it is no run
-        outcome=outcome_of(run.summary, value if objective == "goodput" else None),
+        invariants=(recorded.invariants if recorded else {}) | {"request_accounting": True},  # checked on loading
+        outcome=_outcome(run.summary, value if objective == "goodput" else None),
         concurrency=int(run.load.concurrency) if run.load.concurrency.is_integer() else None,
-        figures=figures_of(run, list(slo.statistics) if slo else []),
+        figures=_figures(run, list(slo.statistics) if slo else []),
         objective_value=value,
         matched_by=recorded.matched_by if recorded else None,
         date=run.date,
@@ -142,7 +146,9 @@ def _logs(runner: Runner, run_set: RunSet, config_of: dict[Run, str], findings: 
     for file in run_set.metrics:
         run_set.skipped.pop(file.path, None)
     run_set.skipped |= sampled.skipped
-    return logs + [_report_log(server, sorted({config_of[runs[n]] for n in own})) for server, own in sampled.servers]
+    return logs + [
+        _report_log(server, sorted({config_of[runs[n]] for n in indexes})) for server, indexes in sampled.servers
+    ]
 
 
 def _level(logs: Sequence[ServerLog]) -> EvidenceLevel:
@@ -152,7 +158,7 @@ def _level(logs: Sequence[ServerLog]) -> EvidenceLevel:
 
 
 def _warn_of_unknown_limits(runs: Sequence[Run], findings: Findings) -> None:
-    """A log that states no limit shows that the server had its default."""
+    """Warn of runs whose limits nothing gives. A log that states none shows that the server had its defaults."""
     swept = [limit for limit in ("mns", "mbbt") if any(getattr(run, limit) for run in runs)]
     unlogged = [run for run in runs if not (run.server and run.server.setup.version)]
     lacking = [run for run in unlogged if not swept or not all(getattr(run, limit) for limit in swept)]
@@ -179,3 +185,28 @@ def _report_log(server: LoggedServer, config_ids: list[str]) -> ServerLog:
         config_ids=config_ids,
         **queueing,
     )
+
+
+def _figures(run: Run, limited: Sequence[str]) -> dict[str, float]:
+    """Return the usual figures as the result gives them, and the statistics that an SLO limits."""
+    usual = {name: value for name in _FIGURES if (value := getattr(run.summary, name)) is not None}
+    return usual | {name: run.figures[name] for name in limited if name in run.figures}
+
+
+def _outcome(run: Summary, goodput: float | None) -> Outcome:
+    good = None if goodput is None or run.duration_s is None else round(goodput * run.duration_s)
+    pass_rate = good / run.requests if good is not None and run.requests else None
+    return Outcome(
+        slo_goodput_req_s=goodput,
+        slo_pass_count=good,
+        pass_rate=pass_rate,
+        feasible=None if pass_rate is None else pass_rate >= MIN_ATTAINMENT,
+        elapsed_s=run.duration_s,
+        ttft_ms=_percentiles(run, "ttft"),
+        tpot_ms=_percentiles(run, "tpot"),
+    )
+
+
+def _percentiles(run: Summary, latency: str) -> Percentiles | None:
+    ranks = {rank: getattr(run, f"{latency}_{rank}_ms") for rank in Percentiles.model_fields}
+    return None if None in ranks.values() else Percentiles(**ranks)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from inferaudit.regime import ranking
 from inferaudit.regime.report import ConfigResult, RegimeReport
-from inferaudit.regime.views import basis, capacity_view, charts, evidence_view, tables
-from inferaudit.regime.views.answer import Answer, answer_of
+from inferaudit.regime.views import basis, capacity, charts, queueing, tables
+from inferaudit.regime.views.answer import Headline, answer_of
 from inferaudit.regime.views.names import (
     FIGURES,
     UNITS,
@@ -49,10 +49,12 @@ def view(report: RegimeReport) -> View:
         basis.paragraphs(report, answer),
         [
             *(by_load if answer.by_load_held else by_load[::-1]),
-            Section("The best config for each workload", [_workloads(report, by_id)] if report.workloads[1:] else []),
-            Section("The best config at each load", _all_loads(report, by_id) if report.loads[1:] else []),
+            Section(
+                "The best config for each workload", [_workloads(report, by_id)] if len(report.workloads) > 1 else []
+            ),
+            Section("The best config at each load", _all_loads(report, by_id) if len(report.loads) > 1 else []),
             Section("Where raising a limit did not pay", list(_unpaid_raises(report, by_id))),
-            *evidence_view.sections(report),
+            *queueing.sections(report),
             _read(report),
         ],
         next_step=answer.next_step,
@@ -65,7 +67,7 @@ def view(report: RegimeReport) -> View:
 
 
 def _damaged(report: RegimeReport, dates: str | None) -> View:
-    """A damaged stream also fails the checks of the runs in it, so its own errors come first."""
+    """Show the errors of damaged streams first, since they also fail the checks of the runs in them."""
     streams = {stream.stream for stream in report.streams}
     errors = [finding for finding in report.findings if finding.severity == "error"]
     checks = ", ".join(name.replace("_", " ") for name in report.sanity.red_flags)
@@ -82,10 +84,10 @@ def _damaged(report: RegimeReport, dates: str | None) -> View:
     )
 
 
-def _main_table(report: RegimeReport, answer: Answer, by_id: ConfigsById) -> Table | None:
+def _main_table(report: RegimeReport, answer: Headline, by_id: ConfigsById) -> Table | None:
     if answer.by_load_held:
-        return capacity_view.table(report, capacity_view.curves_of(report, main_workload(report)))
-    if not answer.config and report.workloads[1:]:
+        return capacity.table(report, capacity.curves_of(report, main_workload(report)))
+    if not answer.config and len(report.workloads) > 1:
         return _workloads(report, by_id)
     return (
         tables.of_configs(report, rivals_of(report, answer.config or report.configs[0]), answer.config)
@@ -94,9 +96,9 @@ def _main_table(report: RegimeReport, answer: Answer, by_id: ConfigsById) -> Tab
     )
 
 
-def _key_figures(report: RegimeReport, answer: Answer) -> dict[str, str | None]:
+def _key_figures(report: RegimeReport, answer: Headline) -> dict[str, str | None]:
     if answer.by_load_held:
-        return capacity_view.key_figures(report)
+        return capacity.key_figures(report)
     if not (config := answer.config):
         return {}
     figures: dict[str, str | None] = {FIGURES[report.objective].capitalize(): rate(report, config.objective_value)}
@@ -118,16 +120,16 @@ def _one_or_choice(label: str, options: Sequence[Section]) -> list[Block]:
 def _loads_held(report: RegimeReport) -> Section:
     main = main_workload(report)
     options = [
-        Section(workload.name, [charts.over_loads(report, curves), *capacity_view.details(report, curves)])
+        Section(workload.name, [charts.over_loads(report, curves), *capacity.details(report, curves)])
         for workload in sorted(report.workloads, key=lambda workload: workload is not main)[:MAX_SECTIONS]
-        if (curves := capacity_view.curves_of(report, workload))
+        if (curves := capacity.curves_of(report, workload))
     ]
-    scope = f", for {options[0].title}" if len(options) == 1 and report.workloads[1:] else ""
+    scope = f", for {options[0].title}" if len(options) == 1 and len(report.workloads) > 1 else ""
     return Section(f"The highest load within the SLO{scope}", _one_or_choice("Workload", options))
 
 
 def _loads(report: RegimeReport, leader: ConfigResult | None) -> Section:
-    """The load that the answer is about comes first, and then the others of its workload, from the heaviest down."""
+    """Show the load that the answer is about, and then the others of its workload, from the heaviest down."""
     by_id = {config.config_id: config for config in report.configs}
     first = [by_id[name] for load in report.loads[::-1] if (name := load.best or load.nearest_to_slo)]
     ordered = [*([leader] if leader else []), *first, *report.configs]
@@ -146,7 +148,7 @@ def _load(report: RegimeReport, member: ConfigResult, leader: ConfigResult | Non
     best = None if ranking.why_not_ranked(ordered[0], report.slo) else ordered[0]
     result = next(load for load in report.loads if load.load == ordered[0].load)
     alike = [config for config in rivals if config.load == result.load]
-    workload = [report.workloads[member.workload - 1].name] if report.workloads[1:] else []
+    workload = [report.workloads[member.workload - 1].name] if len(report.workloads) > 1 else []
     blocks: list[Block] = [
         *charts.at_load(report, rivals, best),
         *about_load(report, result, alike),
@@ -162,7 +164,7 @@ def _workloads(report: RegimeReport, by_id: ConfigsById) -> Table:
         (
             workload.name,
             amount(report, best.objective_value) if (best := by_id.get(workload.best or "")) else None,
-            capacity_view.held_by_best(report, workload) or (full_name(report, best) if best else "none is best"),
+            capacity.held_by_best(report, workload) or (full_name(report, best) if best else "none is best"),
         )
         for workload in report.workloads[:MAX_ROWS]
     )

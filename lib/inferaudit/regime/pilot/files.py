@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from inferaudit.errors import DamagedFile, InputError
 from inferaudit.findings import Findings
-from inferaudit.regime.pilot.manifest import Config, Plan, Sidecar
-from inferaudit.regime.pilot.results import PlannedRun, WantedResult, read_results
+from inferaudit.regime.pilot.manifest import Plan, PlannedConfig, StreamSidecar
+from inferaudit.regime.pilot.results import CheckedResult, WantedResult, read_results
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import Document, read_document
 from inferaudit.runtime.decode.shards import is_parquet
@@ -23,16 +23,16 @@ _RESULTS_PER_TASK = 256
 
 @dataclass
 class Session:
-    config: Config
+    config: PlannedConfig
     stream: File | None = None
-    sidecar: tuple[Document, Sidecar] | None = None
-    runs: list[PlannedRun] = field(default_factory=list)
+    sidecar: tuple[Document, StreamSidecar] | None = None
+    runs: list[CheckedResult] = field(default_factory=list)
     requests: dict[int, File] = field(default_factory=dict)
     """By repetition, whether or not its result could be read."""
 
 
 def find_sessions(runner: Runner, root: str, plan: Plan, findings: Findings) -> list[Session]:
-    """Whatever is missing or unreadable becomes a finding, and is left out."""
+    """Find each config's files. Whatever is missing or unreadable becomes a finding, and is left out."""
     top = os.path.join(root, "sessions")
     folders: dict[str, list[File]] = defaultdict(list)
     for file in storage.list_files(top):
@@ -41,36 +41,36 @@ def find_sessions(runner: Runner, root: str, plan: Plan, findings: Findings) -> 
     if not any(f.startswith(os.path.join(top, config.id, "")) for f in folders for config in plan.configs):
         raise InputError(f"{top} holds none of the manifest's configs. Check the path and --manifest.")
 
-    def only(folder: str, name: str, code: str) -> File | None:
-        found = [f for f in folders[folder] if f.name == name or (name[0] == "*" and f.name.endswith(name[1:]))]
-        return the_one(found, folder, name, code)
+    def find_file(folder: str, name: str, code: str) -> File | None:
+        matches = [f for f in folders[folder] if f.name == name or (name[0] == "*" and f.name.endswith(name[1:]))]
+        return exactly_one(matches, folder, name, code)
 
-    def the_one(found: list[File], folder: str, name: str, code: str) -> File | None:
-        if not found:
+    def exactly_one(matches: list[File], folder: str, name: str, code: str) -> File | None:
+        if not matches:
             findings.error(f"missing_{code}", "the file is missing", os.path.join(folder, name))
-        elif len(found) > 1:
-            names = ", ".join(os.path.basename(file.path) for file in found)
+        elif len(matches) > 1:
+            names = ", ".join(os.path.basename(file.path) for file in matches)
             findings.error(f"extra_{code}", f"expected one {name}, found {names}: keep the right one", folder)
-        return found[0] if len(found) == 1 else None
+        return matches[0] if len(matches) == 1 else None
 
     sessions = [Session(config) for config in plan.configs]
     by_id = {session.config.id: session for session in sessions}
     wanted = []
     for session in sessions:
         folder = os.path.join(top, session.config.id, "")
-        session.stream = the_one(_streams(folders[f"{folder}opprof"]), f"{folder}opprof", "*.jsonl", "stream")
-        if sidecar := only(f"{folder}opprof", "*.jsonl.footer.json", "sidecar"):
+        session.stream = exactly_one(_streams(folders[f"{folder}opprof"]), f"{folder}opprof", "*.jsonl", "stream")
+        if sidecar := find_file(f"{folder}opprof", "*.jsonl.footer.json", "sidecar"):
             session.sidecar = _read_sidecar(sidecar, findings)
         for number, selection in plan.repetitions.items():
-            if result := only(f"{folder}rep{number}", "result.json", "result"):
+            if result := find_file(f"{folder}rep{number}", "result.json", "result"):
                 wanted.append(WantedResult(result, session.config, number, selection))
-            if requests := only(f"{folder}rep{number}", "requests.jsonl", "requests"):
+            if requests := find_file(f"{folder}rep{number}", "requests.jsonl", "requests"):
                 session.requests[number] = requests
 
     packs = [wanted[at : at + _RESULTS_PER_TASK] for at in range(0, len(wanted), _RESULTS_PER_TASK)]
-    tasks = [Task(pack[0].file.path, read_results, (pack,), sum(own.file.size for own in pack)) for pack in packs]
-    for runs, more in runner.map("Reading results", tasks):
-        findings.merge(more)
+    tasks = [Task(pack[0].file.path, read_results, (pack,), sum(item.file.size for item in pack)) for pack in packs]
+    for runs, result_findings in runner.map("Reading results", tasks):
+        findings.merge(result_findings)
         for run in runs:
             by_id[run.config_id].runs.append(run)
     return sessions
@@ -82,10 +82,10 @@ def _streams(files: list[File]) -> list[File]:
     return [file for file in streams if file not in twice]
 
 
-def _read_sidecar(file: File, findings: Findings) -> tuple[Document, Sidecar] | None:
+def _read_sidecar(file: File, findings: Findings) -> tuple[Document, StreamSidecar] | None:
     try:
         document = read_document(file)
-        return document, document.validate(Sidecar)
+        return document, document.validate(StreamSidecar)
     except DamagedFile as damage:
         findings.error("unreadable_file", damage.reason, damage.path, damage.line)
         return None

@@ -11,7 +11,7 @@ from inferaudit.regime.gates import Gates
 from inferaudit.regime.pilot.files import Session, find_sessions
 from inferaudit.regime.pilot.latencies import Latencies, read_latencies
 from inferaudit.regime.pilot.manifest import Plan
-from inferaudit.regime.pilot.results import PlannedRun, expect, mismatch
+from inferaudit.regime.pilot.results import CheckedResult, expect, mismatch
 from inferaudit.regime.report import Outcome, Run, Stream
 from inferaudit.regime.steps.streams import report_stream
 from inferaudit.regime.steps.window import Telemetry, summarise_windows
@@ -33,46 +33,55 @@ def gather(runner: Runner, root: str, plan: Plan, gates: Gates) -> Evidence:
     evidence.designs = _designs(plan, findings)
     sessions = find_sessions(runner, root, plan, findings)
 
-    def window(run: PlannedRun) -> Window:
+    def window(run: CheckedResult) -> Window:
         return Window(run.result.interval.start_mono_ns, plan.engine.duration_s)
 
     recorded = {
-        s.config.id: StreamPlan(
-            s.stream, StepLimits(s.config.mns, s.config.mbbt), tuple(dict.fromkeys(map(window, s.runs)))
+        session.config.id: StreamPlan(
+            session.stream,
+            StepLimits(session.config.mns, session.config.mbbt),
+            tuple(dict.fromkeys(map(window, session.runs))),
         )
-        for s in sessions
-        if s.stream
+        for session in sessions
+        if session.stream
     }
     scanned = dict(zip(recorded, scan_streams(runner, list(recorded.values())), strict=True))
     runs = [(session, run) for session in sessions for run in session.runs]
-    latencies = read_latencies(runner, [file for s in sessions for file in s.requests.values()], findings)
+    latencies = read_latencies(runner, [file for session in sessions for file in session.requests.values()], findings)
     stated = Counter(run.result.tp for _, run in runs if run.result.tp is not None)
     tp = plan.engine.tp or max(stated, key=lambda value: stated[value], default=None)
 
     for session in sessions:
         _check_windows_apart(session, plan, findings)
-    windows = [([scanned[s.config.id]] if s.stream else [], window(run)) for s, run in runs]
-    recorded_of = dict(summarise_windows(runner, windows, gates, False))
+    windows = [([scanned[session.config.id]] if session.stream else [], window(run)) for session, run in runs]
+    recorded_of = dict(summarise_windows(runner, windows, gates, overlapping=False))
     for index, (session, run) in enumerate(runs):
         requests = latencies[file.path] if (file := session.requests.get(run.number)) else None
         invariants = _result_invariants(run, tp, requests, findings)
         invariants |= _telemetry_invariants(run, session, telemetry := recorded_of.get(index), findings)
         evidence.runs.append(_report_run(run, session, plan, invariants, requests, telemetry))
-    evidence.streams = [_report_stream(scanned[s.config.id], s, findings) for s in sessions if s.stream]
+    evidence.streams = [
+        _report_stream(scanned[session.config.id], session, findings) for session in sessions if session.stream
+    ]
 
+    _check_whole_sweep(evidence, plan, list(scanned.values()), root)
+    return evidence
+
+
+def _check_whole_sweep(evidence: Evidence, plan: Plan, streams: list[ScannedStream], root: str) -> None:
+    """Check that every planned run and stream is there, and that the runs do not all give one result."""
     planned = len(plan.configs), len(plan.repetitions)
-    evidence.all_runs_present = len(runs) == planned[0] * planned[1]
-    evidence.all_streams_sound = len(scanned) == planned[0] and not any(
-        stream.tally.damage().error_codes() for stream in scanned.values()
+    evidence.all_runs_present = len(evidence.runs) == planned[0] * planned[1]
+    evidence.all_streams_sound = len(streams) == planned[0] and not any(
+        stream.tally.damage().error_codes() for stream in streams
     )
     if planned == (5, 3):
-        evidence.invariants |= {"fifteen_runs": len(runs) == 15, "five_streams": len(scanned) == 5}
+        evidence.invariants |= {"fifteen_runs": len(evidence.runs) == 15, "five_streams": len(streams) == 5}
     rates = {run.outcome.pass_rate for run in evidence.runs}
     evidence.invariants["per_config_results_not_all_identical"] = len(rates) != 1
     if len(rates) == 1:
         message = f"every run has the pass rate {rates.pop():g}, so the sweep shows nothing: change the load or the SLO"
-        findings.error("per_config_results_not_all_identical", message, root)
-    return evidence
+        evidence.findings.error("per_config_results_not_all_identical", message, root)
 
 
 def _designs(plan: Plan, findings: Findings) -> dict[str, Design]:
@@ -90,7 +99,7 @@ def _designs(plan: Plan, findings: Findings) -> dict[str, Design]:
 
 
 def _result_invariants(
-    run: PlannedRun, tp: int | None, requests: Latencies | None, findings: Findings
+    run: CheckedResult, tp: int | None, requests: Latencies | None, findings: Findings
 ) -> dict[str, bool]:
     observed = run.result.observed_count
     if wrong_tp := mismatch("tp", run.result.tp, tp):
@@ -98,13 +107,13 @@ def _result_invariants(
     if requests and requests.read != observed:
         message = f"the file has {requests.read} requests, but the result's observed_count is {observed}"
         findings.error("request_count", message, requests.path, max(1, requests.lines))
-    held = run.invariants | {"tp": not wrong_tp}
-    held["request_accounting"] &= requests is not None and requests.accepted == observed
-    return held
+    passed = run.invariants | {"tp": not wrong_tp}
+    passed["request_accounting"] &= requests is not None and requests.accepted == observed
+    return passed
 
 
 def _telemetry_invariants(
-    run: PlannedRun, session: Session, telemetry: Telemetry | None, findings: Findings
+    run: CheckedResult, session: Session, telemetry: Telemetry | None, findings: Findings
 ) -> dict[str, bool]:
     if telemetry is None:
         if session.stream:
@@ -121,7 +130,7 @@ def _telemetry_invariants(
 
 
 def _check_windows_apart(session: Session, plan: Plan, findings: Findings) -> None:
-    """Repetitions that share steps are not independent, and one of the results is probably a copy."""
+    """Warn of repetitions that share steps: they are not independent, and one result is probably a copy."""
     ordered = sorted(session.runs, key=lambda run: run.result.interval.start_mono_ns)
     for earlier, later in pairwise(ordered):
         stop_ns = Window(earlier.result.interval.start_mono_ns, plan.engine.duration_s).stop_ns()
@@ -130,7 +139,7 @@ def _check_windows_apart(session: Session, plan: Plan, findings: Findings) -> No
 
 
 def _report_run(
-    run: PlannedRun,
+    run: CheckedResult,
     session: Session,
     plan: Plan,
     invariants: dict[str, bool],
@@ -170,7 +179,7 @@ def _report_stream(stream: ScannedStream, session: Session, findings: Findings) 
         findings.error("one_footer_last", message, path, stream.tally.lines or 1)
     elif not footer_last:
         findings.error("one_footer_last", "more records follow this footer", path, footer.line)
-    held = dict.fromkeys(("sidecar_final", "zero_drops", "written_matches_records"), False)
+    passed = dict.fromkeys(("sidecar_final", "zero_drops", "written_matches_records"), False)
     if session.sidecar:
         document, sidecar = session.sidecar
         checks = {
@@ -178,13 +187,13 @@ def _report_stream(stream: ScannedStream, session: Session, findings: Findings) 
             "zero_drops": ("dropped_records", sidecar.dropped_records, 0),
             "written_matches_records": ("written_records", sidecar.written_records, scan.steps),
         }
-        held = expect(document, findings, checks)
+        passed = expect(document, findings, checks)
     for invariant, key, wanted in (
         ("zero_drops", "dropped_records", 0),
         ("written_matches_records", "written_records", scan.steps),
     ):
-        if footer and (found := getattr(footer, key)) not in (None, wanted):
-            findings.error(invariant, f"{key} is {found}, but should be {wanted}", path, footer.line)
-            held[invariant] = False
-    invariants = {"one_footer_last": footer_last, **held, **stream.order_invariants()}
+        if footer and (stated := getattr(footer, key)) not in (None, wanted):
+            findings.error(invariant, f"{key} is {stated}, but should be {wanted}", path, footer.line)
+            passed[invariant] = False
+    invariants = {"one_footer_last": footer_last, **passed, **stream.order_invariants()}
     return report_stream(stream, session.config.id, invariants)[0]

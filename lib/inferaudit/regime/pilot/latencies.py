@@ -52,8 +52,8 @@ def read_latencies(runner: Runner, files: Sequence[File], findings: Findings) ->
     with runner.stream("Ranking latencies", tasks) as results:
         for ranked in results:
             for number, ranks in ranked.items():
-                own = latencies[files[number].path]
-                own.ttft_ms, own.tpot_ms = ranks
+                of_file = latencies[files[number].path]
+                of_file.ttft_ms, of_file.tpot_ms = ranks
     return latencies
 
 

@@ -13,7 +13,7 @@ from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import Action
 from inferaudit.runtime.decode.documents import Document
 
-Limit = Annotated[int, Field(gt=0, lt=2**31)]
+PositiveLimit = Annotated[int, Field(gt=0, lt=2**31)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 
 
@@ -21,15 +21,15 @@ class ManifestGates(Gates):
     model_config = ConfigDict(extra="ignore", strict=True)
 
 
-class Engine(Foreign):
+class PlannedEngine(Foreign):
     duration_s: float = Field(gt=0, lt=1e9)
     tp: int | None = None
 
 
-class Config(Foreign):
+class PlannedConfig(Foreign):
     id: str = Field(min_length=1)
-    mns: Limit
-    mbbt: Limit
+    mns: PositiveLimit
+    mbbt: PositiveLimit
 
 
 class Selection(Foreign):
@@ -54,12 +54,12 @@ class PlannedRegime(Foreign):
     expected_winner: Action | None = None
 
 
-class Manifest(Foreign):
+class PilotManifest(Foreign):
     schema_name: Literal["action-aware-constraint-pilot-manifest-v0", "action-aware-constraint-pilot-manifest-v1"] = (
         Field(alias="schema")
     )
-    engine: Engine
-    configs: list[Config] = Field(min_length=1)
+    engine: PlannedEngine
+    configs: list[PlannedConfig] = Field(min_length=1)
     repetitions: dict[Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,8})$")], PlannedRepetition] = Field(min_length=1)
     regimes: dict[str, PlannedRegime] = Field(min_length=1)
     gates: ManifestGates = ManifestGates()
@@ -70,8 +70,8 @@ class Plan:
     """The fields of a manifest that the audit needs."""
 
     path: str
-    engine: Engine
-    configs: list[Config]
+    engine: PlannedEngine
+    configs: list[PlannedConfig]
     repetitions: dict[int, Selection]
     """In order of their numbers."""
     regimes: dict[str, PlannedRegime]
@@ -80,7 +80,7 @@ class Plan:
 
 
 def read_plan(document: Document) -> Plan:
-    manifest = document.validate(Manifest)
+    manifest = document.validate(PilotManifest)
     ids = [config.id for config in manifest.configs]
     if repeated := [name for name in ids if ids.count(name) > 1]:
         raise DamagedFile(document.path, f"two configs have the id {repeated[0]!r}", document.line_of(["configs"]))
@@ -89,19 +89,19 @@ def read_plan(document: Document) -> Plan:
             if config_id not in ids:
                 reason = f"regime {name!r} names {config_id!r}, which is not among the configs"
                 raise DamagedFile(document.path, reason, document.line_of(["regimes", name, config_id]))
-    requests = {int(number): own.selection for number, own in manifest.repetitions.items()}
+    selections = {int(number): repetition.selection for number, repetition in manifest.repetitions.items()}
     return Plan(
         path=document.path,
         engine=manifest.engine,
         configs=manifest.configs,
-        repetitions=dict(sorted(requests.items())),
+        repetitions=dict(sorted(selections.items())),
         regimes=manifest.regimes,
         regime_lines={name: document.line_of(["regimes", name]) for name in manifest.regimes},
         gates=manifest.gates,
     )
 
 
-class Interval(Foreign):
+class ResultInterval(Foreign):
     start_mono_ns: Count
     elapsed_s: NonNegativeFloat
 
@@ -114,9 +114,9 @@ class ResultSelection(Foreign):
 
 
 class PilotResult(Foreign):
-    """Keys that only an invariant reads may hold anything: then that invariant fails, and the rest is still checked."""
+    """A result.json. Keys typed `Any` fail their own invariant on a bad value, and the rest is still checked."""
 
-    interval: Interval
+    interval: ResultInterval
     slo_pass_count: Count
     pass_rate: float
     feasible: bool
@@ -131,7 +131,7 @@ class PilotResult(Foreign):
     slo_early_stop_disabled: Any = None
 
 
-class Sidecar(Foreign):
+class StreamSidecar(Foreign):
     final: bool | None = None
     dropped_records: int | None = None
     written_records: int | None = None

@@ -10,14 +10,14 @@ from typing import Any
 
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
-from inferaudit.regime.pilot.manifest import Config, PilotResult, Selection
+from inferaudit.regime.pilot.manifest import PilotResult, PlannedConfig, Selection
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import Document, document_of, read_ahead, read_document
 from inferaudit.runtime.storage import File
 
 
 @dataclass(slots=True)
-class PlannedRun:
+class CheckedResult:
     """A result, with its place in the plan and the lines that later checks point to."""
 
     config_id: str
@@ -34,7 +34,7 @@ class PlannedRun:
 @dataclass(frozen=True, slots=True)
 class WantedResult:
     file: File
-    config: Config
+    config: PlannedConfig
     number: int
     selection: Selection
 
@@ -46,36 +46,36 @@ def read_hashed(file: File, content: bytes | None = None) -> tuple[Document, str
     return document_of(file.path, content), hashlib.sha256(content).hexdigest()
 
 
-def read_results(wanted: Sequence[WantedResult]) -> tuple[list[PlannedRun], Findings]:
+def read_results(wanted: Sequence[WantedResult]) -> tuple[list[CheckedResult], Findings]:
     """Read and check each result. One that cannot be read is left out."""
     runs, findings = [], Findings()
-    for own, content in zip(wanted, read_ahead([own.file for own in wanted], as_stored=True), strict=True):
+    for result, content in zip(wanted, read_ahead([result.file for result in wanted], as_stored=True), strict=True):
         try:
-            runs.append(_checked(*read_hashed(own.file, content), own, findings))
+            runs.append(_checked(*read_hashed(result.file, content), result, findings))
         except DamagedFile as damage:
             findings.error("unreadable_file", damage.reason, damage.path, damage.line)
     return runs, findings
 
 
-def mismatch(key: str, found: Any, wanted: Any) -> str | None:
+def mismatch(key: str, actual: Any, wanted: Any) -> str | None:
     """Say what is wrong, unless a key has the wanted value with the wanted type."""
-    if found is not None and type(found) is type(wanted) and found == wanted:
+    if actual is not None and type(actual) is type(wanted) and actual == wanted:
         return None
-    shown = "missing" if found is None else json.dumps(found)[:80]
+    shown = "missing" if actual is None else json.dumps(actual)[:80]
     return f"{key} is {shown}" + ("" if wanted is None else f", but should be {json.dumps(wanted)}")
 
 
 def expect(document: Document, findings: Findings, checks: dict[str, tuple[str, Any, Any]]) -> dict[str, bool]:
     """Return whether each invariant holds. Its check is a key, the value found and the value wanted."""
-    held = dict.fromkeys(checks, True)
-    for invariant, (key, found, wanted) in checks.items():
-        if message := mismatch(key, found, wanted):
-            held[invariant] = False
+    passed = dict.fromkeys(checks, True)
+    for invariant, (key, actual, wanted) in checks.items():
+        if message := mismatch(key, actual, wanted):
+            passed[invariant] = False
             findings.error(invariant, message, document.path, document.line_of(key.split(".")))
-    return held
+    return passed
 
 
-def _checked(document: Document, sha256: str, wanted: WantedResult, findings: Findings) -> PlannedRun:
+def _checked(document: Document, sha256: str, wanted: WantedResult, findings: Findings) -> CheckedResult:
     result = document.validate(PilotResult)
     config, planned, used = wanted.config, wanted.selection, result.selection
     identity = {
@@ -104,7 +104,7 @@ def _checked(document: Document, sha256: str, wanted: WantedResult, findings: Fi
     if result.slo_pass_count > planned.selected_count:
         message = f"slo_pass_count is {result.slo_pass_count}, of only {planned.selected_count} requests"
         findings.error("ratio_out_of_range", message, document.path, document.line_of(["slo_pass_count"]))
-    return PlannedRun(
+    return CheckedResult(
         config_id=config.id,
         number=wanted.number,
         path=wanted.file.path,

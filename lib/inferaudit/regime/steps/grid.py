@@ -38,7 +38,7 @@ def by_config(runs: Iterable[Run]) -> dict[Config, list[Run]]:
 
 
 def _neighbour(source: Config, action: Action, configs: Iterable[Config]) -> Config | None:
-    """The config with the next higher value of one limit, all else equal."""
+    """Return the config with the next higher value of one limit, all else equal."""
     in_line = (config for config in configs if config.with_limit(action, source.limit(action)) == source)
     higher = (config for config in in_line if config.limit(action) > source.limit(action))
     return min(higher, key=lambda config: config.limit(action), default=None)
@@ -52,7 +52,7 @@ def find_designs(runs: Sequence[Run], findings: Findings) -> dict[str, Design]:
             continue
         numbers = [{run.repetition for run in configs[config]} for config in (source, mns, mbbt)]
         shared = sorted(set.intersection(*numbers))
-        if any(len(held) > len(shared) for held in numbers):
+        if any(len(of_config) > len(shared) for of_config in numbers):
             message = (
                 f"the configs of regime {source.id} differ in their repetitions; it uses the {len(shared)} in common"
             )
@@ -69,7 +69,7 @@ def binding_limit(bindings: Sequence[Binding], gates: Gates) -> Action | None:
 
 
 def missing_configs(runs: Sequence[Run], lacking: Iterable[Action], gates: Gates) -> list[str]:
-    """For each limit that wins nowhere, the fewest configs that would give it a regime to win."""
+    """For each limit that wins nowhere, name the fewest configs that would give it a regime to win."""
     configs = by_config(runs)
     bindings = {config: [run.binding for run in repeats if run.binding] for config, repeats in configs.items()}
     missing: list[Config] = []
@@ -86,6 +86,7 @@ def missing_configs(runs: Sequence[Run], lacking: Iterable[Action], gates: Gates
 
 
 def _absent(source: Config, known: Collection[Config]) -> list[Config]:
+    """Return the configs that must be added for `source` to form a regime."""
     absent = [] if source in known else [source]
     for action in ACTIONS:
         if _neighbour(source, action, known) is None:
@@ -97,7 +98,7 @@ def _absent(source: Config, known: Collection[Config]) -> list[Config]:
 
 
 def _starved(best: Config, action: Action, bindings: Sequence[Binding], known: Collection[Config]) -> Config:
-    """A new source: the best config with one limit set below what it used on average, so that it must bind."""
+    """Return the best config with one limit set below its average use, so that the limit must bind."""
     shares = (b.running_utilization_mean if action == "mns" else b.token_utilization_mean for b in bindings)
     value = 1 << max(0, int(0.75 * median(shares) * best.limit(action)).bit_length() - 1)
     floor = 1 if action == "mns" else best.limit("mns")  # vLLM refuses an MBBT below MNS

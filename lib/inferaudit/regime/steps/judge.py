@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from inferaudit.regime.gates import Gates
 from inferaudit.regime.report import (
     ACTIONS,
     Action,
+    Binding,
     Decision,
     DecisionAudit,
     Regime,
@@ -112,11 +114,6 @@ def judge_regime(design: Design, runs: Runs, gates: Gates, stock: bool) -> Regim
         predictive = all(row.prediction_correct and row.phase_stable for row in rows)
         binding_pass = predictive and ratio_pass and winning >= gates.minimum_exclusive_fraction
 
-    ambiguity = median(binding.both_fraction + binding.waiting_unresolved_fraction for binding in bindings)
-    gap = median(abs(binding.mns_exclusive_fraction - binding.mbbt_exclusive_fraction) for binding in bindings)
-    kv_usage = median(binding.kv_usage_max for binding in bindings if binding.kv_usage_max is not None)
-    preempted = any(binding.preemptions for binding in bindings)
-
     source = median(row.source_goodput_req_s for row in rows)
     gains = {action: median(row.goodput(action) for row in rows) - source for action in ACTIONS}
     better = max(ACTIONS, key=lambda action: (gains[action], shares[action]))
@@ -136,13 +133,24 @@ def judge_regime(design: Design, runs: Runs, gates: Gates, stock: bool) -> Regim
         exclusive_ratio_pass=ratio_pass,
         winning_exclusive_median=winning,
         losing_exclusive_median=losing,
-        material_ambiguity=ambiguity >= gap or kv_usage >= gates.material_kv_usage or preempted,
-        ambiguity_median=ambiguity,
-        exclusive_gap_median=gap,
-        kv_usage_max_median=kv_usage,
-        any_preemption=preempted,
+        **_ambiguity(bindings, gates),
         repetitions=rows,
     )
+
+
+def _ambiguity(bindings: Sequence[Binding], gates: Gates) -> dict[str, Any]:
+    """Return the fields of `Regime` that say whether KV pressure or mixed causes hide why requests queued."""
+    ambiguity = median(binding.both_fraction + binding.waiting_unresolved_fraction for binding in bindings)
+    gap = median(abs(binding.mns_exclusive_fraction - binding.mbbt_exclusive_fraction) for binding in bindings)
+    kv_usage = median(binding.kv_usage_max for binding in bindings if binding.kv_usage_max is not None)
+    preempted = any(binding.preemptions for binding in bindings)
+    return {
+        "material_ambiguity": ambiguity >= gap or kv_usage >= gates.material_kv_usage or preempted,
+        "ambiguity_median": ambiguity,
+        "exclusive_gap_median": gap,
+        "kv_usage_max_median": kv_usage,
+        "any_preemption": preempted,
+    }
 
 
 def _larger(mns: float, mbbt: float) -> Winner:

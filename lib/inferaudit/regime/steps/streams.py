@@ -39,7 +39,7 @@ def match_streams(runner: Runner, placed: Placed, gates: Gates, findings: Findin
     clients = placed.clients
     ranks, served = placed.ranks, placed.runs
     matched = {index: ([rank.stream for rank in run.ranks], run.window) for index, run in enumerate(served) if run}
-    summarised = dict(summarise_windows(runner, list(matched.values()), gates, True))
+    summarised = dict(summarise_windows(runner, list(matched.values()), gates, overlapping=True))
     telemetry = (summarised.get(number) for number in range(len(matched)))
     recorded = [
         _check_run(client, run, next(telemetry), findings)

@@ -89,20 +89,14 @@ def _summarise_group(
     def stop_ns(fraction: float = 1.0) -> pl.Expr:
         return pl.lit(pl.Series([window.stop_ns(fraction) for window in windows])).gather(pl.col("window"))
 
-    ranks, sums = [], []
-    for rank, stream in enumerate(streams.values()):
-        numbers = [numbers_of[window][rank] for window in windows]
-        kept = _renumbered([table for table in stream if "line" in table.column_names], numbers)
-        ranks.append(queries.with_neighbours(kept.with_columns(rank=rank), stop_ns()))
-        sums.append(_renumbered([table for table in stream if "line" not in table.column_names], numbers))
-    pooled = _sorted(pl.concat(ranks).collect(engine="in-memory"))
+    pooled, sums = _pool_ranks(list(streams.values()), [numbers_of[window] for window in windows], stop_ns())
     steps = pooled.lazy()
     whole = queries.by_window(
         steps, queries.BINDING, queries.COVERAGE, queries.PLACES, queries.MECHANISM, queries.STATE
     )
     prefixes = [fraction for fraction in fractions if fraction != 1]
     summed, figures, *of_prefixes = _collect(
-        pl.concat(sums).group_by("window").sum(), whole, *(queries.phase(steps, stop_ns(part)) for part in prefixes)
+        sums.group_by("window").sum(), whole, *(queries.phase(steps, stop_ns(part)) for part in prefixes)
     )
     phases = {1.0: figures} | dict(zip(prefixes, of_prefixes, strict=True))
     paths, summarised, first_row = list(streams), {}, 0
@@ -117,7 +111,7 @@ def _summarise_group(
             phases={phase_key(f): _binding(phases[f][n], limits) if n in phases[f] else None for f in fractions},
             coverage=_coverage(figures[n], window),
             mechanism=_mechanism(figures[n], summed[n], overlapping),
-            state=_state(figures[n], summed[n], window.duration_s, len(ranks)),
+            state=_state(figures[n], summed[n], window.duration_s, len(streams)),
             places=places,
             findings=Findings(),
             sums=summed[n],
@@ -126,18 +120,31 @@ def _summarise_group(
     return [summarised[window] for window, _ in numbered]
 
 
+def _pool_ranks(
+    streams: list[list[pa.Table]], window_numbers: list[tuple[int, ...]], stop_ns: pl.Expr
+) -> tuple[pl.DataFrame, pl.LazyFrame]:
+    """Return the steps of all ranks, sorted by window, and their sums. Each window has a number in each stream."""
+    steps, sums = [], []
+    for rank, tables in enumerate(streams):
+        numbers = [by_rank[rank] for by_rank in window_numbers]
+        kept = _renumbered([table for table in tables if "line" in table.column_names], numbers)
+        steps.append(queries.with_neighbours(kept.with_columns(rank=rank), stop_ns))
+        sums.append(_renumbered([table for table in tables if "line" not in table.column_names], numbers))
+    return _sorted(pl.concat(steps).collect(engine="in-memory")), pl.concat(sums)
+
+
 def _renumbered(tables: list[pa.Table], numbers: list[int]) -> pl.LazyFrame:
-    """One rank's rows for the windows with these numbers. `window` becomes an index into them, as in every rank."""
+    """Keep one rank's rows for these windows. `window` becomes an index into `numbers`, the same in every rank."""
     rows = pl.DataFrame(pa.concat_tables(tables))
-    held, index = rows["window"], {number: n for n, number in enumerate(numbers)}
-    least, most = cast(int, held.min()), cast(int, held.max())
+    row_numbers, index = rows["window"], {number: n for n, number in enumerate(numbers)}
+    least, most = cast(int, row_numbers.min()), cast(int, row_numbers.max())
     indexes = pl.Series("window", [index.get(number) for number in range(least, most + 1)], pl.UInt32)
-    rows.replace_column(rows.get_column_index("window"), indexes.gather(held - least))
+    rows.replace_column(rows.get_column_index("window"), indexes.gather(row_numbers - least))
     return _sorted(rows.drop_nulls("window") if indexes.has_nulls() else rows).lazy()
 
 
 def _sorted(rows: pl.DataFrame) -> pl.DataFrame:
-    """By window, in one chunk: the last digits of a sum of floats depend on the chunks, and so on the shard size."""
+    """Sort by window into one chunk. Otherwise the last digits of a float sum would depend on the shard size."""
     return (rows if rows["window"].is_sorted() else rows.sort("window", maintain_order=True)).rechunk()
 
 
@@ -146,7 +153,10 @@ def _collect(*frames: pl.LazyFrame) -> list[dict[int, Row]]:
     results = []
     for frame in pl.collect_all(frames, engine="in-memory"):
         windows = frame.drop_in_place("window")
-        columns = ([one.to_numpy() for one in c] if c.dtype == pl.List else c.to_list() for c in frame)
+        columns = (
+            [values.to_numpy() for values in column] if column.dtype == pl.List else column.to_list()
+            for column in frame
+        )
         names, rows = frame.columns, zip(*columns, strict=True)
         results.append({n: dict(zip(names, row, strict=True)) for n, row in zip(windows, rows, strict=True)})
     return results
@@ -211,7 +221,7 @@ def _mechanism(figures: Row, sums: dict[str, int], overlapping: bool) -> Mechani
 
 
 def _state(figures: Row, sums: dict[str, int], seconds: float, ranks: int) -> State:
-    """Means over time. Requests add up over ranks; KV use is their mean."""
+    """Return means over time. Requests add up over ranks; KV use is their mean."""
     return State(
         steps_per_s=figures["records"] / seconds,
         prefill_tokens_per_s=sums["prefill_tokens"] / seconds,

@@ -68,11 +68,11 @@ def with_neighbours(rank: pl.LazyFrame, stop_ns: pl.Expr) -> pl.LazyFrame:
 
 
 def by_window(steps: pl.LazyFrame, *figures: dict[str, pl.Expr]) -> pl.LazyFrame:
-    """A row for each window that has steps."""
-    named = {name: figure for some in figures for name, figure in some.items()}
+    """Return a row for each window that has steps."""
+    named = {name: figure for group in figures for name, figure in group.items()}
     return steps.group_by(pl.col("window").set_sorted()).agg(**named)
 
 
 def phase(steps: pl.LazyFrame, stop_ns: pl.Expr) -> pl.LazyFrame:
-    """The binding of a prefix of each window."""
+    """Return the binding figures of each window's steps up to `stop_ns`."""
     return by_window(steps.filter(_SUBMIT <= stop_ns), BINDING)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from inferaudit.regime.ranking import distance_from_slo
 from inferaudit.regime.report import ConfigResult, RegimeReport
-from inferaudit.regime.views import capacity_view
+from inferaudit.regime.views import capacity
 from inferaudit.regime.views.names import (
     FIGURES,
     full_name,
@@ -26,50 +26,50 @@ from inferaudit.view import Block, Command
 
 
 @dataclass(frozen=True)
-class Answer:
+class Headline:
     sentence: str
     next_step: Sequence[Block]
     config: ConfigResult | None = None
-    """The one that it is about: the best or, if none meets the SLO, the nearest."""
+    """The config that the answer is about: the best or, if none meets the SLO, the nearest."""
     by_load_held: bool = False
     """Whether the highest load within the SLO decided."""
 
 
-def answer_of(report: RegimeReport) -> Answer:
+def answer_of(report: RegimeReport) -> Headline:
     by_id, main = {config.config_id: config for config in report.configs}, main_workload(report)
     best = by_id.get((report.best_config.config_id if report.best_config else main and main.best) or "")
     if best and (len(report.configs) > 1 or limits(best)):
         if len(report.workloads) > 1 and len(report.workloads) == len(report.configs):
             sentence = f"No config is best: each of the {len(by_id)} served another workload, so they are not rivals."
-            return Answer(sentence, ["Run every config on the same model and requests, and repeat the audit."])
+            return Headline(sentence, ["Run every config on the same model and requests, and repeat the audit."])
         return _best(report, best, f" for {main.name}" if main and len(report.workloads) > 1 else "")
     if near := [by_id[load.nearest_to_slo] for load in report.loads if load.nearest_to_slo]:
         nearest = min(near, key=lambda config: distance_from_slo(config, report.slo))
         named = full_name(report, nearest) + latencies_against_slo(report, nearest)
         lower = "Run the sweep again at a lower load, to find what one replica can hold."
-        return Answer(f"No config meets the SLO: the nearest is {named}.", [lower], nearest)
+        return Headline(f"No config meets the SLO: the nearest is {named}.", [lower], nearest)
     if report.slo and any(config.meets_slo is None and not config.broken for config in report.configs):
         how = "Run the sweep again, and save per-request latencies or the percentiles that your SLO limits."
-        return Answer("No config is shown to meet the SLO: the results lack the latencies that it limits.", [how])
+        return Headline("No config is shown to meet the SLO: the results lack the latencies that it limits.", [how])
     if best:
         how = "Give the limits as labels. For names such as mns64_mbbt2048.json, add:"
         labels = Command(r"--label-from 'mns(?P<mns>\d+)_mbbt(?P<mbbt>\d+)'")
-        return Answer("The runs do not state their limits, so no config can be named.", [how, labels])
+        return Headline("The runs do not state their limits, so no config can be named.", [how, labels])
     remedy = "Find the cause in the client's output and the server's log, and run the sweep again."
-    return Answer("Every config had failed or empty requests, so none is best.", [remedy])
+    return Headline("Every config had failed or empty requests, so none is best.", [remedy])
 
 
-def _best(report: RegimeReport, best: ConfigResult, scope: str) -> Answer:
-    by_load_held = capacity_view.leads(report, best)
-    if by_load_held and (tie := capacity_view.tie(report, scope)):
+def _best(report: RegimeReport, best: ConfigResult, scope: str) -> Headline:
+    by_load_held = capacity.leads(report, best)
+    if by_load_held and (tie := capacity.tie(report, scope)):
         sentence, step = tie
         advice = f"Any of them will do, until finer loads tell them apart. For {full_name(report, best)}, use"
-        return Answer(sentence, [step] if step else _how_to_use(report, best, advice), best, by_load_held)
+        return Headline(sentence, [step] if step else _how_to_use(report, best, advice), best, by_load_held)
     leader = f"{full_name(report, best)}, with {rate(report, best.objective_value)} of {FIGURES[report.objective]}"
     sentence = f"Best config{scope}: {leader}"
     advice = "It ran only once, so repeat the runs. If it still wins, use" if best.repetitions == 1 else "Use"
     if by_load_held:
-        sentence += f"; it holds {capacity_view.highest_rate(report)} within the SLO"
+        sentence += f"; it holds {capacity.highest_rate(report)} within the SLO"
     if ties := _ties(report, best):
         others = full_name(report, ties[0]) if len(ties) == 1 else count(len(ties), "other config")
         sentence = f"No config is shown to be best{scope}: {leader}, ties with {others}"
@@ -78,7 +78,7 @@ def _best(report: RegimeReport, best: ConfigResult, scope: str) -> Answer:
     if miss := miss_of_slo(report, best):
         sentence += f", but {miss}"
         next_step = _how_to_use(report, best, "For it to meet the SLO, lower the load or add capacity. Then use")
-    return Answer(f"{sentence}.", next_step, best, by_load_held)
+    return Headline(f"{sentence}.", next_step, best, by_load_held)
 
 
 def _ties(report: RegimeReport, best: ConfigResult) -> list[ConfigResult]:
@@ -87,7 +87,7 @@ def _ties(report: RegimeReport, best: ConfigResult) -> list[ConfigResult]:
 
 
 def miss_of_slo(report: RegimeReport, config: ConfigResult) -> str | None:
-    """The config with the most goodput can still miss the SLO that its sweep or its client was given."""
+    """Say how a config misses the SLO, if it does. Even the one with the most goodput can."""
     if config.meets_slo is not False:
         return None
     share = min(run.outcome.pass_rate or 0 for run in report.runs if run.config_id == config.config_id)
@@ -96,7 +96,7 @@ def miss_of_slo(report: RegimeReport, config: ConfigResult) -> str | None:
 
 
 def _how_to_use(report: RegimeReport, best: ConfigResult, advice: str) -> list[Block]:
-    """Flags alone would not reproduce a config that also has another GPU, checkpoint or drafter than its rivals."""
+    """Give the config's flags. If its GPU, checkpoint or drafter differs from its rivals', name its server too."""
     rivals = rivals_of(report, best)
     if len(report.configs) == 1:
         return ["Run the same load with other limits, and audit all the results together."]

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from inferaudit.regime.report import ConfigResult, RegimeReport
-from inferaudit.regime.views import capacity_view
-from inferaudit.regime.views.answer import Answer, miss_of_slo
-from inferaudit.regime.views.evidence_view import DECISIONS
+from inferaudit.regime.views import capacity
+from inferaudit.regime.views.answer import Headline, miss_of_slo
 from inferaudit.regime.views.names import FIGURES, full_name, main_workload, rate, rivals_of, slo_name
+from inferaudit.regime.views.queueing import DECISIONS
 from inferaudit.regime.views.tradeoffs import effects_of_limits, mns_as_noise
 from inferaudit.text import count
 
 _MAX_NAMED = 3
 
 
-def paragraphs(report: RegimeReport, answer: Answer) -> list[str]:
+def paragraphs(report: RegimeReport, answer: Headline) -> list[str]:
     parts: list[Iterable[str]] = [
         _caveats(report, answer),
         _why(report, answer),
@@ -27,7 +27,7 @@ def paragraphs(report: RegimeReport, answer: Answer) -> list[str]:
     return [text for sentences in parts if (text := " ".join(sentences))]
 
 
-def _caveats(report: RegimeReport, answer: Answer) -> Iterator[str]:
+def _caveats(report: RegimeReport, answer: Headline) -> Iterator[str]:
     if answer.config and report.best_config and miss_of_slo(report, answer.config):
         rivals = [config for config in report.configs if config.workload == answer.config.workload]
         within = [config for config in rivals if config.meets_slo and not config.broken]
@@ -39,7 +39,7 @@ def _caveats(report: RegimeReport, answer: Answer) -> Iterator[str]:
     if broken := [config for config in report.configs if config.broken]:
         named = _names(report, broken) if len(broken) <= _MAX_NAMED else count(len(broken), "config")
         yield f"Not ranked, since requests failed, came back empty or were cancelled: {named}."
-    if (single := sum(config.repetitions == 1 for config in report.configs)) and report.configs[1:]:
+    if (single := sum(config.repetitions == 1 for config in report.configs)) and len(report.configs) > 1:
         which = "Each config" if single == len(report.configs) else "Some configs" if single > 1 else "One config"
         yield f"{which} ran only once{' at a load' * (len(report.loads) > 1)}, so chance can decide a winner."
 
@@ -48,9 +48,9 @@ def _names(report: RegimeReport, configs: list[ConfigResult]) -> str:
     return "; ".join(full_name(report, config) for config in configs)
 
 
-def _why(report: RegimeReport, answer: Answer) -> list[str]:
+def _why(report: RegimeReport, answer: Headline) -> list[str]:
     if answer.by_load_held and answer.config:
-        return [*mns_as_noise(rivals_of(report, answer.config)), *capacity_view.near_misses(report)][:_MAX_NAMED]
+        return [*mns_as_noise(rivals_of(report, answer.config)), *capacity.near_misses(report)][:_MAX_NAMED]
     if not (best := answer.config) or not any(load.best == best.config_id for load in report.loads):
         return []
     return effects_of_limits(report, rivals_of(report, best), best)
@@ -74,7 +74,7 @@ def _slo(report: RegimeReport) -> Iterator[str]:
 
 
 def _other_workloads(report: RegimeReport) -> Iterator[str]:
-    if report.workloads[1:] and (main := main_workload(report)):
+    if len(report.workloads) > 1 and (main := main_workload(report)):
         others = [workload.name for workload in report.workloads if workload is not main]
         named = f" ({'; '.join(others)})" if len(others) <= _MAX_NAMED else ""
         yield f"The runs of {count(len(others), 'other workload')}{named} are ranked apart, not as rivals."

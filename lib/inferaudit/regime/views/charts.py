@@ -21,7 +21,7 @@ from inferaudit.charts import (
     Series,
 )
 from inferaudit.regime.report import ACTIONS, Action, ConfigResult, RegimeReport
-from inferaudit.regime.views.capacity_view import curve_name, load_of
+from inferaudit.regime.views.capacity import curve_name, load_of
 from inferaudit.regime.views.names import (
     FIGURES,
     UNITS,
@@ -88,7 +88,7 @@ def _details(report: RegimeReport, config: ConfigResult, name: str) -> Details:
 
 
 def _value(config: ConfigResult, latency: str | None) -> float | None:
-    """A latency or, for None, the objective."""
+    """Return a config's latency of this name or, for None, its objective."""
     return config.latencies_ms.get(latency) if latency else config.objective_value
 
 
@@ -106,17 +106,17 @@ def _level(value: int | None) -> str:
 
 
 def _lines(report: RegimeReport, configs: list[ConfigResult], limit: Action) -> dict[str, list[ConfigResult]]:
-    """The configs that differ in `limit` alone, in rising order, by what they share."""
+    """Group the configs that differ in `limit` alone, in rising order, and name each line by what they share."""
     other = "mbbt" if limit == "mns" else "mns"
     settings = [{other.upper(): getattr(config, other)} | config.settings | config.load for config in configs]
     differing = [
         key
-        for key in dict.fromkeys(k for each in settings for k in each)
-        if len({each.get(key) for each in settings}) > 1
+        for key in dict.fromkeys(k for of_config in settings for k in of_config)
+        if len({of_config.get(key) for of_config in settings}) > 1
     ]
     names = {
-        config.config_id: ", ".join(pairs({key: each.get(key) for key in differing})) or "measured"
-        for config, each in zip(configs, settings, strict=True)
+        config.config_id: ", ".join(pairs({key: of_config.get(key) for key in differing})) or "measured"
+        for config, of_config in zip(configs, settings, strict=True)
     }
     in_order = sorted(configs, key=lambda config: (getattr(config, other) or 0, getattr(config, limit) or 0))
     return grouped(in_order, lambda config: names[config.config_id])
@@ -166,7 +166,7 @@ def _by_name(
 def _heat_map(
     report: RegimeReport, configs: list[ConfigResult], best: ConfigResult | None, hovers: dict[str, Details]
 ) -> Panel:
-    """Of configs with equal limits, a cell shows the first. One that cannot win is grey, whatever its figure."""
+    """Draw MNS against MBBT. Of configs with equal limits the first is shown, and one that cannot win is grey."""
     shown = [alike[0] for alike in grouped(configs, lambda config: (config.mns, config.mbbt)).values()]
     values = [config.objective_value for config in shown if not fault(report, config)]
     top = max(values, default=0) or 1
@@ -192,7 +192,7 @@ def _heat_map(
 
 
 def over_loads(report: RegimeReport, curves: Sequence[Curve]) -> Chart:
-    """A ring stands at the rate that the text says a config holds."""
+    """Draw latency against the sustained rate, with a ring at the highest rate that each config holds."""
     by_id = {config.config_id: config for config in report.configs}
     named = [(curve_name(report, curve), curve) for curve in curves[: len(COLOURS)]]
 

@@ -75,18 +75,18 @@ def _distinguishing(parameters: dict[str, Parameter], others: Sequence[dict[str,
 
 
 def traffic(config: ConfigResult) -> dict[str, Parameter]:
-    """Its request rate and concurrency."""
+    """Return a config's request rate and concurrency."""
     return {key: value for key, value in config.load.items() if role_of(key) == "load"}
 
 
 def setup(config: ConfigResult, others: Sequence[ConfigResult]) -> dict[str, Parameter]:
-    """What sets it apart besides limits, tuning and traffic, such as its GPU."""
+    """Return what sets a config apart besides limits, tuning and traffic, such as its GPU."""
     differing = (key for key, value in config.load.items() if any(other.load.get(key) != value for other in others))
     return {key: config.load[key] for key in differing if role_of(key) != "load"}
 
 
 def rivals_of(report: RegimeReport, config: ConfigResult) -> list[ConfigResult]:
-    """The configs that ran its workload at its rate and concurrency, itself among them."""
+    """Return the configs that ran this one's workload at its rate and concurrency, itself among them."""
     return [other for other in report.configs if (other.workload, traffic(other)) == (config.workload, traffic(config))]
 
 

@@ -22,12 +22,12 @@ _READ_IN_ORDER = 8
 
 
 def slo_limits(report: RegimeReport, configs: Sequence[ConfigResult]) -> dict[str, float]:
-    """The SLO's limits in ms, by the latency that shows each."""
+    """Return the SLO's limits in ms, by the latency that shows each."""
     return {key: limit for config in configs if report.slo for key, _, limit in against_slo(config, report.slo)}
 
 
 def main_latencies(report: RegimeReport, configs: Sequence[ConfigResult]) -> list[str]:
-    """Those that the SLO limits and, to make two, the usual ones."""
+    """Return the latencies that the SLO limits, filled up to two with the usual ones."""
     limited = list(slo_limits(report, configs))
     covered = {key.partition("_")[0] for key in limited}
     usual = [key for key in shown_latencies(configs) if key.partition("_")[0] not in covered]
@@ -71,7 +71,7 @@ def of_configs(report: RegimeReport, configs: Sequence[ConfigResult], first: Con
             amount(report, config.objective_value),
             *(number(config.latencies_ms.get(key)) for key in keys),
             config.repetitions,
-            standing(report, config, first if configs[1:] else None),
+            standing(report, config, first if len(configs) > 1 else None),
         )
         for config in best_first(report, configs, first)[:MAX_ROWS]
     ]

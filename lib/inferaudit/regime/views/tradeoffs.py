@@ -83,7 +83,7 @@ def mns_as_noise(configs: list[ConfigResult]) -> Iterator[str]:
 
 
 def _swept_through(configs: list[ConfigResult], best: ConfigResult) -> dict[Action, list[ConfigResult]]:
-    """By limit, the best config and those that differ from it in that limit alone."""
+    """Return, by limit, the best config and those that differ from it in that limit alone."""
     return {limit: group for limit in ACTIONS for group in series(configs, limit) if best in group}
 
 

@@ -13,7 +13,7 @@ Results = dict[tuple[str, int], MeasuredRun]
 """By config id and repetition."""
 
 
-def check(evidence: Evidence, results: Results) -> bool:
+def are_same(evidence: Evidence, results: Results) -> bool:
     """Whether the configs of every regime were sent the same prompts."""
     runs = {(run.config_id, run.repetition): run for run in evidence.runs}
     alike = [_same_prompts(design, results, runs, evidence.findings) for design in evidence.designs.values()]

@@ -25,7 +25,7 @@ def curves_of(report: RegimeReport, workload: Workload | None) -> list[Curve]:
 
 def _rates(curves: list[Curve]) -> str:
     rates = sorted(curve.max_rate_within_slo or 0 for curve in curves)
-    return " to ".join(dict.fromkeys(number(each) or "" for each in (rates[0], rates[-1]))) + " req/s"
+    return " to ".join(dict.fromkeys(number(end) or "" for end in (rates[0], rates[-1]))) + " req/s"
 
 
 def _held(curves: list[Curve]) -> str:
@@ -44,7 +44,7 @@ def _config(report: RegimeReport, point: Point) -> ConfigResult:
 
 
 def curve_name(report: RegimeReport, curve: Curve) -> str:
-    """Configs that have the same limits and tuning, such as two on different GPUs, need the curve's own name."""
+    """Name a curve by its config or, if another has the same limits and tuning, by its own name."""
     names = [
         config_name(report, _config(report, other.points[0]))
         for other in report.curves
@@ -66,7 +66,7 @@ def _first_not_held(curve: Curve) -> Point | None:
 
 
 def _leaders(curves: list[Curve]) -> list[Curve]:
-    """Those whose sustained rate is within noise of the highest."""
+    """Return the curves whose sustained rate is within noise of the highest."""
     holding = [(held, curve) for curve in curves if (held := curve.max_rate_within_slo)]
     return [curve for held, curve in holding if not differ([held], [holding[0][0]])]
 
@@ -85,7 +85,7 @@ def leads(report: RegimeReport, config: ConfigResult) -> bool:
 
 
 def highest_rate(report: RegimeReport) -> str:
-    """What the leaders sustain."""
+    """Say what rate the leaders sustain."""
     return _held(_leaders(curves_of(report, main_workload(report))))
 
 
@@ -112,7 +112,7 @@ def tie(report: RegimeReport, scope: str) -> tuple[str, str | None] | None:
 
 
 def near_misses(report: RegimeReport) -> Iterator[str]:
-    """Name the configs that might hold the leaders' load with better luck."""
+    """Name the configs that met the SLO at the leaders' load in some repeats, but not in all."""
     leaders = _leaders(curves := curves_of(report, main_workload(report)))
     for curve in curves[len(leaders) :] if leaders else ():
         if _is_borderline(curve, leaders[0]) and (stop := _first_not_held(curve)):
@@ -167,9 +167,9 @@ def _at_highest_load(report: RegimeReport, curves: list[Curve]) -> Iterator[str]
 def table(report: RegimeReport, curves: list[Curve], explained: bool = False) -> Table:
     def row(curve: Curve) -> list[object]:
         top, stop = curve.max_rate_point, _first_not_held(curve)
-        cells: list[object] = [curve_name(report, curve), number(curve.max_rate_within_slo) if top else "none"]
-        cells += [top and load_of(curve, top), load_of(curve, stop) if stop else "none tried"]
-        return cells + [stop and _why(report, stop)] * explained
+        values: list[object] = [curve_name(report, curve), number(curve.max_rate_within_slo) if top else "none"]
+        values += [top and load_of(curve, top), load_of(curve, stop) if stop else "none tried"]
+        return values + [stop and _why(report, stop)] * explained
 
     headers = ["Config", "Holds,\nreq/s", "At a load of", "Fails at", *["Because"] * explained]
     return Table(headers, map(row, curves), (0, 4)).without_empty_columns()
