@@ -141,3 +141,8 @@ def test_folders_name_builds(result):
     runs = result("new/r", 990)
     report = compare_runs(paths=[runs / "old", runs / "new"], baseline={"name": "old"}, max_regression=0.05)
     assert (report.passed, report.best) == (True, "name=old")
+
+
+def test_key_figures_write_a_latency_in_capitals(result):
+    figures = view(compare_runs(paths=result("only"))).key_figures
+    assert (figures["Output throughput"], figures["TTFT p99"]) == ("1,000 tok/s", "200 ms")

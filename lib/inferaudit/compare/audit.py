@@ -13,25 +13,23 @@ from inferaudit.compare.capacity.fleet.windows import DEFAULT_WINDOW_S, add_up, 
 from inferaudit.compare.gate.gaps import assign_gaps
 from inferaudit.compare.gate.judge import judge_gate
 from inferaudit.compare.gate.rules import Rules, figure_limits
-from inferaudit.compare.history.trends import last_two_builds, trends
+from inferaudit.compare.history.trends import last_two_builds
 from inferaudit.compare.report import CompareReport
 from inferaudit.compare.selection import Where, known_key, matching, stored_values
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.results.parameters import Parameter
 from inferaudit.results.slo import Slo, slo_from
-from inferaudit.runs.groups.grouping import group_runs
+from inferaudit.runs.groups.grouping import Grouping, group_runs
 from inferaudit.runs.load import load_runs, require_runs
 from inferaudit.runs.options import Options
 from inferaudit.runs.report import Gap, describe_gaps
 from inferaudit.runs.run import Run, RunSet
-from inferaudit.runs.standings.matchups import find_crossovers, find_matchups
-from inferaudit.runs.standings.ranking import only_winner, rank_workloads
+from inferaudit.runs.standings.ranking import rank_workloads
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage.inputs import PathName
-from inferaudit.split import split_by
 
 Settings = Mapping[str, Parameter]
 
@@ -85,64 +83,60 @@ def compare_runs(
     try:
         selected, gaps = matching(where or {}, run_set.runs, run_set.gaps)
         base, judged = _sides(baseline, candidate or {}, selected, gaps)
-        chosen = [known_key("--by", key, selected) for key in ([by] if isinstance(by, str) else by)]
-        grouping = group_runs(selected, findings, chosen, [*base, *judged])
-        lost, rules = (
-            assign_gaps(gaps, grouping.groups, base),
-            Rules(base, judged, max_regression, limits, significant_only),
-        )
-        per_request = bool(objectives and objectives.limits())
-        comparisons, passed = (
-            judge_gate(grouping.groups, rules, per_request, gaps, lost, findings) if base else ([], None)
-        )
+        keys = [known_key("--by", key, selected) for key in ([by] if isinstance(by, str) else by)]
+        grouping = group_runs(selected, findings, keys, [*base, *judged])
+        rules = Rules(base, judged, max_regression, limits, significant_only)
+        gate = _gate_fields(grouping, rules, objectives, gaps, findings)
     except InputError as error:
         raise InputError(" ".join(filter(None, (str(error), *_what_is_absent(run_set))))) from None
     curves, excluded = rank_workloads(grouping, objectives)
     add_costs(curves, grouping.groups, target_rate, replica_hour_price)
-    groups = [judge.summarise(group, objectives, excluded.get(group)) for group in grouping.groups]
-    for group in groups:
-        group.best = group.label == grouping.workloads[group.workload - 1].best
-    for rivals in split_by(groups, lambda group: group.workload):
-        judge.mark_front(rivals, objectives)
-    axes, only = judge.choose_axes(groups, objectives), only_winner(grouping.workloads)
-    matchups = find_matchups(grouping, objectives)
+    window_s = window or DEFAULT_WINDOW_S
     return CompareReport(
-        store=run_set.subject,
-        by=grouping.keys,
+        **_input_fields(run_set, selected, grouping.keys),
+        **judge.ranking_fields(grouping, excluded, objectives),
+        **gate,
         slo=objectives,
-        runs=sum(group.repeats for group in groups),
-        traces_left_out=run_set.traces,
-        axes=axes,
-        best=only.best if only else None,
-        best_by=only.best_by if only else None,
-        too_close_to_call=only.too_close_to_call if only else [],
-        groups=groups,
-        workloads=grouping.workloads,
         curves=curves,
-        matchups=matchups,
-        crossovers=list(find_crossovers(matchups)),
-        sources={key: sorted({run.sources[key] for run in selected if key in run.sources}) for key in grouping.keys},
-        guessed_columns={run.path: run.guessed_columns for run in selected if run.guessed_columns},
         target_rate=target_rate,
         replica_hour_price=replica_hour_price,
-        trace=size_fleets(
-            loaded, window or DEFAULT_WINDOW_S, curves, grouping.groups, grouping.workloads, replica_hour_price
-        )
-        if loaded
-        else None,
-        trends=trends(grouping.groups, axes),
-        baseline=base or None,
-        candidate=judged or None,
-        max_regression=max_regression,
-        max_regression_by_figure=limits,
-        significant_only=significant_only,
-        comparisons=comparisons,
-        passed=passed,
+        trace=size_fleets(loaded, window_s, curves, grouping, replica_hour_price) if loaded else None,
         gaps=gaps,
-        skipped=run_set.skipped_files(),
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
+
+
+def _input_fields(run_set: RunSet, selected: Sequence[Run], keys: list[str]) -> dict[str, Any]:
+    """Return the report's fields that say what was read, and how."""
+    return {
+        "store": run_set.subject,
+        "by": keys,
+        "traces_left_out": run_set.traces,
+        "sources": {key: sorted({run.sources[key] for run in selected if key in run.sources}) for key in keys},
+        "guessed_columns": {run.path: run.guessed_columns for run in selected if run.guessed_columns},
+        "skipped": run_set.skipped_files(),
+    }
+
+
+def _gate_fields(
+    grouping: Grouping, rules: Rules, slo: Slo | None, gaps: Sequence[Gap], findings: Findings
+) -> dict[str, Any]:
+    """Compare the groups with their baselines, if there are any, and return the report's fields on that."""
+    lost = assign_gaps(gaps, grouping.groups, rules.baseline)
+    limits_each_request = bool(slo and slo.limits())
+    comparisons, passed = (
+        judge_gate(grouping.groups, rules, limits_each_request, gaps, lost, findings) if rules.baseline else ([], None)
+    )
+    return {
+        "baseline": rules.baseline or None,
+        "candidate": rules.candidate or None,
+        "max_regression": rules.limit,
+        "max_regression_by_figure": rules.limits,
+        "significant_only": rules.significant_only,
+        "comparisons": comparisons,
+        "passed": passed,
+    }
 
 
 def _check_gate(baseline: bool, candidate: bool, limit: float | None, by_figure: bool, significant_only: bool) -> None:
@@ -176,7 +170,7 @@ def _check_trace(
 
 
 def _findings(run_set: RunSet) -> Findings:
-    """Damage is a warning here: the answer rests on the other runs, and a gate fails on the gap."""
+    """Report damage as warnings: the answer rests on the other runs, and a gate fails on the gap."""
     findings = run_set.findings.as_warnings()
     for gap in (gap for gap in run_set.gaps if gap.cause):
         findings.warn(gap.code, gap.message, gap.path, gap.line)
@@ -184,7 +178,7 @@ def _findings(run_set: RunSet) -> Findings:
 
 
 def _what_is_absent(run_set: RunSet) -> list[str]:
-    """The runs that a flag asks for may be among the gaps or the copies."""
+    """Describe the gaps and copies, since the runs that a flag asks for may be among them."""
     copies = [f"{copy} is a copy of {original}, and counts once." for copy, original in run_set.copies[:1]]
     return [describe_gaps(run_set.gaps), *copies]
 

@@ -1,24 +1,54 @@
-"""From groups of runs to the groups of the report: their figures and the Pareto front."""
+"""Summarises groups of runs for the report: their figures, their standings and the Pareto front."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, median
+from typing import Any
 
 from inferaudit.compare import report
 from inferaudit.compare.capacity.cost import cost_per_million
+from inferaudit.compare.history.trends import trends
 from inferaudit.compare.report import FIGURES, Axes, Estimate
 from inferaudit.results.slo import Slo
 from inferaudit.runs.groups.group import Group
+from inferaudit.runs.groups.grouping import Grouping
 from inferaudit.runs.loading.speculation import pooled
 from inferaudit.runs.standings.curves import most_known
+from inferaudit.runs.standings.matchups import find_crossovers, find_matchups
+from inferaudit.runs.standings.ranking import only_winner
+from inferaudit.split import split_by
 from inferaudit.stats.intervals import t_interval
 from inferaudit.stats.pareto import on_front
 
 
+def ranking_fields(grouping: Grouping, excluded: Mapping[Group, str], slo: Slo | None) -> dict[str, Any]:
+    """Return the report's fields on the groups and their standings. `excluded` says why a group cannot be best."""
+    groups = [summarise(group, slo, excluded.get(group)) for group in grouping.groups]
+    for group in groups:
+        group.best = group.label == grouping.workloads[group.workload - 1].best
+    for rivals in split_by(groups, lambda group: group.workload):
+        mark_front(rivals, slo)
+    axes, winner = choose_axes(groups, slo), only_winner(grouping.workloads)
+    matchups = find_matchups(grouping, slo)
+    return {
+        "runs": sum(group.repeats for group in groups),
+        "axes": axes,
+        "best": winner.best if winner else None,
+        "best_by": winner.best_by if winner else None,
+        "too_close_to_call": winner.too_close_to_call if winner else [],
+        "groups": groups,
+        "workloads": grouping.workloads,
+        "matchups": matchups,
+        "crossovers": list(find_crossovers(matchups)),
+        "trends": trends(grouping.groups, axes),
+    }
+
+
 def summarise(group: Group, slo: Slo | None, why_not_best: str | None) -> report.Group:
     throughput = median(values) if (values := group.sound_values("output_throughput")) else None
+    speculation = pooled([run.speculation for run in group.runs])
     gpus, price = group.gpus, group.price_per_hour
     return report.Group(
         label=group.label,
@@ -29,9 +59,7 @@ def summarise(group: Group, slo: Slo | None, why_not_best: str | None) -> report
         run_ids=[run.run_id for run in group.runs],
         paths=[run.path for run in group.runs],
         dates=[run.date for run in group.runs],
-        tokens_per_round=counted.tokens_per_round
-        if (counted := pooled([run.speculation for run in group.runs]))
-        else None,
+        tokens_per_round=speculation.tokens_per_round if speculation else None,
         figures={figure: _estimate(group.values(figure), group.sound_values(figure)) for figure in FIGURES},
         input_tokens_per_request=group.ratio("input_tokens", "completed"),
         output_tokens_per_request=group.ratio("output_tokens", "completed"),
@@ -60,7 +88,7 @@ def _estimate(values: list[float], sound: list[float]) -> Estimate | None:
 
 
 def choose_axes(groups: Sequence[report.Group], slo: Slo | None) -> Axes:
-    """Tools save different figures, so take those that most groups have. A latency under an SLO comes first."""
+    """Choose the figures that most groups have, since tools save different ones. One under an SLO comes first."""
     limits, latencies = slo.limits() if slo else {}, ("e2e", "ttft", "tpot")
     stated = slo.statistics if slo else {}
 

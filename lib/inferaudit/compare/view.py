@@ -11,11 +11,11 @@ from inferaudit.compare.gate.view import gate_answer, gate_section
 from inferaudit.compare.history.view import trend_section
 from inferaudit.compare.report import CompareReport
 from inferaudit.compare.views.answer import Answer, model_of
-from inferaudit.compare.views.best_view import best_answer, workloads_answer
-from inferaudit.compare.views.matchups_view import matchup_answer
+from inferaudit.compare.views.best import best_answer, workloads_answer
+from inferaudit.compare.views.matchups import matchup_answer
 from inferaudit.compare.views.next_step import next_step, other_steps
-from inferaudit.compare.views.reading_view import how_runs_were_read
-from inferaudit.compare.views.workloads_view import overview_section, workloads_section
+from inferaudit.compare.views.reading import how_runs_were_read
+from inferaudit.compare.views.workloads import overview_section, workloads_section
 from inferaudit.runs.groups.group import FAULTS, MISLEADING
 from inferaudit.runs.report import describe_gaps
 from inferaudit.text import count
@@ -74,8 +74,8 @@ def _all_have_curves(report: CompareReport) -> bool:
 
 
 def _ranking(report: CompareReport) -> Answer:
-    """Under an SLO the best group is the one that holds the most load, which no matchup at one load shows."""
-    if not report.workloads[1:]:
+    """Choose the ranking. Under an SLO the best group holds the most load, which no matchup at one load shows."""
+    if len(report.workloads) <= 1:
         return matchup_answer(report) if report.matchups and not report.slo else best_answer(report)
     with_rivals = sum(len(matchup.groups) for matchup in report.matchups)
     if not report.slo and with_rivals >= _MIN_SHARE_WITH_RIVALS * len(report.groups):

@@ -53,7 +53,7 @@ def default_limits(
     `generation` is vLLM's engine, V0 or V1, where the log names it.
     """
     if engine == "sglang":
-        return [d._replace(mbbt=d.mbbt and d.mbbt // sharing_ranks(arguments)) for d in _SGLANG]
+        return [default._replace(mbbt=default.mbbt and default.mbbt // sharing_ranks(arguments)) for default in _SGLANG]
     generation = generation or ("V1" if versions.has("V1 by default", version) else "V0")
     classes = next(row for first, row in _VLLM[generation].items() if versions.is_from(first, version))
     if _has_batched_experts(arguments) and versions.is_from("0.24", version):

@@ -12,7 +12,7 @@ Arguments = Mapping[str, Any]
 
 _MNS, _MBBT = (spec.arguments for spec in SETTINGS if spec.role == "limit")
 # The arguments that bound running requests (MNS) and tokens per step (MBBT). The smallest applies.
-# The first is the usual one. Any second but --max-prefill-tokens is an inner limit, which only lowers the first.
+# The first is the usual one. The second can only lower it, except for --max-prefill-tokens.
 MNS_ARGUMENTS = {"vllm": (_MNS["vllm"], "max_num_active_seqs"), "sglang": (_MNS["sglang"], "max_running_requests_cap")}
 MBBT_ARGUMENTS = {
     "vllm": (_MBBT["vllm"], "max_num_scheduled_tokens"),

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
-Engine = Literal["vllm", "sglang"]
+EngineName = Literal["vllm", "sglang"]
 Role = Literal["limit", "tuning", "hardware", "load", "workload", "run_length", "repetition", "unknown"]
 """A config is its limits, tuning, hardware and unknown settings. `hardware` includes precision and speculation."""
 
@@ -20,13 +20,14 @@ Role = Literal["limit", "tuning", "hardware", "load", "workload", "run_length", 
 class SettingSpec:
     name: str
     role: Role
-    arguments: Mapping[Engine, str] = field(default_factory=dict)
+    arguments: Mapping[EngineName, str] = field(default_factory=dict)
     """Its snake_case name among each engine's arguments."""
     spellings: tuple[str, ...] = ()
     """Its other names."""
 
 
-def _each(role: Role, engines: tuple[Engine, ...], names: str) -> Iterator[SettingSpec]:
+def _specs(role: Role, engines: tuple[EngineName, ...], names: str) -> Iterator[SettingSpec]:
+    """Yield a spec for each of the space-separated names, which these engines spell the same way."""
     return (SettingSpec(name, role, dict.fromkeys(engines, name)) for name in names.split())
 
 
@@ -51,12 +52,12 @@ SETTINGS = (
         "concurrency", "load", spellings=("streams", "max_concurrency", "conc", "users", "num_concurrent_requests")
     ),
     SettingSpec("repetition", "repetition", spellings=("rep", "run_number", "repeat", "trial")),
-    *_each("repetition", (), "seed random_seed"),
-    *_each("load", (), "requests_in_flight"),
+    *_specs("repetition", (), "seed random_seed"),
+    *_specs("load", (), "requests_in_flight"),
     SettingSpec("gpus", "hardware", spellings=("num_gpus", "n_gpus", "gpu_count")),
-    *_each("hardware", (), "price_per_hour"),
-    *_each("tuning", ("vllm", "sglang"), "kv_cache_dtype attention_backend"),
-    *_each(
+    *_specs("hardware", (), "price_per_hour"),
+    *_specs("tuning", ("vllm", "sglang"), "kv_cache_dtype attention_backend"),
+    *_specs(
         "tuning",
         ("vllm",),
         "max_num_active_seqs max_num_scheduled_tokens gpu_memory_utilization kv_cache_memory_bytes "
@@ -64,7 +65,7 @@ SETTINGS = (
         "disable_chunked_mm_input long_prefill_token_threshold max_num_partial_prefills max_long_partial_prefills "
         "prefill_schedule_interval enforce_eager async_scheduling scheduling_policy swap_space",
     ),
-    *_each(
+    *_specs(
         "tuning",
         ("sglang",),
         "max_running_requests_cap "
@@ -75,18 +76,18 @@ SETTINGS = (
     SettingSpec("tp", "hardware", {"vllm": "tensor_parallel_size", "sglang": "tp_size"}),
     SettingSpec("pp", "hardware", {"vllm": "pipeline_parallel_size", "sglang": "pp_size"}),
     SettingSpec("dp", "hardware", {"vllm": "data_parallel_size", "sglang": "dp_size"}),
-    *_each("hardware", ("vllm", "sglang"), "dtype quantization cpu_offload_gb enable_lora"),
-    *_each("hardware", ("vllm",), "enable_expert_parallel max_loras"),
-    *_each(
+    *_specs("hardware", ("vllm", "sglang"), "dtype quantization cpu_offload_gb enable_lora"),
+    *_specs("hardware", ("vllm",), "enable_expert_parallel max_loras"),
+    *_specs(
         "hardware",
         ("sglang",),
         "attn_dp_size "
         "ep_size nnodes enable_dp_attention disaggregation_mode speculative_algorithm speculative_num_steps "
         "speculative_num_draft_tokens speculative_eagle_topk",
     ),
-    *_each("hardware", (), "gpu num_speculative_tokens speculative_method"),
-    *_each("workload", (), f"model served_model dataset dataset_name workload isl osl random_range_ratio {_LENGTHS}"),
-    *_each(
+    *_specs("hardware", (), "gpu num_speculative_tokens speculative_method"),
+    *_specs("workload", (), f"model served_model dataset dataset_name workload isl osl random_range_ratio {_LENGTHS}"),
+    *_specs(
         "run_length",
         (),
         "num_prompts max_prompts total_prompts num_requests max_requests total_requests request_count max_seconds "
@@ -131,12 +132,12 @@ def spellings_of(name: str) -> tuple[str, ...]:
     return _names(_BY_NAME[name.replace("_", "")])
 
 
-def argument_of(name: str, engine: Engine) -> str | None:
+def argument_of(name: str, engine: EngineName) -> str | None:
     """Return the engine's own name for a setting, or None if it has no such argument."""
     return spec.arguments.get(engine) if (spec := spec_of(name)) else None
 
 
-def arguments_of(engine: Engine) -> list[str]:
+def arguments_of(engine: EngineName) -> list[str]:
     return [spec.arguments[engine] for spec in SETTINGS if engine in spec.arguments]
 
 

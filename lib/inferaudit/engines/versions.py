@@ -31,7 +31,7 @@ SINCE: dict[Feature, str] = {
 
 
 def release_of(version: str | None) -> Release:
-    """Empty for an unknown version. A build from source may call itself 0.1."""
+    """Return a version's numbers, or () if it is unknown. A build from source may call itself 0.1."""
     release = tuple(map(int, re.findall(r"\d{1,6}", version or "")[:3]))
     return release if release >= (0, 2) else ()
 
@@ -42,7 +42,7 @@ def plain(version: str | None) -> str | None:
 
 
 def is_from(first: str, version: str | None) -> bool:
-    """An unknown version counts as the newest."""
+    """Whether `version` is `first` or later. An unknown version counts as the newest."""
     return (release_of(version) or release_of(NEWEST)) >= release_of(first)
 
 

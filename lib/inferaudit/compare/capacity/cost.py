@@ -18,7 +18,7 @@ def replicas_for(rate: float, capacity: float) -> int:
 
 
 def price_of(group: Group, default_price: float | None) -> float | None:
-    """A config's label `price_per_hour` comes before the price that was given for all."""
+    """Return a config's label `price_per_hour`, or else the price that was given for all."""
     return group.price_per_hour or default_price
 
 

@@ -7,7 +7,7 @@ from inferaudit.text import number
 
 
 def sustained_rate(curve: Curve, point: Point) -> float | None:
-    """The reports of earlier releases have it only for the point that the curve holds."""
+    """Return the rate that a point sustained. Earlier releases saved it only for the curve's highest passing point."""
     held = curve.max_rate_within_slo if point == curve.max_rate_point else None
     return point.sustained_rate or held or point.request_throughput
 

@@ -19,6 +19,7 @@ from inferaudit.compare.views.answer import (
 )
 from inferaudit.results.metric import figure_name
 from inferaudit.runs.report import Curve
+from inferaudit.split import split_by
 from inferaudit.text import count, number
 from inferaudit.view import Block, Note, Section, Table, more
 
@@ -42,7 +43,7 @@ def capacity_answer(report: CompareReport) -> Answer | None:
         *_cost(report, curve),
         *(_sentence(report, other) for other in others[: MAX_WORKLOADS_IN_ANSWER - 1]),
     ]
-    table = _summary(report) if report.curves[1:] else _load_by_load(report, [curve])
+    table = _summary(report) if len(report.curves) > 1 else _load_by_load(report, [curve])
     key_figures = {
         "One replica holds": f"{number(curve.max_rate_within_slo)} req/s" if curve.max_rate_within_slo else None,
         f"Replicas for {report.target_rate or 0:,.10g} req/s": f"{curve.replicas:,}" if curve.replicas else None,
@@ -89,23 +90,20 @@ def _by_workload(curves: Sequence[Curve]) -> list[list[Curve]]:
         served = max((point.request_throughput or 0 for point in curve.points if not point.broken), default=0)
         return curve.workload, -(curve.max_rate_within_slo or 0), -served
 
-    rivals: dict[int, list[Curve]] = {}
-    for curve in sorted(curves, key=rank):
-        rivals.setdefault(curve.workload, []).append(curve)
-    return list(rivals.values())
+    return split_by(sorted(curves, key=rank), lambda curve: curve.workload)
 
 
 def full_name(report: CompareReport, curve: Curve) -> str:
     workload = workload_name(report, curve.workload)
     if not curve.name:
         return workload
-    return f"{workload}: {curve.name}" if report.workloads[1:] else curve.name
+    return f"{workload}: {curve.name}" if len(report.workloads) > 1 else curve.name
 
 
 def _sentence(report: CompareReport, curve: Curve) -> str:
     assert report.slo
     slo, top = report.slo.describe(), curve.max_rate_point
-    who = f" ({full_name(report, curve)})" if report.curves[1:] or report.workloads[1:] else ""
+    who = f" ({full_name(report, curve)})" if len(report.curves) > 1 or len(report.workloads) > 1 else ""
     if top is None:
         return _why_no_rate(curve, who, slo)
     at = f", at {load_of(curve, top)}" if top.request_rate is None else ""
@@ -119,7 +117,7 @@ def load_effect(report: CompareReport, workload: int) -> Iterator[str]:
     curves = [curve for curve in report.curves if curve.workload == workload]
     for curve in sorted(curves, key=lambda curve: not any(groups[point.group].best for point in curve.points))[:1]:
         sound = [point for point in curve.points if not groups[point.group].why_not_best]
-        if not sound[1:]:
+        if len(sound) <= 1:
             return
         low, high = groups[sound[0].group], groups[sound[-1].group]
         moves = [
@@ -159,7 +157,7 @@ def _equals(report: CompareReport, curve: Curve) -> Iterator[str]:
 
 
 def _better_group(report: CompareReport, curve: Curve) -> Iterator[str]:
-    """A config that ran at one load has no curve, but may beat those that have."""
+    """Mention a best group that ran at one load: it has no curve, but may beat those that have."""
     on_curves = {point.group for rival in report.curves for point in rival.points}
     for group in report.groups:
         if group.best and group.workload == curve.workload and group.label not in on_curves:
@@ -192,7 +190,7 @@ def capacity_section(report: CompareReport) -> Section | None:
 
 
 def curve_blocks(report: CompareReport, workload: int, max_rows: int) -> list[Block]:
-    """The chart and the points of one workload's curves."""
+    """Return the chart and the table of one workload's curves."""
     if not (curves := [curve for curve in report.curves if curve.workload == workload]):
         return []
     [rivals] = _by_workload(curves)
@@ -209,7 +207,7 @@ def _summary(report: CompareReport, in_full: bool = False) -> Table:
     curves = [curve for rivals in _by_workload(report.curves) for curve in rivals]
     workloads = short_workload_names(report)
     columns: Columns = {
-        "Workload": [workloads[curve.workload] if len(workloads) > 1 or not curves[1:] else None for curve in curves],
+        "Workload": [workloads[curve.workload] if len(workloads) > 1 or len(curves) <= 1 else None for curve in curves],
         "Config": [curve.name for curve in curves],
         "Holds\nreq/s": [_max_rate(curve) for curve in curves],
         "Replicas": [curve.replicas for curve in curves],
@@ -237,11 +235,11 @@ def _max_rate(curve: Curve) -> str | None:
 
 
 def _load_by_load(report: CompareReport, curves: Sequence[Curve]) -> Table:
-    """The highest loads come first: that is where a curve stops passing."""
+    """List the points from the highest load down, since that is where a curve stops passing."""
     rows = [(curve, point) for curve in curves for point in reversed(curve.points)]
     latencies = dict.fromkeys(figure for curve in curves for figure in curve.latency_limits_ms)
     columns: Columns = {
-        "Config": [curve.name if curves[1:] else None for curve, _ in rows],
+        "Config": [curve.name if len(curves) > 1 else None for curve, _ in rows],
         "Load": [load_of(curve, point) for curve, point in rows],
         "Sustained\nreq/s": [number(sustained_rate(curve, point)) for curve, point in rows],
         **{heading(figure): [number(point.latencies_ms.get(figure)) for _, point in rows] for figure in latencies},

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from inferaudit.charts import BLUE, INK, RED, Axis, Chart, Marker, Panel, Point, Series
 from inferaudit.compare.gate.rules import FAILURE_RATE
-from inferaudit.compare.gate.table import Row, change_cells
+from inferaudit.compare.gate.table import ChangeRow, change_columns
 from inferaudit.compare.report import Change, CompareReport, Comparison
 from inferaudit.results.metric import figure_name
 from inferaudit.split import grouped
@@ -14,7 +14,7 @@ from inferaudit.split import grouped
 _MAX_BARS = 24
 
 
-def worst_changes(report: CompareReport, rows: Sequence[Row]) -> Chart:
+def worst_changes(report: CompareReport, rows: Sequence[ChangeRow]) -> Chart:
     """Draw each figure's worst change. A rise in failed requests is not a share of the baseline, so it is left out."""
     known = (row for row in rows if row[1].worse_by is not None and row[1].figure != FAILURE_RATE)
     worst = [same[0] for same in grouped(known, lambda row: row[1].figure).values()][:_MAX_BARS]
@@ -34,5 +34,5 @@ def worst_changes(report: CompareReport, rows: Sequence[Row]) -> Chart:
 
 
 def _details(report: CompareReport, pair: Comparison, change: Change) -> dict[str, object]:
-    cells = zip(("Figure", "Before", "After", "Change"), change_cells(change), strict=True)
-    return {"Group": report.name_of(pair.group), **dict(cells)}
+    columns = zip(("Figure", "Before", "After", "Change"), change_columns(change), strict=True)
+    return {"Group": report.name_of(pair.group), **dict(columns)}

@@ -81,8 +81,10 @@ def _candidates_gaps(
         return lacking
     if "name" in rules.candidate:
         lacking = [gap for gap in lacking if gap.name in (None, rules.candidate["name"])]
-    names, own = ({run.settings.get("name") for side in some for run in side.runs} for some in (sides, candidates))
-    others, placed = names - own - {None}, set(lost.values())
+    names, candidate_names = (
+        {run.settings.get("name") for side in groups for run in side.runs} for groups in (sides, candidates)
+    )
+    others, placed = names - candidate_names - {None}, set(lost.values())
     return [gap for gap in lacking if gap.name not in others and gap.path not in placed]
 
 
@@ -115,7 +117,7 @@ def _compare(
     lost: Mapping[str, str],
     findings: Findings,
 ) -> list[Comparison]:
-    comparisons, evidence = [], []
+    comparisons, samples = [], []
     for base, side in pairs:
         pair = Comparison(
             group=side.label,
@@ -130,13 +132,13 @@ def _compare(
         elif "all_failed" in base.broken or not all(any(run.figures.values()) for run in base.runs):
             pair.unknown_because = "the baseline has a run that measured nothing"
         else:
-            pair.changes, runs = measure(base, side, rules, has_slo)
-            evidence.append(runs)
+            pair.changes, of_pair = measure(base, side, rules, has_slo)
+            samples.append(of_pair)
             pair.unknown_because = _unfit(base, side, findings) or _lacks(pair, rules)
         if not pair.unknown_because and (file := lost.get(pair.group)):
             pair.unknown_because = f"{file}, which may be one of its runs, was rejected, is missing or failed"
     if rules.gated:
-        noise.weigh(evidence)
+        noise.weigh(samples)
         for pair in comparisons:
             for change in pair.changes:
                 decide(change, rules.significant_only)

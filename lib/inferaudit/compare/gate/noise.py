@@ -19,7 +19,7 @@ _UNCORRECTED = 0.05
 
 
 @dataclass
-class Evidence:
+class Samples:
     """The runs behind the changes of one comparison."""
 
     figures: list[tuple[Change, list[float], list[float]]] = field(default_factory=list)
@@ -28,9 +28,9 @@ class Evidence:
     """With the failed and the sent requests of the baseline, and of the candidate."""
 
 
-def weigh(comparisons: Sequence[Evidence]) -> None:
+def weigh(comparisons: Sequence[Samples]) -> None:
     """Fill in the noise, p-value and significance of each change that can be tested."""
-    tested = [figures for evidence in comparisons if (figures := _logarithms(evidence))]
+    tested = [figures for samples in comparisons if (figures := _logarithms(samples))]
     singles = [difference(before, after) for figures in tested for _, before, after in figures]
     overall = moderated_p_values(
         [difference(_run_means([f[1] for f in figures]), _run_means([f[2] for f in figures])) for figures in tested]
@@ -42,7 +42,7 @@ def weigh(comparisons: Sequence[Evidence]) -> None:
             single, change.p_value = next(results)
             change.noise = math.sqrt(single.variance)
             change.significant = change.p_value < (_UNCORRECTED if worse_overall else _ONE_FIGURE / len(singles))
-    failures = [evidence.failures for evidence in comparisons if evidence.failures]
+    failures = [samples.failures for samples in comparisons if samples.failures]
     # Where no request failed, there can be no false alarm.
     at_risk = [(change, counts) for change, counts in failures if counts[0] or counts[2]]
     for change, counts in at_risk:
@@ -50,11 +50,11 @@ def weigh(comparisons: Sequence[Evidence]) -> None:
         change.significant = change.p_value < _FAILURES / len(at_risk)
 
 
-def _logarithms(evidence: Evidence) -> list[tuple[Change, list[float], list[float]]]:
+def _logarithms(samples: Samples) -> list[tuple[Change, list[float], list[float]]]:
     """Put figures on one scale, on which more is worse. A single run or a value of 0 leaves the noise unknown."""
     return [
         (change, [sign * math.log(value) for value in before], [sign * math.log(value) for value in after])
-        for change, before, after in evidence.figures
+        for change, before, after in samples.figures
         if min(len(before), len(after)) > 1 and min(*before, *after) > 0
         for sign in [-1 if change.figure in RATES else 1]
     ]

@@ -12,13 +12,13 @@ from inferaudit.results.metric import figure_name, unit_of
 from inferaudit.text import number
 from inferaudit.view import Table
 
-Row = tuple[Comparison, Change]
+ChangeRow = tuple[Comparison, Change]
 
 
-def ranked_changes(report: CompareReport) -> list[Row]:
+def ranked_changes(report: CompareReport) -> list[ChangeRow]:
     """Return every change: those that failed the gate first, then from the worst to the best."""
 
-    def rank(row: Row) -> tuple[bool, bool, float]:
+    def rank(row: ChangeRow) -> tuple[bool, bool, float]:
         _, change = row
         failed = change.verdict == "regressed"
         worse_by = math.inf if failed and change.figure == FAILURE_RATE else change.worse_by
@@ -31,7 +31,7 @@ def percent(fraction: float) -> str:
     return f"{fraction * 100:.6g}%"
 
 
-def change_cells(change: Change) -> tuple[str, str | None, str | None, str | None]:
+def change_columns(change: Change) -> tuple[str, str | None, str | None, str | None]:
     """Return the figure with its unit, its value before and after, and how it moved."""
     before, after = change.baseline, change.value
     if change.figure == FAILURE_RATE:
@@ -50,14 +50,14 @@ def verdict_of(change: Change) -> str:
     return "within noise" if change.within_noise else change.verdict or ""
 
 
-def changes_table(report: CompareReport, rows: Sequence[Row], in_full: bool = False) -> Table:
-    """The answer's table names groups only if there are several, and then has no room for limits."""
+def changes_table(report: CompareReport, rows: Sequence[ChangeRow], in_full: bool = False) -> Table:
+    """Name the groups only if there are several. Limits are then shown only `in_full`, for lack of room."""
     has_several, names = len(report.comparisons) > 1, group_names(report)
-    cells = [change_cells(change) for _, change in rows]
+    described = [change_columns(change) for _, change in rows]
     limits = [None if change.limit is None else percent(change.limit) for _, change in rows]
     columns: Columns = {
         "Group": [names[pair.group] for pair, _ in rows] if has_several else [],
-        **{header: [row[at] for row in cells] for at, header in enumerate(("Figure", "Before", "After", "Change"))},
+        **{header: [row[at] for row in described] for at, header in enumerate(("Figure", "Before", "After", "Change"))},
         "Limit": limits if in_full or not has_several else [],
         "Verdict": [verdict_of(change) for _, change in rows],
         "Baseline": [names.get(pair.baseline or "") for pair, _ in rows] if in_full and has_several else [],

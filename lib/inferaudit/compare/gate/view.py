@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from inferaudit.compare.gate.charts import worst_changes
 from inferaudit.compare.gate.rules import FAILURE_RATE
-from inferaudit.compare.gate.table import Row, change_cells, changes_table, group_names, percent, ranked_changes
+from inferaudit.compare.gate.table import ChangeRow, change_columns, changes_table, group_names, percent, ranked_changes
 from inferaudit.compare.report import Change, CompareReport, Comparison
 from inferaudit.compare.views.answer import Answer
 from inferaudit.results.metric import figure_name
@@ -30,10 +30,10 @@ def gate_answer(report: CompareReport) -> Answer | None:
     return Answer(sentence, basis, changes_table(report, rows[:MAX_ROWS]), _key_figures(report, rows))
 
 
-def _key_figures(report: CompareReport, rows: Sequence[Row]) -> dict[str, str | None]:
+def _key_figures(report: CompareReport, rows: Sequence[ChangeRow]) -> dict[str, str | None]:
     figures = dict[str, str | None]()
     if rows and (worst := rows[0][1]).baseline != worst.value:
-        name, before, after, _ = change_cells(worst)
+        name, before, after, _ = change_columns(worst)
         figures = {f"Before: {name}": before, f"After: {name}": after}
     if unjudged := sum(bool(pair.unknown_because) for pair in report.comparisons):
         return figures | {"Groups not judged": f"{unjudged:,} of {len(report.comparisons):,}"}
@@ -42,7 +42,7 @@ def _key_figures(report: CompareReport, rows: Sequence[Row]) -> dict[str, str | 
     return figures | {"Figures that regressed": failed if verdicts else None}
 
 
-def _ungated(report: CompareReport, rows: Sequence[Row]) -> str:
+def _ungated(report: CompareReport, rows: Sequence[ChangeRow]) -> str:
     if not (known := [(pair, change) for pair, change in rows if change.worse_by is not None]):
         return "No figure could be compared with the baseline's."
     pair, change = max(known, key=lambda row: abs(row[1].worse_by or 0))
@@ -52,7 +52,7 @@ def _ungated(report: CompareReport, rows: Sequence[Row]) -> str:
 
 
 def _sides(report: CompareReport) -> Iterator[str]:
-    """Without a gate, nothing else says that a pair could not be compared."""
+    """Say what before and after are and, where there is no gate to say it, which pairs could not be compared."""
     if report.passed is None and (unfit := [pair for pair in report.comparisons if pair.unknown_because]):
         group = report.name_of(unfit[0].group)
         yield f"{group} cannot be judged, because {unfit[0].unknown_because}{_among(unfit, 'group')}."
@@ -87,7 +87,7 @@ def _reasons(report: CompareReport) -> list[str]:
 
 
 def _among(pairs: list[Comparison], noun: str) -> str:
-    return f" (one of {count(len(pairs), f'such {noun}')})" if pairs[1:] else ""
+    return f" (one of {count(len(pairs), f'such {noun}')})" if len(pairs) > 1 else ""
 
 
 def _noise_notes(report: CompareReport) -> Iterator[str]:
@@ -96,7 +96,7 @@ def _noise_notes(report: CompareReport) -> Iterator[str]:
     changes = [(change, pair) for pair in report.comparisons for change in pair.changes]
     if noisy := [(change, pair) for change, pair in changes if change.within_noise]:
         change, pair = max(noisy, key=lambda row: row[0].worse_by or 0)
-        others = f" (the largest of {len(noisy):,} such changes)" if noisy[1:] else ""
+        others = f" (the largest of {len(noisy):,} such changes)" if len(noisy) > 1 else ""
         yield (
             f"Over the limit, but within the runs' noise: {report.name_of(pair.group)}, with {describe(change)}"
             f"{others}. More repeats would tell."
@@ -141,7 +141,7 @@ def gate_section(report: CompareReport) -> Section | None:
     blocks: list[Block] = [
         worst_changes(report, rows),
         Table(("Group", "Why it cannot be judged"), unjudged, 2),
-        changes_table(report, rows[:MAX_ROWS], in_full=True) if report.comparisons[1:] else None,
+        changes_table(report, rows[:MAX_ROWS], in_full=True) if len(report.comparisons) > 1 else None,
         more(len(rows) - MAX_ROWS, "changes"),
     ]
     return Section("Against the baseline", blocks)

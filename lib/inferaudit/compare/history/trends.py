@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from statistics import fmean
@@ -14,10 +13,11 @@ from inferaudit.runs.groups.group import Group
 from inferaudit.runs.report import Gap
 from inferaudit.runs.run import Run
 from inferaudit.runs.settings import identity, label, setting, shown
+from inferaudit.split import grouped
 
 
 def build_key(runs: Sequence[Run]) -> str:
-    """A build is a name where runs have several, and otherwise a day."""
+    """Return the key that tells builds apart: the name if the runs have several, and otherwise the date."""
     return "name" if len({run.settings["name"] for run in runs} - {None}) > 1 else "date"
 
 
@@ -42,9 +42,11 @@ def last_two_builds(runs: Sequence[Run], gaps: Sequence[Gap]) -> tuple[str, Para
 
 def _last_two(builds: Mapping[Parameter, Sequence[Run]]) -> list[Parameter]:
     """Order builds by their runs' dates or, unless each has one, by their commits, whose ids rise with time."""
-    ends = {build: max((run.date.isoformat() for run in own if run.date), default="") for build, own in builds.items()}
+    ends = {
+        build: max((run.date.isoformat() for run in runs if run.date), default="") for build, runs in builds.items()
+    }
     if not all(ends.values()):
-        ends = {build: max(run.commit_id for run in own) for build, own in builds.items()}
+        ends = {build: max(run.commit_id for run in runs) for build, runs in builds.items()}
     last = sorted(ends, key=ends.__getitem__)[-3:]
     if len({ends[build] for build in last}) < len(last):
         raise InputError(
@@ -55,10 +57,7 @@ def _last_two(builds: Mapping[Parameter, Sequence[Run]]) -> list[Parameter]:
 
 
 def _by_build(runs: Sequence[Run], key: str) -> dict[Parameter, list[Run]]:
-    builds = defaultdict(list)
-    for run in runs:
-        builds[setting(run, key)].append(run)
-    return builds
+    return grouped(runs, lambda run: setting(run, key))
 
 
 def trends(groups: Sequence[Group], axes: Axes) -> list[Trend]:
@@ -69,20 +68,20 @@ def trends(groups: Sequence[Group], axes: Axes) -> list[Trend]:
     for group in groups:
         config = configs.setdefault((group.workload, identity(group.key, others)), (group, []))
         config[1].extend(run for run in group.runs if run.date)
-    found = []
+    config_trends = []
     for group, runs in configs.values():
-        points = [_point(build, own, axes) for build, own in _by_build(runs, key).items()]
+        points = [_point(build, of_build, axes) for build, of_build in _by_build(runs, key).items()]
         if len({point.date.date() for point in points}) > 1:
-            own_key = {other: group.key[other] for other in others}
-            found.append(
+            config_key = {other: group.key[other] for other in others}
+            config_trends.append(
                 Trend(
-                    label=label(own_key),
+                    label=label(config_key),
                     name=_without_build(group),
-                    key=own_key,
+                    key=config_key,
                     points=sorted(points, key=lambda point: point.date),
                 )
             )
-    return found
+    return config_trends
 
 
 def _point(build: Parameter, runs: Sequence[Run], axes: Axes) -> TrendPoint:

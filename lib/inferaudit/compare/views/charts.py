@@ -24,7 +24,7 @@ def pareto_front(report: CompareReport, rivals: Sequence[Group], axes: Axes, rin
             if (x := group.figures[axes.latency or ""]) and (y := group.figures[axes.throughput])
         ]
 
-    if not axes.latency or not rivals[1:]:
+    if not axes.latency or len(rivals) <= 1:
         return None
     drawn = sorted(rivals, key=lambda group: not (group.best or group.pareto))[:_MAX_POINTS]
     front = sorted((group for group in drawn if group.pareto), key=lambda group: group.mean(axes.latency) or 0)
@@ -42,7 +42,7 @@ def pareto_front(report: CompareReport, rivals: Sequence[Group], axes: Axes, rin
 def matchup_chart(report: CompareReport, matchups: Sequence[Matchup], configs: Sequence[str]) -> Chart:
     """Draw a line for each of the first configs or, where there is one load, a bar. The matchups share a figure."""
     groups, values = {group.label: group for group in report.groups}, Axis(with_unit(matchups[0].figure))
-    if not matchups[1:]:
+    if len(matchups) <= 1:
         return Chart("The median of each config.", [Panel(values, Axis("", "category"), _bars(matchups[0], groups))])
     matchups = matchups[-_MAX_LOADS:]
     measured = grouped(((m, label) for m in matchups for label in m.groups), lambda pair: pair[0].config_of(pair[1]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from inferaudit import markdown
-from inferaudit.compare.gate.table import change_cells, percent, verdict_of
+from inferaudit.compare.gate.table import change_columns, percent, verdict_of
 from inferaudit.compare.gate.view import notable, severity
 from inferaudit.compare.report import Change, CompareReport, Comparison
 from inferaudit.compare.view import view
@@ -50,14 +50,14 @@ def _rows(group: str, pair: Comparison) -> Iterator[list[str]]:
     elif not changes:
         yield [group, "", "", "", "none", "", pair.verdict or ""]
     if not pair.unknown_because or pair.verdict == "regressed":
-        yield from ([group, *_cells(change)] for change in changes[:_MAX_CHANGES])
+        yield from ([group, *_columns(change)] for change in changes[:_MAX_CHANGES])
         if rest := changes[_MAX_CHANGES:]:
             yield [group, count(len(rest), "more figure"), "", "", "", "", "regressed"]
 
 
-def _cells(change: Change) -> list[str]:
+def _columns(change: Change) -> list[str]:
     limit = "" if change.limit is None else percent(change.limit)
-    return [*(cell or "" for cell in change_cells(change)), limit, verdict_of(change)]
+    return [*(text or "" for text in change_columns(change)), limit, verdict_of(change)]
 
 
 def _heading(figure: str) -> str:

@@ -34,7 +34,7 @@ def other_steps(report: CompareReport) -> Iterator[Block]:
         yield from fleet_steps(report)
     elif report.trends:
         yield "To gate the latest build, add --baseline previous --max-regression 5%."
-    if report.workloads[1:]:
+    if len(report.workloads) > 1:
         yield _ONE_WORKLOAD
 
 
@@ -65,4 +65,4 @@ def _choice(report: CompareReport) -> str:
         return "Repeat the runs of the leading groups before you choose."
     if not report.slo:
         return "This ranks by throughput alone. To allow for latency, add an SLO, such as --slo ttft_p99=1000."
-    return "Use each workload's best group." if winners[1:] else f"Use {report.name_of(winners[0].label)}."
+    return "Use each workload's best group." if len(winners) > 1 else f"Use {report.name_of(winners[0].label)}."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from inferaudit.compare.judge import choose_axes
 from inferaudit.compare.report import Axes, CompareReport, Group
+from inferaudit.compare.views.answer import good_share
 from inferaudit.results.metric import figure_name
 from inferaudit.results.slo import MIN_ATTAINMENT, Slo
 from inferaudit.split import grouped
@@ -34,7 +35,7 @@ class Standings:
         if not self.is_decided:
             return self.problem_of(group) or ""
         if group.best:
-            return "best" if self.groups[1:] else ""
+            return "best" if len(self.groups) > 1 else ""
         if group.label in self.ties:
             return "ties with the best"
         if problem := self.problem_of(group):
@@ -55,15 +56,24 @@ class Standings:
 def standings_by_workload(report: CompareReport) -> dict[int, Standings]:
     """The workloads with the most groups come first."""
     workloads = {workload.number: workload for workload in report.workloads}
-    contested, found = {matchup.workload for matchup in report.matchups}, {}
-    for at, rivals in sorted(grouped(report.groups, lambda g: g.workload).items(), key=lambda pair: -len(pair[1])):
-        ranked = workloads[at] if at in workloads and workloads[at].best else report
+    contested, by_workload = {matchup.workload for matchup in report.matchups}, {}
+    for workload_number, rivals in sorted(
+        grouped(report.groups, lambda g: g.workload).items(), key=lambda pair: -len(pair[1])
+    ):
+        ranked = (
+            workloads[workload_number] if workload_number in workloads and workloads[workload_number].best else report
+        )
         axes = choose_axes(rivals, report.slo)
         figure = ranked.best_by if ranked.best_by and any(group.best for group in rivals) else axes.throughput
-        is_decided = bool(report.slo) or at in contested or at not in workloads or workloads[at].configs == 1
+        is_decided = (
+            bool(report.slo)
+            or workload_number in contested
+            or workload_number not in workloads
+            or workloads[workload_number].configs == 1
+        )
         ties = set(ranked.too_close_to_call)
-        found[at] = Standings(_in_order(rivals, figure), figure, axes, ties, report.slo, is_decided)
-    return found
+        by_workload[workload_number] = Standings(_in_order(rivals, figure), figure, axes, ties, report.slo, is_decided)
+    return by_workload
 
 
 def _in_order(rivals: Sequence[Group], figure: str) -> list[Group]:
@@ -73,8 +83,7 @@ def _in_order(rivals: Sequence[Group], figure: str) -> list[Group]:
 def _miss(group: Group, slo: Slo) -> str | None:
     """Name a figure that is over its limit."""
     if group.attainment is not None and group.attainment < MIN_ATTAINMENT:
-        # Rounded down, so that a miss never reads as 95.0%.
-        return f"{int(group.attainment * 1000 + 1e-9) / 10:g}% good"
+        return f"{good_share(group.attainment)} good"
     percentiles = {
         name.replace("_ms", f"_p{rank}_ms"): limit for rank in (95, 50) for name, limit in slo.limits().items()
     }

@@ -31,7 +31,7 @@ def matching_command(trace: TraceSizing, curves: Sequence[Curve], workloads: Seq
 
 
 def _guessed_rate(trace: TraceSizing, curves: Sequence[Curve], inputs: float, outputs: float) -> float:
-    """Scale what was held, or else a rate under the lowest tried, by how much longer the trace's requests are."""
+    """Guess a replica's rate: the measured one, or a quarter of the lowest tried, scaled to the trace's lengths."""
     guesses = [
         rate / max(inputs / fleet.input_tokens_per_request, outputs / fleet.output_tokens_per_request)
         for fleet in trace.fleets

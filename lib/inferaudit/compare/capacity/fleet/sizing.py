@@ -12,7 +12,8 @@ from inferaudit.compare.capacity.fleet.benchmark import matching_command
 from inferaudit.compare.capacity.fleet.report import Fleet, Replicas, TraceSizing
 from inferaudit.compare.capacity.fleet.windows import Windows, in_windows, mean_length
 from inferaudit.runs.groups.group import Group
-from inferaudit.runs.report import Curve, Workload
+from inferaudit.runs.groups.grouping import Grouping
+from inferaudit.runs.report import Curve
 from inferaudit.runs.run import Run
 
 if TYPE_CHECKING:
@@ -29,8 +30,7 @@ def size_fleets(
     trace: LoadedTrace,
     window_s: int,
     curves: Sequence[Curve],
-    groups: Sequence[Group],
-    workloads: Sequence[Workload],
+    grouping: Grouping,
     default_price: float | None,
 ) -> TraceSizing:
     windows, figures = in_windows(trace.rows, window_s), trace.figures
@@ -47,13 +47,13 @@ def size_fleets(
         fleets=[],
         benchmark_command=None,
     )
-    by_label = {group.label: group for group in groups}
+    by_label = {group.label: group for group in grouping.groups}
     for index, curve in enumerate(curves):
         group = by_label[(curve.max_rate_point or curve.points[0]).group]
         sizing.fleets.append(_fleet(index, curve, group, sizing, windows, price_of(group, default_price)))
     _sort(sizing.fleets, curves)
     if not any(fleet.replicas for fleet in sizing.fleets):
-        sizing.benchmark_command = matching_command(sizing, curves, workloads)
+        sizing.benchmark_command = matching_command(sizing, curves, grouping.workloads)
     return sizing
 
 
@@ -95,7 +95,7 @@ def _are_far(length: float, other: float) -> bool:
 
 
 def _cached_share(run: Run) -> float | None:
-    """The client may have counted cache hits, or have been told to start every prompt alike."""
+    """Return the share of prompt tokens that hit the prefix cache, as counted or as implied by a shared prefix."""
     tokens, prefix = run.summary.input_tokens, run.settings.get("random_prefix_len")
     if tokens and run.cached_tokens is not None:
         return run.cached_tokens / tokens
@@ -105,7 +105,7 @@ def _cached_share(run: Run) -> float | None:
 
 
 def _replicas(windows: Windows, capacity: float, inputs: float, outputs: float, price: float | None) -> Replicas:
-    """No replica is given more requests, prompt tokens or answer tokens a second than it was shown to serve."""
+    """Size each window so that no replica gets more requests or tokens a second than it was shown to serve."""
     load = np.maximum.reduce([windows.requests, windows.input_tokens / inputs, windows.output_tokens / outputs])
     by_window = [replicas_for(rate, capacity) for rate in load.tolist()]
     fixed_hours = max(by_window) * int(windows.seconds.sum()) / 3600
@@ -129,9 +129,9 @@ def _sort(fleets: list[Fleet], curves: Sequence[Curve]) -> None:
     priced = all(fleet.replicas.fixed_cost for fleet in fleets if fleet.replicas)
 
     def rank(fleet: Fleet) -> tuple[float, ...]:
-        if not (own := fleet.replicas):
+        if not (replicas := fleet.replicas):
             return (1,)
-        curve, size = curves[fleet.curve], (priced and own.fixed_cost) or own.peak
-        return 0, curve.workload, size, own.following_hours, -(curve.max_rate_within_slo or 0)
+        curve, size = curves[fleet.curve], (priced and replicas.fixed_cost) or replicas.peak
+        return 0, curve.workload, size, replicas.following_hours, -(curve.max_rate_within_slo or 0)
 
     fleets.sort(key=rank)

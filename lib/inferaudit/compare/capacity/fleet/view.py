@@ -6,15 +6,19 @@ import math
 from collections.abc import Iterator
 from datetime import timedelta
 
-from inferaudit.compare.capacity.fleet.charts import replicas_over_time
+from inferaudit.charts import GREY, Axis, Chart, Marker, Panel, Point, Series
 from inferaudit.compare.capacity.fleet.report import Fleet, Replicas, TraceSizing
 from inferaudit.compare.capacity.fleet.sizing import MAX_LENGTH_RATIO, MAX_REUSE_GAP, UNTIMED
 from inferaudit.compare.capacity.view import MAX_WORKLOADS_IN_ANSWER, full_name
 from inferaudit.compare.report import CompareReport
 from inferaudit.compare.views.answer import Answer, Columns, table_of
 from inferaudit.split import split_by
+from inferaudit.stats.arithmetic import ceil_div
 from inferaudit.text import count, number
 from inferaudit.view import Block, Command, Section, Table
+
+_MAX_STEPS = 500
+
 
 _LONG_TAIL, _NOTABLE_SHARE = 3, 0.05
 
@@ -40,7 +44,7 @@ def fleet_steps(report: CompareReport) -> list[Block]:
         return []
     if leaders := _leaders(report, trace):
         fleet, replicas = leaders[0]
-        size = "the peak of the workload that you serve" if leaders[1:] else count(replicas.peak, "replica")
+        size = "the peak of the workload that you serve" if len(leaders) > 1 else count(replicas.peak, "replica")
         may_hold_more = report.curves[fleet.curve].highest_load_passed and replicas.peak > 1
         fewer = " Fewer may do: try a higher load, until one misses the SLO." * may_hold_more
         return [f"Plan for {size}, and add headroom for bursts within a window.{fewer}"]
@@ -57,7 +61,7 @@ def fleet_section(report: CompareReport) -> Section | None:
         return None
     left_out = [(_name(report, fleet), fleet.why_no_count) for fleet in trace.fleets if not fleet.replicas]
     fleet, replicas = leaders[0]
-    chart = replicas_over_time(replicas, trace.window_s, _name(report, fleet))
+    chart = _chart(replicas, trace.window_s, _name(report, fleet))
     table = _table(report, trace) if report.comparisons else None  # otherwise the answer has it
     return Section("Replicas over the trace", [chart, table, Table(("Config", "Why it has no count"), left_out, 2)])
 
@@ -109,7 +113,7 @@ def _why_none(trace: TraceSizing) -> str:
 
 
 def _sentence(report: CompareReport, fleet: Fleet, needed: Replicas) -> str:
-    who = f" ({_name(report, fleet)})" if report.curves[1:] or report.workloads[1:] else ""
+    who = f" ({_name(report, fleet)})" if len(report.curves) > 1 or len(report.workloads) > 1 else ""
     costs = (needed.fixed_cost, needed.following_cost)
     fixed, following = (f", costing {number(cost)}" if cost else "" for cost in costs)
     return (
@@ -140,3 +144,20 @@ def _caveats(trace: TraceSizing, fleet: Fleet, needed: Replicas) -> Iterator[str
             f"The trace can reuse up to {trace.prefix_reuse:.0%} of its prompt tokens, more than the runs are known "
             "to have. With a large prefix cache, fewer replicas may do."
         )
+
+
+def _chart(replicas: Replicas, window_s: int, title: str) -> Chart:
+    """Draw the replicas over time. Where there are too many windows, a step shows the greatest of several."""
+    windows = replicas.by_window
+    per_step = ceil_div(len(windows), _MAX_STEPS)
+    unit, unit_s = ("Hours", 3600) if len(windows) * window_s > 3 * 3600 else ("Minutes", 60)
+    points = [
+        Point(at * window_s / unit_s, max(windows[at : at + per_step])) for at in range(0, len(windows), per_step)
+    ]
+    end = Point(len(windows) * window_s / unit_s, points[-1].y)
+    series, fixed = (
+        Series("following the load", [*points, end], "steps"),
+        Marker("fixed fleet", y=replicas.peak, colour=GREY),
+    )
+    panel = Panel(Axis(f"{unit} into the trace", "elapsed"), Axis("Replicas"), [series], [fixed], title)
+    return Chart(f"The most replicas needed in each {per_step * window_s:,} s.", [panel])

@@ -6,10 +6,18 @@ from collections.abc import Sequence
 
 from inferaudit.compare.capacity.view import curve_blocks
 from inferaudit.compare.report import CompareReport, Estimate, Group
-from inferaudit.compare.views.answer import Answer, Columns, heading, name_among_rivals, table_of, workload_name
-from inferaudit.compare.views.best_view import best_sentence, overview_table
+from inferaudit.compare.views.answer import (
+    Answer,
+    Columns,
+    good_share,
+    heading,
+    name_among_rivals,
+    table_of,
+    workload_name,
+)
+from inferaudit.compare.views.best import best_sentence, overview_table
 from inferaudit.compare.views.charts import pareto_front
-from inferaudit.compare.views.matchups_view import matchup_blocks
+from inferaudit.compare.views.matchups import matchup_blocks
 from inferaudit.compare.views.standings import Standings, standings_by_workload
 from inferaudit.results.metric import figure_name
 from inferaudit.text import number
@@ -24,12 +32,12 @@ _EXTRAS = {
 
 
 def workloads_section(report: CompareReport, answer: Answer) -> Section:
-    """The workloads share one table's worth of rows, which keeps a page small."""
+    """Show each workload in turn. They share one budget of rows, which keeps the page small."""
     by_workload = standings_by_workload(report)
     shown = sorted(by_workload, key=lambda workload: workload != answer.workload)[:_MAX_WORKLOADS]
     max_rows = max(_MIN_ROWS, MAX_ROWS // len(shown))
     options = [Section(workload_name(report, at), _blocks(report, by_workload[at], max_rows)) for at in shown]
-    if not options[1:]:
+    if len(options) <= 1:
         blocks = [block for block in options[0].blocks if not _is_in(answer, block)]
         return Section("The runs", [*blocks, _note(report)])
     return Section(
@@ -40,7 +48,11 @@ def workloads_section(report: CompareReport, answer: Answer) -> Section:
 def overview_section(report: CompareReport, answer: Answer) -> Section | None:
     table = overview_table(report, standings_by_workload(report))
     is_new = not _is_in(answer, table)
-    return Section("All workloads", [table]) if report.workloads[1:] and is_new and report.passed is not False else None
+    return (
+        Section("All workloads", [table])
+        if len(report.workloads) > 1 and is_new and report.passed is not False
+        else None
+    )
 
 
 def _is_in(answer: Answer, block: Block) -> bool:
@@ -78,7 +90,7 @@ def _figures(report: CompareReport, standings: Standings, groups: Sequence[Group
         "Group": [name_among_rivals(report, group) for group in groups],
         f"Median\n{heading(ranked_by)}": [number(g.sound_median(ranked_by)) if has_repeats else None for g in groups],
         **{heading(figure): with_margins(figure) for figure in figures},
-        "Good\nrequests": [_good_share(group) for group in groups],
+        "Good\nrequests": [None if group.attainment is None else good_share(group.attainment) for group in groups],
         **{header: [number(getattr(group, name)) for group in groups] for header, name in _EXTRAS.items()},
         "Runs": [group.repeats for group in groups],
         "Result": [_result(standings, group) if is_ranked else standings.problem_of(group) for group in groups],
@@ -89,11 +101,6 @@ def _figures(report: CompareReport, standings: Standings, groups: Sequence[Group
 def _result(standings: Standings, group: Group) -> str:
     is_worth_a_look = group.pareto and not group.best and not group.why_not_best
     return ", ".join(filter(None, (standings.result_of(group), "on the Pareto front" * is_worth_a_look)))
-
-
-def _good_share(group: Group) -> str | None:
-    """Rounded down, so that a miss never reads as 95.0%."""
-    return None if group.attainment is None else f"{int(group.attainment * 1000 + 1e-9) / 10:g}%"
 
 
 def _with_margin(value: Estimate | None) -> str | None:

@@ -16,7 +16,7 @@ from inferaudit.compare.views.answer import (
     table_of,
     workload_name,
 )
-from inferaudit.compare.views.matchups_view import contest_sentences
+from inferaudit.compare.views.matchups import contest_sentences
 from inferaudit.compare.views.standings import Standings, standings_by_workload
 from inferaudit.results.checks.review import MAX_FAILURE_RATE
 from inferaudit.results.metric import figure_name
@@ -27,13 +27,19 @@ _MAX_GROUPS_IN_OVERVIEW, _MAX_CONTESTS = 12, 2
 
 
 def best_answer(report: CompareReport) -> Answer:
-    """For runs of one workload."""
+    """Answer for runs that are all of one workload."""
     standings = next(iter(standings_by_workload(report).values()))
     best, latency = standings.best if standings.is_decided else None, standings.axes.latency
     shown = [figure for figure in (standings.figure, latency) if best and figure and best.sound_median(figure)]
-    key_figures = {figure_name(figure).capitalize(): median_of(best, figure) for figure in shown if best}
+    key_figures = {_title(figure): median_of(best, figure) for figure in shown if best}
     basis = [*load_effect(report, standings.groups[0].workload), *_caveats(report, best)]
     return Answer(best_sentence(report, standings), basis, _ranking_table(report, standings), key_figures)
+
+
+def _title(figure: str) -> str:
+    """Return "TTFT p95" for a latency, and "Output throughput" for a rate."""
+    first_word, space, rest = figure_name(figure).partition(" ")
+    return (first_word.upper() if figure.endswith("_ms") else first_word.capitalize()) + space + rest
 
 
 def best_sentence(report: CompareReport, standings: Standings) -> str:
@@ -46,7 +52,7 @@ def best_sentence(report: CompareReport, standings: Standings) -> str:
     value = f"{'median ' * (best.repeats > 1)}{figure_name(standings.figure)} {median_of(best, standings.figure)}"
     name = name_among_rivals(report, best) or "its only group"
     if close := [group for group in standings.groups if group.label in standings.ties]:
-        rivals = f"{len(close):,} other groups" if close[1:] else name_among_rivals(report, close[0])
+        rivals = f"{len(close):,} other groups" if len(close) > 1 else name_among_rivals(report, close[0])
         return f"Too close to call{scope}: {name}, with {value}, ties with {rivals}."
     return f"Best{scope}: {name}, with {value}."
 
@@ -98,7 +104,7 @@ def workloads_answer(report: CompareReport) -> Answer:
     if not winners:
         everything = Standings(report.groups, report.axes.throughput, report.axes, set(), report.slo)
         return Answer(_why_no_best(everything), [*_caveats(report, None)], table, key_figures)
-    if not winners[1:] and (best := winners[0].best):
+    if len(winners) <= 1 and (best := winners[0].best):
         only = f"No group is eligible in {count(len(by_workload) - 1, 'other workload')}."
         sentence = f"{workload_name(report, best.workload)}: {best_sentence(report, winners[0])}"
         return Answer(sentence, [only, *_caveats(report, best)], table, key_figures, best.workload)
@@ -111,7 +117,7 @@ def workloads_answer(report: CompareReport) -> Answer:
 def _range(report: CompareReport, winners: list[Standings]) -> str:
     figure, names = report.axes.throughput, short_workload_names(report)
     known = [standings.best for standings in winners if standings.best and standings.best.sound_median(figure)]
-    if not known[1:]:
+    if len(known) <= 1:
         return ""
     known.sort(key=lambda group: group.sound_median(figure) or 0)
     low, high = (f"{median_of(group, figure)} ({names[group.workload]})" for group in (known[0], known[-1]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -23,6 +22,7 @@ from inferaudit.results.metric import figure_name, unit_of
 from inferaudit.runs.groups.names import LOADS, load_name
 from inferaudit.runs.report import Matchup
 from inferaudit.split import split_by
+from inferaudit.stats.arithmetic import ceil_div
 from inferaudit.text import count, number
 from inferaudit.view import Block, Table
 
@@ -45,7 +45,7 @@ def matchup_answer(report: CompareReport) -> Answer:
         "Lead": f"{top.lead:.0%}" if top.winner and top.lead else "a tie" if top.tied else None,
         "Configs": f"{len(_configs(matchups)):,}",
     }
-    table = _by_load(matchups) if matchups[1:] else _at_one_load(top)
+    table = _by_load(matchups) if len(matchups) > 1 else _at_one_load(top)
     return Answer(sentence, basis, table, key_figures, top.workload)
 
 
@@ -54,20 +54,20 @@ def _about_table(report: CompareReport, matchups: Sequence[Matchup]) -> str:
     contested = len({matchup.workload for matchup in report.matchups})
     scope = f", for the first of {contested:,} workloads that have rivals" if contested > 1 else ""
     reasons = "; ".join(dict.fromkeys(why for matchup in matchups for why in matchup.set_aside.values()))
-    starred = f" A * marks a group that is set aside: {reasons}." if matchups[1:] and reasons else ""
+    starred = f" A * marks a group that is set aside: {reasons}." if len(matchups) > 1 and reasons else ""
     unit = unit_of(top.figure) + ", by concurrency" * is_by_concurrency(matchups)
     return f"The table has medians of {figure_name(top.figure)} in {unit}{scope}.{starred}"
 
 
 def contest_sentences(report: CompareReport) -> list[str]:
     """Say who leads in each workload that has rivals."""
-    if not report.workloads[1:]:
+    if len(report.workloads) <= 1:
         return [_as_sentence(_who_leads(matchups)) for matchups in _contests(report)]
     return [f"{workload_name(report, matchups[0].workload)}: {_who_leads(matchups)}" for matchups in _contests(report)]
 
 
 def _as_sentence(words: str) -> str:
-    """A config's name keeps its case."""
+    """Capitalise the first word, unless it is a config's name."""
     return re.sub("^(the best|no config) ", lambda start: start[0].capitalize(), words)
 
 
@@ -76,7 +76,7 @@ def matchup_blocks(report: CompareReport, workload: int) -> list[Block]:
         return []
     alike = [matchup for matchup in matchups if matchup.figure == _deciding(matchups).figure]
     chart = matchup_chart(report, alike, _configs(alike))
-    table = _winners(matchups) if matchups[1:] else _at_one_load(matchups[0])
+    table = _winners(matchups) if len(matchups) > 1 else _at_one_load(matchups[0])
     return [_as_sentence(_who_leads(matchups)), chart, table]
 
 
@@ -86,12 +86,12 @@ def _contests(report: CompareReport) -> list[list[Matchup]]:
 
 
 def _deciding(matchups: Sequence[Matchup]) -> Matchup:
-    """The highest load at which a leader had a rival that held up."""
+    """Return the matchup at the highest load where the leader had a rival that was not set aside."""
     return max(reversed(matchups), key=lambda matchup: bool(matchup.tied or matchup.runner_up))
 
 
 def _configs(matchups: Sequence[Matchup]) -> list[str]:
-    """In their order at the deciding load."""
+    """Return the configs in their order at the deciding load."""
     ordered = (_deciding(matchups), *reversed(matchups))
     return list(dict.fromkeys(m.config_of(label) for m in ordered for label in in_order(m)))
 
@@ -120,7 +120,7 @@ def _who_leads(matchups: Sequence[Matchup]) -> str:
     if not decided:
         return f"no config is shown to lead{_at(matchups[-1])}."
     top = _deciding(decided)
-    if decided[1:] and all(matchup.tied for matchup in decided):
+    if len(decided) > 1 and all(matchup.tied for matchup in decided):
         low, high = (_value(matchup, matchup.tied[0]) for matchup in (decided[0], top))
         who = _who(top) if len({_who(matchup) for matchup in decided}) == 1 else "the best configs"
         return f"{who} tie at {_loads(decided)}, within noise, as they go from {low} to {high}."
@@ -134,7 +134,7 @@ def _who_leads(matchups: Sequence[Matchup]) -> str:
 def _clause(same: Sequence[Matchup], top: Matchup) -> str:
     """Describe the loads that have the same leaders, by the figures at the deciding one."""
     value, where = _value(top, _leaders(top)[0]), _at_each(same)
-    there = _at(top) if same[1:] else ""
+    there = _at(top) if len(same) > 1 else ""
     rival = top.runner_up and f"{number(top.median_of(top.runner_up))} for {top.config_of(top.runner_up)}"
     if top.tied:
         ahead = f", {top.lead:.0%} ahead of {rival}" if rival else ""
@@ -147,19 +147,19 @@ def _clause(same: Sequence[Matchup], top: Matchup) -> str:
 
 def _at_other_loads(matchups: Sequence[Matchup], top: Matchup) -> Iterator[str]:
     """Say what the table has no room to show."""
-    stretches = split_by(filter(_leaders, matchups), _who)
-    if len(matchups) <= _MAX_LOAD_COLUMNS or all(matchup.tied for same in stretches for matchup in same):
+    by_leader = split_by(filter(_leaders, matchups), _who)
+    if len(matchups) <= _MAX_LOAD_COLUMNS or all(matchup.tied for same in by_leader for matchup in same):
         return
     won = [matchup for matchup in matchups if matchup.winner and _who(matchup) == _who(top) and matchup.lead]
     if (widest := max(won, key=lambda matchup: matchup.lead or 0, default=top)) is not top:
         yield f"The lead of {_who(top)} is largest{_at(widest)}: {widest.lead:.0%}."
-    if others := [same for same in stretches if _who(same[0]) != _who(top)][:_MAX_NAMED]:
+    if others := [same for same in by_leader if _who(same[0]) != _who(top)][:_MAX_NAMED]:
         clauses = (f"{_who(same[0])} {'tie' if same[0].tied else 'leads'}{_at_each(same)}" for same in others)
         yield f"At other loads: {'; '.join(clauses)}."
 
 
 def _latency_in_tie(tie: Matchup, groups: dict[str, Group]) -> list[str]:
-    """Servers that keep up with one rate all have its throughput, and differ in latency."""
+    """Compare the latencies of tied configs: servers that keep up with one rate all have its throughput."""
     for figure in _LATENCIES if tie.tied else ():
         values = sorted((groups[label].sound_median(figure) or 0, tie.config_of(label)) for label in tie.tied)
         (lowest, quickest), (highest, slowest) = values[0], values[-1]
@@ -176,25 +176,18 @@ def _on_other_terms(matchups: Sequence[Matchup], groups: dict[str, Group]) -> It
     def changed(best: Sequence[str], matchup: Matchup) -> bool:
         return bool(best) and set(best) != set(_leaders(matchup))
 
-    def names(labels: Sequence[str], matchup: Matchup) -> str:
-        return (
-            f"{listed([matchup.config_of(label) for label in labels[:_MAX_NAMED]])} {'tie' if labels[1:] else 'leads'}"
-        )
+    def who(labels: Sequence[str], matchup: Matchup) -> str:
+        names = listed([matchup.config_of(label) for label in labels[:_MAX_NAMED]])
+        return f"{names} {'tie' if len(labels) > 1 else 'leads'}{_at(matchup)}"
 
-    for last in [m for m in matchups if changed(m.best_per_gpu, m)][-1:]:
+    if last := next((m for m in reversed(matchups) if changed(m.best_per_gpu, m)), None):
         value = number(groups[last.best_per_gpu[0]].throughput_per_gpu)
-        yield (
-            f"Per GPU the winner changes: {names(last.best_per_gpu, last)}{_at(last)}"
-            + f", with {value} tok/s" * bool(value)
-            + "."
-        )
-    for last in [m for m in matchups if changed(m.cheapest, m)][-1:]:
+        detail = f", with {value} tok/s" if value else ""
+        yield f"Per GPU the winner changes: {who(last.best_per_gpu, last)}{detail}."
+    if last := next((m for m in reversed(matchups) if changed(m.cheapest, m)), None):
         cost = number(groups[last.cheapest[0]].cost_per_million_output_tokens)
-        yield (
-            f"By cost the winner changes: {names(last.cheapest, last)}{_at(last)}"
-            + f", at {cost} for a million output tokens" * bool(cost)
-            + "."
-        )
+        detail = f", at {cost} for a million output tokens" if cost else ""
+        yield f"By cost the winner changes: {who(last.cheapest, last)}{detail}."
 
 
 def _at(matchup: Matchup) -> str:
@@ -202,7 +195,7 @@ def _at(matchup: Matchup) -> str:
 
 
 def _at_each(matchups: Sequence[Matchup]) -> str:
-    return f" at {_loads(matchups)}" if matchups[1:] else _at(matchups[0])
+    return f" at {_loads(matchups)}" if len(matchups) > 1 else _at(matchups[0])
 
 
 def _loads(matchups: Sequence[Matchup]) -> str:
@@ -236,17 +229,17 @@ def _at_one_load(matchup: Matchup) -> Table:
 def _by_load(matchups: Sequence[Matchup]) -> Table:
     """Show the deciding load and a few of the others, from the highest down."""
 
-    def cells(matchup: Matchup) -> list[str | None]:
+    def column(matchup: Matchup) -> list[str | None]:
         rivals = zip(matchup.groups, matchup.configs, matchup.medians, strict=True)
         texts = {name: f"{number(value)}{'*' * (label in matchup.set_aside)}" for label, name, value in [*rivals][::-1]}
         return [texts.get(config) for config in configs]
 
     top, configs = _deciding(matchups), _configs(matchups)
     others = [matchup for matchup in matchups if matchup is not top and matchup.figure == top.figure]
-    step = max(1, math.ceil(len(others) / (_MAX_LOAD_COLUMNS - 1)))
+    step = max(1, ceil_div(len(others), _MAX_LOAD_COLUMNS - 1))
     shown = [matchup for matchup in reversed(matchups) if matchup is top or matchup in others[::step]]
     prefix = "concurrency " if is_by_concurrency(matchups) else ""
-    columns = {f"At {load_name(matchup.load).removeprefix(prefix)}": cells(matchup) for matchup in shown}
+    columns = {f"At {load_name(matchup.load).removeprefix(prefix)}": column(matchup) for matchup in shown}
     return table_of({"Config": configs, **columns}, ("Config",))
 
 
