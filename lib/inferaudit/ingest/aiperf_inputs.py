@@ -116,7 +116,7 @@ def read_sessions(
 
 
 def _checked_sessions(file: File, content: bytes | None, limits: Limits) -> Iterator[list[_Session]]:
-    """Raises DamagedFile, perhaps after the last session. Finding an id that repeats costs only a hash of each."""
+    """Yield batches of sessions, and then check that no id repeats. Raises DamagedFile, perhaps after the last."""
     stream, hashes = _Stream(file, content, limits.max_line_bytes), array("q")
     try:
         for sessions in _sessions(stream, limits):
@@ -142,7 +142,10 @@ def _require_distinct(batches: Iterator[list[_Session]], suspects: set[int]) -> 
 
 
 def _sessions(stream: _Stream, limits: Limits) -> Iterator[list[_Session]]:
-    """A value's depth says what it is: 1 a member of the document, 2 a session, 3 its member, 4 a payload."""
+    """Yield batches of sessions from the parser's events.
+
+    A value's depth says what it is: 1 is a member of the document, 2 a session, 3 a member of that, and 4 a payload.
+    """
     rows: list[_Session] = []
     depth = number = opened = named = 0
     key = session_id = ""

@@ -28,7 +28,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import destinations
+from inferaudit.runtime.storage import File, destinations
 from inferaudit.runtime.storage.inputs import PathName, Paths
 from inferaudit.store import repair, write
 from inferaudit.store.read import Snapshot, snapshot
@@ -63,53 +63,16 @@ def ingest_files(
     `allow_keys` are keys of the results to store as they are, and not as digests.
     A damaged file is rejected while the others go in. Raises InputError or RunFailed, and then adds nothing.
     """
-    wanted = format and format.lower().replace("-", "_")
-    if wanted is not None and wanted not in FORMATS:
-        raise InputError(f"--format takes {', '.join(FORMATS)}, not {format!r}")
-    if run_id is not None and not (0 < len(run_id) <= 200 and run_id.isprintable()):
-        raise InputError("--run-id takes 1 to 200 printable characters")
-    if kv_tokens is not None and kv_tokens < 1:
-        raise InputError(f"--kv-tokens takes a positive number of tokens, not {kv_tokens}")
+    wanted = _known_format(format)
+    _check_flags(run_id, kv_tokens)
     if store is not None:
         destinations.claim_folder("--store", store, owned=("commits", "data"))
-    dataset = None if inputs is None else storage.find(os.fspath(inputs))
-    if inputs is not None and dataset is None:
-        raise InputError(f"--inputs {inputs}: no such file")
-    within = settings(Limits, **(limits or {}))
+    dataset, within = _aiperf_inputs(inputs), settings(Limits, **(limits or {}))
     options = Options(
         keep="everything", limits=within, format=wanted, aiperf_inputs=dataset, name=run_id, folders_are_names=False
     )
-    options, account = options.reading(columns, label, label_from, labels_file, allow_keys), Account()
-    before, unreadable = _open(store, account.findings)
-    target = Target(write.NoDraft() if store is None else write.begin(before.root), options, kv_tokens)
-    accepted = Accepted(target.draft, run_id)
-    store_folders = () if store is None else (f"{before.root}/data/", f"{before.root}/commits/")
-    try:
-        with start(execution) as runner:
-            input_files = find_inputs(runner, paths, options, store_folders)
-            if input_files.broken_links:
-                raise InputError(f"{input_files.broken_links[0]}: {storage.broken_link(input_files.broken_links[0])}")
-            existing = Existing(runner, before, run_id, options.has_reading_flags)
-            read = read_new(runner, input_files, existing, target)
-            run_set = gather(runner, input_files, read.of_results(), options)
-        existing.withdraw_warm_ups(input_files.repeats, account.findings)
-        judge(read, existing, accepted, account)
-        account.add_the_rest(input_files, run_set, {existing.paths[artifact] for artifact in existing.runs})
-        if all(file.status == "skipped" and file.reason != REPEATS_SAVED for file in account.files.values()):
-            known = f"a known format ({', '.join(FORMATS)})"
-            raise InputError(f"None of the {len(account.files):,} files is a run in {known}. {_TRY_COLUMNS}")
-        withdrawn = gaps.record(before, unreadable, existing, account, accepted)
-        accepted.finish()
-    except BaseException:
-        with suppress(InputError, RunFailed):
-            write.discard(target.draft)
-        raise
-    if committed := target.draft.commit_id if store is not None and (accepted.listed or withdrawn) else None:
-        write.commit(target.draft, PARSER_VERSION, accepted.listed + withdrawn, accepted.contents)
-    else:
-        write.discard(target.draft)
-    for commit_id in unreadable:
-        repair.set_aside(before.root, commit_id)
+    options = options.reading(columns, label, label_from, labels_file, allow_keys)
+    account, committed = _ingest(paths, store, options, kv_tokens, execution)
     return IngestReport(
         store=None if store is None else os.fspath(store),
         commit_id=committed,
@@ -121,6 +84,71 @@ def ingest_files(
         findings=account.findings.listed(),
         finding_counts=account.findings.counts(),
     )
+
+
+def _known_format(given: str | None) -> str | None:
+    name = given and given.lower().replace("-", "_")
+    if name is not None and name not in FORMATS:
+        raise InputError(f"--format takes {', '.join(FORMATS)}, not {given!r}")
+    return name
+
+
+def _check_flags(run_id: str | None, kv_tokens: int | None) -> None:
+    if run_id is not None and not (0 < len(run_id) <= 200 and run_id.isprintable()):
+        raise InputError("--run-id takes 1 to 200 printable characters")
+    if kv_tokens is not None and kv_tokens < 1:
+        raise InputError(f"--kv-tokens takes a positive number of tokens, not {kv_tokens}")
+
+
+def _aiperf_inputs(path: PathName | None) -> File | None:
+    if path is None:
+        return None
+    if (file := storage.find(os.fspath(path))) is None:
+        raise InputError(f"--inputs {path}: no such file")
+    return file
+
+
+def _ingest(
+    paths: Paths, store: PathName | None, options: Options, kv_tokens: int | None, execution: Execution | None
+) -> tuple[Account, str | None]:
+    """Read the files and commit what is new. Return what became of each, and the commit's id if there is one."""
+    account = Account()
+    before, unreadable = _open(store, account.findings)
+    target = Target(write.NoDraft() if store is None else write.begin(before.root), options, kv_tokens)
+    accepted = Accepted(target.draft, options.name)
+    store_folders = () if store is None else (f"{before.root}/data/", f"{before.root}/commits/")
+    try:
+        with start(execution) as runner:
+            inputs = find_inputs(runner, paths, options, store_folders)
+            if inputs.broken_links:
+                raise InputError(f"{inputs.broken_links[0]}: {storage.broken_link(inputs.broken_links[0])}")
+            existing = Existing(runner, before, options.name, options.has_reading_flags)
+            readings = read_new(runner, inputs, existing, target)
+            run_set = gather(runner, inputs, readings.of_results(), options)
+        existing.withdraw_warm_ups(inputs.repeats, account.findings)
+        judge(readings, existing, accepted, account)
+        account.add_the_rest(inputs, run_set, {existing.paths[artifact] for artifact in existing.runs})
+        _require_known_files(account)
+        withdrawn = gaps.record(before, unreadable, existing, account, accepted)
+        accepted.finish()
+    except BaseException:
+        with suppress(InputError, RunFailed):
+            write.discard(target.draft)
+        raise
+    has_changes = store is not None and bool(accepted.listed or withdrawn)
+    if has_changes:
+        write.commit(target.draft, PARSER_VERSION, accepted.listed + withdrawn, accepted.contents)
+    else:
+        write.discard(target.draft)
+    for commit_id in unreadable:
+        repair.set_aside(before.root, commit_id)
+    return account, target.draft.commit_id if has_changes else None
+
+
+def _require_known_files(account: Account) -> None:
+    if all(file.status == "skipped" and file.reason != REPEATS_SAVED for file in account.files.values()):
+        known = f"a known format ({', '.join(FORMATS)})"
+        raise InputError(f"None of the {len(account.files):,} files is a run in {known}. {_TRY_COLUMNS}")
 
 
 def _open(store: PathName | None, findings: Findings) -> tuple[Snapshot, list[str]]:

@@ -60,7 +60,7 @@ class Existing:
         return source.artifact_id not in self.sound or source.file.path in self._damaged_paths
 
     def keep_labels(self, runs: Sequence[Run]) -> None:
-        """A file that is read again without labels keeps those that it had, and its server."""
+        """Give runs that are read again without labels the labels and the server that they were stored with."""
         stored = {run.run_id: run for run in self.runs.get(runs[0].artifact_id, ())} if runs else {}
         for run, old in ((run, stored[run.run_id]) for run in runs if run.run_id in stored):
             fresh = run.summary.parameters
@@ -105,7 +105,7 @@ class Existing:
         return {by_identity[copy]: original for copy, original in copies.items() if copy in by_identity}
 
     def _replace_revised_tables(self, new: Sequence[Identity], findings: Findings) -> None:
-        """A table that was corrected, sorted or extended replaces what is stored from its path."""
+        """Mark a stored table as replaced if a corrected, sorted or extended one comes from the same path."""
         at_place = defaultdict(list)
         for artifact, runs in self._identities.items():
             if runs and runs[0].row.get("format") == "table":

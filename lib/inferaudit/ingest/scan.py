@@ -70,18 +70,18 @@ def read_new(runner: Runner, inputs: InputFiles, existing: Existing, target: Tar
 
 
 def _may_tell_more(source: Source, existing: Existing, has_servers: bool, target: Target) -> bool:
-    """Reading a stored file again shows what a server's files add, which tables restate it, or a trace's hit rate.
+    """Whether to read a stored file again: for new server files, tables that restate it, or a trace's hit rate.
 
     A table of runs is left as it is, since it may have been stored with `--column`.
     """
     stored = existing.runs.get(source.artifact_id, ())
-    if stored and stored[0].summary.format == "table":
+    if stored and stored[0].summary.traits.is_users_table:
         return is_of_requests(stored[0])
     return target.kv_tokens is not None if source.kind in TRACE_FORMATS else has_servers
 
 
 def _as_read(run: Run, source: Source) -> Run:
-    """A stored run gets its main figures back, by which the tables that restate it are told."""
+    """Give a stored run its main figures, which are needed to find the tables that restate it."""
     return replace(run, path=source.file.path, findings=[], figures=rates_of(run.summary) | saved(run.summary, ()))
 
 

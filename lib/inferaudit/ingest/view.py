@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from inferaudit.ingest import trace_view
 from inferaudit.ingest.report import IngestedRun, IngestReport
+from inferaudit.results.formats.traces import OWN
 from inferaudit.text import common_folder, count
 from inferaudit.view import Block, Command, Section, Table, View, date_range
 
@@ -70,7 +71,7 @@ def _next_step(report: IngestReport) -> Iterator[Block]:
         yield Command(shlex.join(["inferaudit", "compare", *([report.store] if report.store else paths)]))
     elif traces := _traces(report):
         named = [report.store, "--trace-name", traces[0].run_id] if report.store else [traces[0].path]
-        if not report.store and traces[0].format == "own_trace":
+        if not report.store and traces[0].format == OWN:
             for name, source in report.columns.items():
                 named += ["--trace-column", f"{name}={source}"]
         yield (

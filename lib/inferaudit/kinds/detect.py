@@ -196,7 +196,7 @@ def _metrics(file: File, head: bytes) -> Kind | None:
 
 
 def _report_or_plan(name: str, text: bytes) -> Kind | None:
-    """These come before results, whose keys they may quote."""
+    """Recognise our reports and pilot manifests. Ask before looking for results, whose keys they may quote."""
     if b'"findings"' in text and text.startswith(b"{") and _REPORT.search(text):
         return Kind("report")
     return Kind("pilot") if name == "manifest.json" and b"action-aware" in text else None

@@ -6,6 +6,7 @@ import re
 from functools import lru_cache
 
 from inferaudit.engines.settings import spec_of
+from inferaudit.privacy.always_hidden import is_private_key
 from inferaudit.redaction import holds_credential, is_digest, reads_as_name, without_credentials
 
 
@@ -65,6 +66,8 @@ _ID_KEY = re.compile(r"(^|_)(id|uuid|hash|build|run|job|date|time|timestamp|imag
 _ID = re.compile(r"(?<![0-9a-z])g?[0-9a-f]{7,64}(?![0-9a-z])")
 # A flag that ends in one of these says where something is.
 _PLACES = _set("address code devices dir file filename folder goodput home host output percentiles port template url")
+_SHORT_NAME = re.compile(r"[\w.,+=/()%: -]{1,120}")
+_SECRET_OR_ADDRESS = re.compile(r"://|\b\d+(\.\d+){3}\b|\.(com|net|org|io|ai|internal|local)\b|key|secret|passw", re.I)
 _PLAIN_ARGUMENT = re.compile(r"[\w.,:+/@~ ${}-]*")
 
 
@@ -110,6 +113,12 @@ def may_show_named(key: str, text: str) -> bool:
         return False
     is_id = _COMMIT_KEY.search(key) or _ID_KEY.search(key) or spec_of(key)
     return bool(_AMOUNT.fullmatch(text)) or reads_as_name(_ID.sub("0", text) if is_id else text)
+
+
+def may_show_config_name(key: str, name: str) -> bool:
+    """The rule for a name that someone gave a config, in a column, a heading or a config file."""
+    is_name = _SHORT_NAME.fullmatch(name) and reads_as_name(name) and not _SECRET_OR_ADDRESS.search(name)
+    return bool(is_name) and not is_private_key(key) and not is_secret_key(key)
 
 
 def may_show_argument(name: str, text: str) -> bool:

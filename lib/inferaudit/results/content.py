@@ -59,9 +59,9 @@ def export_id(parsed: Parsed, timings: int, has_start_times: bool) -> str:
 def _of_figures(parsed: Parsed, timings: int | None, stamps: list[Any] | None) -> str:
     measured = {measurement.name: measurement.value for measurement in parsed.measurements}
     run = parsed.run.model_dump()
-    if parsed.run.format != "table":  # which keys the user allowed does not change the run
+    if not parsed.run.traits.is_users_table:  # which keys the user allowed does not change the run
         run["parameters"] = screened(parsed.run.parameters)
-    return digest([run, measured, timings, {}, stamps])  # stores hold ids of this very layout
+    return digest([run, measured, timings, {}, stamps])  # stores hold these ids, so the layout must not change
 
 
 def row_sum(rows: pl.DataFrame) -> int:

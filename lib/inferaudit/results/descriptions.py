@@ -28,7 +28,7 @@ _MAX_SETTING_DIGITS = 3
 def describe(cells: Mapping[str, Any]) -> dict[str, Parameter]:
     """Keep the cells that may be settings, fit to show. Keys of nested objects are dotted.
 
-    Whether one does set runs apart is decided later, over all the runs, by `runs.variants`.
+    Whether one does set runs apart is decided later, over all the runs, by `runs.groups.variants`.
     """
     described: dict[str, Parameter] = {}
     for name, cell in cells.items():
@@ -53,7 +53,7 @@ def _key(name: str) -> str | None:
 
 
 def _value(key: str, cell: Any) -> Parameter:
-    """A setting is a round number. One with many digits was measured."""
+    """Return a cell as a setting, or None for a number with many digits: that was measured, not chosen."""
     if isinstance(cell, bool):
         return cell
     if is_secret_key(key):

@@ -15,8 +15,14 @@ from typing import Any
 
 from inferaudit.engines.settings import spec_of
 from inferaudit.errors import InputError
-from inferaudit.privacy.allow_list import is_secret_key, may_show_key, may_show_named, may_show_value
-from inferaudit.redaction import digest, holds_credential, is_digest, reads_as_name
+from inferaudit.privacy.allow_list import (
+    may_show_config_name,
+    may_show_key,
+    may_show_named,
+    may_show_value,
+)
+from inferaudit.privacy.always_hidden import is_plain_key, is_private_key, is_private_text
+from inferaudit.redaction import digest, holds_credential, is_digest
 from inferaudit.runtime.text.cell_numbers import FULL_WIDTH
 from inferaudit.runtime.text.spaces import plain_spaces
 from inferaudit.text import printable
@@ -24,21 +30,7 @@ from inferaudit.text import printable
 Parameter = str | int | float | bool | None
 MAX_SHOWN_LENGTH = 200
 MAX_KEYS = 10_000
-"""An object with more is a list by another name, such as a latency for each request."""
-# An object or text under such a key becomes one digest.
-_PRIVATE_KEY = re.compile(
-    r"(^|[._])((api)?keys?|token|secrets?|passw(or)?d|credentials?|cookies?|auth\w*|headers?|ur[il]s?|host(name)?|target"
-    r"|cmd(line)?|command(_line)?|argv?|prompts?|texts?|messages?|content|template|errors?|traceback)($|\.)"
-)
-_PLAIN_KEY = re.compile(r"[a-z0-9_.]{1,80}")
-_PLAIN_VALUE = re.compile(r"[\w.,+=/ -]{0,80}")
-# An API key, a command line, a sentence, or an address without its scheme.
-_PRIVATE_VALUE = re.compile(
-    r"\b(sk-|hf_|nvapi-|bearer )|(^| )--?[a-z]|( \S+){4}|\b\d+(\.\d+){3}\b|\.(com|net|org|io|ai|internal|local)(/|$)",
-    re.IGNORECASE,
-)
-_SHORT_NAME = re.compile(r"[\w.,+=/()%: -]{1,120}")
-_SECRET_OR_ADDRESS = re.compile(r"://|\b\d+(\.\d+){3}\b|\.(com|net|org|io|ai|internal|local)\b|key|secret|passw", re.I)
+"""An object with more keys holds data, such as a latency for each request, and no settings."""
 _LOCAL_PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]|[^/]*/[^/]*/")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]\d\d?)?")  # without a sign, 8e10 may be a commit
 
@@ -75,7 +67,7 @@ def _is_short(value: Any) -> bool:
 
 
 def stated(raw: Mapping[str, Any], allowed: Collection[str] = ()) -> dict[str, Parameter]:
-    """Drop null settings: one release writes null where another leaves the key out."""
+    """Normalise settings, and drop the null ones: one release writes null where another leaves the key out."""
     return {key: value for key, value in normalise(raw, allowed).items() if value is not None}
 
 
@@ -125,12 +117,7 @@ def authors_words(key: str, text: str) -> str:
     """Keep a short name that someone gave a config, or the last part of a path. Anything else becomes a digest."""
     text = plain_spaces(text)
     name = _last_part(text) if _LOCAL_PATH.match(text) and "://" not in text else text
-    is_name = _SHORT_NAME.fullmatch(name) and reads_as_name(name) and not _SECRET_OR_ADDRESS.search(name)
-    return (
-        name
-        if is_digest(name) or (is_name and not _PRIVATE_KEY.search(key) and not is_secret_key(key))
-        else digest(text)
-    )
+    return name if is_digest(name) or may_show_config_name(key, name) else digest(text)
 
 
 def model_name(value: Any) -> str | None:
@@ -168,9 +155,9 @@ def _leaves(raw: Mapping[str, Any], prefix: str, allowed: Collection[str]) -> It
         path = prefix + name
         is_allowed = any(f"{path}.".startswith(f"{other}.") for other in allowed)
         is_entered = is_allowed or any(other.startswith(f"{path}.") for other in allowed)
-        if not is_entered and not _PLAIN_KEY.fullmatch(name):
+        if not is_entered and not is_plain_key(name):
             yield prefix + _key_digest(key), digest(json.dumps(value)), False
-        elif isinstance(value, dict) and (is_entered or (len(value) <= MAX_KEYS and not _PRIVATE_KEY.search(name))):
+        elif isinstance(value, dict) and (is_entered or (len(value) <= MAX_KEYS and not is_private_key(name))):
             yield from _leaves(value, path + ".", allowed)
         else:
             yield printable(path), value, is_allowed
@@ -178,8 +165,8 @@ def _leaves(raw: Mapping[str, Any], prefix: str, allowed: Collection[str]) -> It
 
 def _flat_value(key: str, value: Any) -> Parameter:
     if isinstance(value := _joined(value), str):
-        is_private = _PRIVATE_KEY.search(key) and not spec_of(key)  # the token of a threshold is no secret
-        if is_private or not _PLAIN_VALUE.fullmatch(value) or _PRIVATE_VALUE.search(value):
+        is_private = is_private_key(key) and not spec_of(key)  # a known setting may have `token` in its name
+        if is_private or is_private_text(value):
             return digest(value)
         if _LOCAL_PATH.match(value) and not value.startswith("/v1/"):
             return f"{_last_part(value)}-{digest(value)}"

@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import Field, NonNegativeFloat
 
 from inferaudit.models import Model
+from inferaudit.results.formats.traits import Traits, traits_of
 from inferaudit.results.parameters import Parameter
 from inferaudit.results.trace_figures import TraceFigures
 
@@ -51,6 +52,10 @@ class Summary(Model):
     e2e_p99_ms: NonNegativeFloat | None = None
     trace: TraceFigures | None = None
     correlation: Correlation | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.format)
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from inferaudit.runs.loading.files import gather, name_pattern
 from inferaudit.runs.loading.inputs import InputFiles, find_inputs
 from inferaudit.runs.loading.read import read_sources
 from inferaudit.runs.options import Options
+from inferaudit.runs.report import Gap
 from inferaudit.runs.run import RunSet
 from inferaudit.runs.stored import load_store
 from inferaudit.runtime.execute.runner import Runner
@@ -63,13 +64,14 @@ def load_runs(runner: Runner, paths: Paths, options: Options, *, must_be_store: 
     add_length_settings(run_set.runs)
     check_each_run(run_set.runs, options.slo)
     add_variants(run_set.runs)
-    run_set.gaps += list(missing_repeats(run_set.runs, run_set.gaps)) if is_whole else []
+    if is_whole:
+        run_set.gaps += list(missing_repeats(run_set.runs, run_set.gaps))
     _report_gaps(run_set)
     return run_set
 
 
 def require_runs(run_set: RunSet) -> None:
-    """For a job that has nothing to say of gaps alone."""
+    """Raise InputError unless a run was read. For jobs that cannot report on gaps alone."""
     if not run_set.runs:
         raise InputError(_first_gap(run_set))
 
@@ -81,13 +83,14 @@ def _first_gap(run_set: RunSet) -> str:
 
 
 def _report_gaps(run_set: RunSet) -> None:
-    """Give each gap that has no cause a finding, except the failure of a run that a resumed sweep went on to make."""
+    """Report each gap that has no finding yet. Drop the failure of a run that a resumed sweep later completed."""
     present = {(run.name, run.path) for run in run_set.runs}
-    is_open = (
-        (gap, gap.code != "sweep_failure" or (gap.name, gap.path.replace(".failure.json", ".json")) not in present)
-        for gap in run_set.gaps
-    )
-    run_set.gaps = sorted((gap for gap, keep in is_open if keep), key=lambda gap: (gap.path, gap.line or 0))
+
+    def was_run_again(gap: Gap) -> bool:
+        return gap.code == "sweep_failure" and (gap.name, gap.path.replace(".failure.json", ".json")) in present
+
+    still_open = (gap for gap in run_set.gaps if not was_run_again(gap))
+    run_set.gaps = sorted(still_open, key=lambda gap: (gap.path, gap.line or 0))
     for gap in (gap for gap in run_set.gaps if gap.cause is None):
         add = run_set.findings.warn if gap.code == "sweep_failure" else run_set.findings.error
         add(gap.code, gap.message, gap.path, gap.line)

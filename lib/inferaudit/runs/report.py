@@ -30,11 +30,15 @@ class Gap(Model):
     """The damage for which a file was rejected."""
 
 
+def first_paths(paths: Sequence[str]) -> str:
+    """Name up to three paths, and count the others."""
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
+
+
 def describe_gaps(gaps: Sequence[Gap]) -> str:
     if not (paths := list(dict.fromkeys(gap.path for gap in gaps))):
         return ""
-    named = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
-    return f"This lacks the runs of {count(len(paths), 'file')} (rejected, missing or failed): {named}."
+    return f"This lacks the runs of {count(len(paths), 'file')} (rejected, missing or failed): {first_paths(paths)}."
 
 
 class Workload(Model):

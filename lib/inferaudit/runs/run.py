@@ -52,7 +52,7 @@ class Run:
     """Throughputs, goodput and latencies, named as `Metric.name`. An SLO for each request redefines the goodput."""
     findings: list[Finding] = field(default_factory=list)
     origins: dict[str, Origin] = field(default_factory=dict)
-    """Of the `parameters` that the result itself does not state."""
+    """The source of each of the `parameters` that the result itself does not state."""
     repetition: int | None = None
     """Its number among its repeats, if the result or a label gives one."""
     names_sglang: bool = False
@@ -61,10 +61,10 @@ class Run:
     """Whether the client saved figures of speculative decoding."""
     speculation: Speculation | None = None
     cached_tokens: int | None = None
+    """This and the next three are as in `Parsed`."""
     described: Settings = field(default_factory=dict)
     server_id: str | None = None
     guessed_columns: dict[str, str] = field(default_factory=dict)
-    """These four are as in `Parsed`."""
     input_lens_sha256: str | None = None
     starts_ns: tuple[int, ...] = ()
     """When the first requests were sent, in order, on the client's monotonic clock. Empty if unknown."""
@@ -73,10 +73,10 @@ class Run:
     judged: int = 0
     requests: pl.DataFrame | None = None
     measurements: list[Measurement] = field(default_factory=list)
-    """These two are kept only where `Options.keep` asks for them."""
+    """Like `requests`, kept only where `Options.keep` asks for them."""
     commit_id: str = ""
     ingested: datetime | None = None
-    """These two are of a stored run."""
+    """Like `commit_id`, set only for a stored run."""
 
     server: LoggedServer | None = None
     steps: RunSteps | None = None
@@ -128,7 +128,7 @@ class RunSet:
     skipped: dict[str, str] = field(default_factory=dict)
     """The reason, by path."""
     findings: Findings = field(default_factory=Findings)
-    """Those that are of no one run, such as the damage behind each gap."""
+    """The findings that belong to no single run, such as the damage behind each gap."""
     servers: list[LoggedServer] = field(default_factory=list)
     """Every start of a server in the logs, whether or not it served a run."""
     streams: Placed | None = None

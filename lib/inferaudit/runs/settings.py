@@ -110,13 +110,12 @@ def _are_numbers(*values: Parameter) -> bool:
 
 
 def _weigh(run: Run, name: str, *stated: tuple[Parameter, Origin]) -> tuple[Parameter, Origin]:
+    """Choose between two statements of a setting by their source, and warn if a log disagrees with the other."""
     used = min(stated, key=lambda statement: _PRECEDENCE[statement[1]])
     (value, origin), (logged, other) = stated
     if value != logged and other == "log" and run.server:
-        who, what = (
-            "the result" if origin == "result" else "its path or label",
-            name.upper() if name in LIMITS else name,
-        )
+        who = "the result" if origin == "result" else "its path or label"
+        what = name.upper() if name in LIMITS else name
         message = f"{who} says {what} {value}, but {run.server.path} says {logged}; {used[0]} is used"
         run.warn("path_contradicts_log", message)
     return used
@@ -125,7 +124,7 @@ def _weigh(run: Run, name: str, *stated: tuple[Parameter, Origin]) -> tuple[Para
 def _assume_shared(
     runs: Sequence[Run], logged: Sequence[Settings | None], chosen: Sequence[_ByName], findings: Findings
 ) -> None:
-    """A setting on which all the logs agree was not swept, so a run without a log has it too. Others are unknown."""
+    """Give runs without a log the settings on which all the logs agree. Warn of those in which the logs differ."""
     known = [settings for settings in logged if settings]
     if not known or len(known) == len(runs):
         return
@@ -135,8 +134,9 @@ def _assume_shared(
     stated = {name for by_name in chosen for name, (_, origin) in by_name.items() if origin != "log"}
     lacking = [(run, by_name) for run, of_log, by_name in zip(runs, logged, chosen, strict=True) if not of_log]
     for name, (value, *others) in values.items():
-        for _, by_name in lacking if not others and name not in stated else ():
-            by_name[name] = value, "assumed"
+        if not others and name not in stated:
+            for _, by_name in lacking:
+                by_name[name] = value, "assumed"
     if unknown := sorted(name for name, distinct in values.items() if len(distinct) > 1 and name not in lacking[0][1]):
         run = lacking[0][0]
         message = f"the servers differ in {', '.join(unknown[:5])}, and no log gives that for {len(lacking):,} runs"

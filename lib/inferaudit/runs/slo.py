@@ -36,7 +36,7 @@ def _why_unknown(summary: Summary, counts: Mapping[str, int]) -> str | None:
 
 
 def all_hold(verdicts: Iterable[bool | None]) -> bool | None:
-    """One miss decides. Otherwise one unknown does."""
+    """Return False if any verdict is False, or else None if any is unknown, or else True."""
     seen = set(verdicts)
     return False if False in seen else None if None in seen else True
 
@@ -52,7 +52,7 @@ def meets(run: Run, slo: Slo) -> bool | None:
 
 
 def too_few_requests(run: Run, slo: Slo) -> bool:
-    """Whether the SLO limits a tail, and the run has only a handful of requests. A limit for each request is one."""
+    """Whether the run has too few requests for an SLO on a tail. A limit on each request counts as one on a tail."""
     if not 0 < requests_sent(run.summary) < MIN_REQUESTS_FOR_TAIL:
         return False
     return bool(slo.limits()) or any((percentile_rank(name) or 0) >= _LOWEST_TAIL for name in slo.statistics)
@@ -64,7 +64,11 @@ def requests_sent(summary: Summary) -> int:
 
 
 def _statistic_meets(run: Run, name: str, limit: float) -> bool | None:
-    """Statistics cover successes only. So a run misses a p99 if over 1% of it failed, and any limit if over 5% did."""
+    """Judge a limit on a statistic.
+
+    Statistics cover successes only. So a run misses a p99 if over 1% of its requests failed, and any limit if over 5%
+    did.
+    """
     rank = percentile_rank(name)
     if _percent_succeeded(run.summary) < max(100 * MIN_ATTAINMENT, rank or 0):
         return False
@@ -90,7 +94,7 @@ def _percent_succeeded(summary: Summary) -> float:
 
 
 def _settled_by_percentiles(run: Run, name: str, limit: float, rank: float) -> bool | None:
-    """A lower percentile that is over the limit shows a miss, and a higher one that is within it shows a pass."""
+    """Judge a percentile that was not saved: a lower one over the limit is a miss, a higher one within it a pass."""
     saved = [
         (saved_rank, value)
         for figure, value in run.figures.items()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -14,10 +13,9 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from inferaudit.findings import Finding
-from inferaudit.redaction import holds_digest
 from inferaudit.results import latencies
 from inferaudit.results.checks import review
-from inferaudit.results.parameters import Parameter, model_name, named_value, screened
+from inferaudit.results.parameters import model_name, named_value, screened
 from inferaudit.results.parsed import Summary
 from inferaudit.runs.loading.build import in_sglangs_words, rates_of, shows_speculation
 from inferaudit.runs.loading.copies import is_printed_form, warn_of_copy
@@ -30,14 +28,14 @@ from inferaudit.runs.settings import settle
 from inferaudit.runs.stored_requests import add_from_requests
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import destinations
+from inferaudit.store import earlier_releases
 from inferaudit.store.read import Snapshot, snapshot
 from inferaudit.store.tables import GAP_PREFIX
 from inferaudit.telemetry.servers import LoggedServer
 
 PARSER_VERSION = 6
 """Raise it when a reader's output changes: an ingest then reads again the files that an older one read."""
-_FIRST_PARSER_WITH_ALLOW_LIST, _FIRST_PARSER_WITH_ALL_CHECKS, _FIRST_PARSER_WITH_SCREENED_LABELS = 2, 5, 6
-_PATH_KEY = re.compile(r"(path|dir|file|filename|model|model_id|tokenizer|tokenizer_id|dataset)$")
+_PRIVACY_RULES = earlier_releases.PrivacyRules(model_name, screened, named_value)
 _NESTED = ("parameters", "trace", "correlation")
 _IN_CONTEXT = (
     "line",
@@ -69,19 +67,15 @@ def row_of(run: Run) -> dict[str, Any]:
 
 
 def runs_of(store: Snapshot, rows: Iterable[Mapping[str, Any]]) -> list[Run]:
-    """The inverse of `row_of`. The runs have neither figures nor findings yet."""
+    """Build runs from rows that `row_of` made. They have neither figures nor findings yet."""
     commits = store.current.unique("commit_id").select("commit_id", "created_utc", "parser_version").rows()
     times = {commit: datetime.fromisoformat(created) for commit, created, _ in commits}
-    unscreened = {commit for commit, _, parser in commits if parser < _FIRST_PARSER_WITH_ALLOW_LIST}
-    older = {commit for commit, _, parser in commits if parser < _FIRST_PARSER_WITH_SCREENED_LABELS}
+    parsers = {commit: parser for commit, _, parser in commits}
     runs = []
     for row in rows:
         fields = {name: row[name] for name in Summary.model_fields}
         fields |= {name: json.loads(row[name] or ("{}" if name == "parameters" else "null")) for name in _NESTED}
-        if row["commit_id"] in unscreened:  # these may hold secrets
-            fields |= {"model": model_name(fields["model"]), "parameters": screened(fields["parameters"])}
-        if row["commit_id"] in older:
-            fields["parameters"] = {key: _as_stored_today(key, value) for key, value in fields["parameters"].items()}
+        fields = earlier_releases.as_stored_today(fields, parsers[row["commit_id"]], _PRIVACY_RULES)
         context = {"line": None, "names_sglang": in_sglangs_words(fields["parameters"])}
         runs.append(
             Run(
@@ -94,13 +88,6 @@ def runs_of(store: Snapshot, rows: Iterable[Mapping[str, Any]]) -> list[Run]:
             )
         )
     return runs
-
-
-def _as_stored_today(key: str, value: Parameter) -> Parameter:
-    """Earlier releases stored every label as it was given, and did not mark the digest at the end of a path."""
-    if isinstance(value, str) and _PATH_KEY.search(key) and not holds_digest(value):
-        value = re.sub(r"-([0-9a-f]{8})$", r"-redacted-\1", value)
-    return value if value is None or holds_digest(str(value)) else named_value(key, value)
 
 
 @lru_cache(maxsize=1024)
@@ -134,10 +121,8 @@ def _add_findings(store: Snapshot, run_set: RunSet) -> None:
     rows = store.table("findings").join(commits.unique(), on=["commit_id", "artifact_id"], maintain_order="left")
     gaps: dict[tuple[str, str], Gap] = {}
     for row in rows.iter_rows(named=True):
-        finding, file = (
-            Finding.model_validate({n: row[n] for n in Finding.model_fields}),
-            (row["commit_id"], row["artifact_id"]),
-        )
+        finding = Finding.model_validate({name: row[name] for name in Finding.model_fields})
+        file = row["commit_id"], row["artifact_id"]
         if finding.code in _GAP_CODES:
             place = finding.model_dump(exclude={"severity"})
             gaps[file] = Gap(**place, name=row["name"], ingested=datetime.fromisoformat(row["created_utc"]))
@@ -153,14 +138,14 @@ def _add_findings(store: Snapshot, run_set: RunSet) -> None:
 
 
 def _add_figures(store: Snapshot, run_set: RunSet) -> None:
-    """Also apply to the runs that an earlier release stored the checks that it did not make."""
-    old = set(store.current.filter(pl.col("parser_version") < _FIRST_PARSER_WITH_ALL_CHECKS)["commit_id"])
+    """Give each run its figures, and apply today's checks to the runs that were stored without them."""
+    old = earlier_releases.partly_checked_commits(store.current)
     by_key = {(run.commit_id, run.run_id): run for run in run_set.runs}
     of_old_runs: defaultdict[Run, dict[str, float]] = defaultdict(dict)
     for run in run_set.runs:
         run.summary = review.with_exact_rates(run.summary)
         run.figures = rates_of(run.summary) | latencies.saved(run.summary, ())
-    # Not whole: this is the largest table after `requests`.
+    # Read a file at a time: this is the largest table after `requests`.
     for rows in store.parts("measurements", ("commit_id", "run_id", "name", "value_float")):
         for commit, run_id, names, values in (
             rows.drop_nulls().group_by("commit_id", "run_id").agg(pl.all()).iter_rows()
@@ -176,6 +161,7 @@ def _add_figures(store: Snapshot, run_set: RunSet) -> None:
 
 
 def _check_again(runs: Sequence[Run], measurements: Mapping[Run, Mapping[str, float]], run_set: RunSet) -> None:
+    """Add the warnings that a run's summary gives, and turn a file that contradicts its requests into a gap."""
     damaged = set()
     for run in runs:
         for code, message in review.check_summary(run.summary, measurements[run]).items():
@@ -185,9 +171,8 @@ def _check_again(runs: Sequence[Run], measurements: Mapping[Run, Mapping[str, fl
         stated = {latencies.statistic_name(name) or "": value for name, value in measurements[run].items()}
         is_comparable = run.has_finding("summary_mismatch") and not run.has_finding("empty_completions")
         if is_comparable and (far := review.far_apart(stated, vars(run.summary), run.summary.completed or 0)):
-            run_set.findings.add(
-                cause := Finding(code="summary_mismatch", severity="error", message=far, path=run.path)
-            )
+            cause = Finding(code="summary_mismatch", severity="error", message=far, path=run.path)
+            run_set.findings.add(cause)
             run_set.gaps.append(
                 rejected(run.path, cause).model_copy(update={"name": run.name, "ingested": run.ingested})
             )

@@ -67,7 +67,7 @@ _OfRuns = dict[RunKey, tuple[dict[str, float], pl.DataFrame | None]]
 
 
 def _whole_run_tasks(store: Snapshot, runs: Sequence[Run], options: Options) -> list[Task[_OfRuns]]:
-    """Percentiles do not merge, so a task reads all the files of its runs."""
+    """Make tasks that each read all the files of their runs, since percentiles cannot be merged."""
     files: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     listed, keep = {file.uri: file for file in store.files("requests")}, options.keep == "successes"
     rows = store.current.filter(table_name="requests").select("commit_id", "artifact_id", "file").unique().sort("file")

@@ -13,6 +13,7 @@ from typing import Any
 
 from inferaudit.redaction import is_digest
 from inferaudit.runtime.storage import plain_name
+from inferaudit.store.earlier_releases import stand_in_id
 from inferaudit.store.tables import TABLES
 
 ROW_PREFIX = "row-"
@@ -120,7 +121,7 @@ class _Originals:
         return originals[0] if originals else None
 
     def table_holding(self, rows: Sequence[Identity]) -> list[Identity] | None:
-        """Find all these rows in one other table. Rounded figures may agree by chance, so some rows prove nothing."""
+        """Find all these rows in one other table. Only some would prove nothing: rounded figures agree by chance."""
         if not all(run.row_id for run in rows):
             return None
         equals = [self._rows.get(_labelled_row(run), {}) for run in rows]
@@ -133,9 +134,7 @@ def _labelled_row(run: Identity) -> object:
 
 
 def _exact_figures(run: Identity) -> object:
-    # A table's figures may be rounded, so only the same row of the same file matches.
-    place = (plain_name(run.path), run.run_id.rpartition("-")[2]) if run.row["format"] == "table" else None
-    return run.figures, str(run.row["trace"]), place
+    return stand_in_id(run.row, run.figures, run.path, run.run_id)
 
 
 def _printed_totals(run: Identity) -> object:
@@ -146,7 +145,7 @@ def _printed_totals(run: Identity) -> object:
 
 
 def _prints(printed: Identity, other: Identity) -> bool:
-    """Whether a printed table is of another run with its totals. At a low rate, two servers can share those."""
+    """Whether a printed table shows the other run, whose totals it has. At a low rate, two servers can share totals."""
     pairs = [(printed.row[name], other.row[name]) for name in ("ttft_p50_ms", "ttft_p99_ms")]
     if known := [(rounded, exact) for rounded, exact in pairs if rounded and exact]:
         return all(math.isclose(rounded, exact, abs_tol=0.0101) for rounded, exact in known)

@@ -19,7 +19,8 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.storage import destinations, objects, overlap
 from inferaudit.store import checksums
 from inferaudit.store.copies import Content, Identity, find_copies
-from inferaudit.store.tables import COMMIT, FORMAT_VERSION, LATER_COLUMNS, TABLES
+from inferaudit.store.earlier_releases import with_later_columns
+from inferaudit.store.tables import COMMIT, FORMAT_VERSION, TABLES
 
 _DATA_FILE = re.compile(r"data/[\w-]+/[\w-]+\.parquet")
 _HOW_TO_REPAIR = "To repair it, ingest its inputs again with the same flags."
@@ -190,10 +191,6 @@ def _bytes(uri: str) -> bytes:
 def _parquet(uri: str, data: bytes, columns: list[str] | None) -> pl.DataFrame:
     try:
         rows = pl.scan_parquet(data)
-        if columns is None:
-            return rows.collect()
-        stored = rows.collect_schema()
-        absent = {name: pl.lit(None, kind) for name, kind in LATER_COLUMNS.items() if name not in stored}
-        return rows.with_columns(**absent).select(columns).collect()
+        return (rows if columns is None else with_later_columns(rows).select(columns)).collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         raise DamagedFile(uri, f"this file of the store is damaged. {_HOW_TO_REPAIR}") from None

@@ -11,8 +11,6 @@ PERCENTILES = tuple(f"{latency}_p{rank}_ms" for latency in LATENCIES for rank in
 _DATE = pl.Datetime("us", "UTC")
 PREFIX_COLUMN = {"prefix_hashes": pl.List(pl.UInt64)}
 """Only in the files of a trace's requests. `read_store` leaves it out, so that its tables stay flat."""
-LATER_COLUMNS = {"date": _DATE, "context": pl.String(), "server": pl.String(), **PREFIX_COLUMN}
-"""The columns that files from earlier releases lack. They read as null there."""
 
 
 def _schema(*groups: tuple[pl.DataType | type[pl.DataType], str]) -> pl.Schema:

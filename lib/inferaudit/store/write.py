@@ -94,7 +94,7 @@ def begin(root: str) -> Draft:
 def commit(
     draft: Draft, parser_version: int, entries: Sequence[CommitRow], contents: Mapping[str, Mapping[str, Content]]
 ) -> None:
-    """`contents` has each artifact, with the content of each of its runs."""
+    """Make a draft visible. `contents` has each artifact, with the content ids of each of its runs."""
     rows = pl.DataFrame(entries, dict.fromkeys(CommitRow._fields, pl.String), orient="row").with_columns(
         commit_id=pl.lit(draft.commit_id),
         created_utc=pl.lit(datetime.now(UTC).isoformat(timespec="seconds")),

@@ -37,7 +37,7 @@ def length_figures(inputs: Histogram | None, outputs: Histogram | None) -> Lengt
 
 
 def _percentiles(histogram: Histogram) -> Percentiles:
-    """As `stats.percentiles` defines them."""
+    """Interpolate percentiles linearly, as `stats.percentiles` does."""
     ends = np.cumsum(histogram.counts)
     positions = (ends[-1] - 1) * _QUANTILES
     low, high = (histogram.values[np.searchsorted(ends, near(positions), "right")] for near in (np.floor, np.ceil))

@@ -146,7 +146,7 @@ def summarise(frame: pl.DataFrame, sources: Sources, first_row: int, keep: Keep)
 
 
 def lengths_of_successes(requests: pl.DataFrame) -> pl.DataFrame:
-    """A failed request arrived, but its lengths say nothing about the traffic."""
+    """Blank the lengths of failed requests: they arrived, but their lengths say nothing about the traffic."""
     did_not_fail = pl.col("success").ne_missing(False) if "success" in requests else pl.lit(True)
     return requests.with_columns(pl.when(did_not_fail).then(pl.col("input_tokens", "output_tokens")).name.keep())
 

@@ -9,7 +9,6 @@ import polars as pl
 
 from inferaudit.predict.model.measured import Requests
 from inferaudit.results.checks import review
-from inferaudit.results.formats.known import is_offline
 from inferaudit.results.latencies import from_requests
 from inferaudit.runs.run import Run
 from inferaudit.runs.settings import stated
@@ -29,7 +28,7 @@ _SENT = pl.col("observed_started_ns")
 
 def why_unusable(found: Run) -> str | None:
     run = found.summary
-    if is_offline(run.format):
+    if run.traits.is_offline:
         return "an offline throughput run has no arrivals or latencies: measure a server with vllm bench serve"
     # A client may drop a reasoning model's text. Its tokens were still streamed, and took their time.
     faults = set(review.BROKEN) - ({"little_text"} if found.figures.get("tpot_p50_ms") else set())

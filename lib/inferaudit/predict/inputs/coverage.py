@@ -18,8 +18,6 @@ from inferaudit.telemetry import caveats
 
 # Without speculation a chunk holds one token, and the typical gap between chunks is at most about the TPOT.
 _TOKENS_PER_CHUNK = 1.3
-_MEASURE_CHUNK_GAPS = ("vllm", "sglang", "inference_perf")
-"""The formats whose ITL is the gap between chunks. AIPerf's, for one, is each request's mean gap."""
 _OTHER_ENGINES = re.compile(r"sglang|tgi|trt|tensorrt|lmdeploy|deepspeed|scalellm|llama[._-]?cpp|ollama|truss")
 _SPECULATIVE_KEY = re.compile(r"speculative_(config|model|method|algorithm)|num_speculative_tokens")
 _MULTIMODAL_DATASET = re.compile(r"random-mm|image|vision|video|audio|mmmu")
@@ -52,7 +50,7 @@ def engine_of(run: Run) -> str:
 
 def has_step_gaps(run: Run) -> bool:
     """Whether the run's ITL is the time from one step to the next, with one token in each."""
-    return run.summary.format in _MEASURE_CHUNK_GAPS and not run.has_finding("token_bursts") and not speculation(run)
+    return run.summary.traits.itl_is_chunk_gap and not run.has_finding("token_bursts") and not speculation(run)
 
 
 def speculation(run: Run) -> str | None:
@@ -68,7 +66,7 @@ def speculation(run: Run) -> str | None:
 
 
 def _tokens_per_chunk(run: Run) -> float:
-    if run.summary.format not in _MEASURE_CHUNK_GAPS:
+    if not run.summary.traits.itl_is_chunk_gap:
         return 1
     itl = run.figures.get("itl_mean_ms") or run.figures.get("itl_p50_ms")
     tpot = max(run.figures.get(name, 0) for name in ("tpot_mean_ms", "tpot_p50_ms"))

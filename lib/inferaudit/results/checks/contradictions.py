@@ -15,8 +15,7 @@ from inferaudit.results.parsed import Parsed, Summary
 
 # How many times greater one figure may be than another that it should equal or stay under.
 _ROUNDING = 1.02
-# These clients divide every total by the one duration. Others may leave ramp-up and drain out of some figures.
-_ONE_TIME_BASE = ("vllm", "sglang")
+# The same, for a client that may leave ramp-up and drain out of some figures.
 _OTHER_TIME_BASE = 1.5
 _LATENCIES, _RANKS = ("ttft", "tpot", "e2e"), (50, 95, 99)
 _FIELDS = {latency: {rank: f"{latency}_p{rank}_ms" for rank in _RANKS} for latency in _LATENCIES}
@@ -25,9 +24,9 @@ _STAT = re.compile(r"(?<=\.)(median|p[\d.]+)(?=_)")
 
 def check_consistent(parsed: Parsed, path: str, findings: Findings) -> None:
     run = parsed.stated or parsed.run
-    slack = _ROUNDING if run.format in _ONE_TIME_BASE else _OTHER_TIME_BASE
+    slack = _ROUNDING if run.traits.has_one_duration else _OTHER_TIME_BASE
     contradictions = [*_counts(run), *_rates(run, slack), *_percentiles(parsed, run), *_latencies(run, slack)]
-    if parsed.requests is not None and run.format in _ONE_TIME_BASE:
+    if parsed.requests is not None and run.traits.has_one_duration:
         contradictions += _requests(run, parsed.requests)
     if contradictions:
         message = f"the result contradicts itself: {'; '.join(list(dict.fromkeys(contradictions))[:3])}"
@@ -39,7 +38,7 @@ def check_consistent(parsed: Parsed, path: str, findings: Findings) -> None:
 def _counts(run: Summary) -> Iterator[str]:
     if run.requests is not None and (ended := (run.completed or 0) + (run.failed or 0)) > run.requests:
         yield f"{ended:,} requests completed or failed, of only {run.requests:,} sent"
-    if run.completed == 0 and run.output_throughput and run.format != "guidellm":
+    if run.completed == 0 and run.output_throughput and not run.traits.counts_unfinished_tokens:
         yield f"no request completed, yet output_throughput is {run.output_throughput:.6g}"
 
 
@@ -63,7 +62,7 @@ def _percentiles(parsed: Parsed, run: Summary) -> Iterator[str]:
     ranked: dict[tuple[str, str], dict[float, float]] = defaultdict(dict)
     for latency, names in _FIELDS.items():
         ranked["", latency] = {rank: ms for rank, name in names.items() if (ms := getattr(run, name)) is not None}
-    if parsed.run.format != "aiperf":  # its measurements mix the summary's with those that we computed
+    if not parsed.run.traits.has_computed_percentiles:
         for measurement in parsed.measurements:
             rank = 50 if measurement.stat == "median" else measurement.percentile
             if rank is not None and measurement.value:

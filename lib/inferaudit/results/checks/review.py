@@ -90,7 +90,9 @@ def reconcile_observed(parsed: Parsed, seen: RequestTotals, are_all: bool) -> No
 def far_apart(stated: Mapping[str, Any], observed: Mapping[str, Any], completed: int) -> str | None:
     """Describe a percentile of a summary that its requests cannot have given."""
     names = [f"{latency}_p50_ms" for latency in LATENCY_COLUMNS if completed >= _ENOUGH_FOR_MEDIAN]
-    for name in names + ["ttft_p99_ms", "e2e_p99_ms"] * (completed >= _ENOUGH_FOR_TAIL):
+    if completed >= _ENOUGH_FOR_TAIL:
+        names += ["ttft_p99_ms", "e2e_p99_ms"]
+    for name in names:
         said, seen = stated.get(name), observed.get(name)
         if said and seen and max(said, seen) > _GROSS_FACTOR * min(said, seen):
             return f"{name} is {said:.6g} in the summary and {seen:.6g} in the requests"

@@ -150,27 +150,35 @@ def read(document: Document, _allowed: Collection[str] = ()) -> list[Parsed]:
         output_throughput=rates.output_tokens_per_sec,
         goodput=goodput.request_goodput,
     ).model_copy(update=figures.run_percentiles(as_vllm))
-    # A request can leave a little early, which is no delay.
-    latencies |= {
+    measurements = _totals(run, report, requested_rate) + [
+        figures.statistic(f"inference_perf.{metric}.{stat}_ms", ms, "ms", stat)
+        for (metric, stat), ms in (latencies | _schedule_delays(load)).items()
+    ]
+    return [Parsed(run, measurements + vllm.measurements(Summary(format=run.format), {}, as_vllm), line=document.line)]
+
+
+def _schedule_delays(load: _Load) -> figures.Latencies:
+    """Leave out negative values: a request can leave a little early, which is no delay."""
+    return {
         ("schedule_delay", stat): seconds * 1e3
         for stat, seconds in (load.schedule_delay or {}).items()
         if seconds is not None and 0 <= seconds < 1e18 and _STAT.fullmatch(stat)
     }
-    measurements = [
+
+
+def _totals(run: Summary, report: _Report, requested_rate: float | None) -> list[Measurement]:
+    rates, goodput = report.successes.throughput or _Throughput(), report.successes.goodput_metrics or _Goodput()
+    return [
         Measurement(f"inference_perf.{name}", float(value), unit, aggregation)
         for name, value, unit, aggregation in (
             ("successful_requests", run.completed, "requests", "count"),
             ("failed_requests", run.failed, "requests", "count"),
             ("requested_rate", requested_rate, "requests/s", "rate"),
-            ("achieved_rate", load.achieved_rate, "requests/s", "rate"),
+            ("achieved_rate", report.load_summary.achieved_rate, "requests/s", "rate"),
             *((name, rate, "tokens/s" if "tokens" in name else "requests/s", "rate") for name, rate in rates),
             ("request_goodput", goodput.request_goodput, "requests/s", "rate"),
             ("token_goodput", goodput.token_goodput, "tokens/s", "rate"),
             ("goodput_percentage", goodput.goodput_percentage, "percent", "ratio"),
         )
         if value is not None
-    ] + [
-        figures.statistic(f"inference_perf.{metric}.{stat}_ms", ms, "ms", stat)
-        for (metric, stat), ms in latencies.items()
     ]
-    return [Parsed(run, measurements + vllm.measurements(Summary(format=run.format), {}, as_vllm), line=document.line)]

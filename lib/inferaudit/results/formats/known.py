@@ -1,4 +1,4 @@
-"""The table of result formats. A new format is a module and a line in `FORMATS`."""
+"""The table of result formats. A new format is a module, a line in `FORMATS` and, if it is unusual, one in `traits`."""
 
 from __future__ import annotations
 
@@ -95,8 +95,3 @@ def find_format(name: str, head: bytes) -> JsonFormat | TextFormat | None:
 def is_added_setting(format_name: str, key: str) -> bool:
     """Whether a sweep or a column map put this setting in a result. A client saves the others for every run."""
     return format_name == "table" or (format_name == "vllm" and vllm.is_added(key) and key != "time_scale")
-
-
-def is_offline(format_name: str) -> bool:
-    """Whether the benchmark ran an engine without a server, so that its figures are not a server's."""
-    return format_name in ("vllm_throughput", "trtllm_bench")

@@ -42,7 +42,8 @@ class Numbers:
         """Leave out each column that only repeats an earlier one."""
         kept: list[str] = []
         for name in names:
-            kept += [] if any(agree(self[name], self[other], 0.999, 1.001) for other in kept) else [name]
+            if not any(agree(self[name], self[other], 0.999, 1.001) for other in kept):
+                kept.append(name)
         return kept
 
 

@@ -165,7 +165,7 @@ def add_cells(parsed: Parsed, cells: Mapping[str, Any], settings: Mapping[str, P
 
 
 def _is_setting(key: str, value: Parameter) -> bool:
-    """A load is not among these: only the guess can tell an offered rate from an achieved one."""
+    """Whether a column is a known setting. Loads are left to the guess, which tells offered rates from achieved."""
     return limit_value(value) is not None if role_of(key) == "limit" else role_of(key) not in ("unknown", "load")
 
 
@@ -222,7 +222,7 @@ def _parse(path: str, row: Row, columns: ColumnMap, marks: set[str]) -> Parsed:
 
 
 def _is_usable(column: MappedColumn, cell: Any, marks: set[str]) -> bool:
-    """Text in a column that we chose loses one value. A number that can be read in two ways is still damage."""
+    """Whether to read a guessed column's cell. Text is skipped. An ambiguous number is read, and reported as damage."""
     try:
         _value(column, cell, marks)
     except ValueError:

@@ -73,7 +73,7 @@ def guess_columns(rows: Sequence[Row], marks: set[str], given: Mapping[str, str]
 
 
 def unit_by_pace(time_per_token: float) -> str | None:
-    """A request gets a token every 2 to 500 ms, so the time per token shows its own unit."""
+    """Infer the unit of a time per token, which always lies between 2 and 500 ms."""
     return "s" if 0 < time_per_token < 0.5 else "ms" if time_per_token > 2 else None
 
 
@@ -149,7 +149,7 @@ class _Guesser:
             self.ignored.add(self.columns.pop("request_rate"))
 
     def map_tokens(self) -> None:
-        """A bare `output_tokens` may be the run's total or one request's length. A throughput shows which."""
+        """Map the token counts. A throughput shows whether a bare `output_tokens` is a total or a length."""
         for side in ("input", "output"):
             self.take(f"{side}_tokens", self.whole(self.find(f"{side} tokens total count?")))
             means = self.find(f"{side} tokens mean each? count?", f"{side} length mean", f"{side} tokens each")
@@ -280,7 +280,7 @@ class _Guesser:
         return self.table.first(name for name in speeds if re.search("user|req|stream|client", name.lower()))
 
     def rises_with_load(self, source: str) -> bool:
-        """One user's speed never does."""
+        """Whether a token rate grows with the load, which one user's speed never does."""
         words = without_statistic(words_of(source))
         is_of_tokens = words <= _PLAIN_RATE and bool(words & {"token_rate", "tokens", "output"})
         return is_of_tokens and self.growth(self.table[source]) > 1.5 and not self.exceeds_lengths(source)
@@ -307,12 +307,13 @@ class _Guesser:
         return bool(is_slow or (starts_idle and self.growth(rate) < 0.98 and not is_queueing))
 
     def drop_what_disagrees(self) -> None:
-        """A `duration` may be the planned one, and a count may include warm-ups. Then the stated rates stand alone."""
+        """Drop a duration or a count that the rates contradict: it may be the planned one, or include warm-ups."""
         duration, tokens = self["duration_s"], either(self["output_tokens"], self.completed() * self.output_length())
         pairs = (self["request_throughput"], self.completed()), (self["output_throughput"], tokens)
         is_off = any((abs(rate - total / duration) > 0.01 * rate + 0.05).any() for rate, total in pairs)
         is_planned = "request_rate" in self.columns and not (known(duration) % 5).any()
         is_short = (self.seconds("e2e") > duration).any()
-        dropped = ["duration_s"] * bool(is_off or is_planned or is_short)
-        dropped += ["requests"] * bool((self["completed"] + np.nan_to_num(self["failed"]) > self["requests"]).any())
+        dropped = ["duration_s"] if is_off or is_planned or is_short else []
+        if (self["completed"] + np.nan_to_num(self["failed"]) > self["requests"]).any():
+            dropped.append("requests")
         self.ignored |= {self.columns.pop(name) for name in dropped if name in self.columns and name not in self.given}

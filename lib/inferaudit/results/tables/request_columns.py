@@ -59,11 +59,8 @@ def has_rate_of_runs(frame: pl.DataFrame, rows: pl.DataFrame) -> bool:
             and not words & {"offered", "each", "input"}
         ):
             rate = pl.lit(frame[name].cast(pl.String).cast(pl.Float64, strict=False))
-            if (
-                not 0.7
-                < (_median(rows.with_columns(rate=rate), pl.col("rate") * pl.col("e2e") / pl.col("output_tokens")) or 0)
-                < 1.5
-            ):
+            implied_over_counted = pl.col("rate") * pl.col("e2e") / pl.col("output_tokens")
+            if not 0.7 < (_median(rows.with_columns(rate=rate), implied_over_counted) or 0) < 1.5:
                 return not named([name], *OFFERED_RATE)
     return False
 

@@ -20,7 +20,7 @@ from inferaudit.results.tables.guess import CONCURRENCY, OFFERED_RATE
 from inferaudit.results.tables.request_columns import as_requests, has_rate_of_runs
 
 MIN_REQUESTS = 5
-"""Of a typical run. With fewer, rows that have no request id are more likely runs than requests."""
+"""The fewest requests in a typical run. With fewer, rows that have no request id are more likely runs than requests."""
 _OF_ONE_REQUEST = {"tokens", "token_rate", "reason", "worker", "thread", "session", "user", "turn", "text", "chars"}
 _OF_A_RUN = re.compile(r"(engine|backend|framework|server|config|variant|experiment|run)(_name|_id|_hash)?", re.I)
 _MAX_IDLE_SHARE, _MAX_IDLE_S = 0.25, 5
@@ -71,12 +71,14 @@ def _run_columns(others: pl.DataFrame, rows: pl.DataFrame, loads: list[str]) -> 
     for name in others.columns:
         is_candidate = name not in keys and (not words_of(name) & _OF_ONE_REQUEST or "max" in words_of(name))
         if is_candidate and 1 < others[name].n_unique() <= rows.height / MIN_REQUESTS:
-            keys += [name] * _comes_in_turns(rows.with_columns(run=_run_numbers(others, keys), value=others[name]))
+            with_value = rows.with_columns(run=_run_numbers(others, keys), value=others[name])
+            if _comes_in_turns(with_value):
+                keys.append(name)
     return keys
 
 
 def _comes_in_turns(rows: pl.DataFrame) -> bool:
-    """Whether each value has an unbroken block of rows in its run, and of time unless each has a clock of its own."""
+    """Whether each value fills one block of rows in its run, and no blocks overlap in wall-clock time."""
     blocks = (
         rows.with_columns(block=pl.col("value").rle_id().over("run"))
         .group_by("run", "block", maintain_order=True)

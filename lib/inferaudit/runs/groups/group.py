@@ -39,7 +39,7 @@ class Group:
     """Whether its runs disagree too much to be repeats."""
 
     def values(self, figure: str) -> list[float]:
-        """Return nothing unless every run has the figure: some alone would hide the runs that went wrong."""
+        """Return each run's figure, or nothing if one lacks it: the others alone would hide a failed run."""
         values = [run.figures[figure] for run in self.runs if figure in run.figures]
         return values if len(values) == len(self.runs) else []
 
@@ -65,7 +65,7 @@ class Group:
 
     @property
     def gpus(self) -> float | None:
-        """From the label `gpus`, or else from the parallelism that the result, the path or the server states."""
+        """The number of GPUs: from the label `gpus`, or else from the stated parallelism."""
         if labelled := self._number("gpus"):
             return labelled
         tp, pp, dp = (self._number(name) for name in ("tp", "pp", "dp"))
@@ -77,7 +77,7 @@ class Group:
 
     @property
     def price_per_hour(self) -> float | None:
-        """Of the whole deployment, from the label of that name."""
+        """The whole deployment's price, from the label of that name."""
         return self._number("price_per_hour")
 
     def _number(self, name: str) -> float | None:

@@ -65,7 +65,7 @@ def check_against_others(rivals: Sequence[Group], findings: Findings) -> None:
 
 
 def _cold_start(run: Run) -> str | None:
-    """Look for a wait for the first token that neither prefills nor a queue explain, and that only one wave had."""
+    """Warn of a long wait for the first token that only the first requests had, and that no queue explains."""
     typical, tail = run.figures.get("ttft_p50_ms"), run.figures.get("ttft_p99_ms")
     if not typical or not tail or (stall := tail - typical) < _LEAST_STALL_MS:
         return None
@@ -95,7 +95,7 @@ def _decoding_ms(run: Run) -> float | None:
 
 
 def _concurrency_not_reached(run: Run) -> str | None:
-    """Beside a request rate, the concurrency is only a cap, which need not be reached."""
+    """Warn if fewer requests were sent than the concurrency. With a request rate it is only a cap, and is ignored."""
     rate, concurrency = run.load
     if rate < math.inf or not (sent := requests_sent(run.summary)) or not sent < concurrency < math.inf:
         return None
@@ -106,7 +106,10 @@ def _concurrency_not_reached(run: Run) -> str | None:
 
 
 def _shared_prefixes(run: Run) -> str | None:
-    """Count only prompts: a preempted request gives up its answer's tokens, but none is admitted without room."""
+    """Warn if more prompt tokens were in flight than the KV cache holds, which only shared prefixes allow.
+
+    Answers are not counted: a preempted request gives up its answer's tokens, but no prompt is admitted without room.
+    """
     server, summary = run.server, run.summary
     if not server or not server.setup.kv_tokens or not summary.input_tokens or not summary.completed:
         return None

@@ -46,7 +46,7 @@ class NamePiece(NamedTuple):
     """Letters, a number, or both, such as `tp4`."""
 
     gap: str
-    """What parts it from the piece before. Empty within a word."""
+    """The separator before it. Empty within a word."""
     letters: str
     number: str
 
@@ -178,14 +178,15 @@ def _quantities_equal_to(piece: NamePiece, label: str, numbers: Settings, summar
         if tokens and summary.completed:
             mean = tokens / summary.completed
             slack = _LENGTH_TOLERANCE * mean + _TEMPLATE_TOKENS * (mean > 5 * _TEMPLATE_TOKENS)
-            equal += [side] * any(abs(value - mean) <= slack for value in values)
+            if any(abs(value - mean) <= slack for value in values):
+                equal.append(side)
     if role_of(label) in ("limit", "tuning", "hardware"):  # the 4 of `tp4` is not the rate, even at a rate of 4
         return [key for key in equal if setting_name(key) == setting_name(label)]
     return equal
 
 
 def _is_counter(label: str, is_attached: bool, values: set[float]) -> bool:
-    """`result-7`, `r2` and `heron_3` count repeats. `gpus_2`, `v2` and `heron_128` do not."""
+    """Whether a number counts repeats, as in `result-7`, `r2` and `heron_3`, but not in `gpus_2` or `heron_128`."""
     if not all(value.is_integer() for value in values):
         return False
     is_dense = max(values) - min(values) < 1.25 * len(values) and (min(values) <= 1 or len(values) > 2)
@@ -205,9 +206,8 @@ def _words(pieces: Sequence[NamePiece], explained: set[_Slot], stated: set[str])
     for place, (gap, letters, number) in enumerate(pieces):
         is_unit = place - 1 in numbers and not gap and not number
         is_label = place in numbers or (place + 1 in numbers and not number and not pieces[place + 1].letters)
-        text = ("" if (is_unit or is_label) and _says_what_number(letters) else letters) + number * (
-            place not in numbers
-        )
+        kept_letters = "" if (is_unit or is_label) and _says_what_number(letters) else letters
+        text = kept_letters + ("" if place in numbers else number)
         if text and may_join and not (gap and letters):
             words[-1] += gap + text
         elif text:

@@ -38,7 +38,8 @@ def name_workloads(workloads: Sequence[Workload]) -> None:
             workload.name = ", ".join(filter(None, (workload.name, name))) or "unknown workload"
     uses = Counter(workload.name for workload in workloads)
     for workload in workloads:
-        workload.name += f" ({workload.number})" * (uses[workload.name] > 1)
+        if uses[workload.name] > 1:
+            workload.name += f" ({workload.number})"
 
 
 def name_groups(groups: Sequence[Group], workloads: Sequence[Workload]) -> None:

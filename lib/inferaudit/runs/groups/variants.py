@@ -78,7 +78,7 @@ def authors_names(runs: Sequence[Run], *, with_settings: bool = False) -> dict[R
 
 
 def _overruled(runs: Sequence[Run], names: dict[Run, str]) -> dict[Run, str]:
-    """Where the user's labels name the configs or the repeats, only GPUs, engines and precisions still count."""
+    """Reduce the names to their GPUs, engines and precisions, if the user's labels name the configs or repeats."""
     labelled = {key for run in runs for key, origin in run.sources.items() if origin == "label"}
     naming = {key for key in labelled if role_of(key) in ("unknown", "hardware")} - {"gpus", "price_per_hour"}
     if any(role_of(key) == "repetition" for key in labelled) or naming & {*varying(runs)}:
@@ -93,7 +93,7 @@ def _configs(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _add_name(runs: Sequence[Run], key: str, given: Mapping[Run, str]) -> None:
-    """Use a whole name where it tells runs apart. Elsewhere its GPU, engine and precision are all that it adds."""
+    """Add names as a setting: whole where they tell runs apart, and elsewhere only their GPU, engine and precision."""
     if len({given.get(run) for run in runs}) < 2 or any(run.sources.get(key) == "label" for run in runs):
         return
     configs, names = _configs(runs), {run: given.get(run, "") for run in runs}
@@ -119,7 +119,7 @@ def _add_name(runs: Sequence[Run], key: str, given: Mapping[Run, str]) -> None:
 
 
 def _names_configs(runs: Sequence[Run], values: Values) -> bool:
-    """Names that go one to one with the loads, such as `light` and `heavy`, are names of loads."""
+    """Whether the values name configs. Those that go one to one with the loads, such as `light`, name loads."""
     names = {values.get(run) for run in runs}
     pairs, loads = {(values.get(run), load_of(run)) for run in runs}, set(map(load_of, runs))
     return len(names) > 1 and not len(names) == len(pairs) == len(loads)
@@ -148,6 +148,7 @@ def _one_name_for_each_server(
 
 
 def _agree(sets: Sequence[Sequence[Run]]) -> bool:
+    """Whether sets of runs have about the same KV cache, and the same figures at each load."""
     caches = [size for runs in sets for run in runs if run.server and (size := run.server.setup.kv_tokens)]
     medians = defaultdict[tuple[Load, str], list[float]](list)
     for runs in sets:
@@ -170,7 +171,10 @@ def _add_if_needed(
 
 
 def _is_setting(runs: Sequence[Run], values: Values) -> bool:
-    """A number may be an outcome. It is a setting if it lasts over several loads, or unnumbered runs differ in it."""
+    """Whether a numeric column is a setting, and not an outcome.
+
+    It is one if each value occurs at several loads, or if runs at one load differ in it and are not numbered repeats.
+    """
     by_value = split_by(runs, values.get)
     if len(by_value) > 1 and all(len(set(map(load_of, same))) > 1 for same in by_value):
         return True

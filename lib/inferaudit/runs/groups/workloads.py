@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import NamedTuple, TypeVar
 
 from inferaudit.engines.settings import role_of
-from inferaudit.results.formats.known import is_offline
 from inferaudit.runs.groups.group import Group
 from inferaudit.runs.groups.known_words import base_model
 from inferaudit.runs.groups.repetitions import numbers_of
@@ -22,7 +21,7 @@ Item = TypeVar("Item")
 
 LENGTH_KEYS = {"input": "prompt_tokens", "output": "answer_tokens"}
 """The settings that we derive from measured lengths."""
-# Mean lengths differ by chance when requests are few, but not by the larger factor.
+# Mean lengths within the first factor are one workload, and beyond the second are two. Between, sample size decides.
 _LEAST_FACTOR, _SURE_FACTOR = 1.2, 1.9
 _MANY_REQUESTS = 30
 
@@ -56,7 +55,7 @@ def add_requests_in_flight(runs: Sequence[Run]) -> None:
     in_flight = {
         run: rate * latency / 1000
         for run in runs
-        if run.load == Load() and run.summary.format == "table"
+        if run.load == Load() and run.summary.traits.is_users_table
         if (rate := run.figures.get("request_throughput")) and (latency := run.figures.get("e2e_mean_ms"))
     }
     order = sorted(in_flight, key=in_flight.__getitem__)
@@ -67,7 +66,7 @@ def add_requests_in_flight(runs: Sequence[Run]) -> None:
 
 
 def _holds_several_workloads(runs: Sequence[Run], side: str) -> bool:
-    """Numbered repeats may each have prompts of their own. Two workloads would both have a run of one number."""
+    """Whether the runs' lengths form several clusters, unless they are numbered repeats, whose prompts may differ."""
     are_numbered = len(set(numbers_of(runs) or ())) == len(runs)
     return not are_numbered and len(_by_length(runs, lambda run: [run], side)) > 1
 
@@ -76,7 +75,7 @@ def assign_workloads(groups: Sequence[Group], chosen: Collection[str]) -> list[W
     """Set each group's `workload`. A setting in `chosen` is what the user compares, so it keeps no groups apart."""
     keys = [key for key in groups[0].key if key not in chosen and role_of(key) == "workload"]
     # An offline benchmark has no server, and no latency to keep down.
-    parts = split_by(groups, lambda group: is_offline(group.runs[0].summary.format))
+    parts = split_by(groups, lambda group: group.runs[0].summary.traits.is_offline)
     for key in keys:
         parts = [part for whole in parts for part in _by_setting(whole, key)]
     for side in LENGTH_KEYS:
@@ -100,7 +99,7 @@ def assign_workloads(groups: Sequence[Group], chosen: Collection[str]) -> list[W
 
 
 def _by_setting(groups: list[Group], key: str) -> list[list[Group]]:
-    """Tools save different settings, so one that is not saved differs only where the others disagree."""
+    """Split groups by a setting, if they have two values of it. A missing one alone splits nothing: tools differ."""
 
     def value(group: Group) -> Hashable:
         return base_model(group.key[key]) if key.endswith("model") and group.key[key] else group.key[key]
@@ -109,7 +108,7 @@ def _by_setting(groups: list[Group], key: str) -> list[list[Group]]:
 
 
 def mean_length(runs: Sequence[Run], side: str) -> float | None:
-    """A broken run's answers say nothing of what was asked for."""
+    """Return the mean tokens per request. A broken run's answers are left out, since they were cut short."""
     lengths = [
         tokens / run.summary.completed
         for run in runs
@@ -151,7 +150,7 @@ def _clusters(lengths: list[_Length]) -> list[list[_Length]]:
 
 
 def _differ(shorter: _Length, longer: _Length, slack: float = 1) -> bool:
-    """Lengths are taken to vary as much as their mean, and two means may be three standard errors apart."""
+    """Whether two mean lengths are over three standard errors apart, taking the deviation to equal the mean."""
     by_chance = math.exp(3 * math.sqrt(1 / shorter.requests + 1 / longer.requests))
     if min(shorter.requests, longer.requests) >= _MANY_REQUESTS and 0 in (shorter.tokens % 1, longer.tokens % 1):
         by_chance = 1  # a whole mean is a fixed length, which chance does not move

@@ -22,7 +22,7 @@ from inferaudit.telemetry.step_records import StreamHeader
 
 
 def attach_servers(runner: Runner, run_set: RunSet, inputs: InputFiles, options: Options) -> None:
-    """Also settle each run's settings. Each step starts from the limits that are known so far."""
+    """Attach config files, logs and steps in turn, and settle the runs' settings. Each uses the limits found so far."""
     runs = run_set.runs
     run_set.stream_findings = inputs.stream_findings
     attach_config_files(runner, run_set, inputs.files)
@@ -45,7 +45,7 @@ def attach_servers(runner: Runner, run_set: RunSet, inputs: InputFiles, options:
 
 
 def _without_folders(server: LoggedServer) -> LoggedServer:
-    """A local model's folders may name a person."""
+    """Remove the folders from a local model's path, since they may name a person."""
     model = model_name(server.model)
     return replace(server, model=model, setup=replace(server.setup, model=model))
 
@@ -65,7 +65,7 @@ def _attach_steps(runner: Runner, run_set: RunSet, inputs: InputFiles, columns: 
 
 def _client_run(run: Run, headers: Sequence[StreamHeader]) -> ClientRun:
     def limit(name: str) -> int | None:
-        """A limit in a path is only a guess, which must not rule out every stream."""
+        """Return a run's limit, unless only its path gives it and no stream has it."""
         value: int | None = getattr(run, name)
         is_guess = (statement := stated(run, name)) is None or statement[1] == "path"
         return None if is_guess and all(getattr(header, name) != value for header in headers) else value

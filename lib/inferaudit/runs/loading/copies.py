@@ -26,7 +26,7 @@ def copies_among(runs: Iterable[Run]) -> dict[Run, Run]:
 
 
 def drop_copies(run_set: RunSet) -> None:
-    """Keep one of the equal runs under each name. A gate must see a copy under another name, to say that it is one."""
+    """Keep one of the equal runs under each name. Copies under different names stay, so that a gate can report them."""
     copies: dict[Run, Run] = {}
     for runs in split_by(run_set.runs, lambda run: run.name):
         copies |= copies_among(runs)
@@ -41,7 +41,7 @@ def drop_copies(run_set: RunSet) -> None:
 
 
 def is_printed_form(copy: Identity, original: Identity) -> bool:
-    """A client prints every result that it saves, so that copy is worth no warning."""
+    """Whether a copy is only what a client printed of a result that it saved, which is worth no warning."""
     return copy.is_printed and not original.is_printed
 
 

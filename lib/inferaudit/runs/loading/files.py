@@ -17,7 +17,7 @@ from inferaudit.runs.loading.lost_runs import find_lost_runs
 from inferaudit.runs.loading.read import FileReading
 from inferaudit.runs.loading.restated import drop_restated
 from inferaudit.runs.options import Options
-from inferaudit.runs.report import Gap
+from inferaudit.runs.report import Gap, first_paths
 from inferaudit.runs.run import RunSet
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.runner import Runner
@@ -26,8 +26,7 @@ from inferaudit.runtime.storage import File
 
 def gather(runner: Runner, inputs: InputFiles, readings: Mapping[Source, FileReading], options: Options) -> RunSet:
     """Account for every file, and attach each run's server. Copies are still among the runs."""
-    paths = inputs.given.paths
-    subject = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
+    subject = first_paths(inputs.given.paths)
     run_set = RunSet(subject, skipped=dict(inputs.skipped), findings=inputs.findings, metrics=inputs.metrics)
     by_file = {source.file: reading for source, reading in readings.items()}
     drop_restated(by_file, inputs.given.files)
@@ -82,7 +81,7 @@ def rejected(path: str, cause: Finding) -> Gap:
 
 
 def _excuse_damaged_text(readings: Mapping[Source, FileReading]) -> None:
-    """A client's log that is cut short loses no run where results were saved too."""
+    """Turn damage to a client's log into a warning, if results were also saved as JSON."""
     if any(source.kind == "document" and reading.runs for source, reading in readings.items()):
         for source, reading in readings.items():
             if source.kind == "text" and not source.named and reading.findings.error_codes() == ["unreadable_file"]:
@@ -104,7 +103,7 @@ def _add_unknown_files(run_set: RunSet, inputs: InputFiles) -> None:
 
 
 def _add_lost_runs(runner: Runner, run_set: RunSet, inputs: InputFiles) -> None:
-    """Only whole folders can lack runs: files and globs may leave some out on purpose."""
+    """Add a gap for each run that a folder lacks. Files and globs are not checked: they may omit runs on purpose."""
     files = [file for file in inputs.files if inputs.given.folder_of(file.path)]
     lost = find_lost_runs(runner, files, run_set.runs)
     for path in inputs.broken_links:

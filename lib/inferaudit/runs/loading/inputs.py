@@ -64,10 +64,8 @@ def find_inputs(runner: Runner, paths: Paths, options: Options, leave_out: tuple
     files = [match.file for match in matches if match.file.path not in hidden]
     inputs = InputFiles(given, files, broken_links, repeats=repeats(files))
     inputs.skipped = hidden | inputs.repeats
-    unknown, beside = (
-        [file for file in files if file.path not in inputs.skipped],
-        _beside_named_files(matches) if options.looks_beside else [],
-    )
+    unknown = [file for file in files if file.path not in inputs.skipped]
+    beside = _beside_named_files(matches) if options.looks_beside else []
     kinds = list(kinds_of(runner, [*unknown, *beside], options.trace_columns))
     files_with_kinds = list(zip([*unknown, *beside], kinds, strict=True))
     twice = streams_in_both_forms(files_with_kinds)

@@ -53,7 +53,7 @@ def pair_with_logs(
 
 
 def _may_serve(server: LoggedServer, run: Run, refused: dict[tuple[str, int], str]) -> bool:
-    """Only a hub id rules a log out. A local folder, such as /model, can hold any model."""
+    """Rule out a server that logged another model's hub id. A local folder, such as /model, can hold any model."""
     logged, model = server.model or "", run.summary.model
     if model and "/" in logged and model_key(logged) != model_key(model):
         refused[server.path, server.line] = f"this server ran {logged}, not {model}, so its settings are not used"

@@ -66,7 +66,7 @@ def find_lost_runs(runner: Runner, files: Sequence[File], read: Sequence[Run]) -
             runs += [] if match[2] or file.path in paths else [_Present(file.path, int(match[1]))]
     # vLLM numbers its runs from 0. Another client may start at 1.
     first = {os.path.dirname(run.path): 1 for run in runs}
-    first |= {os.path.dirname(run.path): 0 for run in read if run.summary.format == "vllm"}
+    first |= {os.path.dirname(run.path): 0 for run in read if run.summary.traits.numbers_runs_from_zero}
     lost = {}
     for folder in sorted(numbers.keys() & first.keys()):
         for before, number in pairwise([first[folder] - 1, *sorted(numbers[folder])]):

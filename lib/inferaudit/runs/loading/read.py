@@ -44,7 +44,7 @@ class FileReading:
     skipped: str | None = None
     """Why, when the file turns out to hold no run."""
     may_be_unrelated: bool = False
-    """Of a damaged file: nothing in it shows that it was a result."""
+    """Set for a damaged file if nothing in it shows that it was a result."""
     request_files: list[str] = field(default_factory=list)
     """The files of a store to which an ingest has written its requests."""
     restated: list[str] = field(default_factory=list)

@@ -36,7 +36,7 @@ class _Original:
     run: Run
     figures: Mapping[str, float]
     rank: int
-    """Of its file. A file restates only those of a lower rank."""
+    """Its file's place, from the fullest file on. A file can restate only those before it."""
 
 
 def drop_restated(by_file: Mapping[File, FileReading], named: Collection[str]) -> None:
@@ -53,17 +53,18 @@ def _is_summary(run: Run) -> bool:
 
 
 def _may_restate(reading: FileReading) -> bool:
-    """A run that is already in a store stays there."""
+    """Whether a file is a table or a summary that is not yet stored. Stored runs are never dropped."""
     run = reading.runs[0]
-    return not run.commit_id and (run.summary.format == "table" or _is_summary(run))
+    return not run.commit_id and (run.summary.traits.is_users_table or _is_summary(run))
 
 
 def is_of_requests(run: Run) -> bool:
-    return run.summary.format == "table" and run.content is not None and not run.content.covers
+    """Whether a run was read from a table with a row for each request."""
+    return run.summary.traits.is_users_table and run.content is not None and not run.content.covers
 
 
 def _drop_derived_tables(readings: Sequence[FileReading], named: Collection[str]) -> None:
-    """A page's tables, and tables of latencies alone, are usually made from other files in ways we cannot check."""
+    """Skip Markdown tables and tables of latencies alone, if fuller files exist: they were likely made from those."""
 
     def worth(reading: FileReading) -> int:
         run = reading.runs[0]
@@ -149,7 +150,7 @@ def _printed(value: float) -> Decimal:
 
 
 def _slack(value: float) -> float:
-    """Half a unit of the last digit, or of the ones."""
+    """Return the rounding error of a printed value: half a unit of its last digit, and at most 0.5."""
     return max(0.501 * 10.0 ** min(0, int(_printed(value).as_tuple().exponent)), 1e-7 * value)
 
 

@@ -92,7 +92,7 @@ def _point(level: GroupAtLoad, latencies: Sequence[str], unloaded_s: float, slo:
 
 
 def _doubts(group: Group) -> list[str]:
-    """One sound repeat is enough to show what the config does at this load."""
+    """Return the group's warnings if all its runs mislead. One sound repeat is enough to trust it."""
     codes = (*MISLEADING, "few_requests")
     return sorted(group.codes.intersection(codes)) if all(run.has_finding(*codes) for run in group.runs) else []
 

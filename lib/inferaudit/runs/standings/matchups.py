@@ -110,7 +110,7 @@ def _best_for(
 
 
 def find_crossovers(matchups: Sequence[Matchup]) -> Iterator[Crossover]:
-    """A winner has changed only if both configs ran at both loads."""
+    """Find where the winner changes from one load to the next. Both configs must have run at both loads."""
     for series in split_by((m for m in matchups if m.winner), lambda matchup: (matchup.workload, *matchup.load)):
         for below, above in pairwise(series):
             before, after = (matchup.config_of(matchup.winner or "") for matchup in (below, above))

@@ -41,13 +41,13 @@ def rank_workloads(grouping: Grouping, slo: Slo | None) -> tuple[list[Curve], di
 
 
 def only_winner(workloads: Sequence[Workload]) -> Workload | None:
-    """Workloads are not rivals, so there is a best group of all only if just one of them has a best."""
+    """Return the only workload that has a best group, if there is just one. Workloads are not ranked together."""
     winners = [workload for workload in workloads if workload.best]
     return winners[0] if len(winners) == 1 else None
 
 
 def throughput_of(groups: Sequence[Group]) -> str:
-    """Tools save different throughputs, so take the one that most groups have."""
+    """Return the throughput that most groups have, since tools save different ones."""
     commonest = most_known(
         lambda name: sum(bool(g.mean(name)) for g in groups), ["output_throughput", "request_throughput"]
     )
@@ -55,7 +55,7 @@ def throughput_of(groups: Sequence[Group]) -> str:
 
 
 def objective_of(groups: Sequence[Group], slo: Slo | None) -> str:
-    """Goodput where every group has it, unless it is the client's own and the user gave another SLO."""
+    """Choose the figure to rank by: goodput if every group has it under the user's SLO, or else a throughput."""
     throughput = throughput_of(groups)
     measured = [group for group in groups if group.values(throughput) or group.values("goodput")]
     applies = slo is None or bool(slo.limits())
@@ -71,7 +71,7 @@ def why_not_best(faults: Collection[str], meets_slo: bool | None, slo: Slo | Non
 
 
 def rank(rivals: Sequence[Group], slo: Slo | None, curves: Sequence[Curve]) -> Ranking:
-    """A config that ran at several loads is judged by the highest that it holds."""
+    """Rank one workload's groups. With an SLO, a group beyond its config's capacity is excluded."""
     objective, excluded = objective_of(rivals, slo), {}
     not_held = {label for curve in curves for label in _beyond_capacity(curve)} if slo else set()
     for group in rivals:
@@ -98,10 +98,10 @@ def _beyond_capacity(curve: Curve) -> list[str]:
 
 
 def _tail(group: Group) -> float:
-    """Of groups that are equally fast, the one with the lower latency comes first."""
+    """Return a tail latency, to order groups that are equally fast."""
     return group.median("e2e_p99_ms") or group.median("ttft_p99_ms") or 0
 
 
 def _ties(values: list[float], best: list[float]) -> bool:
-    """A run with no good request gives no ratio to test."""
+    """Whether the values are within noise of the best. A zero gives no ratio to test, and never ties."""
     return min(*values, *best) > 0 and not differ(values, best)

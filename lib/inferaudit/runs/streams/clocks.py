@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from inferaudit.runs.streams.candidates import BusyInterval
+from inferaudit.split import split_by
 
 Placement = dict[int, BusyInterval]
 """By the index of the run."""
@@ -33,7 +33,7 @@ class RunToPlace:
 def place_runs(runs: Sequence[RunToPlace], server_starts: Sequence[int | None]) -> Placement:
     """Give an interval to each run for which only one fits. `server_starts` are wall-clock times, to order servers."""
     placed = {index: run.on_clock[0] for index, run in enumerate(runs) if len(run.on_clock) == 1}
-    by_limits = _groups((run.limits, index) for index, run in enumerate(runs))
+    by_limits = split_by(range(len(runs)), lambda index: runs[index].limits)
     series = _repetition_groups(runs)
     # With a wrong clock, one run may land on another's steps by chance. Prefer an offset that places all the runs.
     for group in (*by_limits, *series):
@@ -78,17 +78,10 @@ def intervals_without_results(runs: Sequence[RunToPlace], placed: Placement) -> 
     return [(interval, index) for interval, index in spare if interval not in warm_ups]
 
 
-def _groups(keyed: Iterable[tuple[Hashable, int]]) -> list[list[int]]:
-    groups = defaultdict(list)
-    for key, index in keyed:
-        groups[key].append(index)
-    return list(groups.values())
-
-
 def _repetition_groups(runs: Sequence[RunToPlace]) -> list[list[int]]:
     """Group the runs that may be repetitions of each other, in the order in which they ran."""
     in_order = sorted(range(len(runs)), key=lambda index: runs[index].order)
-    return _groups(((runs[index].limits, runs[index].folder), index) for index in in_order)
+    return split_by(in_order, lambda index: (runs[index].limits, runs[index].folder))
 
 
 def _still_unplaced(runs: Sequence[RunToPlace], group: list[int], placed: Placement, exact_only: bool) -> Choices:

@@ -9,13 +9,13 @@ from typing import Literal
 
 from inferaudit.findings import Findings
 from inferaudit.runs.streams.candidates import Candidates, Traffic, find_intervals
-from inferaudit.runs.streams.clocks import RunToPlace, free_candidates, intervals_without_results, place_runs
+from inferaudit.runs.streams.clocks import Placement, RunToPlace, free_candidates, intervals_without_results, place_runs
 from inferaudit.runs.streams.ranks import Rank, file_names, group_by_server, is_one_server
 from inferaudit.runs.streams.step_scan import StreamPlan, Window, read_streams, scan_streams
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
-from inferaudit.telemetry.step_parts import group_parts
+from inferaudit.telemetry.step_parts import StreamPart, group_parts
 from inferaudit.telemetry.step_records import StreamHeader
 
 
@@ -66,14 +66,7 @@ def find_steps(
     more_columns: tuple[str, ...] = (),
 ) -> Placed:
     """Find each run's steps. A stream is read twice only if the client's clock does not place a run in it."""
-    plans = []
-    for parts in group_parts(headers):
-        file, header = parts[0].file, parts[0].header
-        windows = (_clock_window(client) for client in clients if client.start_ns and fits(header, client))
-        distinct = tuple(dict.fromkeys(windows))
-        plans.append(
-            StreamPlan(file, header.limits, distinct, with_periods=True, parts=tuple(parts), more_columns=more_columns)
-        )
+    plans = [_plan(parts, clients, more_columns) for parts in group_parts(headers)]
     ranks = [Rank(stream.plan.parts[0].header, stream) for stream in scan_streams(runner, plans)]
     servers = group_by_server(ranks)
     to_place = _search(runner, clients, servers)
@@ -99,6 +92,22 @@ def find_steps(
     _read_windows(runner, ranks, [run for run in served if run and run.matched_by == "tokens"])
     served = [run and replace(run, ranks=[r for r in run.ranks if r.stream.parts.get(run.window)]) for run in served]
 
+    return Placed(clients, served, ranks, _lost_results(clients, servers, to_place, placed))
+
+
+def _plan(parts: Sequence[StreamPart], clients: Sequence[ClientRun], more_columns: tuple[str, ...]) -> StreamPlan:
+    """Plan to read a stream at the times of each run that fits its limits."""
+    file, header = parts[0].file, parts[0].header
+    windows = dict.fromkeys(_clock_window(client) for client in clients if client.start_ns and fits(header, client))
+    return StreamPlan(
+        file, header.limits, tuple(windows), with_periods=True, parts=tuple(parts), more_columns=more_columns
+    )
+
+
+def _lost_results(
+    clients: Sequence[ClientRun], servers: Sequence[list[Rank]], to_place: Sequence[RunToPlace], placed: Placement
+) -> Findings:
+    """Report the steps that look like a repeat of a run, and that no result accounts for."""
     lost_results = Findings()
     # The steps of a run that could not be placed are no sign of a lost result.
     unplaced = [client for index, client in enumerate(clients) if index not in placed]
@@ -109,7 +118,7 @@ def find_steps(
             message = f"{file_names(server)} holds a run like {clients[index].path} that has no result, "
             message += f"{abs(after_s):,.0f} s {'later' if after_s > 0 else 'earlier'}: restore the result"
             lost_results.error("results_missing", message, server[0].path)
-    return Placed(clients, served, ranks, lost_results)
+    return lost_results
 
 
 def fits(header: StreamHeader, client: ClientRun) -> bool:

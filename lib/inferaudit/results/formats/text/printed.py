@@ -147,16 +147,20 @@ def _tables(path: str, text: str) -> Iterator[_Table]:
             is_last = part.end() == len(text) and key.endswith("_ms") and not NO_FIGURE.fullmatch(value)
             if is_last and _decimals(value) < _decimals(last_figure):
                 raise DamagedFile(path, "the file ends in the middle of a figure", line)
-            if _NUMBER.fullmatch(value):
-                table.values[key], last_figure = _number(value), value
-            elif NO_FIGURE.fullmatch(value):
-                table.values[key] = None
-            else:
-                raise DamagedFile(path, f"{key} should be a number", line)
+            table.values[key] = _figure(path, line, key, value)
+            last_figure = last_figure if table.values[key] is None else value
     if table:
         yield table
     if title_line:
         raise DamagedFile(path, "this result table is cut short: it has no count of successful requests", title_line)
+
+
+def _figure(path: str, line: int, key: str, text: str) -> int | float | None:
+    if _NUMBER.fullmatch(text):
+        return _number(text)
+    if NO_FIGURE.fullmatch(text):
+        return None
+    raise DamagedFile(path, f"{key} should be a number", line)
 
 
 def _decimals(number: str) -> int:

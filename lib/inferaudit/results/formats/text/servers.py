@@ -59,7 +59,7 @@ def _is_known(name: str, value: Any) -> bool:
 
 
 def _replicas(known: Mapping[str, Any], count: int) -> dict[str, int]:
-    """Each server's parallelism alone would count too few GPUs."""
+    """Count equal servers and their GPUs. One server's parallelism alone would count too few."""
     ways = ("tp", "pp") if known.get("enable_dp_attention") else ("tp", "pp", "dp")
     gpus_per_server = math.prod(limit_value(value) or 1 for name, value in known.items() if setting_name(name) in ways)
     return {"replicas": count, "gpus": count * gpus_per_server}

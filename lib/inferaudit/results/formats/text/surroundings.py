@@ -82,7 +82,7 @@ def _assign(
 
 
 def _reaches(command: _Path, result: _Path) -> bool:
-    """A command holds in its section, and in those that only a heading such as "Server" or "Results" sets apart."""
+    """Whether a command applies to a result: in its section, or in one that differs by a heading like "Results"."""
     of_command, of_result = (
         [heading for heading in path if not titles.is_generic(heading.text)] for path in (command, result)
     )
