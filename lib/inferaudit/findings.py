@@ -25,7 +25,7 @@ class Finding(Model):
         return ":".join(str(part) for part in (self.path, self.line) if part)
 
     def as_line(self) -> str:
-        """In the form that compilers use, which editors can open."""
+        """Format it as compilers do, so that editors can open the place."""
         return f"{self.place}: {self.severity}: {self.message} [{self.code}]".removeprefix(": ")
 
 
@@ -53,6 +53,12 @@ class Findings:
                 moved = finding.line is not None and line_offset
                 self._keep(finding.model_copy(update={"line": (finding.line or 0) + line_offset}) if moved else finding)
 
+    def moved(self, lines: int) -> Findings:
+        """Return the same findings, that many lines further down."""
+        moved = Findings()
+        moved.merge(self, lines)
+        return moved
+
     def _keep(self, finding: Finding) -> None:
         kept = self.examples.setdefault((finding.code, finding.path), [])
         if len(kept) < EXAMPLES_PER_FILE or _position(finding) < _position(kept[-1]):
@@ -79,7 +85,7 @@ class Findings:
         return dict(sorted(by_code.items()))
 
     def listed(self) -> list[Finding]:
-        """Errors first, then by file and line."""
+        """Return the examples: errors first, then by file and line."""
         everything = (finding for examples in self.examples.values() for finding in examples)
         shown: Counter[str] = Counter()
         listed = []

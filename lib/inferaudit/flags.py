@@ -69,7 +69,7 @@ class Shared:
     """A command that prints a log of its own turns this off."""
 
 
-class Reading(TypedDict):
+class ReadingOptions(TypedDict):
     """How to read benchmark results, as arguments of an entry function. `cli` gives a command's `reading` its flags."""
 
     columns: dict[str, str]
@@ -97,8 +97,8 @@ def reading(
     allow_key: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Show this key of the results, not its digest. Repeatable.")
     ] = None,
-) -> Reading:
-    return Reading(
+) -> ReadingOptions:
+    return ReadingOptions(
         columns=pairs("--column", column),
         label=pairs("--label", label),
         label_from=label_from,

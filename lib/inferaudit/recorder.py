@@ -146,7 +146,7 @@ class _Recording:
         log.info("inferaudit records steps in %s", parts.path(0))
 
     def watch_allocations(self) -> None:
-        """A refused KV allocation leaves no other trace. Nor does a connector's load, with --disable-log-stats."""
+        """Wrap vLLM's KV allocator. Nothing else shows a refusal or, with --disable-log-stats, a connector's load."""
         has_connector = self.scheduler.connector is not None
         manager = self.scheduler.kv_cache_manager
         allocate = manager.allocate_slots
@@ -272,7 +272,7 @@ class _Parts:
         self.file.flush()
 
     def rotate(self) -> None:
-        """In this order, a kill at any moment leaves no sign of a lost part."""
+        """Start the next part. The order matters: a kill at any moment must not make a part look lost."""
         footer = _encode({"record_type": "footer", "written_records": self.steps, "dropped_records": 0}) + "\n"
         finished = self.path(self.number)
         with self.file as full:
@@ -375,7 +375,7 @@ def _unfinished(part: Path) -> Path:
 
 
 def _write_parquet(jsonl: str, unfinished: str, parquet: str) -> None:
-    """The child's whole program, which may use only `os` from this file. One form of the part is always complete."""
+    """Run in the child process, where only `os` is imported. The JSONL is deleted once the Parquet is complete."""
     import pyarrow.json
     import pyarrow.parquet
 
@@ -461,7 +461,7 @@ def _queues(scheduler: Any) -> dict[str, int]:
 
 
 def _work(requests: dict[str, Any], output: Any, half_prefilled: set[str]) -> dict[str, Any]:
-    """The step's tokens as prefill (recomputation too) and decode. Updates `half_prefilled` for the next step."""
+    """Split the step's tokens into prefill, recomputation included, and decode. Update `half_prefilled`."""
     admitted = {new.req_id for new in output.scheduled_new_reqs}
     admitted.update(getattr(output.scheduled_cached_reqs, "resumed_req_ids", ()))  # later versions list them as new
     chunks = {"first": 0, "middle": 0, "final": 0, "unsplit": 0}
@@ -477,9 +477,7 @@ def _work(requests: dict[str, Any], output: Any, half_prefilled: set[str]) -> di
             chunks["first" if request.is_prefill_chunk else "unsplit"] += 1
         elif request.is_prefill_chunk:
             chunks["middle"] += 1
-        elif (
-            done := request.num_computed_tokens - tokens
-        ) < request.num_prompt_tokens or done < request.num_tokens - 1:
+        elif request.num_computed_tokens - tokens < max(request.num_prompt_tokens, request.num_tokens - 1):
             chunks["final"] += 1
         else:
             continue

@@ -66,8 +66,8 @@ def serve_command(serve_cmd: str | None, model: str | None, arguments: Arguments
     """
     if serve_cmd:
         return _INNER_FLAG.sub("", serve_cmd)
-    own = vllm_words({name: value for name, value in arguments.items() if name not in _NOT_COPIED})
-    return shlex.join(["vllm", "serve", model or "MODEL", "--host", "127.0.0.1", *own])
+    flags = vllm_words({name: value for name, value in arguments.items() if name not in _NOT_COPIED})
+    return shlex.join(["vllm", "serve", model or "MODEL", "--host", "127.0.0.1", *flags])
 
 
 def write_sweep(
@@ -107,7 +107,7 @@ def _version_words(root: str, version: str | None) -> list[str]:
 
 
 def _reaching(serve: str, bench: str) -> str:
-    """Give the client the server's address and model name, unless it has its own. The sweep passes on neither."""
+    """Add the server's address and model name to the client's command if it has none: the sweep does not."""
     address = () if _value_of("base-url", bench) else ("host", "port")
     for flag in (*address, "served-model-name"):
         if (value := _value_of(flag, serve)) and value not in ("0.0.0.0", "::") and not _value_of(flag, bench):

@@ -11,7 +11,7 @@ import pytest
 
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.runtime import storage
-from inferaudit.runtime.storage import inputs, requests
+from inferaudit.runtime.storage import inputs, retries
 from tests import cloud
 
 SECRET = "c2VjcmV0c2VjcmV0"
@@ -111,9 +111,9 @@ def test_a_bank_is_scanned_and_its_work_is_reused(store, cli, tmp_path):
 
 def test_a_certificate_holds_until_a_shard_is_replaced(store, cli, tmp_path):
     bank, report = put_bank(store, "certified"), tmp_path / "report.json"
-    before = requests.sent()
+    before = retries.requests_sent()
     assert cli("bank", bank, "--output", report).code == 0
-    assert requests.sent() > before
+    assert retries.requests_sent() > before
     assert cli("bank", bank, "--check", report).code == 0
     put_bank(store, "certified", zero_row=True)
     assert cli("bank", bank, "--check", report).code == 1

@@ -22,7 +22,7 @@ from inferaudit.findings import Findings
 from inferaudit.runtime.execute.copies import without_copies
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
-from inferaudit.runtime.execute.scan import Scan, scan
+from inferaudit.runtime.execute.scan import ScanResult, scan
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
 from inferaudit.runtime.storage.inputs import Paths, names
@@ -117,7 +117,7 @@ def _plan(
     return groups, Settings(k, edges, share_blocks=len(documents) >= MANY_DOCUMENTS)
 
 
-def _scan(runner: Runner, groups: list[Group], role: Role, k: int) -> Scan:
+def _scan(runner: Runner, groups: list[Group], role: Role, k: int) -> ScanResult:
     files, members = [], {}
     for group in groups:
         is_gated = role != "baseline" and any("gate" in document for document in group.documents)
@@ -130,7 +130,7 @@ def _scan(runner: Runner, groups: list[Group], role: Role, k: int) -> Scan:
 
 
 def _summarise(
-    runner: Runner, groups: list[Group], scans: dict[Role, Scan], settings: Settings
+    runner: Runner, groups: list[Group], scans: dict[Role, ScanResult], settings: Settings
 ) -> dict[str, list[RangeSummary]]:
     """Run the second stage. Return each group's ranges, in order of position."""
     arguments = {}
@@ -156,7 +156,7 @@ def _summarise(
 
 
 def _account_for(
-    group: Group, summaries: list[RangeSummary], scans: dict[Role, Scan], findings: Findings
+    group: Group, summaries: list[RangeSummary], scans: dict[Role, ScanResult], findings: Findings
 ) -> list[Dump]:
     """Count the records of a group's dumps, and add what is wrong with them to `findings`."""
     for summary in summaries:

@@ -29,7 +29,7 @@ from inferaudit.runtime.execute.each_file import map_each, map_files
 from inferaudit.runtime.execute.execution import Execution
 from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage import File, destinations, requests
+from inferaudit.runtime.storage import File, destinations, retries
 from inferaudit.runtime.storage.inputs import PathName, Paths
 
 _WORTH_A_LISTING = 100
@@ -78,7 +78,7 @@ def verify_bank(
     wanted = Wanted(_parse_shape(shape), _parse_dtype(dtype), tensor, expect_rows)
     if wanted.shape and not wanted.dtype:
         raise InputError(f"--shape needs --dtype, one of {', '.join(ITEM_BYTES)}")
-    started, sent = time.monotonic(), requests.sent()
+    started, sent = time.monotonic(), retries.requests_sent()
     folder = None if cache_dir is None else os.fspath(cache_dir)
     with manifest.withdrawn_on_failure(folder if update_manifest else None):
         inventory = certificate.take_inventory(names, folder)
@@ -118,7 +118,7 @@ def verify_bank(
             # It is read again, so that no edit made meanwhile is lost.
             report.certificate_withdrawn = manifest.withdraw(manifest.read_manifest(current))
     report.own_outputs, report.file_list = inventory.outputs(), inventory.listed(banks, beside, certified)
-    report.storage_requests = requests.sent() - sent + runner.requests
+    report.storage_requests = retries.requests_sent() - sent + runner.requests
     return report
 
 

@@ -19,7 +19,7 @@ from inferaudit.kinds.bank_suffixes import HIDDEN_DUMP, WITH_HEADER
 from inferaudit.kinds.dump_sidecars import SIDECAR
 from inferaudit.runtime import scope, storage
 from inferaudit.runtime.decode.documents import read_document
-from inferaudit.runtime.storage import File, inputs, overlap, requests
+from inferaudit.runtime.storage import File, inputs, overlap, retries
 from inferaudit.runtime.storage.inputs import Match, PathName, Paths
 
 
@@ -137,7 +137,7 @@ def check_bank(
 
     `complete` is true only if that scan passed and no file was added, removed or changed since. `check` has the rest.
     """
-    started, sent = time.monotonic(), requests.sent()
+    started, sent = time.monotonic(), retries.requests_sent()
     names, folder = names_given(paths, cache_dir), None if cache_dir is None else os.fspath(cache_dir)
     path = None if isinstance(report, BankReport) else os.fspath(report)
     saved = report if isinstance(report, BankReport) else _read_report(os.fspath(report))
@@ -157,7 +157,7 @@ def check_bank(
         "bank": " ".join(names[:3]) or folder,
         "complete": check.passed and check.has_file_list and not (check.added or check.removed or check.changed),
         "scan_seconds": round(time.monotonic() - started, 3),
-        "storage_requests": requests.sent() - sent,
+        "storage_requests": retries.requests_sent() - sent,
     }
     counts = {name: getattr(saved, name) for name, field in BankReport.model_fields.items() if field.is_required()}
     return BankReport(**counts | of_this_run | {"findings": [], "finding_counts": {}}, check=check)

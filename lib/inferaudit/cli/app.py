@@ -86,7 +86,7 @@ def _exit(code: int, message: str | None = None, notes: Sequence[str] = ()) -> N
 
 
 def _run(arguments: Sequence[str], owns_process: bool) -> None:
-    """Earlier outputs go first, because a kill allows no clean-up. A run that fails takes its own back too."""
+    """Remove earlier outputs first, since a kill allows no clean-up. If the run fails, remove its outputs too."""
     with scope.opened() as run:
         run.arguments, run.owns_process = arguments, owns_process
         try:
@@ -112,7 +112,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None:  # a process of our own: imports make most of its objects, and none of those is garbage
+    if arguments is None:  # the process is ours. Most of its objects come from imports, so collect garbage rarely
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # else its idle threads spin on the cores that we need

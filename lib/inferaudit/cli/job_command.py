@@ -41,11 +41,11 @@ _READING_FLAGS = inspect.signature(flags.reading).parameters
 
 
 def command_of(job: str) -> Callable[..., None]:
-    """The job's `SHARED_FLAGS` may declare a shared flag anew, or give None for one that it does not take."""
+    """Build a job's command. Its `SHARED_FLAGS` may redeclare a shared flag, or give None to leave one out."""
     module = registry.command_module(job)
     parameters = inspect.signature(module.command).parameters
-    own = [flag for name, flag in parameters.items() if name not in ("shared", "reading")]
-    own += _READING_FLAGS.values() if "reading" in parameters else ()
+    job_flags = [flag for name, flag in parameters.items() if name not in ("shared", "reading")]
+    job_flags += _READING_FLAGS.values() if "reading" in parameters else ()
     declared = {name: flag.annotation for name, flag in _SHARED_FLAGS.items()} | getattr(module, "SHARED_FLAGS", {})
     shared = [_SHARED_FLAGS[name].replace(annotation=kind) for name, kind in declared.items() if kind]
 
@@ -57,8 +57,8 @@ def command_of(job: str) -> Callable[..., None]:
         raise typer.Exit(report.exit_code)
 
     command.__doc__ = module.command.__doc__
-    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    command.__annotations__ = {flag.name: flag.annotation for flag in (*own, *shared)}
+    command.__signature__ = inspect.Signature([*job_flags, *shared])  # type: ignore[attr-defined]
+    command.__annotations__ = {flag.name: flag.annotation for flag in (*job_flags, *shared)}
     return command
 
 
@@ -76,15 +76,15 @@ def _keep_pandas_out() -> None:
 def run_job(job: str, values: dict[str, Any]) -> tuple["Report", flags.Shared]:
     """Run a job with the values of its flags. Returns its report, and how to print that."""
     shared = _shared(**{name: value for name, value in values.items() if name in _SHARED_FLAGS})
-    own = {name: value for name, value in values.items() if name not in _SHARED_FLAGS}
+    arguments = {name: value for name, value in values.items() if name not in _SHARED_FLAGS}
     command = registry.command_module(job).command
     if "reading" in inspect.signature(command).parameters:
-        own["reading"] = flags.reading(**{name: own.pop(name) for name in _READING_FLAGS})
-    return command(shared, **own), shared
+        arguments["reading"] = flags.reading(**{name: arguments.pop(name) for name in _READING_FLAGS})
+    return command(shared, **arguments), shared
 
 
 def with_date(report: "Report") -> "Report":
-    """A copy that says when it was made, and by which command."""
+    """Return a copy that says when it was made, and by which command."""
     from inferaudit.base_report import Made
 
     with scope.opened() as run:

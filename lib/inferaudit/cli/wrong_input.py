@@ -1,4 +1,4 @@
-"""Adds to a command that failed on the wrong kind of input the commands that fit it."""
+"""When a command fails on the wrong kind of input, suggest the commands that fit that input."""
 
 import inspect
 import sys
@@ -37,7 +37,7 @@ def _advice(name: str, command: Callable[..., None], values: dict[str, Any]) -> 
 
     given: dict[str, list[str]] = {}
     for key, parameter in inspect.signature(command).parameters.items():
-        is_positional = any(isinstance(own, typer.models.ArgumentInfo) for own in get_args(parameter.annotation))
+        is_positional = any(isinstance(detail, typer.models.ArgumentInfo) for detail in get_args(parameter.annotation))
         if isinstance(value := values[key], str | list | tuple):
             given.setdefault("" if is_positional else key, []).extend([value] if isinstance(value, str) else value)
     lines = better_commands(name, given)

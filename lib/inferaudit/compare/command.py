@@ -26,7 +26,7 @@ DEMOS = [
 
 def command(
     shared: flags.Shared,
-    reading: flags.Reading,
+    reading: flags.ReadingOptions,
     paths: Annotated[
         list[str] | None, Argument(metavar="PATH...", help="Result files, folders or globs, or one store.")
     ] = None,

@@ -14,7 +14,7 @@ from inferaudit.telemetry.verdicts import Verdict as Verdict
 
 
 class Episode(Model):
-    """A stretch of time in which requests queued. Times in seconds count from the engine's first record."""
+    """A period in which requests queued. Times in seconds count from the engine's first record."""
 
     cause: Cause
     start_s: float | None

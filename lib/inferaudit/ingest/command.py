@@ -18,7 +18,7 @@ DEMOS = [
 
 def command(
     shared: flags.Shared,
-    reading: flags.Reading,
+    reading: flags.ReadingOptions,
     paths: Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")],
     store: Annotated[str | None, flags.STORE] = None,
     kv_tokens: Annotated[

@@ -21,7 +21,7 @@ DEMOS = [
 
 def command(
     shared: flags.Shared,
-    reading: flags.Reading,
+    reading: flags.ReadingOptions,
     paths: Annotated[
         list[str],
         Argument(metavar="PATH...", help="Benchmark results of one server: files, folders or globs, or a store."),

@@ -16,7 +16,7 @@ DEMOS = [flags.Demo("Which limit should I raise?", "sweep", flags.REAL_VLLM)]
 
 def command(
     shared: flags.Shared,
-    reading: flags.Reading,
+    reading: flags.ReadingOptions,
     path: Annotated[
         str | None, Argument(metavar="PATH", help="The sweep's folder, a file of results, or a store.")
     ] = None,

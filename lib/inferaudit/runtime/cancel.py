@@ -1,4 +1,4 @@
-"""Lets an interrupted run end promptly: a thread cannot be killed, so long loops ask whether to go on."""
+"""Let an interrupted run end promptly. A thread cannot be killed, so long loops call `check`."""
 
 import threading
 from concurrent.futures import CancelledError
@@ -7,6 +7,7 @@ _thread = threading.local()
 
 
 def watch(stop: threading.Event) -> None:
+    """Make `check` raise in this thread once `stop` is set."""
     _thread.stop = stop
 
 

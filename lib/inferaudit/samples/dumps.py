@@ -40,6 +40,6 @@ def write_dump(
     rows = zip(index.tolist(), (targets + ~hits).tolist(), targets.tolist(), hits.tolist(), ends, strict=True)
     with path.open("a") as dump:
         dump.writelines(
-            f'{{"pos":{STRIDE * (row + 1)},"drafts":{drafts},"targets":{wanted},"hits":{json.dumps(own)}{end}}}\n'
-            for row, drafts, wanted, own, end in rows
+            f'{{"pos":{STRIDE * (row + 1)},"drafts":{drafts},"targets":{wanted},"hits":{json.dumps(row_hits)}{end}}}\n'
+            for row, drafts, wanted, row_hits, end in rows
         )

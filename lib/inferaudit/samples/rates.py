@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import io
 import json
 import random
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inferaudit.samples.sweep import outcome, serve, workload
+from inferaudit.samples.sweep import KV_TOKENS, SimulatedServer, outcome, workload
 
 RATES = (8, 16, 24, 32)
 _MNS, _MBBT, _SECONDS = 64, 2048, 20
@@ -25,12 +24,12 @@ def write_rates(folder: Path) -> None:
 
 def _summary(rate: int) -> dict[str, Any]:
     requests = workload(seed=0, repetition=1, duration=_SECONDS, rate=rate, max_output=120)
-    stretch = len(requests) / rate / requests[-1].arrival_s  # vLLM's client also scales arrivals to the exact rate
+    scale = len(requests) / rate / requests[-1].arrival_s  # vLLM's client also scales arrivals to the exact rate
     for request in requests:
-        request.arrival_s, request.cached = request.arrival_s * stretch, 0
-    server = argparse.Namespace(duration=_SECONDS, kv_tokens=400_000)
-    _, end_ns = serve(io.StringIO(), 0, 0, requests, _MNS, _MBBT, server, random.Random(rate))
-    rows, seconds = [outcome(request, 0) for request in requests], end_ns / 1e9
+        request.arrival_s, request.cached = request.arrival_s * scale, 0
+    server = SimulatedServer(_MNS, _MBBT, KV_TOKENS, random.Random(rate), io.StringIO())
+    server.serve(requests, _SECONDS)
+    rows, seconds = [outcome(request, 0) for request in requests], server.now_ns / 1e9
     prompts, outputs, ttft, tpot = (
         np.array([row[key] for row in rows]) for key in ("input_tokens", "output_tokens", "ttft_ms", "tpot_ms")
     )

@@ -35,16 +35,19 @@ def write_samples(folder: Path) -> None:
     rng = np.random.default_rng(0)
     ease, depth = passages(rng, 4095), np.linspace(0, 1, 4095)
     (folder / "dumps").mkdir()
-    for name, shift in (("bf16", 0.0), ("quantised", -0.09 * depth)):  # the same luck, and a loss that grows with depth
+    for name, shift in (
+        ("bf16", 0.0),
+        ("quantised", -0.09 * depth),
+    ):  # the same random draws, and a loss that grows with depth
         write_dump(
             folder / f"dumps/{name}.jsonl", draw_hits(np.random.default_rng(1), ease + rng.normal(0, 0.2, 4095), shift)
         )
 
     (folder / "drafters").mkdir()
     for name, rate in (("small", 0.55), ("large", 0.7)):
-        luck = np.random.default_rng(2)
-        hits = draw_hits(luck, ease[:1023], (rate - 0.7) / 3)
-        write_dump(folder / f"drafters/{name}.jsonl", hits, accepted=draw_accepted(luck, hits, rate))
+        draws = np.random.default_rng(2)
+        hits = draw_hits(draws, ease[:1023], (rate - 0.7) / 3)
+        write_dump(folder / f"drafters/{name}.jsonl", hits, accepted=draw_accepted(draws, hits, rate))
 
     (folder / "attempts").mkdir()
     write_attempts(folder / "attempts/synthetic.jsonl", 400)
@@ -62,7 +65,7 @@ def _unpack(archive: tarfile.TarFile, prefix: str, target: Path) -> None:
 
 
 def _write_banks(folder: Path, rng: np.random.Generator) -> None:
-    """Write a sound folder of shards, and a cache whose encoder skipped a stretch of its length-sorted order."""
+    """Write a sound folder of shards, and a cache whose encoder skipped part of its length-sorted order."""
     rows = rng.normal(size=(20_000, 64))
     features = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float16)
     (folder / "embeddings").mkdir()

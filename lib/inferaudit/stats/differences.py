@@ -13,7 +13,7 @@ _MIN_VARIANCE = 1e-6
 
 
 @dataclass(frozen=True, slots=True)
-class Difference:
+class LogDifference:
     """The difference between the means of two samples of logarithms."""
 
     size: float
@@ -25,15 +25,15 @@ class Difference:
     """The variance of `size` divided by that of one value."""
 
 
-def difference(before: Sequence[float], after: Sequence[float]) -> Difference:
+def difference(before: Sequence[float], after: Sequence[float]) -> LogDifference:
     """Each sample needs two values."""
     low, high = sum(before) / len(before), sum(after) / len(after)
     squares = sum((value - low) ** 2 for value in before) + sum((value - high) ** 2 for value in after)
     freedom = len(before) + len(after) - 2
-    return Difference(high - low, squares / freedom, freedom, 1 / len(before) + 1 / len(after))
+    return LogDifference(high - low, squares / freedom, freedom, 1 / len(before) + 1 / len(after))
 
 
-def moderated_p_values(differences: Sequence[Difference]) -> list[float]:
+def moderated_p_values(differences: Sequence[LogDifference]) -> list[float]:
     """Test each difference with Smyth's moderated t (2004), which borrows from other variances as far as they agree.
 
     Unlike his, a variance is never lowered: one noisy figure among quiet ones keeps its own noise.

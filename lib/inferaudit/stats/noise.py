@@ -13,11 +13,11 @@ LEAST_NOISE = 0.01
 _LEAST_DEGREES = 3
 
 
-def differ(one: Sequence[float], other: Sequence[float]) -> bool:
+def differ(first: Sequence[float], second: Sequence[float]) -> bool:
     """Student's test at 95% on the logarithms of positive values. Two single runs must be 4.6% apart."""
-    sides = [[math.log(value) for value in side] for side in (one, other)]
-    degrees = len(one) + len(other) - 2
+    sides = [[math.log(value) for value in side] for side in (first, second)]
+    degrees = len(first) + len(second) - 2
     squares = sum(len(side) * statistics.pvariance(side) for side in sides)
     noise = max(LEAST_NOISE, math.sqrt(squares / max(degrees, 1)))
-    margin = student(max(degrees, _LEAST_DEGREES) + 1) * noise * math.sqrt(1 / len(one) + 1 / len(other))
+    margin = student(max(degrees, _LEAST_DEGREES) + 1) * noise * math.sqrt(1 / len(first) + 1 / len(second))
     return abs(statistics.median(sides[0]) - statistics.median(sides[1])) > margin

@@ -14,7 +14,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Change:
+class PairedChange:
     """The sum of the differences over a total: of the questions for a mean, or of one side's scores for a share."""
 
     value: float
@@ -44,7 +44,7 @@ class Change:
         return (seen + math.sqrt(seen**2 + 4 * allowed * missed**2)) / (2 * allowed)
 
 
-def change(differences: Sums, totals: Sums, sizes: Sums, usual_size: float) -> Change | None:
+def change(differences: Sums, totals: Sums, sizes: Sums, usual_size: float) -> PairedChange | None:
     """Each array has a sum for each cluster. There is no estimate from one cluster, or nearly, or from a total of 0."""
     clusters, total = independent_clusters(sizes), float(totals.sum())
     if clusters < 2 or total <= 0:
@@ -52,4 +52,4 @@ def change(differences: Sums, totals: Sums, sizes: Sums, usual_size: float) -> C
     value = float(differences.sum()) / total
     variance = float(np.square(differences - value * totals).sum()) * clusters / (clusters - 1)
     # When all clusters agree, nothing shows that the questions within one are independent.
-    return Change(value, total, variance, clusters, unseen=usual_size if variance < _ROUNDING else 1)
+    return PairedChange(value, total, variance, clusters, unseen=usual_size if variance < _ROUNDING else 1)

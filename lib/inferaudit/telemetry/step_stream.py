@@ -73,8 +73,7 @@ class StreamScan:
         self.first, self.last = (edge and replace(edge, line=edge.line + by) for edge in (self.first, self.last))
         self.footer = self.footer and replace(self.footer, line=self.footer.line + by)
         self.last_record_line += by
-        unmoved, self.findings = self.findings, Findings()
-        self.findings.merge(unmoved, by)
+        self.findings = self.findings.moved(by)
 
 
 def check_steps(

@@ -16,7 +16,7 @@ from inferaudit.runs.options import Options
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.decode.shards import OPENING_BYTES, label_of, packed
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.scan import Scan, scan
+from inferaudit.runtime.execute.scan import ScanResult, scan
 from inferaudit.runtime.execute.tasks import Task, keyed_task
 from inferaudit.split import grouped
 from inferaudit.traces import block_size, figures, json_requests
@@ -117,7 +117,7 @@ def _read_alike(
     return readings
 
 
-def _figures(runner: Runner, groups: dict[int, list[Trace]], scanned: Scan) -> Iterator[tuple[int, TraceFigures]]:
+def _figures(runner: Runner, groups: dict[int, list[Trace]], scanned: ScanResult) -> Iterator[tuple[int, TraceFigures]]:
     adding = [
         keyed_task(groups[key[1]][0].source.file.path, figures.add_up, [scanned.shuffle[key]], key[1])
         for key in scanned.shuffle
@@ -137,7 +137,7 @@ def _figures(runner: Runner, groups: dict[int, list[Trace]], scanned: Scan) -> I
 
 
 def _cache_curves(
-    runner: Runner, groups: dict[int, list[Trace]], scanned: Scan, kv_tokens: int | None
+    runner: Runner, groups: dict[int, list[Trace]], scanned: ScanResult, kv_tokens: int | None
 ) -> Iterator[tuple[int, Any]]:
     tasks = [
         keyed_task(

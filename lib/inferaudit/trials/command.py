@@ -18,7 +18,7 @@ DEMOS = [
 
 def command(
     shared: flags.Shared,
-    reading: flags.Reading,
+    reading: flags.ReadingOptions,
     patterns: Annotated[list[str], Argument(metavar="PATH...", help="JSONL files, folders or globs of attempts.")],
     out: Annotated[str | None, Option(metavar="DIR", help="The folder to write to: it gets trials.parquet.")] = None,
     csv: Annotated[bool, Option("--with-csv", "--csv", help="With --out, also write trials.csv.")] = False,

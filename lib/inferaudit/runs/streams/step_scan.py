@@ -16,7 +16,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.runner import Runner
-from inferaudit.runtime.execute.scan import Partial, Scan, Sources, scan
+from inferaudit.runtime.execute.scan import Partial, ScanResult, Sources, scan
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
 from inferaudit.telemetry.step_parts import StreamPart, join_parts
@@ -147,7 +147,7 @@ def _worker_plan(plan: StreamPlan) -> _WorkerPlan:
     return _WorkerPlan(paths, plan.limits, plan.with_periods, starts, stops, tuple(groups), plan.more_columns)
 
 
-def _scanned(plan: StreamPlan, digests: Mapping[str, str], wanted: _WorkerPlan, read: Scan) -> ScannedStream:
+def _scanned(plan: StreamPlan, digests: Mapping[str, str], wanted: _WorkerPlan, read: ScanResult) -> ScannedStream:
     path, windows = plan.file.path, _in_order(plan)
     summaries = [read.summaries.get(name) or _Summary(StreamScan(name)) for name in wanted.paths]
     scans = [summary.scan for summary in summaries]

@@ -30,7 +30,7 @@ class Items:
     lines: NDArray[np.int64]
     """The line of the file on which each starts."""
     first: int = 1
-    """The place of the first in the array."""
+    """The first item's position in the array, from 1."""
 
 
 def opens_array(content: bytes) -> bool:
@@ -47,18 +47,18 @@ def holds_array(file: File) -> bool:
 
 def items(file: File, max_item: int) -> Iterator[Items]:
     """Yield the items of a file's array. Raises DamagedFile at damage or a limit, after the items before it."""
-    for found in _split(file.path, expansion.bounded_blocks(file), max_item):
-        expansion.require_few_lines(file, found.first + len(found.lines))
-        yield found
+    for batch in _split(file.path, expansion.bounded_blocks(file), max_item):
+        expansion.require_few_lines(file, batch.first + len(batch.lines))
+        yield batch
 
 
 def all_items(content: bytes, max_item: int) -> Items | None:
     """The items of a small file's array. None if it is damaged or passes a limit."""
     try:
-        found = list(_split("", [content], max_item))
+        batch = list(_split("", [content], max_item))
     except DamagedFile:
         return None
-    return found[0] if len(found) == 1 else None
+    return batch[0] if len(batch) == 1 else None
 
 
 def first_items(head: bytes) -> Items | None:
@@ -72,7 +72,7 @@ def first_items(head: bytes) -> Items | None:
 
 def as_lines(head: bytes) -> bytes:
     """The start of a file as JSON lines, for telling formats apart."""
-    return found.block if (found := first_items(head)) and found.block.strip() else head
+    return batch.block if (batch := first_items(head)) and batch.block.strip() else head
 
 
 def _split(path: str, blocks: Iterable[bytes], max_item: int) -> Iterator[Items]:
@@ -88,13 +88,13 @@ def _split(path: str, blocks: Iterable[bytes], max_item: int) -> Iterator[Items]
             # A line break is white space between values, and stays an error inside a string, as a tab does.
             flat = text.replace(b"\n", b"\t")
             for at in range(0, len(ends), BLOCK_LINES):
-                own = ends[at : at + BLOCK_LINES]
-                stops = own.tolist()
-                starts = [start, *(own[:-1] + 1).tolist()]
-                found = [flat[first:stop].lstrip() for first, stop in zip(starts, stops, strict=True)]
-                lines = line + np.searchsorted(newlines, own - np.array(list(map(len, found))))
-                yield Items(b"\n".join(map(bytes.rstrip, found)) + b"\n", lines, place)
-                start, place = stops[-1] + 1, place + len(found)
+                block_ends = ends[at : at + BLOCK_LINES]
+                stops = block_ends.tolist()
+                starts = [start, *(block_ends[:-1] + 1).tolist()]
+                texts = [flat[first:stop].lstrip() for first, stop in zip(starts, stops, strict=True)]
+                lines = line + np.searchsorted(newlines, block_ends - np.array(list(map(len, texts))))
+                yield Items(b"\n".join(map(bytes.rstrip, texts)) + b"\n", lines, place)
+                start, place = stops[-1] + 1, place + len(texts)
         rest = text[start:].lstrip()
         line += text.count(b"\n", 0, len(text) - len(rest))
         if closed and rest:

@@ -1,4 +1,4 @@
-"""Small files joined into one block, so that decoding starts once for all of them, and the way back to each file."""
+"""Join small files into one block, so that they are decoded in one call, and trace each row back to its file."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from inferaudit.runtime.storage import File
 
 
 @dataclass(slots=True)
-class Part:
+class FilePart:
     """One file's share of a block."""
 
     source: int
@@ -34,9 +34,9 @@ class Part:
         return self.block_lines if self.item_lines is None else int(self.item_lines[-1])
 
 
-def groups(files: Mapping[int, File], max_line: int) -> Iterator[list[Part] | int]:
+def groups(files: Mapping[int, File], max_line: int) -> Iterator[list[FilePart] | int]:
     """Yield, in order, lists of parts that fill about a block, and the source of each file that must be read alone."""
-    parts: list[Part] = []
+    parts: list[FilePart] = []
     size = lines = 0
     for source, content in zip(files, storage.read_many(list(files.values())), strict=True):
         part = _part(source, content, max_line) if isinstance(content, bytes) else None
@@ -52,20 +52,20 @@ def groups(files: Mapping[int, File], max_line: int) -> Iterator[list[Part] | in
         yield parts
 
 
-def _part(source: int, content: bytes, max_line: int) -> Part | None:
+def _part(source: int, content: bytes, max_line: int) -> FilePart | None:
     """Return the file's share of a block, or None if it may exceed a limit or is a damaged array."""
     if len(content) > min(max_line, SMALL_BYTES) or (lines := content.count(b"\n")) > BLOCK_LINES:
         return None
     if arrays.opens_array(content):
         items = arrays.all_items(content, max_line)
-        return Part(source, items.block, len(items.lines), item_lines=items.lines) if items else None
+        return FilePart(source, items.block, len(items.lines), item_lines=items.lines) if items else None
     if content and not content.endswith(b"\n"):
-        return Part(source, content + b"\n", lines + 1, lacked_newline=True)
-    return Part(source, content, lines)
+        return FilePart(source, content + b"\n", lines + 1, lacked_newline=True)
+    return FilePart(source, content, lines)
 
 
-def traced(parts: Sequence[Part], decoded: Decoded) -> tuple[pa.Table, list[int], list[tuple[int, BadLine]]]:
-    """The rows with their file's `line`, `row` and `source`; how many each part has; each bad line with its source."""
+def traced(parts: Sequence[FilePart], decoded: Decoded) -> tuple[pa.Table, list[int], list[tuple[int, BadLine]]]:
+    """Return the rows with their file's `line`, `row` and `source`, each part's row count, and the bad lines."""
     counts = np.array([part.block_lines for part in parts])
     starts = np.cumsum(counts) - counts
     # For each line of the block: its part, its place there, and its line in the file.

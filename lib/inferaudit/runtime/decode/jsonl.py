@@ -29,7 +29,7 @@ class Decoded:
     """The schema's columns and `line`. A key that is absent is null; keys outside the schema are dropped."""
     bad: list[BadLine]
     lines: int
-    """Blank ones too."""
+    """How many lines the block has, blank ones included."""
 
 
 def decode(
@@ -66,7 +66,10 @@ def decode(
 
 
 def _too_deep(block: bytes, starts: Offsets, ends: Offsets, limit: int | None) -> list[int]:
-    """The indexes of the lines that nest beyond the limit. Only suspects are looked at with their strings left out."""
+    """Return the indexes of the lines that nest beyond the limit.
+
+    The first count includes brackets within strings. Only lines that fail it are counted again without them.
+    """
     if limit is None or not len(ends):
         return []
     at, depth = _depths(block)

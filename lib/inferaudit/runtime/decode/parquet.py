@@ -43,9 +43,9 @@ class JsonLinesOrParquet:
                     for frame in _shard_frames(shards[source], self.schema, tallies[source])
                 )
             else:
-                own = slice(sources[0], sources[-1] + 1)
-                for frame in JsonLines(self.schema).frames(shards[own], tallies[own]):
-                    yield frame.with_columns(pl.col("source") + own.start) if own.start else frame
+                span = slice(sources[0], sources[-1] + 1)
+                for frame in JsonLines(self.schema).frames(shards[span], tallies[span]):
+                    yield frame.with_columns(pl.col("source") + span.start) if span.start else frame
 
 
 def _gathered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -98,7 +98,7 @@ def _shard_frames(shard: Shard, schema: pa.Schema, tally: Tally) -> Iterator[pl.
         with _as_damage(file):
             parquet = _open(file, _BUFFER_BYTES)
             columns = list(_stored_columns(parquet.schema_arrow, schema))
-            groups = _own_groups(parquet.metadata, shard)
+            groups = _row_groups_in(parquet.metadata, shard)
     except DamagedFile as damage:
         if not shard.start:
             tally.findings.error("unreadable_file", damage.reason, tally.path, 1)
@@ -113,7 +113,7 @@ def _shard_frames(shard: Shard, schema: pa.Schema, tally: Tally) -> Iterator[pl.
         raise storage.changed(file)
 
 
-def _own_groups(metadata: Any, shard: Shard) -> dict[int, int]:
+def _row_groups_in(metadata: Any, shard: Shard) -> dict[int, int]:
     """Return how many rows each of the shard's row groups has. Each group is in one shard, whatever it claims."""
     groups, start = {}, 0
     for number in range(metadata.num_row_groups):

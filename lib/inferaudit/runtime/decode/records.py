@@ -26,7 +26,7 @@ B = TypeVar("B", bytes, arrays.Items)
 
 @dataclass(slots=True)
 class Tally:
-    """Line numbers are the shard's own until `merge` makes them absolute."""
+    """Counts one file's lines, records and findings. Line numbers are a shard's until `merge` makes them absolute."""
 
     path: str
     lines: int = 0
@@ -89,9 +89,9 @@ class JsonLines:
     max_nesting: int | None = None
     frame_bytes: int = _FRAME_BYTES
     with_row: bool = False
-    """An array's records may share a line. This adds a `row` that none shares: the line, or the place in the array."""
+    """Add a unique `row`: the line, or the position in a JSON array, whose records may share a line."""
     source_column: str = "source"
-    """Another name, for records that have a key `source` of their own. Only for one shard at a time."""
+    """Set it if the records themselves have a key `source`. It works only for one shard at a time."""
 
     def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
         return _gathered(self._pack_tables(shards, tallies), self.frame_bytes)
@@ -109,7 +109,7 @@ class JsonLines:
                 else:
                     yield table, sum(len(part.block) for part in group)
 
-    def _together(self, parts: list[joined.Part], tallies: Sequence[Tally]) -> pa.Table | None:
+    def _together(self, parts: list[joined.FilePart], tallies: Sequence[Tally]) -> pa.Table | None:
         """Decode the parts as one block. Return None if their bad lines together exceed the limit for one file."""
         decoded = decode(b"".join(part.block for part in parts), self.schema, 1, self.max_line, self.max_nesting)
         if len(decoded.bad) > MAX_BAD_LINES:

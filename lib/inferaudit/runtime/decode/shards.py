@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -58,18 +59,18 @@ def is_parquet(file: File) -> bool:
 
 def cut(file: File, shard_size: int) -> list[Shard]:
     """Cut a file into equal shards of at most `shard_size` bytes. A compressed file cannot be cut."""
-    count = 1 if file.codec else max(1, -(-file.size // shard_size))
+    count = 1 if file.codec else max(1, math.ceil(file.size / shard_size))
     return [Shard(file, file.size * index // count, file.size * (index + 1) // count) for index in range(count)]
 
 
 def packed(files: Iterable[File], shard_size: int) -> list[tuple[Shard, ...]]:
-    """Small files go together, to be decoded as one frame; a pack of several holds only whole files."""
+    """Group small files into packs, each decoded as one frame. A pack of several holds only whole files."""
     packs: list[list[Shard]] = []
     room = 0
     for file in files:
         for shard in cut(file, shard_size):
             cost = shard_size if shard.size < file.size else shard.likely_text_bytes + OPENING_BYTES
-            # A break at about every 1,000th name lets the packs after a new file stay as they were, and be reused.
+            # About one name in 1,000 always starts a pack. A new file then changes few packs, and the rest are reused.
             if cost > room or not zlib.crc32(file.uri.encode()) % 1024:
                 packs.append([])
                 room = shard_size
@@ -89,7 +90,7 @@ def line_blocks(shard: Shard, max_line: int = MAX_LINE_BYTES) -> Iterator[bytes]
         return _decompressed_lines(file, max_line)
     if shard.size == file.size or _needs_recoding(file):  # it cannot be entered midway, so its first shard reads it all
         return _whole_lines(() if shard.start else storage.content_blocks(file), max_line)
-    return _whole_lines(_own_bytes(shard) if shard.start else recoding.without_mark(_own_bytes(shard)), max_line)
+    return _whole_lines(_shard_bytes(shard) if shard.start else recoding.without_mark(_shard_bytes(shard)), max_line)
 
 
 @lru_cache(maxsize=64)  # every shard of a file asks
@@ -110,16 +111,16 @@ def _decompressed_lines(file: File, max_line: int) -> Iterator[bytes]:
             raise LineTooLong(file.path, too_long(max_line), lines + 1)
         start = 0
         for at in range(0, len(ends), BLOCK_LINES):
-            own = ends[at : at + BLOCK_LINES]
-            expansion.require_few_lines(file, lines := lines + len(own))
-            yield b"".join((partial, memoryview(block)[start : own[-1]]))
-            partial, start = b"", int(own[-1])
+            block_ends = ends[at : at + BLOCK_LINES]
+            expansion.require_few_lines(file, lines := lines + len(block_ends))
+            yield b"".join((partial, memoryview(block)[start : block_ends[-1]]))
+            partial, start = b"", int(block_ends[-1])
         partial += block[start:]
     if partial:
         yield partial
 
 
-def _own_bytes(shard: Shard) -> Iterator[bytes]:
+def _shard_bytes(shard: Shard) -> Iterator[bytes]:
     """The lines that start within the shard. Their ends are found while reading, which saves S3 two round trips."""
     file, at, in_earlier_line = shard.file, max(0, shard.start - 1), shard.start > 0
     likely_end = min(file.size, shard.stop + _USUAL_LINE_BYTES)

@@ -1,4 +1,4 @@
-"""Frames into a shuffle's tables, and back."""
+"""Split a frame into a shuffle's tables, and join them again."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ def split(rows: pl.DataFrame, column: str) -> dict[Any, pa.Table]:
         tables[key] = table.slice(start, count)
         for place in large:
             values = tables[key].column(place)
-            own = values.cast(values.type.value_type).cast(values.type)
-            tables[key] = tables[key].set_column(place, table.field(place), own)
+            encoded = values.cast(values.type.value_type).cast(values.type)
+            tables[key] = tables[key].set_column(place, table.field(place), encoded)
         start += count
     return tables
 

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.code_version import code_version
-from inferaudit.runtime.execute.exchange import NAME_BYTES, ExchangeFile, Stored
+from inferaudit.runtime.execute.exchange import NAME_BYTES, NO_NAME, ExchangeFile, Stored
 from inferaudit.runtime.execute.tasks import Task
 
 Catalogue = dict[bytes, tuple[Stored, int]]
@@ -24,7 +24,7 @@ FILE_NAME = re.compile(r"([0-9a-f]{16})-[0-9a-f]{32}(?:-(inferaudit(?:\.[a-z_]{1
 
 
 def digest_of(value: Any) -> bytes:
-    """Files among the values carry their size and version. What JSON cannot hold stands as its text."""
+    """Hash a value as JSON. A file counts with its size and version, and what JSON cannot hold as its text."""
     return hashlib.sha256(to_json(value, bytes_mode="base64", fallback=_text_of)).digest()[:NAME_BYTES]
 
 
@@ -61,9 +61,13 @@ def names_in(file: Stored) -> list[bytes]:
 
 def superseded(files: Sequence[Stored], names: Sequence[list[bytes]], written: Catalogue) -> list[Stored]:
     """The files whose every result has been computed and kept again."""
-    named = ({*own} - {bytes(NAME_BYTES)} for own in names)
-    return [file for file, own in zip(files, named, strict=True) if own and own <= written.keys()]
+    named = ({*file_names} - {NO_NAME} for file_names in names)
+    return [file for file, file_names in zip(files, named, strict=True) if file_names and file_names <= written.keys()]
 
 
 def catalogue_of(files: Sequence[Stored], names: Sequence[list[bytes]]) -> Catalogue:
-    return {name: (file, place) for file, own in zip(files, names, strict=True) for place, name in enumerate(own)}
+    return {
+        name: (file, place)
+        for file, file_names in zip(files, names, strict=True)
+        for place, name in enumerate(file_names)
+    }

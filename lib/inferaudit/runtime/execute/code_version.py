@@ -19,18 +19,18 @@ _STORED_FORM = ("inferaudit.runtime.storage.files", "inferaudit.runtime.execute.
 
 @cache
 def code_version(module: str = "") -> str:
-    """Of a module and all that it imports or, without one, of all our source."""
+    """Hash a module and all that it imports or, without a module, all our source."""
     sources = map(_source, sorted(modules_behind(module))) if module else sorted(_PACKAGE.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources if path)).hexdigest()[:16]
 
 
 def modules_behind(module: str) -> set[str]:
-    found, waiting = set(_STORED_FORM), [module]
+    modules, waiting = set(_STORED_FORM), [module]
     while waiting:
-        if (name := waiting.pop()) not in found and not name.startswith(_PLUMBING) and (path := _source(name)):
-            found.add(name)
+        if (name := waiting.pop()) not in modules and not name.startswith(_PLUMBING) and (path := _source(name)):
+            modules.add(name)
             waiting += _imports(path)
-    return found
+    return modules
 
 
 def _imports(path: Path) -> Iterator[str]:

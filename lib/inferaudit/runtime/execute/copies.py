@@ -26,9 +26,9 @@ _OPENING_BYTES = 48
 class _Start:
     digest: str
     is_plain: bool
-    """Stored as it is compared, so that a copy which is also plain has the same size."""
+    """Whether it is uncompressed UTF-8 with LF line ends. Two such files can be equal only if their sizes are."""
     opening: str
-    """The digest of less text, for a file that ends before `digest` does."""
+    """The digest of the first few bytes, for a file too short for `digest` to match its longer version."""
     is_short: bool
 
 
@@ -41,8 +41,8 @@ def without_copies(
     """
     if len(files) < 2:
         return list(files)
-    found = zip(files, map_files(runner, "Looking for copies", _start, files, reusable=True), strict=True)
-    starts = {file: start for file, start in found if start}  # else it is empty or damaged, which its job reports
+    by_file = zip(files, map_files(runner, "Looking for copies", _start, files, reusable=True), strict=True)
+    starts = {file: start for file, start in by_file if start}  # else it is empty or damaged, which its job reports
     suspects = sorted(_suspects(starts), key=lambda file: (len(file.path), file.path))
     packs = [pack for pack in packed(suspects, runner.shard_size) if not pack[0].start]
     wholes = [tuple(Shard(shard.file, 0, shard.file.size) for shard in pack) for pack in packs]
@@ -66,9 +66,12 @@ def without_copies(
 
 def _beginnings(runner: Runner, starts: dict[File, _Start]) -> Iterator[tuple[File, File]]:
     """Yield each file that another continues, with the longest such file."""
-    digests, openings = Counter(own.digest for own in starts.values()), Counter(own.opening for own in starts.values())
-    short = {own.opening for own in starts.values() if own.is_short and openings[own.opening] > 1}
-    if not (files := [file for file, own in starts.items() if digests[own.digest] > 1 or own.opening in short]):
+    digests, openings = (
+        Counter(start.digest for start in starts.values()),
+        Counter(start.opening for start in starts.values()),
+    )
+    short = {start.opening for start in starts.values() if start.is_short and openings[start.opening] > 1}
+    if not (files := [file for file, start in starts.items() if digests[start.digest] > 1 or start.opening in short]):
         return
     wholes = dict(zip(files, map_files(runner, "Measuring files", _whole, files), strict=True))
     by_text = {whole: file for file, whole in wholes.items() if whole}
@@ -141,7 +144,7 @@ def _start(file: File) -> _Start | None:
     if not (text := _compared(head)[:_COMPARED_BYTES]):
         return None
     is_plain = head == stored and b"\r" not in head
-    digest, opening = (hashlib.sha256(own).hexdigest()[:16] for own in (text, text[:_OPENING_BYTES]))
+    digest, opening = (hashlib.sha256(part).hexdigest()[:16] for part in (text, text[:_OPENING_BYTES]))
     return _Start(digest, is_plain, opening, len(text) < _COMPARED_BYTES)
 
 

@@ -28,9 +28,9 @@ def map_each(
     """Call the module-level `function(item, *args)` on each item, many to a task. `path_of` says what it reads."""
     tasks = []
     for at in range(0, len(items), _FILES_PER_TASK):
-        own = tuple(items[at : at + _FILES_PER_TASK])
-        call = function, own, args, any(objects.is_uri(path_of(item)) for item in own)
-        tasks.append(Task(path_of(own[0]), _call, call, OPENING_BYTES, reusable=reusable, files=len(own)))
+        batch = tuple(items[at : at + _FILES_PER_TASK])
+        call = function, batch, args, any(objects.is_uri(path_of(item)) for item in batch)
+        tasks.append(Task(path_of(batch[0]), _call, call, OPENING_BYTES, reusable=reusable, files=len(batch)))
     with runner.stream(stage, tasks) as results:
         yield from chain.from_iterable(results)
 

@@ -26,6 +26,8 @@ from pydantic import BaseModel
 from inferaudit.runtime import storage
 
 NAME_BYTES = 20
+NO_NAME = bytes(NAME_BYTES)
+"""The name of a task whose result is not kept for later runs."""
 FILE_BYTES = 64 * 2**20
 """A batch starts a new file after this many bytes of tables, which bounds its memory."""
 # The CRC-32 of all that follows it, the number of tasks, and the lengths of the index and of the results.
@@ -69,13 +71,13 @@ class Partition:
     """The tables of one key, from a range of a stage's tasks."""
 
     name: str
-    """Says what it was made from."""
+    """Identifies the tasks and the key. It is part of the checkpoint name of a task that reads it."""
     key: Hashable
     size: int
     tasks: range
     segments: tuple[Segment, ...]
     lines_before: array[int] | None = None
-    """For each of `tasks`: what makes the `line` column of its table absolute."""
+    """For each of `tasks`, the offset to add to the `line` column of its table."""
 
     def load(self) -> list[pa.Table]:
         return list(self.tables())
@@ -114,8 +116,8 @@ def serialise(table: pa.Table) -> pa.Buffer:
 def encode(names: Sequence[bytes], values: Sequence[Any] | None, tables: Sequence[dict[Hashable, pa.Buffer]]) -> Pieces:
     """The file, in pieces. Without `values` it serves only this run, and has no checksum."""
     by_key = defaultdict(list)
-    for place, own in enumerate(tables):
-        for key, body in own.items():
+    for place, task_tables in enumerate(tables):
+        for key, body in task_tables.items():
             by_key[key].append((place, body))
     index: Index = {}
     bodies, offset = [], 0
@@ -185,7 +187,7 @@ class _DataOnly(pickle.Unpickler):
         if (module, name) == ("collections", "Counter"):
             return super().find_class(module, name)
         if module.startswith("inferaudit.") and "__" not in module:
-            found = getattr(import_module(module), name, None)
-            if isinstance(found, type) and (dataclasses.is_dataclass(found) or issubclass(found, BaseModel)):
-                return found
+            named = getattr(import_module(module), name, None)
+            if isinstance(named, type) and (dataclasses.is_dataclass(named) or issubclass(named, BaseModel)):
+                return named
         raise pickle.UnpicklingError(f"{module}.{name} does not belong in a checkpoint")

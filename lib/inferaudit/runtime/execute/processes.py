@@ -20,7 +20,7 @@ import loky
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import scope
 from inferaudit.runtime.execute.cluster.loopback import environment
-from inferaudit.runtime.execute.worker import Batch, Results
+from inferaudit.runtime.execute.worker import Batch, TaskResults
 
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OPENBLAS", "OMP", "MKL")} | {"VECLIB_MAXIMUM_THREADS": "1"}
 
@@ -36,14 +36,14 @@ def can_start() -> bool:
 
 
 def run_in_processes(
-    function: Callable[[Batch], list[Results]], batches: Sequence[Batch], workers: int
-) -> Iterator[tuple[int, list[Results]]]:
+    function: Callable[[Batch], list[TaskResults]], batches: Sequence[Batch], workers: int
+) -> Iterator[tuple[int, list[TaskResults]]]:
     """Yield each batch's index and results as it finishes. The processes end with the stage."""
     count = min(workers, loky.cpu_count())  # which knows a container's share of the cores
     pool = loky.ProcessPoolExecutor(count, initializer=_end_with, initargs=(os.getpid(),), env=_ONE_THREAD)
     try:
         with _starting_children():
-            running: dict[Future[list[Results]], int] = {
+            running: dict[Future[list[TaskResults]], int] = {
                 pool.submit(function, batch): index for index, batch in enumerate(batches)
             }
         for future in as_completed(running):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 LOG_INTERVAL_S = 10.0
+_UNITS = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
 
 
 @contextmanager
@@ -44,5 +45,5 @@ def _log_lines(stage: str, total_bytes: int, with_speed: bool) -> Callable[[int]
 
 
 def _of_total(done: int, total: int) -> str:
-    unit, size = next((own for own in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)) if total >= own[1]), ("kB", 1e3))
+    unit, size = next(((unit, size) for unit, size in _UNITS.items() if total >= size), ("kB", 1e3))
     return f"{done / size:,.2f} of {total / size:,.2f} {unit}"

@@ -33,7 +33,10 @@ def runs_of(segments: Sequence[Segment], is_whole: Callable[[Location], bool]) -
 
 
 def part_count(run: Sequence[Segment]) -> int:
-    """0 if the run is too short to gain. No more than its files, so that the driver tracks no more than before."""
+    """Return how many parts to rewrite a run as, or 0 if it is too short to gain.
+
+    There are never more parts than files, so that the driver has no more objects to track than before.
+    """
     return min(len(run), KEY_RANGES) if len(run) >= _FEWEST_FILES else 0
 
 

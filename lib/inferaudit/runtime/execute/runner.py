@@ -22,7 +22,7 @@ from inferaudit.runtime.execute.progress import track
 from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import Keyed, S, Task
 from inferaudit.runtime.execute.threads import thread_executor
-from inferaudit.runtime.execute.worker import Batch, Executor, Results
+from inferaudit.runtime.execute.worker import Batch, Executor, TaskResults
 from inferaudit.runtime.storage import destinations
 
 
@@ -33,21 +33,21 @@ class Runner:
     checkpoint_folder: str | None = None
     catalogue: Catalogue = field(default_factory=dict)
     require_visible: Callable[[list[storage.File]], None] | None = None
-    """Where workers may be on other machines. Called once, by the first stage that reads files."""
+    """Set only on a cluster: checks that workers see the inputs. The first stage that reads files calls it."""
     regroup: Callable[[Shuffle], None] | None = None
-    """Where a task must fetch whole exchange files. Called after a stage whose keys are spread over many of them."""
+    """Set only on Ray: repartitions exchange files by key, after a stage whose keys are spread over many."""
     worker_variables: dict[str, str | None] | None = None
     """On Ray: the environment that a worker must set."""
     trust_unchanged: bool = False
     """Whether a local file with the same size, times and inode counts as unchanged."""
     written: Catalogue = field(default_factory=dict)
-    """What this run has kept of the tasks that name their `reads`. A later stage may reuse it."""
+    """The checkpoints that this run saved for tasks that name their `reads`. A later stage may reuse them."""
     read_now: set[str] = field(default_factory=set)
     """The labels of those tasks, if this run computed them."""
     computed: int = 0
     reused: int = 0
     requests: int = 0
-    """To object stores, by workers in other processes."""
+    """Requests that workers in other processes sent to object stores."""
 
     @property
     def shard_size(self) -> int:
@@ -77,22 +77,22 @@ class Runner:
         if self.checkpoint_folder:
             shuffle.names = [checkpoints.name_of(task) for task in tasks]
         ranges = batch_ranges(tasks, self.shard_size, self.executor.workers, self.executor.shards_per_batch)
-        batches = [self._batch(tasks[own], shuffle.names[own]) for own in ranges]
-        finished: dict[int, list[Results]] = {}
+        batches = [self._batch(tasks[span], shuffle.names[span]) for span in ranges]
+        finished: dict[int, list[TaskResults]] = {}
         due = done = 0
         reads = any(task.files for task in tasks)
         with track(stage, sum(task.size for task in tasks), self.execution.progress, reads) as advance:
             for index, results in self.executor.run(batches):
-                if sum(len(own.values) for own in results) == len(batches[index].tasks):
+                if sum(len(part.values) for part in results) == len(batches[index].tasks):
                     finished[index] = results
                 advance(sum(task.size for task in batches[index].tasks))
                 while due in finished:
-                    for own in finished.pop(due):
-                        shuffle.add(own, done)
-                        self._record(own, tasks[done : done + len(own.values)])
-                        done += len(own.values)
-                        self.requests += own.requests
-                        yield from own.values
+                    for part in finished.pop(due):
+                        shuffle.add(part, done)
+                        self._record(part, tasks[done : done + len(part.values)])
+                        done += len(part.values)
+                        self.requests += part.requests
+                        yield from part.values
                     due += 1
         # Merge against the plan: a missing shard fails the run, and never makes it smaller.
         if lost := [task.label for n in range(due, len(batches)) if n not in finished for task in batches[n].tasks]:
@@ -111,7 +111,7 @@ class Runner:
         trusted = self.trust_unchanged or all(file.has_exact_version for file in task.reads)
         return self.written.get(name) or (self.catalogue.get(name) if trusted else None)
 
-    def _record(self, results: Results, tasks: Sequence[Task[Any]]) -> None:
+    def _record(self, results: TaskResults, tasks: Sequence[Task[Any]]) -> None:
         if results.reused:
             self.reused += sum(task.label not in self.read_now for task in tasks)
             return

@@ -23,14 +23,14 @@ from inferaudit.runtime.execute.tasks import Keyed, Task
 from inferaudit.runtime.storage import File
 
 
-class Reader(Protocol):
+class FrameReader(Protocol):
     """A frozen dataclass, such as `decode.records.JsonLines`."""
 
     def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
         """Yield rows in order. `source` is the index of a row's shard; `line` continues from its tally's `lines`."""
 
 
-class Summary(Protocol):
+class Mergeable(Protocol):
     def merge(self, later: Self) -> None:
         """Add what follows. A summary that holds line numbers also has `move_lines(by)`, to make them absolute."""
 
@@ -51,13 +51,13 @@ class Partial:
     """What a job makes of one frame. Both are by keys of its choosing, which must not depend on the packing."""
 
     summaries: dict[Any, Any] = field(default_factory=dict)
-    """Each a `Summary`. Those of one key are merged in the order of the files and their lines."""
+    """Each a `Mergeable`. Those of one key are merged in the order of the files and their lines."""
     tables: dict[Any, pa.Table] = field(default_factory=dict)
     """For a second stage, which gets their `line` column absolute."""
 
 
 @dataclass
-class Scan:
+class ScanResult:
     tallies: dict[str, Tally]
     """By path, in the order of the files."""
     summaries: dict[Any, Any]
@@ -67,7 +67,7 @@ class Scan:
 class _Job:
     """What all the tasks of a scan share. It is digested once, for the names of their checkpoints."""
 
-    def __init__(self, reader: Reader, summarise: Callable[..., Partial], args: tuple[Any, ...]) -> None:
+    def __init__(self, reader: FrameReader, summarise: Callable[..., Partial], args: tuple[Any, ...]) -> None:
         self.reader, self.summarise, self.args = reader, summarise, args
 
     @cached_property
@@ -82,13 +82,13 @@ def scan(
     runner: Runner,
     stage: str,
     files: Sequence[File],
-    reader: Reader,
+    reader: FrameReader,
     summarise: Callable[..., Partial],
     *args: Any,
     contexts: Mapping[str, Any] | None = None,
     absolute_lines: bool = False,
     reusable: bool = True,
-) -> Scan:
+) -> ScanResult:
     """Call `summarise(frame, sources, *args)` on every frame of the files, and merge what it returns.
 
     A frame's `line` counts from the start of its shard, and is made absolute afterwards. With `absolute_lines` it is
@@ -106,7 +106,7 @@ def scan(
         )
         for pack in packs
     ]
-    merged, offsets = Scan({}, {}, Shuffle()), array("q")
+    merged, offsets = ScanResult({}, {}, Shuffle()), array("q")
     with runner.stream(stage, tasks, merged.shuffle) as results:
         for pack, (tallies, summaries) in zip(packs, results, strict=True):
             earlier = merged.tallies.get(pack[0].file.path) if pack[0].start else None
@@ -137,11 +137,11 @@ def _scan_pack(
             _merge(summaries, partial.summaries)
             for key, table in partial.tables.items():
                 tables[key].append(table)
-    whole = {key: pa.concat_tables(own, promote_options="permissive") for key, own in tables.items()}
+    whole = {key: pa.concat_tables(parts, promote_options="permissive") for key, parts in tables.items()}
     return Keyed((tallies, summaries), whole)
 
 
-def _merge(summaries: dict[Any, Summary], later: dict[Any, Summary]) -> None:
+def _merge(summaries: dict[Any, Mergeable], later: dict[Any, Mergeable]) -> None:
     for key, summary in later.items():
         if (earlier := summaries.setdefault(key, summary)) is not summary:
             earlier.merge(summary)

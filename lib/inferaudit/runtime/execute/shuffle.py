@@ -1,4 +1,4 @@
-"""Where a stage left its tables. It grows with the keys and with the exchange files, never with their product."""
+"""Record where a stage left its tables. Memory grows with keys plus exchange files, not keys times files."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from inferaudit.runtime.execute.exchange import Location, Partition, Segment
 from inferaudit.runtime.execute.regroup import KEY_RANGES, segments_after
-from inferaudit.runtime.execute.worker import Results
+from inferaudit.runtime.execute.worker import TaskResults
 
 # Regrouping copies every table once, so it pays only if a file would otherwise be fetched for more keys than this.
 _KEYS_TO_A_FILE = 4
@@ -23,7 +23,7 @@ class Shuffle:
     """A mapping from each key that some task gave to its `Partition`, in the order in which they first came."""
 
     names: list[bytes] = field(default_factory=list)
-    """Of the stage's tasks. Empty without a work directory."""
+    """The checkpoint names of the stage's tasks. Empty without a work directory."""
     lines_before: array[int] | None = None
     segments: list[Segment] = field(default_factory=list)
     """As the tasks wrote them. Empty once they are regrouped."""
@@ -32,7 +32,7 @@ class Shuffle:
     """By key. The keys of one range share a list."""
     _spans: dict[tuple[range, int], tuple[str, tuple[Segment, ...], array[int] | None]] = field(default_factory=dict)
 
-    def add(self, results: Results, first_task: int) -> None:
+    def add(self, results: TaskResults, first_task: int) -> None:
         if results.keys and results.location:
             count = len(results.values)
             self.segments.append(Segment(results.location, results.first_in_file, first_task, count, results.size))
@@ -58,8 +58,8 @@ class Shuffle:
                 tuple(segments[_place_of(first, segments) : _place_of(last, segments) + 1]),
                 None if self.lines_before is None else self.lines_before[first : last + 1],
             )
-        name, own, lines_before = self._spans[span]
-        return Partition(f"{name}/{key!r}", key, size, tasks, own, lines_before)
+        name, spanned, lines_before = self._spans[span]
+        return Partition(f"{name}/{key!r}", key, size, tasks, spanned, lines_before)
 
     def in_parts(self, key: Hashable, tasks: range) -> Iterator[Partition]:
         """Divide what these tasks gave under a key into runs of tasks, each few enough for one task to take."""
@@ -67,10 +67,12 @@ class Shuffle:
         segments = segments[max(0, _place_of(tasks.start, segments)) : _place_of(tasks.stop - 1, segments) + 1]
         for segment in segments if tasks else ():
             run.append(segment)
-            size = sum(own.size for own in run)
+            size = sum(member.size for member in run)
             if size >= _PART_BYTES or len(run) == _PART_FILES or segment is segments[-1]:
-                own = range(max(tasks.start, run[0].first_task), min(tasks.stop, segment.first_task + segment.count))
-                yield Partition(f"{self._name(own)}/{key!r}", key, size, own, tuple(run))
+                covered = range(
+                    max(tasks.start, run[0].first_task), min(tasks.stop, segment.first_task + segment.count)
+                )
+                yield Partition(f"{self._name(covered)}/{key!r}", key, size, covered, tuple(run))
                 run = []
 
     def _name(self, tasks: range) -> str:

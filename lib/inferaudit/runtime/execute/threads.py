@@ -13,7 +13,7 @@ from itertools import islice
 
 from inferaudit.runtime import cancel, scope
 from inferaudit.runtime.execute.execution import local_cores
-from inferaudit.runtime.execute.worker import Batch, Results, run_batch, store
+from inferaudit.runtime.execute.worker import Batch, TaskResults, run_batch, store
 
 _MANY_FILES = 32
 
@@ -26,7 +26,7 @@ class ThreadExecutor:
     shards_per_batch: int = 1
     _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
+    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[TaskResults]]]:
         if (workers := min(self.workers, _cpu_bound_batches(batches))) > 1:
             from inferaudit.runtime.execute import processes  # most jobs never need it
 
@@ -34,9 +34,9 @@ class ThreadExecutor:
                 return processes.run_in_processes(partial(_run_and_spill, self.spill), batches, workers)
         return self._run_on_threads(batches)
 
-    def _run_on_threads(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
+    def _run_on_threads(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[TaskResults]]]:
         waiting = enumerate(batches)
-        running: dict[Future[list[Results]], int] = {}
+        running: dict[Future[list[TaskResults]], int] = {}
         while True:
             for index, batch in islice(waiting, 2 * self.workers - len(running)):
                 running[self.pool.submit(self._run_batch, batch)] = index
@@ -45,7 +45,7 @@ class ThreadExecutor:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future.result()
 
-    def _run_batch(self, batch: Batch) -> list[Results]:
+    def _run_batch(self, batch: Batch) -> list[TaskResults]:
         # Work on many small files is mostly Python. Two such batches at once take longer, since they fight for the GIL.
         mostly_python = all(task.files >= _MANY_FILES for task in batch.tasks)
         with self._one_at_a_time if mostly_python else nullcontext():
@@ -58,7 +58,7 @@ def _cpu_bound_batches(batches: Sequence[Batch]) -> int:
     return sum(all(task.cpu_bound for task in batch.tasks) for batch in computed)
 
 
-def _run_and_spill(spill: str, batch: Batch) -> list[Results]:
+def _run_and_spill(spill: str, batch: Batch) -> list[TaskResults]:
     finished = []
     for results, pieces in run_batch(batch):
         if pieces:  # to disk, so that memory holds one key's values at a time

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from inferaudit.errors import InputError
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute import checkpoints
-from inferaudit.runtime.execute.exchange import NAME_BYTES, Stored
+from inferaudit.runtime.execute.exchange import NO_NAME, Stored
 from inferaudit.runtime.execute.runner import start
 from inferaudit.runtime.execute.tasks import Task
 from inferaudit.runtime.storage import File
@@ -18,7 +18,7 @@ _OURS = re.compile(checkpoints.FILE_NAME.pattern + r"|[0-9a-f]{40}|\.[0-9a-f]{32
 
 
 @dataclass(frozen=True)
-class Contents:
+class WorkDirContents:
     current: list[File]
     stale: list[File]
     """Written by another version of inferaudit, or left half written, and so never reused."""
@@ -26,7 +26,7 @@ class Contents:
     """The results that `current` holds."""
 
 
-def contents_of(folder: str) -> Contents:
+def contents_of(folder: str) -> WorkDirContents:
     if not storage.is_folder(folder):
         raise InputError(f"{folder}: no such folder. Name one that was given as --work-dir.")
     files = storage.list_files(f"{folder.rstrip('/')}/shards", recursive=False)
@@ -35,8 +35,8 @@ def contents_of(folder: str) -> Contents:
         (current if checkpoints.is_current(file.name) else stale).append(file)
     with start(None) as runner:
         tasks = [Task(file.path, checkpoints.names_in, (Stored(file.uri, file.size),)) for file in current]
-        names = {name for own in runner.map("Reading checkpoints", tasks) for name in own}
-    return Contents(current, stale, len(names - {bytes(NAME_BYTES)}))
+        names = {name for file_names in runner.map("Reading checkpoints", tasks) for name in file_names}
+    return WorkDirContents(current, stale, len(names - {NO_NAME}))
 
 
 def remove(files: list[File]) -> None:

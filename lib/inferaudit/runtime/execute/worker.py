@@ -13,11 +13,10 @@ import pyarrow as pa
 from inferaudit.errors import InputError
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.execute import checkpoints, exchange
-from inferaudit.runtime.execute.exchange import FILE_BYTES, NAME_BYTES, ExchangeFile, Location, Pieces, Stored
+from inferaudit.runtime.execute.exchange import FILE_BYTES, NO_NAME, ExchangeFile, Location, Pieces, Stored
 from inferaudit.runtime.execute.tasks import Keyed, Task
 from inferaudit.runtime.storage import overlap
 
-_NO_NAME = bytes(NAME_BYTES)
 _SMALL_BYTES = overlap.MAX_BYTES // 4
 
 
@@ -34,8 +33,8 @@ class Batch:
 
 
 @dataclass
-class Results:
-    """Of consecutive tasks of a batch, whose tables share an exchange file."""
+class TaskResults:
+    """The results of consecutive tasks of a batch, whose tables share an exchange file."""
 
     values: list[Any] = field(default_factory=list)
     keys: dict[Hashable, list[int]] = field(default_factory=dict)
@@ -46,9 +45,9 @@ class Results:
     size: int = 0
     """The bytes of all their tables."""
     requests: int = 0
-    """To object stores. Only a worker in another process counts them here."""
+    """Requests sent to object stores. Only a worker in another process counts them here."""
     names: Sequence[bytes] = ()
-    """Under which they have just been kept in the work directory."""
+    """The tasks' checkpoint names, if this run has just saved them in the work directory."""
 
     def add(self, value: Any, sizes: dict[Hashable, int]) -> None:
         for key, size in sizes.items():
@@ -65,25 +64,25 @@ class Executor(Protocol):
     @property
     def workers(self) -> int: ...
 
-    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
+    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[TaskResults]]]:
         """Yield each batch's index and results as it finishes. Raises an error if a batch cannot finish."""
 
 
-def run_batch(batch: Batch) -> Iterator[tuple[Results, Pieces | None]]:
+def run_batch(batch: Batch) -> Iterator[tuple[TaskResults, Pieces | None]]:
     """Run the tasks. Yield their results in order, with the exchange file if the executor must still store it."""
     kept, code = _Kept(), batch.tasks[0].code
-    results, names, tables = Results(), list[bytes](), list[dict[Hashable, pa.Buffer]]()
-    places = [own if own and kept.is_sound(own[0]) else None for own in batch.kept] or [None] * len(batch.tasks)
-    with closing(_compute(batch, [number for number, found in enumerate(places) if not found])) as computed:
-        for found in places:
+    results, names, tables = TaskResults(), list[bytes](), list[dict[Hashable, pa.Buffer]]()
+    places = [place if place and kept.is_sound(place[0]) else None for place in batch.kept] or [None] * len(batch.tasks)
+    with closing(_compute(batch, [number for number, checkpoint in enumerate(places) if not checkpoint])) as computed:
+        for checkpoint in places:
             cancel.check()
-            if results.values and not _continues(results, found):
+            if results.values and not _continues(results, checkpoint):
                 yield _finished(results, batch.folder, code, names, tables)
-                results, names, tables = Results(), [], []
-            if found:
+                results, names, tables = TaskResults(), [], []
+            if checkpoint:
                 if not results.values:
-                    results = Results(location=found[0], first_in_file=found[1], reused=True)
-                results.add(*kept.result(*found))
+                    results = TaskResults(location=checkpoint[0], first_in_file=checkpoint[1], reused=True)
+                results.add(*kept.result(*checkpoint))
                 continue
             name, value, bodies = next(computed)
             results.add(value, {key: body.size for key, body in bodies.items()})
@@ -100,10 +99,10 @@ def _compute(batch: Batch, numbers: list[int]) -> Generator[tuple[bytes, Any, di
     def compute(number: int) -> tuple[bytes, Any, dict[Hashable, pa.Buffer]]:
         value, bodies = _run(task := batch.tasks[number], opened)
         keep = batch.folder and task.reusable and all(map(storage.unchanged, task.reads))
-        return batch.names[number] if keep else _NO_NAME, value, bodies
+        return batch.names[number] if keep else NO_NAME, value, bodies
 
     def mostly_waits(number: int) -> bool:
-        """To be kept by file, small objects have a task each."""
+        """Whether the task reads one small object, as it does when results are kept by file."""
         task = batch.tasks[number]
         return bool(batch.folder) and task.size <= _SMALL_BYTES and any(file.is_remote for file in task.reads)
 
@@ -113,24 +112,27 @@ def _compute(batch: Batch, numbers: list[int]) -> Generator[tuple[bytes, Any, di
 
 
 def _run(task: Task[Any], opened: dict[Location, ExchangeFile]) -> tuple[Any, dict[Hashable, pa.Buffer]]:
-    inputs = () if task.inputs is None else ([table for own in task.inputs for table in own.tables(opened)],)
+    inputs = (
+        () if task.inputs is None else ([table for partition in task.inputs for table in partition.tables(opened)],)
+    )
     result = task.function(*inputs, *task.args)
     if not isinstance(result, Keyed):
         return result, {}
     return result.summary, {key: exchange.serialise(result.tables.pop(key)) for key in list(result.tables)}
 
 
-def _continues(results: Results, found: tuple[Stored, int] | None) -> bool:
-    if found:
-        return results.reused and found == (results.location, results.first_in_file + len(results.values))
+def _continues(results: TaskResults, checkpoint: tuple[Stored, int] | None) -> bool:
+    """Whether the next task's result belongs in the same exchange file as `results`."""
+    if checkpoint:
+        return results.reused and checkpoint == (results.location, results.first_in_file + len(results.values))
     return not results.reused and results.size < FILE_BYTES
 
 
 def _finished(
-    results: Results, folder: str | None, code: str, names: list[bytes], tables: list[dict[Hashable, pa.Buffer]]
-) -> tuple[Results, Pieces | None]:
-    if folder and any(name != _NO_NAME for name in names):
-        values = [None if name == _NO_NAME else value for name, value in zip(names, results.values, strict=True)]
+    results: TaskResults, folder: str | None, code: str, names: list[bytes], tables: list[dict[Hashable, pa.Buffer]]
+) -> tuple[TaskResults, Pieces | None]:
+    if folder and any(name != NO_NAME for name in names):
+        values = [None if name == NO_NAME else value for name, value in zip(names, results.values, strict=True)]
         results.location = store(f"{folder}/{checkpoints.new_file_name(code)}", exchange.encode(names, values, tables))
         results.names = names
     elif results.keys and not results.reused:
@@ -156,11 +158,11 @@ class _Kept:
                 if (values := file.checked_values(stored.size)) is None:
                     storage.delete(stored.uri)  # or it would hide the results that replace it
                     return False
-                own: list[tuple[Any, dict[Hashable, int]]] = [(value, {}) for value in values]
+                results: list[tuple[Any, dict[Hashable, int]]] = [(value, {}) for value in values]
                 for key, entries in file.index.items():
                     for place, _, size in entries:
-                        own[place][1][key] = size
-                self._files[stored] = own
+                        results[place][1][key] = size
+                self._files[stored] = results
         return self._files[stored] is not None
 
     def result(self, stored: Stored, place: int) -> tuple[Any, dict[Hashable, int]]:

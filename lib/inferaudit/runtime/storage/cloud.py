@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from inferaudit.errors import InputError
 from inferaudit.runtime.storage import cloud_clients, retries
 from inferaudit.runtime.storage.cloud_clients import Client
-from inferaudit.runtime.storage.s3 import State
+from inferaudit.runtime.storage.s3 import ObjectState
 
 T = TypeVar("T")
 
@@ -97,8 +97,8 @@ def _status(error: Exception) -> int | None:
         return 404
     if isinstance(error, OSError) and str(error).startswith("Forbidden"):
         return 403
-    found = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "code", None)
-    return found if isinstance(found, int) else None
+    status = getattr(getattr(error, "response", None), "status_code", None) or getattr(error, "code", None)
+    return status if isinstance(status, int) else None
 
 
 def _failure(uri: str, error: Exception) -> Exception:
@@ -141,7 +141,7 @@ def _request(uri: str, request: Callable[[Client, str], T], missing: T) -> T:
         return missing
 
 
-def stat(uri: str) -> State | None:
+def stat(uri: str) -> ObjectState | None:
     return _request(uri, lambda client, path: client.stat(path), None)
 
 
@@ -149,14 +149,14 @@ def is_folder(uri: str) -> bool:
     return _request(uri, lambda client, path: client.is_folder(path), False)
 
 
-def list_folder(uri: str, recursive: bool) -> tuple[dict[str, State], list[str]]:
+def list_folder(uri: str, recursive: bool) -> tuple[dict[str, ObjectState], list[str]]:
     """The objects under a folder by relative name and, unless `recursive`, its subfolders."""
-    found = _request(uri, lambda client, path: client.listing(path, recursive), cloud_clients.Listing())
-    folders = [] if recursive else [name for name, state in found.items() if state is None]
-    return {name: state for name, state in found.items() if state is not None}, folders
+    listing = _request(uri, lambda client, path: client.listing(path, recursive), cloud_clients.Listing())
+    folders = [] if recursive else [name for name, state in listing.items() if state is None]
+    return {name: state for name, state in listing.items() if state is not None}, folders
 
 
-def get(uri: str, start: int, stop: int) -> tuple[bytes, State | None]:
+def get(uri: str, start: int, stop: int) -> tuple[bytes, ObjectState | None]:
     """Read a range that is not empty. Also return the object's state after the read, or None if it is gone."""
     content = _request(uri, lambda client, path: client.read(path, start, stop), None)
     if (state := stat(uri)) is None or content is None:

@@ -10,9 +10,9 @@ import os
 from typing import Any, Protocol
 
 from inferaudit.errors import InputError
-from inferaudit.runtime.storage.s3 import State
+from inferaudit.runtime.storage.s3 import ObjectState
 
-Listing = dict[str, State | None]
+Listing = dict[str, ObjectState | None]
 """By name relative to the folder. A subfolder has no state."""
 _UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
 
@@ -24,7 +24,7 @@ for _library in ("gcsfs", "adlfs", "azure", "google"):
 class Client(Protocol):
     """Paths have no scheme. A missing object or folder raises FileNotFoundError."""
 
-    def stat(self, path: str) -> State | None:
+    def stat(self, path: str) -> ObjectState | None:
         """None for a folder."""
 
     def is_folder(self, path: str) -> bool: ...
@@ -38,20 +38,20 @@ class _Buckets:
     def __init__(self, files: Any, version_key: str) -> None:
         self._files, self._version_key = files, version_key
 
-    def _state(self, info: dict[str, Any]) -> State | None:
+    def _state(self, info: dict[str, Any]) -> ObjectState | None:
         if info["type"] != "file" or info["name"].endswith("/"):  # consoles mark a folder with such an object
             return None
-        return State(int(info["size"]), str(info[self._version_key]).strip('"'))
+        return ObjectState(int(info["size"]), str(info[self._version_key]).strip('"'))
 
-    def stat(self, path: str) -> State | None:
+    def stat(self, path: str) -> ObjectState | None:
         return self._state(self._files.info(path))
 
     def is_folder(self, path: str) -> bool:
         return self.stat(path) is None
 
     def listing(self, path: str, recursive: bool) -> Listing:
-        found = self._files.find(path, detail=True).values() if recursive else self._files.ls(path, detail=True)
-        named = ((info["name"].rstrip("/"), info) for info in found)
+        infos = self._files.find(path, detail=True).values() if recursive else self._files.ls(path, detail=True)
+        named = ((info["name"].rstrip("/"), info) for info in infos)
         return {name[len(path) + 1 :]: self._state(info) for name, info in named if name.startswith(f"{path}/")}
 
     def read(self, path: str, start: int, stop: int) -> bytes:
@@ -90,14 +90,14 @@ class Hub:
     def _resolve(self, path: str) -> tuple[dict[str, Any], str]:
         """The repository, as the Hub's functions take it, and the path in it."""
         try:
-            found: Any = self._files.resolve_path(path)
-            repository = {"repo_id": found.repo_id, "repo_type": found.repo_type, "revision": found.revision}
+            resolved: Any = self._files.resolve_path(path)
+            repository = {"repo_id": resolved.repo_id, "repo_type": resolved.repo_type, "revision": resolved.revision}
         except (FileNotFoundError, ValueError, AttributeError):  # the last for a bucket
             raise InputError(
                 f"hf://{path}: no such repository or revision. Write hf://datasets/OWNER/NAME[@REVISION]/PATH, "
                 "without datasets/ for a model. For a private one, set HF_TOKEN or run 'hf auth login'."
             ) from None
-        return repository, found.path_in_repo
+        return repository, resolved.path_in_repo
 
     def _url(self, path: str) -> str:
         from huggingface_hub import hf_hub_url
@@ -105,13 +105,13 @@ class Hub:
         repository, inner = self._resolve(path)
         return str(hf_hub_url(filename=inner, endpoint=self._api.endpoint, **repository))
 
-    def stat(self, path: str) -> State | None:
+    def stat(self, path: str) -> ObjectState | None:
         if not self._resolve(path)[1]:
             return None
-        found = self._api.get_hf_file_metadata(url=self._url(path))
-        if found.size is None or not found.etag:
+        metadata = self._api.get_hf_file_metadata(url=self._url(path))
+        if metadata.size is None or not metadata.etag:
             raise InputError(f"hf://{path}: the server gives no size or ETag. Check HF_ENDPOINT.")
-        return State(found.size, found.etag)
+        return ObjectState(metadata.size, metadata.etag)
 
     def is_folder(self, path: str) -> bool:
         repository, inner = self._resolve(path)
@@ -125,7 +125,7 @@ class Hub:
         for item in self._api.list_repo_tree(path_in_repo=inner, recursive=recursive, **repository):
             name = item.path[len(inner) :].lstrip("/")
             if isinstance(item, RepoFile):
-                listing[name] = State(item.size, item.lfs.sha256 if item.lfs else item.blob_id)
+                listing[name] = ObjectState(item.size, item.lfs.sha256 if item.lfs else item.blob_id)
             else:
                 listing[name] = None
         return listing

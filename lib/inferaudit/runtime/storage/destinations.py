@@ -162,8 +162,9 @@ def _within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def _excludes(one: Destination, other: Destination) -> bool:
-    taken = [f"{one.real}/{name}" for name in one.owned] if one.is_folder else [one.real]
+def _excludes(claimed: Destination, other: Destination) -> bool:
+    """Whether `other` would write to a place that `claimed` has taken."""
+    taken = [f"{claimed.real}/{name}" for name in claimed.owned] if claimed.is_folder else [claimed.real]
     return any(_within(other.real, place) for place in taken)
 
 

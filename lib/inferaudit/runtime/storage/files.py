@@ -33,7 +33,7 @@ class File:
     growing: bool = False
     """Whether a writer may append to it meanwhile. It is read up to `size`."""
     inode: int = field(default=0, compare=False)
-    """Of a local file. It is no part of `version`, since some mounts number a file differently on each node."""
+    """A local file's inode, which checkpoint names include. It is not in `version`: nodes may number it differently."""
 
     @property
     def is_remote(self) -> bool:
@@ -75,7 +75,7 @@ def identity(path: str) -> str:
 
 @contextmanager
 def local_errors(subject: str) -> Iterator[None]:
-    """Sort local I/O errors into the user's to mend and the infrastructure's."""
+    """Turn a local I/O error into InputError if the user can mend it, and into RunFailed otherwise."""
     try:
         yield
     except UnicodeError:
@@ -113,8 +113,8 @@ def local_stat(path: str) -> os.stat_result | None:
 def stat(path: str) -> File | None:
     """The regular file at a path. For an input, use `find`."""
     if objects.is_uri(path):
-        found = objects.store(path).stat(absolute(path))
-        return File(path, absolute(path), *found) if found else None
+        state = objects.store(path).stat(absolute(path))
+        return File(path, absolute(path), *state) if state else None
     info = local_stat(path)
     return local_file(path, absolute(path), info) if info and S_ISREG(info.st_mode) else None
 
@@ -152,7 +152,7 @@ def changed(file: File) -> RunFailed:
 
 def unchanged(file: File) -> bool:
     if file.is_remote:
-        return (found := objects.store(file.uri).stat(file.uri)) is not None and is_as_planned(file, *found)
+        return (state := objects.store(file.uri).stat(file.uri)) is not None and is_as_planned(file, *state)
     try:
         info = os.stat(file.uri)
     except (FileNotFoundError, NotADirectoryError):

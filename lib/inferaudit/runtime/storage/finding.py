@@ -65,7 +65,7 @@ def _spooled(path: str, run: scope.Scope) -> File:
     return replace(run.pipes[key], path=path)
 
 
-def listed(entry: listing.Entry) -> File:
+def listed(entry: listing.FolderEntry) -> File:
     """Make an input of a file that a local folder or a glob brought in."""
     assert entry.stat is not None
     _check_listed(entry.path, (entry.stat.st_dev, entry.stat.st_ino))
@@ -99,14 +99,14 @@ def listed_object(file: File) -> File:
 
 def list_objects(folder: str, recursive: bool = True) -> list[File]:
     uri = absolute(folder)
-    found, _ = objects.store(uri).list_folder(uri, recursive)
-    return [File(os.path.join(folder, name.lstrip("/")), f"{uri}/{name}", *found[name]) for name in sorted(found)]
+    states, _ = objects.store(uri).list_folder(uri, recursive)
+    return [File(os.path.join(folder, name.lstrip("/")), f"{uri}/{name}", *states[name]) for name in sorted(states)]
 
 
 def _names(folder: str, of_folders: bool) -> list[str]:
     if objects.is_uri(folder):
-        found, folders = objects.store(folder).list_folder(absolute(folder), recursive=False)
-        return sorted(folders if of_folders else found)
+        states, folders = objects.store(folder).list_folder(absolute(folder), recursive=False)
+        return sorted(folders if of_folders else states)
     root = absolute(folder)
     with local_errors(folder):
         if os.path.islink(root) and not os.path.exists(root):

@@ -62,34 +62,40 @@ def expand(
     So is a broken link that may have led to data: to a folder, or to a file with one of `suffixes`. A job that reports
     such links as findings passes `broken` to collect them.
     """
-    found: dict[str, Match] = {}
+    matches: dict[str, Match] = {}
     preferences: dict[str, int] = {}
     for path in names(paths):
         if file := storage.find(path):
-            found[storage.identity(file.uri)] = Match(file, True)
+            matches[storage.identity(file.uri)] = Match(file, True)
             continue
         is_folder, lost = storage.is_folder(path), list[str]()
         if objects.is_uri(path):
             files = storage.list_files(path) if is_folder else list(map(storage.listed_object, _glob_objects(path)))
-            entries, ranked = list[listing.Entry](), ((file.uri, 0, file) for file in files)
+            entries, ranked = list[listing.FolderEntry](), ((file.uri, 0, file) for file in files)
         else:
             entries, lost = _local_entries(path, is_folder, suffixes)
             files, ranked = [], ((entry.real, listing.preference(entry), storage.listed(entry)) for entry in entries)
         if broken is not None:
             broken += lost
         elif lost:
-            more = f" Other broken links: {', '.join(lost[1:6])}{', ...' if lost[6:] else ''}" if lost[1:] else ""
+            more = (
+                f" Other broken links: {', '.join(lost[1:6])}{', ...' if len(lost) > 6 else ''}"
+                if len(lost) > 1
+                else ""
+            )
             raise InputError(f"{lost[0]}: {storage.broken_link(lost[0])}{more}")
         if not (files or entries or lost or missing_ok):
             missing = "no file matches" if _WILDCARD.search(path) else "no such file or folder"
             raise InputError(f"{path}: {'the folder holds no files' if is_folder else missing}")
         for identity, preference, file in ranked:
-            if identity not in found or (not found[identity].named and preference > preferences[identity]):
-                found[identity], preferences[identity] = Match(file, False), preference
-    return list(found.values())
+            if identity not in matches or (not matches[identity].named and preference > preferences[identity]):
+                matches[identity], preferences[identity] = Match(file, False), preference
+    return list(matches.values())
 
 
-def _local_entries(path: str, is_folder: bool, suffixes: tuple[str, ...]) -> tuple[list[listing.Entry], list[str]]:
+def _local_entries(
+    path: str, is_folder: bool, suffixes: tuple[str, ...]
+) -> tuple[list[listing.FolderEntry], list[str]]:
     """The files under a folder or a glob, and the broken links that may have led to data."""
     if not is_folder and not _WILDCARD.search(path):
         return [], []
@@ -106,7 +112,7 @@ def _local_entries(path: str, is_folder: bool, suffixes: tuple[str, ...]) -> tup
     return listing.once_each(files), sorted(link for link, is_data in links.items() if is_data)
 
 
-def _may_be_data(link: listing.Entry, suffixes: tuple[str, ...]) -> bool:
+def _may_be_data(link: listing.FolderEntry, suffixes: tuple[str, ...]) -> bool:
     """Guess from its name whether a broken link led to data. A name without a known suffix may be a folder's."""
     name = File(link.path, link.uri, 0, "").name.lower()
     if name.endswith(_DATA + _NEVER_DATA):

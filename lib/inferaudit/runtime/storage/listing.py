@@ -10,7 +10,7 @@ from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     path: str
     """As the user would spell it."""
     uri: str
@@ -31,33 +31,35 @@ class Entry(NamedTuple):
         return self.stat is not None and S_ISDIR(self.stat.st_mode)
 
 
-def top(path: str, uri: str) -> Entry:
+def top(path: str, uri: str) -> FolderEntry:
     """The folder at which a listing starts."""
-    return Entry(path, uri, os.path.realpath(uri), False, None)
+    return FolderEntry(path, uri, os.path.realpath(uri), False, None)
 
 
-def children(folder: Entry) -> list[Entry]:
+def children(folder: FolderEntry) -> list[FolderEntry]:
     """List a folder's entries by name. A missing folder has none."""
     try:
         with os.scandir(folder.uri) as scan:
-            found = sorted(scan, key=lambda item: item.name)
+            items = sorted(scan, key=lambda item: item.name)
     except (FileNotFoundError, NotADirectoryError):
         return []
     entries, path, real = [], os.path.join(folder.path, ""), os.path.join(folder.real, "")
-    for item in found:
+    for item in items:
         item.name.encode()  # raises UnicodeError for a name that no report could hold
         if item.is_symlink():
             stat = os.stat(item.path) if os.path.exists(item.path) else None
-            entries.append(Entry(path + item.name, item.path, os.path.realpath(item.path), True, stat))
+            entries.append(FolderEntry(path + item.name, item.path, os.path.realpath(item.path), True, stat))
             continue
         try:
-            entries.append(Entry(path + item.name, item.path, real + item.name, folder.linked, os.stat(item.path)))
+            entries.append(
+                FolderEntry(path + item.name, item.path, real + item.name, folder.linked, os.stat(item.path))
+            )
         except FileNotFoundError:  # such as another writer's temporary file
             continue
     return entries
 
 
-def walk(root: Entry) -> Iterator[Entry]:
+def walk(root: FolderEntry) -> Iterator[FolderEntry]:
     """Everything under a folder. Each folder is entered once, by its link-free name if it has one."""
     waiting, entered = deque([root]), set()
     while waiting:
@@ -72,7 +74,7 @@ def walk(root: Entry) -> Iterator[Entry]:
                 (waiting.append if entry.linked else waiting.appendleft)(entry)
 
 
-def glob(folder: Entry, parts: Sequence[str]) -> Iterator[tuple[Entry, bool]]:
+def glob(folder: FolderEntry, parts: Sequence[str]) -> Iterator[tuple[FolderEntry, bool]]:
     """Yield what matches, and all under it. False marks a broken link that would match only if it were a folder."""
     if not parts or list(parts) == ["**"]:
         yield from ((entry, True) for entry in walk(folder))
@@ -93,15 +95,15 @@ def glob(folder: Entry, parts: Sequence[str]) -> Iterator[tuple[Entry, bool]]:
                 yield entry, len(parts) == 1
 
 
-def once_each(entries: Sequence[Entry]) -> list[Entry]:
+def once_each(entries: Sequence[FolderEntry]) -> list[FolderEntry]:
     """Keep one name for each file, in order of path."""
-    chosen: dict[str, Entry] = {}
+    chosen: dict[str, FolderEntry] = {}
     for entry in entries:
         if (other := chosen.setdefault(entry.real, entry)) is not entry and preference(entry) > preference(other):
             chosen[entry.real] = entry
     return sorted(chosen.values(), key=lambda entry: entry.path)
 
 
-def preference(entry: Entry) -> int:
+def preference(entry: FolderEntry) -> int:
     """Prefer the link-free name, unless only the link has a suffix, as in a cache of blobs: jobs choose by suffix."""
     return 2 * bool(os.path.splitext(entry.path)[1]) + (not entry.linked)

@@ -15,21 +15,21 @@ _CREDENTIAL = re.compile(
 )
 
 
-class Store(Protocol):
-    def stat(self, uri: str) -> s3.State | None: ...
+class ObjectStore(Protocol):
+    def stat(self, uri: str) -> s3.ObjectState | None: ...
 
     def is_folder(self, uri: str) -> bool: ...
 
-    def list_folder(self, uri: str, recursive: bool) -> tuple[dict[str, s3.State], list[str]]: ...
+    def list_folder(self, uri: str, recursive: bool) -> tuple[dict[str, s3.ObjectState], list[str]]: ...
 
-    def get(self, uri: str, start: int, stop: int) -> tuple[bytes, s3.State | None]: ...
+    def get(self, uri: str, start: int, stop: int) -> tuple[bytes, s3.ObjectState | None]: ...
 
 
 def is_uri(path: str) -> bool:
     return s3.is_uri(path) or cloud.is_uri(path)
 
 
-def store(path: str) -> Store:
+def store(path: str) -> ObjectStore:
     if s3.is_uri(path):
         return s3
     return cloud

@@ -66,8 +66,8 @@ def read(file: File, start: int, stop: int) -> bytes:
     stop = min(stop, file.size)
     if not file.is_remote or start >= stop:
         return read_range(file.uri, start, stop)
-    stored, found = objects.store(file.uri).get(file.uri, start, stop)
-    if found is None or not is_as_planned(file, *found):
+    stored, state = objects.store(file.uri).get(file.uri, start, stop)
+    if state is None or not is_as_planned(file, *state):
         raise changed(file)
     return stored
 

@@ -22,10 +22,10 @@ MAX_PARTS = 10_000
 _PART_SIZE = "INFERAUDIT_S3_PART_MIB"
 
 
-class State(NamedTuple):
+class ObjectState(NamedTuple):
     size: int
     etag: str
-    """It tells two writes apart where times, in whole seconds, do not."""
+    """Tells apart two writes within one second, which S3's times cannot."""
 
 
 def is_uri(path: str) -> bool:
@@ -44,12 +44,12 @@ def _address(uri: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-def _state(size: int, response: dict[str, Any]) -> State:
-    return State(size, response["ETag"].strip('"'))
+def _state(size: int, response: dict[str, Any]) -> ObjectState:
+    return ObjectState(size, response["ETag"].strip('"'))
 
 
-def stat(uri: str) -> State | None:
-    def request(s3: Client) -> State | None:
+def stat(uri: str) -> ObjectState | None:
+    def request(s3: Client) -> ObjectState | None:
         try:
             response = s3.head_object(**_address(uri))
         except s3.exceptions.ClientError as error:
@@ -70,7 +70,7 @@ def is_folder(uri: str) -> bool:
     return "Contents" in _list_page(uri, MaxKeys=1) or not _address(uri)["Key"]
 
 
-def list_folder(uri: str, recursive: bool) -> tuple[dict[str, State], list[str]]:
+def list_folder(uri: str, recursive: bool) -> tuple[dict[str, ObjectState], list[str]]:
     """The objects under a folder by relative name and, unless `recursive`, its subfolders."""
     start = len(key) + 1 if (key := _address(uri)["Key"]) else 0
     objects, folders, options = {}, [], {} if recursive else {"Delimiter": "/"}
@@ -85,10 +85,10 @@ def list_folder(uri: str, recursive: bool) -> tuple[dict[str, State], list[str]]
         options["ContinuationToken"] = page["NextContinuationToken"]
 
 
-def get(uri: str, start: int, stop: int) -> tuple[bytes, State | None]:
+def get(uri: str, start: int, stop: int) -> tuple[bytes, ObjectState | None]:
     """Read a range that is not empty. Also return the object's state, or None if the object ends before `start`."""
 
-    def request(s3: Client) -> tuple[bytes, State | None]:
+    def request(s3: Client) -> tuple[bytes, ObjectState | None]:
         try:
             response = s3.get_object(**_address(uri), Range=f"bytes={start}-{stop - 1}")
         except s3.exceptions.ClientError as error:

@@ -35,8 +35,8 @@ _REMEDIES: dict[str | int, str] = {
 _REFUSED = "the request was refused ({}). Check the path, AWS_REGION, AWS_ENDPOINT_URL and AWS_SESSION_TOKEN."
 # Of the 4xx errors, those that a retry may mend.
 _TRANSIENT = {408, 409, 429, "RequestTimeout", "IncompleteBody", "BadDigest", "NoSuchUpload"}
-# For a variable of the driver's, those of a node that would outrank it or be mixed with it.
-_RIVALS = {
+# If the driver sets the key, unset these on workers, since they would override it or be mixed with it.
+_CONFLICTING = {
     "AWS_ACCESS_KEY_ID": ["AWS_SESSION_TOKEN"],
     "AWS_PROFILE": ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"],
     "AWS_DEFAULT_REGION": ["AWS_REGION"],
@@ -55,7 +55,9 @@ def worker_variables() -> dict[str, str | None]:
         for name, value in os.environ.items()
         if name.startswith(("AWS_", "INFERAUDIT_S3_")) and not name.startswith("AWS_CONTAINER_")  # each has its own
     }
-    return {rival: None for name, rivals in _RIVALS.items() if _variable(name) for rival in rivals} | ours
+    return {
+        other: None for name, conflicting in _CONFLICTING.items() if _variable(name) for other in conflicting
+    } | ours
 
 
 def _endpoint() -> str | None:
@@ -111,12 +113,12 @@ def client() -> Client:
 
 
 def object_store_options() -> dict[str, str]:
-    """Our settings, for a library with an S3 client of its own. Given all of them, it looks for none elsewhere."""
-    own = client()
-    options = {"aws_region": own.meta.region_name, "allow_http": "true"}
-    if not own.meta.endpoint_url.endswith(".amazonaws.com"):
-        options["aws_endpoint"] = own.meta.endpoint_url
-    if not (credentials := own._get_credentials()):
+    """Return our settings for a library with its own S3 client. They are complete, so it looks nowhere else."""
+    s3 = client()
+    options = {"aws_region": s3.meta.region_name, "allow_http": "true"}
+    if not s3.meta.endpoint_url.endswith(".amazonaws.com"):
+        options["aws_endpoint"] = s3.meta.endpoint_url
+    if not (credentials := s3._get_credentials()):
         # Lance looks for keys unless it is given some, even when it signs nothing.
         return options | {"aws_skip_signature": "true", "aws_access_key_id": "-", "aws_secret_access_key": "-"}
     keys = credentials.get_frozen_credentials()

@@ -65,7 +65,10 @@ def _replaced(path: str) -> os.stat_result | None:
 
 
 def _copy_access(before: os.stat_result, descriptor: int) -> None:
-    """Keep the mode, owner and group. Only root may give a file away, and another group gets no more than others."""
+    """Copy the replaced file's mode, owner and group, as far as this user may.
+
+    If the group cannot be kept, the new group gets no more rights than everyone has.
+    """
     for owner, group in ((-1, before.st_gid), (before.st_uid, -1)):
         with suppress(OSError):
             os.fchown(descriptor, owner, group)

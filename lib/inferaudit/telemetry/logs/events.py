@@ -6,10 +6,9 @@ import polars as pl
 
 from inferaudit.runtime.text import dates
 from inferaudit.telemetry.logs import fatal, progress
-from inferaudit.telemetry.logs.lines import PREFIX, TEXT, LogLines, with_origin
+from inferaudit.telemetry.logs.lines import PREFIX, STAMP, TEXT, LogLines, with_origin
 from inferaudit.telemetry.logs.startup import STARTUP_MARKER
 
-_STAMP = r"(?:\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
 _ANSWERED = r'POST /(?:v1/[\w/]+|generate) HTTP/[\d.]+\\?" 200'
 # Each other event and its pattern. A line counts as the first that it matches.
 _SIGNS = {
@@ -34,7 +33,7 @@ _ERRORS = {
 ERROR_EVENTS = frozenset(_ERRORS)
 _EVENT = "|".join([STARTUP_MARKER, _ANSWERED, *_SIGNS.values(), *_ERRORS.values()])
 EVENT_LINES = LogLines(_EVENT)
-TIMED_LINES = LogLines(f"{_EVENT}|{_STAMP}")
+TIMED_LINES = LogLines(f"{_EVENT}|{STAMP}")
 """Also every line with a time. That is slow, and needed only to tell how long an engine was silent."""
 _SAMPLE = "Avg prompt throughput: "
 
@@ -73,7 +72,7 @@ def events_in(frame: pl.DataFrame) -> pl.DataFrame:
         "text",
         "time",
         TEXT.str.extract_groups(_EXCEPTION).struct.unnest(),
-        outer_time=dates.log_time(PREFIX.str.extract(f"({_STAMP})")).dt.epoch("s"),
+        outer_time=dates.log_time(PREFIX.str.extract(f"({STAMP})")).dt.epoch("s"),
     )
 
 
@@ -88,7 +87,7 @@ def _named(frame: pl.DataFrame) -> pl.DataFrame:
     )
     before_event = TEXT.str.replace(f"(?s)(?:{_EVENT}|{_SAMPLE}).*", "")
     before_message = TEXT.str.extract(r"^(.{0,200}?(?:\.py:\d+\]|INFO: ))").fill_null(
-        TEXT.str.extract(f"^(.*?{_STAMP})")
+        TEXT.str.extract(f"^(.*?{STAMP})")
     )
     prefix = pl.when(TEXT.str.contains(f"{_EVENT}|{_SAMPLE}")).then(before_event).otherwise(before_message)
     rows = with_origin(frame.with_columns(prefix=prefix.fill_null("")))

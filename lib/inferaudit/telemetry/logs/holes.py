@@ -32,8 +32,7 @@ class Numbering:
 
     def move_lines(self, by: int) -> None:
         self.first = {engine: (number, line + by) for engine, (number, line) in self.first.items()}
-        relative, self.findings = self.findings, Findings()
-        self.findings.merge(relative, by)
+        self.findings = self.findings.moved(by)
 
 
 def numbering_of(rows: pl.DataFrame, paths: list[str]) -> dict[str, Numbering]:

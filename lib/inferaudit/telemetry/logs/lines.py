@@ -38,7 +38,7 @@ _VLLM_PROCESS = r"\((?:(?i:APIServer)|\w*EngineCore|DPCoordinator|Worker(?:_|\b)
 # The journal's or syslog's time, host and process. The host tells servers apart, as a service's name does in compose.
 _JOURNAL = r"^(?:[A-Z][a-z]{2} [ \d]?\d [\d:.]{8,}|\d{4}-\d\d-\d\dT\S+|\[ *\d+\.\d+\]) (\S+) [\w.@-]+\[\d+\]: "
 _LEVEL = r"(?i)\[(?:info|debug|warn|warning|error|stdout|stderr)\]"
-_TIME = r"(?:\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
+STAMP = r"(?:\d{4}[-/])?\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d"
 # A server that logs requests also logs whatever a prompt quotes.
 _QUOTED = PREFIX.str.contains(r"Receive|prompt[:=]")
 
@@ -140,7 +140,7 @@ def with_origin(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `worker`, `rank`, `engines` and `time` from `prefix`. Prefixes repeat, so each is parsed once."""
     tags = PREFIX.str.strip_prefix("\ufeff").str.replace(_JOURNAL, "${1} | ")
     tags = tags.str.replace_all(_LEVEL, "").str.replace_all(_VLLM_PROCESS, "()").str.extract_all(_WORKER)
-    stamp = PREFIX.str.extract_all(_TIME).list.last()  # the engine's own, after any wrapper's
+    stamp = PREFIX.str.extract_all(STAMP).list.last()  # the engine's own, after any wrapper's
     time = dates.log_time(stamp)
     opens = rows["prefix"].ne_missing(rows["prefix"].shift())
     run = opens.cum_sum() - 1

@@ -93,8 +93,7 @@ class Survey:
 
     def move_lines(self, by: int) -> None:
         self.statements = [replace(statement, line=statement.line + by) for statement in self.statements]
-        relative, self.holes = self.holes, Findings()
-        self.holes.merge(relative, by)
+        self.holes = self.holes.moved(by)
 
 
 @dataclass(slots=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from inferaudit.stats.paired import Change
+from inferaudit.stats.paired import PairedChange
 from inferaudit.trials.report import Pair, Table, UnknownBecause
 
 _ROUNDING = 1e-9
 
 
-def judge(pair: Pair, relative: Change | None, extra_baseline_failures: float, limit: float) -> None:
+def judge(pair: Pair, relative: PairedChange | None, extra_baseline_failures: float, limit: float) -> None:
     """Give the pair its verdict."""
     pair.verdict, pair.unknown_because, spread = "unknown", _mismatch(pair), pair.relative_interval
     if pair.unknown_because:
@@ -42,7 +42,7 @@ def _if_baseline_had_answered(change: float, points: float, failures: float) -> 
     return (1 + change) * points / (points + max(0, failures)) - 1
 
 
-def _needed(questions: int, relative: Change, limit: float) -> int | None:
+def _needed(questions: int, relative: PairedChange, limit: float) -> int | None:
     """Enough to tell the measured loss from the limit, and to pass an unchanged build. Rounded up to two digits."""
     if (distance := min(abs(relative.value + limit), limit)) < _ROUNDING:
         return None

@@ -15,7 +15,7 @@ from inferaudit.runtime.execute.exchange import Partition
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import keyed_task
-from inferaudit.stats.paired import Change, change
+from inferaudit.stats.paired import PairedChange, change
 from inferaudit.trials.report import Arm, Pair, Side, Table
 from inferaudit.trials.scoring import gate
 from inferaudit.trials.scoring.matching import Matches, match
@@ -29,8 +29,8 @@ Method = tuple[str, str]
 class Estimate:
     difference: float | None = None
     baseline_score: float | None = None
-    absolute: Change | None = None
-    relative: Change | None = None
+    absolute: PairedChange | None = None
+    relative: PairedChange | None = None
 
 
 @dataclass

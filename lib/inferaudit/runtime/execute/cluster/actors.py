@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -99,7 +100,7 @@ def placement(nodes: Sequence[dict[str, float]], workers: int | None, most: int,
     if gpu:
         return count, 1
     # Ray sizes the thread pools of an actor to the cores that it reserves.
-    per_node = -(-count // len(usable))
+    per_node = math.ceil(count / len(usable))
     return count, max(1, int(min(node["CPU"] for node in usable)) // per_node)
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, cast
@@ -27,8 +26,8 @@ from inferaudit.runtime.execute import regroup
 from inferaudit.runtime.execute.cluster import loopback, visibility
 from inferaudit.runtime.execute.exchange import ExchangeFile, Pieces
 from inferaudit.runtime.execute.shuffle import Shuffle
-from inferaudit.runtime.execute.worker import Batch, Results, run_batch
-from inferaudit.runtime.storage import File, cloud, requests
+from inferaudit.runtime.execute.worker import Batch, TaskResults, run_batch
+from inferaudit.runtime.storage import File, cloud, retries
 
 MAX_RETRIES = 3
 _MAX_ARGUMENTS, _TASK_WAIT_SECONDS = 8, 10
@@ -43,7 +42,7 @@ class _Cores:
     def __init__(self) -> None:
         self._count, self._counted_at = 0, -math.inf
         self._none_since: float | None = None
-        self._patience = _wait_seconds()
+        self._patience = retries.seconds_in("INFERAUDIT_RAY_WAIT_SECONDS", default=600)
 
     def count(self) -> int:
         if time.monotonic() > self._counted_at + 1:
@@ -61,13 +60,6 @@ class _Cores:
                 f"The cluster had no CPU for {self._patience:g} s. Unfinished: {_named(unfinished)}. "
                 "Add a worker node, or raise INFERAUDIT_RAY_WAIT_SECONDS."
             )
-
-
-def _wait_seconds() -> float:
-    with suppress(ValueError):
-        if 0 <= (seconds := float(os.environ.get("INFERAUDIT_RAY_WAIT_SECONDS") or 600)) < math.inf:
-            return seconds
-    raise InputError("INFERAUDIT_RAY_WAIT_SECONDS must be a number of seconds, 0 or more.")
 
 
 def _named(labels: Iterable[str]) -> str:
@@ -91,7 +83,7 @@ def _fetch(reference: Any, labels: Sequence[str]) -> Any:
 
 @contextmanager
 def _losses(labels: Sequence[str]) -> Iterator[None]:
-    """Our own errors pass as they were raised. Ray's mean that it has given up."""
+    """Raise our own errors as they were. Turn Ray's, which mean that its retries failed, into RunFailed."""
     try:
         yield
     except RayError as error:
@@ -133,11 +125,11 @@ class _Variables:
 
 
 def _run_batch(work: tuple[Any, Batch], *_inputs: Any) -> Iterator[Any]:
-    """Yields each `Results`, then any exchange file as an object of its own, which the driver never fetches."""
+    """Yields each `TaskResults`, then any exchange file as an object of its own, which the driver never fetches."""
     _is_worker.set()
-    counted = requests.sent()
+    counted = retries.requests_sent()
     for results, pieces in run_batch(work[1]):
-        results.requests = requests.sent() - counted
+        results.requests = retries.requests_sent() - counted
         counted += results.requests
         yield results, pieces is not None
         if pieces:
@@ -171,13 +163,15 @@ def _inputs(batch: Batch) -> list[Any]:
 
     It would pin all of them at once, so a task that needs many fetches them one by one instead.
     """
-    spans = {id(own.segments): own.segments for task in batch.tasks for own in task.inputs or ()}
+    spans = {id(partition.segments): partition.segments for task in batch.tasks for partition in task.inputs or ()}
     files = {segment.location for span in spans.values() for segment in span[: _MAX_ARGUMENTS + 1]}
     return [file.reference for file in files if isinstance(file, InObjectStore)] if len(files) <= _MAX_ARGUMENTS else []
 
 
 def _input_named(batch: Batch, object_id: str) -> Any:
-    files = (segment.location for task in batch.tasks for own in task.inputs or () for segment in own.segments)
+    files = (
+        segment.location for task in batch.tasks for partition in task.inputs or () for segment in partition.segments
+    )
     return next(f.reference for f in files if isinstance(f, InObjectStore) and f.reference.hex() == object_id)
 
 
@@ -259,7 +253,7 @@ class RayExecutor:
         wait_until(0)
         shuffle.regroup(rewritten)
 
-    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Results]]]:
+    def run(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[TaskResults]]]:
         waiting = enumerate(batches)
         running: dict[Any, tuple[int, Any]] = {}
         arguments: dict[int, list[Any]] = {}
@@ -291,7 +285,7 @@ class RayExecutor:
                 ray.cancel(objects)
 
 
-def _collect(done: Any, objects: Any, batch: Batch) -> list[Results]:
+def _collect(done: Any, objects: Any, batch: Batch) -> list[TaskResults]:
     labels, finished, count = [task.label for task in batch.tasks], [], 0
     with _losses(labels):
         ray.get(done)

@@ -51,8 +51,8 @@ def _why_not_private() -> str | None:
 
 
 @contextmanager
-def own_signal_handlers() -> Iterator[None]:
-    """Ray's SIGTERM handlers exit without our clean-up. A version that sets them in another way keeps its own."""
+def keeping_signal_handlers() -> Iterator[None]:
+    """Stop Ray from setting its SIGTERM handlers, which exit without our clean-up, if this version allows it."""
     with ExitStack() as stack:
         with suppress(AttributeError, ImportError):
             stack.enter_context(patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))

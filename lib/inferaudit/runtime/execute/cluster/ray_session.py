@@ -33,7 +33,7 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[dict[str, 
     """Yields the variables that workers must set. With no address, this is a Ray job's own cluster."""
     if address == "local":
         with _private_cluster(workers or local_cores()):
-            # They started with the private home, which has no AWS profile.
+            # The workers started with the private home folder, which has no AWS profile.
             yield {"HOME": os.environ.get("HOME"), **s3_client.worker_variables()}
         return
     if address and address.startswith(("http://", "https://", "ray://")):
@@ -73,7 +73,7 @@ def _connected(address: str, **options: Any) -> Iterator[None]:
         yield
         return
     # Ray announces a lost worker on standard output, where the report goes.
-    with redirect_stdout(sys.stderr), ray_internals.own_signal_handlers(), ExitStack() as stack:
+    with redirect_stdout(sys.stderr), ray_internals.keeping_signal_handlers(), ExitStack() as stack:
         stack.callback(scope.signals_deferred()(ray.shutdown))
         # Ray cannot stop a cluster that is half started.
         with scope.signals_deferred() if address == "local" else nullcontext():

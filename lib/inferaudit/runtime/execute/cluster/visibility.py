@@ -47,7 +47,7 @@ def marker_in(work_dir: str | None) -> Iterator[str | None]:
 
 
 def problem(files: Sequence[File], marker: str | None) -> str | None:
-    """Runs on a worker: what it cannot do, with the remedy."""
+    """On a worker, say which file it cannot see or read, and the remedy. None if it sees them all."""
     try:
         for file in files:
             if storage.stat(file.uri) is None:
