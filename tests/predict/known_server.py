@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from inferaudit.predict.model.scheduler import Costs, Load, Server, replay
+from inferaudit.predict.model.scheduler import ClientLoad, Costs, Server, replay
 
 COSTS = Costs(0.015, 1e-4, 100, 5e-5, 1e-7, 2e-9, 0.001, 2e-7, 0.005, 0.001)
 PROMPT, ANSWER = 200, 30
@@ -13,7 +13,9 @@ PROMPT, ANSWER = 200, 30
 
 def result(rate, requests=60, mns=8, mbbt=2048, concurrency=None, seed=0, prompt=PROMPT, answer=ANSWER):
     gaps = np.random.default_rng(seed).exponential(size=requests).cumsum()
-    load = Load((gaps / gaps[-1] * requests / rate).tolist(), [prompt] * requests, [answer] * requests, concurrency)
+    load = ClientLoad(
+        (gaps / gaps[-1] * requests / rate).tolist(), [prompt] * requests, [answer] * requests, concurrency
+    )
     sent, first, last = map(np.array, replay(load, Server(mns, mbbt, None), COSTS)[:3])
     document = {
         "date": "20260101-120000",

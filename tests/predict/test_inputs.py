@@ -17,7 +17,7 @@ from inferaudit.ingest.audit import ingest_files
 from inferaudit.predict.inputs.scan import load_inputs
 from inferaudit.predict.inputs.steps import MAX_GROUPS, group_steps
 from inferaudit.predict.inputs.trace import first_requests, with_hits
-from inferaudit.predict.model.measured import MAX_REQUESTS, Requests, Setting, StepGroup
+from inferaudit.predict.model.measured import MAX_REQUESTS, KnownRequests, Setting, StepGroup
 from inferaudit.results.labels import labels_from
 from inferaudit.results.tables.columns import columns_from
 from inferaudit.runs.options import Options
@@ -112,7 +112,7 @@ def test_a_summary_gives_its_load_lengths_and_figures():
 
 def test_a_detailed_run_gives_its_requests_in_the_order_of_sending():
     (run,) = load(write("a.json", DETAILED))[0].runs
-    assert run.requests == Requests((20, 30, 10), (11, 16, 6), (0, 0.5, 2))
+    assert run.requests == KnownRequests((20, 30, 10), (11, 16, 6), (0, 0.5, 2))
     assert (run.setting.rate, run.setting.concurrency, run.setting.requests) == (math.inf, 2, 3)
     wanted = {"ttft_p25_ms": 150, "e2e_p90_ms": 1680, "tpot_mean_ms": 100, "output_throughput": 33 / 4}
     assert {name: run.figures[name] for name in wanted} == pytest.approx(wanted)
@@ -126,7 +126,7 @@ def test_a_timed_trace_is_no_burst_though_it_saves_a_rate_of_inf(last_sent, rate
 
 def test_lengths_are_kept_from_a_result_without_the_other_arrays():
     (run,) = load(write("a.json", input_lens=[200, 400] * 50, output_lens=[100] * 100))[0].runs
-    assert run.requests == Requests((200, 400) * 50, (100,) * 100)
+    assert run.requests == KnownRequests((200, 400) * 50, (100,) * 100)
 
 
 def test_a_failed_request_is_reported_and_not_replayed():
@@ -134,7 +134,7 @@ def test_a_failed_request_is_reported_and_not_replayed():
     arrays |= {"ttfts": [0.1] * 40 + [0], "latencies": [0.5] * 40 + [0], "start_times": ...}
     arrays |= {"total_input_tokens": 400, "total_output_tokens": 200}
     inputs, findings = load(write("a.json", DETAILED, completed=40, failed=1, **arrays))
-    assert inputs.runs[0].requests == Requests((10,) * 40, (5,) * 40)
+    assert inputs.runs[0].requests == KnownRequests((10,) * 40, (5,) * 40)
     assert "high_failure_rate" in findings
 
 
@@ -384,7 +384,7 @@ def trace(name=None, limit=100, source="store"):
 def test_a_trace_gives_its_first_requests_in_order_of_time():
     late = [(9000 + n, 7, 7) for n in range(200)]
     store_trace("t.jsonl", [(1500, 30, 3), (1000, 10, 1), *late, (1000, 20, 2), (1200, 99, 0)], shard_size=2048)
-    assert trace(limit=3) == Requests((10, 20, 30), (1, 2, 3), (0, 0, 0.5))
+    assert trace(limit=3) == KnownRequests((10, 20, 30), (1, 2, 3), (0, 0, 0.5))
     assert len(trace(limit=1000).prompt_tokens) == 203
 
 

@@ -7,7 +7,7 @@ import pytest
 from inferaudit import InputError, predict_server
 from inferaudit.predict.inputs.tries import checked, from_flags
 from inferaudit.predict.model.draws import Spread, draw
-from inferaudit.predict.model.measured import MeasuredRun, Requests, Setting
+from inferaudit.predict.model.measured import KnownRequests, MeasuredRun, Setting
 from inferaudit.predict.view import view
 from tests.predict.known_server import result, write_result
 
@@ -44,7 +44,7 @@ def test_other_prompts_need_runs_at_two_lengths(tmp_path):
 
 def test_known_requests_are_scaled_and_keep_their_spread():
     setting = Setting(math.inf, None, 2, 8, 2048, None, output_len=40)
-    run = MeasuredRun("a.json", setting, 15, 20, {}, requests=Requests((10, 20), (10, 30)))
+    run = MeasuredRun("a.json", setting, 15, 20, {}, requests=KnownRequests((10, 20), (10, 30)))
     load = draw(run, Spread(0, 0), setting, 0)
     assert (load.prompt_tokens, load.answer_tokens) == ([10, 20], [20, 60])
 

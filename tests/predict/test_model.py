@@ -11,8 +11,8 @@ import pytest
 
 from inferaudit.predict.model.fitting import fit
 from inferaudit.predict.model.measured import MeasuredRun, Setting, StepGroup
-from inferaudit.predict.model.outcome import Outcome
-from inferaudit.predict.model.scheduler import Costs, Load, Server, replay
+from inferaudit.predict.model.outcome import ReplayOutcome
+from inferaudit.predict.model.scheduler import ClientLoad, Costs, Server, replay
 from inferaudit.predict.points.forecast import forecast
 from inferaudit.predict.report import FIGURES
 from inferaudit.results.slo import slo_from
@@ -28,13 +28,13 @@ def tokens(result):
 
 
 def test_a_prompt_is_chunked_and_a_slot_is_waited_for():
-    result = replay(Load([0, 0, 0], [10, 3, 2], [3, 2, 1]), Server(2, 8, None, 16, False), ONE_SECOND)
+    result = replay(ClientLoad([0, 0, 0], [10, 3, 2], [3, 2, 1]), Server(2, 8, None, 16, False), ONE_SECOND)
     assert (tokens(result), result.first_s, result.last_s) == ([8, 5, 2, 3], [2, 2, 4], [4, 3, 4])
     assert [step[-1] for step in result.steps] == ["mbbt", "mns", "mns", None]
 
 
 def test_the_newest_request_is_preempted_and_computed_again():
-    result = replay(Load([0, 0], [4, 4], [3, 3]), Server(2, 8, 3, 4, False), ONE_SECOND)
+    result = replay(ClientLoad([0, 0], [4, 4], [3, 3]), Server(2, 8, 3, 4, False), ONE_SECOND)
     assert (tokens(result), result.preemptions, result.last_s) == ([8, 1, 1, 5, 1], 1, [3, 5])
 
 
@@ -42,7 +42,7 @@ def test_the_newest_request_is_preempted_and_computed_again():
 def test_limits_hold_and_no_token_is_lost(seed):
     rng = random.Random(seed)
     prompts, answers = ([rng.randint(1, 90) for _ in range(40)] for _ in range(2))
-    load = Load(sorted(rng.uniform(0, 2) for _ in prompts), prompts, answers, rng.choice([None, 1, 7]))
+    load = ClientLoad(sorted(rng.uniform(0, 2) for _ in prompts), prompts, answers, rng.choice([None, 1, 7]))
     server = Server(rng.randint(1, 16), rng.randint(16, 200), rng.choice([None, 12, 30]), 16, seed % 2 == 0)
     result = replay(load, server, TRUE)
     assert max(tokens(result)) <= server.mbbt and max(step[2] for step in result.steps) <= server.mns
@@ -55,8 +55,8 @@ def test_limits_hold_and_no_token_is_lost(seed):
 def measure(setting):
     due = np.cumsum(np.random.default_rng(99).exponential(size=setting.requests))
     due *= setting.requests / due[-1] / setting.rate
-    load = Load(due.tolist(), [400] * setting.requests, [100] * setting.requests, setting.concurrency)
-    figures = np.exp(Outcome(load, setting, 16, True, TRUE).figures(SAVED)).tolist()
+    load = ClientLoad(due.tolist(), [400] * setting.requests, [100] * setting.requests, setting.concurrency)
+    figures = np.exp(ReplayOutcome(load, setting, 16, True, TRUE).figures(SAVED)).tolist()
     return MeasuredRun("run.json", setting, 400, 100, dict(zip(SAVED, figures, strict=True)))
 
 
@@ -123,8 +123,10 @@ def test_a_run_that_is_quicker_under_more_load_withholds_the_figures():
 
 
 def simulated(setting, costs, prompt=400, answer=100, **known):
-    load = Load([0.0] * setting.requests, [prompt] * setting.requests, [answer] * setting.requests, setting.concurrency)
-    figures = np.exp(Outcome(load, setting, 16, True, costs).figures(SAVED)).tolist()
+    load = ClientLoad(
+        [0.0] * setting.requests, [prompt] * setting.requests, [answer] * setting.requests, setting.concurrency
+    )
+    figures = np.exp(ReplayOutcome(load, setting, 16, True, costs).figures(SAVED)).tolist()
     return MeasuredRun("run", setting, prompt, answer, dict(zip(SAVED, figures, strict=True)), **known)
 
 

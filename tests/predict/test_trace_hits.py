@@ -5,7 +5,7 @@ import json
 import pytest
 
 from inferaudit import ingest_files, predict_server
-from inferaudit.predict.model.scheduler import Load, Server, replay
+from inferaudit.predict.model.scheduler import ClientLoad, Server, replay
 from tests.predict.known_server import COSTS, result
 
 BLOCK, PROMPT = 512, 1025
@@ -34,7 +34,7 @@ def said(cli, *arguments):
 
 
 def test_a_hit_takes_no_prefill_but_holds_its_blocks():
-    load = Load([0, 0], [160, 160], [20, 20], None, [0, 128])
+    load = ClientLoad([0, 0], [160, 160], [20, 20], None, [0, 128])
     roomy, small = (replay(load, Server(8, 2048, blocks), COSTS).steps for blocks in (None, 15))
     assert [prefill for _, _, _, prefill, *_ in roomy if prefill] == [160, 32]
     assert ("kv" in [step[-1] for step in roomy], "kv" in [step[-1] for step in small]) == (False, True)

@@ -5,7 +5,7 @@ from collections import deque
 
 import pytest
 
-from inferaudit.predict.model.scheduler import Costs, Load, Server, replay
+from inferaudit.predict.model.scheduler import ClientLoad, Costs, Server, replay
 from tests.recorder.rig import Engine
 
 STAND_IN = Costs(0.02, 0.00003, 0, 0.00005, 0, 0, 0, 0, 0, 0)
@@ -44,7 +44,9 @@ def test_the_same_steps(tmp_path, overlap, mns, mbbt, blocks, rate, limit):
     rng, due = random.Random(mns + mbbt), [0.0]
     while len(due) < 80:
         due.append(due[-1] + rng.expovariate(rate))
-    load = Load(due, [rng.randint(1, 500) for _ in due], [rng.choice([1, 2, rng.randint(3, 200), 90]) for _ in due])
+    load = ClientLoad(
+        due, [rng.randint(1, 500) for _ in due], [rng.choice([1, 2, rng.randint(3, 200), 90]) for _ in due]
+    )
     # vLLM keeps one block back.
     cache = {"num_gpu_blocks_override": blocks + 1, "max_model_len": 720} if blocks else {}
     engine = Engine(tmp_path, mns, mbbt, overlap=overlap, enable_prefix_caching=False, **cache)

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from inferaudit.predict.model.hits import Reuse
-from inferaudit.predict.model.scheduler import Load, Server, replay
+from inferaudit.predict.model.hits import PrefixReuse
+from inferaudit.predict.model.scheduler import ClientLoad, Server, replay
 from inferaudit.traces.cache_curve import Prefixes, cache_figures
 from inferaudit.traces.prefixes import chain
 from tests.recorder.rig import Engine
@@ -44,7 +44,7 @@ def test_the_same_hits(tmp_path, tokens):
     assert curve[tokens] == pytest.approx(sum(hits) / (BLOCK * len(hashes)), abs=1e-12)
     assert (0 < curve[tokens] < figures.prefix_reuse) == (tokens < 10_000)
 
-    cached = Reuse(hashes, counts, lengths, BLOCK).cached_tokens(tokens, BLOCK)
+    cached = PrefixReuse(hashes, counts, lengths, BLOCK).cached_tokens(tokens, BLOCK)
     assert list(cached) == hits
-    load = Load([0.0] * len(prompts), lengths.tolist(), [1] * len(prompts), 1, cached)
+    load = ClientLoad([0.0] * len(prompts), lengths.tolist(), [1] * len(prompts), 1, cached)
     assert [step[3] for step in replay(load, Server(8, 2048, blocks + 1), STAND_IN).steps] == prefills

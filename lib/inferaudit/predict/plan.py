@@ -13,10 +13,10 @@ from statistics import fmean, pstdev
 from inferaudit import sweeps
 from inferaudit.engines.accepted import vllm_words
 from inferaudit.errors import InputError
-from inferaudit.predict.inputs.scan import Inputs
+from inferaudit.predict.inputs.scan import MeasuredServer
 from inferaudit.predict.inputs.tries import SERVER_KEYS, rounded, served_rate
 from inferaudit.predict.model.fitting import Fitted, as_settings
-from inferaudit.predict.model.measured import MeasuredRun, Requests, Setting
+from inferaudit.predict.model.measured import KnownRequests, MeasuredRun, Setting
 from inferaudit.predict.points.forecast import saturated_rate
 from inferaudit.predict.report import Capacity, NextRun, Point, Search, Settings, SweepPlan
 from inferaudit.predict.views.wording import describe
@@ -35,7 +35,7 @@ _ABOVE = 1.2
 """The sweep's last rate, over the expected one. It should fail, which shows that the limit was found."""
 
 
-def next_run(inputs: Inputs, points: Sequence[Point], trace: Requests | None) -> NextRun:
+def next_run(inputs: MeasuredServer, points: Sequence[Point], trace: KnownRequests | None) -> NextRun:
     base = inputs.runs[0]
     setting, reason, is_point = _most_useful(inputs.runs, points)
     if setting.rate < math.inf or setting.concurrency:  # in a burst, the count of requests is the load
@@ -57,7 +57,7 @@ def next_run(inputs: Inputs, points: Sequence[Point], trace: Requests | None) ->
     )
 
 
-def _bench_command(inputs: Inputs, setting: Setting, trace: Requests | None) -> str:
+def _bench_command(inputs: MeasuredServer, setting: Setting, trace: KnownRequests | None) -> str:
     words = [*_workload(inputs, setting, trace), "--request-rate", f"{setting.rate:g}"]
     words += ["--max-concurrency", str(setting.concurrency)] if setting.concurrency else []
     words += ["--num-prompts", str(setting.requests), *_ALL_LATENCIES, "--save-result", "--save-detailed"]
@@ -66,8 +66,8 @@ def _bench_command(inputs: Inputs, setting: Setting, trace: Requests | None) -> 
     return shlex.join(words)
 
 
-def require_two_prompt_lengths(inputs: Inputs, tried: Sequence[int]) -> None:
-    """Runs at one prompt length cannot tell the cost of a token from that of a request, or of attention."""
+def require_two_prompt_lengths(inputs: MeasuredServer, tried: Sequence[int]) -> None:
+    """Refuse other prompt lengths if only one was measured: the costs of a token and a request are then mixed."""
     measured = [run.prompt_tokens for run in inputs.runs]
     if not tried or max(measured) > _OTHER_PROMPTS * min(measured):
         return
@@ -131,19 +131,19 @@ def _server(settings: Settings, base: MeasuredRun) -> dict[str, int]:
     return arguments
 
 
-def _model(inputs: Inputs) -> str:
+def _model(inputs: MeasuredServer) -> str:
     return inputs.model if inputs.model and not is_digest(inputs.model) else "MODEL"
 
 
-def _workload(inputs: Inputs, setting: Setting, trace: Requests | None) -> list[str]:
-    """A result does not name its dataset, so this has random prompts of the same lengths."""
+def _workload(inputs: MeasuredServer, setting: Setting, trace: KnownRequests | None) -> list[str]:
+    """Return a benchmark of random prompts with the measured lengths, since a result does not name its dataset."""
     run = inputs.runs[0]
     means, spread = [run.prompt_tokens, run.answer_tokens], 0.0
     if requests := trace or run.requests:
         lengths = requests.prompt_tokens, requests.answer_tokens
-        means = [fmean(own) for own in lengths]
+        means = [fmean(tokens) for tokens in lengths]
         # vLLM draws both lengths evenly from the mean, plus or minus this share of it.
-        spread = min(0.9, *(math.sqrt(3) * pstdev(own) / fmean(own) for own in lengths))
+        spread = min(0.9, *(math.sqrt(3) * pstdev(tokens) / fmean(tokens) for tokens in lengths))
     words = ["vllm", "bench", "serve", "--model", _model(inputs)]
     if inputs.client_settings.get("backend") == "openai-chat":
         words += "--backend", "openai-chat", "--endpoint", "/v1/chat/completions"
@@ -161,10 +161,10 @@ def _workload(inputs: Inputs, setting: Setting, trace: Requests | None) -> list[
 
 
 def plan_sweep(
-    inputs: Inputs,
+    inputs: MeasuredServer,
     fitted: Fitted,
     search: Search,
-    trace: Requests | None,
+    trace: KnownRequests | None,
     slo: Slo,
     folder: str,
     serve_cmd: str | None,
@@ -188,11 +188,7 @@ def plan_sweep(
     most_served = [saturated_rate(fitted, _setting(config.point), trace) for config in chosen]
     seconds = sum(load["num_prompts"] / min(rate, most) for rate in rates for most in most_served)
 
-    bench = _without_concurrency(bench_cmd) if bench_cmd else shlex.join(_workload(inputs, _setting(best.point), trace))
-    bench += "" if "--save-detailed" in bench else " --save-detailed"
-    ranks = {rank for name in slo.statistics if (rank := percentile_rank(name))} - {50, 99}
-    if ranks:  # the last of a repeated flag counts
-        bench += f" --metric-percentiles {','.join(f'{rank:g}' for rank in sorted({*ranks, 99}))}"
+    bench = _sweep_bench_command(inputs, best.point, trace, slo, bench_cmd)
     serve = sweeps.serve_command(serve_cmd, _model(inputs), inputs.server_arguments)
     root = storage.absolute(folder)  # the commands then work from any folder
     limits = (f"{name.removesuffix('_ms')}={ms:.10g}" for name, ms in (slo.limits() | slo.statistics).items())
@@ -210,6 +206,18 @@ def plan_sweep(
     )
 
 
+def _sweep_bench_command(
+    inputs: MeasuredServer, point: Point, trace: KnownRequests | None, slo: Slo, bench_cmd: str | None
+) -> str:
+    """Return the user's benchmark or one like the point's, made to save what the SLO is judged by."""
+    bench = _without_concurrency(bench_cmd) if bench_cmd else shlex.join(_workload(inputs, _setting(point), trace))
+    bench += "" if "--save-detailed" in bench else " --save-detailed"
+    ranks = {rank for name in slo.statistics if (rank := percentile_rank(name))} - {50, 99}
+    if ranks:  # the last of a repeated flag counts
+        bench += f" --metric-percentiles {','.join(f'{rank:g}' for rank in sorted({*ranks, 99}))}"
+    return bench
+
+
 def _rates_to_hold(config: Capacity) -> list[float]:
     """Return its expected rate, and its cautious one unless that is nearly the same."""
     expected, cautious = config.expected_rate, config.cautious_rate
@@ -219,5 +227,5 @@ def _rates_to_hold(config: Capacity) -> list[float]:
 
 
 def _without_concurrency(bench_cmd: str) -> str:
-    """The search's own limit, if it had one, is among the sweep's parameters."""
+    """Remove --max-concurrency. The search's limit, if it had one, is among the sweep's parameters."""
     return re.sub(r"\s+--max[-_]concurrency(?:=|\s+)\S+", "", bench_cmd)

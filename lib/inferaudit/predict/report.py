@@ -20,8 +20,8 @@ def judged_figures(slo: Slo | None) -> list[str]:
     """Return the statistics that an SLO is judged by. A limit for each request is judged by its median and p95."""
     if slo is None:
         return []
-    each = (name.replace("_ms", f"_{statistic}_ms") for name in slo.limits() for statistic in ("p95", "p50"))
-    return list(dict.fromkeys([*slo.statistics, *each]))
+    percentiles = (name.replace("_ms", f"_{statistic}_ms") for name in slo.limits() for statistic in ("p95", "p50"))
+    return list(dict.fromkeys([*slo.statistics, *percentiles]))
 
 
 class Settings(Model):

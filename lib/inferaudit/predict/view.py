@@ -29,7 +29,7 @@ _HEADLINE_FIGURES = ("output_throughput", "ttft_p50_ms", "tpot_p50_ms")
 
 def view(report: PredictReport) -> View:
     runs, search, top = report.fit.runs, report.search, _top_point(report)
-    subject = runs[0].path + (f" and {count(len(report.sources) - 1, 'more run')}" if report.sources[1:] else "")
+    subject = runs[0].path + (f" and {count(len(report.sources) - 1, 'more run')}" if len(report.sources) > 1 else "")
     answer, about_answer = _search_answer(report, search) if search else (_points_answer(report, top), [])
     paragraphs = [text for text in (*about_answer, *_trust(report)) if text]
     next_run = _next_run(report.next_run) if report.next_run else ["Measure a point before you rely on it."]
@@ -60,7 +60,7 @@ def _top_point(report: PredictReport) -> Point:
 
 
 def _trust(report: PredictReport) -> list[str | None]:
-    """A fit that fails comes first. A search's points only illustrate its answer, so their cautions stay with them."""
+    """Say how far to trust the answer, a failed fit first. A search's points keep their cautions in the details."""
     fit = " ".join(filter(None, (basis.fit_summary(report), basis.held_out_summary(report))))
     is_reproduced = all(run.reproduced for run in report.fit.runs)
     uncovered = (
@@ -94,7 +94,7 @@ def _points_answer(report: PredictReport, top: Point) -> str:
     if all(point.withheld_because for point in points):
         return f"No prediction can be made: {(points[0].withheld_because or '').rstrip('.')}."
     output, ttft, tpot = (predicted(top.figures[name]) for name in _HEADLINE_FIGURES)
-    if points[1:]:
+    if len(points) > 1:
         # MNS and MBBT are named even where no point varies them: other settings of the input may give more.
         keys = [key for key in SETTINGS if key in ("mns", "mbbt", *point_keys(report))]
         overload = ", which overloads the server" if top.keeps_up is False else ""
@@ -129,7 +129,7 @@ def _search_answer(report: PredictReport, search: Search) -> tuple[str, list[str
     if search.recommended:
         now = f"reach ~{number(current.expected_rate)} req/s" if current.expected_rate else "reach no rate"
         sentences.append(f"The current settings, {describe(current.point.settings, keys)}, {now}.")
-    elif search.configs[1:]:
+    elif len(search.configs) > 1:
         sentences.append("Keep the current settings: no other that was searched is better beyond the uncertainty.")
     warnings = "; ".join(text.rstrip(".") for text in best.point.warnings.values())
     return answer, [" ".join(sentences), warnings and f"At that rate: {warnings}."]
@@ -148,7 +148,7 @@ def _flag_summary(report: PredictReport) -> str | None:
     flags = list(_flags(report.points, point_keys(report) or ["rate"]))
     if not flags or all(point.withheld_because for point in report.points):
         return None
-    return flags[0] + (f" The details have {count(len(flags) - 1, 'more caution')}." if flags[1:] else "")
+    return flags[0] + (f" The details have {count(len(flags) - 1, 'more caution')}." if len(flags) > 1 else "")
 
 
 def _predictions(report: PredictReport) -> Section:

@@ -22,7 +22,7 @@ _OTHER_ENGINES = re.compile(r"sglang|tgi|trt|tensorrt|lmdeploy|deepspeed|scalell
 _SPECULATIVE_KEY = re.compile(r"speculative_(config|model|method|algorithm)|num_speculative_tokens")
 _MULTIMODAL_DATASET = re.compile(r"random-mm|image|vision|video|audio|mmmu")
 _CHANGE_STEP_COST = ("engine", "kv_cache_dtype", "enforce_eager")
-"""Beside the settings of the hardware."""
+"""These change the cost of a step, as every hardware setting does."""
 _CONSEQUENCES = {
     "speculative_decoding": "the model takes one token a step, so other batch sizes are less sure, and ITL is not used",
     "pipeline_parallelism": "the model runs one batch at a time",
@@ -36,11 +36,11 @@ _CONSEQUENCES = {
 }
 
 UNCOVERED = ("other_engine", *_CONSEQUENCES)
-"""The codes of the findings that say so."""
+"""The codes of the findings about what the model does not cover."""
 
 
 def engine_of(run: Run) -> str:
-    """Without a sign of another engine, it is taken to be vLLM."""
+    """Return the run's engine. Without a sign of another, it is taken to be vLLM."""
     if run.steps or run.server or run.names_sglang:
         return run.engine
     stated = stated_settings(run)
@@ -106,7 +106,7 @@ def _features(stated: Mapping[str, Any], ranks: int) -> dict[str, str | None]:
 
 
 def warn_of_different_servers(runs: Sequence[Run], findings: Findings) -> None:
-    """One step cost is fitted to all the runs, so only their loads and limits may differ."""
+    """Warn of runs that differ in more than loads and limits, since one step cost is fitted to them all."""
     first: dict[str, tuple[Any, str]] = {}
     for run in runs:
         stated = stated_settings(run) | {

@@ -36,7 +36,7 @@ def find_experts(runs: Sequence[Run], flag: bool | None) -> Evidence | None:
     """All the runs are of one model. `flag` is --moe or --dense, and overrules the files."""
     if flag is not None:
         return Evidence(value=flag, source="flag")
-    return next((found for source in (_in_configs, _in_settings, _in_names) for found in source(runs)), None)
+    return next((evidence for source in (_in_configs, _in_settings, _in_names) for evidence in source(runs)), None)
 
 
 def by_name(model: str) -> bool | None:
@@ -76,14 +76,14 @@ def _in_configs(runs: Sequence[Run]) -> Iterator[Evidence]:
 
 
 def _model_folder(run: Run) -> str | None:
-    """A run keeps only the last part of a local model's path, so this reads it from the result."""
+    """Return a local model's folder. A run keeps only the last part of the path, so read it from the result."""
     result = None if run.ingested else storage.find(run.path)
     named = result and _MODEL_FOLDER.search(storage.head(result, _HEAD_BYTES))
     return folder if named and os.path.isdir(folder := named[1].decode(errors="replace")) else None
 
 
 def _read_config(folder: str) -> bool | None:
-    """None if the folder has no config.json, or one that describes something other than a model."""
+    """Whether the folder's config.json has experts. None if there is none, or it does not describe a model."""
     file = storage.find(os.path.join(folder, "config.json"))
     config = read_document(file).value if file else None
     if not isinstance(config, dict):

@@ -1,4 +1,4 @@
-"""Puts the runs in an order of their own, so that the order of the files matters only where it is a choice."""
+"""Sorts the measured runs. The order of the files only decides which workload and server are predicted."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
-from inferaudit.predict.inputs.scan import Inputs
+from inferaudit.predict.inputs.scan import MeasuredServer
 from inferaudit.predict.inputs.tries import SERVER_KEYS, Tries, served_rate
 from inferaudit.predict.model.draws import same_workload
 from inferaudit.predict.model.measured import MeasuredRun
 
 
-def ordered(inputs: Inputs, tries: Tries, searching: bool) -> Inputs:
-    """The base run comes first: of the runs that leave the same untried as the first given, that of middle load."""
+def ordered(inputs: MeasuredServer, tries: Tries, searching: bool) -> MeasuredServer:
+    """Put the base run first: the one of middle load, among those whose untried settings match the first run's."""
     varied = set(tries) or {"rate", "concurrency"}
     if searching:  # the first run's server is the current one, and a search has its own counts of requests
         varied = varied - set(SERVER_KEYS) if tries else varied | {"requests"}

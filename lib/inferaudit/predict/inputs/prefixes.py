@@ -33,16 +33,18 @@ _PREFIX_SETTINGS = {
 
 
 def read_scraped_shares(runner: Runner, runs: Sequence[Run], files: Mapping[File, MetricsFile]) -> dict[Run, Evidence]:
-    """A run's scrapes are those in its folder. Where that has several runs, their names must begin with its own."""
+    """Return each run's hit share from the scrapes in its folder. Among several runs, they are matched by name."""
     scrapes = grouped((file for file in files if files[file].format == "scrapes"), _folder)
     inputs = {}
     for folder, together in grouped(runs, _folder).items():
         for run in together:
             named = re.compile(rf"{re.escape(name_key(run.path))}($|[-_])")
-            own = [file for file in scrapes.get(folder, ()) if len(together) == 1 or named.match(name_key(file.path))]
-            if len(found := inputs_of({file: files[file] for file in own})) == 1:
-                inputs[run] = found[0]
-    reads = list(read_metrics(runner, [(own, ()) for own in inputs.values()], _hit_share))
+            of_run = [
+                file for file in scrapes.get(folder, ()) if len(together) == 1 or named.match(name_key(file.path))
+            ]
+            if len(joined := inputs_of({file: files[file] for file in of_run})) == 1:
+                inputs[run] = joined[0]
+    reads = list(read_metrics(runner, [(of_run, ()) for of_run in inputs.values()], _hit_share))
     return {
         run: Evidence(value=read.result, source="metrics", path=read.paths[0])
         for run, (read, *of_other_servers) in zip(inputs, reads, strict=True)
@@ -81,7 +83,7 @@ def is_caching_off(stated: Mapping[str, Any]) -> bool:
 
 
 def _share_of_dataset(run: Run, stated: Mapping[str, Any]) -> float | None:
-    """Each prefix is computed once, and is then in the cache."""
+    """Return the hit share that the dataset's settings imply, if each prefix is computed once and then cached."""
     requests, tokens = run.summary.completed or 0, run.summary.input_tokens or 0
     dataset = str(stated.get("dataset_name") or "random")
     for length_key, count_key in _PREFIX_SETTINGS.items():

@@ -14,7 +14,7 @@ from inferaudit.predict.inputs import client_runs, coverage, prefixes
 from inferaudit.predict.inputs.experts import find_experts
 from inferaudit.predict.inputs.servers import ServerSettings, settle, stated_settings
 from inferaudit.predict.inputs.steps import MORE_COLUMNS, RecordedSteps, read_steps
-from inferaudit.predict.inputs_report import RunSources
+from inferaudit.predict.inputs_report import Evidence, RunSources
 from inferaudit.predict.model.measured import MAX_REQUESTS, MeasuredRun, Setting
 from inferaudit.results.parameters import Parameter, model_key
 from inferaudit.runs.load import load_runs, require_runs
@@ -26,7 +26,7 @@ from inferaudit.runtime.storage.inputs import Paths
 
 
 @dataclass(frozen=True)
-class Inputs:
+class MeasuredServer:
     runs: list[MeasuredRun]
     """In the order of the given paths, then by path. The first is the base run."""
     model: str | None
@@ -49,7 +49,7 @@ def load_inputs(
     flags: Mapping[str, int | None],
     findings: Findings,
     moe: bool | None = None,
-) -> Inputs:
+) -> MeasuredServer:
     """`flags` has the values of --mns, --mbbt and --kv-tokens. Raises InputError if no run can be used."""
     run_set = load_runs(runner, paths, replace(options, keep="successes", step_columns=MORE_COLUMNS, looks_beside=True))
     require_runs(run_set)
@@ -63,17 +63,10 @@ def load_inputs(
     for run, settings in zip(usable, settle(usable, flags, findings), strict=True):
         recorded = steps.get(run)
         coverage.warn_of_uncovered(run, findings)
-        if rate := client_runs.timed_rate(run):
-            message = f"its rate is saved as inf, but it sent {rate:.3g} requests a second, as from a timed trace"
-            findings.warn("timed_arrivals", f"{message}: it is replayed at its own times", run.path, run.line)
+        _warn_of_timed_arrivals(run, findings)
         cached = prefixes.find_cached_share(run, recorded, scraped.get(run))
         prefixes.warn_of_hits(run, cached, findings)
-        measured = replace(
-            _measured(run, settings, recorded),
-            has_experts=bool(experts.value) if experts else None,
-            cached_share=cached.value if cached else None,
-            caches_prefixes=not prefixes.is_caching_off(stated_settings(run)),
-        )
+        measured = _measured(run, settings, recorded, experts, cached)
         runs.append(measured)
         _require_room(measured, settings)
         sources.append(
@@ -88,7 +81,7 @@ def load_inputs(
             )
         )
     base = usable[0]
-    return Inputs(
+    return MeasuredServer(
         runs=runs,
         model=model,
         engine=coverage.engine_of(base),
@@ -98,6 +91,12 @@ def load_inputs(
         skipped=run_set.skipped_files(),
         version=versions.plain(str(stated_settings(base).get("engine_version"))),
     )
+
+
+def _warn_of_timed_arrivals(run: Run, findings: Findings) -> None:
+    if rate := client_runs.timed_rate(run):
+        message = f"its rate is saved as inf, but it sent {rate:.3g} requests a second, as from a timed trace"
+        findings.warn("timed_arrivals", f"{message}: it is replayed at its own times", run.path, run.line)
 
 
 def _usable(run_set: RunSet, findings: Findings) -> list[Run]:
@@ -144,21 +143,26 @@ def _require_room(run: MeasuredRun, settings: ServerSettings) -> None:
         )
 
 
-def _measured(found: Run, settings: ServerSettings, steps: RecordedSteps | None) -> MeasuredRun:
-    run, load = found.summary, client_runs.load_of(found)
-    assert load and run.completed and run.input_tokens and run.output_tokens, "other runs were left out"
+def _measured(
+    run: Run, settings: ServerSettings, steps: RecordedSteps | None, experts: Evidence | None, cached: Evidence | None
+) -> MeasuredRun:
+    summary, load = run.summary, client_runs.load_of(run)
+    assert load and summary.completed and summary.input_tokens and summary.output_tokens, "other runs were left out"
     values: dict[str, Any] = {name: setting.value for name, setting in settings.items()}
-    requests = client_runs.requests_of(found)
-    count = len(requests.prompt_tokens) if requests else run.completed
+    requests = client_runs.requests_of(run)
+    count = len(requests.prompt_tokens) if requests else summary.completed
     return MeasuredRun(
-        path=found.path,
+        path=run.path,
         setting=Setting(*load, count, values["mns"], values["mbbt"], values["kv_tokens"]),
-        prompt_tokens=run.input_tokens / run.completed,
-        answer_tokens=run.output_tokens / run.completed,
-        figures=client_runs.figures_of(found, with_itl=coverage.has_step_gaps(found)),
-        burstiness=client_runs.burstiness_of(found),
+        prompt_tokens=summary.input_tokens / summary.completed,
+        answer_tokens=summary.output_tokens / summary.completed,
+        figures=client_runs.figures_of(run, with_itl=coverage.has_step_gaps(run)),
+        burstiness=client_runs.burstiness_of(run),
         async_scheduling=values["async_scheduling"],
         block_size=values["block_size"],
         requests=requests,
-        steps=steps.in_cache_of(values["kv_tokens"]) if steps and not coverage.speculation(found) else (),
+        steps=steps.in_cache_of(values["kv_tokens"]) if steps and not coverage.speculation(run) else (),
+        has_experts=bool(experts.value) if experts else None,
+        cached_share=cached.value if cached else None,
+        caches_prefixes=not prefixes.is_caching_off(stated_settings(run)),
     )

@@ -49,11 +49,13 @@ def stated_settings(run: Run) -> dict[str, Any]:
 def settle(runs: Sequence[Run], flags: Mapping[str, int | None], findings: Findings) -> list[ServerSettings]:
     """Return each run's settings. `flags` has the values of --mns, --mbbt and --kv-tokens."""
     known = [_known(run, flags, findings) for run in runs]
-    # Runs that state no MNS are taken to come from one server, so the busiest of them speaks for all.
-    least_mns = max((_least_mns(run) for run, own in zip(runs, known, strict=True) if "mns" not in own), default=0)
-    settled = [_with_defaults(run, own, least_mns) for run, own in zip(runs, known, strict=True)]
-    for run, own in zip(runs, settled, strict=True):
-        _check(run, own, findings)
+    # Runs that state no MNS are taken to come from one server, so the busiest of them sets the least MNS.
+    least_mns = max(
+        (_least_mns(run) for run, settings in zip(runs, known, strict=True) if "mns" not in settings), default=0
+    )
+    settled = [_with_defaults(run, settings, least_mns) for run, settings in zip(runs, known, strict=True)]
+    for run, settings in zip(runs, settled, strict=True):
+        _check(run, settings, findings)
     _warn_of_assumptions(runs, settled, findings)
     return settled
 
@@ -96,7 +98,7 @@ def _least_mns(run: Run) -> float:
 def _with_defaults(run: Run, known: ServerSettings, least_mns: float) -> ServerSettings:
     """Assume the defaults of the smallest class of GPU that fits the known limits and what the runs show."""
     classes = _gpu_classes(run, known)
-    default = next((own for own in classes if "mns" in known or (own.mns or 0) >= least_mns), classes[0])
+    default = next((gpu for gpu in classes if "mns" in known or (gpu.mns or 0) >= least_mns), classes[0])
     mns = _value(known, "mns") or default.mns or 1
     while "mns" not in known and mns < least_mns:
         mns *= 2
@@ -136,12 +138,12 @@ def _check(run: Run, settings: ServerSettings, findings: Findings) -> None:
 
 def _warn_of_assumptions(runs: Sequence[Run], settled: Sequence[ServerSettings], findings: Findings) -> None:
     for name in _NAMES:
-        if lacking := [number for number, own in enumerate(settled) if own[name].source == "assumed"]:
-            value, found = settled[lacking[0]][name].value, runs[lacking[0]]
-            which = f"{len(lacking):,} runs, such as this one" if lacking[1:] else "this run"
+        if lacking := [number for number, settings in enumerate(settled) if settings[name].source == "assumed"]:
+            value, run = settled[lacking[0]][name].value, runs[lacking[0]]
+            which = f"{len(lacking):,} runs, such as this one" if len(lacking) > 1 else "this run"
             if value:
                 message = f"{_NAMES[name]} is not stated for {which}, so {value} is assumed"
             else:
                 message = f"the KV cache's size is not stated for {which}, so it is assumed never to fill"
             message += f": give {flag_of(name)}, or put the server's log beside the result"
-            findings.warn("setting_assumed", message, found.path, found.line)
+            findings.warn("setting_assumed", message, run.path, run.line)

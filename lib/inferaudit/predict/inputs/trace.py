@@ -11,8 +11,8 @@ from functools import partial
 import polars as pl
 
 from inferaudit.errors import InputError
-from inferaudit.predict.model.hits import Reuse
-from inferaudit.predict.model.measured import MeasuredRun, Requests
+from inferaudit.predict.model.hits import PrefixReuse
+from inferaudit.predict.model.measured import KnownRequests, MeasuredRun
 from inferaudit.predict.report import TracePrefixes
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage.inputs import PathName
@@ -34,17 +34,19 @@ def first_requests(
 
 
 def _first(rows: pl.DataFrame, limit: int) -> pl.DataFrame:
-    """A trace need not be in order of time."""
+    """Keep the earliest requests that have both lengths. A trace need not be in order of time."""
     whole = rows.filter(pl.all_horizontal(pl.col(_LENGTHS) > 0))
     return whole.select("row", _TIME, *_LENGTHS, "prefix_hashes").sort(_TIME, "row", nulls_last=True).head(limit)
 
 
-def with_hits(trace: LoadedTrace, run: MeasuredRun, sizes: Collection[int | None]) -> tuple[Requests, TracePrefixes]:
+def with_hits(
+    trace: LoadedTrace, run: MeasuredRun, sizes: Collection[int | None]
+) -> tuple[KnownRequests, TracePrefixes]:
     """Return the requests with their hits on the server of `run`, at each of these values of `kv_tokens`."""
     rows, block_tokens = trace.rows, trace.figures.block_tokens
     is_timed = not rows["scheduled_ns"].has_nulls()
     sent_s = tuple(rows.select((_TIME - _TIME.min()) / 1e9).to_series()) if is_timed else None
-    requests = Requests(tuple(rows["input_tokens"]), tuple(rows["output_tokens"]), sent_s)
+    requests = KnownRequests(tuple(rows["input_tokens"]), tuple(rows["output_tokens"]), sent_s)
     if not run.caches_prefixes:
         return requests, TracePrefixes(source="caching_off")
     blocks = rows["prefix_hashes"].list.len().fill_null(0).cast(pl.Int64).to_numpy()
@@ -52,7 +54,7 @@ def with_hits(trace: LoadedTrace, run: MeasuredRun, sizes: Collection[int | None
         return requests, TracePrefixes(source="no_block_ids", requests_without_ids=len(rows))
 
     hashes = rows["prefix_hashes"].explode(empty_as_null=False, keep_nulls=False).to_numpy()
-    reuse = Reuse(hashes, blocks, rows["input_tokens"].to_numpy(), block_tokens)
+    reuse = PrefixReuse(hashes, blocks, rows["input_tokens"].to_numpy(), block_tokens)
     # A server that takes the trace has a cache of at least this size.
     least = max(map(sum, zip(requests.prompt_tokens, requests.answer_tokens, strict=True)))
     cached = {size: reuse.cached_tokens(size or least, run.block_size) for size in dict.fromkeys(sizes)}

@@ -12,7 +12,7 @@ from typing import Any
 from inferaudit.engines.settings import setting_name
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
-from inferaudit.predict.model.measured import LENGTH_KEYS, MAX_REQUESTS, MeasuredRun, Requests, Setting
+from inferaudit.predict.model.measured import LENGTH_KEYS, MAX_REQUESTS, KnownRequests, MeasuredRun, Setting
 from inferaudit.text import count
 
 MAX_POINTS = 1_000
@@ -49,10 +49,10 @@ def checked(given: Mapping[str, Any]) -> Tries:
     tries: Tries = {}
     for key, values in given.items():
         name, several = _name(key), isinstance(values, Iterable) and not isinstance(values, str)
-        own = [_value(name, value) for value in (values if several else [values])]
-        if not own:
+        parsed = [_value(name, value) for value in (values if several else [values])]
+        if not parsed:
             raise InputError(f"--try {name} has no value")
-        tries[name] = list(dict.fromkeys([*tries.get(name, ()), *own]))
+        tries[name] = list(dict.fromkeys([*tries.get(name, ()), *parsed]))
     if (points := math.prod(map(len, tries.values()))) > MAX_POINTS:
         raise InputError(f"--try gives a grid of {points:,} points, and the limit is {MAX_POINTS:,}")
     return tries
@@ -86,8 +86,8 @@ def _value(name: str, given: Any) -> float | None:
     return int(number)
 
 
-def base_setting(run: MeasuredRun, trace: Requests | None, tries: Tries) -> Setting:
-    """Return what stays where nothing is tried."""
+def base_setting(run: MeasuredRun, trace: KnownRequests | None, tries: Tries) -> Setting:
+    """Return the setting that --try starts from: the run's, with a trace's load if there is one."""
     setting = replace(run.setting, **{key: tries[key][0] for key in LENGTH_KEYS if key in tries})
     if trace is None:
         return setting

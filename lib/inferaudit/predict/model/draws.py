@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inferaudit.predict.model.measured import MeasuredRun, Requests, Setting
-from inferaudit.predict.model.scheduler import Load
+from inferaudit.predict.model.measured import KnownRequests, MeasuredRun, Setting
+from inferaudit.predict.model.scheduler import ClientLoad
 
 _SAME_WORKLOAD = 1.3
 _PROMPT_CAP = 3.0
@@ -29,8 +29,8 @@ class Spread(NamedTuple):
     """Stretches the answers beyond their p99. No saved statistic shows these, but they set when a run ends."""
 
 
-def same_workload(one: MeasuredRun, other: MeasuredRun) -> bool:
-    pairs = (one.prompt_tokens, other.prompt_tokens), (one.answer_tokens, other.answer_tokens)
+def same_workload(run: MeasuredRun, other: MeasuredRun) -> bool:
+    pairs = (run.prompt_tokens, other.prompt_tokens), (run.answer_tokens, other.answer_tokens)
     return all(max(pair) <= _SAME_WORKLOAD * min(pair) for pair in pairs)
 
 
@@ -38,7 +38,10 @@ def first_spread(run: MeasuredRun, runs: Sequence[MeasuredRun]) -> Spread:
     """Guess from the least loaded run of this workload, in which an answer's time follows its length best."""
     if run.requests:
         return Spread(
-            *(float(np.std(each) / np.mean(each)) for each in (run.requests.answer_tokens, run.requests.prompt_tokens))
+            *(
+                float(np.std(lengths) / np.mean(lengths))
+                for lengths in (run.requests.answer_tokens, run.requests.prompt_tokens)
+            )
         )
     alike = [other for other in runs if same_workload(run, other)]
     figures = min(alike, key=lambda other: other.figures.get("tpot_p50_ms", math.inf)).figures
@@ -70,8 +73,13 @@ def sampling_error(figure: str, spread: Spread, requests: int) -> float:
 
 
 def draw(
-    run: MeasuredRun, spread: Spread, setting: Setting, seed: int, trace: Requests | None = None, shuffled: bool = False
-) -> Load:
+    run: MeasuredRun,
+    spread: Spread,
+    setting: Setting,
+    seed: int,
+    trace: KnownRequests | None = None,
+    shuffled: bool = False,
+) -> ClientLoad:
     """Draw the workload of `run` at `setting`. A seed gives the same order of requests at every rate and limit."""
     count, known = setting.requests, trace or run.requests
     cached: list[int] = []
@@ -89,25 +97,25 @@ def draw(
         if known.cached_tokens:
             cached = np.array(known.cached_tokens[setting.kv_tokens])[order].tolist()
     if setting.rate == math.inf:
-        return Load([0.0] * count, prompts, answers, setting.concurrency, cached)
+        return ClientLoad([0.0] * count, prompts, answers, setting.concurrency, cached)
     # Under a cap on concurrency, or with none asked for, the saved times are not those of the arrivals.
     timed = trace or (run.setting.rate < math.inf and not run.setting.concurrency)
     if known and known.sent_s and timed and not shuffled and count <= len(known.sent_s) and known.sent_s[count - 1] > 0:
-        own_rate = (len(known.sent_s) - 1) / known.sent_s[-1] if trace else run.setting.rate
-        due = np.array(known.sent_s[:count]) * own_rate
+        measured_rate = (len(known.sent_s) - 1) / known.sent_s[-1] if trace else run.setting.rate
+        due = np.array(known.sent_s[:count]) * measured_rate
     else:
         due = _arrivals(count, run.burstiness, seed)
-    return Load((due / setting.rate).tolist(), prompts, answers, setting.concurrency, cached)
+    return ClientLoad((due / setting.rate).tolist(), prompts, answers, setting.concurrency, cached)
 
 
 def _scaled(lengths: Sequence[int], mean: int | None) -> NDArray[np.int64]:
-    own: NDArray[np.int64] = np.maximum(lengths, 1)
-    return np.rint(own * mean / own.mean()).clip(1).astype(np.int64) if mean else own
+    positive: NDArray[np.int64] = np.maximum(lengths, 1)
+    return np.rint(positive * mean / positive.mean()).clip(1).astype(np.int64) if mean else positive
 
 
 @lru_cache(maxsize=256)
 def _arrivals(count: int, burstiness: float, seed: int) -> NDArray[np.float64]:
-    """At one request a second. `vllm bench serve` draws its gaps from this generator, and scales their sum."""
+    """Return arrival times at one request a second, drawn and scaled as `vllm bench serve` does."""
     gaps = np.ones(count) if burstiness == math.inf else np.random.RandomState(seed).gamma(burstiness, size=count)
     due: NDArray[np.float64] = np.cumsum(gaps) * count / gaps.sum()
     return due
@@ -122,7 +130,7 @@ def _lengths(mean: float, spread: float, cap: float, tail: float, count: int, se
 
 @lru_cache(maxsize=64)
 def _sorted_lengths(mean: float, spread: float, cap: float, tail: float, count: int) -> NDArray[np.int64]:
-    """Evenly spaced quantiles, so that draws differ in their order and not in their total."""
+    """Return evenly spaced quantiles, so that draws differ in their order and not in their total."""
     from scipy.special import gammaincinv
 
     lengths = np.ones(count)

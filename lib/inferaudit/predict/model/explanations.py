@@ -1,4 +1,4 @@
-"""What results do not state, and no small step finds: experts, shared prefixes, and a cache that caps the batch."""
+"""Tries discrete alternatives that Gauss-Newton cannot reach: experts, shared prefixes, and a full KV cache."""
 
 from __future__ import annotations
 
@@ -24,28 +24,28 @@ def solutions(problem: Problem) -> list[Solution]:
         kv_tokens=runs[0].setting.kv_tokens,
         has_experts=any(run.has_experts for run in runs),
     )
-    found, penalties = [solve(problem, first_guess(problem, stated))], 0.0
+    ranked, penalties = [solve(problem, first_guess(problem, stated))], 0.0
     for explain in (_shared_prefixes, _capped_batch, _other_architecture):
-        best = found[0]
+        best = ranked[0]
         costs = {replace(start, scores=stated.scores): cost for start, cost in explain(best, runs)}
         starts = {first_guess(problem, start): cost for start, cost in costs.items()}
         if starts:
             start = min(starts, key=lambda start: misfit_of(problem, start, 1))
             other = solve(problem, start)
-            found.append(other._replace(loss=other.loss + penalties + starts[start]))
-            penalties += starts[start] * (found[-1].loss < best.loss)
-            found.sort(key=lambda solution: solution.loss)
-    return found
+            ranked.append(other._replace(loss=other.loss + penalties + starts[start]))
+            penalties += starts[start] * (ranked[-1].loss < best.loss)
+            ranked.sort(key=lambda solution: solution.loss)
+    return ranked
 
 
 def _batch(run: MeasuredRun) -> float:
-    """By Little's law. 0 if the run lacks the figures."""
+    """Return the mean number of decoding requests by Little's law, or 0 if the run lacks the figures."""
     tpot_ms = run.figures.get("tpot_p50_ms") or run.figures.get("tpot_mean_ms", 0)
     return run.figures.get("output_throughput", 0) * tpot_ms / 1000
 
 
 def _shared_prefixes(best: Solution, runs: Sequence[MeasuredRun]) -> Iterator[tuple[Parameters, float]]:
-    """A cheap prefill explains hits as well, until the cache's size matters."""
+    """Propose prefix hits where the cache's size matters. Elsewhere a cheap prefill explains the runs as well."""
     may_matter = any(
         run.cached_share is None and run.setting.kv_tokens and run.prompt_tokens >= _LONG_PROMPT for run in runs
     )
@@ -54,7 +54,7 @@ def _shared_prefixes(best: Solution, runs: Sequence[MeasuredRun]) -> Iterator[tu
 
 
 def _capped_batch(best: Solution, runs: Sequence[MeasuredRun]) -> Iterator[tuple[Parameters, float]]:
-    """The sign is a long wait for the first token, while the batch stays well below what the limits allow."""
+    """Propose a full cache where the first token waits long while the batch stays well below the limits."""
     for run in sorted(runs, key=_batch, reverse=True) if best.misfit > _POOR_MISFIT else ():
         setting = run.setting
         allowed = min(setting.mns, setting.concurrency or setting.requests)
@@ -67,7 +67,7 @@ def _capped_batch(best: Solution, runs: Sequence[MeasuredRun]) -> Iterator[tuple
 
 
 def _other_architecture(best: Solution, runs: Sequence[MeasuredRun]) -> Iterator[tuple[Parameters, float]]:
-    """Only runs at different batch sizes show whether the time of a step is concave in them."""
+    """Propose experts in place of dense, or the reverse. Only runs at different batch sizes tell them apart."""
     batches = [batch for run in runs if (batch := _batch(run))]
     is_stated = any(run.has_experts is not None for run in runs)
     if batches and max(batches) > 1.5 * min(batches) and (best.misfit > _POOR_MISFIT or not is_stated):

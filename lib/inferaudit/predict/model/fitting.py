@@ -91,7 +91,7 @@ def fit(runs: Sequence[MeasuredRun]) -> Fitted:
         fitted_cached_share=parameters.cached_share or None,
         capped_by_cache=parameters.cap_tokens is not None,
         step_records=sum(group.steps for run in used for group in run.steps),
-        runs=[_check(each, any(each.run is run for run in used)) for each in replayed],
+        runs=[_check(replay, any(replay.run is run for run in used)) for replay in replayed],
     )
     alternatives = tuple(parameters.moved(sign * shift) for shift in shifts for sign in (1, -1))
     alternatives = (*(rival.parameters for rival in rivals if rival.loss < best.loss + _PLAUSIBLE), *alternatives)
@@ -109,7 +109,9 @@ def _spread_out(runs: Sequence[MeasuredRun], most: int) -> list[MeasuredRun]:
 
     kinds = evenly(split_by(runs, kind), _MAX_FITTED_CONFIGS)
     return (
-        list(runs) if len(runs) <= most else [run for own in kinds for run in evenly(own, math.ceil(most / len(kinds)))]
+        list(runs)
+        if len(runs) <= most
+        else [run for of_kind in kinds for run in evenly(of_kind, math.ceil(most / len(kinds)))]
     )
 
 
@@ -127,7 +129,7 @@ def _replayed(run: MeasuredRun, spread: Spread, parameters: Parameters) -> Repla
 
 
 def _check(replayed: Replayed, fitted: bool) -> RunCheck:
-    """A miss that the order of requests can explain is no fault of the fit."""
+    """Compare a run with its replays. A miss that the order of requests can explain still counts as reproduced."""
     run, draws, figures, reproduced = replayed.run, np.array(replayed.draws), {}, True
     for name, values in zip(replayed.names, draws.T, strict=True):
         if name in FIGURES:

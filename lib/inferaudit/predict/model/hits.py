@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from inferaudit.traces.lru import stack_distances
 
 
-class Reuse:
-    """Of requests that come one at a time. `hashes` has one for each block of `block_tokens`, request by request."""
+class PrefixReuse:
+    """Prefix hits of requests that come one at a time. `hashes` has one for each block, request by request."""
 
     def __init__(
         self, hashes: NDArray[np.uint64], blocks: NDArray[np.int64], prompts: NDArray[np.int64], block_tokens: int

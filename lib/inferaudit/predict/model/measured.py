@@ -29,7 +29,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Requests:
+class KnownRequests:
     """Requests that are known one by one, in the order in which they were sent."""
 
     prompt_tokens: tuple[int, ...]
@@ -66,7 +66,7 @@ class MeasuredRun:
     async_scheduling: bool | None = None
     """None if it is unknown."""
     block_size: int = 16
-    requests: Requests | None = None
+    requests: KnownRequests | None = None
     steps: tuple[StepGroup, ...] = ()
     has_experts: bool | None = None
     """Whether the model is a mixture of experts. None if nothing says."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferaudit.predict.model.measured import Setting
-from inferaudit.predict.model.scheduler import Costs, Limit, Load, Server, replay
+from inferaudit.predict.model.scheduler import ClientLoad, Costs, Limit, Server, replay
 from inferaudit.results.metric import percentile_rank
 
 Floats = NDArray[np.float64]
@@ -21,8 +21,10 @@ class CacheTooSmall(Exception):
     """One request alone needs more than the KV cache holds."""
 
 
-class Outcome:
-    def __init__(self, load: Load, setting: Setting, block_size: int, async_scheduling: bool, costs: Costs) -> None:
+class ReplayOutcome:
+    def __init__(
+        self, load: ClientLoad, setting: Setting, block_size: int, async_scheduling: bool, costs: Costs
+    ) -> None:
         prompts, self.answers = np.array(load.prompt_tokens), np.array(load.answer_tokens)
         blocks = None if setting.kv_tokens is None else setting.kv_tokens // block_size - 1  # vLLM keeps one back
         if blocks is not None and (longest := int((prompts + self.answers).max())) > blocks * block_size:
@@ -33,7 +35,7 @@ class Outcome:
         self.duration_s = float(last_s.max() - sent_s[0] * (setting.rate == math.inf))
         self.first_token_s, self.prompt_tokens = first_s, float(prompts.mean())
         self.hit_rate = sum(load.cached_tokens) / float(prompts.sum())
-        self.each_ms = {
+        self.request_ms = {
             "ttft": 1000 * (first_s - sent_s),
             "e2e": 1000 * (last_s - sent_s),
             "tpot": 1000 * (last_s - first_s) / np.maximum(self.answers - 1, 1),
@@ -69,7 +71,7 @@ class Outcome:
         if latency == "itl":
             order = self._seconds.argsort()
             return 1000 * self._seconds[order], (self._counts * self._decodes)[order]
-        ms = self.each_ms[latency][self.answers > 1] if latency == "tpot" else self.each_ms[latency]
+        ms = self.request_ms[latency][self.answers > 1] if latency == "tpot" else self.request_ms[latency]
         return np.sort(ms), np.ones(len(ms))
 
     def batch(self) -> float:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from inferaudit.predict.model.draws import Spread, draw
-from inferaudit.predict.model.measured import MeasuredRun, Requests, Setting
-from inferaudit.predict.model.outcome import Floats, Outcome
+from inferaudit.predict.model.measured import KnownRequests, MeasuredRun, Setting
+from inferaudit.predict.model.outcome import Floats, ReplayOutcome
 from inferaudit.predict.model.scheduler import Costs
 
 # Log-normal priors: the median, whether it scales with the base cost, and the factor of one standard deviation.
@@ -38,7 +38,7 @@ STREAM_LAG = np.array([name == "stream_lag" for name in NAMES], float)
 
 # The misfit, as a log ratio, that counts as one unit: for the mean or median, and for any other statistic.
 _TOLERANCES = {"tpot": (0.02, 0.08), "itl": (0.03, 0.10), "e2e": (0.03, 0.05), "ttft": (0.06, 0.10)}
-_OWN_TOLERANCES = {"itl_mean_ms": 0.02, "ttft_p99_ms": 0.15, "itl_p99_ms": 0.15, "tpot_p99_ms": 0.15}
+_FIGURE_TOLERANCES = {"itl_mean_ms": 0.02, "ttft_p99_ms": 0.15, "itl_p99_ms": 0.15, "tpot_p99_ms": 0.15}
 _FITTED = ("mean", "std", "p10", "p25", "p50", "p75", "p90", "p95", "p99")
 
 
@@ -49,8 +49,8 @@ def tolerance(figure: str) -> float | None:
     latency, statistic, _ = figure.split("_")
     if latency not in _TOLERANCES or statistic not in _FITTED or (statistic == "std" and latency in ("tpot", "itl")):
         return None
-    if figure in _OWN_TOLERANCES:
-        return _OWN_TOLERANCES[figure]
+    if figure in _FIGURE_TOLERANCES:
+        return _FIGURE_TOLERANCES[figure]
     return _TOLERANCES[latency][statistic not in ("mean", "p50")] * (2 if statistic == "std" else 1)
 
 
@@ -93,9 +93,9 @@ class Parameters:
         spread: Spread,
         setting: Setting,
         seed: int,
-        trace: Requests | None = None,
+        trace: KnownRequests | None = None,
         shuffled: bool = False,
-    ) -> Outcome:
+    ) -> ReplayOutcome:
         """Replay the workload of `run` at `setting`."""
         factors = np.exp(WIDTHS * self.scores)[len(_COSTS) :]
         spread = Spread(*np.minimum(factors * spread, (3, 3, 20, 5)).tolist())
@@ -112,4 +112,4 @@ class Parameters:
         if setting.kv_tokens is None and self.cap_tokens:
             longest = max(load.prompt_tokens) + max(load.answer_tokens) + 2 * run.block_size
             setting = replace(setting, kv_tokens=max(self.cap_tokens, longest))
-        return Outcome(load, setting, run.block_size, self.async_scheduling, costs)
+        return ReplayOutcome(load, setting, run.block_size, self.async_scheduling, costs)

@@ -1,9 +1,9 @@
 """A model of vLLM's scheduler: both limits, chunked prefill, KV blocks, preemption and async scheduling.
 
-It imports only the standard library, so that it can be tested beside the real one.
+It needs only the standard library, so that it can be tested beside the real one.
 
 Every decoding request gets one token in every step. So the decoders are kept as totals, not visited one by one, and a
-stretch of steps in which nothing starts or ends is taken at once.
+series of steps in which nothing starts or ends is taken at once.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from heapq import heappop, heappush
 from math import hypot, inf, sqrt
 from typing import Literal, NamedTuple
+
+from inferaudit.stats.arithmetic import ceil_div
 
 Limit = Literal["mns", "mbbt", "kv"]
 
@@ -45,7 +47,7 @@ class Costs(NamedTuple):
     """The tokens of a step that reads half of them."""
 
     def of_tokens(self, tokens: float) -> float:
-        """A hinge with a rounded corner."""
+        """Return the cost of a step's tokens: near zero below the knee and linear above it, with a smooth turn."""
         over = tokens - self.knee
         return self.token * (over + hypot(over, self.knee / 2) - self.knee * (sqrt(1.25) - 1)) / 2
 
@@ -66,7 +68,7 @@ class Server(NamedTuple):
     async_scheduling: bool = True
 
 
-class Load(NamedTuple):
+class ClientLoad(NamedTuple):
     due_s: Sequence[float]
     prompt_tokens: Sequence[int]
     answer_tokens: Sequence[int]
@@ -76,7 +78,7 @@ class Load(NamedTuple):
 
 
 Steps = tuple[int, float, int, int, int, Limit | None]
-"""Like steps in a row: their number, mean seconds, decodes, prefill tokens, context, and why requests waited."""
+"""Similar steps in a row: their number, mean seconds, decodes, prefill tokens, context, and why requests waited."""
 
 
 class Replay(NamedTuple):
@@ -89,7 +91,7 @@ class Replay(NamedTuple):
     preemptions: int
 
 
-def replay(load: Load, server: Server, costs: Costs) -> Replay:
+def replay(load: ClientLoad, server: Server, costs: Costs) -> Replay:
     clients, scheduler, engine = _Clients(load, costs), _Scheduler(load, server), _Engine(server, costs)
     while len(clients.freed_at) < clients.total:
         clients.deliver(engine.now, scheduler)
@@ -118,14 +120,10 @@ def _skip_quiet_steps(count: int, clients: _Clients, scheduler: _Scheduler, engi
         scheduler.decode(count)
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return (dividend + divisor - 1) // divisor
-
-
 class _Clients:
     """Sends the requests through the API server, and notes when their tokens come back."""
 
-    def __init__(self, load: Load, costs: Costs) -> None:
+    def __init__(self, load: ClientLoad, costs: Costs) -> None:
         self.due, self.costs, self.total = load.due_s, costs, len(load.due_s)
         self.slots = load.concurrency or self.total
         self.sent, self.first, self.last = [0.0] * self.total, [0.0] * self.total, [0.0] * self.total
@@ -178,7 +176,7 @@ class _Batch:
 class _Scheduler:
     """Forms each batch, and keeps the KV blocks. It knows no seconds: its clock is `tick`, the number of steps."""
 
-    def __init__(self, load: Load, server: Server) -> None:
+    def __init__(self, load: ClientLoad, server: Server) -> None:
         self.prompts, self.answers = load.prompt_tokens, load.answer_tokens
         self.cached = load.cached_tokens or [0] * len(self.prompts)
         self.mns, self.mbbt, self.blocks, self.block_size, self.overlapped = server
@@ -211,7 +209,7 @@ class _Scheduler:
         return batch
 
     def _blocks_needed(self) -> int:
-        """By the running requests, for their next tokens."""
+        """Return the blocks that the running requests need for their next tokens."""
         size, needed = self.block_size, self.by_phase[self.tick % self.block_size]
         if self.partial is None:
             return needed
@@ -243,7 +241,7 @@ class _Scheduler:
         return None if self._next_fits() else "kv"
 
     def _next_fits(self) -> bool:
-        """All of a prompt must fit in the cache, not only its first chunk."""
+        """Whether the next prompt fits in the cache: all of it must, not only its first chunk."""
         return self.known[self.waiting[0]] <= self.free * self.block_size
 
     def _admit_next(self, batch: _Batch) -> None:
@@ -302,7 +300,7 @@ class _Scheduler:
         self.context -= self.tick + offset
 
     def _final_tokens(self, request: int) -> int:
-        """The last token of an answer never enters the cache."""
+        """Return a finished request's tokens in the cache. The last token of an answer never enters it."""
         return self.prompts[request] + self.answers[request] - 1
 
     def quiet_steps(self) -> int:

@@ -12,13 +12,13 @@ import numpy as np
 from inferaudit.errors import InputError
 from inferaudit.predict.model.draws import Spread, first_spread, sampling_error
 from inferaudit.predict.model.measured import MAX_REQUESTS, MeasuredRun
-from inferaudit.predict.model.outcome import CacheTooSmall, Floats, Outcome
+from inferaudit.predict.model.outcome import CacheTooSmall, Floats, ReplayOutcome
 from inferaudit.predict.model.parameters import NAMES, STREAM_LAG, WIDTHS, Parameters, tolerance
 
 _MOST_DRAWS, _REPLAYED_REQUESTS = 24, 9_000
 _ROUNDS, _PROBE, _LONGEST_MOVE = 6, 0.15, 1.5
 _STEP_TOLERANCE, _SETTLED, _PROBED_REQUESTS = 0.03, 1.0, 2000
-# A replay is chaotic, so the fit sees its inputs on a grid of ratios that is finer than any tolerance.
+# Inputs are rounded to this log grid, finer than any tolerance, so that a tiny change does not give another fit.
 _GRID = 0.01
 
 
@@ -31,7 +31,7 @@ class Solution(NamedTuple):
 
 
 def draws_for(requests: int) -> int:
-    """Many requests average out by themselves."""
+    """Return how many seeds to replay. A run of many requests varies less, so it needs fewer."""
     return max(3, min(_MOST_DRAWS, _REPLAYED_REQUESTS // requests))
 
 
@@ -39,7 +39,7 @@ def names_of(run: MeasuredRun) -> tuple[str, ...]:
     return tuple(name for name, value in run.figures.items() if value > 0 and tolerance(name))
 
 
-def replay_run(run: MeasuredRun, spread: Spread, parameters: Parameters, seed: int) -> Outcome:
+def replay_run(run: MeasuredRun, spread: Spread, parameters: Parameters, seed: int) -> ReplayOutcome:
     try:
         return parameters.replay(run, spread, run.setting, seed)
     except CacheTooSmall as error:
@@ -47,7 +47,7 @@ def replay_run(run: MeasuredRun, spread: Spread, parameters: Parameters, seed: i
 
 
 def _unknown_lengths(name: str, run: MeasuredRun, spread: Spread) -> float:
-    """A summary gives the mean lengths exactly, but its percentiles are those of its own sample."""
+    """Return the sampling error of an E2E percentile, where the run saved only its mean lengths."""
     is_percentile = name.startswith("e2e_p") and run.requests is None
     return sampling_error(name, spread, run.setting.requests) if is_percentile else 0.0
 
@@ -141,7 +141,7 @@ def _linear_solution(slopes: Floats, misses: Floats, scores: Sequence[float]) ->
 
 
 def _rival_starts(problem: Problem, parameters: Parameters) -> list[Parameters]:
-    """Return what no small step leads to: the other scheduling, and a lag that keeps a closed loop in waves."""
+    """Return restart points that Gauss-Newton cannot reach: async scheduling flipped, and a long stream lag."""
     starts = [parameters.moved(STREAM_LAG * (score - STREAM_LAG @ parameters.scores)) for score in (1.6, 2, 2.4)]
     starts *= any(run.setting.concurrency for run, _, _ in problem.runs)
     if all(run.async_scheduling is None for run, _, _ in problem.runs):
@@ -150,14 +150,14 @@ def _rival_starts(problem: Problem, parameters: Parameters) -> list[Parameters]:
 
 
 def solve(problem: Problem, parameters: Parameters) -> Solution:
-    """Gauss-Newton on a few draws. Many draws correct those few, and show which figures are a matter of chance."""
+    """Run Gauss-Newton on a few seeds. More seeds remove their bias, and show how noisy each figure is."""
     few, many = (2 if problem.requests <= 500 else 1), max(3, draws_for(problem.requests) // 2)
     few += 2 * (problem.requests <= 100)
     for round_number in range(_ROUNDS):
         draws = problem.model(parameters, max(few, many))
         here, scale = draws[:few].mean(axis=0), np.hypot(problem.tolerances, draws.std(axis=0))
         target = problem.measured + here - draws.mean(axis=0)
-        # The start of a long run responds to the parameters as all of it does.
+        # Slopes are probed on only the first requests of a long run, which respond as the whole run does.
         start = problem.model(parameters, few, _PROBED_REQUESTS)[0] if problem.longest > _PROBED_REQUESTS else here
         steps = _PROBE / WIDTHS.clip(0.6)
         probes = [
@@ -193,7 +193,7 @@ def misfit_of(problem: Problem, parameters: Parameters, draws: int) -> float:
 
 
 def _have_effect(problem: Problem, parameters: Parameters) -> list[bool]:
-    """Spare the replays that would probe a parameter that these runs do not use."""
+    """Return which parameters these runs depend on, so that no replay is spent probing the others."""
     drawn = [spread for run, spread, _ in problem.runs if run.requests is None]
     used = dict.fromkeys(("experts", "experts_half"), parameters.has_experts)
     used |= dict.fromkeys(("answers", "cap", "tail"), any(spread.answers for spread in drawn))

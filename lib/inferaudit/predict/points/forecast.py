@@ -12,12 +12,13 @@ import numpy as np
 
 from inferaudit.predict.model.draws import same_workload, sampling_error
 from inferaudit.predict.model.fitting import Fitted, Replayed, as_settings
-from inferaudit.predict.model.measured import Requests, Setting
-from inferaudit.predict.model.outcome import CacheTooSmall, Floats, Outcome
+from inferaudit.predict.model.measured import KnownRequests, Setting
+from inferaudit.predict.model.outcome import CacheTooSmall, Floats, ReplayOutcome
 from inferaudit.predict.model.parameters import tolerance
+from inferaudit.predict.model.scheduler import Limit
 from inferaudit.predict.model.solver import draws_for
 from inferaudit.predict.points import lengths
-from inferaudit.predict.points.anchors import Estimate, anchored
+from inferaudit.predict.points.anchors import Corrected, anchored
 from inferaudit.predict.points.doubts import doubts, of_trace_hits
 from inferaudit.predict.points.plain_curve import on_line
 from inferaudit.predict.report import FIGURES, Figure, Point
@@ -35,8 +36,8 @@ _DOUBTFUL_CHANGE, _FEW_FIGURES = 0.08, 8
 class Replays:
     """Of one setting. `estimates` are in logarithms, and `errors` are their standard deviations."""
 
-    outcomes: list[Outcome]
-    estimates: dict[str, Estimate]
+    outcomes: list[ReplayOutcome]
+    estimates: dict[str, Corrected]
     errors: dict[str, float]
 
     def margin(self, name: str) -> float:
@@ -44,36 +45,31 @@ class Replays:
 
 
 def forecast(
-    fitted: Fitted, setting: Setting, slo: Slo | None, trace: Requests | None = None, quick: bool = False
+    fitted: Fitted, setting: Setting, slo: Slo | None, trace: KnownRequests | None = None, quick: bool = False
 ) -> Point:
-    """`quick` takes fewer draws, for a search."""
-    each = slo.limits() if slo else {}
-    bounds = (slo.statistics if slo else {}) | {name.replace("_ms", "_p95_ms"): limit for name, limit in each.items()}
+    """Predict one point. `quick` takes fewer draws, for a search."""
+    request_limits = slo.limits() if slo else {}
+    bounds = (slo.statistics if slo else {}) | {
+        name.replace("_ms", "_p95_ms"): limit for name, limit in request_limits.items()
+    }
     shown = list(dict.fromkeys([*FIGURES, *(slo.statistics if slo else ())]))
-    medians = [name.replace("_ms", "_p50_ms") for name in each]
+    medians = [name.replace("_ms", "_p50_ms") for name in request_limits]
     try:
         replays = replay_setting(fitted, setting, list(dict.fromkeys([*shown, *bounds, *medians])), trace, quick)
     except CacheTooSmall as error:
         return _withheld(setting, shown, str(error), {})
     warnings, reason = doubts(fitted, setting, replays.outcomes, trace is not None)
-    warnings |= lengths.warnings(setting, [each.run for each in fitted.runs])
+    warnings |= lengths.warnings(setting, [replayed.run for replayed in fitted.runs])
     if reason:
         return _withheld(setting, shown, reason, warnings)
 
-    figures = {name: _figure(name, replays) for name in replays.estimates}
-    median, tail = figures["ttft_p50_ms"], figures["ttft_p99_ms"]
-    if median.interval and tail.interval:  # the p99 is at least the median, which is very unsure near saturation
-        tail.interval.high = max(tail.interval.high, median.interval.high)
+    figures = _figures(replays)
     attainment = None
-    if each:
-        figures["goodput"], attainment = _goodput(replays, each, figures["output_throughput"])
+    if request_limits:
+        figures["goodput"], attainment = _goodput(replays, request_limits, figures["output_throughput"])
         shown.append("goodput")
-    shares = [outcome.queued_shares() for outcome in replays.outcomes]
-    queued = {limit: fmean(own[limit] for own in shares) for limit in shares[0]}
+    queued = _queued_shares(replays.outcomes)
     limit = max(queued, key=queued.__getitem__)
-    keeps_up = (
-        None if setting.rate == math.inf else setting.rate < _KEEPS_UP_BELOW * saturated_rate(fitted, setting, trace)
-    )
     if trace:
         warnings |= of_trace_hits(setting, trace, replays.outcomes[0].hit_rate, queued["kv"] >= _BINDS_FROM)
     meets_slo = _verdict(figures, bounds, attainment) if slo else None
@@ -86,7 +82,7 @@ def forecast(
         queued_share=sum(queued.values()),
         preemptions=fmean(outcome.preemptions for outcome in replays.outcomes),
         prefix_hit_rate=replays.outcomes[0].hit_rate if trace else None,
-        keeps_up=keeps_up,
+        keeps_up=_keeps_up(fitted, setting, trace),
         attainment=attainment,
         meets_slo=meets_slo,
         warnings=warnings,
@@ -94,10 +90,31 @@ def forecast(
     )
 
 
+def _figures(replays: Replays) -> dict[str, Figure]:
+    figures = {name: _figure(name, replays) for name in replays.estimates}
+    median, tail = figures["ttft_p50_ms"], figures["ttft_p99_ms"]
+    if median.interval and tail.interval:  # the p99 is at least the median, which is very unsure near saturation
+        tail.interval.high = max(tail.interval.high, median.interval.high)
+    return figures
+
+
+def _queued_shares(outcomes: Sequence[ReplayOutcome]) -> dict[Limit, float]:
+    """Return the mean share of the busy time in which each limit kept requests waiting."""
+    by_outcome = [outcome.queued_shares() for outcome in outcomes]
+    return {limit: fmean(shares[limit] for shares in by_outcome) for limit in by_outcome[0]}
+
+
+def _keeps_up(fitted: Fitted, setting: Setting, trace: KnownRequests | None) -> bool | None:
+    """Whether the server could hold this rate for long. None if the rate is unlimited."""
+    if setting.rate == math.inf:
+        return None
+    return setting.rate < _KEEPS_UP_BELOW * saturated_rate(fitted, setting, trace)
+
+
 def replay_setting(
-    fitted: Fitted, setting: Setting, names: Sequence[str], trace: Requests | None = None, quick: bool = False
+    fitted: Fitted, setting: Setting, names: Sequence[str], trace: KnownRequests | None = None, quick: bool = False
 ) -> Replays:
-    measured = [each.run for each in fitted.runs]
+    measured = [replayed.run for replayed in fitted.runs]
     setting = lengths.filled_in(setting, measured)
     runs = [run for run in fitted.runs if same_workload(run.run, lengths.nearest_run(setting, measured))]
     source = min(runs, key=lambda run: abs(math.log(run.run.setting.requests / setting.requests)))
@@ -111,7 +128,7 @@ def replay_setting(
     batch = fmean(outcome.batch() for outcome in outcomes)
     alternatives = fitted.alternatives[: 4 if quick or setting.requests > 2000 else None]
     others = np.array(
-        [each.replay(source.run, source.spread, setting, 0, trace).figures(names) for each in alternatives]
+        [other.replay(source.run, source.spread, setting, 0, trace).figures(names) for other in alternatives]
     )
     from_fit = np.sqrt(np.mean((others - values[0]) ** 2, axis=0))
 
@@ -121,7 +138,7 @@ def replay_setting(
         estimate = anchored(name, column, batch, [] if trace else runs)
         if name == "output_throughput" and not (trace or setting.input_len or setting.output_len):
             estimate = _tempered(estimate, setting, runs)
-        if fitted.is_unfit and not trace and (plain := on_line(name, setting, [each.run for each in runs])):
+        if fitted.is_unfit and not trace and (plain := on_line(name, setting, [replayed.run for replayed in runs])):
             estimate = estimate._replace(centre=math.log(plain))
         sampled = 0 if trace else sampling_error(name, source.spread, setting.requests)
         estimates[name] = estimate
@@ -132,29 +149,29 @@ def replay_setting(
 
 
 def _error(
-    name: str, estimate: Estimate, fitted: Fitted, runs: Sequence[Replayed], sampled: float, unsure: float
+    name: str, estimate: Corrected, fitted: Fitted, runs: Sequence[Replayed], sampled: float, unsure: float
 ) -> float:
     """Return the standard deviation of a figure's logarithm. The weights were set by leaving whole repositories out."""
     unit, distance = tolerance(name) or 0.1, estimate.distance
-    measured = (math.log(each.run.figures[name]) for each in runs if name in each.names)
+    measured = (math.log(replayed.run.figures[name]) for replayed in runs if name in replayed.names)
     parts = {
-        "the order of requests": 1.25 * estimate.luck,
+        "the order of requests": 1.25 * estimate.order_noise,
         "the sample of the dataset": 0.5 * sampled,
         "costs that the runs leave open": unsure * math.sqrt(distance),
         "the noise of any run": unit * (0.5 + 2 * distance),
         "the fit's miss of this figure": estimate.miss,
         "its misses of all figures": 2 * fitted.misfit * distance,
-        "the size of the predicted change": 0.06 * min((abs(estimate.centre - one) for one in measured), default=1),
+        "the size of the predicted change": 0.06 * min((abs(estimate.centre - value) for value in measured), default=1),
         "experts, whose routing varies": 6 * unit * distance * fitted.parameters.has_experts,
         "runs that saved few figures": 0.5 * distance * (len(runs[0].names) < _FEW_FIGURES),
     }
     return math.hypot(*parts.values())
 
 
-def _tempered(estimate: Estimate, setting: Setting, runs: Sequence[Replayed]) -> Estimate:
+def _tempered(estimate: Corrected, setting: Setting, runs: Sequence[Replayed]) -> Corrected:
     """Shrink a small change of throughput that comes from the limits alone. The model overstates those."""
     load = {"rate": setting.rate, "concurrency": setting.concurrency, "requests": setting.requests}
-    same_load = [each.run for each in runs if replace(each.run.setting, **load) == each.run.setting]  # type: ignore[arg-type]
+    same_load = [replayed.run for replayed in runs if replace(replayed.run.setting, **load) == replayed.run.setting]  # type: ignore[arg-type]
     measured = [math.log(run.figures["output_throughput"]) for run in same_load if run.figures.get("output_throughput")]
     if not measured:
         return estimate
@@ -180,7 +197,7 @@ def _goodput(replays: Replays, limits: dict[str, float], throughput: Figure) -> 
             raw: Floats = np.mean([outcome.figures(names) for outcome in replays.outcomes], axis=0)
             moved = [replays.estimates[n].centre + direction * replays.margin(n) for n in names]
             for within, outcome in zip(good, replays.outcomes, strict=True):
-                ms = outcome.each_ms[latency]
+                ms = outcome.request_ms[latency]
                 within &= ms * np.exp(np.interp(np.log(np.maximum(ms, 1e-6)), raw, moved - raw)) <= limit
         return float(np.mean(good))
 
@@ -190,7 +207,7 @@ def _goodput(replays: Replays, limits: dict[str, float], throughput: Figure) -> 
     return Figure(value=share * throughput.value / answer, interval=Interval(low=low, high=high)), share
 
 
-def saturated_rate(fitted: Fitted, setting: Setting, trace: Requests | None) -> float:
+def saturated_rate(fitted: Fitted, setting: Setting, trace: KnownRequests | None) -> float:
     """Return the requests a second that the server finishes while a queue lasts. A short run can hide an overload."""
     source, slots = fitted.runs[0], min(setting.mns, setting.concurrency or setting.mns)
     requests = min(max(100, _SATURATING_BATCHES * slots), 4000)
@@ -207,10 +224,10 @@ def _verdict(
 ) -> Literal["likely", "possible", "unlikely"]:
     pairs = [(figures[name], limit) for name, limit in bounds.items()]
     if (attainment is not None and attainment < MIN_ATTAINMENT) or any(
-        (each.value or 0) > limit for each, limit in pairs
+        (figure.value or 0) > limit for figure, limit in pairs
     ):
         return "unlikely"
-    return "likely" if all(each.interval and each.interval.high <= limit for each, limit in pairs) else "possible"
+    return "likely" if all(figure.interval and figure.interval.high <= limit for figure, limit in pairs) else "possible"
 
 
 def _withheld(setting: Setting, names: Sequence[str], reason: str, warnings: dict[str, str]) -> Point:

@@ -49,7 +49,7 @@ def predict(runs: Sequence[MeasuredRun], left_out: Sequence[MeasuredRun], names:
     others = sorted((run for run in runs if run not in left_out), key=lambda run: not same_workload(run, runs[0]))
     try:
         fitted = fit(others)
-        replays = {each: replay_setting(fitted, each, names) for each in {run.setting for run in left_out}}
+        replays = {setting: replay_setting(fitted, setting, names) for setting in {run.setting for run in left_out}}
     except (CacheTooSmall, InputError):  # lengths that are guessed from fewer runs may not fit in the cache
         return []
 
@@ -73,7 +73,7 @@ def widening(refits: Sequence[Sequence[HeldOutRun]], names: Sequence[str]) -> di
     factors = {}
     for name in names:
         repeats = ([run.figures[name] for run in refit if name in run.figures] for refit in refits)
-        if squares := [fmean(_deviations(figure) ** 2 for figure in own) for own in repeats if own]:
+        if squares := [fmean(_deviations(figure) ** 2 for figure in figures) for figures in repeats if figures]:
             variance = (_PRIOR_SETTINGS + sum(squares)) / (_PRIOR_SETTINGS + len(squares))
             factors[name] = max(_NARROWEST, math.sqrt(variance))
     by_latency = {name.partition("_")[0]: factors[name] for name in sorted(factors, key=factors.__getitem__)}

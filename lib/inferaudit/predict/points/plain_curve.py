@@ -19,21 +19,21 @@ def _load(setting: Setting) -> float:
 def _curve(setting: Setting, runs: Sequence[MeasuredRun]) -> list[MeasuredRun]:
     """Return the runs that differ from a setting only in the size of their load, from the lowest up."""
 
-    def server(own: Setting) -> Setting:
-        is_closed = own.rate == math.inf
-        return replace(own, rate=is_closed, concurrency=None if is_closed else own.concurrency, requests=0)
+    def server(other: Setting) -> Setting:
+        is_closed = other.rate == math.inf
+        return replace(other, rate=is_closed, concurrency=None if is_closed else other.concurrency, requests=0)
 
     alike = (run for run in runs if server(run.setting) == server(setting) and _load(run.setting) < math.inf)
     return sorted(alike, key=lambda run: _load(run.setting))
 
 
 def on_line(name: str, setting: Setting, runs: Sequence[MeasuredRun]) -> float | None:
-    """Latencies are linear in the load, and so by Little's law is load over throughput. None outside the runs."""
+    """Interpolate a figure between the runs at the loads around this one. Return None outside their range."""
     load = _load(setting)
     for low, high in pairwise(run for run in _curve(setting, runs) if name in run.figures):
         if (below := _load(low.setting)) <= load <= (above := _load(high.setting)) and below < above:
             share = (load - below) / (above - below)
-            if name == "output_throughput":
+            if name == "output_throughput":  # by Little's law, load over throughput is linear as latencies are
                 return load / ((1 - share) * below / low.figures[name] + share * above / high.figures[name])
             return (1 - share) * low.figures[name] + share * high.figures[name]
     return None

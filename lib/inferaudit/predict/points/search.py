@@ -11,7 +11,7 @@ from typing import Literal
 from inferaudit.errors import InputError
 from inferaudit.predict.inputs.tries import SERVER_KEYS, Tries, rounded, served_rate, why_refused
 from inferaudit.predict.model.fitting import Fitted
-from inferaudit.predict.model.measured import LENGTH_KEYS, MeasuredRun, Requests, Setting
+from inferaudit.predict.model.measured import LENGTH_KEYS, KnownRequests, MeasuredRun, Setting
 from inferaudit.predict.points.forecast import forecast
 from inferaudit.predict.report import Capacity, Point
 from inferaudit.results.slo import Slo
@@ -30,7 +30,7 @@ class Benchmark:
 
     first_rate: float
     seconds: float
-    trace: Requests | None
+    trace: KnownRequests | None
 
     def at(self, config: Setting, rate: float) -> Setting:
         least, most = _REQUESTS
@@ -38,14 +38,14 @@ class Benchmark:
         return replace(config, rate=rate, requests=min(wanted, most))
 
 
-def benchmark_like(run: MeasuredRun, base: Setting, trace: Requests | None) -> Benchmark:
+def benchmark_like(run: MeasuredRun, base: Setting, trace: KnownRequests | None) -> Benchmark:
     run = replace(run, answer_tokens=base.output_len or run.answer_tokens)
     answer_s = run.answer_tokens * run.figures.get("tpot_p50_ms", run.figures.get("tpot_mean_ms", 0)) / 1000
     return Benchmark(rounded(served_rate(run)), max(_LEAST_SECONDS, _LEAST_ANSWERS_IN_A_ROW * answer_s), trace)
 
 
 def check_size(tries: Tries) -> None:
-    if several := [key for key in LENGTH_KEYS if tries.get(key, [])[1:]]:
+    if several := [key for key in LENGTH_KEYS if len(tries.get(key, [])) > 1]:
         raise InputError(f"--slo searches one workload at a time, so give --try {several[0]} one value")
     configs = math.prod(len(tries.get(key, [0])) for key in (*SERVER_KEYS, "concurrency"))
     if configs > MAX_CONFIGS:
@@ -57,10 +57,12 @@ def check_size(tries: Tries) -> None:
 
 def may_have_met(run: MeasuredRun, slo: Slo) -> bool:
     """Whether no figure that the run saved shows a miss."""
-    each = {
+    percentile_limits = {
         name.replace("_ms", f"_p{rank}_ms"): limit for name, limit in slo.limits().items() for rank in (50, 75, 90, 95)
     }
-    return all(run.figures.get(name, 0) <= limit for name, limit in (*each.items(), *slo.statistics.items()))
+    return all(
+        run.figures.get(name, 0) <= limit for name, limit in (*percentile_limits.items(), *slo.statistics.items())
+    )
 
 
 def configs_to_search(
@@ -72,7 +74,7 @@ def configs_to_search(
     """
     current = replace(base, concurrency=tries.get("concurrency", [None])[0])
     measured = [replace(current, **{key: getattr(setting, key) for key in SERVER_KEYS}) for setting in met]
-    if tries.keys() & set(SERVER_KEYS) or tries.get("concurrency", [])[1:]:
+    if tries.keys() & set(SERVER_KEYS) or len(tries.get("concurrency", [])) > 1:
         keys = tries.keys() - {"rate", "requests"}
         configs = (replace(current, **{key: getattr(setting, key) for key in keys}) for setting in tried)
         return list(dict.fromkeys([current, *measured, *configs]))
@@ -106,9 +108,9 @@ def capacity(fitted: Fitted, config: Setting, slo: Slo, benchmark: Benchmark) ->
 
     def surely_kept_up(rate: float) -> float:
         """Return the highest rate, up to this one, that the server holds at the low end of its throughput."""
-        outputs = (point(each, True).figures["output_throughput"] for each in (rounded(2 * rate), rate))
-        share = next((each.interval.low / each.value for each in outputs if each.value and each.interval), 1)
-        held, _ = bracket(lambda each: bool(point(each, True).keeps_up), rate, rate, rounded(rate / share))
+        outputs = (point(tried, True).figures["output_throughput"] for tried in (rounded(2 * rate), rate))
+        share = next((output.interval.low / output.value for output in outputs if output.value and output.interval), 1)
+        held, _ = bracket(lambda tried: bool(point(tried, True).keeps_up), rate, rate, rounded(rate / share))
         return min(rate, rounded(share * (held or rate)))
 
     floor = rounded(benchmark.first_rate / _RANGE)

@@ -27,7 +27,7 @@ def other_counts(report: PredictReport) -> str | None:
     if report.trace or not (points := [point for point in points if _other_counts_beside(point, runs)]):
         return None
     counts = " or ".join(f"{requests:,}" for requests in _other_counts_beside(points[0], runs))
-    likewise = f" Likewise at {_named(report, points[1:])}." if points[1:] else ""
+    likewise = f" Likewise at {_named(report, points[1:])}." if len(points) > 1 else ""
     return (
         f"The point at {_named(report, points[:1])} has {points[0].requests:,} requests, and a measured run beside it "
         f"has {counts}.{likewise} Figures change with a run's length: to compare them, set it with --try requests=N."

@@ -43,7 +43,7 @@ def some_of(points: Sequence[Settings], keys: Sequence[str]) -> str:
 
 
 def varying(settings: Sequence[Settings]) -> list[str]:
-    return [key for key in SETTINGS if len({getattr(each, key) for each in settings}) > 1]
+    return [key for key in SETTINGS if len({getattr(point, key) for point in settings}) > 1]
 
 
 def load_order(settings: Settings) -> tuple[float, float]:
@@ -56,7 +56,7 @@ def point_keys(report: PredictReport) -> list[str]:
     settings = [point.settings for point in report.points]
     keys = varying(settings)
     others = [key for key in keys if key != "requests"]
-    return others if len({describe(each, others) for each in settings}) == len(settings) else keys
+    return others if len({describe(point, others) for point in settings}) == len(settings) else keys
 
 
 def figure_name(name: str) -> tuple[str, str]:

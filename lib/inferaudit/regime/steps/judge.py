@@ -26,7 +26,7 @@ from inferaudit.regime.report import (
 from inferaudit.regime.steps import grid
 from inferaudit.stats.percentiles import Extent, extent
 
-Runs = dict[tuple[str, int], Run]
+RunsByRepetition = dict[tuple[str, int], Run]
 
 
 def check_sanity(evidence: Evidence) -> Sanity:
@@ -96,7 +96,7 @@ def decide(evidence: Evidence, gates: Gates, stock: bool) -> DecisionAudit:
     )
 
 
-def judge_regime(design: Design, runs: Runs, gates: Gates, stock: bool) -> Regime:
+def judge_regime(design: Design, runs: RunsByRepetition, gates: Gates, stock: bool) -> Regime:
     margin = gates.minimum_relative_winner_margin
     rows = [_repetition(design, number, runs, stock) for number in design.repetitions]
     bindings = [binding for number in design.repetitions if (binding := runs[design.source, number].binding)]
@@ -157,7 +157,7 @@ def _larger(mns: float, mbbt: float) -> Winner:
     return "mns" if mns > mbbt else "mbbt" if mbbt > mns else "tie"
 
 
-def _repetition(design: Design, number: int, runs: Runs, stock: bool) -> Repetition:
+def _repetition(design: Design, number: int, runs: RunsByRepetition, stock: bool) -> Repetition:
     source = runs[design.source, number]
     assert source.binding is not None
     base = source.value

@@ -21,7 +21,7 @@ from inferaudit.stats.percentiles import distribution
 from inferaudit.telemetry.step_records import CHUNKS, StepLimits
 
 Place = tuple[str, int]
-Runs = Iterable[tuple[Sequence[ScannedStream], Window]]
+RunWindows = Iterable[tuple[Sequence[ScannedStream], Window]]
 Row = dict[str, Any]
 _STEP_CHECKS = {
     "chunk_tokens_match_prefill_tokens": "chunked_prefill.tokens differs from prefill_tokens",
@@ -46,7 +46,9 @@ class Telemetry:
         return {name: getattr(self, name) for name in ("binding", "phases", "coverage", "mechanism", "state")}
 
 
-def summarise_windows(runner: Runner, runs: Runs, gates: Gates, overlapping: bool) -> Iterator[tuple[int, Telemetry]]:
+def summarise_windows(
+    runner: Runner, runs: RunWindows, gates: Gates, overlapping: bool
+) -> Iterator[tuple[int, Telemetry]]:
     """Yield the index and the telemetry of each run that has steps. A run is one server's streams and a window.
 
     `overlapping` says that steps may run at the same time.
@@ -57,7 +59,7 @@ def summarise_windows(runner: Runner, runs: Runs, gates: Gates, overlapping: boo
             yield from zip(indexes, telemetry, strict=True)
 
 
-def _plan_tasks(runs: Runs, gates: Gates, overlapping: bool) -> list[tuple[Sequence[int], Task[list[Telemetry]]]]:
+def _plan_tasks(runs: RunWindows, gates: Gates, overlapping: bool) -> list[tuple[Sequence[int], Task[list[Telemetry]]]]:
     """Return the tasks, each with the indexes of its runs."""
     together = defaultdict(list)
     for index, (ranks, window) in enumerate(runs):
