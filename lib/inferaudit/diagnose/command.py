@@ -3,7 +3,8 @@
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -59,9 +60,7 @@ def command(
 
         flags.require_absolute_in_ray_job("--plan-sweep", plan_sweep)
         claim_folder(plan_sweep)
-    # Following replaces these handlers, so they are restored afterwards.
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if follow}
-    try:
+    with _restoring_signals() if follow else nullcontext():
         report = inferaudit.diagnose_queues(
             paths or (),
             mns=mns,
@@ -75,12 +74,20 @@ def command(
             match=flags.pairs("--match", match),
             execution=shared.execution,
         )
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
     if plan_sweep is not None:
         report.plan = inferaudit.plan_sweep(report, plan_sweep, serve_cmd, bench_cmd)
     return report
+
+
+@contextmanager
+def _restoring_signals() -> Iterator[None]:
+    """Put back the handlers that `_change_printer` replaces."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _change_printer(as_json: bool) -> Callable[["DiagnoseReport"], None]:

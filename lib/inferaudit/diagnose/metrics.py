@@ -166,6 +166,10 @@ def _qualify(engine: Engine, source: EngineSeries, samples: Samples) -> None:
         engine.episodes, engine.episode_count, engine.worst_episode = [], 0, None
         engine.notes.append(_PERCENTILES)
     if engine.peak_waiting:
-        engine.notes += [_NO_MNS] * (not engine.mns) + [_NO_KV] * ("kv" not in source.series) + [_LIMITS_OF_METRICS]
+        if not engine.mns:
+            engine.notes.append(_NO_MNS)
+        if "kv" not in source.series:
+            engine.notes.append(_NO_KV)
+        engine.notes.append(_LIMITS_OF_METRICS)
     if engine.engine_assumed:
         engine.notes.append(_ASSUMED)

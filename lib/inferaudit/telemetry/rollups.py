@@ -32,6 +32,7 @@ AGGREGATED = 1 << 13
 MOSTLY_DEFERRED = 1 << 14
 DECODE, NO_GRAPH = 1 << 15, 1 << 16
 """One of SGLang's decode lines, and one that says that its step ran without a CUDA graph."""
+_NEAR_MNS_DIVISOR = 16
 _TOTALS = ("generated", "lookups", "hits")
 
 
@@ -120,6 +121,16 @@ class Rollups:
 
 def peak(values: Array) -> int | None:
     return int(values.max()) if len(values) else None
+
+
+def least_near_mns(mns: int) -> int:
+    """Return the fewest running requests that pass NEAR_MNS. A line is written after finished requests have left."""
+    return mns - max(1, mns // _NEAR_MNS_DIVISOR)
+
+
+def is_near_mns(running: pl.Expr, mns: pl.Expr) -> pl.Expr:
+    """Apply `least_near_mns` to columns."""
+    return (running > 0) & (running >= mns - (mns // _NEAR_MNS_DIVISOR).clip(1))
 
 
 def run_starts(values: Array) -> Array:

@@ -38,6 +38,6 @@ def _verdict_under(mns: int, setup: EngineSetup, seen: TimedRollups) -> Verdict:
     """Rollups keep no token counts, so a default MBBT can be blamed only by elimination."""
     running, tests = seen.rollups.running.astype(np.int64), seen.rollups.tests.copy()
     tests[running >= mns] |= r.AT_MNS
-    tests[running >= mns - max(1, mns // 16)] |= r.NEAR_MNS
+    tests[running >= r.least_near_mns(mns)] |= r.NEAR_MNS
     assumed, setup = replace(seen, rollups=replace(seen.rollups, tests=tests)), replace(setup, mns=mns)
     return verdict_of(assumed.rollups, classify(assumed, setup), setup)

@@ -31,47 +31,60 @@ _SUSPECTS = {
 
 
 def notes_on(engine: Engine, setup: EngineSetup, seen: TimedRollups) -> list[str]:
-    queued = seen.rollups.passed(r.QUEUED)
     verdicts = {engine.verdict, engine.worst_episode.verdict if engine.worst_episode else None}
     notes = _progress(engine, seen)
     if "unknown" in verdicts:
         notes += _too_few(engine, setup, seen.rollups)
     if "other" in verdicts and not engine.stalled:
-        if seen.rollups.passed(r.NO_PREFILL)[queued].mean() >= 0.5:
-            notes.append(
-                "Requests waited with low KV use, and no prefill finished. "
-                "Suspect LoRA slots, a very long prompt or a scheduler deadlock."
-            )
-        else:
-            suspects = "" if setup.other_causes else f" {_SUSPECTS[engine.engine]}"
-            notes.append(f"Neither limit explains the queue.{suspects}")
-            if setup.ranks > 1:
-                notes.append("Under DP attention all ranks step together, so one rank's prefill may wait for the rest.")
-            if engine.source == "iteration_lines":
-                notes.append("The queue may also have drained between periodic lines.")
-    if "deferred" in verdicts and engine.source == "batch_lines":
-        notes.append(
-            "Requests waited for the other half of a disaggregated server, or for the KV transfer between the two. "
-            "Look in both logs for failed transfers."
-        )
-    elif "deferred" in verdicts:
-        notes.append("Deferred requests wait for a grammar, remote KV or a LoRA slot. Neither limit cures that.")
-        if engine.evidence == "sampled":
-            notes.append("A request stays deferred until it is admitted, so samples cannot rule out MBBT.")
-    if "kv" in verdicts and engine.evidence != "exact" and 0 < (engine.peak_kv_usage or 0) < r.KV_FULL:
-        notes.append(
-            f"KV use peaked at only {engine.peak_kv_usage:.0%} while requests waited. "
-            "A few large requests can fill the cache: the next one needs more than is left."
-        )
-    peak_kv = engine.peak_kv_usage or 0
-    if "unknown" in verdicts and engine.evidence == "sampled" and r.KV_ROOMY <= peak_kv < r.KV_FULL:
-        notes.append(f"KV use peaked at {peak_kv:.0%} while requests waited: too high to rule out, too low to blame.")
-    if np.count_nonzero(queued):
+        notes += _neither_limit(engine, setup, seen.rollups)
+    if "deferred" in verdicts:
+        notes += _deferred(engine)
+    notes += _kv_use(engine, verdicts)
+    if seen.rollups.passed(r.QUEUED).any():
         notes += _missing_limits(engine, setup, seen.rollups) + setup.other_causes + setup.caveats
         if setup.engine == "sglang":
             notes += _sglang_limits(setup, seen.rollups, verdicts)
     if engine.observations and (evidence := _EVIDENCE.get(engine.source)):
         notes.append(evidence.format(decode_interval=setup.decode_interval))
+    return notes
+
+
+def _neither_limit(engine: Engine, setup: EngineSetup, rollups: Rollups) -> list[str]:
+    if rollups.passed(r.NO_PREFILL)[rollups.passed(r.QUEUED)].mean() >= 0.5:
+        return [
+            "Requests waited with low KV use, and no prefill finished. "
+            "Suspect LoRA slots, a very long prompt or a scheduler deadlock."
+        ]
+    suspects = "" if setup.other_causes else f" {_SUSPECTS[engine.engine]}"
+    notes = [f"Neither limit explains the queue.{suspects}"]
+    if setup.ranks > 1:
+        notes.append("Under DP attention all ranks step together, so one rank's prefill may wait for the rest.")
+    if engine.source == "iteration_lines":
+        notes.append("The queue may also have drained between periodic lines.")
+    return notes
+
+
+def _deferred(engine: Engine) -> list[str]:
+    if engine.source == "batch_lines":
+        return [
+            "Requests waited for the other half of a disaggregated server, or for the KV transfer between the two. "
+            "Look in both logs for failed transfers."
+        ]
+    notes = ["Deferred requests wait for a grammar, remote KV or a LoRA slot. Neither limit cures that."]
+    if engine.evidence == "sampled":
+        notes.append("A request stays deferred until it is admitted, so samples cannot rule out MBBT.")
+    return notes
+
+
+def _kv_use(engine: Engine, verdicts: Set[str | None]) -> list[str]:
+    notes, peak = [], engine.peak_kv_usage or 0
+    if "kv" in verdicts and engine.evidence != "exact" and 0 < peak < r.KV_FULL:
+        notes.append(
+            f"KV use peaked at only {peak:.0%} while requests waited. "
+            "A few large requests can fill the cache: the next one needs more than is left."
+        )
+    if "unknown" in verdicts and engine.evidence == "sampled" and r.KV_ROOMY <= peak < r.KV_FULL:
+        notes.append(f"KV use peaked at {peak:.0%} while requests waited: too high to rule out, too low to blame.")
     return notes
 
 
@@ -153,7 +166,7 @@ def _missing_limits(engine: Engine, setup: EngineSetup, rollups: Rollups) -> lis
     if not setup.mns and engine.verdict != "kv":  # a full cache also makes running requests level off
         queued = rollups[rollups.passed(r.QUEUED)]
         peak = int(queued.running.max())
-        if queued.weight[queued.running >= peak - max(1, peak // 16)].sum() >= queued.weight.sum() / 2 and peak:
+        if queued.weight[queued.running >= r.least_near_mns(peak)].sum() >= queued.weight.sum() / 2 and peak:
             default = "the default" if peak in _DEFAULT_MNS and engine.engine == "vllm" else "a limit"
             notes.append(
                 f"Hint, not used for the verdict: running requests level off at {peak}, which looks like {default}."

@@ -254,7 +254,7 @@ def _rollups(rows: pl.DataFrame) -> pl.DataFrame:
     kind, running, tokens, mbbt = pl.col("kind"), pl.col("running"), pl.col("tokens"), pl.col("mbbt")
     engines, decode = pl.col("engines").fill_null(1), pl.col("decode").fill_null(False)
     mns, prompts, kv = pl.col("batch_mns") * engines, pl.col("prompts"), pl.col("kv").fill_null(0)
-    near_mns = ((kind != BATCH) | decode) & (running > 0) & (running >= mns - (mns // 16).clip(1))
+    near_mns = ((kind != BATCH) | decode) & rollups.is_near_mns(running, mns)
     # SGLang cuts a chunk at a page boundary, and with mixed chunks takes a token for each running request.
     spent = tokens.cast(pl.Int64) + pl.col("page") - 1 + (running - prompts) * pl.col("mixed_chunks")
     # Where prompts are not split, the budget is spent if one more of their average size would not fit.

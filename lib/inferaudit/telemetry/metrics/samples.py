@@ -170,7 +170,7 @@ def _rollups(rows: pl.DataFrame, mns: int | None) -> Rollups:
     running, limit = pl.col("running"), pl.lit(mns, pl.Int64)
     tests = {
         r.AT_MNS: running >= limit,
-        r.NEAR_MNS: (running > 0) & (running >= limit - (limit // 16).clip(1)),
+        r.NEAR_MNS: r.is_near_mns(running, limit),
         r.ABOVE_LIMIT: running > limit,
         r.KV_FAILED: pl.col("kv_failed"),
         r.NO_PREFILL: pl.col("no_prefill"),
