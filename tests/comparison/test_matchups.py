@@ -95,3 +95,43 @@ def test_public_projects(folder, groups, start):
     report = compare_runs(paths=Path(os.environ["INFERAUDIT_CORPUS"], "projects", folder))
     assert len(report.groups) >= groups
     assert view(report).answer.startswith(start)
+
+
+def test_a_mixed_group_that_may_hold_the_best_run_is_named_as_the_reason(tmp_path):
+    for place, (requests, seconds) in enumerate([(100, 10), (400, 20), (400, 90)]):
+        put(tmp_path / f"2026010{place + 1}.json", result(seconds, n=requests))
+    answer = view(compare_runs(paths=tmp_path))
+    assert "disagree too much to be repeats" in answer.answer
+    assert answer.next_step[0].startswith("Separate the runs")
+
+
+@pytest.mark.parametrize("length", ["Input Output Length", "prompt_len", "ISL/OSL"])
+def test_a_column_of_lengths_makes_workloads_and_not_rivals(tmp_path, length):
+    rows = "vllm,128,900\nsglang,128,800\nvllm,2048,300\nsglang,2048,400\n"
+    put(tmp_path / "results.csv", f"engine,{length},output_throughput\n{rows}")
+    assert sorted(matchup.medians for matchup in compare_runs(paths=tmp_path).matchups) == [[400, 300], [900, 800]]
+
+
+@pytest.mark.parametrize(
+    ("models", "workloads"),
+    [
+        (("Mistral-7B-v0.3", "mistral-7b-v0-3"), 1),
+        (("Llama-3.1-8B", "llama-3-1-8b"), 1),
+        (("llama-2-7b", "llama-2.7b"), 2),
+    ],
+)
+def test_a_version_with_a_dash_names_the_same_model(tmp_path, models, workloads):
+    for model, name, seconds in zip(models, ("heron", "stoat"), (40, 50), strict=True):
+        put(tmp_path / f"{name}.json", result(seconds, model_id=model, tokenizer_id=model))
+    assert len(compare_runs(paths=tmp_path).workloads) == workloads
+
+
+def test_a_workload_is_not_named_after_one_of_its_precisions(tmp_path):
+    rows = "m-8b,128,900\nm-8b-fp16,128,800\nm-8b,2048,300\n"
+    put(tmp_path / "results.csv", f"model,isl,output_throughput\n{rows}")
+    assert not any("fp16" in workload.name for workload in compare_runs(paths=tmp_path).workloads)
+
+
+def test_the_cause_of_a_rejection_is_printed_once(engines, cli):
+    put(engines / "heron-c64.json", result(40, users=64, ttft=(300, 80)))
+    assert cli("compare", engines).out.count("contradicts itself") == 1

@@ -8,6 +8,7 @@ from importlib.resources import files
 import pytest
 
 from inferaudit.diagnose.audit import diagnose_queues
+from inferaudit.diagnose.views.headline import when
 from inferaudit.errors import InputError
 from tests.diagnose import inputs
 from tests.diagnose.inputs import decode, diagnose, iteration, only, periodic, prefill, samples, started
@@ -191,3 +192,9 @@ def test_sglang_ranks_share_the_stated_limits(tmp_path):
 def test_public_sglang_log(corpus):
     engines = diagnose_queues(corpus / "logs/sglang-0.4.9/server.log").engines
     assert [(e.name, e.mns, e.verdict) for e in engines] == [(f"worker_{n}, rank 0", 256, "none") for n in (0, 1)]
+
+
+def test_one_sample_with_a_queue_gets_one_sentence_and_one_time(tmp_path):
+    engine = only(tmp_path, [periodic(10 * n, running=2, waiting=8 * (n == 50)) for n in range(100)])
+    assert engine.advice[0].message.startswith("Change nothing: requests rarely waited")
+    assert when(engine.worst_episode) == engine.worst_episode.start

@@ -208,3 +208,9 @@ def test_an_own_table_needs_no_flag_and_a_doubtful_one_gets_the_systems_rate(tmp
     sure, doubtful = (inspect_files(str(tmp_path / name)).commands[0].command for name in ("a.csv", "b.csv"))
     assert sure == f"inferaudit compare {tmp_path}/a.csv"
     assert "--column output_throughput=tok_s " in doubtful
+
+
+def test_the_answer_counts_only_the_files_that_it_names(tmp_path, cli):
+    (tmp_path / "scrape.prom").write_text(SCRAPE)
+    (tmp_path / "notes.txt").write_text("nothing here\n")
+    assert cli("inspect", tmp_path).out.startswith("Found server metrics in 1 of 2 files.")

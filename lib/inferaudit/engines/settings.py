@@ -104,6 +104,7 @@ def _names(spec: SettingSpec) -> tuple[str, ...]:
 _BY_NAME = {name.replace("_", ""): spec for spec in SETTINGS for name in _names(spec)}
 _OF_WORKLOADS = re.compile(
     r"gsp_\w+|dataset_path|parameters\.model|(workload|prompt)_(name|type|file|set)|scenario|regime"
+    r"|((input|output|prompt|in|out)_)+(len|length)|isl_osl"
 )
 
 

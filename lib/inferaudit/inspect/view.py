@@ -38,7 +38,9 @@ _COMMANDS_IN_ANSWER, _PATH_WIDTH = 2, 44
 def view(report: InspectReport) -> View:
     files = count(report.files, "file")
     if kinds := [NAMES[found.kind] for found in report.found if found.kind not in _NOT_IN_ANSWER]:
-        answer = f"Found {', '.join(kinds[:-1])}{' and ' if kinds[1:] else ''}{kinds[-1]} in {files}."
+        left_out = sum(found.files for found in report.found if found.kind in _NOT_IN_ANSWER)
+        known = f"{report.files - left_out:,} of " if left_out else ""
+        answer = f"Found {', '.join(kinds[:-1])}{' and ' if kinds[1:] else ''}{kinds[-1]} in {known}{files}."
     else:
         answer = f"Found nothing that inferaudit reads as it is in {files}."
     by_question = grouped(report.commands, lambda suggestion: suggestion.question)

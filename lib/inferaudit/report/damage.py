@@ -65,7 +65,19 @@ def by_code(view: View) -> list[FindingGroup]:
 
 def at_top(view: View) -> list[FindingGroup]:
     """A few damaged files each get their own cause. More share a line for each code."""
-    groups = by_code(view)
+    of_file = grouped(view.findings, lambda finding: finding.path)
+    groups = [
+        group
+        for group in by_code(view)
+        if not all(_is_quoted(finding, of_file[finding.path]) for finding in group.findings)
+    ]
     errors = [group for group in groups if group.first.severity == "error"]
     singly = [part for group in errors for part in group.by_file()]
     return singly + groups[len(errors) :] if len(singly) <= _ERRORS_LISTED_SINGLY else groups
+
+
+def _is_quoted(finding: Finding, of_its_file: list[Finding]) -> bool:
+    """The finding that rejects a file gives the cause too, which need not be said twice."""
+    return any(
+        other.severity == finding.severity and other.message.endswith(f": {finding.message}") for other in of_its_file
+    )

@@ -61,7 +61,8 @@ def _why_no_best(standings: Standings) -> str:
     groups = standings.groups
     if all(group.broken for group in groups):
         return "No best group: each has a broken run."
-    if not standings.slo and (why := next((g.why_not_best for g in groups if g.mean("output_throughput")), None)):
+    reasons = (group.why_not_best for group in groups if group.mean("output_throughput"))
+    if not standings.slo and (why := next(filter(None, reasons), None)):
         return f"No best group: the runs that could decide are in doubt or failed (for one, {why})."
     if not standings.slo:
         return f"No best group: none has a known throughput with at most {MAX_FAILURE_RATE:.0%} of its requests failed."

@@ -10,6 +10,7 @@ from inferaudit.compare.report import CompareReport
 from inferaudit.view import Block
 
 _RESTORE = "Restore the rejected or missing runs, or run them again. Then repeat the comparison."
+_SEPARATE = "Separate the runs that are not repeats, with --by KEY or --label-from, before you choose."
 _ONE_WORKLOAD = "To look at one workload, give only its files, or add --where KEY=VALUE."
 
 
@@ -50,6 +51,8 @@ def _choice(report: CompareReport) -> str:
     if report.target_rate or report.replica_hour_price:
         return "Run one config at several request rates, and compare those runs under an --slo."
     if not (winners := [group for group in report.groups if group.best]):
+        if not report.slo and "mixed_group" in report.finding_counts:
+            return _SEPARATE
         if not report.slo or any(group.broken or group.meets_slo for group in report.groups):
             return "Find out why the runs failed or lack a throughput, and run them again."
         if any(group.meets_slo is None for group in report.groups):
@@ -60,7 +63,7 @@ def _choice(report: CompareReport) -> str:
     if "unequal_work" in report.finding_counts:
         return "Run every config on the same requests before you choose."
     if "mixed_group" in report.finding_counts:
-        return "Separate the runs that are not repeats with --by KEY before you choose."
+        return _SEPARATE
     if report.too_close_to_call or any(group.repeats == 1 for group in winners):
         return "Repeat the runs of the leading groups before you choose."
     if not report.slo:

@@ -64,13 +64,19 @@ def advise(engine: Engine) -> list[Advice]:
     elif outranks_queues(engine) or (engine.slowdowns and engine.verdict in ("none", "unknown")):
         return [slowdown.advice for slowdown in engine.slowdowns]
     elif engine.verdict == "none" and (worst := engine.worst_episode) and worst.verdict != "none":
-        advice = [Advice(message="Change nothing for the run as a whole. If its worst episode matters:")]
-        advice += _remedies(engine, worst.verdict)
+        advice = _for_worst_episode(engine, worst.verdict)
     else:
         advice = _remedies(engine, engine.verdict)
         advice += [_under_default(engine, default) for default in engine.defaults]
         advice += [slowdown.advice for slowdown in engine.slowdowns]
     return advice + _unknown_version(engine) + _better_evidence(engine)
+
+
+def _for_worst_episode(engine: Engine, verdict: Verdict) -> list[Advice]:
+    if verdict == "unknown":
+        return [Advice(message="Change nothing: requests rarely waited, and this input cannot tell why they did.")]
+    lead = Advice(message="Change nothing for the run as a whole. If its worst episode matters:")
+    return [lead, *_remedies(engine, verdict)]
 
 
 def _unknown_version(engine: Engine) -> list[Advice]:

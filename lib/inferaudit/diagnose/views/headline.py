@@ -118,5 +118,5 @@ def headline(engine: Engine) -> str:
 
 def when(episode: Episode) -> str:
     if episode.start and episode.end:
-        return f"{episode.start} to {episode.end}"
+        return episode.start if episode.start == episode.end else f"{episode.start} to {episode.end}"
     return "time not logged" if episode.start_s is None else f"{episode.start_s:,.1f} to {episode.end_s:,.1f} s"

@@ -15,6 +15,8 @@ _GPUS = (
 _ENGINES = r"vllm|sglang|trt(-?llm)?|tensorrt(-llm)?|triton|tgi|lmdeploy|llama[-_.]?cpp|ollama|dynamo|nim"
 _PRECISIONS = r"(nv|mx)?[bf]?fp?(4|8|16|32)|int[48]|w\d+a\d+|[48]-?bit|awq|gptq|gguf|bnb|marlin|q\d(_[0k])?(_[sml])?"
 _FAMILIES = r"llama(?![-_.]?cpp)|qwen|mistral|mixtral|gemma|deepseek|glm|phi|gpt[-_]?oss|kimi|nemotron|granite|falcon"
+# Some registries write `v0.3` as `v0-3`. A size, as in `llama-2-7b`, is no part of a version.
+_DASH_IN_VERSION = re.compile(r"(?<=\d)-(?=\d(-|$))")
 
 
 def _word(pattern: str) -> re.Pattern[str]:
@@ -44,7 +46,7 @@ def without_precision(model: str) -> str:
 
 def base_model(model: object) -> str:
     """Return one name for a model and its quantisations, which are configs that serve one workload."""
-    return without_precision(model_key(model)).removeprefix("meta-")
+    return _DASH_IN_VERSION.sub(".", without_precision(model_key(model)).removeprefix("meta-"))
 
 
 def whole_model(named: str, models: Collection[str]) -> str:

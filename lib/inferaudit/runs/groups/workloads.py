@@ -84,15 +84,19 @@ def assign_workloads(groups: Sequence[Group], chosen: Collection[str]) -> list[W
     for number, part in enumerate(sorted(parts, key=lambda part: min(map(places.__getitem__, part))), 1):
         runs = [run for group in part for run in group.runs]
         models = {str(model) for run in runs if (model := run.settings["model"]) is not None}
+        settings = {key: value for group in part for key in keys if (value := group.key[key]) is not None}
+        model = min(sorted(models), key=len) if len(set(map(base_model, models))) == 1 else None
+        if model and "model" in settings:  # not the name of whichever quantisation came last
+            settings["model"] = model
         for group in part:
             group.workload = number
         workloads.append(
             Workload(
                 number=number,
-                model=min(sorted(models), key=len) if len(set(map(base_model, models))) == 1 else None,
+                model=model,
                 input_tokens_per_request=mean_length(runs, "input"),
                 output_tokens_per_request=mean_length(runs, "output"),
-                settings={key: value for group in part for key in keys if (value := group.key[key]) is not None},
+                settings=settings,
             )
         )
     return workloads
