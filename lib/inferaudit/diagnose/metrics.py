@@ -17,7 +17,7 @@ from inferaudit.runtime.storage import File
 from inferaudit.telemetry.metrics.counters import are_of_several_servers, mean_ms, queue_times
 from inferaudit.telemetry.metrics.engines import EngineSeries, by_engine
 from inferaudit.telemetry.metrics.read import MetricsFile, inputs_of, read_metrics
-from inferaudit.telemetry.metrics.samples import Samples, samples_of, without_impossible
+from inferaudit.telemetry.metrics.samples import EngineSamples, samples_of, without_impossible
 from inferaudit.telemetry.metrics.series import TimeSeries
 from inferaudit.telemetry.rollups import Array
 
@@ -127,7 +127,7 @@ def _require_samples(
         all_clear.doubt(engine, ended or (None if engine.doubts else sparse))
 
 
-def _weigh_queue_times(engine: Engine, source: EngineSeries, samples: Samples) -> None:
+def _weigh_queue_times(engine: Engine, source: EngineSeries, samples: EngineSamples) -> None:
     """Where no sample shows a queue, go by the histogram of queue times, which counts every request."""
     if engine.peak_waiting or engine.stalled or samples.percentiles or not (waits := queue_times(source)):
         return
@@ -150,7 +150,7 @@ def _mean_latencies(source: EngineSeries) -> MeanLatencies | None:
     return means if any(means.model_dump().values()) else None
 
 
-def _qualify(engine: Engine, source: EngineSeries, samples: Samples) -> None:
+def _qualify(engine: Engine, source: EngineSeries, samples: EngineSamples) -> None:
     """Replace the notes on the limits of periodic lines with those on the limits of metrics."""
     engine.source = "metrics"
     engine.notes = [note for note in engine.notes if not note.startswith("Periodic lines")]

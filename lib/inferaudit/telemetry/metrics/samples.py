@@ -29,7 +29,7 @@ _CACHE_ARGUMENTS = {"gpu_memory_utilization": "gpu_memory_utilization", "cache_d
 
 
 @dataclass
-class Samples:
+class EngineSamples:
     log: EngineLog
     idle: bool
     """Whether no sample shows a request."""
@@ -41,7 +41,7 @@ class Samples:
         return not self.idle and (not self.percentiles or verdict in ("none", "mns", "kv"))
 
 
-def samples_of(path: str, engine: EngineSeries, mns: int | None, mbbt: int | None) -> Samples | None:
+def samples_of(path: str, engine: EngineSeries, mns: int | None, mbbt: int | None) -> EngineSamples | None:
     """Return None if no sample has both a queue length and a count of running requests."""
     if are_of_several_servers(engine):  # the difference between two servers' counters means nothing
         engine = replace(engine, series={key: series for key, series in engine.series.items() if key not in COUNTERS})
@@ -53,7 +53,7 @@ def samples_of(path: str, engine: EngineSeries, mns: int | None, mbbt: int | Non
     setup = _setup(engine, mns, mbbt)
     rollups = _rollups(rows, setup.mns)
     log = EngineLog(path, engine.worker, engine.rank, rollups, [(0, setup, rollups)])
-    return Samples(log, not (rollups.waiting.any() or rollups.running.any()), percentiles)
+    return EngineSamples(log, not (rollups.waiting.any() or rollups.running.any()), percentiles)
 
 
 def without_impossible(series: TimeSeries, path: str, findings: Findings) -> TimeSeries:
