@@ -12,7 +12,6 @@ from inferaudit.acceptance.benchmarked.report import Point
 from inferaudit.engines.settings import setting_name
 from inferaudit.runs.groups.group import FAULTS, Group
 from inferaudit.runs.groups.grouping import Grouping
-from inferaudit.runs.groups.names import config_names
 from inferaudit.runs.groups.variants import VARIANT
 from inferaudit.runs.loading.speculation import pooled
 from inferaudit.runs.run import Run, Settings
@@ -38,11 +37,9 @@ class Measured:
 def measure_loads(grouping: Grouping, has_baseline: bool) -> Iterator[list[Measured]]:
     """Yield the configs of each workload and load, from the lowest load up, the fastest first."""
     for workload, rivals in grouping.rivals():
-        configs = by_config(rivals)
-        names = config_names([(steps[0].config, [step.group for step in steps]) for steps in configs])
-        name_of = {step: name for steps, name in zip(configs, names, strict=True) for step in steps}
-        for steps in split_by(sorted(name_of, key=lambda step: step.load), lambda step: step.load):
-            measured = [_measure(step, name_of[step], workload.name) for step in steps]
+        at_loads = [step for steps in by_config(rivals) for step in steps]
+        for steps in split_by(sorted(at_loads, key=lambda step: step.load), lambda step: step.load):
+            measured = [_measure(step, step.group.config_name, workload.name) for step in steps]
             references = [own for own in measured if own.point.role == ("baseline" if has_baseline else "plain")]
             for own in measured:
                 if own.point.role == "speculative":

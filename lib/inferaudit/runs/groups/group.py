@@ -34,6 +34,8 @@ class Group:
     """Tells it from every other group."""
     name: str = ""
     """Short, and made of what sets it apart."""
+    config_name: str = ""
+    """The same at every load. Empty if its workload has one config."""
     workload: int = 1
     is_mixed: bool = False
     """Whether its runs disagree too much to be repeats."""

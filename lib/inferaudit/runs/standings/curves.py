@@ -8,8 +8,9 @@ from statistics import fmean
 
 from inferaudit.results.slo import Slo
 from inferaudit.runs.groups.group import MISLEADING, Group
-from inferaudit.runs.groups.names import shortest_names
+from inferaudit.runs.groups.names import joined_names
 from inferaudit.runs.report import Curve, Point
+from inferaudit.runs.run import Settings
 from inferaudit.runs.slo import meets
 from inferaudit.runs.standings.series import GroupAtLoad, LoadSeries, find_series
 
@@ -21,8 +22,13 @@ MIN_SHARE_SUSTAINED = 0.95
 def find_curves(rivals: Sequence[Group], slo: Slo | None) -> list[Curve]:
     """Return a curve for each config of one workload that ran at several loads."""
     sweeps = find_series(rivals)
-    names = shortest_names([series.key for series in sweeps])
+    names = joined_names([series.levels[0].group.config_name for series in sweeps], list(map(_fixed_load, sweeps)))
     return [_curve(series, name, slo) for series, name in zip(sweeps, names, strict=True)]
+
+
+def _fixed_load(series: LoadSeries) -> Settings:
+    """Return the limit that stays the same along a curve, such as the concurrency in a sweep of rates."""
+    return {key: value for key, value in series.key.items() if key not in series.levels[0].config}
 
 
 def most_known(known: Callable[[str], int], figures: Sequence[str]) -> str | None:

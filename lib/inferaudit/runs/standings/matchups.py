@@ -10,7 +10,6 @@ from statistics import median
 from inferaudit.results.slo import Slo
 from inferaudit.runs.groups.group import FAULTS, Group
 from inferaudit.runs.groups.grouping import Grouping
-from inferaudit.runs.groups.names import config_names
 from inferaudit.runs.report import Crossover, Matchup
 from inferaudit.runs.standings.curves import most_known
 from inferaudit.runs.standings.ranking import why_not_best
@@ -26,14 +25,11 @@ def find_matchups(grouping: Grouping, slo: Slo | None) -> list[Matchup]:
     """Return a matchup for each workload and load at which several configs ran, from the lowest load up."""
     matchups = []
     for workload, rivals in grouping.rivals():
-        configs = by_config(rivals)
-        names = config_names([(levels[0].config, [level.group for level in levels]) for levels in configs])
-        name_of = {level.group: name for levels, name in zip(configs, names, strict=True) for level in levels}
-        loaded = sorted((level for levels in configs for level in levels), key=_load)
+        loaded = sorted((level for levels in by_config(rivals) for level in levels), key=_load)
         for levels in split_by(loaded, _load):
             groups = [level.group for level in levels]
-            if (figure := _figure(groups)) and len({name_of[g] for g in groups if g.median(figure)}) > 1:
-                matchups.append(_matchup(workload.number, levels, figure, name_of, slo))
+            if (figure := _figure(groups)) and len({g.config_name for g in groups if g.median(figure)}) > 1:
+                matchups.append(_matchup(workload.number, levels, figure, slo))
     return matchups
 
 
@@ -51,9 +47,7 @@ def _figure(groups: Sequence[Group]) -> str | None:
     return most_known(known, _THROUGHPUTS) or most_known(known, _LATENCIES)
 
 
-def _matchup(
-    workload: int, levels: Sequence[GroupAtLoad], figure: str, name_of: dict[Group, str], slo: Slo | None
-) -> Matchup:
+def _matchup(workload: int, levels: Sequence[GroupAtLoad], figure: str, slo: Slo | None) -> Matchup:
     sign = 1 if figure in _THROUGHPUTS else -1
     medians = {level.group: value for level in levels if (value := level.group.median(figure))}
     order = sorted(medians, key=lambda group: -sign * medians[group])
@@ -63,14 +57,14 @@ def _matchup(
     failing = {g: why for g in order if (why := why_not_best(g.codes.intersection(FAULTS), g.meets(slo), slo, 1))}
     doubtful = {group: why for group in order if group not in failing and (why := group.why_in_doubt(figure, excused))}
     scores = {group: sound[group] for group in order if group not in failing and group not in doubtful}
-    leaders = _leaders(scores, name_of, lambda group: 1)
+    leaders = _leaders(scores, lambda group: 1)
     # A rival in doubt is not beaten: its true figure may be the best.
-    is_open = len({name_of[group] for group in (*scores, *failing)}) < 2 or any(
+    is_open = len({group.config_name for group in (*scores, *failing)}) < 2 or any(
         group.is_mixed and leaders and max(sound[group], default=0) > median(scores[leaders[0]]) for group in doubtful
     )
     first = leaders[0] if leaders and not is_open else None
-    leading = {name_of[group] for group in leaders}
-    beaten = [group for group in scores if first and name_of[group] not in leading]
+    leading = {group.config_name for group in leaders}
+    beaten = [group for group in scores if first and group.config_name not in leading]
     second = max(beaten, key=lambda group: median(scores[group]), default=None)
     loads = zip(("request_rate", "concurrency", "requests_in_flight"), _load(levels[0]), strict=True)
     return Matchup(
@@ -78,7 +72,7 @@ def _matchup(
         load={name: value for name, value in loads if value < math.inf},
         figure=figure,
         groups=[group.label for group in order],
-        configs=[name_of[group] for group in order],
+        configs=[group.config_name for group in order],
         ratios=[medians[group] / medians[order[0]] for group in order],
         medians=[median(group.sound_values(figure, excused) or [medians[group]]) for group in order],
         winner=first.label if first and len(leaders) == 1 else None,
@@ -86,27 +80,25 @@ def _matchup(
         lead=median(scores[first]) / median(scores[second]) - 1 if first and second else None,
         tied=[group.label for group in leaders] if first and len(leaders) > 1 else [],
         set_aside={group.label: why for group, why in (failing | doubtful).items()},
-        best_per_gpu=_best_for(scores, name_of, lambda group: group.gpus) if sign > 0 else [],
-        cheapest=_best_for(scores, name_of, lambda group: group.price_per_hour) if sign > 0 else [],
+        best_per_gpu=_best_for(scores, lambda group: group.gpus) if sign > 0 else [],
+        cheapest=_best_for(scores, lambda group: group.price_per_hour) if sign > 0 else [],
     )
 
 
-def _leaders(
-    scores: dict[Group, list[float]], name_of: dict[Group, str], cost: Callable[[Group], float | None]
-) -> list[Group]:
+def _leaders(scores: dict[Group, list[float]], cost: Callable[[Group], float | None]) -> list[Group]:
     """Return the group with the best score for its cost, and the other configs' that are within noise of it."""
     scaled = {group: [value / (cost(group) or 1) for value in values] for group, values in scores.items()}
     order = sorted(scaled, key=lambda group: -median(scaled[group]))
     return order[:1] + [
-        group for group in order if name_of[group] != name_of[order[0]] and not differ(scaled[group], scaled[order[0]])
+        group
+        for group in order
+        if group.config_name != order[0].config_name and not differ(scaled[group], scaled[order[0]])
     ]
 
 
-def _best_for(
-    scores: dict[Group, list[float]], name_of: dict[Group, str], cost: Callable[[Group], float | None]
-) -> list[str]:
+def _best_for(scores: dict[Group, list[float]], cost: Callable[[Group], float | None]) -> list[str]:
     is_known = len(scores) > 1 and all(map(cost, scores))
-    return [group.label for group in _leaders(scores, name_of, cost)] if is_known else []
+    return [group.label for group in _leaders(scores, cost)] if is_known else []
 
 
 def find_crossovers(matchups: Sequence[Matchup]) -> Iterator[Crossover]:
