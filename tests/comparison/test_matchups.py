@@ -47,9 +47,12 @@ def test_gpus_and_prices_can_change_the_winner(tmp_path):
         (1, 2000, pytest.approx(0.5)),
         (4, 1000, pytest.approx(1)),
     ]
-    assert view(report).answer.startswith("large leads by 100%")
-    assert "Per GPU the winner changes: small leads, with 2,000 tok/s." in view(report).basis
-    assert "By cost the winner changes: small leads, at 0.5 for a million output tokens." in view(report).basis
+    assert view(report).answer.startswith("tensor_parallel_size=4 leads by 100%")
+    assert "Per GPU the winner changes: tensor_parallel_size=1 leads, with 2,000 tok/s." in view(report).basis
+    assert (
+        "By cost the winner changes: tensor_parallel_size=1 leads, at 0.5 for a million output tokens."
+        in view(report).basis
+    )
 
 
 def test_a_cold_run_neither_wins_nor_is_beaten(tmp_path):
@@ -135,3 +138,17 @@ def test_a_workload_is_not_named_after_one_of_its_precisions(tmp_path):
 def test_the_cause_of_a_rejection_is_printed_once(engines, cli):
     put(engines / "heron-c64.json", result(40, users=64, ttft=(300, 80)))
     assert cli("compare", engines).out.count("contradicts itself") == 1
+
+
+@pytest.mark.parametrize("settings", [[{}, {}], [{"max_num_seqs": 8}, {"max_num_seqs": 64}]])
+def test_a_config_has_one_name(tmp_path, settings):
+    for word, seconds, of_config in zip(("heron", "stoat"), (40, 20), settings, strict=True):
+        for users in (8, 32):
+            put(tmp_path / f"{word}-c{users}.json", result(seconds + users, n=640, users=users, **of_config))
+    report = compare_runs(paths=tmp_path)
+    names = {"max_num_seqs=8", "max_num_seqs=64"} if settings[0] else {"heron", "stoat"}
+    assert {name for matchup in report.matchups for name in matchup.configs} == names
+    assert {curve.name for curve in report.curves} == names
+    assert {group.name for group in report.groups} == {
+        f"{name}, max_concurrency={n}" for name in names for n in (8, 32)
+    }
