@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 
 from inferaudit.acceptance import judge
-from inferaudit.acceptance.queries import Settings
+from inferaudit.acceptance.queries import QuerySettings
 from inferaudit.acceptance.ranges import summarise
 from inferaudit.samples.dumps import RATES, draw_hits, passages
 
-SETTINGS, TRIALS = Settings(4, (0,)), 400
+SETTINGS, TRIALS = QuerySettings(4, (0,)), 400
 PATHS = {"dump": ["a"], "baseline": ["b"]}
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from inferaudit import verify_bank
-from inferaudit.bank.planning.shards import Shard, find_series
+from inferaudit.bank.planning.shards import ShardFile, find_series
 from tests.bank.formats import vectors
 
 UUID = "3f2a9c1b-12ab-4cde-8f01-0123456789a"
@@ -11,7 +11,7 @@ UUID = "3f2a9c1b-12ab-4cde-8f01-0123456789a"
 def series(names, expected_rows=None):
     """Each name is PATH, with 2,000 rows, or PATH:ROWS."""
     parts = [name.partition(":") for name in names.split()]
-    shards = [Shard(f"d/{path}.npy", int(rows or 2000), False) for path, _, rows in parts]
+    shards = [ShardFile(f"d/{path}.npy", int(rows or 2000), False) for path, _, rows in parts]
     return list(find_series(shards, expected_rows))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 pytest.importorskip("torch")
 
-from inferaudit.replay.engine import Engine, load
+from inferaudit.replay.engine import Replayer, load
 from tests.replay.tiny import ALPHABET, HIDDEN, tiny_model, tiny_mtp_model
 
 TEXT = "".join(random.Random(0).choices("abcdefgh \n", k=600))
@@ -32,13 +32,13 @@ def rows(path):
 
 def plant(monkeypatch, fault):
     """`fault` rewrites each chunk after the first."""
-    sound = Engine.replay
+    sound = Replayer.replay
 
     def faulty(self, tokens, **options):
         for index, chunk in enumerate(sound(self, tokens, **options)):
             yield fault(chunk) if index else chunk
 
-    monkeypatch.setattr(Engine, "replay", faulty)
+    monkeypatch.setattr(Replayer, "replay", faulty)
 
 
 def test_log_dump_and_hidden_dump(replay, cli, pair, tmp_path):

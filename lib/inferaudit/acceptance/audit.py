@@ -9,12 +9,12 @@ from typing import Any
 
 from inferaudit.acceptance import judge, sidecars
 from inferaudit.acceptance.benchmarked.audit import holds_results, measure_benchmarked
-from inferaudit.acceptance.documents import Group, Role, groups_of
-from inferaudit.acceptance.low_acceptance import warn_if_too_low
-from inferaudit.acceptance.queries import Settings
+from inferaudit.acceptance.documents import DocumentGroup, Role, groups_of
+from inferaudit.acceptance.judge import warn_if_too_low
+from inferaudit.acceptance.queries import QuerySettings
 from inferaudit.acceptance.ranges import RangeSummary, summarise
 from inferaudit.acceptance.report import AcceptanceReport, Comparison, Dump, Gate
-from inferaudit.acceptance.scan import READER, LastPosition, Member, chain_length, scan_dumps
+from inferaudit.acceptance.scan import READER, DumpPlace, LastPosition, chain_length, scan_dumps
 from inferaudit.acceptance.served.audit import measure_served
 from inferaudit.acceptance.served.files import are_served
 from inferaudit.errors import InputError
@@ -62,10 +62,10 @@ def measure_acceptance(
         return measure_served(matches, bool(buckets), draft_cost, execution)
     findings = Findings()
     with start(execution) as runner:
-        listings = {role: sidecars.list_arm(runner, arms[role], found) for role, found in matches.items()}
+        listings = {role: sidecars.list_arm(runner, arms[role], of_role) for role, of_role in matches.items()}
         checked = {role: sidecars.check(runner, listing, findings) for role, listing in listings.items()}
         try:
-            finished = {one.path for arm in checked.values() for one in arm if one.n_rows is not None}
+            finished = {sidecar.path for arm in checked.values() for sidecar in arm if sidecar.n_rows is not None}
             groups, settings = _plan(runner, listings, finished, edges, findings)
         except InputError:
             if not findings.error_codes():
@@ -99,11 +99,11 @@ def measure_acceptance(
 
 def _plan(
     runner: Runner,
-    listings: dict[Role, sidecars.Listing],
+    listings: dict[Role, sidecars.ArmFiles],
     finished: set[str],
     edges: tuple[int, ...],
     findings: Findings,
-) -> tuple[list[Group], Settings]:
+) -> tuple[list[DocumentGroup], QuerySettings]:
     """The `finished` dumps have a sidecar. One that starts as another does is then of a shorter text, and not cut."""
     for listing in listings.values():
         if not listing.dumps:
@@ -114,23 +114,23 @@ def _plan(
     )
     documents = [document for group in groups for document in group.documents]
     k = chain_length([document["dump"] for document in documents if "dump" in document])
-    return groups, Settings(k, edges, share_blocks=len(documents) >= MANY_DOCUMENTS)
+    return groups, QuerySettings(k, edges, share_blocks=len(documents) >= MANY_DOCUMENTS)
 
 
-def _scan(runner: Runner, groups: list[Group], role: Role, k: int) -> ScanResult:
+def _scan(runner: Runner, groups: list[DocumentGroup], role: Role, k: int) -> ScanResult:
     files, members = [], {}
     for group in groups:
         is_gated = role != "baseline" and any("gate" in document for document in group.documents)
         for number, document in enumerate(group.documents):
             if file := document.get(role):
                 files.append(file)
-                members[file.path] = Member(group.name, number, is_gated)
+                members[file.path] = DumpPlace(group.name, number, is_gated)
     stage = "Reading dumps" if role == "dump" else f"Reading {role} dumps"
     return scan(runner, stage, files, READER, scan_dumps, k, role, contexts=members)
 
 
 def _summarise(
-    runner: Runner, groups: list[Group], scans: dict[Role, ScanResult], settings: Settings
+    runner: Runner, groups: list[DocumentGroup], scans: dict[Role, ScanResult], settings: QuerySettings
 ) -> dict[str, list[RangeSummary]]:
     """Run the second stage. Return each group's ranges, in order of position."""
     arguments = {}
@@ -156,7 +156,7 @@ def _summarise(
 
 
 def _account_for(
-    group: Group, summaries: list[RangeSummary], scans: dict[Role, ScanResult], findings: Findings
+    group: DocumentGroup, summaries: list[RangeSummary], scans: dict[Role, ScanResult], findings: Findings
 ) -> list[Dump]:
     """Count the records of a group's dumps, and add what is wrong with them to `findings`."""
     for summary in summaries:
@@ -189,7 +189,7 @@ def _account_for(
 def _figures(
     summaries: list[tuple[int, RangeSummary]],
     dumps: list[Dump],
-    settings: Settings,
+    settings: QuerySettings,
     draft_cost: float | None,
     findings: Findings,
 ) -> dict[str, Any]:
@@ -246,7 +246,9 @@ def _figures(
     }
 
 
-def _clusters_if(is_verified: bool, blocks: list[tuple[int, bytes]], settings: Settings) -> Iterator[judge.Clusters]:
+def _clusters_if(
+    is_verified: bool, blocks: list[tuple[int, bytes]], settings: QuerySettings
+) -> Iterator[judge.Clusters]:
     return judge.clusters_of(blocks, settings.k, settings) if is_verified else iter(())
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferaudit.acceptance.queries import MAX_BLOCKS, ONE, Settings
+from inferaudit.acceptance.queries import MAX_BLOCKS, ONE, QuerySettings
 from inferaudit.acceptance.ranges import Spacing
 from inferaudit.acceptance.report import Bucket, Difference, Verdict, VerifiedDifference
 from inferaudit.errors import InputError
@@ -19,6 +19,8 @@ from inferaudit.findings import Findings
 from inferaudit.stats.intervals import Interval, Sums, bounded_interval, cluster_intervals, mcnemar, rate_interval
 from inferaudit.text import count
 
+_LEAST_TO_PAY = 1.2
+"""In tokens a round. Drafting and verifying seldom add less than a fifth to a step."""
 Ints = NDArray[np.int64]
 # The sums of `queries.teacher_forced_differences`, which follow the row count.
 WINS, LOSSES, RUN_DELTA, AGREEING = range(1, 5)
@@ -39,7 +41,7 @@ class Clusters:
     """A row for each: its row count, then sums."""
 
 
-def clusters_of(blocks: list[tuple[int, bytes]], width: int, settings: Settings) -> Iterator[Clusters]:
+def clusters_of(blocks: list[tuple[int, bytes]], width: int, settings: QuerySettings) -> Iterator[Clusters]:
     """Yield clusters for all rows, then for each bucket with rows. `blocks` pair a group's first document with sums."""
     rows = np.frombuffer(b"".join(sums for _, sums in blocks), np.int64).reshape(-1, width + 3)
     firsts = np.repeat([first for first, _ in blocks], [len(sums) // (8 * (width + 3)) for _, sums in blocks])
@@ -218,3 +220,12 @@ def _step_between(before: Spacing, after: Spacing) -> int:
     distance = after.first - before.last
     stride, rest = divmod(distance, after.first_skipped + 1)
     return distance if rest else stride
+
+
+def warn_if_too_low(overall: Bucket, findings: Findings, path: str) -> None:
+    if overall.tokens_per_round < _LEAST_TO_PAY:
+        message = (
+            f"a round gives only {overall.tokens_per_round:.2f} tokens, which is unlikely to pay for the drafts: "
+            "benchmark the server without speculation"
+        )
+        findings.warn("low_acceptance", message, path)

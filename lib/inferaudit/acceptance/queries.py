@@ -18,7 +18,7 @@ _DOCUMENT, _POS, _LINE = pl.col("document"), pl.col("pos"), pl.col("line")
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class QuerySettings:
     k: int
     edges: tuple[int, ...]
     share_blocks: bool = False
@@ -63,7 +63,7 @@ def verified_differences(k: int, columns: Sequence[str]) -> list[pl.Expr]:
     return [a - b for a, b in zip(verified(k, columns), verified(k, columns, "_baseline"), strict=True)]
 
 
-def in_blocks(rows: pl.LazyFrame, settings: Settings) -> pl.LazyFrame:
+def in_blocks(rows: pl.LazyFrame, settings: QuerySettings) -> pl.LazyFrame:
     """Add each row's `bucket`, and its `block`: a document's rows in a bucket are cut into blocks of even size."""
     bucket = pl.lit(pl.Series(settings.edges)).search_sorted(_POS, "right").cast(pl.Int64) - 1
     # `part` numbers the pairs of a document and a bucket, as one sorted key is much faster to group by than two.

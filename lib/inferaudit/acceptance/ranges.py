@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from inferaudit.acceptance import queries
 from inferaudit.acceptance.documents import Role
-from inferaudit.acceptance.queries import Settings
+from inferaudit.acceptance.queries import QuerySettings
 from inferaudit.findings import Findings
 from inferaudit.runtime.decode import records
 from inferaudit.runtime.decode.records import Rule, Tally
@@ -60,7 +60,7 @@ class RangeSummary:
 
 
 def summarise(
-    tables: list[pa.Table], paths: dict[Role, list[str]], settings: Settings, gate_until: Sequence[int]
+    tables: list[pa.Table], paths: dict[Role, list[str]], settings: QuerySettings, gate_until: Sequence[int]
 ) -> RangeSummary:
     """Check, pair and sum the rows. `paths` and `gate_until` are by document; a table's metadata names its role."""
     summary, rows = RangeSummary(), {}
@@ -116,7 +116,7 @@ def _is_verified(rows: pl.DataFrame, column: str = "accepted") -> bool:
     return column in rows and not rows[column].has_nulls()
 
 
-def _sum_dump(dump: pl.DataFrame, paths: list[str], settings: Settings, summary: RangeSummary) -> None:
+def _sum_dump(dump: pl.DataFrame, paths: list[str], settings: QuerySettings, summary: RangeSummary) -> None:
     blocks = _collect(queries.in_blocks(dump.lazy(), settings)).lazy()
     summary.blocks = _packed(queries.block_sums(blocks, queries.teacher_forced(settings.k)))
     summary.has_verified = "accepted" in dump and dump["accepted"].count() > 0
@@ -127,7 +127,7 @@ def _sum_dump(dump: pl.DataFrame, paths: list[str], settings: Settings, summary:
         summary.unverified = paths[first["document"]], first["line"]
 
 
-def _sum_pairs(dump: pl.DataFrame, baseline: pl.DataFrame, settings: Settings, summary: RangeSummary) -> None:
+def _sum_pairs(dump: pl.DataFrame, baseline: pl.DataFrame, settings: QuerySettings, summary: RangeSummary) -> None:
     pairs = _collect(queries.in_blocks(queries.paired(dump.lazy(), baseline.lazy()), settings))
     summary.pairs = _packed(queries.block_sums(pairs.lazy(), queries.teacher_forced_differences()))
     if _is_verified(pairs) and _is_verified(pairs, "accepted_baseline"):

@@ -31,7 +31,7 @@ _LISTS = ("drafts", "targets", "hits")
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class DumpPlace:
     """Where a dump belongs."""
 
     group: str
@@ -66,7 +66,7 @@ def chain_length(files: list[File]) -> int:
 
 def scan_dumps(frame: pl.DataFrame, sources: Sources, k: int, role: Role) -> Partial:
     """Tables are by group and range of positions. Gated dumps also have a `LastPosition`, by path."""
-    members: Sequence[Member] = sources.contexts
+    members: Sequence[DumpPlace] = sources.contexts
     with_ids, partial = any(member.is_gated for member in members), Partial()
     rows = _sound_rows(frame, k, with_ids, sources.tallies)
     for source, pos in rows.group_by("source").agg(pl.max("pos")).rows() if with_ids else ():

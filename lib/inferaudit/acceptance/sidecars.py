@@ -34,7 +34,7 @@ class _Sidecar(OfDrafts):
 
 
 @dataclass(frozen=True)
-class Listing:
+class ArmFiles:
     """The files of one arm."""
 
     dumps: list[File]
@@ -43,7 +43,7 @@ class Listing:
 
 
 @dataclass
-class Checked:
+class SidecarCheck:
     """What the sidecar of the dump at `path` says, and what is wrong with either."""
 
     path: str
@@ -53,7 +53,7 @@ class Checked:
     findings: Findings = field(default_factory=Findings)
 
 
-def list_arm(runner: Runner, paths: Paths, matches: list[Match]) -> Listing:
+def list_arm(runner: Runner, paths: Paths, matches: list[Match]) -> ArmFiles:
     """List the dumps that `paths` name, and the sidecars that they would name if every dump were there."""
     sidecars = {_dump_name(match.file.uri): match.file for match in matches if _is_sidecar(match.file)}
     dumps = record_files(runner, [match for match in matches if not _is_sidecar(match.file)], "drafts")
@@ -63,7 +63,7 @@ def list_arm(runner: Runner, paths: Paths, matches: list[Match]) -> Listing:
     unpaired = [file for name, file in sidecars.items() if name not in present and name.lower().endswith(JSONL)]
     if not dumps and not unpaired:
         raise InputError(f"{', '.join(names(paths)[:3]) or 'DUMP'}: no .jsonl dump")
-    return Listing(dumps, [dump for dump in dumps if not all_listed or _dump_name(dump.uri) in sidecars], unpaired)
+    return ArmFiles(dumps, [dump for dump in dumps if not all_listed or _dump_name(dump.uri) in sidecars], unpaired)
 
 
 def matches_of(paths: Paths) -> list[Match]:
@@ -99,21 +99,21 @@ def _dump_name(path: str) -> str:
     return _COMPRESSION.sub("", _COMPRESSION.sub("", path).removesuffix(SIDECAR))
 
 
-def check(runner: Runner, listing: Listing, findings: Findings) -> list[Checked]:
+def check(runner: Runner, listing: ArmFiles, findings: Findings) -> list[SidecarCheck]:
     """Hold each dump to the size in its sidecar, and report the sidecars whose dump is gone."""
-    checked: list[Checked] = []
+    checked: list[SidecarCheck] = []
     for function, files in ((_check_dump, listing.may_have_sidecar), (_check_unpaired, listing.unpaired_sidecars)):
         checked += filter(None, map_files(runner, "Checking sidecars", function, files) if files else ())
-    for own in checked:
-        findings.merge(own.findings)
+    for sidecar in checked:
+        findings.merge(sidecar.findings)
     return checked
 
 
-def _check_dump(dump: File) -> Checked | None:
+def _check_dump(dump: File) -> SidecarCheck | None:
     names_tried = dict.fromkeys((_dump_name(dump.uri), dump.uri))
     if not (file := _first_found(name + SIDECAR + end for name in names_tried for end in _COMPRESSIONS)):
         return None
-    checked = Checked(dump.path)
+    checked = SidecarCheck(dump.path)
     try:
         sidecar = read_document(file).validate(_Sidecar)
     except DamagedFile as damage:
@@ -147,7 +147,7 @@ def _rows_problem(rows: int, expected: int | None) -> str:
     return f"the dump has {rows:,} rows, but its sidecar says {expected:,}"
 
 
-def _check_unpaired(file: File) -> Checked | None:
+def _check_unpaired(file: File) -> SidecarCheck | None:
     """The dump may be there after all, under a compression suffix that a glob did not match."""
     if _first_found(_dump_name(file.uri) + end for end in _COMPRESSIONS):
         return None
@@ -155,7 +155,7 @@ def _check_unpaired(file: File) -> Checked | None:
         sidecar = read_document(file).validate(_Sidecar)
         if sidecar.n_rows is None and sidecar.n_bytes is None:
             return None
-    checked = Checked(_dump_name(file.path))
+    checked = SidecarCheck(_dump_name(file.path))
     message = "the dump of this sidecar is gone. To go on without that document, delete the sidecar"
     checked.findings.error("missing_dump", message, file.path)
     return checked
@@ -165,18 +165,18 @@ def _first_found(uris: Iterable[str]) -> File | None:
     return next(filter(None, map(storage.stat, uris)), None)
 
 
-def check_rows(checked: Iterable[Checked], dumps: Sequence[Dump], k: int, findings: Findings) -> None:
+def check_rows(checked: Iterable[SidecarCheck], dumps: Sequence[Dump], k: int, findings: Findings) -> None:
     """Once the dumps are read, hold those of the right size to their sidecars' row count and K."""
     rows = {dump.path: dump.records_read for dump in dumps if not dump.records_rejected}
-    for own in checked:
-        if own.path not in rows or own.findings.totals:
+    for sidecar in checked:
+        if sidecar.path not in rows or sidecar.findings.totals:
             continue
-        if own.n_rows not in (None, rows[own.path]):
-            findings.error("sidecar_mismatch", _rows_problem(rows[own.path], own.n_rows), own.path)
-        elif own.k not in (None, k):
-            findings.error("sidecar_mismatch", f"K is {k}, but the dump's sidecar says {own.k}", own.path)
+        if sidecar.n_rows not in (None, rows[sidecar.path]):
+            findings.error("sidecar_mismatch", _rows_problem(rows[sidecar.path], sidecar.n_rows), sidecar.path)
+        elif sidecar.k not in (None, k):
+            findings.error("sidecar_mismatch", f"K is {k}, but the dump's sidecar says {sidecar.k}", sidecar.path)
 
 
-def measured_draft_cost(checked: Iterable[Checked]) -> float | None:
-    costs = [own.draft_cost for own in checked if own.draft_cost is not None]
+def measured_draft_cost(checked: Iterable[SidecarCheck]) -> float | None:
+    costs = [sidecar.draft_cost for sidecar in checked if sidecar.draft_cost is not None]
     return statistics.median(costs) if costs else None

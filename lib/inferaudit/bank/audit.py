@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from inferaudit.bank import certificate, judge, manifest
 from inferaudit.bank.checks.ids import mark_repeated_ids
 from inferaudit.bank.formats import stores
-from inferaudit.bank.manifest import Manifest
+from inferaudit.bank.manifest import CacheManifest
 from inferaudit.bank.passes import Work, scan_banks
 from inferaudit.bank.planning import packs
 from inferaudit.bank.planning.companions import check_companions
@@ -21,7 +21,7 @@ from inferaudit.bank.planning.layout import FEATURES, LENGTHS, MANIFEST, find_ba
 from inferaudit.bank.reading.headers import Wanted
 from inferaudit.bank.reading.pieces import ITEM_BYTES, Bank, Dtype
 from inferaudit.bank.report import BankReport
-from inferaudit.bank.scan import Setup
+from inferaudit.bank.scan import ScanOptions
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
 from inferaudit.runtime import storage
@@ -38,8 +38,8 @@ _WORTH_A_LISTING = 100
 @dataclass
 class _Planned:
     bank: Bank
-    setup: Setup
-    manifest: Manifest | None
+    setup: ScanOptions
+    manifest: CacheManifest | None
 
 
 @entry_point
@@ -88,9 +88,9 @@ def verify_bank(
             banks = [cached] if cached else find_banks(runner, names, matches, wanted)
             beside = check_companions(runner, banks, [match.file for match in matches])
             mark_repeated_ids(runner, banks, beside, id_column)
-            plans = _plan(runner, banks, Setup(None, torn, unit_norm, repeats, padded))
+            plans = _plan(runner, banks, ScanOptions(None, torn, unit_norm, repeats, padded))
             divided = (packs.by_file if runner.keeps_results else packs.packed)(banks, chunk, runner.shard_size)
-            work = [Work(plan.bank, plan.setup, own) for plan, own in zip(plans, divided, strict=True)]
+            work = [Work(plan.bank, plan.setup, bank_packs) for plan, bank_packs in zip(plans, divided, strict=True)]
             merged = scan_banks(runner, work)
             _check_unchanged(runner, plans)
     for plan, total in zip(plans, merged, strict=True):
@@ -98,7 +98,7 @@ def verify_bank(
         findings.merge(plan.bank.findings)
 
     whole = results[0] if len(results) == 1 else judge.totals(" ".join(names[:3]), results)
-    read, reused = packs.bytes_by_file((pack for own in divided for pack in own), runner.read_now)
+    read, reused = packs.bytes_by_file((pack for bank_packs in divided for pack in bank_packs), runner.read_now)
     report = BankReport(
         **dict(whole),
         scan_seconds=round(time.monotonic() - started, 3),
@@ -148,12 +148,12 @@ def _cached_bank(folder: str, wanted: Wanted) -> Bank:
     raise InputError(f"{path}: no such file. For other layouts, give the path without --cache-dir.")
 
 
-def _plan(runner: Runner, banks: list[Bank], checks: Setup) -> list[_Planned]:
+def _plan(runner: Runner, banks: list[Bank], checks: ScanOptions) -> list[_Planned]:
     files = [path for bank in banks if os.path.basename(path := _path_of(bank)) == FEATURES]
     folders = [(folder, storage.absolute(folder)) for folder in map(os.path.dirname, files)]
     destinations.protect(os.path.join(folder, name) for folder, _ in folders for name in (MANIFEST, LENGTHS))
-    found = map_each(runner, "Reading manifests", _beside_features, folders, lambda folder: folder[1])
-    beside, plans = dict(zip(files, found, strict=True)), []
+    companions = map_each(runner, "Reading manifests", _beside_features, folders, lambda folder: folder[1])
+    beside, plans = dict(zip(files, companions, strict=True)), []
     for bank in banks:
         rows, (promised, lengths) = bank.rows, beside.get(_path_of(bank), (None, None))
         if promised:
@@ -170,7 +170,7 @@ def _path_of(bank: Bank) -> str:
     return bank.pieces[0].file.path if len(bank.pieces) == 1 else bank.name
 
 
-def _beside_features(folder: tuple[str, str]) -> tuple[Manifest | None, File | None]:
+def _beside_features(folder: tuple[str, str]) -> tuple[CacheManifest | None, File | None]:
     """Return a cache folder's manifest and lengths file. `folder` is its path as the user spelt it, and in full."""
 
     def find(name: str) -> File | None:
@@ -183,12 +183,12 @@ def _beside_features(folder: tuple[str, str]) -> tuple[Manifest | None, File | N
 
 def _listed_again(objects: set[File]) -> set[tuple[str, int, str]]:
     """The URIs, sizes and versions in each folder that has many of the objects: one request answers for a thousand."""
-    found = set[tuple[str, int, str]]()
+    versions = set[tuple[str, int, str]]()
     for folder, count in Counter(os.path.dirname(file.uri) for file in objects).items():
         with suppress(InputError):  # the right to read is not the right to list
             files = storage.list_files(folder, recursive=False) if count >= _WORTH_A_LISTING else []
-            found |= {(file.uri, file.size, file.version) for file in files}
-    return found
+            versions |= {(file.uri, file.size, file.version) for file in files}
+    return versions
 
 
 def _check_unchanged(runner: Runner, plans: list[_Planned]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from inferaudit.bank.formats import stores
-from inferaudit.bank.planning.beside import Listing
+from inferaudit.bank.planning.beside import SideFile
 from inferaudit.bank.planning.layout import FEATURES, INPUT_SUFFIXES, LENGTHS, MANIFEST
 from inferaudit.bank.reading.pieces import Bank
 from inferaudit.bank.report import BankReport, Check, ListedFile
@@ -48,17 +48,23 @@ class Inventory:
     def outputs(self) -> list[str]:
         """What this run writes among the bank's files. A name that ends in a slash is a folder."""
         with scope.opened() as run:
-            places = [f"{own.real}/{name}/" for own in run.destinations for name in own.owned]
-            places += [own.real for own in run.destinations if not own.is_folder]
+            places = [f"{output.real}/{name}/" for output in run.destinations for name in output.owned]
+            places += [output.real for output in run.destinations if not output.is_folder]
         return [place.removeprefix(self.root) for place in places if place.startswith(self.root)]
 
     def without(self, outputs: Sequence[str]) -> dict[str, File]:
         folders = tuple(name for name in outputs if name.endswith("/"))
         return {name: file for name, file in self.files.items() if name not in outputs and not name.startswith(folders)}
 
-    def listed(self, banks: list[Bank], beside: list[list[list[Listing]]], rewritten: File | None) -> list[ListedFile]:
+    def listed(self, banks: list[Bank], beside: list[list[list[SideFile]]], rewritten: File | None) -> list[ListedFile]:
         """`rewritten` is a manifest that the scan has certified."""
-        rows = {own.file.uri: own.shape[0] for bank in beside for series in bank for own in series if own.shape}
+        rows = {
+            listing.file.uri: listing.shape[0]
+            for bank in beside
+            for series in bank
+            for listing in series
+            if listing.shape
+        }
         rows |= {piece.file.uri: piece.rows for bank in banks for piece in bank.pieces}
         files = self.without(self.outputs())
         if rewritten:
@@ -81,13 +87,13 @@ def take_inventory(names: list[str], cache_dir: str | None, missing_ok: bool = F
     files = {match.file.uri: match.file for match in matches}
     named = {match.file.path for match in matches if match.named}
     whole = {storage.absolute(name) for name in names if name not in named and storage.is_folder(name)}
-    folders = {own if (own := storage.absolute(name)) in whole else _folder_above(name) for name in names}
+    folders = {absolute if (absolute := storage.absolute(name)) in whole else _folder_above(name) for name in names}
     if cache_dir is None:
         listed = tuple(os.path.join(folder, "") for folder in whole)
         beside = _beside([match for match in matches if not match.file.uri.startswith(listed)])
     else:
         folders = {storage.absolute(cache_dir)}
-        beside = _found([os.path.join(cache_dir, name) for name in (FEATURES, LENGTHS, MANIFEST)])
+        beside = _existing([os.path.join(cache_dir, name) for name in (FEATURES, LENGTHS, MANIFEST)])
     files = {file.uri: file for file in beside} | files
     real = {os.path.join(folder, ""): os.path.join(storage.identity(folder), "") for folder in sorted(folders)}
     root = os.path.commonprefix(list(real.values()))  # noqa: RUF071
@@ -122,10 +128,10 @@ def _beside(matches: list[Match]) -> list[File]:
             paths.add(path.removesuffix(SIDECAR))
         elif path.endswith(HIDDEN_DUMP) or (match.named and not path.endswith(WITH_HEADER)):
             paths.add(path + SIDECAR)
-    return [*_found(sorted(paths)), *(file for folder in sorted(folders) for file in storage.list_files(folder))]
+    return [*_existing(sorted(paths)), *(file for folder in sorted(folders) for file in storage.list_files(folder))]
 
 
-def _found(paths: Sequence[str]) -> list[File]:
+def _existing(paths: Sequence[str]) -> list[File]:
     return list(filter(None, overlap.each(storage.stat, paths, any("://" in path for path in paths))))
 
 

@@ -13,28 +13,28 @@ from inferaudit.bank import formats
 from inferaudit.bank.duplicates.repeats import Copies, count_copies
 from inferaudit.bank.formats import stores
 from inferaudit.bank.planning import beside
-from inferaudit.bank.reading.headers import Contents, Wanted
-from inferaudit.bank.reading.pieces import Span
-from inferaudit.bank.scan import Scan, Setup, scan_rows
+from inferaudit.bank.reading.headers import FileContents, Wanted
+from inferaudit.bank.reading.pieces import RowSpan
+from inferaudit.bank.scan import ScanOptions, ScanSummary, scan_rows
 from inferaudit.runtime.execute.each_file import map_files
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Keyed, Task
 from inferaudit.runtime.storage import File
 
 R = TypeVar("R")
-Pack = tuple[Span, ...]
+Pack = tuple[RowSpan, ...]
 """The consecutive rows of one task: a range of a large file, or many small files."""
 
 
-def read_headers(runner: Runner, files: Sequence[File], wanted: Wanted) -> list[Contents]:
+def read_headers(runner: Runner, files: Sequence[File], wanted: Wanted) -> list[FileContents]:
     return _of_each(runner, "Reading headers", formats.read_header, files, wanted)
 
 
-def describe(runner: Runner, files: Sequence[File]) -> list[beside.Listing]:
+def describe(runner: Runner, files: Sequence[File]) -> list[beside.SideFile]:
     return _of_each(runner, "Reading ids and metadata", beside.describe, files)
 
 
-def scanning(pack: Pack, setup: Setup) -> Task[Keyed[Scan]]:
+def scanning(pack: Pack, setup: ScanOptions) -> Task[Keyed[ScanSummary]]:
     return _of_rows(scan_rows, pack, setup.lengths, setup)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from inferaudit.bank.checks import ranges
 from inferaudit.bank.reading.pieces import Bank
 from inferaudit.bank.report import BankResult, RankRange, Repair, RowRange
-from inferaudit.bank.scan import Scan, Setup
+from inferaudit.bank.scan import ScanOptions, ScanSummary
 from inferaudit.text import common_folder, count
 
 _FAULTS = {
@@ -40,7 +40,7 @@ _FILES_NAMED = 3
 _HOLES = "have zeros before their last token: a whole token, or a 4 KiB page"
 
 
-def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankResult:
+def judge(bank: Bank, scan: ScanSummary, setup: ScanOptions, max_fills: int | None) -> BankResult:
     counts, findings, rows = scan.counts, bank.findings, bank.rows
     by_row, repair_rows = ranges.ranges_of(scan.by_row), sum(scan.bins.values())
     repairs = list(_repairs(bank, by_row))
@@ -80,7 +80,7 @@ def judge(bank: Bank, scan: Scan, setup: Setup, max_fills: int | None) -> BankRe
     return result
 
 
-def _add_findings(bank: Bank, scan: Scan, setup: Setup, damaged_files: str | None) -> None:
+def _add_findings(bank: Bank, scan: ScanSummary, setup: ScanOptions, damaged_files: str | None) -> None:
     counts, findings, rows = scan.counts, bank.findings, bank.rows
     if not rows and not findings.error_codes():
         findings.error("no_rows", "the bank has no rows", bank.name)
@@ -108,7 +108,7 @@ def _files_to_repair(bank: Bank, repairs: list[Repair]) -> str | None:
         return None
     folder = common_folder(all_paths)
     named = ", ".join(path.removeprefix(f"{folder}/") for path in paths[:_FILES_NAMED])
-    others = f" and {count(len(paths) - _FILES_NAMED, 'more file')}" if paths[_FILES_NAMED:] else ""
+    others = f" and {count(len(paths) - _FILES_NAMED, 'more file')}" if len(paths) > _FILES_NAMED else ""
     return named + others + ("" if repairs[-1].exact else ", and perhaps in later ones")
 
 
@@ -126,9 +126,9 @@ def _add_missing(result: BankResult, bank: Bank) -> None:
     result.missing_range_count += 1
 
 
-def _repairs(bank: Bank, found: ranges.Ranges) -> Iterator[Repair]:
+def _repairs(bank: Bank, by_row: ranges.Ranges) -> Iterator[Repair]:
     """Cut the ranges at the borders between files."""
-    spans = [(start, stop, True) for _, start, stop in found.listed] + ([(*found.rest, False)] if found.rest else [])
+    spans = [(start, stop, True) for _, start, stop in by_row.listed] + ([(*by_row.rest, False)] if by_row.rest else [])
     rows_by_path: Counter[str] = Counter()
     for piece in bank.pieces if spans else ():  # a file's pieces are consecutive
         rows_by_path[piece.file.path] += piece.rows
@@ -140,18 +140,18 @@ def _repairs(bank: Bank, found: ranges.Ranges) -> Iterator[Repair]:
             yield Repair(path=paths[place], start=low, stop=high, rows=high - low, exact=exact)
 
 
-def _add_ranks(result: BankResult, summary: ranges.Runs, max_fills: int | None) -> None:
-    found = ranges.ranges_of(summary)
-    result.length_sorted_range_count = found.count
-    if not found.count:
+def _add_ranks(result: BankResult, summary: ranges.BadRuns, max_fills: int | None) -> None:
+    by_rank = ranges.ranges_of(summary)
+    result.length_sorted_range_count = by_rank.count
+    if not by_rank.count:
         return
     result.missing_ranges_length_sorted = [
         RankRange(start=start, stop=stop, rows=stop - start, token_length=length)
-        for length, start, stop in found.listed
+        for length, start, stop in by_rank.listed
     ]
-    result.fill_commands = [f"--fill-rows {start}:{stop}" for start, stop in ranges.fills(found, max_fills)]
-    result.fill_command_hint = " ".join(f"--fill-rows {start}:{stop}" for start, stop in ranges.fills(found, None))
-    result.damage_by_rank = ranges.damage_by_rank(summary, found)
+    result.fill_commands = [f"--fill-rows {start}:{stop}" for start, stop in ranges.fills(by_rank, max_fills)]
+    result.fill_command_hint = " ".join(f"--fill-rows {start}:{stop}" for start, stop in ranges.fills(by_rank, None))
+    result.damage_by_rank = ranges.damage_by_rank(summary, by_rank)
 
 
 def totals(name: str, results: list[BankResult]) -> BankResult:

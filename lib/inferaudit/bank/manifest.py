@@ -20,19 +20,19 @@ _CERTIFICATE = ("completeness_verified_by", "completeness_scan_seconds")
 
 
 @dataclass(frozen=True)
-class Manifest:
+class CacheManifest:
     file: File
     document: Document
 
 
-def read_manifest(file: File) -> Manifest:
+def read_manifest(file: File) -> CacheManifest:
     document = read_document(file)
     if not isinstance(document.value, dict):
         raise DamagedFile(file.path, "the manifest should be a JSON object", document.line)
-    return Manifest(file, document)
+    return CacheManifest(file, document)
 
 
-def check_shape(manifest: Manifest, bank: Bank) -> None:
+def check_shape(manifest: CacheManifest, bank: Bank) -> None:
     if not bank.pieces:
         return
     document, piece = manifest.document, bank.pieces[0]
@@ -44,12 +44,12 @@ def check_shape(manifest: Manifest, bank: Bank) -> None:
             bank.findings.error("shape_mismatch", message, document.path, document.line_of([key]))
 
 
-def certify(manifest: Manifest, rows: int, seconds: float) -> None:
+def certify(manifest: CacheManifest, rows: int, seconds: float) -> None:
     proof = dict(zip(_CERTIFICATE, (_VERIFIED_BY, seconds), strict=True))
     _write(manifest, manifest.document.value | {"complete": True, "encoded_rows": rows} | proof)
 
 
-def withdraw(manifest: Manifest) -> bool:
+def withdraw(manifest: CacheManifest) -> bool:
     """Set `complete: false`, the only value that a trainer refuses. Return whether the manifest changed."""
     before = manifest.document.value
     after = {key: value for key, value in before.items() if key not in _CERTIFICATE} | {"complete": False}
@@ -72,6 +72,6 @@ def withdrawn_on_failure(cache_dir: str | None) -> Iterator[None]:
         raise
 
 
-def _write(manifest: Manifest, value: dict[str, object]) -> None:
+def _write(manifest: CacheManifest, value: dict[str, object]) -> None:
     text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     storage.write(manifest.file.uri, [text.encode(errors="backslashreplace")])

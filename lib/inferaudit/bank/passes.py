@@ -19,13 +19,13 @@ from inferaudit.bank.checks import ranges
 from inferaudit.bank.checks.order import LengthOrder
 from inferaudit.bank.checks.partial import partial_rows
 from inferaudit.bank.duplicates import samples
-from inferaudit.bank.duplicates.repeats import Rows
+from inferaudit.bank.duplicates.repeats import RowReader
 from inferaudit.bank.duplicates.samples import Duplicates
 from inferaudit.bank.duplicates.search import find_repeats
 from inferaudit.bank.file_tasks import Pack
 from inferaudit.bank.planning import packs
 from inferaudit.bank.reading.pieces import Bank
-from inferaudit.bank.scan import SAMPLES, Marks, Scan, Setup
+from inferaudit.bank.scan import SAMPLES, Marks, ScanOptions, ScanSummary
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.shuffle import Shuffle
 from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
@@ -34,14 +34,14 @@ from inferaudit.runtime.execute.tasks import Keyed, Task, keyed_task
 @dataclass(frozen=True)
 class Work:
     bank: Bank
-    setup: Setup
+    setup: ScanOptions
     packs: list[Pack]
 
-    def tasks(self) -> list[Task[Keyed[Scan]]]:
+    def tasks(self) -> list[Task[Keyed[ScanSummary]]]:
         return [file_tasks.scanning(pack, self.setup) for pack in self.packs]
 
 
-def scan_banks(runner: Runner, banks: Sequence[Work]) -> list[Scan]:
+def scan_banks(runner: Runner, banks: Sequence[Work]) -> list[ScanSummary]:
     scans = _scan(runner, "Scanning", banks, [task for work in banks for task in work.tasks()], shuffle := Shuffle())
     duplicates = _duplicates(runner, banks, shuffle)
     for number, work in enumerate(banks):
@@ -56,21 +56,21 @@ def scan_banks(runner: Runner, banks: Sequence[Work]) -> list[Scan]:
     return scans
 
 
-def _marking(runner: Runner, work: Work, marks: Marks) -> list[Task[Keyed[Scan]]]:
+def _marking(runner: Runner, work: Work, marks: Marks) -> list[Task[Keyed[ScanSummary]]]:
     tasks = []
     for pack, rows in zip(work.packs, pairwise(packs.edges(work.packs)), strict=True):
-        own = marks.of_rows(*rows)
-        is_kept = runner.keeps_results and own == Marks()  # from the first pass
+        task_marks = marks.of_rows(*rows)
+        is_kept = runner.keeps_results and task_marks == Marks()  # from the first pass
         tasks.append(
-            file_tasks.scanning(pack, work.setup if is_kept else replace(work.setup, repeats=False, marks=own))
+            file_tasks.scanning(pack, work.setup if is_kept else replace(work.setup, repeats=False, marks=task_marks))
         )
     return tasks
 
 
 def _scan(
-    runner: Runner, stage: str, banks: Sequence[Work], tasks: list[Task[Keyed[Scan]]], shuffle: Shuffle
-) -> list[Scan]:
-    merged = [Scan() for _ in banks]
+    runner: Runner, stage: str, banks: Sequence[Work], tasks: list[Task[Keyed[ScanSummary]]], shuffle: Shuffle
+) -> list[ScanSummary]:
+    merged = [ScanSummary() for _ in banks]
     with runner.stream(stage, tasks, shuffle) as scans:
         for total, work in zip(merged, banks, strict=True):
             *firsts, rows = packs.edges(work.packs)
@@ -96,25 +96,25 @@ def _duplicates(runner: Runner, banks: Sequence[Work], scanned: Shuffle) -> list
             keyed_task(banks[n].bank.name, samples.find_duplicates, [sampled[n, key]], reusable=False)
             for n, key in keys
         ]
-        for (number, _), found in zip(keys, runner.map("Looking for repeats", tasks), strict=True):
-            duplicates[number].append(found)
+        for (number, _), of_key in zip(keys, runner.map("Looking for repeats", tasks), strict=True):
+            duplicates[number].append(of_key)
     return duplicates
 
 
 def _samples_by_key(tables: list[pa.Table], firsts: list[int], bank_rows: int, bank: int) -> Keyed[None]:
-    return Keyed(None, {(bank, key): own for key, own in samples.tables_by_key(tables, firsts, bank_rows).items()})
+    return Keyed(None, {(bank, key): table for key, table in samples.tables_by_key(tables, firsts, bank_rows).items()})
 
 
 def _fingerprints_collide(bank: Bank, duplicates: list[Duplicates]) -> bool:
     """Whether unequal rows share fingerprints, as when they share most columns or their values are only +1 and -1."""
-    if not (crowds := [rows for own in duplicates for rows in own.spot_checks]):
+    if not (crowds := [rows for group in duplicates for rows in group.spot_checks]):
         return False
     rows = np.unique(crowds)
-    hashes = Rows.of(bank.pieces).hashes(rows)[np.searchsorted(rows, crowds)]
+    hashes = RowReader.of(bank.pieces).hashes(rows)[np.searchsorted(rows, crowds)]
     return bool((hashes != hashes[:, :1]).any())
 
 
-def _marks(runner: Runner, work: Work, scan: Scan, duplicates: list[Duplicates]) -> tuple[Marks, str]:
+def _marks(runner: Runner, work: Work, scan: ScanSummary, duplicates: list[Duplicates]) -> tuple[Marks, str]:
     """Return what to mark, and an example of a repeat in words."""
     total, groups, order = work.bank.rows, scan.by_rank.groups, None
     if work.setup.lengths and total and groups[:, ranges.ROWS].sum() == total:

@@ -17,11 +17,11 @@ from inferaudit.bank.checks import ranges
 from inferaudit.bank.checks.faults import ABSENT, NULL, OTHER_WIDTH, PARTIAL, REPEATED, TORN, ZERO, Faults
 from inferaudit.bank.checks.order import read_lengths, sort_keys
 from inferaudit.bank.checks.partial import Tails, tails_of
-from inferaudit.bank.checks.ranges import Ints, Runs
+from inferaudit.bank.checks.ranges import BadRuns, Ints
 from inferaudit.bank.duplicates import samples
 from inferaudit.bank.duplicates.fingerprints import Hashes, fingerprints, row_hashes
 from inferaudit.bank.reading.blocks import read_blocks
-from inferaudit.bank.reading.pieces import Block, Piece, Span
+from inferaudit.bank.reading.pieces import Block, RowSpan, StoredArray
 from inferaudit.runtime.execute.tasks import Keyed
 from inferaudit.runtime.storage import File
 
@@ -66,7 +66,7 @@ class Marks:
 
 
 @dataclass(frozen=True, slots=True)
-class Setup:
+class ScanOptions:
     """What all the tasks of a bank share."""
 
     lengths: File | None
@@ -81,10 +81,10 @@ class Setup:
 
 
 @dataclass
-class Scan:
+class ScanSummary:
     counts: Counter[str] = field(default_factory=Counter)
-    by_row: Runs = field(default_factory=ranges.no_rows)
-    by_rank: Runs = field(default_factory=ranges.no_rows)
+    by_row: BadRuns = field(default_factory=ranges.no_rows)
+    by_rank: BadRuns = field(default_factory=ranges.no_rows)
     damage: list[tuple[int, int, bytes]] = field(default_factory=list)
     """Ranges with bad rows: start, stop, and a compressed bit for each row, or nothing if all are bad."""
     bins: Counter[int] = field(default_factory=Counter)
@@ -103,7 +103,7 @@ class Scan:
                 self.bins[index] += high - low if bad is None else int(np.count_nonzero(bad[low:high]))
         self.damage = []
 
-    def merge(self, later: Scan) -> None:
+    def merge(self, later: ScanSummary) -> None:
         self.damage += later.damage
         self.tails.merge(later.tails)
         self.counts.update(later.counts)
@@ -127,7 +127,7 @@ class _Tested:
     """Ranges of places in `faults` that their ids show to be wrong, each with its fault."""
 
 
-def scan_rows(spans: Sequence[Span], setup: Setup) -> Keyed[Scan]:
+def scan_rows(spans: Sequence[RowSpan], setup: ScanOptions) -> Keyed[ScanSummary]:
     """Scan consecutive rows: part of one file, or many small files. The first is number 0, wherever it is in the bank.
 
     The one table holds samples for the search for repeats.
@@ -144,23 +144,23 @@ def scan_rows(spans: Sequence[Span], setup: Setup) -> Keyed[Scan]:
         if total:
             total.merge(scan)
         total, first = total or scan, first + rows
-    return Keyed(total or Scan(), {SAMPLES: samples.table_of(np.concatenate(sampled))} if setup.repeats else {})
+    return Keyed(total or ScanSummary(), {SAMPLES: samples.table_of(np.concatenate(sampled))} if setup.repeats else {})
 
 
-def _only_promised(piece: Piece, row: int, setup: Setup) -> bool:
+def _only_promised(piece: StoredArray, row: int, setup: ScanOptions) -> bool:
     """Whether the rows from `row` on can be counted as absent all at once. A damaged header may promise any number."""
     return row >= piece.present_rows and not setup.lengths
 
 
-def _parts(span: Span, setup: Setup) -> Iterator[list[Span]]:
+def _parts(span: RowSpan, setup: ScanOptions) -> Iterator[list[RowSpan]]:
     start = span.start
     while start < span.stop:
         stop = span.stop if _only_promised(span.piece, start, setup) else min(span.stop, start + ROWS_AT_ONCE)
-        yield [Span(span.piece, start, stop)]
+        yield [RowSpan(span.piece, start, stop)]
         start = stop
 
 
-def _test(spans: Sequence[Span], first: int, setup: Setup) -> _Tested:
+def _test(spans: Sequence[RowSpan], first: int, setup: ScanOptions) -> _Tested:
     """A row that its file does not hold stays marked as absent."""
     places = list(accumulate((span.stop - span.start for span in spans), initial=0))
     tested = _Tested(first, np.full(places[-1], ABSENT))
@@ -176,22 +176,24 @@ def _test(spans: Sequence[Span], first: int, setup: Setup) -> _Tested:
     return tested
 
 
-def _test_block(block: Block, piece: Piece, tested: _Tested, place: int, setup: Setup) -> None:
-    own = tested.faults[place : place + block.rows]
-    own[:] = ZERO if block.data is None else 0
+def _test_block(block: Block, piece: StoredArray, tested: _Tested, place: int, setup: ScanOptions) -> None:
+    faults = tested.faults[place : place + block.rows]
+    faults[:] = ZERO if block.data is None else 0
     if block.data is None:
         return
     bits, rows = checks.bits_of(block.data, piece), block.data.reshape(block.rows, -1)
     if piece.vectors:
-        checks.sample_faults(block, piece, own, setup.unit_norm, setup.padded)
+        checks.sample_faults(block, piece, faults, setup.unit_norm, setup.padded)
         if setup.torn and not setup.padded:
-            checks.mark_torn(block, piece.row_bytes, own, piece.row_bytes)
+            checks.mark_torn(block, piece.row_bytes, faults, piece.row_bytes)
     else:
-        checks.row_faults(bits, piece, own, setup.unit_norm)
-        used_bytes = checks.mark_holes(bits, piece, own) if setup.padded and len(piece.shape) > 1 else piece.row_bytes
+        checks.row_faults(bits, piece, faults, setup.unit_norm)
+        used_bytes = (
+            checks.mark_holes(bits, piece, faults) if setup.padded and len(piece.shape) > 1 else piece.row_bytes
+        )
         if setup.torn:
-            checks.mark_torn(block, piece.row_bytes, own, used_bytes)
-    ending, tails = checks.zero_tails(bits, piece, own)
+            checks.mark_torn(block, piece.row_bytes, faults, used_bytes)
+    ending, tails = checks.zero_tails(bits, piece, faults)
     if len(ending) and not block.samples:
         in_token = tails % checks.token_width(piece)
         tested.padded_rows += int(np.count_nonzero(in_token < tails))
@@ -202,25 +204,25 @@ def _test_block(block: Block, piece: Piece, tested: _Tested, place: int, setup: 
         (block.other_width, OTHER_WIDTH),
     ):
         if which is not None:
-            own[which] = fault
+            faults[which] = fault
     if setup.repeats:
         tested.prints.append((place, row_hashes(rows) if setup.hash_whole_rows else fingerprints(rows)))
     if setup.marks and setup.marks.frequent:
         (frequent, originals), hashes = np.array(setup.marks.frequent, np.uint64).T, row_hashes(rows)
         at = np.searchsorted(frequent, hashes).clip(max=len(frequent) - 1)
         numbers = tested.first + place + np.arange(block.rows, dtype=np.uint64)
-        own[(frequent[at] == hashes) & (originals[at] != numbers) & (own == 0)] = REPEATED
+        faults[(frequent[at] == hashes) & (originals[at] != numbers) & (faults == 0)] = REPEATED
 
 
-def _lengths(first: int, rows: int, setup: Setup) -> NDArray[np.int32] | None:
+def _lengths(first: int, rows: int, setup: ScanOptions) -> NDArray[np.int32] | None:
     lengths = read_lengths(setup.lengths, first, first + rows) if setup.lengths else None
     return lengths if lengths is not None and len(lengths) == rows else None  # it may have changed since the plan
 
 
-def _samples(tested: _Tested, spans: Sequence[Span], lengths: NDArray[np.int32] | None) -> Hashes:
+def _samples(tested: _Tested, spans: Sequence[RowSpan], lengths: NDArray[np.int32] | None) -> Hashes:
     prints = np.zeros(len(tested.faults), np.uint64)
-    for place, own in tested.prints:
-        prints[place : place + len(own)] = own
+    for place, of_block in tested.prints:
+        prints[place : place + len(of_block)] = of_block
     return samples.samples(prints, tested.faults == 0, [range(span.start, span.stop) for span in spans], lengths)
 
 
@@ -229,7 +231,7 @@ def within(values: Ints, edges: list[int]) -> NDArray[np.bool_]:
     return np.asarray(np.searchsorted(edges, values, side="right") % 2 == 1)
 
 
-def _mark(tested: _Tested, marks: Marks, span: Span, lengths: NDArray[np.int32] | None) -> None:
+def _mark(tested: _Tested, marks: Marks, span: RowSpan, lengths: NDArray[np.int32] | None) -> None:
     if not len(good := np.flatnonzero(tested.faults == 0)):
         return
     rows = tested.first + good
@@ -248,7 +250,7 @@ def _tails(tested: _Tested, good_rows: int) -> Tails:
     return tails_of(tested.first + places[kept], tails[kept], good_rows)
 
 
-def _summarise(tested: _Tested, span: Span, lengths: NDArray[np.int32] | None, setup: Setup) -> Scan:
+def _summarise(tested: _Tested, span: RowSpan, lengths: NDArray[np.int32] | None, setup: ScanOptions) -> ScanSummary:
     """`span` is the first of those that were tested."""
     faults, first = tested.faults, tested.first
     if setup.marks:
@@ -257,7 +259,7 @@ def _summarise(tested: _Tested, span: Span, lengths: NDArray[np.int32] | None, s
         faults[start:stop] |= fault
     bad = faults != 0
     tails = _tails(tested, len(bad) - int(np.count_nonzero(bad)))
-    scan = Scan(Counter(padded=tested.padded_rows), ranges.runs_of(bad), tails=tails)
+    scan = ScanSummary(Counter(padded=tested.padded_rows), ranges.runs_of(bad), tails=tails)
     if lengths is not None:
         scan.by_rank = ranges.runs_of(bad, lengths)
     if bad.any():
@@ -267,5 +269,5 @@ def _summarise(tested: _Tested, span: Span, lengths: NDArray[np.int32] | None, s
     return scan
 
 
-def _absent(first: int, stop: int) -> Scan:
-    return Scan(Counter(absent=stop - first), ranges.all_bad(stop - first), damage=[(first, stop, b"")])
+def _absent(first: int, stop: int) -> ScanSummary:
+    return ScanSummary(Counter(absent=stop - first), ranges.all_bad(stop - first), damage=[(first, stop, b"")])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.filesize import decimal
 
 from inferaudit.bank.report import BankReport, BankResult, Check
-from inferaudit.bank.views import charts, repair_view
+from inferaudit.bank.views import charts, repairs
 from inferaudit.text import count
 from inferaudit.view import MAX_ROWS, MAX_SECTIONS, Block, Choice, Note, Section, Table, View, more
 
@@ -21,7 +21,7 @@ def view(report: BankReport) -> View:
     if report.check:
         return _check_view(report, report.check)
     results = sorted(report.banks or [report], key=lambda result: result.complete)
-    ranks = repair_view.ranks_to_repair(report)
+    ranks = repairs.ranks_to_repair(report)
     return View(
         report.bank,
         _verdict(report),
@@ -29,7 +29,7 @@ def view(report: BankReport) -> View:
         _sections(report, results),
         "good",
         next_step=_next_step(report),
-        table=ranks or repair_view.damaged_files(report) or _bank_table(report.banks),
+        table=ranks or repairs.damaged_files(report) or _bank_table(report.banks),
         key_figures={
             "Rows": f"{report.rows:,}",
             "Rows to repair": f"{report.repair_rows:,}" if report.repair_rows or report.complete else None,
@@ -44,7 +44,7 @@ def _next_step(report: BankReport) -> list[Block]:
     if report.complete:
         return ["Nothing to do: no row needs repair."]
     if report.fill_commands:
-        return repair_view.fill_step(report.fill_commands)
+        return repairs.fill_step(report.fill_commands)
     if not report.repairs:
         return ["Mend what the errors name, from a copy or by writing it again. Then scan again."]
     return [
@@ -83,21 +83,21 @@ def _sections(report: BankReport, results: Sequence[BankResult]) -> list[Section
     if not report.banks:
         return [
             Section("Where the damage is", charts.damage_maps(report)),
-            Section("All ranges to repair", repair_view.ranges_to_copy(report)),
+            Section("All ranges to repair", repairs.ranges_to_copy(report)),
         ]
     options = [
         Section(
             result.bank,
-            [_verdict(result), *_about(result), *charts.damage_maps(result), repair_view.ranks_to_repair(result)],
+            [_verdict(result), *_about(result), *charts.damage_maps(result), repairs.ranks_to_repair(result)],
         )
         for result in results[:MAX_SECTIONS]
     ]
-    is_in_answer = not repair_view.damaged_files(report)
-    ranges = [block for result in results if result.repairs for block in repair_view.ranges_to_copy(result)]
+    is_in_answer = not repairs.damaged_files(report)
+    ranges = [block for result in results if result.repairs for block in repairs.ranges_to_copy(result)]
     return [
         Section("Each bank", [Choice("Bank", options), more(len(results) - MAX_SECTIONS, "banks")]),
         Section("All banks", [None if is_in_answer else _bank_table(results)]),
-        Section("All ranges to repair", [*ranges[:MAX_ROWS], _MORE_RANGES if ranges[MAX_ROWS:] else None]),
+        Section("All ranges to repair", [*ranges[:MAX_ROWS], _MORE_RANGES if len(ranges) > MAX_ROWS else None]),
     ]
 
 
@@ -127,7 +127,7 @@ def check_answer(check: Check) -> str:
 def changes(check: Check) -> list[str]:
     return [
         f"{kind.capitalize()}: {', '.join(names[:_MAX_NAMES])}"
-        + (f" and {len(names) - _MAX_NAMES:,} more" if names[_MAX_NAMES:] else "")
+        + (f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else "")
         for kind, names in _by_kind(check).items()
         if names
     ]

@@ -56,10 +56,10 @@ def _found(items: Sequence[Item]) -> list[Found]:
     return [
         Found(
             kind=kind,
-            files=len(own),
-            formats=[] if kind == "unreadable" else sorted({item.seen.format for item in own} - {""}),
-            examples=list(dict.fromkeys(item.whole or item.path for item in own))[:_EXAMPLES],
+            files=len(of_kind),
+            formats=[] if kind == "unreadable" else sorted({item.seen.format for item in of_kind} - {""}),
+            examples=list(dict.fromkeys(item.whole or item.path for item in of_kind))[:_EXAMPLES],
         )
         for kind in get_args(Kind)
-        if (own := by_kind.get(kind))
+        if (of_kind := by_kind.get(kind))
     ]

@@ -47,11 +47,13 @@ def _cover(wanted: list[Item], unwanted: list[str]) -> list[str]:
     folder = shared_folder(wanted)
     if not (unwanted := [path for path in unwanted if path.startswith(folder)]):
         return [as_argument(folder)]
-    own, below = by_subfolder(wanted)
-    paths = [item.path for item in own]
+    direct, below = by_subfolder(wanted)
+    paths = [item.path for item in direct]
     if len(paths) > _MOST_NAMED:
-        alike = grouped(own, lambda item: re.sub(r"\d+", "0", item.path))
-        paths = _glob(own, unwanted) or [p for items in alike.values() for p in _glob(items, unwanted) or _named(items)]
+        alike = grouped(direct, lambda item: re.sub(r"\d+", "0", item.path))
+        paths = _glob(direct, unwanted) or [
+            p for items in alike.values() for p in _glob(items, unwanted) or _named(items)
+        ]
     return paths + [path for items in below for path in _cover(items, unwanted)]
 
 

@@ -28,15 +28,15 @@ def suggest(items: Sequence[Item]) -> list[Suggestion]:
 
 
 def notes(items: Sequence[Item]) -> list[str]:
-    found = [f"{item.path} has no header. {RAW_ADVICE}" for item in _of(items, "raw")[:1]]
+    lines = [f"{item.path} has no header. {RAW_ADVICE}" for item in _of(items, "raw")[:1]]
     for store, parts in grouped(_of(items, "store"), lambda item: item.whole).items():
         if _holds_only_traces(parts):
-            found.append(f"{store} holds only traces. To replay one, add --trace {shlex.quote(store)} to predict.")
+            lines.append(f"{store} holds only traces. To replay one, add --trace {shlex.quote(store)} to predict.")
     if not _of(items, "runs"):
-        tables = [own[0] for own in _unknown_tables(items)]
+        tables = [alike[0] for alike in _unknown_tables(items)]
         if not any(likely_columns(item.file) for item in tables):
-            found += islice((f"{item.path}: {hint}" for item in tables if (hint := column_hint(item.file))), 1)
-    return found
+            lines += islice((f"{item.path}: {hint}" for item in tables if (hint := column_hint(item.file))), 1)
+    return lines
 
 
 def _of(items: Sequence[Item], *kinds: Kind) -> list[Item]:
@@ -88,7 +88,7 @@ def _sweeps(runs: list[Item]) -> Iterator[str]:
 
 def _compare(items: Sequence[Item]) -> Iterator[Suggestion]:
     if runs := _of(items, "runs"):
-        question = "Which config is best?" if runs[1:] else "What did this benchmark measure?"
+        question = "Which config is best?" if len(runs) > 1 else "What did this benchmark measure?"
         yield _suggestion(question, "compare", cover(runs))
     for store, parts in grouped(_of(items, "store"), lambda item: item.whole).items():
         if not _holds_only_traces(parts):
@@ -117,7 +117,9 @@ def _tables(items: Sequence[Item]) -> Iterator[Suggestion]:
             seen.append(columns)
             flags = [word for name, source in columns.items() for word in ("--column", f"{name}={source}")]
             paths, limits = cover(tables), [limits_in_path(table.path) for table in tables]
-            is_swept = any(len({own.get(limit) for own in limits}) > 1 or limit in columns for limit in ("mns", "mbbt"))
+            is_swept = any(
+                len({stated.get(limit) for stated in limits}) > 1 or limit in columns for limit in ("mns", "mbbt")
+            )
             if is_swept and len(paths) == 1:
                 yield _suggestion(f"Which limit is worth raising? {caution}", "regime", paths, *flags)
             else:
@@ -163,10 +165,10 @@ def _arms(dumps: list[Item]) -> tuple[Item, Item] | None:
 
 
 def _served(items: Sequence[Item]) -> Iterator[Suggestion]:
-    for own in ([item for item in items if item.seen.speculation], _of(items, "answers")):
-        if own:
-            others = _of(_except(items, own), "dump", "sidecar", "answers")
-            yield _suggestion("How many drafts did the server accept?", "acceptance", cover(own, others))
+    for served in ([item for item in items if item.seen.speculation], _of(items, "answers")):
+        if served:
+            others = _of(_except(items, served), "dump", "sidecar", "answers")
+            yield _suggestion("How many drafts did the server accept?", "acceptance", cover(served, others))
 
 
 def _bank(items: Sequence[Item]) -> Iterator[Suggestion]:

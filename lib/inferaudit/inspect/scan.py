@@ -24,7 +24,7 @@ _DRAFTS, _TARGETS = (re.compile(rb'"%b"\s*:\s*\[([^\]]*)\]' % key) for key in (b
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class Identified:
     kind: Kind
     format: str = ""
     """Of an unreadable file, the reason."""
@@ -46,43 +46,43 @@ class Seen:
     """Two dumps that share these were made from one text."""
 
 
-def look_at(file: File, size: int) -> Seen:
+def look_at(file: File, size: int) -> Identified:
     """Judge from the first `size` bytes of the file."""
     kind, head = read_kind(file, size)
     if kind.name == "unknown" and only_quotes_logs(file, head):
-        return Seen("unknown")
+        return Identified("unknown")
     if kind.name == "result" and (kind.has_server_lines or kind.has_speculation_lines):
         return replace(
             _run(file, head, kind.tool), is_log=kind.has_server_lines, speculation=kind.has_speculation_lines
         )
     if kind.has_server_lines:
         only_starts = len(head) < size and not has_scheduler_or_crash_lines(head)
-        return Seen("log", speculation=kind.has_speculation_lines, only_starts=only_starts)
+        return Identified("log", speculation=kind.has_speculation_lines, only_starts=only_starts)
     if kind.has_speculation_lines:
-        return Seen("speculation", speculation=True)
+        return Identified("speculation", speculation=True)
     if kind.damage:
-        return Seen("unreadable", kind.damage.reason)
+        return Identified("unreadable", kind.damage.reason)
     if kind.metrics:
-        return Seen("metrics", kind.metrics.format, speculation=bool(_SPECULATION_METRIC.search(head)))
+        return Identified("metrics", kind.metrics.format, speculation=bool(_SPECULATION_METRIC.search(head)))
     match kind.name:
         case "result" | "sweep_failure":
             is_run = kind.name == "result" and kind.format != "aiperf_inputs"
-            return _run(file, head, kind.tool) if is_run else Seen("run_extras")
+            return _run(file, head, kind.tool) if is_run else Identified("run_extras")
         case "bank":
-            refused = Seen("unreadable", "a bank must be decompressed first")
-            return refused if file.codec else Seen("bank", banks.suffix(file)[1:])
+            refused = Identified("unreadable", "a bank must be decompressed first")
+            return refused if file.codec else Identified("bank", banks.suffix(file)[1:])
         case "dump":
             drafts, targets = (match[1] if (match := key.search(head)) else b"" for key in (_DRAFTS, _TARGETS))
-            return Seen("dump", chain_length=drafts.count(b",") + 1, first_targets=targets)
+            return Identified("dump", chain_length=drafts.count(b",") + 1, first_targets=targets)
         case "log" | "json" | "unknown":  # a log's name alone does not show that a server wrote it
-            return Seen("unknown")
+            return Identified("unknown")
         case _:
-            return Seen(kind.name, kind.format)
+            return Identified(kind.name, kind.format)
 
 
-def _run(file: File, text: bytes, format_name: str) -> Seen:
+def _run(file: File, text: bytes, format_name: str) -> Identified:
     model, limits = _MODEL.search(text), limits_in_path(file.path) | stated_limits(text)
-    return Seen(
+    return Identified(
         "runs",
         format_name,
         model=model_key(model[1].decode(errors="replace")) if model else "",
@@ -92,5 +92,5 @@ def _run(file: File, text: bytes, format_name: str) -> Seen:
 
 
 def _few_failed(text: bytes) -> bool:
-    failed, completed = (int(match[1]) if (match := own.search(text)) else 0 for own in (_FAILED, _COMPLETED))
+    failed, completed = (int(match[1]) if (match := pattern.search(text)) else 0 for pattern in (_FAILED, _COMPLETED))
     return failed <= MAX_FAILED_SHARE * (failed + completed)

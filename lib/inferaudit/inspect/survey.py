@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from inferaudit.bank.formats import read_header, stores
 from inferaudit.bank.formats.access import MissingLibrary
 from inferaudit.bank.reading.headers import Wanted
-from inferaudit.inspect.scan import Seen
+from inferaudit.inspect.scan import Identified
 from inferaudit.inspect.tables import mark_tables
 from inferaudit.kinds.bank_suffixes import DELTA_LOG
 from inferaudit.results.detect import HEAD_BYTES, repeats
@@ -26,14 +26,14 @@ _MOST_HEADERS = 32
 _COMMIT = re.compile(r"(|.*/)commits/[\w-]+\.parquet")
 _CACHE = re.compile(r"(|.*/)features\.f16\.npy")
 
-Look = Callable[[Sequence[File], int], Iterable[Seen]]
+Look = Callable[[Sequence[File], int], Iterable[Identified]]
 """Applies `scan.look_at` to each file, with this many bytes."""
 
 
 @dataclass(slots=True)
 class Item:
     file: File
-    seen: Seen
+    seen: Identified
     folder: str | None
     """The given folder that holds it, with a closing slash. None if it was named, or matched by a glob."""
     whole: str = ""
@@ -50,7 +50,7 @@ def survey(paths: Sequence[str], look: Look, broken_links: list[str]) -> list[It
     given = GivenPaths.of(paths, {match.file.path for match in matches if match.named})
     tops = stores.parts([match.file for match in matches])
     items = [
-        Item(match.file, Seen("unknown"), None if match.named else given.folder_of(match.file.path))
+        Item(match.file, Identified("unknown"), None if match.named else given.folder_of(match.file.path))
         for match in matches
         if not given.is_hidden(match.file.path) or match.file.uri in tops
     ]
@@ -67,7 +67,7 @@ def survey(paths: Sequence[str], look: Look, broken_links: list[str]) -> list[It
     _check_banks([item for item in loose if item.seen.kind == "bank"])
     for item in loose:
         if item.path in repeated and item.seen.kind in ("runs", "unknown"):
-            item.seen = Seen("run_extras")
+            item.seen = Identified("run_extras")
     return items
 
 
@@ -85,16 +85,16 @@ def _mark_stores(items: list[Item]) -> None:
     for store in {match[1] for item in items if item.folder and (match := _COMMIT.fullmatch(item.path))}:
         for item in items:
             if item.path.startswith((f"{store}commits/", f"{store}data/")) or item.path == f"{store}store.json":
-                item.seen, item.whole = Seen("store"), store.rstrip("/") or "."
+                item.seen, item.whole = Identified("store"), store.rstrip("/") or "."
 
 
 def _mark_bank_folders(items: list[Item], tops: dict[str, File]) -> None:
     """The many files of a Zarr store, a Lance dataset or a Delta log need not be looked at."""
     for item in items:
         if top := tops.get(item.file.uri):
-            item.seen, item.whole = Seen("bank"), top.path
+            item.seen, item.whole = Identified("bank"), top.path
         elif f"/{DELTA_LOG}/" in item.file.uri:
-            item.seen, item.whole = Seen("bank"), item.path.rpartition(DELTA_LOG)[0].rstrip("/") or "."
+            item.seen, item.whole = Identified("bank"), item.path.rpartition(DELTA_LOG)[0].rstrip("/") or "."
 
 
 def _mark_caches(items: list[Item]) -> None:
@@ -104,7 +104,7 @@ def _mark_caches(items: list[Item]) -> None:
         parts = [os.path.join(match[1], name) for name in ("features.f16.npy", "manifest.json", "lengths.i32")]
         if all(part in by_path for part in parts):
             for part in parts:
-                by_path[part].seen, by_path[part].whole = Seen("cache"), match[1].rstrip("/") or "."
+                by_path[part].seen, by_path[part].whole = Identified("cache"), match[1].rstrip("/") or "."
 
 
 def _check_banks(items: list[Item]) -> None:
@@ -117,4 +117,4 @@ def _check_banks(items: list[Item]) -> None:
             continue
         if header.is_raw or header.no_floats:
             for item in shards:
-                item.seen = Seen("raw" if header.is_raw else "unknown")
+                item.seen = Identified("raw" if header.is_raw else "unknown")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from inferaudit.errors import DamagedFile
-from inferaudit.inspect.scan import Seen
+from inferaudit.inspect.scan import Identified
 from inferaudit.results.detect import may_hold_table
 from inferaudit.results.parameters import model_key
 from inferaudit.results.setting_names import limits_in_path
@@ -42,22 +42,26 @@ def _is_page(alike: list[Item]) -> bool:
     return alike[0].file.name.lower().endswith(".md")
 
 
-def _look_for_answers(item: Item) -> Seen | None:
+def _look_for_answers(item: Item) -> Identified | None:
     with suppress(DamagedFile):
         if not _is_page([item]) and has_usual_columns(item.file):
-            return Seen("evaluation")
+            return Identified("evaluation")
     return None
 
 
-def _look(file: File) -> Seen | None:
+def _look(file: File) -> Identified | None:
     with suppress(DamagedFile):
         if file.size > _MAX_BYTES:
             sheet = open_sheet(file)
-            return Seen("runs", "table") if sheet and sheet.layout != "json" and request_sources(sheet.names) else None
+            return (
+                Identified("runs", "table")
+                if sheet and sheet.layout != "json" and request_sources(sheet.names)
+                else None
+            )
         if not isinstance(runs := read_own_table(file, 16 * _MAX_BYTES), str):
             limits = [(parsed.run.parameters.get("mns"), parsed.run.parameters.get("mbbt")) for parsed in runs]
             is_sweep = (
                 all(map(any, limits)) and len(set(limits)) > 1 and len({parsed.run.model for parsed in runs}) == 1
             )
-            return Seen("runs", "table", model=model_key(runs[0].run.model or ""), is_sweep=is_sweep)
+            return Identified("runs", "table", model=model_key(runs[0].run.model or ""), is_sweep=is_sweep)
     return None

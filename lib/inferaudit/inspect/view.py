@@ -37,10 +37,10 @@ _COMMANDS_IN_ANSWER, _PATH_WIDTH = 2, 44
 
 def view(report: InspectReport) -> View:
     files = count(report.files, "file")
-    if kinds := [NAMES[found.kind] for found in report.found if found.kind not in _NOT_IN_ANSWER]:
-        left_out = sum(found.files for found in report.found if found.kind in _NOT_IN_ANSWER)
+    if kinds := [NAMES[group.kind] for group in report.found if group.kind not in _NOT_IN_ANSWER]:
+        left_out = sum(group.files for group in report.found if group.kind in _NOT_IN_ANSWER)
         known = f"{report.files - left_out:,} of " if left_out else ""
-        answer = f"Found {', '.join(kinds[:-1])}{' and ' if kinds[1:] else ''}{kinds[-1]} in {known}{files}."
+        answer = f"Found {', '.join(kinds[:-1])}{' and ' if len(kinds) > 1 else ''}{kinds[-1]} in {known}{files}."
     else:
         answer = f"Found nothing that inferaudit reads as it is in {files}."
     by_question = grouped(report.commands, lambda suggestion: suggestion.question)
@@ -73,12 +73,12 @@ def _commands(suggestions: Sequence[Suggestion]) -> list[Block]:
 
 
 def _kinds(report: InspectReport) -> Table:
-    rows = ((NAMES[found.kind], f"{found.files:,}", found.examples[0]) for found in report.found)
+    rows = ((NAMES[group.kind], f"{group.files:,}", group.examples[0]) for group in report.found)
     table = Table(("Kind", "Files", "First file"), rows, text_columns={0, 2}, paths=2)
     table.rows = [[kind, files, shortened(str(path), _PATH_WIDTH)] for kind, files, path in table.rows]
     return table
 
 
 def _formats(report: InspectReport) -> Table:
-    rows = ((NAMES[found.kind], ", ".join(found.formats)) for found in report.found if found.formats)
+    rows = ((NAMES[group.kind], ", ".join(group.formats)) for group in report.found if group.formats)
     return Table(("Kind", "Formats"), rows, text_columns=2)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from inferaudit.errors import InputError, RunFailed
 from inferaudit.inspect.judge import command_line, suggest
 from inferaudit.inspect.report import Kind
-from inferaudit.inspect.scan import Seen, look_at
+from inferaudit.inspect.scan import Identified, look_at
 from inferaudit.inspect.survey import Item, survey
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
@@ -52,20 +52,20 @@ def _lines(command: str, given: Mapping[str, Sequence[str]]) -> list[str]:
             paths = [path for path in paths if not storage.is_stream(path)]
             # The kind is usually right, and a few files show that.
             if _wrong(survey(paths, _look_at_some, []), kinds):
-                lines += [own.command for own in suggest(_wrong(survey(paths, _look_at_all, []), kinds))]
+                lines += [suggestion.command for suggestion in suggest(_wrong(survey(paths, _look_at_all, []), kinds))]
     failed = command_line(command, given.get("", ()))
     # A command that takes --column has said itself how to read an unknown table.
     takes_columns = "runs" in READS.get(command, {}).get("", ())
     return [line for line in dict.fromkeys(lines) if line != failed and not (takes_columns and " --column " in line)]
 
 
-def _look_at_all(files: Sequence[File], size: int) -> Iterator[Seen]:
+def _look_at_all(files: Sequence[File], size: int) -> Iterator[Identified]:
     return (look_at(file, size) for file in files)
 
 
-def _look_at_some(files: Sequence[File], size: int) -> Iterator[Seen]:
+def _look_at_some(files: Sequence[File], size: int) -> Iterator[Identified]:
     step = max(1, len(files) // _SAMPLED)
-    return (Seen("unknown") if number % step else look_at(file, size) for number, file in enumerate(files))
+    return (Identified("unknown") if number % step else look_at(file, size) for number, file in enumerate(files))
 
 
 def _wrong(items: list[Item], kinds: set[Kind]) -> list[Item]:

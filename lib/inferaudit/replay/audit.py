@@ -33,13 +33,13 @@ from inferaudit.runtime.storage.inputs import PathName
 from inferaudit.runtime.storage.writing import remove_unfinished
 
 if TYPE_CHECKING:
-    from inferaudit.replay.engine import Engine
+    from inferaudit.replay.engine import Replayer
 
 _Outcome = tuple[list[Document], AcceptanceReport | None]
 
 
 @dataclass
-class _Run:
+class _Replay:
     corpus: str
     settings: Settings
     dump: str | None
@@ -53,7 +53,7 @@ class _Run:
     def on_gpu(self) -> bool:
         return (self.settings.device or "").startswith("cuda")
 
-    def engines(self, runner: Runner, most: int, drafts: bool) -> AbstractContextManager[Pool[Engine]]:
+    def engines(self, runner: Runner, most: int, drafts: bool) -> AbstractContextManager[Pool[Replayer]]:
         build = partial(scan.load_engine, self.settings, drafts)
         return actor_pool(runner, build, workers=self.execution.workers, most=most, gpu=self.on_gpu)
 
@@ -120,7 +120,7 @@ def replay_corpus(
     least = settings.first_row_tokens if dump or not many else MIN_TOKENS
     if 0 < settings.max_tokens < least:
         raise InputError(f"--max-tokens must be at least {least} here, or 0 for the whole corpus")
-    run = _Run(corpus, settings, _name(dump), _name(hidden_dump), execution, log, draft_cost)
+    run = _Replay(corpus, settings, _name(dump), _name(hidden_dump), execution, log, draft_cost)
     started = time.time()
     documents, acceptance = _replay_many(run, chats) if many else _replay_file(run)
     for resumed in filter(None, (run.dump, run.hidden_dump)) if many else ():
@@ -145,11 +145,11 @@ def _name(path: PathName | None) -> str | None:
 
 def _protect_models(settings: Settings) -> None:
     for name in filter(None, (settings.model, settings.draft)):
-        folder_files = (os.path.join(parent, own) for parent, _, names in os.walk(name) for own in names)
+        folder_files = (os.path.join(parent, file) for parent, _, names in os.walk(name) for file in names)
         destinations.protect([name, *folder_files])
 
 
-def _replay_file(run: _Run) -> _Outcome:
+def _replay_file(run: _Replay) -> _Outcome:
     outputs = [("--dump", run.dump), ("--hidden-dump", run.hidden_dump)]
     with destinations.read_back_later():
         for flag, path in [*outputs, *((flag, path + SIDECAR) for flag, path in outputs if path)]:
@@ -179,7 +179,7 @@ def _replay_file(run: _Run) -> _Outcome:
         return [document], inferaudit.measure_acceptance([path], draft_cost=run.draft_cost)
 
 
-def _replay_many(run: _Run, chats: list[folder.Member]) -> _Outcome:
+def _replay_many(run: _Replay, chats: list[folder.Member]) -> _Outcome:
     dumps, hiddens = run.for_workers(run.dump), run.for_workers(run.hidden_dump)
     places = {suffix: path for suffix, path in ((folder.DRAFTS, dumps), (folder.HIDDENS, hiddens)) if path}
     drafts = bool(dumps) or not places  # a chat file needs no outputs: the table may be all that is wanted
@@ -204,7 +204,7 @@ def _replay_many(run: _Run, chats: list[folder.Member]) -> _Outcome:
         return documents, inferaudit.measure_acceptance(written, draft_cost=run.draft_cost)
 
 
-def _claim(run: _Run, places: dict[str, str], members: list[folder.Member]) -> None:
+def _claim(run: _Replay, places: dict[str, str], members: list[folder.Member]) -> None:
     """Claim the output folders, which `places` has by their files' suffix, and the members' outputs in them."""
     with destinations.read_back_later():
         for flag, suffix in (("--dump", folder.DRAFTS), ("--hidden-dump", folder.HIDDENS)):
@@ -216,7 +216,7 @@ def _claim(run: _Run, places: dict[str, str], members: list[folder.Member]) -> N
         destinations.protect({file.path for file, _, _ in members})
 
 
-def _jobs(run: _Run, places: dict[str, str], members: list[folder.Member], drafts: bool) -> list[Job]:
+def _jobs(run: _Replay, places: dict[str, str], members: list[folder.Member], drafts: bool) -> list[Job]:
     dumps, hiddens = places.get(folder.DRAFTS), places.get(folder.HIDDENS)
     return [
         Job(
@@ -232,20 +232,20 @@ def _jobs(run: _Run, places: dict[str, str], members: list[folder.Member], draft
     ]
 
 
-def _replay_unfinished(run: _Run, runner: Runner, jobs: list[Job], scratch: str) -> list[Document]:
+def _replay_unfinished(run: _Replay, runner: Runner, jobs: list[Job], scratch: str) -> list[Document]:
     """Return a document for each job. Draft dumps that have no place of their own go to `scratch`."""
     earlier = folder.earlier_work(runner, jobs)
-    finished = {str(job): own.document for job, own in zip(jobs, earlier, strict=True) if own.document}
-    for own in earlier:
-        run.findings.merge(own.findings)
+    finished = {str(job): work.document for job, work in zip(jobs, earlier, strict=True) if work.document}
+    for work in earlier:
+        run.findings.merge(work.findings)
     chat = next((job for job in jobs if job.conversation), None)
     amount = f"{len(jobs)} {'documents' if chat else 'files'}, {len(finished)} already finished"
     run.log(log_lines.corpus_line(amount, run.settings))
     left = [job for job in jobs if str(job) not in finished]
     with run.engines(runner, max(len(left), 1), drafts=jobs[0].drafts) as pool:
         [(_, weights)] = pool.map(scan.inspect_model, [chat or jobs[0]])
-        for own in earlier:
-            folder.require_same_weights(own.outputs, weights)
+        for work in earlier:
+            folder.require_same_weights(work.outputs, weights)
         for index, result in pool.map(scan.replay_member, left):
             result.write_dump(os.path.join(scratch, f"{index:06}{folder.DRAFTS}"))
             finished[str(left[index])] = result.document

@@ -61,8 +61,8 @@ def conversations(file: File) -> list[Conversation]:
     if not (root if suffix in storage.CODECS else root + suffix).endswith((".jsonl", ".ndjson")):
         return []
     lines = enumerate(read_text(file).split("\n"), 1)
-    found = [Conversation(file.path, number, line.strip()) for number, line in lines if line.strip()]
-    return found if any(_is_chat(own.record) for own in found[:100]) else []
+    records = [Conversation(file.path, number, line.strip()) for number, line in lines if line.strip()]
+    return records if any(_is_chat(conversation.record) for conversation in records[:100]) else []
 
 
 def assistant_spans(messages: list[Message], render: Callable[[list[Message]], str]) -> tuple[str, list[range]]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from inferaudit.replay.models import Model, greedy_picks, inputs_of
+from inferaudit.replay.models import LoadedModel, greedy_picks, inputs_of
 
 # These know a token's place only from its position id and the mask, so several chains can share one pass.
 SHARED_PASS_ARCHITECTURES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
@@ -32,7 +32,7 @@ class Branches:
 class Drafter(ABC):
     """Rewinds no cache, so sliding-window and linear-attention layers work too."""
 
-    def __init__(self, model: Model, k: int) -> None:
+    def __init__(self, model: LoadedModel, k: int) -> None:
         self.model, self.k, self.name = model, k, model.name
         self.cache: Any = None
 
@@ -96,7 +96,7 @@ class SharedPassDrafter(ModelDrafter):
 class MtpDrafter(Drafter):
     """The first MTP layer, reused for every slot. Like the trunk's, its state is passed on before its last norm."""
 
-    def __init__(self, model: Model, head: Any, k: int) -> None:
+    def __init__(self, model: LoadedModel, head: Any, k: int) -> None:
         super().__init__(model, k)
         self.head, self.name = head, f"The MTP head of {model.name}"
         # Not transformers' MtpCache, whose history starts at position 1.
@@ -111,12 +111,12 @@ class MtpDrafter(Drafter):
         return self.head._project_to_logits(output[0, -1:]), state[0, -1:], cache
 
 
-def shares_passes(model: Model) -> bool:
+def shares_passes(model: LoadedModel) -> bool:
     return model.config.model_type in SHARED_PASS_ARCHITECTURES and not getattr(model.config, "sliding_window", None)
 
 
 @contextmanager
-def grow_in_shared_passes(model: Model, cache: Any, positions: list[int]) -> Iterator[Extend]:
+def grow_in_shared_passes(model: LoadedModel, cache: Any, positions: list[int]) -> Iterator[Extend]:
     """Each pass extends every chain. A mask hides the other chains, and the corpus after the chain's position."""
     network, device = model.network, model.network.device
     roots = torch.tensor(positions, device=device)

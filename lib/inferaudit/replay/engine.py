@@ -22,7 +22,7 @@ from inferaudit.replay.drafters import (
     shares_passes,
 )
 from inferaudit.replay.models import (
-    Model,
+    LoadedModel,
     check_vocabularies,
     choose_device,
     greedy_picks,
@@ -33,7 +33,7 @@ from inferaudit.replay.models import (
     weights_digest,
 )
 from inferaudit.replay.ngram import PromptLookup
-from inferaudit.replay.verify import Verdict, Verifier
+from inferaudit.replay.verify import Verification, Verifier
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,16 @@ class Chunk:
     greedy: list[int]  # the model's pick after each token of the chunk
     drafts: dict[int, list[int]]  # by evaluated position
     hiddens: bytes  # before the final norm, as little-endian bf16; empty unless asked for
-    verdicts: dict[int, Verdict] = field(default_factory=dict)  # by evaluated position; empty unless asked for
+    verdicts: dict[int, Verification] = field(default_factory=dict)  # by evaluated position; empty unless asked for
 
 
-class Engine:
+class Replayer:
     def __init__(
-        self, model: Model, draft: Model | None = None, mtp_head: Any = None, lookup: PromptLookup | None = None
+        self,
+        model: LoadedModel,
+        draft: LoadedModel | None = None,
+        mtp_head: Any = None,
+        lookup: PromptLookup | None = None,
     ) -> None:
         self._model, self._draft, self._mtp_head, self._lookup = model, draft, mtp_head, lookup
         self._draft_cost: float | None = None
@@ -158,7 +162,7 @@ class Engine:
                 drafted = drafter.follow(ids, previous, start, positions) if drafter else []
                 if self._lookup and positions:
                     drafted = self._lookup.chains(tokens[: start + chunk], positions, k)
-                chains, verdicts = dict(zip(positions, drafted, strict=True)), dict[int, Verdict]()
+                chains, verdicts = dict(zip(positions, drafted, strict=True)), dict[int, Verification]()
                 if verifier and evaluated:
                     if follower:
                         targets = _one_at_a_time(follower.branches(ids, None, start, positions), first_logits)
@@ -187,7 +191,7 @@ def load(
     dtype: str | None,
     device: str | None,
     need_drafter: bool,
-) -> Engine:
+) -> Replayer:
     """The drafter is `draft` if given, else the model's own MTP head. By default, checkpoints keep their dtype."""
     place = choose_device(device)
     for name in (model, draft):
@@ -195,12 +199,12 @@ def load(
             refuse_eagle_head(name)
     trunk = load_model(model, dtype, place)
     if draft is None:
-        return Engine(trunk, mtp_head=load_mtp_head(trunk) if need_drafter else None)
+        return Replayer(trunk, mtp_head=load_mtp_head(trunk) if need_drafter else None)
     if isinstance(draft, PromptLookup):
-        return Engine(trunk, lookup=draft)
+        return Replayer(trunk, lookup=draft)
     drafter = trunk if draft == model else load_model(draft, dtype, place)
     check_vocabularies(trunk, drafter)
-    return Engine(trunk, drafter)
+    return Replayer(trunk, drafter)
 
 
 def _bf16(states: torch.Tensor) -> bytes:

@@ -16,7 +16,7 @@ from inferaudit.replay.chat import Conversation
 from inferaudit.replay.report import Document
 from inferaudit.replay.scan import Job, read_corpus
 from inferaudit.replay.settings import Settings
-from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar, Sidecar
+from inferaudit.replay.sidecars import DraftSidecar, HiddenSidecar, OutputSidecar
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.each_file import map_each
 from inferaudit.runtime.execute.runner import Runner
@@ -41,8 +41,8 @@ def files_and_stems(folder: str) -> list[tuple[File, str]]:
 
 def members(runner: Runner, files: Sequence[tuple[File, str]]) -> list[Member]:
     """List each document: a file, or each conversation in it."""
-    found = map_each(runner, "Finding conversations", _members_of, files, lambda own: own[0].path)
-    return [member for own in found for member in own]
+    by_file = map_each(runner, "Finding conversations", _members_of, files, lambda file_and_stem: file_and_stem[0].path)
+    return [member for of_file in by_file for member in of_file]
 
 
 def _members_of(file_and_stem: tuple[File, str]) -> list[Member]:
@@ -55,7 +55,9 @@ def _members_of(file_and_stem: tuple[File, str]) -> list[Member]:
 
 def chat_members(file: File, prefix: str = "") -> list[Member]:
     """Each conversation is a document, because it has a context of its own."""
-    return [(file, f"{prefix}{number:06}", own) for number, own in enumerate(chat.conversations(file), 1)]
+    return [
+        (file, f"{prefix}{number:06}", conversation) for number, conversation in enumerate(chat.conversations(file), 1)
+    ]
 
 
 def stems(names: Sequence[str]) -> list[str]:
@@ -73,7 +75,7 @@ def stems(names: Sequence[str]) -> list[str]:
 
 
 class EarlierWork(NamedTuple):
-    outputs: dict[str, Sidecar]
+    outputs: dict[str, OutputSidecar]
     """Those that are finished, by path."""
     document: Document | None
     """None if it must be replayed."""
@@ -91,9 +93,9 @@ def _earlier_work(job: Job) -> EarlierWork:
     return EarlierWork(outputs, _reusable(job, outputs, findings), findings)
 
 
-def _finished_outputs(job: Job) -> dict[str, Sidecar]:
+def _finished_outputs(job: Job) -> dict[str, OutputSidecar]:
     """Outputs of other settings are neither mixed in nor overwritten."""
-    wanted: list[tuple[str | None, type[Sidecar]]] = [(job.dump, DraftSidecar), (job.hidden_dump, HiddenSidecar)]
+    wanted: list[tuple[str | None, type[OutputSidecar]]] = [(job.dump, DraftSidecar), (job.hidden_dump, HiddenSidecar)]
     done = {path: sidecar for path, kind in wanted if path and (sidecar := sidecars.finished(path, kind))}
     for path, sidecar in done.items():
         for key, now in sidecar.recipe(job.settings).items() if sidecar.made_with is not None else ():
@@ -104,19 +106,19 @@ def _finished_outputs(job: Job) -> dict[str, Sidecar]:
     return done
 
 
-def _setting(sidecar: Sidecar, key: str) -> object:
+def _setting(sidecar: OutputSidecar, key: str) -> object:
     """A sidecar that is older than a setting was made with that setting's default."""
     return (sidecar.made_with or {}).get(key, Settings.model_fields[key].default)
 
 
-def require_same_weights(done: dict[str, Sidecar], weights: dict[str, str]) -> None:
+def require_same_weights(done: dict[str, OutputSidecar], weights: dict[str, str]) -> None:
     for path, sidecar in done.items():
         for role, digest in (sidecar.weights_sha256 or {}).items():
             if weights.get(role) != digest:
                 raise InputError(f"{path} was made with other weights: the {role} has changed since. {_REMEDY}")
 
 
-def _reusable(job: Job, done: dict[str, Sidecar], findings: Findings) -> Document | None:
+def _reusable(job: Job, done: dict[str, OutputSidecar], findings: Findings) -> Document | None:
     """The document, if its finished outputs are all that the job asks for."""
     if not done or any(path and path not in done for path in (job.dump, job.hidden_dump)):
         return None

@@ -12,8 +12,8 @@ from inferaudit.replay.report import Gate
 from inferaudit.replay.settings import Settings
 
 if TYPE_CHECKING:
-    from inferaudit.replay.engine import Chunk, Engine
-    from inferaudit.replay.verify import Verdict
+    from inferaudit.replay.engine import Chunk, Replayer
+    from inferaudit.replay.verify import Verification
 
 GATE_TOKENS = 2048
 GATE_CHUNK = 64
@@ -25,7 +25,7 @@ class Track:
     greedy: list[int] = field(default_factory=lambda: [0])
     """`greedy[i]` is the model's pick for position i. The first entry is a filler."""
     drafts: dict[int, list[int]] = field(default_factory=dict)
-    verdicts: dict[int, Verdict] = field(default_factory=dict)
+    verdicts: dict[int, Verification] = field(default_factory=dict)
 
     def add(self, chunk: Chunk) -> None:
         self.greedy += chunk.greedy
@@ -49,7 +49,7 @@ class Track:
 
 
 def run_gate(
-    engine: Engine, tokens: list[int], track: Track, settings: Settings, drafts: bool, scored: Container[int] | None
+    engine: Replayer, tokens: list[int], track: Track, settings: Settings, drafts: bool, scored: Container[int] | None
 ) -> Gate:
     """Replays the start at another chunk size. Rounding may move a draft; only an offset bug moves the rest."""
     count = min(GATE_TOKENS, len(tokens))

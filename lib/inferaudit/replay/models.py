@@ -23,7 +23,7 @@ _FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_norm", "final_layernorm", "fina
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     name: str
     network: Any
     tokenizer: Any
@@ -69,7 +69,7 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def load_model(name: str, dtype: str | None, device: torch.device) -> Model:
+def load_model(name: str, dtype: str | None, device: torch.device) -> LoadedModel:
     if dtype and dtype not in DTYPES:
         raise InputError(f"Unknown dtype {dtype!r}. Choose from: {', '.join(DTYPES)}.")
     transformers.logging.set_verbosity_error()
@@ -91,7 +91,7 @@ def load_model(name: str, dtype: str | None, device: torch.device) -> Model:
         output = network(torch.zeros((1, 2), dtype=torch.long, device=device), use_cache=True)
     if output.get("cache") is None:
         raise InputError(f"{name} keeps no KV cache, so it cannot be replayed in chunks. Use a causal language model.")
-    return Model(name, network, tokenizer)
+    return LoadedModel(name, network, tokenizer)
 
 
 def refuse_eagle_head(name: str) -> None:
@@ -118,7 +118,7 @@ def weights_digest(network: Any) -> str:
     return digest.hexdigest()
 
 
-def load_mtp_head(model: Model) -> Any:
+def load_mtp_head(model: LoadedModel) -> Any:
     network, config = model.network, model.config
     remedy = "Name a draft model that shares its vocabulary with --draft, or use --draft ngram."
     if not getattr(config, "num_mtp_layers", None):
@@ -133,7 +133,7 @@ def load_mtp_head(model: Model) -> Any:
     return head.eval()
 
 
-def check_vocabularies(model: Model, draft: Model) -> None:
+def check_vocabularies(model: LoadedModel, draft: LoadedModel) -> None:
     # By token, not by size: models of one family pad their embeddings differently.
     ours, theirs = model.tokenizer.get_vocab(), draft.tokenizer.get_vocab()
     if ours != theirs:

@@ -14,8 +14,8 @@ class PromptLookup:
 
     def chains(self, tokens: Sequence[int], positions: Sequence[int], k: int) -> list[list[int]]:
         text = "".join(map(chr, tokens))  # one character for each token, so that `str.find` does the search
-        found = (self._continuation(text[: position + 1])[:k] for position in positions)
-        return [[*map(ord, chain), *[NO_DRAFT] * (k - len(chain))] for chain in found]
+        continuations = (self._continuation(text[: position + 1])[:k] for position in positions)
+        return [[*map(ord, chain), *[NO_DRAFT] * (k - len(chain))] for chain in continuations]
 
     def _continuation(self, context: str) -> str:
         """The longest match wins, and of equally long ones the earliest."""

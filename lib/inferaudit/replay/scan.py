@@ -26,7 +26,7 @@ from inferaudit.runtime.execute.progress import LOG_INTERVAL_S
 from inferaudit.runtime.storage import File
 
 if TYPE_CHECKING:
-    from inferaudit.replay.engine import Engine
+    from inferaudit.replay.engine import Replayer
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Text:
 
 
 @dataclass
-class Result:
+class Replayed:
     document: Document
     findings: Findings = field(default_factory=Findings)
     dump: bytes = b""
@@ -88,7 +88,7 @@ def require_extra() -> None:
         raise InputError(f"replay needs {' and '.join(missing)}. Install the extra: pip install 'inferaudit[replay]'")
 
 
-def load_engine(settings: Settings, drafts: bool) -> Engine:
+def load_engine(settings: Settings, drafts: bool) -> Replayer:
     require_extra()
     from inferaudit.replay.engine import load
 
@@ -100,7 +100,7 @@ def load_engine(settings: Settings, drafts: bool) -> Engine:
     )
 
 
-def inspect_model(engine: Engine, job: Job) -> dict[str, str]:
+def inspect_model(engine: Replayer, job: Job) -> dict[str, str]:
     """Return the digests of the weights. Refuses a model that cannot render `job`, if that is a conversation."""
     if job.conversation and not engine.has_chat_template:
         raise InputError(
@@ -116,7 +116,7 @@ def read_corpus(job: Job) -> tuple[str, str]:
     return text, hashlib.sha256(text.encode()).hexdigest()
 
 
-def tokenize(engine: Engine, job: Job) -> Text:
+def tokenize(engine: Replayer, job: Job) -> Text:
     text, digest = read_corpus(job)
     cap, context = job.settings.max_tokens, engine.context_length
     limit = min(cap or context, context)
@@ -135,7 +135,7 @@ def tokenize(engine: Engine, job: Job) -> Text:
     return Text(job, len(text.encode()), digest, tokens[:limit], short, findings, scored)
 
 
-def _first_tokens(engine: Engine, text: str, limit: int) -> list[int]:
+def _first_tokens(engine: Replayer, text: str, limit: int) -> list[int]:
     """Only the start of a large corpus is used. The margin keeps the cut far from the tokens that count."""
     wanted = 2 * limit + MIN_FOLDER_TOKENS
     length = 4 * wanted
@@ -144,7 +144,7 @@ def _first_tokens(engine: Engine, text: str, limit: int) -> list[int]:
     return tokens
 
 
-def replay_text(engine: Engine, text: Text) -> Result:
+def replay_text(engine: Replayer, text: Text) -> Replayed:
     """Writes the hidden dump, and returns the draft dump. A failed gate gives neither."""
     job, track = text.job, Track()
     document = Document(path=job.file.path, line=job.line, status="replayed", tokens=len(text.tokens))
@@ -160,7 +160,7 @@ def replay_text(engine: Engine, text: Text) -> Result:
         if engine.is_16_bit:
             message += ". In a 16-bit type, rounding alone can do that: try --dtype float32"
         text.findings.error("gate_failed", message, job.file.path, job.line)
-        return Result(document, text.findings)
+        return Replayed(document, text.findings)
     if document.gate and document.gate.tokens <= min(document.gate.chunk, job.settings.chunk):
         message = "the corpus fits in one chunk of either size, so the gate crossed no boundary"
         text.findings.warn("gate_without_boundary", message, job.file.path, job.line)
@@ -178,7 +178,7 @@ def replay_text(engine: Engine, text: Text) -> Result:
         )
         sidecars.write(job.hidden_dump, sidecar)
     if not job.drafts:
-        return Result(document, text.findings)
+        return Replayed(document, text.findings)
     if job.settings.verify:
         document.draft_cost, document.draft_cost_device = engine.draft_cost(text.tokens, job.settings.k), engine.device
     dump = track.dump(job.settings.stride)
@@ -193,10 +193,10 @@ def replay_text(engine: Engine, text: Text) -> Result:
         draft_cost=document.draft_cost,
         draft_cost_device=document.draft_cost_device,
     )
-    return Result(document, text.findings, dump, described)
+    return Replayed(document, text.findings, dump, described)
 
 
-def _hidden_states(engine: Engine, text: Text, track: Track, document: Document) -> Iterator[bytes]:
+def _hidden_states(engine: Replayer, text: Text, track: Track, document: Document) -> Iterator[bytes]:
     """The pass and then the gate, which fill `track` and `document`. The dump is published only if this ends."""
     job, settings, tokens = text.job, text.job.settings, text.tokens
     started = logged = time.monotonic()
@@ -229,20 +229,20 @@ def _hidden_states(engine: Engine, text: Text, track: Track, document: Document)
         sidecars.withdraw(job.hidden_dump)
 
 
-def replay_member(engine: Engine, job: Job) -> Result:
+def replay_member(engine: Replayer, job: Job) -> Replayed:
     """Replay one file of a folder and write its outputs. A bad file is a finding, so that the others still run."""
     try:
         text = tokenize(engine, job)
     except InputError as error:
-        result = Result(Document(path=job.file.path, line=job.line, status="unreadable"))
+        result = Replayed(Document(path=job.file.path, line=job.line, status="unreadable"))
         reason, line = (error.reason, error.line) if isinstance(error, DamagedFile) else (str(error), None)
         result.findings.error("unreadable_file", reason, job.file.path, line)
         return result
     if text.short or (job.drafts and len(text.tokens) < job.settings.first_row_tokens):
-        return Result(Document(path=job.file.path, line=job.line, status="skipped", tokens=len(text.tokens)))
+        return Replayed(Document(path=job.file.path, line=job.line, status="skipped", tokens=len(text.tokens)))
     result = replay_text(engine, text)
     if not job.dump or not result.sidecar:
         return result
     result.write_dump(job.dump)
     result.document.dump = job.dump
-    return Result(result.document, result.findings)
+    return Replayed(result.document, result.findings)

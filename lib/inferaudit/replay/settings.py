@@ -56,7 +56,7 @@ class Settings(Model):
 
     @field_validator("model", "draft")
     @classmethod
-    def _located(cls, name: str | None) -> str | None:
+    def _absolute_if_local(cls, name: str | None) -> str | None:
         """Workers have another current folder, and a rerun may spell the path differently."""
         if name and name != NGRAM and os.path.exists(os.path.expanduser(name)):
             return storage.identity(name)
@@ -64,7 +64,7 @@ class Settings(Model):
 
     @field_validator("dtype", "device")
     @classmethod
-    def _spelt(cls, name: str | None) -> str | None:
+    def _usual_spelling(cls, name: str | None) -> str | None:
         return name and _DTYPES.get(name.lower(), name.lower())
 
     @property

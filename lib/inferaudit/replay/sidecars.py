@@ -14,7 +14,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import read_document
 
 
-class Sidecar(Foreign):
+class OutputSidecar(Foreign):
     n_tokens: int
     made_with: dict[str, Any] | None = None
     """Absent, like the keys below, if another program wrote the file."""
@@ -34,7 +34,7 @@ class Sidecar(Foreign):
         """The settings that two such outputs must share to belong together."""
 
 
-class HiddenSidecar(OfHiddens, Sidecar):
+class HiddenSidecar(OfHiddens, OutputSidecar):
     bg: list[int]
 
     @staticmethod
@@ -42,7 +42,7 @@ class HiddenSidecar(OfHiddens, Sidecar):
         return settings.model_dump(include={"model", "dtype", "max_tokens"})
 
 
-class DraftSidecar(OfDrafts, Sidecar):
+class DraftSidecar(OfDrafts, OutputSidecar):
     n_rows: int
     n_bytes: int
     draft_cost_device: str | None = None
@@ -57,7 +57,7 @@ class DraftSidecar(OfDrafts, Sidecar):
         return settings.model_dump(exclude={"device", "gate"})
 
 
-def finished(path: str, kind: type[Sidecar]) -> Sidecar | None:
+def finished(path: str, kind: type[OutputSidecar]) -> OutputSidecar | None:
     """The sidecar of an output whose size agrees with it."""
     if not (output := storage.find(path)) or not (file := storage.find(path + SIDECAR)):
         return None
@@ -74,5 +74,5 @@ def withdraw(path: str) -> None:
         storage.delete(path + SIDECAR)
 
 
-def write(path: str, sidecar: Sidecar) -> None:
+def write(path: str, sidecar: OutputSidecar) -> None:
     storage.write(path + SIDECAR, [sidecar.model_dump_json(exclude_none=True).encode(), b"\n"])

@@ -12,7 +12,7 @@ _COLDEST = 1e-5  # below this, dividing the logits may overflow
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     accepted: int
     accept_probs: list[float] | None = None
     """Above temperature 0: the chance that each draft is accepted, given that the earlier ones were."""
@@ -25,7 +25,7 @@ class Verifier:
     temperature: float
     seed: int
 
-    def verify_chains(self, target: Branches, chains: dict[int, list[int]]) -> dict[int, Verdict]:
+    def verify_chains(self, target: Branches, chains: dict[int, list[int]]) -> dict[int, Verification]:
         """Verify drafts that were not sampled. A draft is accepted with the probability that the model gives it."""
         drafts = torch.tensor([chains[pos] for pos in target.positions], device=target.logits.device)
         # An empty slot, or a padding id of a draft model, is no token of the model.
@@ -46,7 +46,7 @@ class Verifier:
         # After a certain miss no draft is reached, whichever chains shared the pass.
         return self._verdicts(target.positions, chances * (chances > 0).cumprod(1))
 
-    def verify_sampled(self, target: Branches, drafter: Branches, drafter_name: str) -> dict[int, Verdict]:
+    def verify_sampled(self, target: Branches, drafter: Branches, drafter_name: str) -> dict[int, Verification]:
         """Rejection sampling accepts a draft from q with probability sum(min(p, q)), where p is the model's.
 
         An accepted draft is distributed as min(p, q), so each chain continues with a token drawn from that.
@@ -73,9 +73,9 @@ class Verifier:
         """Two tables of positions by slots. Seeded by position, so that the chunk size does not change them."""
         return np.stack([np.random.default_rng([self.seed, pos]).random((2, self.k)) for pos in positions], axis=1)
 
-    def _verdicts(self, positions: list[int], chances: torch.Tensor) -> dict[int, Verdict]:
+    def _verdicts(self, positions: list[int], chances: torch.Tensor) -> dict[int, Verification]:
         verdicts, (for_accepting, _) = {}, self._uniforms(positions)
         for pos, row, draws in zip(positions, chances.tolist(), for_accepting, strict=True):
             rounded = [float(f"{chance:.5g}") for chance in row]
-            verdicts[pos] = Verdict(int((draws < rounded).cumprod().sum()), rounded if self.temperature else None)
+            verdicts[pos] = Verification(int((draws < rounded).cumprod().sum()), rounded if self.temperature else None)
         return verdicts

@@ -26,14 +26,22 @@ from inferaudit.trials.judge import arm_plans, tabulate
 from inferaudit.trials.readers.finding import SUFFIXES, find_inputs, without_copied_runs
 from inferaudit.trials.readers.known import Records
 from inferaudit.trials.readers.naming import method_called
-from inferaudit.trials.readers.record import Log
+from inferaudit.trials.readers.record import EvalLog
 from inferaudit.trials.readers.table import checked_columns
 from inferaudit.trials.readers.totals import check_totals, totals_of
 from inferaudit.trials.records.columns import SCHEMA, TABLES_SCHEMA
 from inferaudit.trials.records.costs import with_kinds
 from inferaudit.trials.records.methods import read_methods
 from inferaudit.trials.report import Failures, Table, TrialsReport
-from inferaudit.trials.scan import ROWS, SEEN, AttemptCounts, ScanSettings, Seen, bucket_by_trial, keep_last_attempts
+from inferaudit.trials.scan import (
+    ROWS,
+    SEEN,
+    AttemptCounts,
+    ModelsAndSpans,
+    ScanSettings,
+    bucket_by_trial,
+    keep_last_attempts,
+)
 from inferaudit.trials.scoring import gate
 from inferaudit.trials.scoring.pairs import compare
 
@@ -78,7 +86,7 @@ def rank_trials(
     if out is not None:
         claim_folder(os.fspath(out), csv)
     matches = inputs.expand(patterns, SUFFIXES)
-    own_methods = [] if methods is None else read_methods(os.fspath(methods))
+    described = [] if methods is None else read_methods(os.fspath(methods))
     columns, labels = checked_columns(columns), labels_from(label, label_from, labels_file, allow_keys)
     beside = {storage.absolute(os.fspath(path)) for path in (methods, labels_file) if path}
     matches = [match for match in matches if storage.absolute(match.file.path) not in beside]
@@ -94,7 +102,7 @@ def rank_trials(
         distinct, logs = without_copied_runs(runner, files, logs, labels, findings)
         baseline = baseline and method_called(baseline, logs)
         keep_rows = frame or out is not None
-        settings = ScanSettings(own_methods, _bucket_count(distinct, keep_rows), keep_rows)
+        settings = ScanSettings(described, _bucket_count(distinct, keep_rows), keep_rows)
         records, by_trial, seen = _read_attempts(runner, distinct, logs, settings, findings)
         paths = [file.path for file in files]
         counted, shuffle = _last_attempts(runner, by_trial, settings, all_attempts, seen)
@@ -105,7 +113,7 @@ def rank_trials(
             raise InputError(f"No usable trial record. {where}")
         buckets = [shuffle[key] for key in sorted(key for key in shuffle if isinstance(key, int))]
         plans = arm_plans(counted.arms, baseline)
-        tables = tabulate(runner, buckets, counted.arms, plans, reuse, with_kinds(own_methods, seen.spans), findings)
+        tables = tabulate(runner, buckets, counted.arms, plans, reuse, with_kinds(described, seen.spans), findings)
         _check_baseline(tables, baseline, findings)
         pairs = compare(runner, buckets, plans, tables, max_regression)
         parts = [shuffle[ROWS, bucket] for bucket in range(settings.buckets) if (ROWS, bucket) in shuffle]
@@ -155,8 +163,8 @@ def _bucket_count(files: list[File], keep_rows: bool) -> int:
 
 
 def _read_attempts(
-    runner: Runner, files: list[File], logs: list[Log], settings: ScanSettings, findings: Findings
-) -> tuple[Tally, Shuffle, Seen]:
+    runner: Runner, files: list[File], logs: list[EvalLog], settings: ScanSettings, findings: Findings
+) -> tuple[Tally, Shuffle, ModelsAndSpans]:
     reader = Records(JsonLines(SCHEMA if settings.keep_rows else TABLES_SCHEMA), {log.file.path: log for log in logs})
     scanned = scan(runner, "Reading attempts", files, reader, _bucket_and_total, settings)
     check_totals(logs, scanned.summaries, findings)
@@ -167,7 +175,7 @@ def _read_attempts(
         findings.merge(tally.damage())
         if not tally.read:
             findings.warn("no_records", "the file has no records", tally.path, 1)
-    return records, scanned.shuffle, scanned.summaries.get(SEEN, Seen())
+    return records, scanned.shuffle, scanned.summaries.get(SEEN, ModelsAndSpans())
 
 
 def _bucket_and_total(frame: pl.DataFrame, sources: Sources, settings: ScanSettings) -> Partial:
@@ -176,7 +184,7 @@ def _bucket_and_total(frame: pl.DataFrame, sources: Sources, settings: ScanSetti
 
 
 def _last_attempts(
-    runner: Runner, by_trial: Shuffle, settings: ScanSettings, all_attempts: bool, seen: Seen
+    runner: Runner, by_trial: Shuffle, settings: ScanSettings, all_attempts: bool, seen: ModelsAndSpans
 ) -> tuple[AttemptCounts, Shuffle]:
     choices = [
         keyed_task(f"bucket {n}", keep_last_attempts, [by_trial[n]], n, all_attempts, settings.keep_rows, seen)

@@ -22,9 +22,9 @@ from inferaudit.trials.records.columns import kind_and_label
 from inferaudit.trials.records.methods import Method
 from inferaudit.trials.report import COSTS, Arm, Paired, Reuse, Standing, Table
 from inferaudit.trials.scoring import questions
-from inferaudit.trials.scoring.coverage import Coverage, coverage_of
+from inferaudit.trials.scoring.coverage import QuestionCoverage, coverage_of
 from inferaudit.trials.scoring.quality import qualities
-from inferaudit.trials.scoring.questions import OWN, PAIRED, QUALITIES, SHARED, ArmPlan, Sums
+from inferaudit.trials.scoring.questions import ALL_TRIALS, PAIRED, QUALITIES, SHARED, ArmPlan, Sums
 from inferaudit.trials.scoring.reuse import break_even_range
 
 ArmCounts = Mapping[tuple[str, ...], Counter[str]]
@@ -64,17 +64,19 @@ def tabulate(
     answers = defaultdict[int, dict[tuple[int, ...], int]](dict)
     for arms, count in figures.sums.answers.items():
         answers[plans[arms[0]].table][arms] = count
-    by_table = [list(own) for _, own in groupby(plans, lambda plan: plan.table)]
+    by_table = [list(group) for _, group in groupby(plans, lambda plan: plan.table)]
     coverages = [coverage_of(answers[table]) for table in range(len(by_table))]
-    differing = [own for own in coverages if any(own.answered[arm] > own.shared for arm in own.ranked)]
-    if restricted := [plans[arm] for own in differing for arm in own.ranked]:
+    differing = [
+        coverage for coverage in coverages if any(coverage.answered[arm] > coverage.shared for arm in coverage.ranked)
+    ]
+    if restricted := [plans[arm] for coverage in differing for arm in coverage.ranked]:
         _measure(runner, questions.sum_shared, buckets, restricted, figures)
     names = pl.DataFrame({"method_id": [plan.method_id for plan in plans]}).with_columns(**kind_and_label(methods))
     facts = [
-        named | {"trials": own["trials"], "success_rate": own["successes"] / own["trials"]}
-        for named, (_, own) in zip(names.to_dicts(), sorted(counts.items()), strict=True)
+        named | {"trials": totals["trials"], "success_rate": totals["successes"] / totals["trials"]}
+        for named, (_, totals) in zip(names.to_dicts(), sorted(counts.items()), strict=True)
     ]
-    return [_table(*own, facts, figures, findings) for own in zip(by_table, coverages, strict=True)]
+    return [_table(*parts, facts, figures, findings) for parts in zip(by_table, coverages, strict=True)]
 
 
 def arm_plans(counts: ArmCounts, baseline: str | None) -> list[ArmPlan]:
@@ -110,15 +112,15 @@ def _measure(
 
 
 def _table(
-    plans: list[ArmPlan], coverage: Coverage, facts: list[dict[str, Any]], figures: _Figures, findings: Findings
+    plans: list[ArmPlan], coverage: QuestionCoverage, facts: list[dict[str, Any]], figures: _Figures, findings: Findings
 ) -> Table:
     table = Table(task_family=plans[0].task_family, pair=plans[0].pair, methods=[], shared_questions=coverage.shared)
-    if recorded := [uses for own, uses in figures.sums.reuse_counts if own == plans[0].table]:
+    if recorded := [uses for number, uses in figures.sums.reuse_counts if number == plans[0].table]:
         table.reuse_count = Interval(low=figures.reuse or min(recorded), high=figures.reuse or max(recorded))
     has_baseline = any(plan.is_baseline for plan in plans)
     for plan in plans:
         answered = coverage.answered[plan.arm]
-        arm = Arm(**facts[plan.arm], **figures.of(plan.arm, OWN), condition=plan.condition, questions=answered)
+        arm = Arm(**facts[plan.arm], **figures.of(plan.arm, ALL_TRIALS), condition=plan.condition, questions=answered)
         table.methods.append(arm)
         if has_baseline and not plan.is_baseline:
             arm.against_baseline = _paired(plan.arm, figures)

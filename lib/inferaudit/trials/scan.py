@@ -26,7 +26,7 @@ from inferaudit.trials.report import COSTS
 ROWS = "rows"
 """Output rows have the shuffle key (ROWS, bucket). Buckets of questions have plain numbers."""
 SEEN = ("seen",)
-"""The key of the `Seen` summary. It is no text, so that no path can equal it."""
+"""The key of the `ModelsAndSpans` summary. It is no text, so that no path can equal it."""
 _FOR_CHOOSING = ("trial_id", "instant", "attempt_id", "attempt_text", "experiment_id", "protocol_hash", "fingerprint")
 _TRIAL = ("trial_id", "method_id", "task_family", "pair", "question", "epoch")
 """Attempts are at one trial only if all of these agree, since each method or task may number its trials from 1."""
@@ -50,7 +50,7 @@ class ScanSettings:
 
 
 @dataclass
-class Seen:
+class ModelsAndSpans:
     """What must be known of all the records before one can be named or costed."""
 
     models: list[tuple[str, str]] = field(default_factory=list)
@@ -58,7 +58,7 @@ class Seen:
     spans: dict[str, int] = field(default_factory=dict)
     """For each method, the set of spans that its successes have."""
 
-    def merge(self, later: Seen) -> None:
+    def merge(self, later: ModelsAndSpans) -> None:
         self.models = sorted({*self.models, *later.models})
         for method, spans in later.spans.items():
             self.add_spans(method, spans)
@@ -93,7 +93,7 @@ def bucket_by_trial(frame: pl.DataFrame, sources: Sources, settings: ScanSetting
         )
         .collect(engine="in-memory")
     )
-    seen = Seen(sorted(rows.select("sender", "receiver").unique().rows()))
+    seen = ModelsAndSpans(sorted(rows.select("sender", "receiver").unique().rows()))
     for method, spans in rows.select("method_id", "spans").filter(rows["status"] == "success").unique().rows():
         seen.add_spans(method, spans)
     rows = cleaning.without_free_text(rows) if settings.keep_rows else rows.drop("sender", "receiver")
@@ -118,7 +118,7 @@ class AttemptCounts:
 
 
 def keep_last_attempts(
-    tables: list[pa.Table], bucket: int, all_attempts: bool, keep_rows: bool, seen: Seen
+    tables: list[pa.Table], bucket: int, all_attempts: bool, keep_rows: bool, seen: ModelsAndSpans
 ) -> Keyed[AttemptCounts]:
     """Drop repeated and superseded attempts, and regroup by question. `tables` are in file and line order."""
     trial = pl.col("trial_id")
@@ -163,7 +163,7 @@ def keep_last_attempts(
     return Keyed(counted, parts)
 
 
-def _with_short_names(attempts: pl.DataFrame, seen: Seen) -> pl.DataFrame:
+def _with_short_names(attempts: pl.DataFrame, seen: ModelsAndSpans) -> pl.DataFrame:
     names = short_names(model for pair in seen.models for model in pair)
     pairs = {pair_name(*pair): pair_name(*(names[model] for model in pair)) for pair in seen.models}
     return attempts.with_columns(

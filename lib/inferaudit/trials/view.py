@@ -37,7 +37,7 @@ def view(report: TrialsReport) -> View:
     else:
         table = tables.standings(report.tables[0]) if len(report.tables) == 1 else tables.winners(report)
         legend = " ".join(filter(None, (_LEGEND, _reuse(report))))
-    others = f" and {count(len(report.files) - 1, 'other file')}" if report.files[1:] else ""
+    others = f" and {count(len(report.files) - 1, 'other file')}" if len(report.files) > 1 else ""
     return View(
         report.files[0] + others,
         lines[0],
@@ -118,7 +118,7 @@ def _ranking_figures(report: TrialsReport) -> dict[str, str | None]:
     ranked = best_first(report.tables[0]) if len(report.tables) == 1 else []
     return {
         "Highest quality": f"{ranked[0].standing.quality_operational or 0:.3f}" if ranked else None,
-        "Rankings": f"{len(report.tables):,}" if report.tables[1:] else None,
+        "Rankings": f"{len(report.tables):,}" if len(report.tables) > 1 else None,
         "Methods": f"{len({arm.name for ranking in report.tables for arm in ranking.methods}):,}",
         "Trials": f"{report.trials:,}",
     }
@@ -131,7 +131,7 @@ def _sections(report: TrialsReport, said: list[str]) -> Iterator[Section]:
     if pairs and is_gate:
         yield Section(title, [None if _damage(report) else charts.gate(report), pairs])
     options = [_ranking(report, ranking, said) for ranking in report.tables[:MAX_SECTIONS]]
-    if options[1:]:
+    if len(options) > 1:
         yield Section("Each ranking", [Choice("Task", options), more(len(report.tables) - MAX_SECTIONS, "rankings")])
     else:
         yield from options
@@ -156,4 +156,4 @@ def _ranking(report: TrialsReport, ranking: Ranking, said: list[str]) -> Section
         Note(_COST_LEGEND) if timed else None,
         tables.break_even(ranking, report.baseline),
     ]
-    return Section(ranking.title if report.tables[1:] else f"Each method in {ranking.title}", blocks)
+    return Section(ranking.title if len(report.tables) > 1 else f"Each method in {ranking.title}", blocks)

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from inferaudit.acceptance.benchmarked import length
-from inferaudit.acceptance.benchmarked.points import DRAFTS, IS_BASELINE, Measured, measure_loads
+from inferaudit.acceptance.benchmarked.points import DRAFTS, IS_BASELINE, MeasuredConfig, measure_loads
 from inferaudit.acceptance.benchmarked.report import Benchmarked, Point
 from inferaudit.acceptance.documents import Role
-from inferaudit.acceptance.low_acceptance import warn_if_too_low
+from inferaudit.acceptance.judge import warn_if_too_low
 from inferaudit.acceptance.report import AcceptanceReport, Bucket, Dump
 from inferaudit.errors import InputError
 from inferaudit.kinds.detect import read_kind
@@ -26,13 +26,13 @@ _SAMPLED, _SAMPLED_BYTES = 64, 2**18
 
 def holds_results(matches: Sequence[Match]) -> bool:
     """Decide from a sample of the files. Dumps and answers come first, if a folder also has those."""
-    found = False
+    has_result = False
     for match in matches[:: len(matches) // _SAMPLED + 1]:
         kind, _ = read_kind(match.file, _SAMPLED_BYTES)
         if kind.name in ("dump", "sidecar", "answers"):
             return False
-        found |= kind.name == "result"
-    return found
+        has_result |= kind.name == "result"
+    return has_result
 
 
 def measure_benchmarked(
@@ -53,7 +53,7 @@ def measure_benchmarked(
     loads = list(measure_loads(group_runs(runs, findings), has_baseline))
     if not (drafting := [rivals for rivals in loads if _drafting(rivals)]):
         return None
-    rivals = max(drafting, key=_how_telling)
+    rivals = max(drafting, key=_strength_of_evidence)
     best = _drafting(rivals)[0]
     point, lengths = best.point, length.lengths_of(best, rivals)
     cost = length.inferred_cost(lengths) if draft_cost is None else draft_cost
@@ -107,16 +107,16 @@ def _keep_apart(run: Run, is_baseline: bool) -> None:
         run.settings[DRAFTS], run.sources[DRAFTS] = len(run.speculation.survival), "result"
 
 
-def _drafting(rivals: Sequence[Measured]) -> list[Measured]:
+def _drafting(rivals: Sequence[MeasuredConfig]) -> list[MeasuredConfig]:
     return [config for config in rivals if config.point.role == "speculative" and config.point.tokens_per_round]
 
 
-def _how_telling(rivals: Sequence[Measured]) -> tuple[bool, bool]:
+def _strength_of_evidence(rivals: Sequence[MeasuredConfig]) -> tuple[bool, bool]:
     fastest = _drafting(rivals)[0]
     return fastest.point.measured_speedup is not None, bool(fastest.speeds)
 
 
-def _stops_paying_at(headline: Point, later: Sequence[Sequence[Measured]]) -> dict[str, float] | None:
+def _stops_paying_at(headline: Point, later: Sequence[Sequence[MeasuredConfig]]) -> dict[str, float] | None:
     for rivals in later if headline.verdict == "faster" else ():
         verdicts = {config.point.verdict for config in rivals if config.point.verdict}
         if "request_rate" in rivals[0].point.load and "within_noise" in verdicts:

@@ -25,7 +25,7 @@ _SPEED = "output_throughput"
 
 
 @dataclass
-class Measured:
+class MeasuredConfig:
     point: Point
     speeds: list[float]
     """Of the runs that do not mislead."""
@@ -34,17 +34,19 @@ class Measured:
     name_words: list[str]
 
 
-def measure_loads(grouping: Grouping, has_baseline: bool) -> Iterator[list[Measured]]:
+def measure_loads(grouping: Grouping, has_baseline: bool) -> Iterator[list[MeasuredConfig]]:
     """Yield the configs of each workload and load, from the lowest load up, the fastest first."""
     for workload, rivals in grouping.rivals():
         at_loads = [step for steps in by_config(rivals) for step in steps]
         for steps in split_by(sorted(at_loads, key=lambda step: step.load), lambda step: step.load):
             measured = [_measure(step, step.group.config_name, workload.name) for step in steps]
-            references = [own for own in measured if own.point.role == ("baseline" if has_baseline else "plain")]
-            for own in measured:
-                if own.point.role == "speculative":
-                    _add_speedup(own, references, has_baseline)
-            yield sorted(measured, key=lambda own: -(own.point.output_throughput or 0))
+            references = [
+                config for config in measured if config.point.role == ("baseline" if has_baseline else "plain")
+            ]
+            for config in measured:
+                if config.point.role == "speculative":
+                    _add_speedup(config, references, has_baseline)
+            yield sorted(measured, key=lambda config: -(config.point.output_throughput or 0))
 
 
 def _is_of_speculation(key: str) -> bool:
@@ -62,7 +64,7 @@ def _why_set_aside(group: Group) -> str | None:
     return group.why_in_doubt(_SPEED, ["shared_prefixes"]) if group.median(_SPEED) else "it has no token throughput"
 
 
-def _measure(step: GroupAtLoad, name: str, workload: str) -> Measured:
+def _measure(step: GroupAtLoad, name: str, workload: str) -> MeasuredConfig:
     group, first = step.group, step.group.runs[0]
     counted, why = pooled([run.speculation for run in group.runs if run.speculation]), _why_set_aside(group)
     speeds = [] if why else [speed for speed in group.sound_values(_SPEED, ["shared_prefixes"]) if speed]
@@ -81,23 +83,25 @@ def _measure(step: GroupAtLoad, name: str, workload: str) -> Measured:
         set_aside=why,
     )
     settings = {key: value for key, value in step.config.items() if key not in _NAMES and not _is_of_speculation(key)}
-    return Measured(point, speeds, settings, re.findall(r"[^\W_]+", str(step.config.get(VARIANT) or "")))
+    return MeasuredConfig(point, speeds, settings, re.findall(r"[^\W_]+", str(step.config.get(VARIANT) or "")))
 
 
-def _differences(one: Measured, other: Measured) -> list[str]:
-    return sorted(key for key in {*one.settings, *other.settings} if one.settings.get(key) != other.settings.get(key))
+def _differences(config: MeasuredConfig, other: MeasuredConfig) -> list[str]:
+    return sorted(
+        key for key in {*config.settings, *other.settings} if config.settings.get(key) != other.settings.get(key)
+    )
 
 
-def _add_speedup(own: Measured, references: Sequence[Measured], is_chosen: bool) -> None:
+def _add_speedup(config: MeasuredConfig, references: Sequence[MeasuredConfig], is_chosen: bool) -> None:
     """Of equally near references, take the fastest. Another model is a reference only if the user chose it."""
-    fitting = [other for other in references if is_chosen or "model" not in _differences(own, other)]
+    fitting = [other for other in references if is_chosen or "model" not in _differences(config, other)]
     if not fitting:
         return
-    nearest = min(fitting, key=lambda other: (len(_differences(own, other)), -(other.point.output_throughput or 0)))
-    point = own.point
-    point.against, point.also_differs_in = nearest.point.config, _differences(own, nearest)
-    if own.speeds and nearest.speeds:
-        point.measured_speedup = median(own.speeds) / median(nearest.speeds)
+    nearest = min(fitting, key=lambda other: (len(_differences(config, other)), -(other.point.output_throughput or 0)))
+    point = config.point
+    point.against, point.also_differs_in = nearest.point.config, _differences(config, nearest)
+    if config.speeds and nearest.speeds:
+        point.measured_speedup = median(config.speeds) / median(nearest.speeds)
         point.verdict = "faster" if point.measured_speedup > 1 else "slower"
-        if not differ(own.speeds, nearest.speeds):
+        if not differ(config.speeds, nearest.speeds):
             point.verdict = "within_noise"

@@ -19,10 +19,10 @@ _HEADERS = ("Config", "Speed-up", "Output\ntok/s", "Tokens\na round", "Drafts")
 _LEGEND = Note("Speeds are medians of the runs that do not mislead. A speed-up with ≈ is within noise.")
 
 
-def benchmarked_view(report: AcceptanceReport, found: Benchmarked) -> View:
-    best = found.points[found.headline]
-    answer, *support = _sentences(found, best)
-    rivals = [point for point in found.points if (point.workload, point.load) == (best.workload, best.load)]
+def benchmarked_view(report: AcceptanceReport, benchmarked: Benchmarked) -> View:
+    best = benchmarked.points[benchmarked.headline]
+    answer, *support = _sentences(benchmarked, best)
+    rivals = [point for point in benchmarked.points if (point.workload, point.load) == (best.workload, best.load)]
     cost = report.draft_cost if report.draft_cost_source == "inferred" else None
     inferred = (
         f"From the speeds of its draft lengths, a draft step costs {cost:.2g} of a target step." if cost else None
@@ -31,12 +31,12 @@ def benchmarked_view(report: AcceptanceReport, found: Benchmarked) -> View:
     return View(
         subject_of(report),
         answer,
-        [*support, _by_load(found, best), lengths, _LEGEND if best.verdict else None],
-        list(_sections(found, best)),
+        [*support, _by_load(benchmarked, best), lengths, _LEGEND if best.verdict else None],
+        list(_sections(benchmarked, best)),
         next_step=[next_step(report)],
         table=Table(_HEADERS, map(_row, rivals)).without_empty_columns(),
-        model=found.model,
-        dates=date_range(found.dates),
+        model=benchmarked.model,
+        dates=date_range(benchmarked.dates),
         key_figures={
             "Speed-up": _speedup(best),
             "Output tok/s": number(best.output_throughput),
@@ -51,12 +51,12 @@ def _at(point: Point) -> str:
     return f" at {load_name(point.load)}" if point.load else ""
 
 
-def _sentences(found: Benchmarked, best: Point) -> Iterator[str]:
-    reference = "the baseline" if any(point.role == "baseline" for point in found.points) else "plain decoding"
+def _sentences(benchmarked: Benchmarked, best: Point) -> Iterator[str]:
+    reference = "the baseline" if any(point.role == "baseline" for point in benchmarked.points) else "plain decoding"
     drafts = f" of {count(best.drafts, 'draft')}" if best.drafts else ""
     accepted = f"a round{drafts} gives {best.tokens_per_round:.2f} tokens"
     if not best.verdict:
-        config = f"With {best.config}" if len({point.config for point in found.points}) > 1 else "As benchmarked"
+        config = f"With {best.config}" if len({point.config for point in benchmarked.points}) > 1 else "As benchmarked"
         yield f"{config}{_at(best)}, {accepted}."
         why = best.set_aside or f"there is no sound run of {reference} on the same model, workload and load"
         yield f"Whether that is faster is unknown: {why}."
@@ -69,30 +69,32 @@ def _sentences(found: Benchmarked, best: Point) -> Iterator[str]:
         yield f"The two also differ in {', '.join(best.also_differs_in)}, which may explain the difference."
     if best.verdict == "within_noise" and "request_rate" in best.load:
         yield "Servers that keep up with a rate have equal throughput: inferaudit compare shows their latency."
-    workloads = len({point.workload for point in found.points})
+    workloads = len({point.workload for point in benchmarked.points})
     scope = f" That is on {best.workload}, one of {workloads:,} workloads." if workloads > 1 else ""
     yield f"There, {accepted}.{scope}"
 
 
-def _by_load(found: Benchmarked, best: Point) -> str:
-    same = [point for point in found.points if (point.workload, point.config) == (best.workload, best.config)]
+def _by_load(benchmarked: Benchmarked, best: Point) -> str:
+    same = [point for point in benchmarked.points if (point.workload, point.config) == (best.workload, best.config)]
     gains = [f"{_speedup(point)}{_at(point)}" for point in same if point.verdict]
-    parts = [] if found.stops_paying_at is None else [f"It stops paying at {load_name(found.stops_paying_at)}."]
-    return " ".join(parts + ([f"By load: {'; '.join(gains)}."] if gains[1:] else []))
+    parts = (
+        [] if benchmarked.stops_paying_at is None else [f"It stops paying at {load_name(benchmarked.stops_paying_at)}."]
+    )
+    return " ".join(parts + ([f"By load: {'; '.join(gains)}."] if len(gains) > 1 else []))
 
 
-def _sections(found: Benchmarked, best: Point) -> Iterator[Section]:
-    workloads = split_by(found.points, lambda point: point.workload)
+def _sections(benchmarked: Benchmarked, best: Point) -> Iterator[Section]:
+    workloads = split_by(benchmarked.points, lambda point: point.workload)
     workloads = sorted(workloads, key=lambda points: points[0].workload != best.workload)
     options = [_workload(points, best) for points in workloads[:MAX_SECTIONS]]
-    if options[1:]:
+    if len(options) > 1:
         yield Section("Speed by load", [Choice("Workload", options), more(len(workloads) - MAX_SECTIONS, "workloads")])
     else:
         yield options[0]
-    if found.cold_runs:
-        yield Section("Cold runs, set aside", [Table(("File",), ([path] for path in found.cold_runs), paths=0)])
-    if found.skipped:
-        rows = ((file.path, file.reason.partition(". ")[0]) for file in found.skipped)
+    if benchmarked.cold_runs:
+        yield Section("Cold runs, set aside", [Table(("File",), ([path] for path in benchmarked.cold_runs), paths=0)])
+    if benchmarked.skipped:
+        rows = ((file.path, file.reason.partition(". ")[0]) for file in benchmarked.skipped)
         yield Section("Skipped", [Table(("File", "Why"), rows, 2, paths=0)])
 
 

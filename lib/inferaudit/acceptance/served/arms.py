@@ -47,7 +47,7 @@ _DESCRIPTIONS: dict[Source, str] = {
 
 
 @dataclass
-class Arm:
+class ServedArm:
     role: Role
     findings: Findings
     sources: dict[Source, str] = field(default_factory=dict)
@@ -66,8 +66,8 @@ class Arm:
         self.files.append(Dump(path=path, role=self.role, **counts))
 
 
-def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Findings) -> Arm:
-    arm, uses, metrics = Arm(role, findings), dict[File, Use](), dict[File, MetricsFile]()
+def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Findings) -> ServedArm:
+    arm, uses, metrics = ServedArm(role, findings), dict[File, Use](), dict[File, MetricsFile]()
     files = [match.file for match in matches]
     for file, kind in zip(files, kinds_of(runner, files), strict=True):
         use = use_of(file, kind)
@@ -88,18 +88,18 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
     for log in read_logs(runner, [file for file in kept if uses[file] == "log"]):
         _add_periods(arm, log, is_log=True)
     metrics = {file: metrics[file] for file in kept if file in metrics}
-    forms, by_path = {}, {file.path: own for file, own in metrics.items()}
-    for own in read_speculation_metrics(runner, metrics):
-        _add_periods(arm, own, is_log=False)
-        if own.engines:
-            forms[by_path[own.paths[0]].group[0]] = own.paths[0]
+    forms, by_path = {}, {file.path: described for file, described in metrics.items()}
+    for counters in read_speculation_metrics(runner, metrics):
+        _add_periods(arm, counters, is_log=False)
+        if counters.engines:
+            forms[by_path[counters.paths[0]].group[0]] = counters.paths[0]
     _add_answers(arm, read_answers(runner, [file for file in kept if uses[file] == "answers"]))
 
     _refuse_mixtures(arm, list(forms.values()))
     if not arm.sources and not findings.error_codes():
         if not arm.skipped:
             raise InputError(f"{arm.files[0].path}: {_NO_LINES}." if arm.files else "there is no input to read")
-        first = min(arm.skipped, key=lambda own: own.reason in _NOT_READ.values())
+        first = min(arm.skipped, key=lambda skipped: skipped.reason in _NOT_READ.values())
         raise InputError(f"{first.path}: {first.reason}.")
     named = {match.file.path for match in matches if match.named}
     for skipped in arm.skipped:
@@ -109,20 +109,20 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
     return arm
 
 
-def _add_periods(arm: Arm, found: SpeculationInput, is_log: bool) -> None:
-    arm.findings.merge(found.findings)
-    if not (found.engines or found.read > found.rejected or found.findings.error_codes()):
-        arm.skipped += [SkippedFile(path=path, reason=_NO_LINES if is_log else _NO_METRICS) for path in found.paths]
+def _add_periods(arm: ServedArm, source: SpeculationInput, is_log: bool) -> None:
+    arm.findings.merge(source.findings)
+    if not (source.engines or source.read > source.rejected or source.findings.error_codes()):
+        arm.skipped += [SkippedFile(path=path, reason=_NO_LINES if is_log else _NO_METRICS) for path in source.paths]
         return
-    arm.list_file(found.paths[0], found.read, found.rejected)
-    for path in found.paths[1:]:
+    arm.list_file(source.paths[0], source.read, source.rejected)
+    for path in source.paths[1:]:
         arm.list_file(path, 0, 0)
-    arm.engines += found.engines
-    for engine in found.engines:
+    arm.engines += source.engines
+    for engine in source.engines:
         arm.sources.setdefault(cast(Source, f"{engine.server}_{'log' if is_log else 'metrics'}"), engine.path)
 
 
-def _add_answers(arm: Arm, files: list[AnswerFile]) -> None:
+def _add_answers(arm: ServedArm, files: list[AnswerFile]) -> None:
     models: dict[str, str] = {}
     for file in files:
         arm.findings.merge(file.findings)
@@ -139,20 +139,20 @@ def _add_answers(arm: Arm, files: list[AnswerFile]) -> None:
                 arm.findings.warn("repeated_question", message, file.path, answer.line)
             arm.answers[answer.question] = answer
     if len(models) > 1:
-        (one, here), (other, there), *_ = models.items()
+        (model, here), (other, there), *_ = models.items()
         raise InputError(
-            f"{here} has answers of {one!r}, and {there} of {other!r}. Give one model's answers, and another's "
+            f"{here} has answers of {model!r}, and {there} of {other!r}. Give one model's answers, and another's "
             "as --baseline."
         )
 
 
-def _refuse_mixtures(arm: Arm, metrics_forms: list[str]) -> None:
+def _refuse_mixtures(arm: ServedArm, metrics_forms: list[str]) -> None:
     if len(arm.sources) > 1:
-        (one, here), (other, there), *_ = arm.sources.items()
-        same_engine = one.split("_")[0] == other.split("_")[0]
+        (source, here), (other, there), *_ = arm.sources.items()
+        same_engine = source.split("_")[0] == other.split("_")[0]
         why = "They may count the same rounds twice" if same_engine else "They count rounds in different ways"
         raise InputError(
-            f"{here} holds {_DESCRIPTIONS[one]}, and {there} holds {_DESCRIPTIONS[other]}. {why}: give one kind."
+            f"{here} holds {_DESCRIPTIONS[source]}, and {there} holds {_DESCRIPTIONS[other]}. {why}: give one kind."
         )
     if len(metrics_forms) > 1:
         raise InputError(

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 
 from inferaudit.acceptance import judge
 from inferaudit.acceptance.documents import Role
-from inferaudit.acceptance.low_acceptance import warn_if_too_low
+from inferaudit.acceptance.judge import warn_if_too_low
 from inferaudit.acceptance.report import AcceptanceReport, Bucket
 from inferaudit.acceptance.served import figures
-from inferaudit.acceptance.served.arms import Arm, read_arm
+from inferaudit.acceptance.served.arms import ServedArm, read_arm
 from inferaudit.acceptance.served.report import Collapse, Engine, Served, ServedComparison
-from inferaudit.acceptance.served.speed import measured_speedup
 from inferaudit.acceptance.served.timeline import engines_of, has_collapse, while_healthy
 from inferaudit.acceptance.views.names import differing_parts
 from inferaudit.errors import InputError
@@ -34,13 +33,13 @@ def measure_served(
     findings = Findings()
     with start(execution) as runner:
         arm, *baselines = arms = [read_arm(runner, role, matches, findings) for role, matches in inputs.items()]
-    served = Served(source=arm.source, skipped=[file for own in arms for file in own.skipped])
+    served = Served(source=arm.source, skipped=[file for side in arms for file in side.skipped])
     overall, comparison, drafts, because = None, None, None, "No draft length is recommended: the input has errors."
     if valid := not findings.error_codes():
         counts_rounds = all(engine.counts_rounds for engine in arm.engines)
         overall = figures.overall_of(figures.clusters_of(arm), counts_rounds, bool(arm.answers), draft_cost)
         comparison = _compare(arm, baselines[0]) if baselines else None
-        servers = differing_parts(engine.path for own in arms for engine in own.engines)
+        servers = differing_parts(engine.path for side in arms for engine in side.engines)
         parts = {
             "rounds": overall.n if counts_rounds else None,
             "engines": engines_of(arm, servers),
@@ -59,7 +58,7 @@ def measure_served(
         k=len(overall.survival) or None if overall else None,
         valid=valid,
         evidence="served",
-        measured_speedup=measured_speedup(arm, baselines[0]) if valid and baselines else None,
+        measured_speedup=figures.measured_speedup(arm, baselines[0]) if valid and baselines else None,
         recommended_drafts=drafts,
         recommended_drafts_because=because,
         overall=overall,
@@ -67,17 +66,17 @@ def measure_served(
         served=served,
         draft_cost=draft_cost,
         draft_cost_source=None if draft_cost is None else "given",
-        files=[file for own in arms for file in own.files],
+        files=[file for side in arms for file in side.files],
         findings=findings.listed(),
         finding_counts=findings.counts(),
     )
 
 
-def _compare(arm: Arm, baseline: Arm) -> ServedComparison | None:
+def _compare(arm: ServedArm, baseline: ServedArm) -> ServedComparison | None:
     """Any drafter beats a collapsed one, so against such a baseline only healthy periods count, on both sides."""
     if has_collapse(baseline):
         arm, baseline = while_healthy(arm), while_healthy(baseline)
-    return figures.compare(arm, baseline) if all(own.engines or own.answers for own in (arm, baseline)) else None
+    return figures.compare(arm, baseline) if all(side.engines or side.answers for side in (arm, baseline)) else None
 
 
 def describe(engine: Engine, collapse: Collapse) -> str:
@@ -94,17 +93,19 @@ def describe(engine: Engine, collapse: Collapse) -> str:
     )
 
 
-def _recommend(arm: Arm, engines: list[Engine], overall: Bucket, draft_cost: float | None) -> tuple[int | None, str]:
+def _recommend(
+    arm: ServedArm, engines: list[Engine], overall: Bucket, draft_cost: float | None
+) -> tuple[int | None, str]:
     if len(lengths := sorted({engine.k for engine in engines if engine.k})) > 1:
         return None, (
             f"No draft length is recommended: the input mixes draft lengths of {', '.join(map(str, lengths))}. "
             "Give each server's run alone."
         )
     fallen = sum(
-        own.share_of_rounds * (engine.rounds or 0)
+        collapse.share_of_rounds * (engine.rounds or 0)
         for engine in engines
-        for own in engine.collapses
-        if own.tokens_per_round_before
+        for collapse in engine.collapses
+        if collapse.tokens_per_round_before
     )
     if fallen > _MAX_COLLAPSED_SHARE * overall.n:
         return None, "No draft length is recommended: the figures mix a working drafter with a collapsed one."
@@ -115,7 +116,7 @@ def _recommend(arm: Arm, engines: list[Engine], overall: Bucket, draft_cost: flo
     return drafts, because
 
 
-def _notes(arm: Arm) -> list[str]:
+def _notes(arm: ServedArm) -> list[str]:
     notes = []
     if any(answer.lengths is None for answer in arm.answers.values()):
         notes.append("EAGLE's answers count the rounds and tokens of each turn, but not acceptance by position.")
@@ -137,7 +138,9 @@ def _notes(arm: Arm) -> list[str]:
         notes.append(
             "Counters give their growth between scrapes or, without any, their totals since the server started."
         )
-    if any(own.sums[:, DRAFTED].sum() < 0.95 * own.positions * own.sums[:, ROUNDS].sum() for own in arm.engines):
+    if any(
+        engine.sums[:, DRAFTED].sum() < 0.95 * engine.positions * engine.sums[:, ROUNDS].sum() for engine in arm.engines
+    ):
         notes.append(
             "Some drafts were shorter than the draft length, as with n-grams. vLLM does not count steps without a "
             "draft, so the server gains less than these figures suggest."

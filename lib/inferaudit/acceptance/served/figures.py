@@ -9,7 +9,7 @@ import numpy as np
 
 from inferaudit.acceptance import judge
 from inferaudit.acceptance.report import Bucket
-from inferaudit.acceptance.served.arms import Arm
+from inferaudit.acceptance.served.arms import ServedArm
 from inferaudit.acceptance.served.report import Category, ServedComparison, ServedDifference, Verdict
 from inferaudit.errors import InputError
 from inferaudit.split import grouped
@@ -22,7 +22,7 @@ MIN_CLUSTERS, _MAX_BLOCKS = 4, 32
 _ROUNDING = 0.005
 
 
-def clusters_of(arm: Arm) -> Array:
+def clusters_of(arm: ServedArm) -> Array:
     """Return rows of sums that can be taken as independent."""
     return _by_question(list(arm.answers.values())) if arm.answers else _blocks(arm.engines)
 
@@ -47,7 +47,7 @@ def _by_question(answers: Sequence[SpecBenchAnswer]) -> Array:
     if len(lengths) < len(answers):
         return totals
     width = max(2, *map(len, lengths))
-    counts = np.array([np.pad(own, (0, width - len(own))) for own in lengths], float)
+    counts = np.array([np.pad(histogram, (0, width - len(histogram))) for histogram in lengths], float)
     at_least = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
     return np.hstack([totals, at_least[:, 2:]])
 
@@ -106,21 +106,21 @@ def _by_category(answers: Sequence[SpecBenchAnswer]) -> dict[str, list[SpecBench
     return dict(sorted(grouped(answers, lambda answer: answer.category).items()))
 
 
-def categories_of(arm: Arm) -> list[Category]:
+def categories_of(arm: ServedArm) -> list[Category]:
     categories = []
     for name, answers in _by_category(list(arm.answers.values())).items():
-        own = overall_of(_by_question(answers), True, True, None)
-        figures = own.model_dump(include={"tokens_per_round", "tokens_per_round_interval", "survival"})
-        categories.append(Category(name=name, questions=len(answers), rounds=own.n, **figures))
+        overall = overall_of(_by_question(answers), True, True, None)
+        figures = overall.model_dump(include={"tokens_per_round", "tokens_per_round_interval", "survival"})
+        categories.append(Category(name=name, questions=len(answers), rounds=overall.n, **figures))
     return categories
 
 
-def compare(arm: Arm, baseline: Arm) -> ServedComparison:
+def compare(arm: ServedArm, baseline: ServedArm) -> ServedComparison:
     if not (arm.answers and baseline.answers):
-        own, other = clusters_of(arm), clusters_of(baseline)
-        margin, other_margin = _margin(own), _margin(other)
+        ours, other = clusters_of(arm), clusters_of(baseline)
+        margin, other_margin = _margin(ours), _margin(other)
         both = None if margin is None or other_margin is None else math.hypot(margin, other_margin)
-        return ServedComparison(paired=False, overall=_difference(own, other, both))
+        return ServedComparison(paired=False, overall=_difference(ours, other, both))
     path = baseline.sources["spec_bench"]
     if not (shared := [answer for question, answer in arm.answers.items() if question in baseline.answers]):
         raise InputError(f"--baseline {path} shares no question_id with the answers. Run both on the same questions.")
@@ -131,26 +131,26 @@ def compare(arm: Arm, baseline: Arm) -> ServedComparison:
     return ServedComparison(paired=True, overall=_paired(shared, baseline, None), buckets=categories)
 
 
-def _paired(answers: list[SpecBenchAnswer], baseline: Arm, category: str | None) -> ServedDifference:
+def _paired(answers: list[SpecBenchAnswer], baseline: ServedArm, category: str | None) -> ServedDifference:
     """A question's influence on the difference is its residual in one arm's ratio minus that in the other's."""
-    own, other = _by_question(answers), _by_question([baseline.answers[answer.question] for answer in answers])
+    ours, other = _by_question(answers), _by_question([baseline.answers[answer.question] for answer in answers])
     residual, other_residual = (
         (sums[:, ACCEPTED] - (tokens_per_round(sums) - 1) * sums[:, ROUNDS]) / sums[:, ROUNDS].mean()
-        for sums in (own, other)
+        for sums in (ours, other)
     )
     influence = (residual - other_residual)[:, None]
     spread = cluster_intervals(influence, np.ones_like(influence))[0] if len(answers) >= MIN_CLUSTERS else None
     if spread and spread.high - spread.low < 1e-9:
         # Equal differences hide how they vary. Allow for unseen questions that differ as much the other way.
-        delta = abs(tokens_per_round(own) - tokens_per_round(other))
+        delta = abs(tokens_per_round(ours) - tokens_per_round(other))
         reach = 2 * delta or 1
         spread = bounded_interval(spread, 0, len(answers), -reach, reach)
-    difference = _difference(own, other, None if spread is None else (spread.high - spread.low) / 2)
+    difference = _difference(ours, other, None if spread is None else (spread.high - spread.low) / 2)
     return difference.model_copy(update={"category": category, "questions": len(answers)})
 
 
-def _difference(own: Array, other: Array, margin: float | None) -> ServedDifference:
-    mean, baseline = tokens_per_round(own), tokens_per_round(other)
+def _difference(ours: Array, other: Array, margin: float | None) -> ServedDifference:
+    mean, baseline = tokens_per_round(ours), tokens_per_round(other)
     verdict: Verdict = (
         "unknown" if margin is None else "real" if abs(mean - baseline) > margin + 1e-9 else "within_noise"
     )
@@ -161,3 +161,19 @@ def _difference(own: Array, other: Array, margin: float | None) -> ServedDiffere
         tokens_per_round_delta_interval=_around(mean - baseline, margin),
         verdict=verdict,
     )
+
+
+def measured_speedup(arm: ServedArm, baseline: ServedArm) -> float | None:
+    """Tokens a second over the baseline's, on the questions that both timed."""
+    pairs = [
+        (answer.timing, other.timing)
+        for question, answer in arm.answers.items()
+        if answer.timing and (other := baseline.answers.get(question)) and other.timing
+    ]
+    if not pairs:
+        return None
+    speed, baseline_speed = (
+        sum(timing.tokens for timing in side) / sum(timing.seconds for timing in side)
+        for side in zip(*pairs, strict=True)
+    )
+    return float(speed / baseline_speed)

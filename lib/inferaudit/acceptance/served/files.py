@@ -30,10 +30,10 @@ def are_served(arms: Mapping[Role, list[Match]]) -> bool:
     """Decide from a few files of each arm. A folder of dumps may also hold logs, which are then not read."""
     kinds: dict[str, str] = {}
     for matches in arms.values():
-        own = _sample([m for m in matches if m.named or m.file.name.lower().endswith(JSONL)])
-        own = own or _sample([m for m in matches if m.file.name.lower().endswith(".json")])
-        own = own or _sample(matches)
-        kinds = own | kinds
+        sampled = _sample([m for m in matches if m.named or m.file.name.lower().endswith(JSONL)])
+        sampled = sampled or _sample([m for m in matches if m.file.name.lower().endswith(".json")])
+        sampled = sampled or _sample(matches)
+        kinds = sampled | kinds
     if len(kinds) > 1:
         raise mixed_with_dumps(kinds["dump"], kinds["served"])
     return "served" in kinds
@@ -41,13 +41,13 @@ def are_served(arms: Mapping[Role, list[Match]]) -> bool:
 
 def _sample(matches: list[Match]) -> dict[str, str]:
     """Return a path for "dump" and for "served", if one is found."""
-    found: dict[str, str] = {}
+    paths: dict[str, str] = {}
     by_suffix = {match.file.name.rpartition(".")[2]: match for match in matches}
     for match in dict.fromkeys([*matches[:_SAMPLED], *matches[-1:], *list(by_suffix.values())[:_SAMPLED]]):
         kind, _ = read_kind(match.file, _SAMPLED_BYTES)
         if (use := use_of(match.file, kind)) not in ("other", "damaged"):  # the reader reports damage
-            found.setdefault("dump" if use == "dump" else "served", match.file.path)
-    return found
+            paths.setdefault("dump" if use == "dump" else "served", match.file.path)
+    return paths
 
 
 def mixed_with_dumps(dump: str, served: str) -> InputError:

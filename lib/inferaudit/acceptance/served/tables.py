@@ -61,5 +61,5 @@ def by_engine(served: Served) -> Table:
 
 def _figures(engine: Engine) -> tuple[object, ...]:
     values = [period.tokens_per_round for period in engine.periods]
-    course = [f"{value:.2f}" if values[1:] else None for value in (values[0], min(values), values[-1])]
+    course = [f"{value:.2f}" if len(values) > 1 else None for value in (values[0], min(values), values[-1])]
     return f"{engine.tokens_per_round:.2f}", engine.k, *course, len(engine.collapses) or None

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from inferaudit.acceptance.served.arms import Arm
+from inferaudit.acceptance.served.arms import ServedArm
 from inferaudit.acceptance.served.figures import tokens_per_round
 from inferaudit.acceptance.served.report import Collapse, Engine, Period
 from inferaudit.telemetry.logs.clock import has_year
@@ -25,26 +25,28 @@ _QUIET_SHARE = 0.05
 _WORKING, _DEAD = 0.2, 0.05
 
 
-def engines_of(arm: Arm, servers: Mapping[str, str]) -> list[Engine]:
+def engines_of(arm: ServedArm, servers: Mapping[str, str]) -> list[Engine]:
     """`servers` has a name for each path."""
     start = min((engine.times[0] for engine in arm.engines if not math.isnan(engine.times[0])), default=math.nan)
     zone = "Z" if arm.source in ("vllm_metrics", "sglang_metrics") else ""
     return [_engine(periods, servers[periods.path], start, zone) for periods in arm.engines]
 
 
-def has_collapse(arm: Arm) -> bool:
+def has_collapse(arm: ServedArm) -> bool:
     return any(any(_collapses(periods.sums)) for periods in arm.engines)
 
 
-def while_healthy(arm: Arm) -> Arm:
+def while_healthy(arm: ServedArm) -> ServedArm:
     """Leave out the periods in which a drafter had collapsed."""
     engines = []
-    for own in arm.engines:
-        kept = np.ones(len(own.sums), bool)
-        for first, stop, _ in _collapses(own.sums):
+    for periods in arm.engines:
+        kept = np.ones(len(periods.sums), bool)
+        for first, stop, _ in _collapses(periods.sums):
             kept[first:stop] = False
         if kept.any():
-            engines.append(replace(own, times=own.times[kept], lines=own.lines[kept], sums=own.sums[kept]))
+            engines.append(
+                replace(periods, times=periods.times[kept], lines=periods.lines[kept], sums=periods.sums[kept])
+            )
     return replace(arm, engines=engines)
 
 
@@ -95,8 +97,8 @@ def _clock(time: float, zone: str) -> str | None:
 def _windows(rounds: Array) -> Iterator[tuple[int, int]]:
     """Join periods until they have enough rounds for a mean."""
     first, count = 0, 0.0
-    for stop, own in enumerate(rounds.tolist(), 1):
-        if (count := count + own) >= _WINDOW_ROUNDS:
+    for stop, in_period in enumerate(rounds.tolist(), 1):
+        if (count := count + in_period) >= _WINDOW_ROUNDS:
             yield first, stop
             first, count = stop, 0
 

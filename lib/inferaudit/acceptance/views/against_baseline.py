@@ -13,7 +13,7 @@ from inferaudit.text import count
 
 
 @dataclass(frozen=True)
-class Change:
+class JudgedDifference:
     """The difference that a span is judged by: in tokens a round if it was verified, else in its first slot."""
 
     span: Difference
@@ -31,10 +31,12 @@ class Change:
         return self.interval is not None and abs(self.delta) > self.interval.high - self.interval.low
 
 
-def change_of(span: Difference) -> Change:
+def change_of(span: Difference) -> JudgedDifference:
     if verified := span.verified:
-        return Change(span, verified.verdict, verified.tokens_per_round_delta, verified.tokens_per_round_delta_interval)
-    return Change(span, span.verdict, span.slot0_delta, span.slot0_delta_interval)
+        return JudgedDifference(
+            span, verified.verdict, verified.tokens_per_round_delta, verified.tokens_per_round_delta_interval
+        )
+    return JudgedDifference(span, span.verdict, span.slot0_delta, span.slot0_delta_interval)
 
 
 def sentences(comparison: Comparison, whole: Bucket) -> Iterator[str]:
@@ -55,7 +57,7 @@ def sentences(comparison: Comparison, whole: Bucket) -> Iterator[str]:
         )
 
 
-def _headline(overall: Change, amount: str) -> str:
+def _headline(overall: JudgedDifference, amount: str) -> str:
     if overall.verdict == "real":
         return f"{overall.outcome.capitalize()} than the baseline: {amount}"
     if overall.verdict == "unknown":
@@ -80,14 +82,14 @@ def _in_tokens(comparison: Comparison, whole: Bucket) -> str:
     return f"{amount}, from {tokens - overall.delta:.2f} to {tokens:.2f}"
 
 
-def _other_depths(differing: list[Change], overall: Change) -> Iterator[str]:
+def _other_depths(differing: list[JudgedDifference], overall: JudgedDifference) -> Iterator[str]:
     for is_loss in (True, False):
         if depths := [depth for depth in differing if (depth.delta < 0) == is_loss]:
             is_sure = depths[0].outcome == overall.outcome or all(depth.is_certain for depth in depths)
             yield f"It {_where(depths)}." + ("" if is_sure else " With several depths tested, that may be chance.")
 
 
-def _unjudged_depths(by_depth: list[Change], overall: Change) -> Iterator[str]:
+def _unjudged_depths(by_depth: list[JudgedDifference], overall: JudgedDifference) -> Iterator[str]:
     unknown = [depth.span for depth in by_depth if depth.verdict == "unknown" != overall.verdict]
     if few := [span for span in unknown if span.target_agreement >= MIN_TARGET_AGREEMENT]:
         yield f"At depths of {_ranges(few)} tokens there are too few rows to tell."
@@ -95,7 +97,7 @@ def _unjudged_depths(by_depth: list[Change], overall: Change) -> Iterator[str]:
         yield f"At depths of {_ranges(apart)} tokens most targets disagree, so there is no verdict."
 
 
-def _where(depths: list[Change]) -> str:
+def _where(depths: list[JudgedDifference]) -> str:
     most = max(abs(depth.delta) for depth in depths)
     amount = f"{most:.2f} tokens a round" if depths[0].span.verified else f"{100 * most:.1f} points"
     return f"{depths[0].outcome} at depths of {_ranges([depth.span for depth in depths])} tokens, by up to {amount}"

@@ -37,8 +37,8 @@ def draft_length(report: AcceptanceReport) -> str | None:
 
 
 def _about_the_baseline(report: AcceptanceReport) -> str | None:
-    if found := report.benchmarked:
-        best = found.points[found.headline]
+    if benchmarked := report.benchmarked:
+        best = benchmarked.points[benchmarked.headline]
         is_settled = best.verdict == "faster" and not best.also_differs_in and report.recommended_drafts == best.drafts
         return f"Use {best.config} at this load." if is_settled and not report.exit_code else None
     if report.measured_speedup is not None:

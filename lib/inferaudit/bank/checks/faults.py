@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, Piece
+from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, StoredArray
 
 PAGE = 4096
 ZERO, NONFINITE, TORN, OFF_NORM, ABSENT, PARTIAL, REPEATED, NULL, OTHER_WIDTH = (np.uint16(1 << n) for n in range(9))
@@ -22,18 +22,18 @@ Bytes = NDArray[np.uint8]
 Faults = NDArray[np.uint16]
 
 
-def bits_of(data: Bytes, piece: Piece) -> NDArray[Any]:
+def bits_of(data: Bytes, piece: StoredArray) -> NDArray[Any]:
     """Whole rows of bytes as rows of unsigned integers, one for each value."""
     bits = data.view(f"u{ITEM_BYTES[piece.dtype]}").reshape(-1, piece.width)
     return bits.byteswap() if piece.big_endian == np.little_endian else bits
 
 
-def _magnitude(piece: Piece) -> int:
+def _magnitude(piece: StoredArray) -> int:
     """The bits that are all clear in a zero. A float's sign is not among them."""
     return (1 << 8 * ITEM_BYTES[piece.dtype] - (piece.dtype in _EXPONENT)) - 1
 
 
-def row_faults(bits: NDArray[Any], piece: Piece, faults: Faults, unit_norm: bool) -> None:
+def row_faults(bits: NDArray[Any], piece: StoredArray, faults: Faults, unit_norm: bool) -> None:
     """Marks the zero, non-finite and off-norm rows."""
     if piece.dtype in _EXPONENT:
         _mark_floats(bits, piece, faults)
@@ -43,7 +43,7 @@ def row_faults(bits: NDArray[Any], piece: Piece, faults: Faults, unit_norm: bool
         faults[(faults == 0) & ~(abs(_norms(bits, piece) - 1) <= NORM_TOLERANCE)] = OFF_NORM
 
 
-def _mark_floats(bits: NDArray[Any], piece: Piece, faults: Faults) -> None:
+def _mark_floats(bits: NDArray[Any], piece: StoredArray, faults: Faults) -> None:
     size, native, magnitude, exponent = bits.itemsize, bits.dtype, _magnitude(piece), _EXPONENT[piece.dtype]
     # Where no value reaches 2, as in unit vectors, one exponent bit is never set. One OR then settles the row.
     peaks = np.bitwise_or.reduce(bits[:1], axis=1) & magnitude
@@ -60,7 +60,7 @@ def _mark_floats(bits: NDArray[Any], piece: Piece, faults: Faults) -> None:
         faults[peaks == 0] = ZERO
 
 
-def _norms(bits: NDArray[Any], piece: Piece) -> NDArray[Any]:
+def _norms(bits: NDArray[Any], piece: StoredArray) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         values = (
             (bits.astype(np.uint32) << 16).view(np.float32) if piece.dtype == "bfloat16" else bits.view(piece.dtype)
@@ -69,31 +69,33 @@ def _norms(bits: NDArray[Any], piece: Piece) -> NDArray[Any]:
         return np.asarray(np.sqrt(np.einsum("ij,ij->i", values, values)))
 
 
-def sample_faults(block: Block, piece: Piece, faults: Faults, unit_norm: bool, padded: bool) -> None:
+def sample_faults(block: Block, piece: StoredArray, faults: Faults, unit_norm: bool, padded: bool) -> None:
     """Test each vector of rows that are samples. A sample in which some are zero is partly written."""
     assert block.data is not None
     data, edges = block.samples or (block.data, piece.vectors * np.arange(block.rows + 1))
     if not len(data):
         return
     vector = replace(piece, width=piece.vector_width)
-    row_faults(bits_of(data, vector), vector, own := np.zeros(edges[-1], np.uint16), unit_norm and vector.width > 1)
-    if not own.any():
+    row_faults(
+        bits_of(data, vector), vector, vector_faults := np.zeros(edges[-1], np.uint16), unit_norm and vector.width > 1
+    )
+    if not vector_faults.any():
         return
     rows = np.flatnonzero(np.diff(edges))
-    starts, zero = edges[rows], own == ZERO
+    starts, zero = edges[rows], vector_faults == ZERO
     if padded:  # only a zero before a written token is a hole
         # Tokens are taken to be the longer axis. In [layers, tokens, width], each layer has its own padding.
         by_layer = len(piece.shape) > 2 and piece.shape[-2] > piece.shape[0]
-        run_starts = np.arange(0, len(own), piece.shape[-2]) if by_layer else starts
+        run_starts = np.arange(0, len(vector_faults), piece.shape[-2]) if by_layer else starts
         holes = zero & np.append(~zero[1:], False)
         holes[run_starts[1:] - 1] = False
     else:
         holes = zero & (vector.width > 1)  # a single number may well be 0
-    found = np.where(zero, holes * PARTIAL, own)
-    faults[rows] = np.where(np.logical_and.reduceat(zero, starts), ZERO, np.bitwise_or.reduceat(found, starts))
+    counted_faults = np.where(zero, holes * PARTIAL, vector_faults)
+    faults[rows] = np.where(np.logical_and.reduceat(zero, starts), ZERO, np.bitwise_or.reduceat(counted_faults, starts))
 
 
-def zero_tails(bits: NDArray[Any], piece: Piece, faults: Faults) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def zero_tails(bits: NDArray[Any], piece: StoredArray, faults: Faults) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the rows that end in zeros but are not all zero, and how many zeros each ends in."""
     magnitude, width = _magnitude(piece), piece.width
     rows = np.flatnonzero(bits[:, -1] & magnitude == 0)
@@ -109,14 +111,14 @@ def zero_tails(bits: NDArray[Any], piece: Piece, faults: Faults) -> tuple[NDArra
     return rows, tails
 
 
-def token_width(piece: Piece) -> int:
+def token_width(piece: StoredArray) -> int:
     """The values of one token in [rows, tokens, ...]. A row with a single axis is one token."""
     if piece.vectors:
         return piece.vector_width
     return piece.width // piece.shape[0] if len(piece.shape) > 1 else piece.width
 
 
-def mark_holes(bits: NDArray[Any], piece: Piece, faults: Faults) -> NDArray[np.int64]:
+def mark_holes(bits: NDArray[Any], piece: StoredArray, faults: Faults) -> NDArray[np.int64]:
     """Mark the rows with a zero token before their last. Return how many bytes of each row cannot be padding."""
     width = token_width(piece)
     written = np.bitwise_or.reduce(bits.reshape(len(bits), -1, width), axis=2) & _magnitude(piece) != 0

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from inferaudit.bank import formats
 from inferaudit.bank.formats.access import Undecodable, decoding
-from inferaudit.bank.planning.beside import TEXT, WHOLE_FILE, Listing
+from inferaudit.bank.planning.beside import TEXT, WHOLE_FILE, SideFile
 from inferaudit.bank.reading.blocks import read_blocks
 from inferaudit.bank.reading.headers import Wanted
-from inferaudit.bank.reading.pieces import Span
+from inferaudit.bank.reading.pieces import RowSpan
 from inferaudit.kinds.bank_suffixes import ARROW, PARQUET
 from inferaudit.runtime import storage
 from inferaudit.runtime.execute.tasks import Keyed
@@ -35,12 +35,12 @@ _UNREADABLE = (
 )
 
 
-def describe_text(file: File) -> Listing:
+def describe_text(file: File) -> SideFile:
     try:
         table = _text_table(file)
     except _UNREADABLE:
-        return Listing(file, None)
-    return Listing(file, (table.height,), tuple(table.columns))
+        return SideFile(file, None)
+    return SideFile(file, (table.height,), tuple(table.columns))
 
 
 def read_ids(files: Sequence[File], column: str) -> Keyed[list[str]]:
@@ -103,7 +103,7 @@ def _array(file: File, name: str) -> Any:
         with opened(file) as stream:
             return np.load(stream, allow_pickle=False)
     piece, dtype = formats.read_header(file, Wanted()).integers[name]
-    blocks = (block for _, block in read_blocks([Span(piece, 0, piece.rows)]))
+    blocks = (block for _, block in read_blocks([RowSpan(piece, 0, piece.rows)]))
     stored = b"".join(
         bytes(block.rows * piece.row_bytes) if block.data is None else block.data.tobytes() for block in blocks
     )
@@ -121,7 +121,9 @@ def _text_table(file: File) -> pl.DataFrame:
         if separator.encode() not in first and any(character in b"0123456789" for character in first):
             return _plain(stored.decode().split())  # one column, with no header
         return pl.read_csv(stored, separator=separator, quote_char=quote, infer_schema=False)
-    rows = json.loads(stored) if suffix == ".json" else [json.loads(own) for own in stored.splitlines() if own.strip()]
+    rows = (
+        json.loads(stored) if suffix == ".json" else [json.loads(line) for line in stored.splitlines() if line.strip()]
+    )
     if not isinstance(rows, list):
         raise ValueError("not a list of rows")
     if not all(isinstance(row, dict) for row in rows) or not rows:

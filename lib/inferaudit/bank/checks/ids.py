@@ -13,7 +13,7 @@ from inferaudit.bank import file_tasks
 from inferaudit.bank.checks.faults import REPEATED_ID
 from inferaudit.bank.checks.ranges import Ints
 from inferaudit.bank.planning import companions
-from inferaudit.bank.planning.beside import WHOLE_FILE, Listing
+from inferaudit.bank.planning.beside import WHOLE_FILE, SideFile
 from inferaudit.bank.planning.sample_files import names_states
 from inferaudit.bank.reading.headers import listed
 from inferaudit.bank.reading.pieces import Bank
@@ -40,16 +40,25 @@ class _Ids:
 
 
 def mark_repeated_ids(
-    runner: Runner, banks: Sequence[Bank], beside_banks: Sequence[list[list[Listing]]], column: str | None
+    runner: Runner, banks: Sequence[Bank], beside_banks: Sequence[list[list[SideFile]]], column: str | None
 ) -> None:
     if column == NO_IDS:
         return
     tables = [[_own_listings(bank), *others] for bank, others in zip(banks, beside_banks, strict=True)]
-    sources = [_choose(own, bank, column) for bank, own in zip(banks, tables, strict=True)]
+    sources = [_choose(bank_tables, bank, column) for bank, bank_tables in zip(banks, tables, strict=True)]
     if column is not None and not any(sources) and any(bank.pieces for bank in banks):
-        names = sorted({name for own in tables for table in own for one in table for name in one.columns if name})
-        found = f"It has: {listed(names)}." if names else "It has no column that could hold ids."
-        raise InputError(f"{banks[0].name}: --id-column {column} names no column that every shard has. {found}")
+        names = sorted(
+            {
+                name
+                for bank_tables in tables
+                for table in bank_tables
+                for listing in table
+                for name in listing.columns
+                if name
+            }
+        )
+        available = f"It has: {listed(names)}." if names else "It has no column that could hold ids."
+        raise InputError(f"{banks[0].name}: --id-column {column} names no column that every shard has. {available}")
     distinct = list(dict.fromkeys(filter(None, sources)))  # the columns of one table share their ids
     found_in = {ids: _find_repeats(runner, ids) for ids in distinct}
     for bank, ids in zip(banks, sources, strict=True):
@@ -58,18 +67,18 @@ def mark_repeated_ids(
             _report(bank, ids, *found_in[ids])
 
 
-def _own_listings(bank: Bank) -> list[Listing]:
-    return [Listing(piece.file, (piece.rows,), piece.beside) for piece in bank.pieces]
+def _own_listings(bank: Bank) -> list[SideFile]:
+    return [SideFile(piece.file, (piece.rows,), piece.beside) for piece in bank.pieces]
 
 
-def _choose(tables: list[list[Listing]], bank: Bank, wanted: str | None) -> _Ids | None:
+def _choose(tables: list[list[SideFile]], bank: Bank, wanted: str | None) -> _Ids | None:
     choices, rows = [], bank.rows
     for table in tables:
-        counts = tuple(own.shape[0] if own.shape else 0 for own in table)
+        counts = tuple(listing.shape[0] if listing.shape else 0 for listing in table)
         if not rows or sum(counts) != rows:
             continue
         of_tokens = names_states(bank.pieces[0].file.name)  # beside hidden states, "ids" may be token ids
-        shared = [name for name in table[0].columns if all(name in own.columns for own in table)]
+        shared = [name for name in table[0].columns if all(name in listing.columns for listing in table)]
         # In an HDF5 file with the groups train/ and test/, nothing says whose ids are whose.
         in_groups = sum(name.lower().rpartition("/")[2] in _OBVIOUS for name in shared if "/" in name) > 1
         for name in shared:
@@ -78,7 +87,7 @@ def _choose(tables: list[list[Listing]], bank: Bank, wanted: str | None) -> _Ids
                 name == wanted if wanted else (name.lower().rpartition("/")[2] in _OBVIOUS and not in_groups) or is_list
             )
             if sure or (not wanted and name != WHOLE_FILE and _POSSIBLE.fullmatch(name)):
-                choices.append(_Ids(tuple(own.file for own in table), counts, name, sure))
+                choices.append(_Ids(tuple(listing.file for listing in table), counts, name, sure))
     return max(choices, key=lambda ids: (ids.must_be_unique, ids.column.lower() == "id"), default=None)
 
 
@@ -94,13 +103,15 @@ def _find_repeats(runner: Runner, ids: _Ids) -> tuple[Ints, list[str]]:
             held = 0
         packs[-1].append(file)
         held += rows
-    unread, read = runner.shuffle("Reading ids", [file_tasks.reading_ids(own, ids.column) for own in packs])
+    unread, read = runner.shuffle("Reading ids", [file_tasks.reading_ids(pack, ids.column) for pack in packs])
     label, parts = ids.files[0].path, read.in_parts(ALL_IDS, range(len(packs)))
-    _, shuffle = runner.shuffle("Sorting ids", [keyed_task(label, ids_by_key, [own], reusable=False) for own in parts])
+    _, shuffle = runner.shuffle(
+        "Sorting ids", [keyed_task(label, ids_by_key, [part], reusable=False) for part in parts]
+    )
     firsts = dict(zip((file.uri for file in ids.files), accumulate(ids.rows, initial=0), strict=False))
     tasks = [keyed_task(label, later_copies, [shuffle[key]], firsts, reusable=False) for key in sorted(shuffle)]
-    found = b"".join(runner.map("Looking for repeated ids", tasks)) if tasks else b""
-    return np.sort(np.frombuffer(found, np.int64)), [path for own in unread for path in own]
+    repeated = b"".join(runner.map("Looking for repeated ids", tasks)) if tasks else b""
+    return np.sort(np.frombuffer(repeated, np.int64)), [path for paths in unread for path in paths]
 
 
 def _report(bank: Bank, ids: _Ids, rows: Ints, unread: list[str]) -> None:
@@ -115,10 +126,10 @@ def _report(bank: Bank, ids: _Ids, rows: Ints, unread: list[str]) -> None:
         return
     first = 0
     for place, piece in enumerate(bank.pieces if len(rows) else ()):
-        own = rows[slice(*np.searchsorted(rows, [first, first + piece.rows]))] - first
+        in_piece = rows[slice(*np.searchsorted(rows, [first, first + piece.rows]))] - first
         first += piece.rows
-        if len(own):
-            breaks = np.flatnonzero(np.diff(own) != 1)
-            starts, stops = own[np.append(0, breaks + 1)].tolist(), (own[np.append(breaks, -1)] + 1).tolist()
+        if len(in_piece):
+            breaks = np.flatnonzero(np.diff(in_piece) != 1)
+            starts, stops = in_piece[np.append(0, breaks + 1)].tolist(), (in_piece[np.append(breaks, -1)] + 1).tolist()
             marked = [(start, stop, int(REPEATED_ID)) for start, stop in zip(starts, stops, strict=True)]
             bank.pieces[place] = replace(piece, marked=(*piece.marked, *marked))

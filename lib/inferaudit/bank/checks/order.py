@@ -35,21 +35,21 @@ class LengthOrder:
 
     def ranks_of(self, rows: Ints) -> Ints:
         """The ranks of ascending rows."""
-        found = np.zeros(len(rows), np.int64)
+        result = np.zeros(len(rows), np.int64)
         for first, _, ranks in self._parts():
-            own = slice(*np.searchsorted(rows, [first, first + len(ranks)]))
-            found[own] = ranks[rows[own] - first]
-            if own.stop == len(rows):
+            in_part = slice(*np.searchsorted(rows, [first, first + len(ranks)]))
+            result[in_part] = ranks[rows[in_part] - first]
+            if in_part.stop == len(rows):
                 break
-        return found
+        return result
 
     def keys_at(self, wanted: Ints) -> Ints:
         """The sort keys at ascending, distinct ranks. A key modulo the bank's rows is its row."""
         keys, total = np.zeros(len(wanted), np.int64), sum(self.counts)
         for first, lengths, ranks in self._parts():
             places = np.searchsorted(wanted, ranks).clip(max=len(wanted) - 1)
-            own = np.flatnonzero(wanted[places] == ranks)
-            keys[places[own]] = sort_keys(lengths[own], first + own, total)
+            hits = np.flatnonzero(wanted[places] == ranks)
+            keys[places[hits]] = sort_keys(lengths[hits], first + hits, total)
         return keys
 
     def _parts(self) -> Iterator[tuple[int, NDArray[np.int32], Ints]]:

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 MAX_RANGES = 10_000
 BINS = 400
 Ints = NDArray[np.int64]
-# Columns of `Runs.groups`, and of `Runs.runs`. Positions count within one length.
+# Columns of `BadRuns.groups`, and of `BadRuns.runs`. Positions count within one length.
 LENGTH, ROWS, BAD, RUNS, OPENS_BAD, BAD_STOP = range(6)
 START, STOP = 1, 2
 
 
 @dataclass
-class Runs:
+class BadRuns:
     groups: Ints
     """One row per length, ascending. Its counts are exact."""
     runs: Ints
@@ -35,13 +35,13 @@ class Runs:
         self.runs = np.frombuffer(state[1], np.int64).reshape(-1, 3)
 
 
-def no_rows() -> Runs:
-    return Runs(np.zeros((0, 6), np.int64), np.zeros((0, 3), np.int64))
+def no_rows() -> BadRuns:
+    return BadRuns(np.zeros((0, 6), np.int64), np.zeros((0, 3), np.int64))
 
 
-def all_bad(rows: int) -> Runs:
+def all_bad(rows: int) -> BadRuns:
     """Summarise `rows` bad rows in file order, in constant time."""
-    return Runs(np.array([[0, rows, rows, 1, 1, rows]]), np.array([[0, 0, rows]]))
+    return BadRuns(np.array([[0, rows, rows, 1, 1, rows]]), np.array([[0, 0, rows]]))
 
 
 def length_order(lengths: NDArray[np.int32], distinct: NDArray[Any]) -> Ints:
@@ -50,7 +50,7 @@ def length_order(lengths: NDArray[np.int32], distinct: NDArray[Any]) -> Ints:
     return np.argsort(lengths.astype(np.uint16) if narrow else lengths, kind="stable")
 
 
-def runs_of(bad: NDArray[np.bool_], lengths: NDArray[np.int32] | None = None) -> Runs:
+def runs_of(bad: NDArray[np.bool_], lengths: NDArray[np.int32] | None = None) -> BadRuns:
     if lengths is None:
         values, counts = np.zeros(1, np.int64), np.array([len(bad)])
     else:
@@ -58,7 +58,7 @@ def runs_of(bad: NDArray[np.bool_], lengths: NDArray[np.int32] | None = None) ->
     groups = np.zeros((len(values), 6), np.int64)
     groups[:, LENGTH], groups[:, ROWS] = values, counts
     if not bad.any():
-        return Runs(groups, no_rows().runs)
+        return BadRuns(groups, no_rows().runs)
     if lengths is not None and not bad.all():
         bad = bad[length_order(lengths, values)]
     ends = np.cumsum(counts)
@@ -73,10 +73,10 @@ def runs_of(bad: NDArray[np.bool_], lengths: NDArray[np.int32] | None = None) ->
     kept = slice(MAX_RANGES + 1 + len(values))
     group = np.searchsorted(ends, starts[kept], side="right")
     runs = np.column_stack([values[group], starts[kept] - firsts[group], stops[kept] - firsts[group]])
-    return Runs(groups, _capped(runs))
+    return BadRuns(groups, _capped(runs))
 
 
-def merge(earlier: Runs, later: Runs) -> Runs:
+def merge(earlier: BadRuns, later: BadRuns) -> BadRuns:
     left, right, values = earlier.groups, later.groups, earlier.groups[:, LENGTH]
     if not np.array_equal(values, right[:, LENGTH]):
         values = np.union1d(values, right[:, LENGTH])
@@ -87,12 +87,12 @@ def merge(earlier: Runs, later: Runs) -> Runs:
     groups[:, OPENS_BAD] = np.where(left[:, ROWS] > 0, left[:, OPENS_BAD], right[:, OPENS_BAD])
     groups[:, BAD_STOP] = np.where(right[:, BAD] > 0, left[:, ROWS] + right[:, BAD_STOP], left[:, BAD_STOP])
     if not len(later.runs):
-        return Runs(groups, earlier.runs)
+        return BadRuns(groups, earlier.runs)
     moved = later.runs.copy()
     moved[:, START:] += left[np.searchsorted(values, moved[:, LENGTH]), ROWS, None]
     runs = np.concatenate([earlier.runs, moved])
     runs = runs[np.argsort(runs[:, LENGTH], kind="stable")]
-    return Runs(groups, _capped(_joined(runs, runs[1:, LENGTH] == runs[:-1, LENGTH])))
+    return BadRuns(groups, _capped(_joined(runs, runs[1:, LENGTH] == runs[:-1, LENGTH])))
 
 
 def _spread(groups: Ints, values: Ints) -> Ints:
@@ -126,7 +126,7 @@ class Ranges:
     """One span over all the ranges that are not listed."""
 
 
-def ranges_of(summary: Runs) -> Ranges:
+def ranges_of(summary: BadRuns) -> Ranges:
     groups, runs = summary.groups, summary.runs.copy()
     if not len(runs):
         return Ranges([], 0, None)
@@ -157,7 +157,7 @@ def bin_edges(rows: int) -> Ints:
     return np.arange(bins + 1) * whole + np.arange(bins + 1) * rest // max(bins, 1)
 
 
-def damage_by_rank(summary: Runs, ranges: Ranges) -> list[float]:
+def damage_by_rank(summary: BadRuns, ranges: Ranges) -> list[float]:
     """Return the share of bad rows in each bin of ranks. Past the listed ranges, it is even within a length."""
     if ranges.rest or not ranges.listed:
         at, bad = np.cumsum(summary.groups[:, ROWS]), summary.groups[:, BAD]

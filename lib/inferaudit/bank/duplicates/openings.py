@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import replace
 from math import gcd
 
-from inferaudit.bank.duplicates.repeats import Copies, Match, Rows
+from inferaudit.bank.duplicates.repeats import Copies, Repeat, RowReader
 
 # Rows that start this many runs open samples, wherever they lie. Fewer need the start of a file as evidence.
 _MANY, _SEVERAL = 8, 3
@@ -19,7 +19,7 @@ _MANY, _SEVERAL = 8, 3
 _LEAST_BATCH = 8
 
 
-def sample_starts(matches: list[Match], bank: Rows) -> set[int]:
+def sample_starts(matches: list[Repeat], bank: RowReader) -> set[int]:
     """The rows at which the matches show a sample to start."""
     by_first_row: dict[int, set[int]] = defaultdict(set)
     for match in matches:
@@ -40,7 +40,7 @@ def like_batches(starts: set[int]) -> bool:
     return gcd(*starts) >= _LEAST_BATCH
 
 
-def without_openings(matches: list[Match], starts: set[int], bank: Rows) -> list[Match]:
+def without_openings(matches: list[Repeat], starts: set[int], bank: RowReader) -> list[Repeat]:
     """Cut each match that starts a sample down to the whole samples that it repeats, and drop it if there are none."""
     files = bank.sizes()
     flat, by_file = sorted(starts), sorted(starts | {first + rows for first, rows in files.items()})
@@ -57,20 +57,22 @@ def without_openings(matches: list[Match], starts: set[int], bank: Rows) -> list
     return kept
 
 
-def in_openings(frequent: dict[int, Copies], around: dict[int, Match], starts: set[int], bank: Rows) -> set[int]:
+def in_openings(frequent: dict[int, Copies], around: dict[int, Repeat], starts: set[int], bank: RowReader) -> set[int]:
     """The hashes of the frequent rows that belong to an opening.
 
     `around` has, for each, the equal rows around its first and its last copy. These must reach back to an opening.
     """
     starts = starts | {first for first, rows in bank.sizes().items() if rows > 1}
-    first_rows = {own.first_hash for own in around.values() if own.start in starts or own.original in starts}
-    found = {
+    first_rows = {match.first_hash for match in around.values() if match.start in starts or match.original in starts}
+    candidates = {
         value: frequent[value]
         for value, match in around.items()
         if match.first_hash in first_rows and 10 * frequent[value].adjacent < frequent[value].count
     }
-    if not found:
+    if not candidates:
         return set()
-    spread = max(own.last for own in found.values()) + 1 - min(own.first for own in found.values())
+    spread = (
+        max(copies.last for copies in candidates.values()) + 1 - min(copies.first for copies in candidates.values())
+    )
     # With nothing else between them, they are a short batch that was written again and again.
-    return set(found) if sum(own.count for own in found.values()) < spread else set()
+    return set(candidates) if sum(copies.count for copies in candidates.values()) < spread else set()

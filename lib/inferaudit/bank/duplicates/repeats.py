@@ -17,7 +17,7 @@ from inferaudit.bank.checks.ranges import Ints
 from inferaudit.bank.duplicates.fingerprints import Hashes, mixed, row_hashes
 from inferaudit.bank.duplicates.samples import WINDOW
 from inferaudit.bank.reading.blocks import read_blocks
-from inferaudit.bank.reading.pieces import Piece, Span
+from inferaudit.bank.reading.pieces import RowSpan, StoredArray
 from inferaudit.runtime.storage import File
 
 MIN_RUN, MIN_DISTINCT, MIN_SHARD_ROWS = 2 * WINDOW, 16, 4
@@ -27,7 +27,7 @@ _FEW = 4
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Suspect:
     """Positions, in file order or in length order, whose rows may repeat those `distance` before them."""
 
     start: int
@@ -39,7 +39,7 @@ class Stretch:
         return [(self.start, self.stop), (self.start - self.distance, self.stop - self.distance)]
 
 
-def stretches(prints: Hashes, positions: Ints, bank_rows: int, least_distance: int) -> list[Stretch]:
+def suspects_of(prints: Hashes, positions: Ints, bank_rows: int, least_distance: int) -> list[Suspect]:
     """Cover the places where a couple of nearby samples occurs again."""
     couples, positions = _couples(prints, positions)
     order = np.lexsort((positions, couples))
@@ -56,8 +56,8 @@ def stretches(prints: Hashes, positions: Ints, bank_rows: int, least_distance: i
     copies, distances = copies[order], distances[order]
     apart = (np.diff(distances) != 0) | (np.diff(copies) > 2 * MIN_RUN)
     firsts, lasts = np.append(True, apart), np.append(apart, True)
-    found = zip(copies[firsts].tolist(), copies[lasts].tolist(), distances[firsts].tolist(), strict=True)
-    return [own for first, last, back in found for own in _parts(first - MIN_RUN, last + MIN_RUN, back, bank_rows)]
+    places = zip(copies[firsts].tolist(), copies[lasts].tolist(), distances[firsts].tolist(), strict=True)
+    return [part for first, last, back in places for part in _parts(first - MIN_RUN, last + MIN_RUN, back, bank_rows)]
 
 
 def _couples(prints: Hashes, positions: Ints) -> tuple[Hashes, Ints]:
@@ -72,27 +72,27 @@ def _couples(prints: Hashes, positions: Ints) -> tuple[Hashes, Ints]:
     return np.concatenate(hashes), np.concatenate(places)
 
 
-def _parts(start: int, stop: int, distance: int, bank_rows: int) -> list[Stretch]:
+def _parts(start: int, stop: int, distance: int, bank_rows: int) -> list[Suspect]:
     """Parts overlap, so that a run across a border has enough different rows in one of them."""
     start, stop = max(start, distance), min(stop, bank_rows)
     starts = range(start, stop, _COMPARED_AT_ONCE)
-    return [Stretch(at, min(stop, at + _COMPARED_AT_ONCE + MIN_RUN), distance) for at in starts]
+    return [Suspect(at, min(stop, at + _COMPARED_AT_ONCE + MIN_RUN), distance) for at in starts]
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowReader:
     """Some of a bank's pieces, to read rows by their global numbers."""
 
-    pieces: list[Piece]
+    pieces: list[StoredArray]
     firsts: list[int]
 
     @staticmethod
-    def of(pieces: list[Piece]) -> Rows:
-        return Rows(pieces, [0, *accumulate(piece.rows for piece in pieces)][:-1])
+    def of(pieces: list[StoredArray]) -> RowReader:
+        return RowReader(pieces, [0, *accumulate(piece.rows for piece in pieces)][:-1])
 
-    def holding(self, *spans: tuple[int, int]) -> Rows:
+    def holding(self, *spans: tuple[int, int]) -> RowReader:
         places = sorted({n for start, stop in spans for n in range(self._place(start), self._place(stop - 1) + 1)})
-        return Rows([self.pieces[n] for n in places], [self.firsts[n] for n in places])
+        return RowReader([self.pieces[n] for n in places], [self.firsts[n] for n in places])
 
     def sizes(self) -> dict[int, int]:
         """The rows of each piece that has any, by its first row."""
@@ -109,18 +109,18 @@ class Rows:
         starts = np.append(0, np.flatnonzero((np.diff(ascending) != 1) | (np.diff(places) != 0)) + 1).tolist()
         spans = []
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
-            own = int(ascending[start]) - self.firsts[places[start]]
-            spans.append(Span(self.pieces[places[start]], own, own + stop - start))
-        found = np.zeros(len(rows), np.uint64)
+            first_in_piece = int(ascending[start]) - self.firsts[places[start]]
+            spans.append(RowSpan(self.pieces[places[start]], first_in_piece, first_in_piece + stop - start))
+        hashes = np.zeros(len(rows), np.uint64)
         for index, block in read_blocks(spans):
             if block.data is not None:
                 at = starts[index] + block.row - spans[index].start
-                found[order[at : at + block.rows]] = row_hashes(block.data.reshape(block.rows, -1))
-        return found
+                hashes[order[at : at + block.rows]] = row_hashes(block.data.reshape(block.rows, -1))
+        return hashes
 
 
 @dataclass(frozen=True)
-class Match(Stretch):
+class Repeat(Suspect):
     """A stretch whose rows do equal those `distance` before them."""
 
     first_hash: int
@@ -137,40 +137,44 @@ class Match(Stretch):
     def original(self) -> int:
         return self.start - self.distance
 
-    def closed(self) -> Match:
+    def closed(self) -> Repeat:
         return replace(self, may_start_earlier=False, may_stop_later=False)
 
 
-def compare(suspects: Sequence[Stretch], bank: Rows, order: LengthOrder | None) -> list[Match]:
+def compare(suspects: Sequence[Suspect], bank: RowReader, order: LengthOrder | None) -> list[Repeat]:
     """Read the stretches, which are in length order if there is an `order`, and return their equal parts."""
-    positions = np.unique(np.concatenate([np.arange(*span) for own in suspects for span in own.spans]))
-    hashes, found = bank.hashes(order.keys_at(positions) % sum(order.counts) if order else positions), []
-    for own in suspects:
-        size = own.stop - own.start
-        copies, originals = (hashes[np.searchsorted(positions, start) :][:size] for start, _ in own.spans)
+    positions = np.unique(np.concatenate([np.arange(*span) for suspect in suspects for span in suspect.spans]))
+    hashes, matches = bank.hashes(order.keys_at(positions) % sum(order.counts) if order else positions), []
+    for suspect in suspects:
+        size = suspect.stop - suspect.start
+        copies, originals = (hashes[np.searchsorted(positions, start) :][:size] for start, _ in suspect.spans)
         edges = np.flatnonzero(np.diff(copies == originals, prepend=False, append=False)).reshape(-1, 2)
         for start, stop in edges.tolist():
             rows = copies[start:stop].tolist()
             # Zeros are not followed: they need repair anyway, and may go on for terabytes.
             ends = (start == 0 and rows[0] != 0, stop == size and rows[-1] != 0)
-            found.append(Match(own.start + start, own.start + stop, own.distance, rows[0], len({*rows} - {0}), *ends))
-    return found
+            matches.append(
+                Repeat(
+                    suspect.start + start, suspect.start + stop, suspect.distance, rows[0], len({*rows} - {0}), *ends
+                )
+            )
+    return matches
 
 
-def joined(matches: list[Match]) -> list[Match]:
+def joined(matches: list[Repeat]) -> list[Repeat]:
     """Join the matches that are parts of one."""
-    whole: list[Match] = []
-    for own in sorted(matches, key=lambda own: (own.distance, own.start, own.may_start_earlier)):
-        if not whole or whole[-1].distance != own.distance or whole[-1].stop < own.start:
-            whole.append(own)
+    whole: list[Repeat] = []
+    for match in sorted(matches, key=lambda match: (match.distance, match.start, match.may_start_earlier)):
+        if not whole or whole[-1].distance != match.distance or whole[-1].stop < match.start:
+            whole.append(match)
             continue
-        last = max(whole[-1], own, key=lambda part: (part.stop, not part.may_stop_later))
-        distinct = max(whole[-1].distinct, own.distinct)
+        last = max(whole[-1], match, key=lambda part: (part.stop, not part.may_stop_later))
+        distinct = max(whole[-1].distinct, match.distinct)
         whole[-1] = replace(whole[-1], stop=last.stop, may_stop_later=last.may_stop_later, distinct=distinct)
     return whole
 
 
-def beyond(match: Match, reach: int, bank_rows: int) -> list[Stretch]:
+def beyond(match: Repeat, reach: int, bank_rows: int) -> list[Suspect]:
     """What to compare next, to find where a match ends."""
     before = _parts(match.start - reach, match.start, match.distance, bank_rows) if match.may_start_earlier else []
     after = _parts(match.stop, match.stop + reach, match.distance, bank_rows) if match.may_stop_later else []
@@ -203,34 +207,37 @@ class Copies:
         return self.first if self.last - self.first < self.count else self.first_encoded[1]
 
 
-def count_copies(spans: Sequence[Span], hashes: list[int], lengths: File | None) -> dict[int, Copies]:
+def count_copies(spans: Sequence[RowSpan], hashes: list[int], lengths: File | None) -> dict[int, Copies]:
     """Find the rows of consecutive spans that have one of these ascending hashes. The first row is number 0."""
     firsts, wanted = list(accumulate((s.stop - s.start for s in spans), initial=0)), np.array(hashes, np.uint64)
     parts = []
     for index, block in read_blocks(spans):
         if block.data is None:
             continue
-        start, own = firsts[index] + block.row - spans[index].start, row_hashes(block.data.reshape(block.rows, -1))
-        at = np.flatnonzero(wanted[np.searchsorted(wanted, own).clip(max=len(wanted) - 1)] == own)
+        start, block_hashes = (
+            firsts[index] + block.row - spans[index].start,
+            row_hashes(block.data.reshape(block.rows, -1)),
+        )
+        at = np.flatnonzero(wanted[np.searchsorted(wanted, block_hashes).clip(max=len(wanted) - 1)] == block_hashes)
         rows, keys, stop = start + at, np.zeros_like(at), block.row + block.rows
         if len(at) and lengths and len(sizes := read_lengths(lengths, block.row, stop)) == block.rows:
             keys = sort_keys(sizes[at], block.row + at, spans[index].piece.rows)
-        parts.append((own[at], rows, keys))
+        parts.append((block_hashes[at], rows, keys))
     if not parts:
         return {}
     values, rows, keys = (np.concatenate(column) for column in zip(*parts, strict=True))
-    order, found = np.argsort(values, kind="stable"), {}
+    order, copies_by_hash = np.argsort(values, kind="stable"), {}
     present, starts = np.unique(values[order], return_index=True)
     for value, at in zip(present.tolist(), np.split(order, starts)[1:], strict=True):
         earliest, adjacent = at[keys[at].argmin()], int(np.count_nonzero(np.diff(rows[at]) == 1))
         encoded = (int(keys[earliest]), int(rows[earliest]))
-        found[value] = Copies(len(at), int(rows[at[0]]), int(rows[at[-1]]), encoded, adjacent)
-    return found
+        copies_by_hash[value] = Copies(len(at), int(rows[at[0]]), int(rows[at[-1]]), encoded, adjacent)
+    return copies_by_hash
 
 
 def add_copies(total: dict[int, Copies], later: dict[int, Copies], first: int) -> None:
     """`first` is the number, in the bank, of the first row that `later` counted."""
-    for value, own in later.items():
-        copies = own.moved(first)
+    for value, in_task in later.items():
+        copies = in_task.moved(first)
         if total.setdefault(value, copies) is not copies:
             total[value].merge(copies)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from inferaudit.bank.checks.ranges import Ints, length_order
 from inferaudit.bank.duplicates.fingerprints import Hashes, mixed
+from inferaudit.stats.arithmetic import ceil_div
 
 WINDOW, MIN_COPIES = 16, 1000
 # A row with scattered copies may never be the least of a window, so one row in 32 is also drawn by its number.
@@ -74,7 +75,7 @@ def tables_by_key(tables: list[pa.Table], firsts: list[int], bank_rows: int) -> 
     sampled = np.concatenate([moved(_pairs([table]), first) for table, first in zip(tables, firsts, strict=True)])
     if not len(sampled):
         return {}
-    count = min(_MAX_KEYS, -(-bank_rows // _ROWS_PER_KEY))
+    count = min(_MAX_KEYS, ceil_div(bank_rows, _ROWS_PER_KEY))
     if count == 1:
         return {0: table_of(sampled)}
     keys = ((sampled[:, 0] >> 32) % count).astype(np.uint8)
@@ -90,7 +91,7 @@ def table_of(pairs: Hashes) -> pa.Table:
 
 def _pairs(tables: list[pa.Table]) -> Hashes:
     chunks = (chunk for table in tables for chunk in table.column(0).chunks if len(chunk))
-    parts = (np.frombuffer(own.buffers()[1], np.uint64, 2 * len(own)).reshape(-1, 2) for own in chunks)
+    parts = (np.frombuffer(chunk.buffers()[1], np.uint64, 2 * len(chunk)).reshape(-1, 2) for chunk in chunks)
     return np.concatenate([NONE, *parts])
 
 
@@ -105,24 +106,24 @@ class Duplicates:
 
 
 def find_duplicates(tables: list[pa.Table]) -> Duplicates:
-    found = _pairs(tables)
-    ascending = np.sort(found[:, 0])
+    sampled = _pairs(tables)
+    ascending = np.sort(sampled[:, 0])
     if not (ascending[1:] == ascending[:-1]).any():
         return Duplicates(b"", [], [])
-    found = found[np.argsort(found[:, 0], kind="stable")]
+    sampled = sampled[np.argsort(sampled[:, 0], kind="stable")]
     _, firsts, counts = np.unique(ascending, return_index=True, return_counts=True)
-    drawn = np.add.reduceat(found[:, 1] & 1, firsts)
-    found[:, 1] >>= 1
+    drawn = np.add.reduceat(sampled[:, 1] & 1, firsts)
+    sampled[:, 1] >>= 1
 
     def examples(which: Ints | Mask) -> Hashes:
         """Unequal rows may share a fingerprint, so each has several."""
-        return np.asarray(found[firsts[which, None] + counts[which, None] * np.arange(1, 8, 2) // 8, 1])
+        return np.asarray(sampled[firsts[which, None] + counts[which, None] * np.arange(1, 8, 2) // 8, 1])
 
     crowds = np.flatnonzero(counts >= _CROWD)
     checked = crowds[np.argsort(-counts[crowds], kind="stable")]
     checked = np.union1d(checked[:_SPOT_CHECKS], checked[:: len(checked) // _SPOT_CHECKS + 1])
     return Duplicates(
-        found[np.repeat(counts > 1, counts)].tobytes(),
+        sampled[np.repeat(counts > 1, counts)].tobytes(),
         examples((drawn >= _MIN_DRAWN) | (counts >= MIN_COPIES)).ravel().tolist(),
         examples(checked).tolist(),
     )

@@ -13,12 +13,12 @@ from inferaudit.bank.checks.order import LengthOrder
 from inferaudit.bank.checks.ranges import Ints
 from inferaudit.bank.duplicates import openings, repeats
 from inferaudit.bank.duplicates.fingerprints import Hashes
-from inferaudit.bank.duplicates.repeats import MIN_DISTINCT, MIN_RUN, MIN_SHARD_ROWS, Copies, Match, Rows, Stretch
+from inferaudit.bank.duplicates.repeats import MIN_DISTINCT, MIN_RUN, MIN_SHARD_ROWS, Copies, Repeat, RowReader, Suspect
 from inferaudit.bank.duplicates.samples import MIN_COPIES, Duplicates
 from inferaudit.bank.file_tasks import Pack
 from inferaudit.bank.planning import packs
 from inferaudit.bank.reading.pieces import Bank
-from inferaudit.bank.scan import Marks, Setup, within
+from inferaudit.bank.scan import Marks, ScanOptions, within
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import Task
 
@@ -37,89 +37,98 @@ class _Search:
 
     runner: Runner
     name: str
-    bank: Rows
+    bank: RowReader
     total: int
     order: LengthOrder | None = None
 
-    def follow(self, suspects: list[Stretch], keep: Callable[[Match], bool]) -> list[Match]:
+    def follow(self, suspects: list[Suspect], keep: Callable[[Repeat], bool]) -> list[Repeat]:
         """Compare the stretches, and follow the matches that are kept to both their ends."""
-        matches: list[Match] = []
+        matches: list[Repeat] = []
         reach = MIN_RUN
         while suspects:
-            matches = [own for own in repeats.joined(matches + self._compare(suspects)) if keep(own)]
+            matches = [match for match in repeats.joined(matches + self._compare(suspects)) if keep(match)]
             reach *= 4
-            suspects = [own for match in matches for own in repeats.beyond(match, reach, self.total)]
+            suspects = [suspect for match in matches for suspect in repeats.beyond(match, reach, self.total)]
             matches = [match.closed() for match in matches]
         return sorted(matches, key=lambda match: (match.start, match.original))
 
-    def _compare(self, suspects: list[Stretch]) -> list[Match]:
-        suspects = sorted(suspects, key=lambda own: own.start)
-        batches, tasks = np.cumsum([own.stop - own.start for own in suspects]) // _ROWS_PER_TASK, []
+    def _compare(self, suspects: list[Suspect]) -> list[Repeat]:
+        suspects = sorted(suspects, key=lambda suspect: suspect.start)
+        batches, tasks = np.cumsum([suspect.stop - suspect.start for suspect in suspects]) // _ROWS_PER_TASK, []
         for _, places in groupby(range(len(suspects)), batches.__getitem__):
             batch = [suspects[n] for n in places]
-            bank = self.bank if self.order else self.bank.holding(*(span for own in batch for span in own.spans))
+            bank = (
+                self.bank if self.order else self.bank.holding(*(span for suspect in batch for span in suspect.spans))
+            )
             call = (batch, bank, self.order)
             tasks.append(Task(self.name, repeats.compare, call, self.runner.shard_size, reusable=False))
-        return [match for own in self.runner.map("Comparing rows", tasks) for match in own]
+        return [match for in_batch in self.runner.map("Comparing rows", tasks) for match in in_batch]
 
-    def runs(self, prints: Hashes, positions: Ints) -> list[Match]:
+    def runs(self, prints: Hashes, positions: Ints) -> list[Repeat]:
         files = {} if self.order else self.bank.sizes()
         least = min(MIN_DISTINCT, max(MIN_SHARD_ROWS, min(files.values(), default=MIN_DISTINCT)))
-        suspects = repeats.stretches(prints, positions, self.total, least)
+        suspects = repeats.suspects_of(prints, positions, self.total, least)
         return [
-            own
-            for own in self.follow(suspects, lambda match: match.distinct >= MIN_SHARD_ROWS)
-            if (own.rows >= MIN_RUN and own.distinct >= MIN_DISTINCT)
-            or (own.original in files and files.get(own.start, own.rows + 1) <= own.rows)
+            match
+            for match in self.follow(suspects, lambda match: match.distinct >= MIN_SHARD_ROWS)
+            if (match.rows >= MIN_RUN and match.distinct >= MIN_DISTINCT)
+            or (match.original in files and files.get(match.start, match.rows + 1) <= match.rows)
         ]
 
-    def tails(self, positions: Ints) -> list[Match]:
+    def tails(self, positions: Ints) -> list[Repeat]:
         """The stretches of one value that end a file or the bank. `positions` are those of duplicate samples."""
         files = {0: self.total} if self.order else self.bank.sizes()
         ends = [first + rows for first, rows in files.items() if rows >= MIN_RUN]
         ends = np.intersect1d([*ends, self.total], positions + 1).tolist()
-        suspects = [Stretch(max(1, end - MIN_RUN), end, 1) for end in ends if end > 1]
-        found = [
-            own
-            for own in self.follow(suspects, lambda match: match.distinct > 0)
-            if (own.rows + 1 >= MIN_RUN and np.searchsorted(ends, own.start) < np.searchsorted(ends, own.stop + 1))
-            or own.rows + 1 == self.total >= _MIN_CONSTANT_BANK
+        suspects = [Suspect(max(1, end - MIN_RUN), end, 1) for end in ends if end > 1]
+        tails = [
+            match
+            for match in self.follow(suspects, lambda match: match.distinct > 0)
+            if (
+                match.rows + 1 >= MIN_RUN and np.searchsorted(ends, match.start) < np.searchsorted(ends, match.stop + 1)
+            )
+            or match.rows + 1 == self.total >= _MIN_CONSTANT_BANK
         ]
         # A tail that follows another value's stretch comes from a corpus that has each text many times in a row.
-        before = [Stretch(own.original - MIN_RUN + 1, own.original, 1) for own in found if own.original >= MIN_RUN]
-        usual = {own.stop for own in self.follow(before, lambda own: own.distinct > 0 and own.rows + 1 >= MIN_RUN)}
-        return [own for own in found if own.original not in usual or own.original in files]
+        before = [Suspect(tail.original - MIN_RUN + 1, tail.original, 1) for tail in tails if tail.original >= MIN_RUN]
+        usual = {
+            match.stop for match in self.follow(before, lambda match: match.distinct > 0 and match.rows + 1 >= MIN_RUN)
+        }
+        return [tail for tail in tails if tail.original not in usual or tail.original in files]
 
-    def around(self, frequent: dict[int, Copies]) -> dict[int, Match]:
+    def around(self, frequent: dict[int, Copies]) -> dict[int, Repeat]:
         """For each row, the equal rows around its first and its last copy."""
-        suspects = {value: Stretch(own.last, own.last + 1, own.last - own.first) for value, own in frequent.items()}
-        by_distance: dict[int, list[Match]] = {}
+        suspects = {
+            value: Suspect(copies.last, copies.last + 1, copies.last - copies.first)
+            for value, copies in frequent.items()
+        }
+        by_distance: dict[int, list[Repeat]] = {}
         for match in self.follow(list(suspects.values()), lambda match: match.distinct > 0):
             by_distance.setdefault(match.distance, []).append(match)
         return {
             value: match
-            for value, own in suspects.items()
-            for match in by_distance.get(own.distance, [])
-            if match.start <= own.start < match.stop
+            for value, suspect in suspects.items()
+            for match in by_distance.get(suspect.distance, [])
+            if match.start <= suspect.start < match.stop
         }
 
 
 def find_repeats(
     runner: Runner,
     bank: Bank,
-    setup: Setup,
+    setup: ScanOptions,
     scanned: Sequence[Pack],
     duplicates: list[Duplicates],
     order: LengthOrder | None,
 ) -> tuple[Marks, str]:
     """Return what to mark, and an example in words. `scanned` has the rows of each task of the scan."""
-    if not (pairs := b"".join(own.pairs for own in duplicates)):
+    if not (pairs := b"".join(group.pairs for group in duplicates)):
         return Marks(), ""
-    found = np.frombuffer(pairs, np.uint64).reshape(-1, 2)
-    prints, rows = found[np.argsort(found[:, 1])].T
-    rows, search = rows.astype(np.int64), _Search(runner, bank.name, Rows.of(bank.pieces), bank.rows)
+    sampled = np.frombuffer(pairs, np.uint64).reshape(-1, 2)
+    prints, rows = sampled[np.argsort(sampled[:, 1])].T
+    rows, search = rows.astype(np.int64), _Search(runner, bank.name, RowReader.of(bank.pieces), bank.rows)
     by_row = search.runs(prints, rows)
-    frequent = _frequent_rows(search, setup, scanned, sorted({row for own in duplicates for row in own.frequent}))
+    frequent = _frequent_rows(search, setup, scanned, sorted({row for group in duplicates for row in group.frequent}))
     if not setup.lengths:  # with lengths, a row is a text and not a token
         starts = openings.sample_starts(by_row, search.bank)
         by_row = openings.without_openings(by_row, starts, search.bank)
@@ -128,7 +137,7 @@ def find_repeats(
         healthy = openings.in_openings(frequent, search.around(frequent), starts, search.bank)
         frequent = {value: copies for value, copies in frequent.items() if value not in healthy}
     by_row += search.tails(rows)
-    examples = [_in_words(own.start, own.original, own.distance) for own in by_row[:1]]
+    examples = [_in_words(match.start, match.original, match.distance) for match in by_row[:1]]
     row_edges, key_edges = _edges(by_row), []
     if order and (left := ~within(rows, row_edges)).any():
         search, ranks = _Search(runner, bank.name, search.bank, search.total, order), order.ranks_of(rows[left])
@@ -149,7 +158,7 @@ def _in_words(start: int, original: int, distance: int) -> str:
     return f"rows from {start} on repeat those from {original} on"
 
 
-def _edges(matches: list[Match]) -> list[int]:
+def _edges(matches: list[Repeat]) -> list[int]:
     """The starts and stops, in turn, of the union of the copies."""
     edges: list[int] = []
     for match in sorted(matches, key=lambda match: match.start):
@@ -160,14 +169,16 @@ def _edges(matches: list[Match]) -> list[int]:
     return edges
 
 
-def _frequent_rows(search: _Search, setup: Setup, scanned: Sequence[Pack], examples: list[int]) -> dict[int, Copies]:
+def _frequent_rows(
+    search: _Search, setup: ScanOptions, scanned: Sequence[Pack], examples: list[int]
+) -> dict[int, Copies]:
     """Count the copies of the example rows. Return those with too many, by ascending hash."""
     if not examples:
         return {}
     hashes = np.unique(search.bank.hashes(np.array(examples))).tolist()
     tasks = [file_tasks.counting(pack, hashes, setup.lengths) for pack in scanned]
-    found: dict[int, Copies] = {}
+    totals: dict[int, Copies] = {}
     with search.runner.stream("Counting copies", tasks) as counted:
         for later, first in zip(counted, packs.edges(scanned), strict=False):
-            repeats.add_copies(found, later, first)
-    return {value: copies for value, copies in sorted(found.items()) if copies.count >= MIN_COPIES}
+            repeats.add_copies(totals, later, first)
+    return {value: copies for value, copies in sorted(totals.items()) if copies.count >= MIN_COPIES}

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from inferaudit.bank.formats import hdf5, npz, stores, torch_save, zarr_store
 from inferaudit.bank.formats.access import Undecodable, decoding
 from inferaudit.bank.reading import headers
-from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import FileContents, Wanted
 from inferaudit.kinds.bank_suffixes import ARROW, BIN_TYPES, HDF5, PARQUET, TORCH
 from inferaudit.runtime.storage import File
 
@@ -22,7 +22,7 @@ class _Container(Protocol):
 
     NAME: str
 
-    def read_header(self, file: File, wanted: Wanted) -> Contents: ...
+    def read_header(self, file: File, wanted: Wanted) -> FileContents: ...
 
     def read_ids(self, file: File, name: str) -> Any: ...
 
@@ -53,14 +53,16 @@ def read_ids(file: File, name: str) -> Any:
     return container.read_ids(file, name)
 
 
-def read_header(file: File, wanted: Wanted, check_sums: bool = True) -> Contents:
+def read_header(file: File, wanted: Wanted, check_sums: bool = True) -> FileContents:
     """Checking the sums of an .npz archive reads all of it."""
     if container := _container(file):
         try:
             with decoding():
                 contents = container.read_header(file, wanted)
         except Undecodable as error:
-            return Contents(file).damaged(f"it cannot be opened as {container.NAME}: it is cut or damaged ({error})")
+            return FileContents(file).damaged(
+                f"it cannot be opened as {container.NAME}: it is cut or damaged ({error})"
+            )
         if container is npz and check_sums and contents.pieces:
             npz.check_sums(contents)
         return contents

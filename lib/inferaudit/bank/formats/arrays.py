@@ -12,10 +12,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from inferaudit.bank.formats.access import Undecodable, decoding
-from inferaudit.bank.reading.headers import Contents, Wanted, choose, listed
-from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, Piece, Span
+from inferaudit.bank.reading.headers import FileContents, Wanted, choose, listed
+from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, RowSpan, StoredArray
 from inferaudit.runtime import cancel
 from inferaudit.runtime.storage import File
+from inferaudit.stats.arithmetic import ceil_div
 
 _BLOCK_BYTES = 4 * 2**20
 _ADVICE = "Save features as dense arrays of float16, bfloat16, float32 or float64, or pick one with --tensor."
@@ -43,17 +44,19 @@ class Array:
     big_endian: bool = False
 
 
-def describe(contents: Contents, arrays: Mapping[str, Array], unread: Mapping[str, str], wanted: Wanted) -> Contents:
+def describe(
+    contents: FileContents, arrays: Mapping[str, Array], unread: Mapping[str, str], wanted: Wanted
+) -> FileContents:
     """Add the arrays that hold features. `unread` says, by name, what else may hold some."""
-    unread = {**unread, **{name: own.dtype for name, own in arrays.items() if _is_other_float(own.dtype)}}
+    unread = {**unread, **{name: array.dtype for name, array in arrays.items() if _is_other_float(array.dtype)}}
     missed = [f"{name or 'it'} ({what})" for name, what in unread.items() if wanted.tensor in {None, name}]
-    contents.shapes |= {name: own.shape for name, own in arrays.items()}
+    contents.shapes |= {name: array.shape for name, array in arrays.items()}
     # One number for each vector is a label or a score.
-    labels = {own.shape[:1] for own in arrays.values() if len(own.shape) > 1 and "float" in own.dtype}
+    labels = {array.shape[:1] for array in arrays.values() if len(array.shape) > 1 and "float" in array.dtype}
     held = {
-        name: (own.dtype, len(own.shape) > 1)
-        for name, own in arrays.items()
-        if own.shape and (own.shape not in labels or name == wanted.tensor)
+        name: (array.dtype, len(array.shape) > 1)
+        for name, array in arrays.items()
+        if array.shape and (array.shape not in labels or name == wanted.tensor)
     }
     chosen = choose(contents, held, wanted, "array")
     reason = f"{listed(missed, 5)} cannot be read. {_ADVICE}"
@@ -62,10 +65,10 @@ def describe(contents: Contents, arrays: Mapping[str, Array], unread: Mapping[st
     if missed:
         contents.findings.error("unread_array", reason, contents.file.path)
     for name, dtype in chosen.items():
-        own = arrays[name]
-        contents.add(name, own.place if isinstance(own.place, int) else 0, own.shape, dtype, own.big_endian)
-        if not isinstance(own.place, int) and name in contents.pieces:
-            contents.pieces[name] = replace(contents.pieces[name], reader=_Decoder(own.place))
+        array = arrays[name]
+        contents.add(name, array.place if isinstance(array.place, int) else 0, array.shape, dtype, array.big_endian)
+        if not isinstance(array.place, int) and name in contents.pieces:
+            contents.pieces[name] = replace(contents.pieces[name], reader=_Decoder(array.place))
     return contents
 
 
@@ -77,14 +80,14 @@ def _is_other_float(dtype: str) -> bool:
 class _Decoder:
     encoding: Encoding
 
-    def _unit_rows(self, piece: Piece) -> int:
+    def _unit_rows(self, piece: StoredArray) -> int:
         return max(1, self.encoding.unit_bytes // piece.row_bytes)
 
-    def edges(self, piece: Piece, step: int) -> Sequence[int]:
+    def edges(self, piece: StoredArray, step: int) -> Sequence[int]:
         step += -step % self._unit_rows(piece)
         return range(step, piece.rows + 1, step)
 
-    def blocks(self, spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+    def blocks(self, spans: Sequence[RowSpan]) -> Iterator[tuple[int, Block]]:
         with suppress(Undecodable), decoding(), self.encoding.open(spans[0].piece.file) as read:
             for index, span in enumerate(spans):
                 unit = self._unit_rows(span.piece)
@@ -98,7 +101,7 @@ def _cut(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
     return pairwise([start, *range(start - start % step + step, stop, step), stop] if start < stop else [])
 
 
-def _blocks(read: Read, piece: Piece, start: int, stop: int, unit: int) -> Iterator[Block]:
+def _blocks(read: Read, piece: StoredArray, start: int, stop: int, unit: int) -> Iterator[Block]:
     """Read rows at once. If that fails, read each unit alone, and leave out those that fail."""
     cancel.check()
     try:
@@ -117,9 +120,9 @@ def bytes_of(array: Any, start: int, stop: int) -> Any:
     """Read a range of the row-major bytes of anything that is sliced as NumPy's arrays are."""
     index: list[int] = []
     for axis in range(len(array.shape)):
-        each = math.prod(array.shape[axis + 1 :]) * array.dtype.itemsize
-        first, end = start // each, -(-stop // each)
-        start, stop = start - first * each, stop - first * each
+        step_bytes = math.prod(array.shape[axis + 1 :]) * array.dtype.itemsize
+        first, end = start // step_bytes, ceil_div(stop, step_bytes)
+        start, stop = start - first * step_bytes, stop - first * step_bytes
         if end - first > 1 or axis == len(array.shape) - 1:
             break
         index.append(first)

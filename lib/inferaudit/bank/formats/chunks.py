@@ -10,6 +10,7 @@ from typing import Any
 
 from inferaudit.bank.formats.access import Undecodable
 from inferaudit.bank.formats.arrays import Read, bytes_of
+from inferaudit.stats.arithmetic import ceil_div
 
 _MOST_HELD_BYTES = 2**29
 
@@ -29,7 +30,7 @@ class Bands:
 
         def read(start: int, stop: int) -> Any:
             nonlocal first, held
-            bands = range(start // self.size, -(-stop // self.size))
+            bands = range(start // self.size, ceil_div(stop, self.size))
             if not self.lost.isdisjoint(bands):
                 raise Undecodable
             if self.size > _MOST_HELD_BYTES:
@@ -47,7 +48,7 @@ def bands_of(array: Any, chunk: Sequence[int], stored: Iterable[tuple[int, ...]]
 
     A band is lost if its values would not show that a chunk is missing. They do if whole vectors are zero or NaN.
     """
-    grid = [-(-length // size) for length, size in zip(array.shape, chunk, strict=True)]
+    grid = [ceil_div(length, size) for length, size in zip(array.shape, chunk, strict=True)]
     places = [place for place in stored if all(at < count for at, count in zip(place, grid, strict=True))]
     if fill and math.isfinite(fill):
         in_band = Counter(place[0] for place in places)

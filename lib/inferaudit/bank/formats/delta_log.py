@@ -23,14 +23,14 @@ _DATA_FILE = re.compile(rb'["/]([\w.-]+\.parquet)"')
 
 
 @dataclass(frozen=True, slots=True)
-class Log:
+class DeltaLog:
     sizes: dict[str, int]
     """Of the files of the newest version, oldest first, by their paths from the top of the table."""
     ever_named: set[str] | None
     """The base names of all the files that any commit names. None if the early commits were cleaned up."""
 
 
-def read_log(table: str, log: Sequence[File]) -> Log:
+def read_log(table: str, log: Sequence[File]) -> DeltaLog:
     """Raises Undecodable if the log is damaged.
 
     The library is given a local copy of the log, so that it needs no S3 client of its own.
@@ -59,9 +59,9 @@ def read_log(table: str, log: Sequence[File]) -> Log:
             f"{table}: this Delta table marks deleted rows in deletion vectors, which are not read. "
             "Run REORG TABLE ... APPLY (PURGE), or name its Parquet files to scan every row in them."
         )
-    added.sort(key=lambda own: (own["modification_time"], own["path"]))
-    sizes = {os.path.normpath(unquote(own["path"])): own["size_bytes"] for own in added}
-    return Log(sizes, names if versions[:1] == [0] else None)
+    added.sort(key=lambda action: (action["modification_time"], action["path"]))
+    sizes = {os.path.normpath(unquote(action["path"])): action["size_bytes"] for action in added}
+    return DeltaLog(sizes, names if versions[:1] == [0] else None)
 
 
 def _has_deletion_vectors(opened: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from inferaudit.bank.formats.access import library
 from inferaudit.bank.formats.arrays import Array, Read, describe
 from inferaudit.bank.formats.chunks import Bands, bands_of
-from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import FileContents, Wanted
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.seekable import opened
 
@@ -38,7 +38,7 @@ class _Dataset:
             yield self.bands.reader(root[self.name])
 
 
-def read_header(file: File, wanted: Wanted) -> Contents:
+def read_header(file: File, wanted: Wanted) -> FileContents:
     h5py, arrays, unread = library("h5py", file.path), {}, {}
     with _root(file) as root:
         links: dict[str, Any] = {}
@@ -46,12 +46,14 @@ def read_header(file: File, wanted: Wanted) -> Contents:
         for name, link in links.items():
             if isinstance(link, h5py.ExternalLink):
                 unread[name] = "a link to another file"
-            elif isinstance(link, h5py.HardLink) and isinstance(own := root[name], h5py.Dataset) and own.shape:
-                if what := _unreadable(h5py, own):
+            elif isinstance(link, h5py.HardLink) and isinstance(dataset := root[name], h5py.Dataset) and dataset.shape:
+                if what := _unreadable(h5py, dataset):
                     unread[name] = what
                 else:
-                    arrays[name] = Array(own.shape, own.dtype.name, _place(h5py, own), own.dtype.str.startswith(">"))
-    return describe(Contents(file), arrays, unread, wanted)
+                    arrays[name] = Array(
+                        dataset.shape, dataset.dtype.name, _place(h5py, dataset), dataset.dtype.str.startswith(">")
+                    )
+    return describe(FileContents(file), arrays, unread, wanted)
 
 
 def _unreadable(h5py: Any, dataset: Any) -> str | None:
@@ -75,7 +77,7 @@ def _place(h5py: Any, dataset: Any) -> int | _Dataset:
     if dataset.chunks:
         corners: list[tuple[int, ...]] = []
         dataset.id.chunk_iter(lambda chunk: corners.append(chunk.chunk_offset))
-        stored = (tuple(at // size for at, size in zip(own, dataset.chunks, strict=True)) for own in corners)
+        stored = (tuple(at // size for at, size in zip(corner, dataset.chunks, strict=True)) for corner in corners)
         return _Dataset(dataset.name, bands_of(dataset, dataset.chunks, stored, dataset.fillvalue))
     is_plain = dataset.id.get_storage_size() and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     offset = dataset.id.get_offset() if is_plain else None

@@ -13,8 +13,8 @@ from inferaudit.bank.formats.access import Undecodable, decoding, library
 from inferaudit.bank.planning.sample_files import TOKEN_IDS, names_states
 from inferaudit.bank.planning.unread import hides_vectors
 from inferaudit.bank.reading import columns
-from inferaudit.bank.reading.headers import Contents, Wanted, choose
-from inferaudit.bank.reading.pieces import Block, Piece, Span
+from inferaudit.bank.reading.headers import FileContents, Wanted, choose
+from inferaudit.bank.reading.pieces import Block, RowSpan, StoredArray
 from inferaudit.errors import InputError
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File, cloud, s3_client
@@ -45,7 +45,7 @@ class _Column:
     files: tuple[File, ...]
     """So that a resumed run reuses no result from before a file was restored."""
 
-    def edges(self, piece: Piece, step: int) -> Sequence[int]:
+    def edges(self, piece: StoredArray, step: int) -> Sequence[int]:
         return range(step, piece.rows + 1, step)
 
     def tables(self, dataset: Any, file: File, start: int, stop: int, rows: int) -> Iterator[tuple[int, Any]]:
@@ -63,7 +63,7 @@ class _Column:
                 else:
                     yield row, table
 
-    def blocks(self, spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+    def blocks(self, spans: Sequence[RowSpan]) -> Iterator[tuple[int, Block]]:
         piece = spans[0].piece
         rows = max(1, _BLOCK_BYTES // piece.usual_row_bytes)
         with suppress(Undecodable):
@@ -76,18 +76,22 @@ class _Column:
                     yield index, columns.block_of(row, array, piece, tokens)
 
 
-def read_header(file: File, wanted: Wanted) -> Contents:
-    contents, dataset = Contents(file, is_table=True), _open(file)
+def read_header(file: File, wanted: Wanted) -> FileContents:
+    contents, dataset = FileContents(file, is_table=True), _open(file)
     fragments = dataset.get_fragments()
     starts = (0, *accumulate(fragment.metadata.num_rows for fragment in fragments))
-    present = {own.uri.rpartition("/data/")[2]: own for own in storage.list_files(_root(file)) if "/data/" in own.uri}
-    listed = [own.path for fragment in fragments for own in fragment.data_files()]
+    present = {
+        stored.uri.rpartition("/data/")[2]: stored
+        for stored in storage.list_files(_root(file))
+        if "/data/" in stored.uri
+    }
+    listed = [data_file.path for fragment in fragments for data_file in fragment.data_files()]
     for name in (name for name in listed if name not in present):
         message = "it is missing, though the Lance dataset lists it"
         contents.findings.error("missing_file", message, os.path.join(file.path, "data", name))
     files = tuple(present[name] for name in listed if name in present)
     total, schema = starts[-1], dataset.schema
-    lists = {field.name: found for field in schema if (found := columns.list_levels(field.type))[0]}
+    lists = {field.name: nesting for field in schema if (nesting := columns.list_levels(field.type))[0]}
     contents.shapes = columns.shapes_of(schema, total)
     tokens = next((name for name in TOKEN_IDS if name in lists), None)
     chosen = choose(contents, {name: (held, True) for name, (_, held) in lists.items()}, wanted, "list column")
@@ -97,7 +101,7 @@ def read_header(file: File, wanted: Wanted) -> Contents:
         token_ids = tokens if len(levels) > 1 and names_states(name) else None
         column = _Column(name, token_ids, dataset.version, starts, files)
         sample = column.tables(dataset, file, 0, total, columns.SAMPLE_ROWS)
-        shape, vectors = columns.row_shape(levels, ((row, own[name].combine_chunks()) for row, own in sample))
+        shape, vectors = columns.row_shape(levels, ((row, table[name].combine_chunks()) for row, table in sample))
         contents.add(name, 0, (total, *shape), dtype)
         if name in contents.pieces:
             contents.pieces[name] = replace(contents.pieces[name], reader=column, vectors=vectors)

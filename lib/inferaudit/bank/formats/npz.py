@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from inferaudit.bank.formats.access import Undecodable, decoding
 from inferaudit.bank.formats.arrays import Array, Read, describe
-from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import FileContents, Wanted
 from inferaudit.runtime import cancel
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.seekable import opened
@@ -52,7 +52,7 @@ class _Compressed:
             yield read
 
 
-def read_header(file: File, wanted: Wanted) -> Contents:
+def read_header(file: File, wanted: Wanted) -> FileContents:
     arrays, unread = {}, {}
     with opened(file) as stream, ZipFile(stream) as archive:
         if not archive.infolist() and file.size > _EMPTY_ARCHIVE_BYTES:
@@ -76,10 +76,10 @@ def read_header(file: File, wanted: Wanted) -> Contents:
                 is_plain = member.compress_type == ZIP_STORED
                 place = member_offset(stream, member) + start if is_plain else _Compressed(member.filename, start, size)
                 arrays[name] = Array(shape, dtype.name, place, dtype.str.startswith(">"))
-    return describe(Contents(file), arrays, unread, wanted)
+    return describe(FileContents(file), arrays, unread, wanted)
 
 
-def check_sums(contents: Contents) -> None:
+def check_sums(contents: FileContents) -> None:
     """NumPy refuses an array whose checksum is wrong, whatever its values."""
     with ZipFile(opened(contents.file)) as archive:
         for member in archive.infolist():

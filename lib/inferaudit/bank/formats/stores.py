@@ -37,14 +37,14 @@ def parts(files: Sequence[File]) -> dict[str, File]:
         elif is_lance(file):
             path = os.path.dirname(os.path.dirname(file.path)) or "."
             tops.setdefault(os.path.dirname(os.path.dirname(file.uri)), replace(file, path=path))
-    found = {}
+    store_of = {}
     for file in files if tops else ():
         for slash in re.finditer("/", file.uri):  # the outermost store has the arrays of its groups
             top = tops.get(file.uri[: slash.start()])
             if top and (_ZARR_PART if is_zarr(top) else _LANCE_PART).fullmatch(file.uri[slash.end() :]):
-                found[file.uri] = top
+                store_of[file.uri] = top
                 break
-    return found
+    return store_of
 
 
 def collapse(matches: list[Match]) -> list[Match]:

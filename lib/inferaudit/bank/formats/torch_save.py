@@ -21,7 +21,7 @@ from inferaudit.bank.formats.access import Undecodable
 from inferaudit.bank.formats.arrays import Array, Read, bytes_of, describe
 from inferaudit.bank.formats.npz import ZIP_MAGIC, member_offset
 from inferaudit.bank.formats.pickles import Call, Reference
-from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import FileContents, Wanted
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.seekable import opened
@@ -123,16 +123,16 @@ def is_torch(file: File) -> bool:
     return head.startswith(ZIP_MAGIC) or _OLD_MAGIC in head
 
 
-def read_header(file: File, wanted: Wanted) -> Contents:
-    contents = Contents(file)
+def read_header(file: File, wanted: Wanted) -> FileContents:
+    contents = FileContents(file)
     try:
-        found = _by_name(file)
+        values = _by_name(file)
     except _Refused as error:
         reason = f"{error}. Save the features as tensors, with torch.save."
         return contents.refused(reason, no_floats=True, may_hold_vectors=True)
-    contents.shapes = {name: (len(own),) for name, own in found.items() if isinstance(own, list)}
-    arrays = {name: own for name, own in found.items() if isinstance(own, Array)}
-    return describe(contents, arrays, {name: own for name, own in found.items() if isinstance(own, str)}, wanted)
+    contents.shapes = {name: (len(value),) for name, value in values.items() if isinstance(value, list)}
+    arrays = {name: value for name, value in values.items() if isinstance(value, Array)}
+    return describe(contents, arrays, {name: value for name, value in values.items() if isinstance(value, str)}, wanted)
 
 
 def read_ids(file: File, name: str) -> Any:
@@ -149,19 +149,19 @@ def _by_name(file: File) -> dict[str, Array | _Other]:
     with opened(file) as stream:
         saved, storages = _read_zip(stream) if stream.read(4) == ZIP_MAGIC else _read_old(stream, file.size)
     lists: dict[str, dict[_Path, _Tensor]] = defaultdict(dict)
-    found: dict[str, Array | _Other] = {}
-    for path, own in _walk(saved, (), storages, set()):
+    by_name: dict[str, Array | _Other] = {}
+    for path, value in _walk(saved, (), storages, set()):
         name = ".".join(part for part in path if isinstance(part, str))
-        if isinstance(own, _Tensor):
-            lists[name][path] = own
-        elif isinstance(own, str) or not _in_list(path):
-            found[name] = own
+        if isinstance(value, _Tensor):
+            lists[name][path] = value
+        elif isinstance(value, str) or not _in_list(path):
+            by_name[name] = value
     for name, tensors in lists.items():
-        if name not in found and (joined := _join(list(tensors.values()), _in_list(next(iter(tensors))))):
-            found[name] = joined
+        if name not in by_name and (joined := _join(list(tensors.values()), _in_list(next(iter(tensors))))):
+            by_name[name] = joined
         else:
-            found |= {".".join(map(str, path)): _array([own], own.shape) for path, own in tensors.items()}
-    return found
+            by_name |= {".".join(map(str, path)): _array([tensor], tensor.shape) for path, tensor in tensors.items()}
+    return by_name
 
 
 def _in_list(path: _Path) -> bool:
@@ -192,7 +192,7 @@ def _read_old(stream: IO[bytes], file_bytes: int) -> tuple[Any, _Storages]:
     stream.seek(0)
     references: list[Reference] = []
     _magic, _version, _machine, saved, keys = (pickles.parse(stream, references) for _ in range(5))
-    types = {own.key[2]: _dtype(own) for own in references if own.key[0] == "storage"}
+    types = {reference.key[2]: _dtype(reference) for reference in references if reference.key[0] == "storage"}
     storages, at = {}, stream.tell()
     for key in keys:
         if types[key] not in _ITEM_BYTES:
@@ -236,7 +236,7 @@ def _walk(value: Any, path: _Path, storages: _Storages, seen: set[int]) -> Itera
         yield path, _tensor(value, storages)
     elif what := _unreadable(value):
         yield path, what
-    elif isinstance(value, list) and value and all(isinstance(own, int | str) for own in value):
+    elif isinstance(value, list) and value and all(isinstance(item, int | str) for item in value):
         yield path, value
     elif isinstance(value, Call | dict | list | tuple) and id(value) not in seen:
         seen.add(id(value))
@@ -273,11 +273,11 @@ def _children(value: Any) -> list[tuple[_Path, Any]]:
         return [((index,), child) for index, child in enumerate(value)]
     if isinstance(value, tuple):  # its members are different things, such as layers
         return [((str(index),), child) for index, child in enumerate(value)]
-    shapes = {own.arguments[2] if _is_tensor(own) else () for own in value.values()}
+    shapes = {child.arguments[2] if _is_tensor(child) else () for child in value.values()}
     if len(value) >= _LEAST_KEYED_VECTORS and len(shapes) == 1 and len(shapes.pop()) == 1:  # a vector for each id
         return _children(list(value.values()))
     return [
-        ((str(key) if isinstance(key, str | int) else str(at),), own) for at, (key, own) in enumerate(value.items())
+        ((str(key) if isinstance(key, str | int) else str(at),), child) for at, (key, child) in enumerate(value.items())
     ]
 
 

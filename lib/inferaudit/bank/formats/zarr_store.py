@@ -16,7 +16,7 @@ from typing import Any
 from inferaudit.bank.formats.access import library
 from inferaudit.bank.formats.arrays import Array, Read, describe
 from inferaudit.bank.formats.chunks import Bands, bands_of
-from inferaudit.bank.reading.headers import Contents, Wanted
+from inferaudit.bank.reading.headers import FileContents, Wanted
 from inferaudit.kinds.bank_suffixes import ZARR_METADATA
 from inferaudit.runtime import storage
 from inferaudit.runtime.storage import File
@@ -28,12 +28,12 @@ _CHUNK = re.compile(r"(?:(.*?)/)??(?:c[./])?(\d+(?:[./]\d+)*)")
 def _open(file: File, name: str, version: int) -> Any:
     zarr, root = library("zarr", file.path), os.path.dirname(file.uri)
 
-    class Store(zarr.storage.MemoryStore):  # type: ignore[name-defined,misc]
+    class StorageAdapter(zarr.storage.MemoryStore):  # type: ignore[name-defined,misc]
         async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
             stored = await asyncio.to_thread(_get, f"{root}/{key}", byte_range)
             return None if stored is None else zarr.core.buffer.default_buffer_prototype().buffer.from_bytes(stored)
 
-    return zarr.open_array(Store(read_only=True), path=name, mode="r", zarr_format=version)
+    return zarr.open_array(StorageAdapter(read_only=True), path=name, mode="r", zarr_format=version)
 
 
 def _get(uri: str, wanted: Any) -> bytes | None:
@@ -61,17 +61,18 @@ class _Chunked:
         yield self.bands.reader(_open(file, self.name, self.zarr_format))
 
 
-def read_header(file: File, wanted: Wanted) -> Contents:
+def read_header(file: File, wanted: Wanted) -> FileContents:
     """`file` is the metadata at the top of the store."""
     root = os.path.dirname(file.uri)
-    files = {own.uri[len(root) + 1 :]: own for own in storage.list_files(root)}
+    files = {member.uri[len(root) + 1 :]: member for member in storage.list_files(root)}
     version = hashlib.sha256(repr(list(files.values())).encode()).hexdigest()
     described = {
         os.path.dirname(key): metadata
-        for key, own in files.items()
-        if own.name in ZARR_METADATA and "shape" in (metadata := json.loads(storage.read_range(own.uri, 0, own.size)))
+        for key, member in files.items()
+        if member.name in ZARR_METADATA
+        and "shape" in (metadata := json.loads(storage.read_range(member.uri, 0, member.size)))
     }
-    contents, arrays, unread, stored = Contents(file), {}, {}, defaultdict(list)
+    contents, arrays, unread, stored = FileContents(file), {}, {}, defaultdict(list)
     for key in files:
         if chunk := _CHUNK.fullmatch(key):
             name = os.path.dirname(key)

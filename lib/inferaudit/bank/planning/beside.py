@@ -16,7 +16,7 @@ WHOLE_FILE = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class SideFile:
     file: File
     shape: tuple[int, ...] | None
     """Its rows come first. None if it cannot be read as rows."""
@@ -24,11 +24,11 @@ class Listing:
     """Those that could hold ids: one number or text to a row."""
 
 
-def describe(file: File) -> Listing:
+def describe(file: File) -> SideFile:
     if formats.suffix(file) in TEXT:
         from inferaudit.bank.checks.id_tables import describe_text
 
         return describe_text(file)
     shapes = formats.read_header(file, Wanted()).shapes
     columns = tuple(name for name, shape in shapes.items() if len(shape) == 1)
-    return Listing(file, next(iter(shapes.values()), None) or None, columns)
+    return SideFile(file, next(iter(shapes.values()), None) or None, columns)

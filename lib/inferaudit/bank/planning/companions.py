@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from inferaudit.bank import file_tasks, formats
 from inferaudit.bank.planning import beside
-from inferaudit.bank.planning.beside import Listing
+from inferaudit.bank.planning.beside import SideFile
 from inferaudit.bank.planning.sample_files import fits_tokens
 from inferaudit.bank.reading.headers import listed
 from inferaudit.bank.reading.pieces import Bank
@@ -43,7 +43,7 @@ class _Files:
     folder: str
     stem: str
     bank: Bank | None
-    shards: dict[_Number, Listing] = field(default_factory=dict)
+    shards: dict[_Number, SideFile] = field(default_factory=dict)
 
     @property
     def words(self) -> set[str]:
@@ -55,7 +55,7 @@ class _Files:
 
     @property
     def rows(self) -> int:
-        return sum(own.shape[0] for own in self.shards.values() if own.shape)
+        return sum(listing.shape[0] for listing in self.shards.values() if listing.shape)
 
     @property
     def name(self) -> str:
@@ -73,7 +73,7 @@ class _Files:
         return not self.bank and bool(self.words & _TOKENS)
 
 
-def check_companions(runner: Runner, banks: Sequence[Bank], files: Sequence[File]) -> list[list[list[Listing]]]:
+def check_companions(runner: Runner, banks: Sequence[Bank], files: Sequence[File]) -> list[list[list[SideFile]]]:
     """Add a finding to each bank that disagrees with a companion. Return, for each, the listings of its rows."""
     read = {piece.file.uri for bank in banks for piece in bank.pieces}
     others = [file for file in files if file.uri not in read]
@@ -84,33 +84,35 @@ def check_companions(runner: Runner, banks: Sequence[Bank], files: Sequence[File
     kin: defaultdict[frozenset[str], list[_Files]] = defaultdict(list)
     in_folder: defaultdict[str, list[_Files]] = defaultdict(list)
     for bank in banks:
-        for own in _group([Listing(piece.file, (piece.rows, *piece.shape)) for piece in bank.pieces], bank):
-            kin[own.subject].append(own)
-            in_folder[own.folder].append(own)
+        for shard_set in _group([SideFile(piece.file, (piece.rows, *piece.shape)) for piece in bank.pieces], bank):
+            kin[shard_set.subject].append(shard_set)
+            in_folder[shard_set.folder].append(shard_set)
     for alike in kin.values():
-        longest = max(alike, key=lambda own: (len(own.shards), own.rows))
-        for own in alike:
-            if own.bank is longest.bank or own.name == longest.name:
+        longest = max(alike, key=lambda other: (len(other.shards), other.rows))
+        for shard_set in alike:
+            if shard_set.bank is longest.bank or shard_set.name == longest.name:
                 continue
-            if _shards_pair_up(own, longest):
-                _compare(own, longest)
-            elif own.bank and own.stem != longest.stem and longest.rows / 2 < own.rows < longest.rows:
-                message = f"it has {own.rows:,} rows, and there are {longest.rows:,} in {longest.name}"
-                own.bank.findings.warn("unequal_companions", message, own.bank.name)
-    found: defaultdict[tuple[int, str], list[Listing]] = defaultdict(list)
+            if _shards_pair_up(shard_set, longest):
+                _compare(shard_set, longest)
+            elif shard_set.bank and shard_set.stem != longest.stem and longest.rows / 2 < shard_set.rows < longest.rows:
+                message = f"it has {shard_set.rows:,} rows, and there are {longest.rows:,} in {longest.name}"
+                shard_set.bank.findings.warn("unequal_companions", message, shard_set.bank.name)
+    matched: defaultdict[tuple[int, str], list[SideFile]] = defaultdict(list)
     for side in _group(file_tasks.describe(runner, sides), None):
         # A bare ids.npy belongs to the only bank in its folder, whatever that is called.
         alone = in_folder[side.folder] if len(in_folder[side.folder]) == 1 and side.words <= _KINDS else []
         vectors = kin.get(side.subject, alone)
-        matching = [own for own in vectors if not _difference(own, side)]
+        matching = [candidate for candidate in vectors if not _difference(candidate, side)]
         lists_rows = side.lists_rows and side.folder not in grouped
-        for own in vectors:
-            if own in matching:
-                found[id(own.bank), side.stem] += [side.shards[number] for number in sorted(side.shards)]
-            elif _shards_pair_up(own, side) or (lists_rows and _falls_out(own, side, bool(matching))):
-                _compare(own, side)
-    by_bank: defaultdict[int, list[list[Listing]]] = defaultdict(list)
-    for (bank_id, stem), listings in sorted(found.items(), key=lambda item: item[0][1]):
+        for shard_set in vectors:
+            if shard_set in matching:
+                matched[id(shard_set.bank), side.stem] += [side.shards[number] for number in sorted(side.shards)]
+            elif _shards_pair_up(shard_set, side) or (
+                lists_rows and _row_count_is_wrong(shard_set, side, bool(matching))
+            ):
+                _compare(shard_set, side)
+    by_bank: defaultdict[int, list[list[SideFile]]] = defaultdict(list)
+    for (bank_id, stem), listings in sorted(matched.items(), key=lambda item: item[0][1]):
         if not _words(stem) & _TOKENS:
             by_bank[bank_id].append(listings)
     return [by_bank[id(bank)] for bank in banks]
@@ -143,13 +145,13 @@ def _is_side_file(file: File) -> bool:
     return bool(_kind_words(os.path.dirname(file.uri), _stem(file)[0]) & _SIDE)
 
 
-def _group(listings: list[Listing], bank: Bank | None) -> list[_Files]:
+def _group(listings: list[SideFile], bank: Bank | None) -> list[_Files]:
     groups: dict[tuple[str, str, str], _Files] = {}
     for listing in listings:
         folder, (stem, number) = os.path.dirname(listing.file.uri), _stem(listing.file)
-        own = groups.setdefault((folder, stem, formats.suffix(listing.file)), _Files(folder, stem, bank))
-        own.shards[number] = listing
-    return [own for own in groups.values() if any(listing.shape for listing in own.shards.values())]
+        group = groups.setdefault((folder, stem, formats.suffix(listing.file)), _Files(folder, stem, bank))
+        group.shards[number] = listing
+    return [group for group in groups.values() if any(listing.shape for listing in group.shards.values())]
 
 
 def _agree(vectors: _Files, other: _Files, number: _Number) -> bool:
@@ -165,7 +167,7 @@ def _shards_pair_up(vectors: _Files, other: _Files) -> bool:
     return 2 * sum(_agree(vectors, other, number) for number in shared) >= len(shared) > 0
 
 
-def _falls_out(vectors: _Files, listing: _Files, fits_others: bool) -> bool:
+def _row_count_is_wrong(vectors: _Files, listing: _Files, fits_others: bool) -> bool:
     """Whether other rows than the list's are a fault. It may list the files, or texts that have several rows each."""
     if listing.rows == len(vectors.shards) > 1:
         return False
@@ -184,9 +186,9 @@ def _difference(vectors: _Files, other: _Files) -> str | None:
         return f"no shard of {other.name} goes with {listed((ours[number].file.path for number in lost), 3)}"
     for number in shared:
         if not _agree(vectors, other, number):
-            one, another = ours[number], theirs[number]
-            has = f"has {another.shape[-1 if other.has_tokens else 0]:,}" if another.shape else "cannot be read"
-            return f"{one.file.path} has {(one.shape or [0])[0]:,} rows, but {another.file.path} {has}"
+            our_shard, their_shard = ours[number], theirs[number]
+            has = f"has {their_shard.shape[-1 if other.has_tokens else 0]:,}" if their_shard.shape else "cannot be read"
+            return f"{our_shard.file.path} has {(our_shard.shape or [0])[0]:,} rows, but {their_shard.file.path} {has}"
     return None
 
 

@@ -9,10 +9,10 @@ from functools import cache
 
 from inferaudit.bank import file_tasks, formats
 from inferaudit.bank.planning import delta_tables, sample_files, saved_datasets, unread
-from inferaudit.bank.planning.shards import Series, Shard
+from inferaudit.bank.planning.shards import ShardFile, ShardSeries
 from inferaudit.bank.planning.tables import find_tables
 from inferaudit.bank.reading import headers
-from inferaudit.bank.reading.headers import RAW_ADVICE, Contents, Wanted
+from inferaudit.bank.reading.headers import RAW_ADVICE, FileContents, Wanted
 from inferaudit.bank.reading.pieces import ITEM_BYTES, Bank
 from inferaudit.errors import InputError
 from inferaudit.findings import Finding, Findings
@@ -57,21 +57,21 @@ def find_banks(runner: Runner, paths: Paths, matches: list[Match], wanted: Wante
     _set_masks_aside(arrays, contents, wanted)
     sample_files.arrange(contents)
     shards, spellings = [], dict[str, str]()
-    for match, own in zip(arrays, contents, strict=True):
+    for match, header in zip(arrays, contents, strict=True):
         folder, name = os.path.split(match.file.path)
         folder = spellings.setdefault(os.path.dirname(match.file.uri), folder)  # ./d and d are one folder
-        shards.append(Shard(os.path.join(folder, name), _rows(own), match.named, in_table.get(match.file.uri)))
+        shards.append(ShardFile(os.path.join(folder, name), _rows(header), match.named, in_table.get(match.file.uri)))
     kept, skipped = [], [*unfinished, *saved.left_out]
     accounted = {path + end for path in dump_paths for end in ("", SIDECAR)}
     for series in find_tables(shards, wanted.rows):
         read, named = [contents[index] for index in series.members], any(shards[i].named for i in series.members)
         if _holds_features(read, named, len(read) == len(contents) and not dumps):
             kept.append((series, read))
-        elif read[0].is_table and wanted.tensor is None and not any(one.may_hold_vectors for one in read):
+        elif read[0].is_table and wanted.tensor is None and not any(header.may_hold_vectors for header in read):
             continue  # texts and ids beside the features: named only if large
         else:
             skipped += map(unread.skipped, read)
-        accounted.update(one.file.path for one in read)
+        accounted.update(header.file.path for header in read)
     in_folder = Counter(series.folder for series, _ in kept)
     in_folder.update(os.path.dirname(dump.name) or "." for dump in dumps)
     banks = []
@@ -86,7 +86,7 @@ def find_banks(runner: Runner, paths: Paths, matches: list[Match], wanted: Wante
             _check_rows(bank, total, "--shape")
             banks.append(bank)
     if not (banks := banks + dumps) and not saved.lost and not unfinished:
-        example = next((f" {one.file.path} was skipped: {one.refusal}" for one in contents), "")
+        example = next((f" {header.file.path} was skipped: {header.refusal}" for header in contents), "")
         if not example and not wanted.shape and (raw := [m for m in matches if formats.suffix(m.file) in RAW]):
             example = f" {raw[0].file.path} has no known format. {RAW_ADVICE}"
         raise InputError(f"{', '.join(names(paths))}: no feature bank found. Looked for {_LOOKED_FOR}.{example}")
@@ -95,7 +95,7 @@ def find_banks(runner: Runner, paths: Paths, matches: list[Match], wanted: Wante
         _check_rows(bank, wanted.rows, "--expect-rows")
     with_banks = [os.path.join(series.folder, "") for series, _ in kept]
     for folder in sorted({folder or "." for folder, _ in saved.lost}):
-        if not any(own.startswith(os.path.join(folder, "")) for own in with_banks):
+        if not any(bank_folder.startswith(os.path.join(folder, "")) for bank_folder in with_banks):
             banks.append(Bank(folder))  # a split with no file left
     banks = banks or [Bank(names(paths)[0])]
     others = [m.file for m in matches if m.file.path not in accounted and m.file.name not in {LENGTHS, MANIFEST}]
@@ -139,34 +139,34 @@ def _may_be_raw(file: File) -> bool:
     return formats.suffix(file) not in _NEVER_RAW + _OTHER_FORMATS and not file.name.startswith((".", "_"))
 
 
-def _rows(contents: Contents) -> int | None:
+def _rows(contents: FileContents) -> int | None:
     return max((piece.rows for piece in contents.pieces.values()), default=None)
 
 
-def _set_masks_aside(arrays: list[Match], contents: list[Contents], wanted: Wanted) -> None:
+def _set_masks_aside(arrays: list[Match], contents: list[FileContents], wanted: Wanted) -> None:
     """Refuse the 8-bit files that a folder brought in along with floats. They are often masks or labels."""
-    if wanted.tensor or all(ITEM_BYTES[piece.dtype] == 1 for one in contents for piece in one.pieces.values()):
+    if wanted.tensor or all(ITEM_BYTES[piece.dtype] == 1 for header in contents for piece in header.pieces.values()):
         return
-    for match, one in zip(arrays, contents, strict=True):
-        types = {piece.dtype for piece in one.pieces.values()}
+    for match, header in zip(arrays, contents, strict=True):
+        types = {piece.dtype for piece in header.pieces.values()}
         if types and types <= {"int8", "uint8"} - {wanted.dtype} and not match.named:
             reason = f"it holds {min(types)} values. If they are features, name the file, or add --dtype {min(types)}."
-            one.refused(reason, no_floats=True, may_hold_vectors=True)
+            header.refused(reason, no_floats=True, may_hold_vectors=True)
 
 
-def _apply_stated_rows(read: list[Contents], wanted: Wanted) -> int | None:
+def _apply_stated_rows(read: list[FileContents], wanted: Wanted) -> int | None:
     """Take the rows of --shape for those of each raw file, if any has that many. Else return them as the total."""
-    if not wanted.shape or (rows := wanted.shape[0]) < 0 or not all(one.is_raw for one in read):
+    if not wanted.shape or (rows := wanted.shape[0]) < 0 or not all(header.is_raw for header in read):
         return None
-    if len(read) > 1 and (rows not in map(_rows, read) or sum(_rows(one) or 0 for one in read) == rows):
+    if len(read) > 1 and (rows not in map(_rows, read) or sum(_rows(header) or 0 for header in read) == rows):
         return rows
-    read[:] = [headers.raw_rows(one.file, wanted, rows) for one in read]
+    read[:] = [headers.raw_rows(header.file, wanted, rows) for header in read]
     return None
 
 
-def _check_flags_apply(contents: list[Contents], banks: list[Bank], wanted: Wanted) -> None:
+def _check_flags_apply(contents: list[FileContents], banks: list[Bank], wanted: Wanted) -> None:
     """A header overrules --shape and --dtype. Refuse a flag that then fits no bank, instead of ignoring it."""
-    if not (banks := [bank for bank in banks if bank.pieces]) or any(one.is_raw for one in contents):
+    if not (banks := [bank for bank in banks if bank.pieces]) or any(header.is_raw for header in contents):
         return
     first, shapes = banks[0].pieces[0], [(bank.rows, *bank.pieces[0].shape) for bank in banks]
     if wanted.dtype and all(bank.pieces[0].dtype != wanted.dtype for bank in banks):
@@ -179,9 +179,9 @@ def _check_flags_apply(contents: list[Contents], banks: list[Bank], wanted: Want
 def _check_rows(bank: Bank, expected: int | None, flag: str) -> None:
     if expected is None or (rows := bank.rows) == expected:
         return
-    found = f"it has {rows:,} rows, but {flag} says {expected:,}"
+    mismatch = f"it has {rows:,} rows, but {flag} says {expected:,}"
     if rows > expected:
-        bank.findings.error("more_rows_than_expected", f"{found}: {rows - expected:,} too many", bank.name)
+        bank.findings.error("more_rows_than_expected", f"{mismatch}: {rows - expected:,} too many", bank.name)
         return
     lost_within = {"missing_shard", "damaged_header", "unsupported_array", "no_header", "shard_rows_mismatch"}
     bank.missing_rows = expected - rows
@@ -190,7 +190,7 @@ def _check_rows(bank: Bank, expected: int | None, flag: str) -> None:
         which = f"{expected - rows:,} are missing"
     else:
         which = f"rows {rows}:{expected} are missing, if those that it has are the first"
-    bank.findings.error("fewer_rows_than_expected", f"{found}: {which}", bank.name)
+    bank.findings.error("fewer_rows_than_expected", f"{mismatch}: {which}", bank.name)
 
 
 def _add_to_nearest(banks: list[Bank], findings: list[Finding]) -> None:
@@ -204,26 +204,26 @@ def _add_to_nearest(banks: list[Bank], findings: list[Finding]) -> None:
         nearest(os.path.dirname(finding.path or "")).findings.add(finding)
 
 
-def _check_empty_shards(series: Series, read: list[Contents], expected_rows: int | None) -> None:
+def _check_empty_shards(series: ShardSeries, read: list[FileContents], expected_rows: int | None) -> None:
     """An empty shard between full ones has lost its rows, unless its writer or the row count explains it."""
-    rows = [_rows(one) for one in read]
-    full = [place for place, own in enumerate(rows) if own]
+    rows = [_rows(header) for header in read]
+    full = [place for place, count in enumerate(rows) if count]
     explained = series.may_have_empty_shards or sum(filter(None, rows)) == expected_rows
-    for place, one in enumerate(read if len(read) > 1 else ()):
+    for place, header in enumerate(read if len(read) > 1 else ()):
         if rows[place] == 0 and full and full[0] < place < full[-1] and not explained:
             message = "this shard has no rows, between others that do. If that is right, confirm it with --expect-rows."
-            series.findings.error("empty_shard", message, one.file.path)
+            series.findings.error("empty_shard", message, header.file.path)
         elif rows[place] == 0:
-            series.findings.warn("empty_shard", "this shard has no rows", one.file.path)
+            series.findings.warn("empty_shard", "this shard has no rows", header.file.path)
 
 
 def _dump_banks(runner: Runner, paths: list[str], listed: dict[str, File]) -> list[Bank]:
     files = [file for path in paths if (file := listed.get(path) or storage.find(path))]
-    read = {own.file.path: own for own in map_files(runner, "Reading sidecars", headers.read_hidden_dump, files)}
+    read = {dump.file.path: dump for dump in map_files(runner, "Reading sidecars", headers.read_hidden_dump, files)}
     return [_dump_bank(path, read.get(path)) for path in paths]
 
 
-def _dump_bank(path: str, contents: Contents | None) -> Bank:
+def _dump_bank(path: str, contents: FileContents | None) -> Bank:
     if contents is None:
         bank = Bank(path)
         bank.findings.error("missing_dump", f"the sidecar has no {os.path.basename(path)} beside it", path + SIDECAR)
@@ -233,17 +233,17 @@ def _dump_bank(path: str, contents: Contents | None) -> Bank:
     return _assemble(path, [contents], Findings())[0]
 
 
-def _holds_features(contents: list[Contents], named: bool, is_alone: bool) -> bool:
+def _holds_features(contents: list[FileContents], named: bool, is_alone: bool) -> bool:
     """False for an unrelated series, such as labels. Raises InputError if none of its files can be scanned."""
-    if all(one.no_floats for one in contents) and not named:
+    if all(header.no_floats for header in contents) and not named:
         return False
     # A file with no header may have lost it, which must not cost the other banks their report.
-    if all(one.refusal for one in contents) and (is_alone or not all(one.is_raw for one in contents)):
+    if all(header.refusal for header in contents) and (is_alone or not all(header.is_raw for header in contents)):
         raise InputError(f"{contents[0].file.path}: {contents[0].refusal}")
     return True
 
 
-def _assemble(name: str, shards: list[Contents], findings: Findings) -> list[Bank]:
+def _assemble(name: str, shards: list[FileContents], findings: Findings) -> list[Bank]:
     """Make one bank for each tensor name. What is wrong with a file counts against every bank of its series."""
     for shard in shards:
         findings.merge(shard.findings)

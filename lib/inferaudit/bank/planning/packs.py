@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from inferaudit.bank.file_tasks import Pack, label_of
 from inferaudit.bank.formats import stores
-from inferaudit.bank.reading.pieces import Bank, Piece, Span
+from inferaudit.bank.reading.pieces import Bank, RowSpan, StoredArray
 from inferaudit.bank.scan import ROWS_AT_ONCE
 from inferaudit.runtime.decode.shards import OPENING_BYTES
 from inferaudit.runtime.storage import File
@@ -51,12 +51,12 @@ def bytes_by_file(packs: Iterable[Pack], computed: Container[str]) -> tuple[Coun
     return read, sizes - read
 
 
-def _size(piece: Piece) -> int:
+def _size(piece: StoredArray) -> int:
     return piece.present_rows * piece.row_bytes
 
 
 def _packs(bank: Bank, chunk: int | None, task_bytes: int, least_bytes: int) -> list[Pack]:
-    packs: list[list[Span]] = []
+    packs: list[list[RowSpan]] = []
     room = rows = 0
     for piece in bank.pieces:
         for span in _spans(piece, chunk, task_bytes, least_bytes):
@@ -68,7 +68,7 @@ def _packs(bank: Bank, chunk: int | None, task_bytes: int, least_bytes: int) -> 
     return [tuple(pack) for pack in packs]
 
 
-def _spans(piece: Piece, chunk: int | None, task_bytes: int, least_bytes: int) -> Iterator[Span]:
+def _spans(piece: StoredArray, chunk: int | None, task_bytes: int, least_bytes: int) -> Iterator[RowSpan]:
     """Cut a piece into spans for one task each. The last also takes all the rows past the end of a cut file.
 
     A column is cut only between row groups, which decode as one.
@@ -79,7 +79,7 @@ def _spans(piece: Piece, chunk: int | None, task_bytes: int, least_bytes: int) -
     cuts = piece.reader.edges(piece, step) if piece.reader else range(step, piece.present_rows + 1, step)
     for cut in piece.column.starts if piece.column else cuts:
         if cut - start >= step:
-            yield Span(piece, start, cut)
+            yield RowSpan(piece, start, cut)
             start = cut
     if start < piece.rows:
-        yield Span(piece, start, piece.rows)
+        yield RowSpan(piece, start, piece.rows)

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inferaudit.bank.checks.faults import TOKEN_MISMATCH
-from inferaudit.bank.reading.headers import Contents
-from inferaudit.bank.reading.pieces import MAX_ROW_BYTES, Bank, Piece
+from inferaudit.bank.reading.headers import FileContents
+from inferaudit.bank.reading.pieces import MAX_ROW_BYTES, Bank, StoredArray
 
 TOKEN_IDS = ("token_ids", "input_ids", "tokens")
 _STATES = re.compile(r"hidden|state|activation|^hs$", re.IGNORECASE)
@@ -21,44 +21,46 @@ def names_states(name: str) -> bool:
     return bool(_STATES.search(name))
 
 
-def arrange(contents: Sequence[Contents]) -> None:
+def arrange(contents: Sequence[FileContents]) -> None:
     """Before files are grouped: set masks aside, and take files of one vector each for one row."""
-    flat: defaultdict[tuple[str, str], list[Contents]] = defaultdict(list)
-    for one in contents:
-        if ids := _token_ids(one):  # floats in the shape of the ids are a mask or weights
-            one.pieces = {name: own for name, own in one.pieces.items() if _axes(own) != ids} or one.pieces
-        others = [name for name in one.shapes if name not in one.pieces and name not in _token_names(one)]
-        _check_id_count(one, others)
-        for name, piece in one.pieces.items():
-            if beside := [own for own in others if one.shapes[own] == (piece.rows,)]:
-                one.pieces[name] = replace(piece, beside=tuple(beside))
-            if piece.rows > 1 and not piece.shape and not one.is_table:
-                flat[os.path.dirname(one.file.uri), name].append(one)
+    flat: defaultdict[tuple[str, str], list[FileContents]] = defaultdict(list)
+    for header in contents:
+        if ids := _token_ids(header):  # floats in the shape of the ids are a mask or weights
+            header.pieces = {
+                name: piece for name, piece in header.pieces.items() if _axes(piece) != ids
+            } or header.pieces
+        others = [name for name in header.shapes if name not in header.pieces and name not in _token_names(header)]
+        _check_id_count(header, others)
+        for name, piece in header.pieces.items():
+            if beside := [other for other in others if header.shapes[other] == (piece.rows,)]:
+                header.pieces[name] = replace(piece, beside=tuple(beside))
+            if piece.rows > 1 and not piece.shape and not header.is_table:
+                flat[os.path.dirname(header.file.uri), name].append(header)
     for (_, name), files in flat.items():
-        [(_, alike)] = Counter(one.pieces[name].rows for one in files).most_common(1)
-        for one in files if alike > max(1, len(files) / 2) else ():
-            piece = one.pieces[name]
+        [(_, alike)] = Counter(header.pieces[name].rows for header in files).most_common(1)
+        for header in files if alike > max(1, len(files) / 2) else ():
+            piece = header.pieces[name]
             if piece.rows * piece.row_bytes <= MAX_ROW_BYTES:
-                one.pieces[name] = replace(piece, rows=1, width=piece.rows, shape=(piece.rows,))
+                header.pieces[name] = replace(piece, rows=1, width=piece.rows, shape=(piece.rows,))
 
 
-def find_samples(bank: Bank, tensor: str, shards: Sequence[Contents]) -> None:
+def find_samples(bank: Bank, tensor: str, shards: Sequence[FileContents]) -> None:
     """Mark the pieces whose rows are samples of any length, and those that do not fit their token ids."""
     pieces = bank.pieces
     if any(piece.vectors for piece in pieces):  # in a small shard, the lists may be equally long by chance
         bank.pieces = [_as_varying(piece) for piece in pieces]
-    elif _are_samples(pieces) and not any(one.is_table for one in shards):
+    elif _are_samples(pieces) and not any(shard.is_table for shard in shards):
         bank.pieces = [replace(piece, vectors=piece.width // piece.shape[-1]) for piece in pieces]
-    _check_tokens(bank, tensor, {one.file.path: ids for one in shards if (ids := _token_ids(one))})
+    _check_tokens(bank, tensor, {shard.file.path: ids for shard in shards if (ids := _token_ids(shard))})
 
 
-def _as_varying(piece: Piece) -> Piece:
+def _as_varying(piece: StoredArray) -> StoredArray:
     if piece.vectors or len(piece.shape) != 1:
         return piece
     return replace(piece, width=1, shape=(1,), vectors=piece.width)
 
 
-def _are_samples(pieces: list[Piece]) -> bool:
+def _are_samples(pieces: list[StoredArray]) -> bool:
     """True for [1, tokens, width], and for [layers or batch, tokens, width] where the tokens vary between files."""
     if not pieces or any(len(piece.shape) < 2 for piece in pieces):
         return False
@@ -71,7 +73,7 @@ def _are_samples(pieces: list[Piece]) -> bool:
     return len({piece.rows for piece in full}) == 1 and pieces[-1].rows <= pieces[0].rows
 
 
-def _check_id_count(contents: Contents, others: list[str]) -> None:
+def _check_id_count(contents: FileContents, others: list[str]) -> None:
     rows = {piece.rows for piece in contents.pieces.values() if piece.shape}
     for name in {"id", "ids"}.intersection(others) if rows else ():
         if len(shape := contents.shapes[name]) == 1 and shape[0] not in {1, *rows}:
@@ -79,18 +81,18 @@ def _check_id_count(contents: Contents, others: list[str]) -> None:
             contents.findings.error("companion_mismatch", message, contents.file.path)
 
 
-def _token_names(contents: Contents) -> tuple[str, ...]:
+def _token_names(contents: FileContents) -> tuple[str, ...]:
     has_states = not contents.is_table and any(map(names_states, contents.pieces))
     return (*TOKEN_IDS, "ids") if has_states else TOKEN_IDS
 
 
-def _token_ids(contents: Contents) -> tuple[int, ...] | None:
+def _token_ids(contents: FileContents) -> tuple[int, ...] | None:
     """In a table, each row has ids of its own, and the scan compares those."""
     shapes = {} if contents.is_table else contents.shapes
     return next((shapes[name] for name in _token_names(contents) if name in shapes), None)
 
 
-def _axes(piece: Piece) -> tuple[int, ...]:
+def _axes(piece: StoredArray) -> tuple[int, ...]:
     return piece.rows, *piece.shape
 
 

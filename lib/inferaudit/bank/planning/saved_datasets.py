@@ -33,7 +33,7 @@ class _Splits(Foreign):
 
 
 @dataclass
-class Checked:
+class DatasetFiles:
     matches: list[Match]
     """Without the files that their dataset no longer lists."""
     lost: list[tuple[str, Finding]] = field(default_factory=list)
@@ -41,10 +41,10 @@ class Checked:
     left_out: list[Finding] = field(default_factory=list)
 
 
-def check(runner: Runner, matches: list[Match]) -> Checked:
+def check(runner: Runner, matches: list[Match]) -> DatasetFiles:
     paths = {match.file.path for match in matches}
     lists = [match.file for match in matches if match.file.name in (_STATE, _SPLITS)]
-    checked, listed = Checked([]), dict[str, set[str]]()
+    checked, listed = DatasetFiles([]), dict[str, set[str]]()
     for file, names in zip(lists, map_files(runner, "Reading lists of files", _read_list, lists), strict=True):
         folder = os.path.dirname(file.path)
         if isinstance(names, Finding):
@@ -75,7 +75,7 @@ def _read_list(file: File) -> list[str] | Finding:
         document = read_document(file)
         if file.name == _SPLITS:
             return document.validate(_Splits).splits
-        return [own.filename for own in document.validate(_State).files]
+        return [data_file.filename for data_file in document.validate(_State).files]
     except DamagedFile as error:
         return Finding(code="damaged_file_list", severity="error", message=error.reason, path=file.path)
 

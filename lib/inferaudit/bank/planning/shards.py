@@ -27,7 +27,7 @@ _AFTER_WRITER = re.compile(rf"(?<![a-z]){_WRITER}(?:_?(?:id|idx|index))?[-_=.]?$
 
 
 @dataclass(frozen=True, slots=True)
-class Shard:
+class ShardFile:
     path: str
     rows: int | None
     """None if its header cannot be read."""
@@ -37,7 +37,7 @@ class Shard:
 
 
 @dataclass
-class Series:
+class ShardSeries:
     """The shards of one bank in order, or a file on its own."""
 
     folder: str
@@ -53,7 +53,7 @@ class Series:
 @dataclass(slots=True)
 class _Name:
     index: int
-    shard: Shard
+    shard: ShardFile
     between: tuple[str, ...]
     """The path's text around its numbers, with ? in place of a hash."""
     numbers: tuple[str, ...]
@@ -95,7 +95,7 @@ def _split(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return (*between, text[end:]), tuple(numbers)
 
 
-def _group_alike(shards: Sequence[Shard]) -> dict[tuple[str, ...], list[_Name]]:
+def _group_alike(shards: Sequence[ShardFile]) -> dict[tuple[str, ...], list[_Name]]:
     """Group paths that differ only in their numbers."""
     groups: dict[tuple[str, tuple[str, ...]], list[_Name]] = {}
     totals: defaultdict[str, set[str]] = defaultdict(set)
@@ -113,7 +113,7 @@ def _group_alike(shards: Sequence[Shard]) -> dict[tuple[str, ...], list[_Name]]:
     return alike
 
 
-def find_series(shards: Sequence[Shard], expected_rows: int | None = None) -> Iterator[Series]:
+def find_series(shards: Sequence[ShardFile], expected_rows: int | None = None) -> Iterator[ShardSeries]:
     for between, names in _group_alike(shards).items():
         counters = _counters(between, names)
         places = [place for counter in counters for place in counter]
@@ -127,8 +127,8 @@ def find_series(shards: Sequence[Shard], expected_rows: int | None = None) -> It
         by_bank: defaultdict[tuple[str, ...], list[_Name]] = defaultdict(list)
         for name in sorted(names, key=lambda name: tuple(map(int, name.numbers))):
             by_bank[tuple([name.numbers[place] for place in others])].append(name)
-        for own in by_bank.values():
-            yield _series(own[0].masked(places), own, counters, expected_rows)
+        for bank_names in by_bank.values():
+            yield _series(bank_names[0].masked(places), bank_names, counters, expected_rows)
 
 
 def _varies(names: list[_Name], place: int) -> bool:
@@ -151,7 +151,12 @@ def _counters(between: tuple[str, ...], names: list[_Name]) -> list[_Counter]:
         place += len(candidates[-1])
     last = max(
         (counter for counter in candidates if counter[0] >= in_file),
-        key=lambda own: (_varies(names, own[0]), len(own), bool(_TOTAL.match(between[own[-1] + 1])), own),
+        key=lambda counter: (
+            _varies(names, counter[0]),
+            len(counter),
+            bool(_TOTAL.match(between[counter[-1] + 1])),
+            counter,
+        ),
         default=None,
     )
     outer = [
@@ -170,7 +175,7 @@ def _is_range(names: list[_Name], place: int) -> bool:
     ranges = [name.values([place, place + 1]) for name in names]
     if any(start > stop for start, stop in ranges):
         return False
-    starts, stops = ({own[end] for own in ranges} for end in (0, 1))
+    starts, stops = ({pair[end] for pair in ranges} for end in (0, 1))
     fits = sum(
         stop > start + 1 and name.shard.rows in {stop - start, stop - start + 1}
         for name, (start, stop) in zip(names, ranges, strict=True)
@@ -187,20 +192,22 @@ def _counts_writers(between: tuple[str, ...], names: list[_Name], counter: _Coun
     numbers = {name.values(counter)[0] for name in names}
     if before.rpartition("/")[2] == "" and after.startswith("/"):
         return min(numbers) <= 1 and max(numbers) < 2 * len(numbers)
-    return bool(_AFTER_WRITER.search(before)) and (min(numbers) <= 1 or any(one + 1 in numbers for one in numbers))
+    return bool(_AFTER_WRITER.search(before)) and (
+        min(numbers) <= 1 or any(number + 1 in numbers for number in numbers)
+    )
 
 
-def _series(pattern: str, names: list[_Name], counters: list[_Counter], expected_rows: int | None) -> Series:
+def _series(pattern: str, names: list[_Name], counters: list[_Counter], expected_rows: int | None) -> ShardSeries:
     first = names[0]
     shared = takewhile(
         lambda pair: pair[0] == pair[1], zip(pattern.split("/"), first.masked([]).split("/")[:-1], strict=False)
     )
     folder = os.path.dirname("".join(part + "/" for part, _ in shared)) or "."
-    series = Series(folder, pattern.removeprefix(folder + "/"), [name.index for name in names])
+    series = ShardSeries(folder, pattern.removeprefix(folder + "/"), [name.index for name in names])
     if len(names) == 1:
-        own = first.masked(counters[-1]) if counters else ""
-        if first.shard.named or not _LOOKS_NUMBERED.search(os.path.basename(own)):
-            return Series(os.path.dirname(first.shard.path) or ".", None, series.members)
+        masked = first.masked(counters[-1]) if counters else ""
+        if first.shard.named or not _LOOKS_NUMBERED.search(os.path.basename(masked)):
+            return ShardSeries(os.path.dirname(first.shard.path) or ".", None, series.members)
     series.may_have_empty_shards = "part-*-?" in pattern  # Spark
     for depth, counter in enumerate(counters):
         above = [place for outer in counters[:depth] for place in outer]
@@ -214,11 +221,11 @@ def _series(pattern: str, names: list[_Name], counters: list[_Counter], expected
             groups[() if goes_on else name.values(above)].append(name)
         is_last = depth == len(counters) - 1
         for group in groups.values():
-            where = group[0].masked([place for own in counters[0 if goes_on else depth :] for place in own])
+            where = group[0].masked([place for inner in counters[0 if goes_on else depth :] for place in inner])
             entries = list(_entries(group, counter, is_last))
-            _check(entries, group[0].total(counter), expected_rows, where, found := Findings())
+            _check(entries, group[0].total(counter), expected_rows, where, in_group := Findings())
             may_skip = _SPARK_PARTITION.search(group[0].masked(counter))
-            series.findings.merge(found.as_warnings() if may_skip else found)
+            series.findings.merge(in_group.as_warnings() if may_skip else in_group)
         if is_last and goes_on:
             series.members = [name.index for name in groups[()]]
     return series
@@ -227,9 +234,11 @@ def _series(pattern: str, names: list[_Name], counters: list[_Counter], expected
 def _entries(names: list[_Name], counter: _Counter, is_last: bool) -> Iterator[_Entry]:
     """Merge the files of a folder, and those that differ only in a hash: several writes to one dataset."""
     for _, run in groupby(names, lambda name: name.numbers if is_last else name.values(counter)):
-        own = list(run)
-        rows = [name.shard.rows for name in own if name.shard.rows is not None]
-        yield _Entry(own[0].values(counter), sum(rows) if len(rows) == len(own) else None, own[0].shard.path)
+        members = list(run)
+        rows = [name.shard.rows for name in members if name.shard.rows is not None]
+        yield _Entry(
+            members[0].values(counter), sum(rows) if len(rows) == len(members) else None, members[0].shard.path
+        )
 
 
 def _check(entries: list[_Entry], total: int | None, expected_rows: int | None, where: str, findings: Findings) -> None:
@@ -238,7 +247,7 @@ def _check(entries: list[_Entry], total: int | None, expected_rows: int | None, 
         return
     numbers, rows = [entry.numbers[0] for entry in entries], [entry.rows or 0 for entry in entries]
     steps = [later - earlier for earlier, later in pairwise(numbers)]
-    fits = sum(step == own for step, own in zip(steps, rows, strict=False))
+    fits = sum(step == count for step, count in zip(steps, rows, strict=False))
     if total is not None and total == sum(rows) and total > max(numbers) >= 2 * len(numbers):
         total = None  # emb_2000_of_8000 counts rows
     if total is None and set(rows) == {1} and len(steps) >= 4 and 2 * steps.count(1) < len(steps):
@@ -305,7 +314,7 @@ def _check_ranges(entries: list[_Entry], where: str, findings: Findings) -> None
         return sum(entry.rows == entry.numbers[1] - entry.numbers[0] + extra for entry in entries)
 
     def votes(extra: int) -> int:
-        return fits(extra) + sum(one.numbers[1] + extra == later.numbers[0] for one, later in pairwise(entries))
+        return fits(extra) + sum(earlier.numbers[1] + extra == later.numbers[0] for earlier, later in pairwise(entries))
 
     extra = max((0, 1), key=votes)  # 1 if a range includes its end
     _check_coverage(entries, [entry.numbers[1] + extra for entry in entries], where, findings)

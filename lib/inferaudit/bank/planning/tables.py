@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from inferaudit.bank.planning.shards import HASH, Series, Shard, find_series
+from inferaudit.bank.planning.shards import HASH, ShardFile, ShardSeries, find_series
 from inferaudit.bank.reading.headers import listed
 from inferaudit.kinds.bank_suffixes import ARROW, PARQUET
 
@@ -28,7 +28,7 @@ class _RayFile:
     index: int
 
 
-def find_tables(shards: Sequence[Shard], expected_rows: int | None = None) -> Iterator[Series]:
+def find_tables(shards: Sequence[ShardFile], expected_rows: int | None = None) -> Iterator[ShardSeries]:
     """As `find_series`, but the partitions of a table are one series, and so is all that Ray Data wrote to it."""
     by_ray: defaultdict[tuple[str, str], list[_RayFile]] = defaultdict(list)
     by_log: defaultdict[str, list[int]] = defaultdict(list)
@@ -43,8 +43,10 @@ def find_tables(shards: Sequence[Shard], expected_rows: int | None = None) -> It
             by_ray[_any_partition(os.path.join(folder, "")), parts["suffix"]].append(file)
         else:
             others.append(index)
-    yield from (Series(table, "*.parquet", members, may_have_empty_shards=True) for table, members in by_log.items())
-    partitioned: defaultdict[str, list[Series]] = defaultdict(list)
+    yield from (
+        ShardSeries(table, "*.parquet", members, may_have_empty_shards=True) for table, members in by_log.items()
+    )
+    partitioned: defaultdict[str, list[ShardSeries]] = defaultdict(list)
     for series in find_series([shards[index] for index in others], expected_rows):
         series.members = [others[member] for member in series.members]
         folder, name = os.path.split(shards[series.members[0]].path)
@@ -62,14 +64,14 @@ def _any_partition(folder: str) -> str:
     return _PARTITION.sub(r"\1=*/", folder)
 
 
-def _table(pattern: str, members: list[int], shards: Sequence[Shard]) -> Series:
+def _table(pattern: str, members: list[int], shards: Sequence[ShardFile]) -> ShardSeries:
     """A series in the deepest folder that holds all its files."""
     paths = [shards[member].path for member in members]
     folder = os.path.dirname(os.path.commonprefix(paths))  # noqa: RUF071 (commonpath would spoil s3://)
-    return Series(folder or ".", "/".join(pattern.split("/")[folder.count("/") + bool(folder) :]), members)
+    return ShardSeries(folder or ".", "/".join(pattern.split("/")[folder.count("/") + bool(folder) :]), members)
 
 
-def _joined(pattern: str, partitions: list[Series], shards: Sequence[Shard]) -> Series:
+def _joined(pattern: str, partitions: list[ShardSeries], shards: Sequence[ShardFile]) -> ShardSeries:
     if len(partitions) == 1:
         return partitions[0]
     partitions = sorted(partitions, key=lambda series: shards[series.members[0]].path)
@@ -80,21 +82,23 @@ def _joined(pattern: str, partitions: list[Series], shards: Sequence[Shard]) -> 
     return table
 
 
-def _ray_series(pattern: str, files: list[_RayFile], shards: Sequence[Shard], expected_rows: int | None) -> Series:
+def _ray_series(
+    pattern: str, files: list[_RayFile], shards: Sequence[ShardFile], expected_rows: int | None
+) -> ShardSeries:
     series = _table(pattern, [file.index for file in files], shards)
     series.may_have_empty_shards = True
     if len(files) == 1 and (only := shards[files[0].index]).named:
-        return Series(os.path.dirname(only.path) or ".", None, series.members)
+        return ShardSeries(os.path.dirname(only.path) or ".", None, series.members)
     runs: defaultdict[str, set[str]] = defaultdict(set)
     tasks: defaultdict[str, set[int]] = defaultdict(set)
     for file in files:
         runs[file.folder].add(file.run)
         tasks[file.run].add(file.task)
-    for folder, own in runs.items():
-        if len(own) > 1:
+    for folder, writes in runs.items():
+        if len(writes) > 1:
             message = (
-                f"Ray Data wrote into this folder {len(own)} times, so rows may be there twice. "
-                f"Keep the files of one run. Their names start with: {listed(sorted(own), 4)}."
+                f"Ray Data wrote into this folder {len(writes)} times, so rows may be there twice. "
+                f"Keep the files of one run. Their names start with: {listed(sorted(writes), 4)}."
             )
             series.findings.error("several_runs", message, folder or ".")
     # A task with no rows writes no file, and so does one that died. Only the row count tells them apart.

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from inferaudit.bank.reading.headers import RAW_ADVICE, Contents
+from inferaudit.bank.reading.headers import RAW_ADVICE, FileContents
 from inferaudit.findings import Finding
 from inferaudit.kinds.bank_suffixes import RAW, WITH_HEADER
 from inferaudit.runtime import storage
@@ -76,7 +76,7 @@ def hides_vectors(schema: Iterable[Any]) -> bool:
     return encoded or max(stems.values(), default=0) >= 16
 
 
-def skipped(contents: Contents) -> Finding:
+def skipped(contents: FileContents) -> Finding:
     """The finding for a file whose header was read, and showed nothing to scan."""
     path, name = contents.file.path, contents.file.name.lower()
     if contents.may_hold_vectors and (_NAMED_AS_VECTORS.search(name) or not _NAMED_AS_NO_VECTORS.search(name)):
@@ -85,9 +85,9 @@ def skipped(contents: Contents) -> Finding:
     return Finding(code="skipped_file", severity="warning", message=f"skipped: {contents.refusal}", path=path)
 
 
-def unread(runner: Runner, files: list[File], contents: list[Contents]) -> Iterator[Finding]:
+def unread(runner: Runner, files: list[File], contents: list[FileContents]) -> Iterator[Finding]:
     """An error for each file that may hold vectors, and a warning for any other that is large."""
-    reasons = {one.file.path: one.refusal for one in contents}
+    reasons = {header.file.path: header.refusal for header in contents}
     unknown = [file for file in files if file.path not in reasons and not _is_harmless("/" + file.path.lower())]
     # Of files that differ only in their numbers, the largest stands for all.
     largest = {_kind(file): file for file in sorted(unknown, key=lambda file: file.size)}

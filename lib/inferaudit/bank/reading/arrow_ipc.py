@@ -37,7 +37,7 @@ def index(file: File) -> Index:
         with suppress(struct.error):
             return _from_footer(file, int.from_bytes(tail[:4], "little"))
     at = len(head) - len(head[len(_FILE_MAGIC) :].lstrip(b"\0")) if is_file else 0  # the magic is padded
-    found = Index(at, [], [], None)
+    batches = Index(at, [], [], None)
     while at + 8 <= file.size:
         cancel.check()
         stored = storage.read_range(file.uri, at, min(file.size, at + _READ_AHEAD))
@@ -46,7 +46,7 @@ def index(file: File) -> Index:
             break
         if length == 8:
             more = f"{file.size - at - 8:,} bytes follow the stream's end marker" if at + 8 < file.size else None
-            return found._replace(fault="the Arrow footer is cut or damaged" if is_file else more)
+            return batches._replace(fault="the Arrow footer is cut or damaged" if is_file else more)
         if length > len(stored):
             stored = storage.read_range(file.uri, at, min(file.size, at + length))
         try:
@@ -54,11 +54,11 @@ def index(file: File) -> Index:
         except struct.error:
             break
         if rows is not None:
-            found.rows.append(rows)
-            found.offsets.append(at)
+            batches.rows.append(rows)
+            batches.offsets.append(at)
         at += length + body
     where = f"is damaged at byte {at:,}" if at + 8 <= file.size else "has no end marker"
-    return found._replace(fault=f"the Arrow data {where}: it was cut or never closed, and later rows may be lost")
+    return batches._replace(fault=f"the Arrow data {where}: it was cut or never closed, and later rows may be lost")
 
 
 def _from_footer(file: File, length: int) -> Index:
@@ -71,7 +71,7 @@ def _from_footer(file: File, length: int) -> Index:
     stored = storage.read_ranges(((file, at, at + min(size, _MAX_HEADER_BYTES)) for at, size in entries), checked=False)
     rows = [_parse(header[8:])[0] for header in stored]
     fault = "the header of a record batch is damaged, and its rows are lost" if None in rows else None
-    return Index(None, [own or 0 for own in rows], [at for at, _ in entries], fault)
+    return Index(None, [count or 0 for count in rows], [at for at, _ in entries], fault)
 
 
 def _parse(header: bytes) -> tuple[int | None, int]:

@@ -14,10 +14,11 @@ from itertools import groupby
 import numpy as np
 
 from inferaudit.bank.checks.faults import PAGE, Bytes
-from inferaudit.bank.reading.pieces import Block, Piece, Span
+from inferaudit.bank.reading.pieces import Block, RowSpan, StoredArray
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File
+from inferaudit.stats.arithmetic import ceil_div
 
 # A block stays in the CPU's last cache between the read and the tests. With smaller ones, threads queue for the GIL.
 _BLOCK_BYTES = 4 * 2**20
@@ -27,49 +28,49 @@ _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 _scratch = threading.local()
 
 
-def read_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+def read_blocks(spans: Sequence[RowSpan]) -> Iterator[tuple[int, Block]]:
     """Yield the blocks of each span in order, each with the index of its span.
 
     Rows that a file does not hold, or that cannot be decoded, are in no block.
     A block's bytes are valid only until this thread reads another.
     """
     for _, run in groupby(enumerate(spans), lambda item: _way_to_read(item[1].piece)):
-        indexes, own = zip(*run, strict=True)
-        if reader := own[0].piece.reader:
-            yield from ((indexes[at], block) for at, block in reader.blocks(own))
+        indexes, alike = zip(*run, strict=True)
+        if reader := alike[0].piece.reader:
+            yield from ((indexes[at], block) for at, block in reader.blocks(alike))
             continue
-        if column := own[0].piece.column:
+        if column := alike[0].piece.column:
             from inferaudit.bank.reading.columns import column_blocks
 
             yield from ((index, block) for index in indexes for block in column_blocks(spans[index], column))
             continue
-        read = _remote_blocks if own[0].piece.file.is_remote else _local_blocks
-        for at, block in read(own):
+        read = _remote_blocks if alike[0].piece.file.is_remote else _local_blocks
+        for at, block in read(alike):
             # A block is short if the file was cut since the plan.
-            if block.data is None or len(block.data) == block.rows * own[at].piece.row_bytes:
+            if block.data is None or len(block.data) == block.rows * alike[at].piece.row_bytes:
                 yield indexes[at], block
 
 
-def _way_to_read(piece: Piece) -> object:
+def _way_to_read(piece: StoredArray) -> object:
     return piece if piece.reader else piece.column
 
 
-def _rows_at(span: Span, row: int, block_bytes: int) -> int:
+def _rows_at(span: RowSpan, row: int, block_bytes: int) -> int:
     """Count the rows of the block that starts at `row`."""
     return min(span.stop - row, span.piece.present_rows - row, max(1, block_bytes // span.piece.row_bytes))
 
 
-def _page_range(piece: Piece, row: int, rows: int) -> tuple[int, int]:
+def _page_range(piece: StoredArray, row: int, rows: int) -> tuple[int, int]:
     """Return the byte range of the whole pages that hold the rows."""
-    return piece.offset_of(row) // PAGE * PAGE, min(piece.file.size, -(-piece.offset_of(row + rows) // PAGE) * PAGE)
+    return piece.offset_of(row) // PAGE * PAGE, min(piece.file.size, ceil_div(piece.offset_of(row + rows), PAGE) * PAGE)
 
 
-def _block(piece: Piece, row: int, rows: int, pages: Bytes) -> Block:
+def _block(piece: StoredArray, row: int, rows: int, pages: Bytes) -> Block:
     lead = piece.offset_of(row) % PAGE
     return Block(row, rows, pages[lead : lead + rows * piece.row_bytes], pages, lead)
 
 
-def _remote_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+def _remote_blocks(spans: Sequence[RowSpan]) -> Iterator[tuple[int, Block]]:
     wanted = []
     for index, span in enumerate(spans):
         row = span.start
@@ -82,7 +83,7 @@ def _remote_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
         yield index, _block(piece, row, rows, np.frombuffer(pages, np.uint8))
 
 
-def _local_blocks(spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+def _local_blocks(spans: Sequence[RowSpan]) -> Iterator[tuple[int, Block]]:
     """Read directly, to reuse one buffer. Rows in a hole of the file are not read."""
     for index, span in enumerate(spans):
         piece, row, present = span.piece, span.start, min(span.stop, span.piece.present_rows)
@@ -132,7 +133,7 @@ def _hole(descriptor: int, at: int) -> int:
 def _read(descriptor: int, at: int, stop: int) -> Bytes:
     """Read whole pages into an aligned buffer. The kernel copies faster to one, and direct reads need it."""
     size = stop - at
-    pages = -(-size // PAGE) * PAGE
+    pages = ceil_div(size, PAGE) * PAGE
     if len(getattr(_scratch, "buffer", ())) < pages:
         _scratch.buffer = np.frombuffer(mmap.mmap(-1, pages + 2 * PAGE, mmap.MAP_PRIVATE), np.uint8)
     buffer: Bytes = _scratch.buffer[:pages]

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from inferaudit.bank.planning.sample_files import TOKEN_IDS, names_states
 from inferaudit.bank.planning.unread import hides_vectors
 from inferaudit.bank.reading import arrow_ipc
-from inferaudit.bank.reading.headers import Contents, Wanted, choose
-from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, Column, Piece, Span
+from inferaudit.bank.reading.headers import FileContents, Wanted, choose
+from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, ListColumn, RowSpan, StoredArray
 from inferaudit.errors import RunFailed
 from inferaudit.runtime import cancel, storage
 from inferaudit.runtime.storage import File
@@ -100,8 +100,8 @@ def list_levels(kind: pa.DataType) -> tuple[list[int | None], str]:
         kind = kind.value_type
 
 
-def read_table(file: File, wanted: Wanted, is_parquet: bool) -> Contents:
-    contents = Contents(file, is_table=True)
+def read_table(file: File, wanted: Wanted, is_parquet: bool) -> FileContents:
+    contents = FileContents(file, is_table=True)
     try:
         with _decoding(file):
             _describe(contents, wanted, is_parquet)
@@ -111,7 +111,7 @@ def read_table(file: File, wanted: Wanted, is_parquet: bool) -> Contents:
     return contents
 
 
-def _describe(contents: Contents, wanted: Wanted, is_parquet: bool) -> None:
+def _describe(contents: FileContents, wanted: Wanted, is_parquet: bool) -> None:
     file, value_counts = contents.file, Counter[str]()
     if is_parquet:
         reader = _open_parquet(file)
@@ -126,7 +126,7 @@ def _describe(contents: Contents, wanted: Wanted, is_parquet: bool) -> None:
         if fault:
             contents.findings.error("cut_file", fault, file.path)
     total = sum(rows)
-    lists = {field.name: found for field in schema if (found := list_levels(field.type))[0]}
+    lists = {field.name: nesting for field in schema if (nesting := list_levels(field.type))[0]}
     contents.shapes = shapes_of(schema, total)
     tokens = next(((name, schema.get_field_index(name)) for name in TOKEN_IDS if name in lists), None)
     dtypes = choose(contents, {name: (held, True) for name, (_, held) in lists.items()}, wanted, "list column")
@@ -138,7 +138,9 @@ def _describe(contents: Contents, wanted: Wanted, is_parquet: bool) -> None:
             return
         levels = lists[name][0]
         token_ids = tokens if len(levels) > 1 and names_states(name) else None
-        column = Column(name, schema.get_field_index(name), (0, *accumulate(rows)), tuple(offsets), start, token_ids)
+        column = ListColumn(
+            name, schema.get_field_index(name), (0, *accumulate(rows)), tuple(offsets), start, token_ids
+        )
         values = next((count for path, count in value_counts.items() if f"{path}.".startswith(f"{name}.")), 0)
         first_rows = _arrays(file, column, 0, total, SAMPLE_ROWS)
         shape, vectors = row_shape(levels, first_rows, values / total if values and total else None)
@@ -148,7 +150,9 @@ def _describe(contents: Contents, wanted: Wanted, is_parquet: bool) -> None:
 
 
 def shapes_of(schema: pa.Schema, rows: int) -> dict[str, tuple[int, ...]]:
-    return {own.name: (rows, 0) if list_levels(own.type)[0] or own.type.num_fields else (rows,) for own in schema}
+    return {
+        field.name: (rows, 0) if list_levels(field.type)[0] or field.type.num_fields else (rows,) for field in schema
+    }
 
 
 def row_shape(
@@ -195,7 +199,7 @@ def whole_column(file: File, name: str, is_parquet: bool) -> pa.ChunkedArray:
     return _open_arrow(file, start, only=_open_arrow(file, start).schema.get_field_index(name)).read_all().column(name)
 
 
-def _arrays(file: File, column: Column, start: int, stop: int, rows: int) -> Iterator[tuple[int, pa.Array]]:
+def _arrays(file: File, column: ListColumn, start: int, stop: int, rows: int) -> Iterator[tuple[int, pa.Array]]:
     """Yield a range of a column in arrays of at most `rows`, each with its first row. Skip what cannot be decoded."""
     parquet = None
     for group in range(bisect_right(column.starts, start) - 1, len(column.starts) - 1):
@@ -217,7 +221,7 @@ def _arrays(file: File, column: Column, start: int, stop: int, rows: int) -> Ite
                     break
 
 
-def _record_batch(file: File, column: Column, group: int) -> pa.RecordBatch:
+def _record_batch(file: File, column: ListColumn, group: int) -> pa.RecordBatch:
     if column.stream_start is None:
         batch = _open_arrow(file, None, only=column.index).get_batch(group)
     else:
@@ -253,14 +257,14 @@ def _unnest(array: pa.Array) -> tuple[NDArray[Any], pa.Array]:
     return np.diff(offsets), array.values.slice(int(offsets[0]), int(offsets[-1] - offsets[0]))
 
 
-def block_of(row: int, array: pa.Array, piece: Piece, token_counts: NDArray[Any] | None) -> Block:
+def block_of(row: int, array: pa.Array, piece: StoredArray, token_counts: NDArray[Any] | None) -> Block:
     block = _sample_block(row, array, piece) if piece.vectors else _fixed_block(row, array, piece)
     if token_counts is None:
         return block
     return replace(block, token_mismatch=~(np.array(axis_lengths(array)[:-1]) == token_counts).any(axis=0))
 
 
-def _fixed_block(row: int, array: pa.Array, piece: Piece) -> Block:
+def _fixed_block(row: int, array: pa.Array, piece: StoredArray) -> Block:
     rows, item = len(array), f"u{ITEM_BYTES[piece.dtype]}"
     null, other_width = np.zeros(rows, bool), np.zeros(rows, bool)
     edges = np.arange(rows + 1)  # where each row starts in `array`, as that is unnested
@@ -279,7 +283,7 @@ def _fixed_block(row: int, array: pa.Array, piece: Piece) -> Block:
     return Block(row, rows, data.reshape(-1).view(np.uint8), null=null, other_width=other_width & ~null)
 
 
-def _sample_block(row: int, array: pa.Array, piece: Piece) -> Block:
+def _sample_block(row: int, array: pa.Array, piece: StoredArray) -> Block:
     """Make a block of rows that hold any number of vectors, but not none."""
     rows, item, depth = len(array), f"u{ITEM_BYTES[piece.dtype]}", len(list_levels(array.type)[0])
     null, other_width = np.zeros(rows, bool), np.zeros(rows, bool)
@@ -301,7 +305,7 @@ def _sample_block(row: int, array: pa.Array, piece: Piece) -> Block:
     return Block(row, rows, data, null=null, other_width=other_width & ~null, samples=samples)
 
 
-def _token_counts(span: Span, column: Column, name: str, index: int) -> NDArray[Any]:
+def _token_counts(span: RowSpan, column: ListColumn, name: str, index: int) -> NDArray[Any]:
     """Count the token ids of each row. That is -1 where they cannot be decoded."""
     counts, ids = np.full(span.stop - span.start, -1), replace(column, name=name, index=index)
     for row, array in _arrays(span.piece.file, ids, span.start, span.stop, 16 * SAMPLE_ROWS):
@@ -311,15 +315,15 @@ def _token_counts(span: Span, column: Column, name: str, index: int) -> NDArray[
 
 def axis_lengths(array: pa.Array) -> list[NDArray[Any]]:
     """For each level of lists, the length of each row's first list there."""
-    found, firsts = [], np.arange(len(array))
+    by_level, firsts = [], np.arange(len(array))
     for _ in list_levels(array.type)[0]:
         lengths, array = _unnest(array)
-        found.append(np.append(lengths, 0)[firsts])
+        by_level.append(np.append(lengths, 0)[firsts])
         firsts = np.append(0, np.cumsum(lengths))[firsts]
-    return found
+    return by_level
 
 
-def column_blocks(span: Span, column: Column) -> Iterator[Block]:
+def column_blocks(span: RowSpan, column: ListColumn) -> Iterator[Block]:
     piece, rows = span.piece, max(1, _BATCH_BYTES // span.piece.usual_row_bytes)
     tokens = _token_counts(span, column, *column.token_ids) if column.token_ids else None
     for row, array in _arrays(piece.file, column, span.start, span.stop, rows):

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 from pydantic import Field, TypeAdapter, ValidationError
 
-from inferaudit.bank.reading.pieces import ITEM_BYTES, MAX_ROW_BYTES, MAX_SAMPLE_BYTES, Dtype, Piece
+from inferaudit.bank.reading.pieces import ITEM_BYTES, MAX_ROW_BYTES, MAX_SAMPLE_BYTES, Dtype, StoredArray
 from inferaudit.errors import DamagedFile
 from inferaudit.findings import Findings
 from inferaudit.kinds.dump_sidecars import SIDECAR, OfHiddens
@@ -25,6 +25,7 @@ from inferaudit.models import Foreign, explain
 from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.storage import File
+from inferaudit.stats.arithmetic import ceil_div
 
 RAW_ADVICE = "If it is a raw memory map, give --shape ROWS,WIDTH and --dtype (ROWS may be -1)."
 MAX_NPY_HEADER_BYTES = 2**14
@@ -49,9 +50,9 @@ class Wanted:
 
 
 @dataclass(slots=True)
-class Contents:
+class FileContents:
     file: File
-    pieces: dict[str, Piece] = field(default_factory=dict)
+    pieces: dict[str, StoredArray] = field(default_factory=dict)
     """By tensor name. The one array of any other format has the name ""."""
     findings: Findings = field(default_factory=Findings)
     refusal: str | None = None
@@ -65,15 +66,15 @@ class Contents:
     """Whether it has no header."""
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """Of every array or column, such as ids, even in a refused file. 0 stands for a length that is not stated."""
-    integers: dict[str, tuple[Piece, str]] = field(default_factory=dict)
+    integers: dict[str, tuple[StoredArray, str]] = field(default_factory=dict)
     """The arrays with one whole number to a row, which may be ids: their bytes, and their type as NumPy spells it."""
 
-    def damaged(self, reason: str) -> Contents:
+    def damaged(self, reason: str) -> FileContents:
         self.pieces.clear()
         self.findings.error("damaged_header", reason, self.file.path)
         return self
 
-    def refused(self, reason: str, no_floats: bool = False, may_hold_vectors: bool = False) -> Contents:
+    def refused(self, reason: str, no_floats: bool = False, may_hold_vectors: bool = False) -> FileContents:
         self.pieces.clear()
         self.refusal, self.no_floats, self.may_hold_vectors = reason, no_floats, may_hold_vectors
         return self
@@ -88,33 +89,33 @@ class Contents:
         elif offset + rows * row_bytes > MAX_ARRAY_BYTES:
             self.refused(f"{array} is said to be over the limit of 2^62 bytes. Check what wrote its shape.")
         elif not self.refusal:
-            self.pieces[name] = Piece(self.file, offset, rows, max(1, width), dtype, big_endian, tuple(shape[1:]))
+            self.pieces[name] = StoredArray(self.file, offset, rows, max(1, width), dtype, big_endian, tuple(shape[1:]))
 
-    def expect_size(self, size: int, exact: bool = False) -> Contents:
-        path, found = self.file.path, self.file.size
+    def expect_size(self, size: int, exact: bool = False) -> FileContents:
+        path, actual = self.file.path, self.file.size
         if self.refusal:
             return self
-        if found < size:
-            self.findings.error("cut_file", f"the file has {found:,} of the {size:,} bytes that its shape needs", path)
-        elif found > size and exact:
-            self.findings.error("size_mismatch", f"the file has {found:,} bytes, but its shape needs {size:,}", path)
-        elif found - size >= (row_bytes := min((p.row_bytes for p in self.pieces.values()), default=math.inf)):
+        if actual < size:
+            self.findings.error("cut_file", f"the file has {actual:,} of the {size:,} bytes that its shape needs", path)
+        elif actual > size and exact:
+            self.findings.error("size_mismatch", f"the file has {actual:,} bytes, but its shape needs {size:,}", path)
+        elif actual - size >= (row_bytes := min((p.row_bytes for p in self.pieces.values()), default=math.inf)):
             message = (
-                f"{found - size:,} bytes, enough for {(found - size) // row_bytes:,} more rows, follow the rows that "
+                f"{actual - size:,} bytes, enough for {(actual - size) // row_bytes:,} more rows, follow the rows that "
                 "the header states. Readers will not see them: rewrite the header with the true row count."
             )
             self.findings.error("stale_header", message, path)
-        elif found > size:
-            self.findings.warn("trailing_bytes", f"{found - size:,} bytes follow the data, and are not scanned", path)
+        elif actual > size:
+            self.findings.warn("trailing_bytes", f"{actual - size:,} bytes follow the data, and are not scanned", path)
         return self
 
 
-def compressed(file: File, unrelated: bool = False) -> Contents:
+def compressed(file: File, unrelated: bool = False) -> FileContents:
     reason = "a compressed file cannot be read by row ranges. Decompress it first."
-    return Contents(file).refused(reason, unrelated, may_hold_vectors=True)
+    return FileContents(file).refused(reason, unrelated, may_hold_vectors=True)
 
 
-def choose(contents: Contents, arrays: dict[str, tuple[str, bool]], wanted: Wanted, noun: str) -> dict[str, Dtype]:
+def choose(contents: FileContents, arrays: dict[str, tuple[str, bool]], wanted: Wanted, noun: str) -> dict[str, Dtype]:
     """Pick the arrays that hold features, given the type of each and whether it has more than one axis.
 
     Floats come first, because 8-bit integers beside them are often masks. If there is none, the file is refused.
@@ -147,30 +148,30 @@ def choose(contents: Contents, arrays: dict[str, tuple[str, bool]], wanted: Want
 
 def listed(names: Iterable[str], most: int = 20) -> str:
     names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def is_npy(file: File) -> bool:
     return storage.read_range(file.uri, 0, min(file.size, len(npy.MAGIC_PREFIX))) == npy.MAGIC_PREFIX
 
 
-def read_raw(file: File, wanted: Wanted) -> Contents:
+def read_raw(file: File, wanted: Wanted) -> FileContents:
     """Describe a file with no header. It has as many rows as its size gives, counting a last one that is cut."""
     assert wanted.shape and wanted.dtype
     row_bytes = math.prod(wanted.shape[1:]) * ITEM_BYTES[wanted.dtype]
-    return raw_rows(file, wanted, -(-file.size // row_bytes))
+    return raw_rows(file, wanted, ceil_div(file.size, row_bytes))
 
 
-def raw_rows(file: File, wanted: Wanted, rows: int) -> Contents:
+def raw_rows(file: File, wanted: Wanted, rows: int) -> FileContents:
     assert wanted.shape and wanted.dtype
-    contents = Contents(file, is_raw=True)
+    contents = FileContents(file, is_raw=True)
     contents.add("", 0, (rows, *wanted.shape[1:]), wanted.dtype)
     return contents.expect_size(rows * math.prod(wanted.shape[1:]) * ITEM_BYTES[wanted.dtype], exact=True)
 
 
-def read_bin(file: File, wanted: Wanted, dtype: Dtype) -> Contents:
+def read_bin(file: File, wanted: Wanted, dtype: Dtype) -> FileContents:
     """Read the header of DiskANN and the big-ann benchmarks: the rows and the width, as two uint32."""
-    contents, head = Contents(file), storage.read_range(file.uri, 0, min(file.size, 8))
+    contents, head = FileContents(file), storage.read_range(file.uri, 0, min(file.size, 8))
     if len(head) < 8:
         return contents.damaged("the file is too short for a header")
     rows, width = np.frombuffer(head, "<u4").tolist()
@@ -194,8 +195,8 @@ def _parse_npy(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         return read(io.BytesIO(header[2:]), max_header_size=MAX_NPY_HEADER_BYTES)
 
 
-def read_npy(file: File, wanted: Wanted) -> Contents:
-    contents = Contents(file)
+def read_npy(file: File, wanted: Wanted) -> FileContents:
+    contents = FileContents(file)
     head = storage.read_range(file.uri, 0, min(file.size, MAX_NPY_HEADER_BYTES))
     if not npy.MAGIC_PREFIX.startswith(head[: len(npy.MAGIC_PREFIX)]):
         contents.is_raw = True
@@ -235,8 +236,8 @@ _METADATA: TypeAdapter[dict[str, str] | None] = TypeAdapter(dict[str, str] | Non
 _TYPE_WITH_BITS = re.compile(r"BOOL|(?:BF|[FIUC])(4|6|8|16|32|64)(?:_\w+)?")
 
 
-def read_safetensors(file: File, wanted: Wanted) -> Contents:
-    contents = Contents(file)
+def read_safetensors(file: File, wanted: Wanted) -> FileContents:
+    contents = FileContents(file)
     start = 8 + int.from_bytes(storage.read_range(file.uri, 0, min(file.size, 8)), "little")
     if start > file.size:
         return contents.damaged("the safetensors header is cut or damaged: it would end after the file does")
@@ -260,7 +261,7 @@ def read_safetensors(file: File, wanted: Wanted) -> Contents:
         end = last
         if len(tensor.shape) == 1 and tensor.dtype in {"I32", "U32", "I64", "U64"}:
             size = int(tensor.dtype[1:]) // 8
-            piece = Piece(file, start + first, tensor.shape[0], size, "uint8")
+            piece = StoredArray(file, start + first, tensor.shape[0], size, "uint8")
             contents.integers[name] = piece, f"<{tensor.dtype[0].lower()}{size}"
         if not (bits := _TYPE_WITH_BITS.fullmatch(tensor.dtype)):
             return contents.damaged(f"tensor {name!r} has a type that safetensors does not know")
@@ -273,10 +274,10 @@ def read_safetensors(file: File, wanted: Wanted) -> Contents:
     return contents.expect_size(start + end, exact=True)
 
 
-def read_hidden_dump(file: File) -> Contents:
+def read_hidden_dump(file: File) -> FileContents:
     if file.codec:
         return compressed(file)
-    contents = Contents(file)
+    contents = FileContents(file)
     if not (sidecar := storage.find(file.path + SIDECAR)):
         message = f"there is no {file.name}{SIDECAR}, so the dump was not finished and its shape is unknown"
         contents.findings.error("missing_sidecar", message, file.path)

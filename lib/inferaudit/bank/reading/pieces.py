@@ -20,7 +20,7 @@ MAX_SAMPLE_BYTES = 2**31
 
 
 @dataclass(frozen=True, slots=True)
-class Column:
+class ListColumn:
     """A list column of a Parquet or Arrow file."""
 
     name: str
@@ -35,18 +35,18 @@ class Column:
     """For hidden states: the name and the index of the column with their token ids."""
 
 
-class Reader(Protocol):
+class RowDecoder(Protocol):
     """Reads ranges of rows in a format that must be decoded. It is sent to workers, so it holds nothing open."""
 
-    def edges(self, piece: Piece, step: int) -> Sequence[int]:
+    def edges(self, piece: StoredArray, step: int) -> Sequence[int]:
         """The rows, about `step` apart or more, at which the piece may be cut into tasks."""
 
-    def blocks(self, spans: Sequence[Span]) -> Iterator[tuple[int, Block]]:
+    def blocks(self, spans: Sequence[RowSpan]) -> Iterator[tuple[int, Block]]:
         """As `read_blocks`, for spans of one piece."""
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class StoredArray:
     """A row-major array or a column in one file. The file may be shorter than `rows` needs."""
 
     file: File
@@ -58,8 +58,8 @@ class Piece:
     big_endian: bool = False
     shape: tuple[int, ...] = ()
     """The dimensions after the first. Their product is `width`."""
-    column: Column | None = None
-    reader: Reader | None = None
+    column: ListColumn | None = None
+    reader: RowDecoder | None = None
     vectors: int = 0
     """Above 0 if each row is a sample of any length: the vectors in a row. In a column that is their usual number,
     and `width` is that of one."""
@@ -91,10 +91,10 @@ class Piece:
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class RowSpan:
     """A range of a piece's rows."""
 
-    piece: Piece
+    piece: StoredArray
     start: int
     stop: int
 
@@ -130,7 +130,7 @@ class Block:
 @dataclass
 class Bank:
     name: str
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[StoredArray] = field(default_factory=list)
     """In the order of their global row numbers."""
     findings: Findings = field(default_factory=Findings)
     """What is wrong with the layout. Any error keeps the bank from being complete."""

@@ -17,18 +17,18 @@ from inferaudit.runtime.storage import File
 from inferaudit.runtime.storage.inputs import Match
 from inferaudit.split import split_by
 from inferaudit.trials.readers import known, labelling, naming, table, table_cells
-from inferaudit.trials.readers.record import Log, Unscored
+from inferaudit.trials.readers.record import EvalLog, Unscored
 
 SUFFIXES = (*RECORD_SUFFIXES, evaluation_logs.INSPECT_ARCHIVE, *table_cells.CSV_SUFFIXES, *table_cells.PARQUET_SUFFIXES)
 
 
 def find_inputs(
     runner: Runner, matches: Sequence[Match], columns: Mapping[str, str], findings: Findings
-) -> tuple[list[File], list[Log]]:
+) -> tuple[list[File], list[EvalLog]]:
     """Return all the files to read, and what is known of the logs among them."""
     matches = [match for match in matches if match.named or match.file.name.lower().endswith(SUFFIXES)]
     described = list(map_files(runner, "Recognising logs", known.describe, [match.file for match in matches], columns))
-    logs = [log for log in described if isinstance(log, Log)]
+    logs = [log for log in described if isinstance(log, EvalLog)]
     unusable = [damage for damage in described if isinstance(damage, DamagedFile)]
     others = [match for match, log in zip(matches, described, strict=True) if log is None]
     others = [match for match in others if not (match.named and _is_summary(match.file))]
@@ -50,8 +50,8 @@ def _is_summary(file: File) -> bool:
 
 
 def without_copied_runs(
-    runner: Runner, files: Sequence[File], logs: Sequence[Log], labels: Labels, findings: Findings
-) -> tuple[list[File], list[Log]]:
+    runner: Runner, files: Sequence[File], logs: Sequence[EvalLog], labels: Labels, findings: Findings
+) -> tuple[list[File], list[EvalLog]]:
     """Drop copies, and name the runs that remain. Two runs may give the very same answers, and are no copies."""
     runs = {log.file: (log.model or log.file.uri, log.task, log.started, str(log.arguments)) for log in logs}
     kept = {file for alike in split_by(files, runs.get) for file in without_copies(runner, alike, findings)}

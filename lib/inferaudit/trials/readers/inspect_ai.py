@@ -16,7 +16,7 @@ from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.storage import File
 from inferaudit.trials.readers import inspect_files
-from inferaudit.trials.readers.record import Log, Unscored
+from inferaudit.trials.readers.record import EvalLog, Unscored
 from inferaudit.trials.readers.values import as_texts, at, number_at
 
 NAME = "Inspect"
@@ -27,7 +27,7 @@ _COLUMNS = pl.Schema(dict.fromkeys(_TEXTS, pl.String) | {"epoch": pl.Float64, "s
 _PACING = ("max_connections", "max_retries", "timeout", "attempt_timeout")
 
 
-def describe(file: File) -> Log:
+def describe(file: File) -> EvalLog:
     header = inspect_files.header(file)
     run, main = at(header, "eval"), at(header, "results", "scores", 0)
     scorer, key = _main_score(file, main)
@@ -35,7 +35,7 @@ def describe(file: File) -> Log:
     count = number_at(header, "results", "total_samples")
     if count is None and isinstance(ids := at(run, "dataset", "sample_ids"), list):
         count = len(ids) * (number_at(run, "config", "epochs") or 1)
-    return Log(
+    return EvalLog(
         file,
         NAME,
         task=str(at(run, "task") or "unnamed"),
@@ -77,7 +77,7 @@ def _scores(sample: Any) -> dict[str, Any]:
     return {"score": only} if (only := at(sample, "score")) else {}  # the first version of the format
 
 
-def answers(shard: Shard, tally: Tally, log: Log) -> Iterator[pl.DataFrame]:
+def answers(shard: Shard, tally: Tally, log: EvalLog) -> Iterator[pl.DataFrame]:
     rows = []
     try:
         for sample in inspect_files.samples(log.file):
@@ -90,7 +90,7 @@ def answers(shard: Shard, tally: Tally, log: Log) -> Iterator[pl.DataFrame]:
     yield pl.DataFrame(rows, _COLUMNS)
 
 
-def _answer(sample: Any, log: Log) -> dict[str, Any]:
+def _answer(sample: Any, log: EvalLog) -> dict[str, Any]:
     value = at(_scores(sample), log.variant, "value")
     score, epoch = _as_number(at(value, log.metric) if log.metric else value), number_at(sample, "epoch") or 1
     question = [_said(at(sample, "input")), at(sample, "choices"), at(sample, "target")]

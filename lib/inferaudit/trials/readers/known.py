@@ -15,7 +15,7 @@ from inferaudit.runtime.decode.records import JsonLines, Tally
 from inferaudit.runtime.decode.shards import Shard
 from inferaudit.runtime.storage import File
 from inferaudit.trials.readers import inspect_ai, lm_eval, table
-from inferaudit.trials.readers.record import Format, Log, as_attempts
+from inferaudit.trials.readers.record import EvalLog, Format, as_attempts
 
 FORMATS: dict[str, Format] = {
     lm_eval.NAME: Format(evaluation_logs.is_lm_eval_samples, lm_eval.describe, lm_eval.answers),
@@ -24,7 +24,7 @@ FORMATS: dict[str, Format] = {
 _HEAD_BYTES = 2**16
 
 
-def describe(file: File, columns: Mapping[str, str]) -> Log | DamagedFile | None:
+def describe(file: File, columns: Mapping[str, str]) -> EvalLog | DamagedFile | None:
     """A file that no tool wrote is tried as a table with these `columns`. None if it is not one."""
     try:
         head = storage.head(file, _HEAD_BYTES)
@@ -42,7 +42,7 @@ class Records:
     """For `scan`: each log through its reader, and every other file as attempts."""
 
     attempts: JsonLines
-    logs: dict[str, Log]
+    logs: dict[str, EvalLog]
     """By path."""
 
     def frames(self, shards: Sequence[Shard], tallies: Sequence[Tally]) -> Iterator[pl.DataFrame]:
@@ -56,7 +56,7 @@ class Records:
             yield from (frame.with_columns(pl.col("source") + first) for frame in frames)
 
 
-def _read_log(shard: Shard, tally: Tally, log: Log) -> Iterator[pl.DataFrame]:
+def _read_log(shard: Shard, tally: Tally, log: EvalLog) -> Iterator[pl.DataFrame]:
     if log.is_read_whole:
         if shard.start:
             return

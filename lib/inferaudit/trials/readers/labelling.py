@@ -12,20 +12,20 @@ from inferaudit.findings import Findings
 from inferaudit.results.labels import Labels, labels_of, unused
 from inferaudit.runtime import storage
 from inferaudit.split import split_by
-from inferaudit.trials.readers.record import Log
+from inferaudit.trials.readers.record import EvalLog
 from inferaudit.trials.readers.table import TableLog
 
 _UNNAMED_TASK = "answers"
 _ROLES = ("method", "task", "epoch")
 
 
-def labelled(logs: Sequence[Log], labels: Labels, findings: Findings) -> list[Log]:
+def labelled(logs: Sequence[EvalLog], labels: Labels, findings: Findings) -> list[EvalLog]:
     """The labels `method`, `task` and `epoch` say just that. Any other names the method, if files differ in it."""
     unused(labels, [log.file.path for log in logs], findings)
-    own = [{key: str(value) for key, value in labels_of(labels, log.file.path).items()} for log in logs]
-    keys = {key for found in own for key in found if key not in _ROLES}
-    telling = sorted(key for key in keys if len({found.get(key) for found in own}) > 1)
-    named = [_with_labels(log, found, telling) for log, found in zip(logs, own, strict=True)]
+    by_log = [{key: str(value) for key, value in labels_of(labels, log.file.path).items()} for log in logs]
+    keys = {key for given in by_log for key in given if key not in _ROLES}
+    telling = sorted(key for key in keys if len({given.get(key) for given in by_log}) > 1)
+    named = [_with_labels(log, given, telling) for log, given in zip(logs, by_log, strict=True)]
     named = _without_needless_models(named)
     tables = [log for log in named if isinstance(log, TableLog) and "method" not in log.columns]
     renamed = {
@@ -36,7 +36,7 @@ def labelled(logs: Sequence[Log], labels: Labels, findings: Findings) -> list[Lo
     return [renamed.get(log.file, log) for log in named]
 
 
-def _with_labels(log: Log, labels: dict[str, str], telling: Sequence[str]) -> Log:
+def _with_labels(log: EvalLog, labels: dict[str, str], telling: Sequence[str]) -> EvalLog:
     added = [labels[key] for key in telling if key in labels]
     if not isinstance(log, TableLog):
         name = labels.get("method") or ",".join(added) or log.method_id
@@ -45,7 +45,7 @@ def _with_labels(log: Log, labels: dict[str, str], telling: Sequence[str]) -> Lo
     return replace(log, method_id=name, task=labels.get("task", _UNNAMED_TASK), epoch=labels.get("epoch"))
 
 
-def _without_needless_models(logs: list[Log]) -> list[Log]:
+def _without_needless_models(logs: list[EvalLog]) -> list[EvalLog]:
     """Unless a method ran on several models, the model only describes it, as a quantised checkpoint's name does."""
     pairs = {pair for log in logs if isinstance(log, TableLog) for pair in log.models}
     if len(pairs) > len({method for method, _ in pairs}):
@@ -60,7 +60,7 @@ def _without_needless_models(logs: list[Log]) -> list[Log]:
 
 def _named_by_path(alike: list[TableLog]) -> list[TableLog]:
     """Files that state one method are parts of its run, unless they answer the same questions."""
-    if alike[0].method_id and not any(set(one.sample) & set(other.sample) for one, other in combinations(alike, 2)):
+    if alike[0].method_id and not any(set(log.sample) & set(other.sample) for log, other in combinations(alike, 2)):
         return alike
     names = path_differences([storage.absolute(log.file.path) for log in alike])
     return [
@@ -85,7 +85,7 @@ def path_differences(paths: Sequence[str]) -> list[str]:
 def _without_common_ends(texts: Sequence[str], separator: str) -> list[str]:
     pieces = [re.split(f"({separator})", text) for text in texts]
     for end in (0, -1):
-        while all(pieces) and len({own[end] for own in pieces}) == 1:
-            for own in pieces:
-                del own[end]
-    return ["".join(own) for own in pieces]
+        while all(pieces) and len({words[end] for words in pieces}) == 1:
+            for words in pieces:
+                del words[end]
+    return ["".join(words) for words in pieces]

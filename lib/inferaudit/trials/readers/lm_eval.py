@@ -19,7 +19,7 @@ from inferaudit.runtime.decode.records import JsonLines, Tally
 from inferaudit.runtime.decode.rows import ANY
 from inferaudit.runtime.decode.shards import Shard, line_blocks
 from inferaudit.runtime.storage import File
-from inferaudit.trials.readers.record import Log, Unscored
+from inferaudit.trials.readers.record import EvalLog, Unscored
 from inferaudit.trials.readers.values import as_texts, at, number_at
 
 NAME = "lm-evaluation-harness"
@@ -28,13 +28,13 @@ _NO_ANSWER = r'^(\[|\]|,|\s|null|"(\s|\\[nrt])*")*$'
 _LOWER_IS_BETTER = re.compile("perplexity|bits_per_byte|brier")
 
 
-def describe(file: File) -> Log:
+def describe(file: File) -> EvalLog:
     parts = _FILE_NAME.fullmatch(file.name)
     task, time = (parts["task"], parts["time"]) if parts else (file.name, None)
     results, sample = _results(file, time), _first_sample(file)
     metric = _main_metric(file, sample, results, task)
     variant = str(sample.get("filter") or at(results, "configs", task, "filter_list", 0, "name") or "none")
-    log = Log(file, NAME, task, metric=metric, variant=variant, is_read_whole="filter" not in sample)
+    log = EvalLog(file, NAME, task, metric=metric, variant=variant, is_read_whole="filter" not in sample)
     arguments = _arguments(at(results, "config", "model_args")) | _arguments(at(results, "config", "gen_kwargs"))
     model = arguments.pop("pretrained", None) or arguments.pop("model", None) or at(results, "model_name")
     count = number_at(results, "n-samples", task, "effective")
@@ -86,7 +86,7 @@ def _arguments(given: Any) -> dict[str, str]:
     return as_texts(given)
 
 
-def answers(shard: Shard, tally: Tally, log: Log) -> Iterator[pl.DataFrame]:
+def answers(shard: Shard, tally: Tally, log: EvalLog) -> Iterator[pl.DataFrame]:
     """A question has a line for each filter. Only the first filter's is an answer."""
     keys = ("doc_id", "doc_hash", "prompt_hash", "filter", "resps", log.metric)
     text = pl.col(log.metric)

@@ -19,7 +19,7 @@ class Unscored(DamagedFile):
 
 
 @dataclass(frozen=True)
-class Log:
+class EvalLog:
     """One file of answers, and what its tool says about the run."""
 
     file: File
@@ -47,13 +47,13 @@ class Log:
 class Format:
     recognises: Callable[[File, bytes], bool]
     """Is given the first bytes of the content."""
-    describe: Callable[[File], Log]
+    describe: Callable[[File], EvalLog]
     """Raises DamagedFile if the file has no usable answers."""
-    answers: Callable[[Shard, Tally, Log], Iterator[pl.DataFrame]]
+    answers: Callable[[Shard, Tally, EvalLog], Iterator[pl.DataFrame]]
     """Frames with `line`, `score` and any columns of `SCHEMA`. It counts the lines and records in the tally."""
 
 
-def as_attempts(answers: pl.DataFrame, log: Log) -> pl.DataFrame:
+def as_attempts(answers: pl.DataFrame, log: EvalLog) -> pl.DataFrame:
     """Give answers the columns of `SCHEMA`, and keep `line` and `score`. The log supplies what they lack.
 
     A reader's `trial_id` is the id within one run, task and epoch. It is kept as `sample`.

@@ -15,7 +15,7 @@ from inferaudit.runtime.decode.records import Tally
 from inferaudit.runtime.storage import File
 from inferaudit.runtime.text.csv_table import folded
 from inferaudit.trials.readers import table_cells
-from inferaudit.trials.readers.record import Log, Unscored
+from inferaudit.trials.readers.record import EvalLog, Unscored
 from inferaudit.trials.records.examples import add_findings
 
 NAME = "table"
@@ -46,7 +46,7 @@ _SAMPLE = 16
 
 
 @dataclass(frozen=True)
-class TableLog(Log):
+class TableLog(EvalLog):
     columns: dict[str, str] = field(default_factory=dict)
     """The file's column for each name that it has. If all rows have one method, that is `model` and no column."""
     models: tuple[tuple[str, str], ...] = ()
@@ -107,11 +107,11 @@ def has_usual_columns(file: File) -> bool:
 
 def _columns(names: list[str], given: Mapping[str, str]) -> dict[str, str]:
     spelled = {folded(name): name for name in reversed(names)}
-    found = {name: source if source in names else spelled.get(folded(source)) for name, source in given.items()}
+    sources = {name: source if source in names else spelled.get(folded(source)) for name, source in given.items()}
     for name, usual in USUAL_NAMES.items():
-        free = (spelled[word] for word in usual.split() if word in spelled and spelled[word] not in found.values())
-        found.setdefault(name, next(free, None))
-    return {name: source for name, source in found.items() if source}
+        free = (spelled[word] for word in usual.split() if word in spelled and spelled[word] not in sources.values())
+        sources.setdefault(name, next(free, None))
+    return {name: source for name, source in sources.items() if source}
 
 
 def _identified(cells: pl.DataFrame) -> pl.DataFrame:

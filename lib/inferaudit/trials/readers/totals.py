@@ -11,7 +11,7 @@ import polars as pl
 from inferaudit.findings import Findings
 from inferaudit.runtime.execute.scan import Sources
 from inferaudit.split import split_by
-from inferaudit.trials.readers.record import Log
+from inferaudit.trials.readers.record import EvalLog
 
 
 @dataclass
@@ -34,7 +34,7 @@ def totals_of(frame: pl.DataFrame, sources: Sources) -> dict[str, Total]:
     return {sources.tallies[frame["source"][0]].path: Total(frame.height, scores.count(), float(scores.sum()))}
 
 
-def check_totals(logs: Sequence[Log], totals: Mapping[str, Total], findings: Findings) -> None:
+def check_totals(logs: Sequence[EvalLog], totals: Mapping[str, Total], findings: Findings) -> None:
     for log in logs:
         total, path = totals.get(log.file.path, Total()), log.file.path
         if log.stated_answers is not None and total.answers < log.stated_answers:

@@ -16,8 +16,8 @@ def at(value: Any, *keys: str | int) -> Any:
 
 
 def number_at(value: Any, *keys: str | int) -> float | None:
-    found = at(value, *keys)
-    return float(found) if isinstance(found, int | float) and abs(found) < 1e300 else None
+    number = at(value, *keys)
+    return float(number) if isinstance(number, int | float) and abs(number) < 1e300 else None
 
 
 def as_texts(settings: Any) -> dict[str, str]:

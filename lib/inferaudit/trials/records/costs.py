@@ -60,8 +60,8 @@ def known_costs() -> dict[str, pl.Expr]:
 def with_kinds(methods: list[Method], spans: Mapping[str, int]) -> list[Method]:
     """`methods`, where one of no stated kind is a cache method if it has the spans of one."""
     described = {method.id: method for method in methods}
-    for name, own in spans.items():
+    for name, present in spans.items():
         method = described.get(name) or Method(id=name)
-        if own & _bits(*_CACHE_BUILD, "load") and not method.kind:
+        if present & _bits(*_CACHE_BUILD, "load") and not method.kind:
             described[name] = method.model_copy(update={"kind": "cache"})
     return list(described.values())

@@ -14,7 +14,7 @@ _MIN_OF_A_LARGER_SET = 20
 
 
 @dataclass(frozen=True)
-class Coverage:
+class QuestionCoverage:
     ranked: list[int]
     answered: Counter[int]
     """How many questions each method answered."""
@@ -26,16 +26,16 @@ class Coverage:
 
     def warning(self) -> str:
         fewest, most = min(self.answered.values()), max(self.answered.values())
-        each = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        amount = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
         outcome = (
             f"The ranking rests on the {self.shared:,} that the ranked methods share"
             if self.shared
             else f"They share too few to be ranked (at least {self.needed} are needed)"
         )
-        return f"the methods answered different questions, {each} each. {outcome}: run every method on the same ones"
+        return f"the methods answered different questions, {amount} each. {outcome}: run every method on the same ones"
 
 
-def coverage_of(answers: Mapping[tuple[int, ...], int]) -> Coverage:
+def coverage_of(answers: Mapping[tuple[int, ...], int]) -> QuestionCoverage:
     """Leave out methods until the rest share enough. `answers` counts questions by the methods that answered them."""
     answered: Counter[int] = Counter()
     for methods, questions in answers.items():
@@ -44,7 +44,7 @@ def coverage_of(answers: Mapping[tuple[int, ...], int]) -> Coverage:
     needed = max(MIN_QUESTIONS, min(_MIN_OF_A_LARGER_SET, math.ceil(most / 2)))
     ranked = sorted(method for method, questions in answered.items() if questions >= needed)
     if len(answers) <= 1 or len(ranked) == 1:
-        return Coverage(ranked, answered, most if ranked else 0, needed, is_equal=len(answers) <= 1)
+        return QuestionCoverage(ranked, answered, most if ranked else 0, needed, is_equal=len(answers) <= 1)
     while len(ranked) > 1:
         shared, overlaps, candidates = 0, Counter[int](), set(ranked)
         for methods, questions in answers.items():
@@ -52,6 +52,6 @@ def coverage_of(answers: Mapping[tuple[int, ...], int]) -> Coverage:
             shared += questions * (present == candidates)
             overlaps.update(dict.fromkeys(present, questions * (len(present) - 1)))
         if shared >= max(needed, median_low(answered[method] for method in ranked) / 2):
-            return Coverage(ranked, answered, shared, needed, is_equal=False)
+            return QuestionCoverage(ranked, answered, shared, needed, is_equal=False)
         ranked.remove(min(ranked, key=overlaps.__getitem__))
-    return Coverage([], answered, 0, needed, is_equal=False)
+    return QuestionCoverage([], answered, 0, needed, is_equal=False)

@@ -57,13 +57,13 @@ def obstacles(pairs: list[Pair]) -> list[Pair]:
     The limit must be shown to hold over all tasks. One task is often too small to show it, so it shuts the gate only
     when it shows a loss that may exceed the limit.
     """
-    found = [
+    blocking = [
         pair
         for pair in pairs
         if pair.verdict == "regressed"
         or (pair.verdict == "unknown" and (pair.task_family is None or pair.winner() == pair.baseline))
     ]
-    return sorted(found, key=lambda pair: (pair.verdict != "regressed", pair.task_family is not None))
+    return sorted(blocking, key=lambda pair: (pair.verdict != "regressed", pair.task_family is not None))
 
 
 def without_verdict(tables: list[Table], pairs: list[Pair]) -> list[Table]:

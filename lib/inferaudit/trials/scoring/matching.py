@@ -49,14 +49,14 @@ def match(
     questions = _questions(tables, arms).partition_by("arm", as_dict=True)
     counted, clusters = {}, {}
     for arm, baseline in pairs:
-        if (own := questions.get((arm,))) is None:
+        if (ours := questions.get((arm,))) is None:
             continue
-        theirs = questions.get((baseline,), own.clear())
-        both = own.join(theirs, "question", suffix="_baseline", maintain_order="left").with_columns(
+        theirs = questions.get((baseline,), ours.clear())
+        both = ours.join(theirs, "question", suffix="_baseline", maintain_order="left").with_columns(
             difference=pl.col("score") - pl.col("score_baseline")
         )
         both = both.filter(pl.col("difference").is_not_null())
-        counted[arm, baseline] = _count(both, unscored=int(own["unscored"].sum()))
+        counted[arm, baseline] = _count(both, unscored=int(ours["unscored"].sum()))
         if both.height:
             sums = pl.col("difference", "score_baseline").sum()
             clusters[arm, baseline] = both.group_by("cluster").agg(sums, questions=pl.len(), table=pl.first("table"))

@@ -21,12 +21,12 @@ from inferaudit.trials.scoring import gate
 from inferaudit.trials.scoring.matching import Matches, match
 from inferaudit.trials.scoring.questions import ArmPlan
 
-Method = tuple[str, str]
+MethodKey = tuple[str, str]
 """A method's id and condition."""
 
 
 @dataclass
-class Estimate:
+class PairEstimate:
     difference: float | None = None
     baseline_score: float | None = None
     absolute: PairedChange | None = None
@@ -37,8 +37,8 @@ class Estimate:
 class _Comparison:
     models: str
     task_family: str | None
-    method: Method
-    baseline: Method
+    method: MethodKey
+    baseline: MethodKey
     arms: list[tuple[int | None, int | None]]
     """The two sides' arms in each task. None where a side did not run it."""
 
@@ -72,7 +72,7 @@ def compare(
     baselines = {(plan.method_id, plan.condition) for plan in plans if plan.is_baseline}
     pairs = []
     for comparison, parts in zip(comparisons, keys, strict=True):
-        total, found = Matches(), estimates.get(parts, Estimate())
+        total, estimated = Matches(), estimates.get(parts, PairEstimate())
         for key in comparison.arms:
             total.merge(matches[key])
         present = [arm for key in comparison.arms for arm in key if arm is not None]
@@ -85,33 +85,33 @@ def compare(
             questions=total.questions,
             lost=total.lost,
             won=total.won,
-            **_figures(found, min(plans[arm].top for arm in present), together),
+            **_figures(estimated, min(plans[arm].top for arm in present), together),
             other_questions=sum(arms[arm].questions or 0 for arm in present) - 2 * total.questions,
             other_prompts=total.other_prompts,
             other_shots=total.other_shots,
             left_out=sum(matches[key].left_out for key in comparison.arms),
         )
         if limit is not None and comparison.baseline in baselines and comparison.method not in baselines:
-            gate.judge(pair, found.relative, total.extra_baseline_failures, limit)
+            gate.judge(pair, estimated.relative, total.extra_baseline_failures, limit)
         pairs.append(pair)
     return pairs
 
 
-def _figures(found: Estimate, top: float, together: int) -> dict[str, Any]:
+def _figures(estimated: PairEstimate, top: float, together: int) -> dict[str, Any]:
     """On the scale of 0 to `top`, with intervals that hold for `together` tasks at once."""
-    spread = found.absolute and found.absolute.interval(together).clipped(-1, 1)
-    score = None if found.baseline_score is None else found.baseline_score + (found.difference or 0)
+    spread = estimated.absolute and estimated.absolute.interval(together).clipped(-1, 1)
+    score = None if estimated.baseline_score is None else estimated.baseline_score + (estimated.difference or 0)
     return {
         "score": score and round(top * score, 12),
-        "baseline_score": found.baseline_score and top * found.baseline_score,
-        "difference": None if found.difference is None else top * found.difference,
+        "baseline_score": estimated.baseline_score and top * estimated.baseline_score,
+        "difference": None if estimated.difference is None else top * estimated.difference,
         "interval": spread and spread.model_copy(update={"low": top * spread.low, "high": top * spread.high}),
-        "relative_difference": found.relative and found.relative.value,
-        "relative_interval": found.relative and found.relative.interval(together).clipped(-1, float("inf")),
+        "relative_difference": estimated.relative and estimated.relative.value,
+        "relative_interval": estimated.relative and estimated.relative.interval(together).clipped(-1, float("inf")),
     }
 
 
-def estimate(tables: list[pa.Table]) -> Estimate:
+def estimate(tables: list[pa.Table]) -> PairEstimate:
     """A cluster may lie in several buckets, and in several tasks."""
     rows = joined(tables).sort("cluster", "table", maintain_order=True)
     clusters = rows.group_by("cluster", maintain_order=True).agg(
@@ -120,7 +120,7 @@ def estimate(tables: list[pa.Table]) -> Estimate:
     differences, scores = clusters["difference"].to_numpy(), clusters["score_baseline"].to_numpy()
     sizes = clusters["questions"].cast(pl.Int64).to_numpy()
     usual_size = float(sizes.sum() / rows.n_unique(["cluster", "table"]))
-    return Estimate(
+    return PairEstimate(
         difference=float(differences.sum() / sizes.sum()),
         baseline_score=float(scores.sum() / sizes.sum()),
         absolute=change(differences, sizes, sizes, usual_size),
@@ -130,7 +130,7 @@ def estimate(tables: list[pa.Table]) -> Estimate:
 
 def _comparisons(plans: list[ArmPlan], arms: list[Arm]) -> Iterator[_Comparison]:
     """Every method against the baseline and the highest scorer overall, and in each task against its highest scorer."""
-    by_models = defaultdict[str, dict[str, dict[Method, int]]](dict)
+    by_models = defaultdict[str, dict[str, dict[MethodKey, int]]](dict)
     for plan in plans:
         by_models[plan.pair].setdefault(plan.task_family, {})[plan.method_id, plan.condition] = plan.arm
     for models, tasks in sorted(by_models.items()):
@@ -138,23 +138,23 @@ def _comparisons(plans: list[ArmPlan], arms: list[Arm]) -> Iterator[_Comparison]
         baselines = sorted({m for task in tasks.values() for m, arm in task.items() if plans[arm].is_baseline})
         references = [*baselines, *_highest(list(tasks.values()), plans, arms)]
         for method, baseline in _against(methods, references):
-            each = [(task.get(method), task.get(baseline)) for task in tasks.values()]
-            yield _Comparison(models, None, method, baseline, each)
+            arms_by_task = [(task.get(method), task.get(baseline)) for task in tasks.values()]
+            yield _Comparison(models, None, method, baseline, arms_by_task)
         for family, task in tasks.items():
             for method, baseline in _against(list(task), [*references, *_highest([task], plans, arms)]):
                 if baseline in task:
                     yield _Comparison(models, family, method, baseline, [(task[method], task[baseline])])
 
 
-def _against(methods: list[Method], references: list[Method]) -> Iterator[tuple[Method, Method]]:
+def _against(methods: list[MethodKey], references: list[MethodKey]) -> Iterator[tuple[MethodKey, MethodKey]]:
     """Each method with each reference, and no two of them twice."""
     for n, reference in enumerate(distinct := list(dict.fromkeys(references))):
         yield from ((method, reference) for method in methods if method not in distinct[: n + 1])
 
 
-def _highest(tasks: list[dict[Method, int]], plans: list[ArmPlan], arms: list[Arm]) -> list[Method]:
+def _highest(tasks: list[dict[MethodKey, int]], plans: list[ArmPlan], arms: list[Arm]) -> list[MethodKey]:
     """The ranked method with the most points over these tasks, if there is one."""
-    points = defaultdict[Method, float](float)
+    points = defaultdict[MethodKey, float](float)
     for task in tasks:
         ranked = {method: arm for method, arm in task.items() if not arms[arm].not_ranked}
         questions = min((arms[arm].questions or 0 for arm in ranked.values()), default=0)

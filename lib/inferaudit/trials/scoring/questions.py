@@ -22,7 +22,7 @@ COSTS = ("serialized_payload_bytes", *_TIMES)
 _PAIRED_COSTS = ("cost_build_ms", "cost_warm_query_ms")
 _PAIRED = (*QUALITIES, *_PAIRED_COSTS)
 # The samples of an arm: its trials, its differences from the baseline, and its trials on the shared questions.
-OWN, PAIRED, SHARED = "own", "paired", "shared"
+ALL_TRIALS, PAIRED, SHARED = "own", "paired", "shared"
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def sum_all(tables: list[pa.Table], arms: Sequence[ArmPlan]) -> Keyed[Sums]:
     sums.answers.update({tuple(answering): count for answering, count in answers.rows()})
     costed = trials.filter(pl.col("cost_amortized_ms").is_not_null())
     sums.reuse_counts = costed.select("table", pl.max_horizontal("reuse_count", 1)).unique().rows()
-    clusters = _add(sums, OWN, trials, COSTS)
+    clusters = _add(sums, ALL_TRIALS, trials, COSTS)
     if any(arm.is_baseline for arm in arms):
         clusters |= _add(sums, PAIRED, _differences(trials), _PAIRED_COSTS)
     return Keyed(sums, clusters)
@@ -110,9 +110,9 @@ def _answers(trials: pl.DataFrame) -> pl.DataFrame:
 def _differences(trials: pl.DataFrame) -> pl.DataFrame:
     """Each arm minus the baseline, on each question that both have."""
     rows = trials.select("table", "arm", "question", "cluster", *_PAIRED)
-    own = _by_question(rows.filter(~trials["is_baseline"]), "arm")
+    compared = _by_question(rows.filter(~trials["is_baseline"]), "arm")
     reference = _by_question(rows.filter(trials["is_baseline"]), "table")
-    both = own.join(reference.select("table", "question", *_PAIRED), ["table", "question"], maintain_order="left")
+    both = compared.join(reference.select("table", "question", *_PAIRED), ["table", "question"], maintain_order="left")
     return both.select("arm", "cluster", *(pl.col(name) - pl.col(f"{name}_right") for name in _PAIRED))
 
 

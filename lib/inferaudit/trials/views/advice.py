@@ -103,7 +103,7 @@ def best_first(table: Table) -> list[Arm]:
 
 def names(arms: list[Arm]) -> str:
     return ", ".join(arm.name for arm in arms[:_SHOWN]) + (
-        f" and {count(len(arms) - _SHOWN, 'other method')}" if arms[_SHOWN:] else ""
+        f" and {count(len(arms) - _SHOWN, 'other method')}" if len(arms) > _SHOWN else ""
     )
 
 

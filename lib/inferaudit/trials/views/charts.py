@@ -64,7 +64,7 @@ def gate(report: TrialsReport) -> Chart:
 
 def _change(pair: Pair, report: TrialsReport, names_method: bool) -> Point:
     name = pair.method.name
-    if report.tables[1:]:
+    if len(report.tables) > 1:
         name = verdict.task_of(pair, report) + f": {name}" * names_method
     details = {
         "Method": pair.method.name,

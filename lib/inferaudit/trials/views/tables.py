@@ -75,7 +75,9 @@ def winners(report: TrialsReport) -> Table:
         if not ranked:
             rows.append((title, None, None, "none is ranked"))
             continue
-        lead = "clear" if clearly_best(ranking, report.pairs_of(ranking)) else "unclear" if ranked[1:] else "no rival"
+        lead = (
+            "clear" if clearly_best(ranking, report.pairs_of(ranking)) else "unclear" if len(ranked) > 1 else "no rival"
+        )
         rows.append((title, ranked[0].name, _score(ranked[0].standing.quality_operational), lead))
     rows.sort(key=lambda row: row[-1] != "clear")
     return Table(("Task", "Scores highest", "Quality", "Its lead"), rows, (0, 1, 3)).without_empty_columns()
@@ -109,7 +111,7 @@ def failures(report: TrialsReport) -> Table:
             end.superseded,
             end.status,
             end.error_code,
-            end.task_family if report.tables[1:] else None,
+            end.task_family if len(report.tables) > 1 else None,
             None if one_model(report) else end.pair or None,
         )
         for end in failed
@@ -127,7 +129,7 @@ def _method_row(arm: Arm) -> list[str | None]:
 
 
 def _task(pair: Pair, report: TrialsReport) -> str | None:
-    return verdict.task_of(pair, report) if report.tables[1:] else None
+    return verdict.task_of(pair, report) if len(report.tables) > 1 else None
 
 
 def _score(value: float | None) -> str | None:

@@ -25,7 +25,7 @@ def gate_answer(report: TrialsReport) -> tuple[list[str], str]:
     if blocking := gate.obstacles(worst_first(report)):
         first, opening = blocking[0], "Gate failed" if blocking[0].verdict == "regressed" else "Gate not passed"
         others = [f"Also, {_obstacle(pair, report, limit)}." for pair in blocking[1:_SHOWN]]
-        unnamed = [f"In all, {len(blocking):,} comparisons keep the gate shut."] if blocking[_SHOWN:] else []
+        unnamed = [f"In all, {len(blocking):,} comparisons keep the gate shut."] if len(blocking) > _SHOWN else []
         lines = [f"{opening}: {_obstacle(first, report, limit)}.", *_evidence(first), *others, *unnamed]
         return lines, _REMEDIES.get(first.unknown_because or "", f"Keep {first.baseline.name}.")
     if alone := gate.without_verdict(report.tables, report.pairs):
@@ -101,12 +101,12 @@ def _tasks(report: TrialsReport) -> int:
 def task_of(pair: Pair, report: TrialsReport) -> str:
     """The model is named only where there are several."""
     tasks = [table.task_family for table in report.tables if table.pair == pair.pair]
-    task = pair.task_family or ("all tasks" if tasks[1:] else tasks[0])
+    task = pair.task_family or ("all tasks" if len(tasks) > 1 else tasks[0])
     if len(tasks) == len(report.tables):
         return task
     if pair.pair:
         return f"{task} on {pair.pair}"
-    return "all tasks that name no model" if pair.task_family is None and tasks[1:] else task
+    return "all tasks that name no model" if pair.task_family is None and len(tasks) > 1 else task
 
 
 def _where(pair: Pair, report: TrialsReport) -> str:

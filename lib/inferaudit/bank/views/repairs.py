@@ -9,13 +9,13 @@ from inferaudit.split import grouped
 from inferaudit.text import count, shortened
 from inferaudit.view import MAX_ROWS, Block, Command, Note, Table, more
 
-_FILLS_IN_ANSWER, _RANGES_IN_CELL, _MESSAGE_WIDTH = 2, 2, 60
+_FILLS_IN_ANSWER, _RANGES_SHOWN, _MESSAGE_WIDTH = 2, 2, 60
 
 
 def fill_step(commands: Sequence[str]) -> list[Block]:
     run = "Run the program that wrote the bank"
     if len(commands) <= _FILLS_IN_ANSWER:
-        how = "once with each of these" if commands[1:] else "with this"
+        how = "once with each of these" if len(commands) > 1 else "with this"
         return [f"{run} {how}, then scan again:", *map(Command, commands)]
     return [
         f"{run} once for each of {len(commands):,} ranges, then scan again. The first is:",
@@ -27,11 +27,13 @@ def fill_step(commands: Sequence[str]) -> list[Block]:
 def damaged_files(report: BankReport) -> Table:
     """A file without rows to repair is listed if an error names it."""
     by_file = _by_file(report)
-    errors = grouped((found for found in report.findings if found.severity == "error"), lambda found: found.path)
+    errors = grouped(
+        (finding for finding in report.findings if finding.severity == "error"), lambda finding: finding.path
+    )
     banks = {result.bank for result in (report, *report.banks)}
     unread = [
-        (path, None, shortened(found[0].message, _MESSAGE_WIDTH))
-        for path, found in errors.items()
+        (path, None, shortened(findings[0].message, _MESSAGE_WIDTH))
+        for path, findings in errors.items()
         if path and path not in by_file and path not in banks
     ]
     if not by_file:
@@ -70,7 +72,7 @@ def _row_count(repairs: Sequence[Repair]) -> str:
 
 
 def _first_ranges(repairs: Sequence[Repair]) -> str:
-    listed, hidden = ", ".join(map(_range, repairs[:_RANGES_IN_CELL])), len(repairs) - _RANGES_IN_CELL
+    listed, hidden = ", ".join(map(_range, repairs[:_RANGES_SHOWN])), len(repairs) - _RANGES_SHOWN
     return f"{listed} and {count(hidden, 'more range')}" if hidden > 0 else listed
 
 
