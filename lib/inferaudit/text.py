@@ -13,6 +13,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(names: Iterable[str], most: int = 20) -> str:
+    """Name the first few, and count the rest."""
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def shortened(text: str, width: int) -> str:
     """Names differ at their ends as often as at their starts."""
     return text if len(text) <= width else f"{text[: width // 2]}…{text[width // 2 - width + 1 :]}"

@@ -25,7 +25,7 @@ from inferaudit.runtime.execute.runner import Runner, start
 from inferaudit.runtime.execute.scan import ScanResult, scan
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.scope import entry_point
-from inferaudit.runtime.storage.inputs import Paths, names
+from inferaudit.runtime.storage.inputs import Match, Paths, names
 
 EDGES = (0, 512, 2048, 8192, 16384, 32768, 65536)
 MANY_DOCUMENTS = 200
@@ -48,9 +48,7 @@ def measure_acceptance(
     `buckets` are the edges. Damaged dumps make `valid` false. Raises InputError or RunFailed when there can be no
     report.
     """
-    edges = tuple(dict.fromkeys([0, *buckets])) if buckets else EDGES
-    if list(edges) != sorted(edges) or edges[-1] >= 2**63 or len(edges) > 1000:
-        raise InputError("--buckets takes up to 1,000 positions in rising order, such as 512,2048,8192")
+    edges = _edges(buckets)
     judge.check_draft_cost(draft_cost)
     arms: dict[Role, Paths] = {"dump": paths, "baseline": baseline, "gate": gate}
     matches = {role: sidecars.matches_of(given) for role, given in arms.items() if role == "dump" or names(given)}
@@ -60,6 +58,23 @@ def measure_acceptance(
             return report
     if are_served(matches):
         return measure_served(matches, bool(buckets), draft_cost, execution)
+    return _measure_dumps(arms, matches, edges, draft_cost, execution)
+
+
+def _edges(buckets: Sequence[int] | None) -> tuple[int, ...]:
+    edges = tuple(dict.fromkeys([0, *buckets])) if buckets else EDGES
+    if list(edges) != sorted(edges) or edges[-1] >= 2**63 or len(edges) > 1000:
+        raise InputError("--buckets takes up to 1,000 positions in rising order, such as 512,2048,8192")
+    return edges
+
+
+def _measure_dumps(
+    arms: dict[Role, Paths],
+    matches: dict[Role, list[Match]],
+    edges: tuple[int, ...],
+    draft_cost: float | None,
+    execution: Execution | None,
+) -> AcceptanceReport:
     findings = Findings()
     with start(execution) as runner:
         listings = {role: sidecars.list_arm(runner, arms[role], of_role) for role, of_role in matches.items()}
@@ -104,7 +119,10 @@ def _plan(
     edges: tuple[int, ...],
     findings: Findings,
 ) -> tuple[list[DocumentGroup], QuerySettings]:
-    """The `finished` dumps have a sidecar. One that starts as another does is then of a shorter text, and not cut."""
+    """Group the documents and find K.
+
+    A `finished` dump has a sidecar, so it is never taken for a cut copy of a longer dump.
+    """
     for listing in listings.values():
         if not listing.dumps:
             raise InputError(f"{listing.unpaired_sidecars[0].path}: there is no dump beside this sidecar")
@@ -193,43 +211,15 @@ def _figures(
     draft_cost: float | None,
     findings: Findings,
 ) -> dict[str, Any]:
-    k, gate, comparison = settings.k, None, None
+    k = settings.k
     clusters = judge.clusters_of([(number, summary.blocks) for number, summary in summaries], 2 * k, settings)
     unverified = next((summary.unverified for _, summary in summaries if summary.unverified), None)
     verified = _clusters_if(not unverified, [(n, summary.verified_blocks) for n, summary in summaries], settings)
     overall, *buckets = (judge.bucket_of(part, k, draft_cost, next(verified, None)) for part in clusters)
-    if any(dump.role == "gate" for dump in dumps):
-        counts = {
-            key: sum(s.gate[key] for _, s in summaries)
-            for key in ("rows", "positions_diff", "targets_diff", "slots_diff")
-        }
-        passed, slots = not counts["positions_diff"] and not counts["targets_diff"], k * counts["rows"]
-        gate = Gate(
-            passed=passed, **counts, slots_all=slots, noise_floor=counts["slots_diff"] / slots if passed else None
-        )
-    if baselines := [dump for dump in dumps if dump.role == "baseline"]:
-        path = baselines[0].path
-        if not any(summary.pairs for _, summary in summaries):
-            raise InputError(f"--baseline {path} shares no position with the dump. Replay both at one stride.")
-        pairs = judge.clusters_of([(number, summary.pairs) for number, summary in summaries], 4, settings)
-        both = not unverified and all(summary.verified_pairs for _, summary in summaries if summary.pairs)
-        verified = _clusters_if(both, [(n, summary.verified_pairs) for n, summary in summaries], settings)
-        floor = gate.noise_floor if gate else None
-        whole, *by_depth = (judge.difference_of(part, k, floor, next(verified, None)) for part in pairs)
-        if not unverified and not both:
-            message = "the baseline has rows that were not verified, so the comparison is teacher-forced"
-            findings.warn("unverified_baseline", message, path)
-        unpaired = overall.n - whole.n, sum(dump.records_accepted for dump in baselines) - whole.n
-        comparison = Comparison(
-            overall=whole, buckets=by_depth, unpaired_rows=unpaired[0], unpaired_baseline_rows=unpaired[1]
-        )
-        if any(unpaired):
-            findings.warn(
-                "unpaired_rows", "{:,} rows, and {:,} of the baseline, have no partner".format(*unpaired), path
-            )
-        if whole.target_agreement < judge.MIN_TARGET_AGREEMENT:
-            message = f"only {whole.target_agreement:.0%} of targets agree: the corpus or the tokenizer must differ"
-            findings.warn("targets_disagree", message, path)
+    gate = _gate(summaries, k) if any(dump.role == "gate" for dump in dumps) else None
+    baselines = [dump for dump in dumps if dump.role == "baseline"]
+    floor = gate.noise_floor if gate else None
+    comparison = _comparison(summaries, baselines, overall.n, settings, floor, findings) if baselines else None
     if unverified:
         drafts, because = None, _why_no_length(unverified, any(summary.has_verified for _, summary in summaries))
     else:
@@ -244,6 +234,42 @@ def _figures(
         "gate": gate,
         "comparison": comparison,
     }
+
+
+def _gate(summaries: list[tuple[int, RangeSummary]], k: int) -> Gate:
+    keys = ("rows", "positions_diff", "targets_diff", "slots_diff")
+    counts = {key: sum(summary.gate[key] for _, summary in summaries) for key in keys}
+    passed, slots = not counts["positions_diff"] and not counts["targets_diff"], k * counts["rows"]
+    return Gate(passed=passed, **counts, slots_all=slots, noise_floor=counts["slots_diff"] / slots if passed else None)
+
+
+def _comparison(
+    summaries: list[tuple[int, RangeSummary]],
+    baselines: list[Dump],
+    dump_rows: int,
+    settings: QuerySettings,
+    noise_floor: float | None,
+    findings: Findings,
+) -> Comparison:
+    """Compare the dumps with the baseline, on the positions that both have."""
+    path = baselines[0].path
+    if not any(summary.pairs for _, summary in summaries):
+        raise InputError(f"--baseline {path} shares no position with the dump. Replay both at one stride.")
+    pairs = judge.clusters_of([(number, summary.pairs) for number, summary in summaries], 4, settings)
+    dump_verified = not any(summary.unverified for _, summary in summaries)
+    both_verified = dump_verified and all(summary.verified_pairs for _, summary in summaries if summary.pairs)
+    verified = _clusters_if(both_verified, [(n, summary.verified_pairs) for n, summary in summaries], settings)
+    whole, *by_depth = (judge.difference_of(part, settings.k, noise_floor, next(verified, None)) for part in pairs)
+    if dump_verified and not both_verified:
+        message = "the baseline has rows that were not verified, so the comparison is teacher-forced"
+        findings.warn("unverified_baseline", message, path)
+    unpaired = dump_rows - whole.n, sum(dump.records_accepted for dump in baselines) - whole.n
+    if any(unpaired):
+        findings.warn("unpaired_rows", "{:,} rows, and {:,} of the baseline, have no partner".format(*unpaired), path)
+    if whole.target_agreement < judge.MIN_TARGET_AGREEMENT:
+        message = f"only {whole.target_agreement:.0%} of targets agree: the corpus or the tokenizer must differ"
+        findings.warn("targets_disagree", message, path)
+    return Comparison(overall=whole, buckets=by_depth, unpaired_rows=unpaired[0], unpaired_baseline_rows=unpaired[1])
 
 
 def _clusters_if(

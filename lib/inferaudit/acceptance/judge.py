@@ -66,7 +66,7 @@ def _clusters(documents: Ints, sums: Ints, lo: int, hi: int | None) -> Clusters:
 
 
 def bucket_of(clusters: Clusters, k: int, draft_cost: float | None, verified: Clusters | None = None) -> Bucket:
-    """Survival, and all that follows from it, comes from `verified` if given. Slots and chain stay teacher-forced."""
+    """Compute a bucket's rates. Survival comes from `verified` if given, while slots and chain stay teacher-forced."""
     rows, hits, forced = np.split(clusters.sums, [1, 1 + k], axis=1)
     survivors = verified.sums[:, 1:] / ONE if verified else forced
     slots, slots_intervals = rates(hits, rows)

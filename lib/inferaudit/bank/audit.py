@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from inferaudit.bank.planning.companions import check_companions
 from inferaudit.bank.planning.layout import FEATURES, LENGTHS, MANIFEST, find_banks, npy_bank
 from inferaudit.bank.reading.headers import Wanted
 from inferaudit.bank.reading.pieces import ITEM_BYTES, Bank, Dtype
-from inferaudit.bank.report import BankReport
+from inferaudit.bank.report import BankReport, BankResult
 from inferaudit.bank.scan import ScanOptions
 from inferaudit.errors import InputError
 from inferaudit.findings import Findings
@@ -69,21 +69,16 @@ def verify_bank(
     With a work directory, `trust_unchanged` takes a local file of the same size, times and inode for unchanged.
     Damage makes `complete` false. Raises InputError or RunFailed when there can be no report.
     """
-    for flag, value in (("--shard-rows or --chunk", chunk), ("--max-fills", max_fills), ("--expect-rows", expect_rows)):
-        if value is not None and value < 1:
-            raise InputError(f"{flag} must be at least 1")
+    _check_counts(chunk, max_fills, expect_rows)
     names = certificate.names_given(paths, cache_dir)
     if trust_unchanged and not (execution and execution.work_dir):
         raise InputError("--trust-unchanged needs --work-dir, which keeps what earlier scans found.")
-    wanted = Wanted(_parse_shape(shape), _parse_dtype(dtype), tensor, expect_rows)
-    if wanted.shape and not wanted.dtype:
-        raise InputError(f"--shape needs --dtype, one of {', '.join(ITEM_BYTES)}")
+    wanted = _wanted(shape, dtype, tensor, expect_rows)
     started, sent = time.monotonic(), retries.requests_sent()
     folder = None if cache_dir is None else os.fspath(cache_dir)
     with manifest.withdrawn_on_failure(folder if update_manifest else None):
         inventory = certificate.take_inventory(names, folder)
         matches, cached = stores.collapse(inventory.matches), None if folder is None else _cached_bank(folder, wanted)
-        results, findings = [], Findings()
         with start(execution, trust_unchanged) as runner:
             banks = [cached] if cached else find_banks(runner, names, matches, wanted)
             beside = check_companions(runner, banks, [match.file for match in matches])
@@ -93,13 +88,25 @@ def verify_bank(
             work = [Work(plan.bank, plan.setup, bank_packs) for plan, bank_packs in zip(plans, divided, strict=True)]
             merged = scan_banks(runner, work)
             _check_unchanged(runner, plans)
-    for plan, total in zip(plans, merged, strict=True):
-        results.append(judge.judge(plan.bank, total, plan.setup, max_fills))
-        findings.merge(plan.bank.findings)
+    results = [judge.judge(plan.bank, total, plan.setup, max_fills) for plan, total in zip(plans, merged, strict=True)]
+    report = _report(names, results, work, runner.read_now, started)
+    certified = None
+    if cache_dir is not None and update_manifest and plans[0].manifest:
+        certified = _update_manifest(plans[0].manifest, report, trust_unchanged)
+    report.own_outputs, report.file_list = inventory.outputs(), inventory.listed(banks, beside, certified)
+    report.storage_requests = retries.requests_sent() - sent + runner.requests
+    return report
 
+
+def _report(
+    names: list[str], results: list[BankResult], work: list[Work], tasks_run: Container[str], started: float
+) -> BankReport:
+    findings = Findings()
+    for scanned in work:
+        findings.merge(scanned.bank.findings)
     whole = results[0] if len(results) == 1 else judge.totals(" ".join(names[:3]), results)
-    read, reused = packs.bytes_by_file((pack for bank_packs in divided for pack in bank_packs), runner.read_now)
-    report = BankReport(
+    read, reused = packs.bytes_by_file((pack for scanned in work for pack in scanned.packs), tasks_run)
+    return BankReport(
         **dict(whole),
         scan_seconds=round(time.monotonic() - started, 3),
         bytes_read=read.total(),
@@ -109,17 +116,31 @@ def verify_bank(
         finding_counts=findings.counts(),
         banks=results if len(results) > 1 else [],
     )
-    certified = None
-    if cache_dir is not None and update_manifest and (planned := plans[0].manifest):
-        if report.complete and not trust_unchanged:
-            manifest.certify(planned, report.rows, report.scan_seconds)
-            report.manifest_updated, certified = True, storage.stat(planned.file.uri)
-        elif not report.complete and (current := storage.find(planned.file.path)):
-            # It is read again, so that no edit made meanwhile is lost.
-            report.certificate_withdrawn = manifest.withdraw(manifest.read_manifest(current))
-    report.own_outputs, report.file_list = inventory.outputs(), inventory.listed(banks, beside, certified)
-    report.storage_requests = retries.requests_sent() - sent + runner.requests
-    return report
+
+
+def _update_manifest(planned: CacheManifest, report: BankReport, trust_unchanged: bool) -> File | None:
+    """Certify the manifest or withdraw its certificate, and say so in the report. Return its file if certified."""
+    if report.complete and not trust_unchanged:
+        manifest.certify(planned, report.rows, report.scan_seconds)
+        report.manifest_updated = True
+        return storage.stat(planned.file.uri)
+    if not report.complete and (current := storage.find(planned.file.path)):
+        # Read it again, so that no edit made during the scan is lost.
+        report.certificate_withdrawn = manifest.withdraw(manifest.read_manifest(current))
+    return None
+
+
+def _check_counts(chunk: int | None, max_fills: int | None, expect_rows: int | None) -> None:
+    for flag, value in (("--shard-rows or --chunk", chunk), ("--max-fills", max_fills), ("--expect-rows", expect_rows)):
+        if value is not None and value < 1:
+            raise InputError(f"{flag} must be at least 1")
+
+
+def _wanted(shape: str | Sequence[int] | None, dtype: str | None, tensor: str | None, rows: int | None) -> Wanted:
+    wanted = Wanted(_parse_shape(shape), _parse_dtype(dtype), tensor, rows)
+    if wanted.shape and not wanted.dtype:
+        raise InputError(f"--shape needs --dtype, one of {', '.join(ITEM_BYTES)}")
+    return wanted
 
 
 def _parse_shape(shape: str | Sequence[int] | None) -> tuple[int, ...] | None:
@@ -182,7 +203,10 @@ def _beside_features(folder: tuple[str, str]) -> tuple[CacheManifest | None, Fil
 
 
 def _listed_again(objects: set[File]) -> set[tuple[str, int, str]]:
-    """The URIs, sizes and versions in each folder that has many of the objects: one request answers for a thousand."""
+    """List again each folder that holds many of the objects.
+
+    Return URIs, sizes and versions. One listing replaces up to a thousand requests for single objects.
+    """
     versions = set[tuple[str, int, str]]()
     for folder, count in Counter(os.path.dirname(file.uri) for file in objects).items():
         with suppress(InputError):  # the right to read is not the right to list

@@ -42,11 +42,14 @@ class Inventory:
         return 0
 
     def version_of(self, file: File) -> str:
-        """Where times are in whole seconds, two local banks can agree in all but the inode of their folder."""
+        """Add the folder's inode to a local file's version.
+
+        Where times are in whole seconds, two banks can otherwise look the same.
+        """
         return file.version if file.is_remote else f"{file.version}/{self._inode}"
 
     def outputs(self) -> list[str]:
-        """What this run writes among the bank's files. A name that ends in a slash is a folder."""
+        """Name the outputs that this run writes inside the bank's folder. A name that ends in a slash is a folder."""
         with scope.opened() as run:
             places = [f"{output.real}/{name}/" for output in run.destinations for name in output.owned]
             places += [output.real for output in run.destinations if not output.is_folder]
@@ -57,7 +60,7 @@ class Inventory:
         return {name: file for name, file in self.files.items() if name not in outputs and not name.startswith(folders)}
 
     def listed(self, banks: list[Bank], beside: list[list[list[SideFile]]], rewritten: File | None) -> list[ListedFile]:
-        """`rewritten` is a manifest that the scan has certified."""
+        """List the files for the report. `rewritten` is the new version of a manifest that the scan certified."""
         rows = {
             listing.file.uri: listing.shape[0]
             for bank in beside
@@ -114,7 +117,7 @@ def _folder_above(name: str) -> str:
 
 
 def _beside(matches: list[Match]) -> list[File]:
-    """What a scan reads along with these files, though no path names it."""
+    """Find the files that a scan also reads though no path names them, such as sidecars and chunks."""
     paths, folders = set[str](), set[str]()
     for match in matches:
         path = match.file.path

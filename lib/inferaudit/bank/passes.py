@@ -81,7 +81,7 @@ def _scan(
 
 
 def _duplicates(runner: Runner, banks: Sequence[Work], scanned: Shuffle) -> list[list[Duplicates]]:
-    """Return, for each bank, what each key of its samples shows."""
+    """Group each bank's samples by fingerprint, and return the duplicates of each group."""
     duplicates: list[list[Duplicates]] = [[] for _ in banks]
     sorting, start = [], 0
     for number, work in enumerate(banks):

@@ -54,7 +54,7 @@ class Marks:
     """By ascending hash: each row that has too many copies, and the number of its original."""
 
     def of_rows(self, first: int, stop: int) -> Marks:
-        """Those that bear on a range of rows, numbered from its first. An original elsewhere is put past its end."""
+        """Return the marks in a range of rows, numbered from its start. An original outside it is put at its end."""
         partial, edges = self.partial, self.repeated_rows
         before = bisect_right(edges, first)
         return Marks(
@@ -93,7 +93,7 @@ class ScanSummary:
     repeat_example: str = ""
 
     def place(self, first: int, bank_rows: int) -> None:
-        """Turn a task's result into a part of the bank, in which its first row has this number."""
+        """Count a task's bad rows in the bank's bins, given the number in the bank of its first row."""
         self.tails.move(first)
         for start, stop, bits in self.damage:
             edges = np.clip(ranges.bin_edges(bank_rows) - (first + start), 0, stop - start).tolist()
@@ -148,7 +148,10 @@ def scan_rows(spans: Sequence[RowSpan], setup: ScanOptions) -> Keyed[ScanSummary
 
 
 def _only_promised(piece: StoredArray, row: int, setup: ScanOptions) -> bool:
-    """Whether the rows from `row` on can be counted as absent all at once. A damaged header may promise any number."""
+    """Tell whether the rows from `row` on are past the end of the file, and can be counted without a scan.
+
+    A damaged header may state any number of rows.
+    """
     return row >= piece.present_rows and not setup.lengths
 
 
@@ -161,7 +164,7 @@ def _parts(span: RowSpan, setup: ScanOptions) -> Iterator[list[RowSpan]]:
 
 
 def _test(spans: Sequence[RowSpan], first: int, setup: ScanOptions) -> _Tested:
-    """A row that its file does not hold stays marked as absent."""
+    """Test every block of the spans. A row that its file does not hold stays marked as absent."""
     places = list(accumulate((span.stop - span.start for span in spans), initial=0))
     tested = _Tested(first, np.full(places[-1], ABSENT))
     for span, place in zip(spans, places, strict=False):
@@ -251,7 +254,7 @@ def _tails(tested: _Tested, good_rows: int) -> Tails:
 
 
 def _summarise(tested: _Tested, span: RowSpan, lengths: NDArray[np.int32] | None, setup: ScanOptions) -> ScanSummary:
-    """`span` is the first of those that were tested."""
+    """Summarise the tested rows, which start at `span`."""
     faults, first = tested.faults, tested.first
     if setup.marks:
         _mark(tested, setup.marks, span, lengths)

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from inferaudit.bank.report import BankReport, BankResult, Check
 from inferaudit.bank.views import charts, repairs
-from inferaudit.text import count
+from inferaudit.text import count, listed
 from inferaudit.view import MAX_ROWS, MAX_SECTIONS, Block, Choice, Note, Section, Table, View, more
 
 _MAX_NAMES = 10
@@ -125,12 +125,7 @@ def check_answer(check: Check) -> str:
 
 
 def changes(check: Check) -> list[str]:
-    return [
-        f"{kind.capitalize()}: {', '.join(names[:_MAX_NAMES])}"
-        + (f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else "")
-        for kind, names in _by_kind(check).items()
-        if names
-    ]
+    return [f"{kind.capitalize()}: {listed(names, _MAX_NAMES)}" for kind, names in _by_kind(check).items() if names]
 
 
 def _by_kind(check: Check) -> dict[str, list[str]]:

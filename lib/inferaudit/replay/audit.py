@@ -58,7 +58,7 @@ class _Replay:
         return actor_pool(runner, build, workers=self.execution.workers, most=most, gpu=self.on_gpu)
 
     def for_workers(self, path: str | None) -> str | None:
-        """Ray's workers have another current folder."""
+        """Make a path absolute on Ray, whose workers have another current folder."""
         return storage.absolute(path) if path and (self.execution.ray or inside_ray_job()) else path
 
 
@@ -121,17 +121,21 @@ def replay_corpus(
     if 0 < settings.max_tokens < least:
         raise InputError(f"--max-tokens must be at least {least} here, or 0 for the whole corpus")
     run = _Replay(corpus, settings, _name(dump), _name(hidden_dump), execution, log, draft_cost)
+    return _replay(run, many, chats)
+
+
+def _replay(run: _Replay, many: bool, chats: list[folder.Member]) -> ReplayReport:
     started = time.time()
     documents, acceptance = _replay_many(run, chats) if many else _replay_file(run)
     for resumed in filter(None, (run.dump, run.hidden_dump)) if many else ():
         remove_unfinished(resumed, before=started)  # `bank` would take them for lost rows
     for finding in acceptance.findings if acceptance else ():
-        run.findings.add(finding if run.dump else finding.model_copy(update={"path": corpus, "line": None}))
+        run.findings.add(finding if run.dump else finding.model_copy(update={"path": run.corpus, "line": None}))
     return ReplayReport(
         complete=not run.findings.error_codes(),
-        corpus=corpus,
+        corpus=run.corpus,
         folder=many,
-        settings=settings,
+        settings=run.settings,
         documents=documents,
         acceptance=acceptance,
         findings=run.findings.listed(),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -77,9 +78,6 @@ def command(
     Runs a model and its drafter over the text, with no server. --dump saves the rows for `inferaudit acceptance`. The
     MEMRA_ variables stand for flags, so that scripts written for the memra inference engine's replay tool work too.
     """
-    from inferaudit.replay.log_lines import closing_lines, verified_lines
-    from inferaudit.replay.view import view
-
     if path is not None and corpus == os.environ.get(_CORPUS_VARIABLE):  # what is typed comes before a variable
         corpus = None
     corpus = flags.one_path("CORPUS", path, "--corpus", corpus, "inferaudit replay MODEL book.txt")
@@ -114,15 +112,23 @@ def command(
         execution=shared.execution,
         log=log,
     )
+    _print_ending(report, dump, shared.as_json, log)
+    return report
+
+
+def _print_ending(report: "ReplayReport", dump: str | None, as_json: bool, log: Callable[[str], None]) -> None:
+    """Print the findings and the next step to stderr, and the last lines of the log."""
+    from inferaudit.replay.log_lines import closing_lines, verified_lines
+    from inferaudit.replay.view import view
+
     for finding in report.findings:
         print(printable(finding.as_line()), file=sys.stderr)
-    for line in () if shared.as_json else verified_lines(report):
+    for line in () if as_json else verified_lines(report):
         print(printable(line), file=sys.stderr)
-    next_step = "" if shared.as_json else f"Next step: {' '.join(map(str, view(report).next_step))}\n"
+    next_step = "" if as_json else f"Next step: {' '.join(map(str, view(report).next_step))}\n"
     if not sys.stdout.isatty():  # a script that joins both streams must still find the log's last line last
         sys.stderr.write(next_step)
-    for line in closing_lines(report, dump, with_table=not shared.as_json):
+    for line in closing_lines(report, dump, with_table=not as_json):
         log(line)
     if sys.stdout.isatty():
         sys.stderr.write(next_step)
-    return report

@@ -164,11 +164,7 @@ class Replayer:
                     drafted = self._lookup.chains(tokens[: start + chunk], positions, k)
                 chains, verdicts = dict(zip(positions, drafted, strict=True)), dict[int, Verification]()
                 if verifier and evaluated:
-                    if follower:
-                        targets = _one_at_a_time(follower.branches(ids, None, start, positions), first_logits)
-                    else:
-                        grow = partial(grow_in_shared_passes, model, cache, positions)
-                        targets = iter([Branches(positions, first_logits, grow)] if positions else [])
+                    targets = _model_branches(model, follower, cache, ids, start, positions, first_logits)
                     if sampler:
                         sampling = sampler.branches(ids, previous, start, positions)
                         for target, drafting in zip(targets, sampling, strict=True):
@@ -179,9 +175,24 @@ class Replayer:
             yield Chunk(greedy, chains, _bf16(states) if hiddens else b"", verdicts)
 
 
-def _one_at_a_time(stops: Iterator[Branches], first_logits: torch.Tensor) -> Iterator[Branches]:
-    """Branch off a second cache of the model. The main pass judges slot 0, so that it always agrees with `hits`."""
-    return (replace(stop, logits=first_logits[index, None]) for index, stop in enumerate(stops))
+def _model_branches(
+    model: LoadedModel,
+    follower: Drafter | None,
+    cache: Any,
+    ids: torch.Tensor,
+    start: int,
+    positions: list[int],
+    first_logits: torch.Tensor,
+) -> Iterator[Branches]:
+    """Branch the model at each position of a chunk: all at once off `cache`, or one by one off the `follower`'s.
+
+    Slot 0 is judged by `first_logits`, from the main pass, so that it always agrees with `hits`.
+    """
+    if follower:
+        for index, branches in enumerate(follower.branches(ids, None, start, positions)):
+            yield replace(branches, logits=first_logits[index, None])
+    elif positions:
+        yield Branches(positions, first_logits, partial(grow_in_shared_passes, model, cache, positions))
 
 
 def load(

@@ -94,7 +94,7 @@ def _earlier_work(job: Job) -> EarlierWork:
 
 
 def _finished_outputs(job: Job) -> dict[str, OutputSidecar]:
-    """Outputs of other settings are neither mixed in nor overwritten."""
+    """Return the sidecars of a job's finished outputs. Refuse outputs that were made with other settings."""
     wanted: list[tuple[str | None, type[OutputSidecar]]] = [(job.dump, DraftSidecar), (job.hidden_dump, HiddenSidecar)]
     done = {path: sidecar for path, kind in wanted if path and (sidecar := sidecars.finished(path, kind))}
     for path, sidecar in done.items():
@@ -107,7 +107,7 @@ def _finished_outputs(job: Job) -> dict[str, OutputSidecar]:
 
 
 def _setting(sidecar: OutputSidecar, key: str) -> object:
-    """A sidecar that is older than a setting was made with that setting's default."""
+    """Return the setting that an output was made with. If its sidecar lacks the key, that is the default."""
     return (sidecar.made_with or {}).get(key, Settings.model_fields[key].default)
 
 

@@ -65,7 +65,7 @@ class Text:
 
 
 @dataclass
-class Replayed:
+class DocumentResult:
     document: Document
     findings: Findings = field(default_factory=Findings)
     dump: bytes = b""
@@ -144,7 +144,7 @@ def _first_tokens(engine: Replayer, text: str, limit: int) -> list[int]:
     return tokens
 
 
-def replay_text(engine: Replayer, text: Text) -> Replayed:
+def replay_text(engine: Replayer, text: Text) -> DocumentResult:
     """Writes the hidden dump, and returns the draft dump. A failed gate gives neither."""
     job, track = text.job, Track()
     document = Document(path=job.file.path, line=job.line, status="replayed", tokens=len(text.tokens))
@@ -160,25 +160,31 @@ def replay_text(engine: Replayer, text: Text) -> Replayed:
         if engine.is_16_bit:
             message += ". In a 16-bit type, rounding alone can do that: try --dtype float32"
         text.findings.error("gate_failed", message, job.file.path, job.line)
-        return Replayed(document, text.findings)
+        return DocumentResult(document, text.findings)
     if document.gate and document.gate.tokens <= min(document.gate.chunk, job.settings.chunk):
         message = "the corpus fits in one chunk of either size, so the gate crossed no boundary"
         text.findings.warn("gate_without_boundary", message, job.file.path, job.line)
     if job.hidden_dump:
         document.hidden_dump, document.hidden_size = job.hidden_dump, engine.hidden_size
-        sidecar = HiddenSidecar(
-            n_tokens=len(text.tokens),
-            n_embd=engine.hidden_size,
-            dtype="bf16",
-            bg=track.greedy,
-            made_with=HiddenSidecar.recipe(job.settings),
-            text_sha256=text.sha256,
-            gate=document.gate,
-            weights_sha256={"model": engine.weights_sha256["model"]},
-        )
-        sidecars.write(job.hidden_dump, sidecar)
-    if not job.drafts:
-        return Replayed(document, text.findings)
+        sidecars.write(job.hidden_dump, _hidden_sidecar(engine, text, track, document))
+    return _with_draft_dump(engine, text, track, document) if job.drafts else DocumentResult(document, text.findings)
+
+
+def _hidden_sidecar(engine: Replayer, text: Text, track: Track, document: Document) -> HiddenSidecar:
+    return HiddenSidecar(
+        n_tokens=len(text.tokens),
+        n_embd=engine.hidden_size,
+        dtype="bf16",
+        bg=track.greedy,
+        made_with=HiddenSidecar.recipe(text.job.settings),
+        text_sha256=text.sha256,
+        gate=document.gate,
+        weights_sha256={"model": engine.weights_sha256["model"]},
+    )
+
+
+def _with_draft_dump(engine: Replayer, text: Text, track: Track, document: Document) -> DocumentResult:
+    job = text.job
     if job.settings.verify:
         document.draft_cost, document.draft_cost_device = engine.draft_cost(text.tokens, job.settings.k), engine.device
     dump = track.dump(job.settings.stride)
@@ -193,11 +199,14 @@ def replay_text(engine: Replayer, text: Text) -> Replayed:
         draft_cost=document.draft_cost,
         draft_cost_device=document.draft_cost_device,
     )
-    return Replayed(document, text.findings, dump, described)
+    return DocumentResult(document, text.findings, dump, described)
 
 
 def _hidden_states(engine: Replayer, text: Text, track: Track, document: Document) -> Iterator[bytes]:
-    """The pass and then the gate, which fill `track` and `document`. The dump is published only if this ends."""
+    """Run the pass and the gate, filling `track` and `document`, and yield the hidden states.
+
+    The hidden dump is published only if this raises nothing.
+    """
     job, settings, tokens = text.job, text.job.settings, text.tokens
     started = logged = time.monotonic()
     for chunk in engine.replay(
@@ -229,20 +238,20 @@ def _hidden_states(engine: Replayer, text: Text, track: Track, document: Documen
         sidecars.withdraw(job.hidden_dump)
 
 
-def replay_member(engine: Replayer, job: Job) -> Replayed:
+def replay_member(engine: Replayer, job: Job) -> DocumentResult:
     """Replay one file of a folder and write its outputs. A bad file is a finding, so that the others still run."""
     try:
         text = tokenize(engine, job)
     except InputError as error:
-        result = Replayed(Document(path=job.file.path, line=job.line, status="unreadable"))
+        result = DocumentResult(Document(path=job.file.path, line=job.line, status="unreadable"))
         reason, line = (error.reason, error.line) if isinstance(error, DamagedFile) else (str(error), None)
         result.findings.error("unreadable_file", reason, job.file.path, line)
         return result
     if text.short or (job.drafts and len(text.tokens) < job.settings.first_row_tokens):
-        return Replayed(Document(path=job.file.path, line=job.line, status="skipped", tokens=len(text.tokens)))
+        return DocumentResult(Document(path=job.file.path, line=job.line, status="skipped", tokens=len(text.tokens)))
     result = replay_text(engine, text)
     if not job.dump or not result.sidecar:
         return result
     result.write_dump(job.dump)
     result.document.dump = job.dump
-    return Replayed(result.document, result.findings)
+    return DocumentResult(result.document, result.findings)

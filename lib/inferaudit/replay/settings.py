@@ -57,7 +57,7 @@ class Settings(Model):
     @field_validator("model", "draft")
     @classmethod
     def _absolute_if_local(cls, name: str | None) -> str | None:
-        """Workers have another current folder, and a rerun may spell the path differently."""
+        """Resolve a local path, since workers have another current folder and a rerun may spell it differently."""
         if name and name != NGRAM and os.path.exists(os.path.expanduser(name)):
             return storage.identity(name)
         return name and without_credentials(name)

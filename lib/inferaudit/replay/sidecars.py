@@ -69,7 +69,7 @@ def finished(path: str, kind: type[OutputSidecar]) -> OutputSidecar | None:
 
 
 def withdraw(path: str) -> None:
-    """Before an output is replaced: its old sidecar might vouch for the new bytes."""
+    """Delete a sidecar before its output is replaced, so that it cannot vouch for the new bytes."""
     if storage.find(path + SIDECAR):
         storage.delete(path + SIDECAR)
 

@@ -93,12 +93,7 @@ def rank_trials(
     findings = Findings()
     with start(execution) as runner:
         files, logs = find_inputs(runner, matches, columns, findings)
-        if not files:
-            raise InputError(
-                f"{', '.join(inputs.names(patterns)[:3]) or 'PATH'}: no .jsonl, .csv or .parquet of answers matches"
-            )
-        if not logs and (columns or labels != Labels()):
-            raise InputError("--column and the label flags are for tables and evaluation logs, and none was found")
+        _require_inputs(patterns, files, logs, has_table_flags=bool(columns) or labels != Labels())
         distinct, logs = without_copied_runs(runner, files, logs, labels, findings)
         baseline = baseline and method_called(baseline, logs)
         keep_rows = frame or out is not None
@@ -108,23 +103,15 @@ def rank_trials(
         counted, shuffle = _last_attempts(runner, by_trial, settings, all_attempts, seen)
         findings.merge(counted.findings)
         if not counted.arms:
-            first = next((finding for finding in findings.listed() if finding.line), None)
-            where = f"{first.path}:{first.line}: {first.message}" if first else f"{paths[0]} is empty"
-            raise InputError(f"No usable trial record. {where}")
+            raise _no_usable_record(findings, paths[0])
         buckets = [shuffle[key] for key in sorted(key for key in shuffle if isinstance(key, int))]
         plans = arm_plans(counted.arms, baseline)
         tables = tabulate(runner, buckets, counted.arms, plans, reuse, with_kinds(described, seen.spans), findings)
         _check_baseline(tables, baseline, findings)
         pairs = compare(runner, buckets, plans, tables, max_regression)
-        parts = [shuffle[ROWS, bucket] for bucket in range(settings.buckets) if (ROWS, bucket) in shuffle]
-        if out is not None:
-            write_rows(os.fspath(out), parts, csv)
-        rows = (
-            pl.concat(pl.DataFrame(p.load()[0]) for p in parts).sort("trial_id", maintain_order=True) if frame else None
-        )
+        rows = _export(shuffle, settings, out, csv, frame)
     outcomes, accepted = _outcomes(counted), records.accepted
-    if "success" not in (statuses := sorted({outcome.status for outcome in outcomes})):
-        findings.warn("no_success", f"no attempt has the status success, only {', '.join(statuses[:5])}")
+    _warn_if_no_success(outcomes, findings)
     damaged = any(finding.severity == "error" for finding in findings.listed())
     report = TrialsReport(
         files=paths,
@@ -156,8 +143,43 @@ def _check_limits(baseline: str | None, max_regression: float | None, reuse: int
         raise InputError("--reuse is the number of queries that one build serves, such as 8")
 
 
+def _require_inputs(patterns: Paths, files: list[File], logs: list[EvalLog], has_table_flags: bool) -> None:
+    if not files:
+        given = ", ".join(inputs.names(patterns)[:3]) or "PATH"
+        raise InputError(f"{given}: no .jsonl, .csv or .parquet of answers matches")
+    if has_table_flags and not logs:
+        raise InputError("--column and the label flags are for tables and evaluation logs, and none was found")
+
+
+def _no_usable_record(findings: Findings, path: str) -> InputError:
+    first = next((finding for finding in findings.listed() if finding.line), None)
+    where = f"{first.path}:{first.line}: {first.message}" if first else f"{path} is empty"
+    return InputError(f"No usable trial record. {where}")
+
+
+def _warn_if_no_success(outcomes: list[Failures], findings: Findings) -> None:
+    statuses = sorted({outcome.status for outcome in outcomes})
+    if "success" not in statuses:
+        findings.warn("no_success", f"no attempt has the status success, only {', '.join(statuses[:5])}")
+
+
+def _export(
+    shuffle: Shuffle, settings: ScanSettings, out: PathName | None, csv: bool, frame: bool
+) -> pl.DataFrame | None:
+    """Write a row for each trial to `out`, if given. With `frame`, also return the rows."""
+    parts = [shuffle[ROWS, bucket] for bucket in range(settings.buckets) if (ROWS, bucket) in shuffle]
+    if out is not None:
+        write_rows(os.fspath(out), parts, csv)
+    if not frame:
+        return None
+    return pl.concat(pl.DataFrame(part.load()[0]) for part in parts).sort("trial_id", maintain_order=True)
+
+
 def _bucket_count(files: list[File], keep_rows: bool) -> int:
-    """Fewer buckets take less time, and more memory. The tables alone need a quarter of what whole rows do."""
+    """Choose the number of buckets: fewer are faster, but take more memory.
+
+    Without whole rows, a bucket holds four times as much input.
+    """
     size = sum(file.size * (_USUAL_COMPRESSION if file.codec else 1) + _BYTES_FOR_A_FILE for file in files)
     return min(_MAX_BUCKETS, 1 + size // (_BUCKET_BYTES if keep_rows else 4 * _BUCKET_BYTES))
 

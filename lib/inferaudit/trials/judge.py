@@ -171,7 +171,7 @@ def _rank(arms: list[Arm]) -> None:
         if (build := arm.standing.cost_build_ms) is not None and (warm := arm.standing.cost_warm_query_ms) is not None
     ]
     for arm, quality, build, warm in known:
-        if any(rival > quality and (b, w) == (build, warm) for _, rival, b, w in known):
+        if any(rival > quality and costs == [build, warm] for _, rival, *costs in known):
             arm.worth_using = Reuse(when="never")
         else:
             arm.worth_using = break_even_range((build - b, warm - w) for _, rival, b, w in known if rival >= quality)

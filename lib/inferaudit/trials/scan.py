@@ -51,7 +51,7 @@ class ScanSettings:
 
 @dataclass
 class ModelsAndSpans:
-    """What must be known of all the records before one can be named or costed."""
+    """The models and timing spans of all records, which are needed to name and to cost any one of them."""
 
     models: list[tuple[str, str]] = field(default_factory=list)
     """Each sender and receiver, by their full names."""

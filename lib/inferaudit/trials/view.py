@@ -102,7 +102,7 @@ def _damage(report: TrialsReport) -> str | None:
 
 
 def _gate_figures(report: TrialsReport) -> dict[str, str | None]:
-    """Those of the pair that the headline is about, or of the worst that passed."""
+    """Return the key figures of the worst pair, which the headline is about."""
     worst = next(iter(verdict.worst_first(report)), None)
     if not worst or worst.score is None or worst.unknown_because not in (None, "too_few_questions"):
         return {}

@@ -40,7 +40,7 @@ def inferred_cost(lengths: Sequence[Point]) -> float | None:
 
 
 def advise(best: Point, lengths: Sequence[Point], cost: float | None, has_baseline: bool) -> tuple[int | None, str]:
-    """A measured speed overrules an estimate, so the cost can only point to a length that was not run."""
+    """Recommend a draft length and say why. Measured speeds come first: the cost can only suggest an untried length."""
     if best.set_aside:
         return None, f"No draft length is recommended: {best.set_aside}. Run the benchmark again."
     is_slower = best.verdict == "slower" and not has_baseline and not best.also_differs_in

@@ -33,9 +33,7 @@ _NO_METRICS = (
     "vllm:spec_decode_num_drafts_total and vllm:spec_decode_num_accepted_tokens_total, without rate(), or "
     "sglang:spec_accept_length"
 )
-_NOT_READ = {
-    "other": "not a server log, saved metrics or Spec-Bench answers",
-}
+_NOT_READ = "not a server log, saved metrics or Spec-Bench answers"
 _DESCRIPTIONS: dict[Source, str] = {
     "vllm_log": "a vLLM log",
     "sglang_log": "an SGLang log",
@@ -74,8 +72,8 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
         if use == "damaged" and kind.damage:
             findings.error("unreadable_file", kind.damage.reason, file.path, kind.damage.line)
             arm.list_file(file.path, 0, 0)
-        elif use in _NOT_READ:
-            arm.skipped.append(SkippedFile(path=file.path, reason=_NOT_READ[use]))
+        elif use == "other":
+            arm.skipped.append(SkippedFile(path=file.path, reason=_NOT_READ))
         else:
             uses[file] = use
         if kind.metrics:
@@ -99,7 +97,7 @@ def read_arm(runner: Runner, role: Role, matches: list[Match], findings: Finding
     if not arm.sources and not findings.error_codes():
         if not arm.skipped:
             raise InputError(f"{arm.files[0].path}: {_NO_LINES}." if arm.files else "there is no input to read")
-        first = min(arm.skipped, key=lambda skipped: skipped.reason in _NOT_READ.values())
+        first = min(arm.skipped, key=lambda skipped: skipped.reason == _NOT_READ)
         raise InputError(f"{first.path}: {first.reason}.")
     named = {match.file.path for match in matches if match.named}
     for skipped in arm.skipped:

@@ -28,7 +28,7 @@ def clusters_of(arm: ServedArm) -> Array:
 
 
 def _blocks(engines: list[Periods]) -> Array:
-    """Neighbouring periods serve the same requests, and engines the same traffic, so a block is a stretch of time."""
+    """Neighbouring periods serve the same requests, and engines the same traffic, so a block is a range of time."""
     same_k = len({engine.positions for engine in engines}) == 1
     sums = np.vstack([engine.sums if same_k else engine.sums[:, :POSITIONS] for engine in engines])
     times = np.concatenate([engine.times for engine in engines])

@@ -1,4 +1,4 @@
-"""Each engine's acceptance over time, and the stretches in which its drafter collapsed."""
+"""Each engine's acceptance over time, and the periods in which its drafter collapsed."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ def _ever_worked(sums: Array) -> bool:
 
 
 def _is_convincing(low: Array, healthy: Array) -> bool:
-    """In a quiet period, one request that is hard to draft for decides the mean."""
+    """Tell whether a drop rests on enough load. In a quiet period, one hard request decides the mean."""
     load, usual_load = low[ROUNDS] / low[READINGS], healthy[ROUNDS] / healthy[READINGS]
     is_quiet = load < min(_WINDOW_ROUNDS, _QUIET_SHARE * usual_load)
     needed = _MIN_ROUNDS if low[READINGS] >= _MIN_READINGS else _AMPLE_ROUNDS

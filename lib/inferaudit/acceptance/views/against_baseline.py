@@ -27,7 +27,7 @@ class JudgedDifference:
 
     @property
     def is_certain(self) -> bool:
-        """Twice the interval's margin is too much for chance, even with several depths tested."""
+        """Whether the difference is over twice its margin, which is beyond chance even with several depths tested."""
         return self.interval is not None and abs(self.delta) > self.interval.high - self.interval.low
 
 
@@ -40,7 +40,7 @@ def change_of(span: Difference) -> JudgedDifference:
 
 
 def sentences(comparison: Comparison, whole: Bucket) -> Iterator[str]:
-    """Yield the headline, which a certain loss at some depth joins, and then what supports it."""
+    """Yield the headline, then what supports it. The headline also names any certain loss at some depth."""
     overall, by_depth = change_of(comparison.overall), [change_of(span) for span in comparison.buckets]
     differing = [depth for depth in by_depth if depth.verdict == "real"]
     hidden = [depth for depth in differing if depth.delta < 0 and depth.is_certain and depth.outcome != overall.outcome]

@@ -29,7 +29,7 @@ def bits_of(data: Bytes, piece: StoredArray) -> NDArray[Any]:
 
 
 def _magnitude(piece: StoredArray) -> int:
-    """The bits that are all clear in a zero. A float's sign is not among them."""
+    """Return a mask of all the bits of a value except a float's sign."""
     return (1 << 8 * ITEM_BYTES[piece.dtype] - (piece.dtype in _EXPONENT)) - 1
 
 
@@ -132,7 +132,7 @@ def mark_torn(block: Block, row_bytes: int, faults: Faults, used_bytes: NDArray[
     if (pages := block.pages) is None or len(pages) < PAGE:
         return
     words = pages[: len(pages) // PAGE * PAGE].view(np.uint64).reshape(-1, PAGE // 8)
-    if words[:, 0].all():  # one word a page clears most blocks
+    if words[:, 0].all():  # most blocks need no more than the first word of each page
         return
     suspects = np.flatnonzero(words[:, 0] == 0)
     empty = np.zeros(len(words) + 1, bool)

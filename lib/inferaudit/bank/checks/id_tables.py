@@ -56,14 +56,17 @@ def read_ids(files: Sequence[File], column: str) -> Keyed[list[str]]:
 
 
 def ids_by_key(tables: list[pa.Table]) -> Keyed[None]:
-    """Keys must not be kept for a later run: another version of polars hashes in another way."""
+    """Partition ids by their hash.
+
+    The result must not be kept for a later run, since polars versions hash differently.
+    """
     keyed = pl.concat([pl.DataFrame(table) for table in tables]).with_columns(key=pl.col("id").hash() % _KEYS)
     parts = keyed.partition_by("key", as_dict=True, include_key=False)
     return Keyed(None, {key: part.to_arrow() for (key,), part in parts.items()})
 
 
 def later_copies(tables: list[pa.Table], firsts: dict[str, int]) -> bytes:
-    """`firsts` has the number, in the bank, of each file's first row."""
+    """Return the rows whose id an earlier row has, as int64. `firsts` has the number of each file's first row."""
     repeated = pl.concat([pl.DataFrame(table) for table in tables]).filter(pl.col("id").is_duplicated())
     if repeated.is_empty():
         return b""

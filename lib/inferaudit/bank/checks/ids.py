@@ -15,12 +15,12 @@ from inferaudit.bank.checks.ranges import Ints
 from inferaudit.bank.planning import companions
 from inferaudit.bank.planning.beside import WHOLE_FILE, SideFile
 from inferaudit.bank.planning.sample_files import names_states
-from inferaudit.bank.reading.headers import listed
 from inferaudit.bank.reading.pieces import Bank
 from inferaudit.errors import InputError
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.execute.tasks import keyed_task
 from inferaudit.runtime.storage import File
+from inferaudit.text import listed
 
 NO_IDS = "none"
 _OBVIOUS = ("id", "ids", "_id", "uid", "uuid", "row_id", "sample_id")

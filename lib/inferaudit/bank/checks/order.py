@@ -22,7 +22,7 @@ def read_lengths(file: File, start: int, stop: int) -> NDArray[np.int32]:
 
 
 def sort_keys(lengths: NDArray[np.int32], rows: Ints, bank_rows: int) -> Ints:
-    """Numbers that sort as the rows' ranks do, but need no count of the other rows."""
+    """Return keys that sort rows by length and then by number, without counting the other rows."""
     return lengths.astype(np.int64) * bank_rows + rows
 
 

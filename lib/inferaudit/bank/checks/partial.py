@@ -46,7 +46,7 @@ def tails_of(rows: Ints, tails: Ints, good_rows: int) -> Tails:
 def partial_rows(
     tails: Tails, by_row: Ranges, by_rank: Ranges, order: LengthOrder | None, last_rows: Ints
 ) -> list[int]:
-    """`last_rows` has the last row of each file."""
+    """Find the rows that end in unusually many zeros, next to a gap or at one of `last_rows`, which end files."""
     if not tails.longest:
         return []
     rows, sizes = np.array(sorted((row, tail) for tail, row in tails.longest)).T

@@ -1,6 +1,6 @@
 """Runs of rows to repair, in the encoder's order, with no global sort.
 
-A row's rank is the count of shorter rows, plus the earlier rows of its own length. So each stretch of the bank is
+A row's rank is the count of shorter rows, plus the earlier rows of its own length. So each part of the bank is
 summarised length by length, and the summaries are merged in file order. File order is the case of one length.
 """
 
@@ -113,7 +113,7 @@ def _joined(runs: Ints, may_join: NDArray[np.bool_] | bool = True) -> Ints:
 
 
 def _capped(runs: Ints) -> Ints:
-    """Keep the first runs. One that starts a length may still join the previous run, so it is not counted."""
+    """Keep enough runs to list `MAX_RANGES`. A run at the start of a length is not counted, as it may join another."""
     return runs[: np.searchsorted(np.cumsum(runs[:, START] > 0), MAX_RANGES + 2)]
 
 
@@ -158,7 +158,10 @@ def bin_edges(rows: int) -> Ints:
 
 
 def damage_by_rank(summary: BadRuns, ranges: Ranges) -> list[float]:
-    """Return the share of bad rows in each bin of ranks. Past the listed ranges, it is even within a length."""
+    """Return the share of bad rows in each bin of ranks.
+
+    If not all ranges are listed, bad rows are spread evenly over the rows of their length.
+    """
     if ranges.rest or not ranges.listed:
         at, bad = np.cumsum(summary.groups[:, ROWS]), summary.groups[:, BAD]
     else:

@@ -29,7 +29,7 @@ def sample_starts(matches: list[Repeat], bank: RowReader) -> set[int]:
 
 
 def _open_samples(starts: set[int], files: dict[int, int]) -> bool:
-    """Whether samples start at these equal rows. `files` has the size of each file by its first row."""
+    """Tell whether these equal rows are the first rows of samples. `files` has each file's size by its first row."""
     sizes = [files[start] for start in starts if files.get(start, 0) > 1]
     if len(sizes) == len(starts):
         return len(starts) >= _SEVERAL or len(set(sizes)) > 1

@@ -28,7 +28,7 @@ _FEW = 4
 
 @dataclass(frozen=True)
 class Suspect:
-    """Positions, in file order or in length order, whose rows may repeat those `distance` before them."""
+    """A range of positions, in file order or length order, whose rows may equal those `distance` before them."""
 
     start: int
     stop: int
@@ -40,7 +40,7 @@ class Suspect:
 
 
 def suspects_of(prints: Hashes, positions: Ints, bank_rows: int, least_distance: int) -> list[Suspect]:
-    """Cover the places where a couple of nearby samples occurs again."""
+    """Find the ranges worth comparing: those where two nearby samples occur again, equally far apart."""
     couples, positions = _couples(prints, positions)
     order = np.lexsort((positions, couples))
     couples, positions = couples[order], positions[order]
@@ -73,7 +73,10 @@ def _couples(prints: Hashes, positions: Ints) -> tuple[Hashes, Ints]:
 
 
 def _parts(start: int, stop: int, distance: int, bank_rows: int) -> list[Suspect]:
-    """Parts overlap, so that a run across a border has enough different rows in one of them."""
+    """Cut a range into suspects.
+
+    They overlap, so that a repeat across a cut has enough distinct rows in one of them.
+    """
     start, stop = max(start, distance), min(stop, bank_rows)
     starts = range(start, stop, _COMPARED_AT_ONCE)
     return [Suspect(at, min(stop, at + _COMPARED_AT_ONCE + MIN_RUN), distance) for at in starts]
@@ -121,7 +124,7 @@ class RowReader:
 
 @dataclass(frozen=True)
 class Repeat(Suspect):
-    """A stretch whose rows do equal those `distance` before them."""
+    """A range whose rows were read, and do equal those `distance` before them."""
 
     first_hash: int
     distinct: int
@@ -142,7 +145,7 @@ class Repeat(Suspect):
 
 
 def compare(suspects: Sequence[Suspect], bank: RowReader, order: LengthOrder | None) -> list[Repeat]:
-    """Read the stretches, which are in length order if there is an `order`, and return their equal parts."""
+    """Read the suspects and return the parts that do repeat. With an `order`, positions are in length order."""
     positions = np.unique(np.concatenate([np.arange(*span) for suspect in suspects for span in suspect.spans]))
     hashes, matches = bank.hashes(order.keys_at(positions) % sum(order.counts) if order else positions), []
     for suspect in suspects:
@@ -175,7 +178,7 @@ def joined(matches: list[Repeat]) -> list[Repeat]:
 
 
 def beyond(match: Repeat, reach: int, bank_rows: int) -> list[Suspect]:
-    """What to compare next, to find where a match ends."""
+    """Return the ranges before and after a repeat that must be compared to find its ends."""
     before = _parts(match.start - reach, match.start, match.distance, bank_rows) if match.may_start_earlier else []
     after = _parts(match.stop, match.stop + reach, match.distance, bank_rows) if match.may_stop_later else []
     return before + after
@@ -183,7 +186,7 @@ def beyond(match: Repeat, reach: int, bank_rows: int) -> list[Suspect]:
 
 @dataclass
 class Copies:
-    """Of one row."""
+    """Where the copies of one row are, and how many there are."""
 
     count: int
     first: int
@@ -236,7 +239,7 @@ def count_copies(spans: Sequence[RowSpan], hashes: list[int], lengths: File | No
 
 
 def add_copies(total: dict[int, Copies], later: dict[int, Copies], first: int) -> None:
-    """`first` is the number, in the bank, of the first row that `later` counted."""
+    """Add one task's counts to `total`. `first` is the number, in the bank, of that task's first row."""
     for value, in_task in later.items():
         copies = in_task.moved(first)
         if total.setdefault(value, copies) is not copies:

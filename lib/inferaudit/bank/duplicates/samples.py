@@ -38,7 +38,7 @@ def samples(prints: Hashes, good: Mask, spans: list[range], lengths: NDArray[np.
     keys[~good] = _NEVER_LEAST
     kept = _winnowed(keys, np.array([len(span) for span in spans]))
     repeating = prints[1:] == prints[:-1]
-    kept[_CROWD:] &= ~(repeating[2:] & repeating[1:-1] & repeating[:-2])  # a few rows stand for a stretch of one value
+    kept[_CROWD:] &= ~(repeating[2:] & repeating[1:-1] & repeating[:-2])  # sample only the start of a constant run
     kept[np.cumsum([len(span) for span in spans]) - 1] = True
     if lengths is not None:
         order = length_order(lengths, np.array([lengths.min(), lengths.max()]))
@@ -65,7 +65,7 @@ def _winnowed(keys: NDArray[np.uint32], sizes: Ints) -> Mask:
 
 
 def moved(sampled: Hashes, first: int) -> Hashes:
-    """The samples of rows whose first has this number."""
+    """Renumber samples in place, so that their rows count from `first`."""
     sampled[:, 1] += np.uint64(2 * first)
     return sampled
 
@@ -116,7 +116,7 @@ def find_duplicates(tables: list[pa.Table]) -> Duplicates:
     sampled[:, 1] >>= 1
 
     def examples(which: Ints | Mask) -> Hashes:
-        """Unequal rows may share a fingerprint, so each has several."""
+        """Pick four rows for each fingerprint, since unequal rows may share one."""
         return np.asarray(sampled[firsts[which, None] + counts[which, None] * np.arange(1, 8, 2) // 8, 1])
 
     crowds = np.flatnonzero(counts >= _CROWD)

@@ -33,7 +33,7 @@ _MAY_BE_BATCHES = (
 
 @dataclass(frozen=True)
 class _Search:
-    """In file order or, with `order`, in length order."""
+    """A search of one bank, in file order or, with `order`, in length order."""
 
     runner: Runner
     name: str
@@ -42,7 +42,7 @@ class _Search:
     order: LengthOrder | None = None
 
     def follow(self, suspects: list[Suspect], keep: Callable[[Repeat], bool]) -> list[Repeat]:
-        """Compare the stretches, and follow the matches that are kept to both their ends."""
+        """Compare the suspects, and follow the matches that are kept to both their ends."""
         matches: list[Repeat] = []
         reach = MIN_RUN
         while suspects:
@@ -76,7 +76,7 @@ class _Search:
         ]
 
     def tails(self, positions: Ints) -> list[Repeat]:
-        """The stretches of one value that end a file or the bank. `positions` are those of duplicate samples."""
+        """Find the runs of one value that end a file or the bank. `positions` are those of duplicate samples."""
         files = {0: self.total} if self.order else self.bank.sizes()
         ends = [first + rows for first, rows in files.items() if rows >= MIN_RUN]
         ends = np.intersect1d([*ends, self.total], positions + 1).tolist()
@@ -89,7 +89,7 @@ class _Search:
             )
             or match.rows + 1 == self.total >= _MIN_CONSTANT_BANK
         ]
-        # A tail that follows another value's stretch comes from a corpus that has each text many times in a row.
+        # If another constant run comes just before the tail, the corpus itself repeats each text many times.
         before = [Suspect(tail.original - MIN_RUN + 1, tail.original, 1) for tail in tails if tail.original >= MIN_RUN]
         usual = {
             match.stop for match in self.follow(before, lambda match: match.distinct > 0 and match.rows + 1 >= MIN_RUN)

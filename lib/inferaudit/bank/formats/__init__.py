@@ -54,7 +54,7 @@ def read_ids(file: File, name: str) -> Any:
 
 
 def read_header(file: File, wanted: Wanted, check_sums: bool = True) -> FileContents:
-    """Checking the sums of an .npz archive reads all of it."""
+    """Read what a file says of its arrays. With `check_sums`, an .npz archive is read whole."""
     if container := _container(file):
         try:
             with decoding():

@@ -29,7 +29,7 @@ def library(module: str, path: str) -> Any:
 
 @contextmanager
 def decoding() -> Iterator[None]:
-    """Given damaged bytes, libraries raise errors of any class, and those written in Rust may panic."""
+    """Turn any error of a library into Undecodable. Damaged bytes cause errors of any class, and Rust panics."""
     try:
         yield
     except (InputError, RunFailed, Undecodable):

@@ -12,11 +12,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from inferaudit.bank.formats.access import Undecodable, decoding
-from inferaudit.bank.reading.headers import FileContents, Wanted, choose, listed
+from inferaudit.bank.reading.headers import FileContents, Wanted, choose
 from inferaudit.bank.reading.pieces import ITEM_BYTES, Block, RowSpan, StoredArray
 from inferaudit.runtime import cancel
 from inferaudit.runtime.storage import File
 from inferaudit.stats.arithmetic import ceil_div
+from inferaudit.text import listed
 
 _BLOCK_BYTES = 4 * 2**20
 _ADVICE = "Save features as dense arrays of float16, bfloat16, float32 or float64, or pick one with --tensor."

@@ -24,7 +24,7 @@ _BLOCK_BYTES = 8 * 2**20
 
 
 def _root(file: File) -> str:
-    """`file` is one of the manifests."""
+    """Return the dataset's folder, given one of its manifests."""
     return os.path.dirname(os.path.dirname(file.uri))
 
 

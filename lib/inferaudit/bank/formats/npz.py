@@ -80,7 +80,7 @@ def read_header(file: File, wanted: Wanted) -> FileContents:
 
 
 def check_sums(contents: FileContents) -> None:
-    """NumPy refuses an array whose checksum is wrong, whatever its values."""
+    """Report wrong checksums, because NumPy refuses such an array whatever its values."""
     with ZipFile(opened(contents.file)) as archive:
         for member in archive.infolist():
             try:

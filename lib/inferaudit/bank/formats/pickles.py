@@ -91,5 +91,5 @@ def parse(stream: IO[bytes], references: list[Reference] | None = None) -> Any:
 
 
 def _key(key: Any) -> Any:
-    """Hashing a deeply nested tuple would overflow the interpreter's stack."""
+    """Wrap a tuple so that it is hashed by identity. Hashing a deeply nested one would overflow the stack."""
     return Call("tuple", key) if isinstance(key, tuple) else key

@@ -29,7 +29,7 @@ def is_store(file: File) -> bool:
 
 
 def parts(files: Sequence[File]) -> dict[str, File]:
-    """By the URI of each file that is part of a store: the file that stands for the store."""
+    """Map the URI of each file in a store to the one file that represents that store."""
     tops: dict[str, File] = {}
     for file in files:
         if is_zarr(file):

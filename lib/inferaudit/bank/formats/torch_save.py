@@ -185,7 +185,7 @@ def _read_zip(stream: IO[bytes]) -> tuple[Any, _Storages]:
 
 
 def _read_old(stream: IO[bytes], file_bytes: int) -> tuple[Any, _Storages]:
-    """Five pickles, then each storage after its number of values."""
+    """Read the format before torch 1.6: five pickles, then each storage after its number of values."""
     stream.seek(0)
     if _OLD_MAGIC not in (head := stream.read(32)):
         raise _Refused("it is a plain pickle") if head.startswith(b"\x80") else Undecodable("its start is wrong")

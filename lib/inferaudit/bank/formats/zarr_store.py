@@ -37,7 +37,7 @@ def _open(file: File, name: str, version: int) -> Any:
 
 
 def _get(uri: str, wanted: Any) -> bytes | None:
-    """`wanted` is None, or has a start and an end, an offset, or the length of a suffix."""
+    """Read a byte range as zarr asks for it: all, from a start to an end, from an offset, or a suffix."""
     if not (file := storage.stat(uri)):
         return None
     start = getattr(wanted, "start", getattr(wanted, "offset", file.size - getattr(wanted, "suffix", file.size)))

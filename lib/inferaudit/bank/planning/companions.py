@@ -16,10 +16,10 @@ from inferaudit.bank import file_tasks, formats
 from inferaudit.bank.planning import beside
 from inferaudit.bank.planning.beside import SideFile
 from inferaudit.bank.planning.sample_files import fits_tokens
-from inferaudit.bank.reading.headers import listed
 from inferaudit.bank.reading.pieces import Bank
 from inferaudit.runtime.execute.runner import Runner
 from inferaudit.runtime.storage import File
+from inferaudit.text import listed
 
 _IDS = {"id", "ids", "docid", "docids", "uids", "uuids"}
 _METADATA = {"meta", "metadata"}
@@ -168,7 +168,10 @@ def _shards_pair_up(vectors: _Files, other: _Files) -> bool:
 
 
 def _row_count_is_wrong(vectors: _Files, listing: _Files, fits_others: bool) -> bool:
-    """Whether other rows than the list's are a fault. It may list the files, or texts that have several rows each."""
+    """Tell whether a different row count is a fault.
+
+    It is none if the list has an entry for each file, or for each text of several rows.
+    """
     if listing.rows == len(vectors.shards) > 1:
         return False
     return not fits_others or listing.rows / 2 < vectors.rows < listing.rows

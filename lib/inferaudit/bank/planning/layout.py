@@ -56,11 +56,7 @@ def find_banks(runner: Runner, paths: Paths, matches: list[Match], wanted: Wante
     contents = file_tasks.read_headers(runner, [match.file for match in arrays], wanted)
     _set_masks_aside(arrays, contents, wanted)
     sample_files.arrange(contents)
-    shards, spellings = [], dict[str, str]()
-    for match, header in zip(arrays, contents, strict=True):
-        folder, name = os.path.split(match.file.path)
-        folder = spellings.setdefault(os.path.dirname(match.file.uri), folder)  # ./d and d are one folder
-        shards.append(ShardFile(os.path.join(folder, name), _rows(header), match.named, in_table.get(match.file.uri)))
+    shards = _shard_files(arrays, contents, in_table)
     kept, skipped = [], [*unfinished, *saved.left_out]
     accounted = {path + end for path in dump_paths for end in ("", SIDECAR)}
     for series in find_tables(shards, wanted.rows):
@@ -72,6 +68,34 @@ def find_banks(runner: Runner, paths: Paths, matches: list[Match], wanted: Wante
         else:
             skipped += map(unread.skipped, read)
         accounted.update(header.file.path for header in read)
+    banks = _series_banks(kept, dumps, wanted) + dumps
+    if not banks and not saved.lost and not unfinished:
+        raise _no_bank_found(paths, matches, contents, wanted)
+    _check_flags_apply(contents, banks, wanted)
+    for bank in banks:
+        _check_rows(bank, wanted.rows, "--expect-rows")
+    with_banks = [os.path.join(series.folder, "") for series, _ in kept]
+    for folder in sorted({folder or "." for folder, _ in saved.lost}):
+        if not any(bank_folder.startswith(os.path.join(folder, "")) for bank_folder in with_banks):
+            banks.append(Bank(folder))  # a split with no file left
+    banks = banks or [Bank(names(paths)[0])]
+    others = [m.file for m in matches if m.file.path not in accounted and m.file.name not in {LENGTHS, MANIFEST}]
+    _add_to_nearest(banks, [*skipped, *(lost for _, lost in saved.lost), *unread.unread(runner, others, contents)])
+    return banks
+
+
+def _shard_files(arrays: list[Match], contents: list[FileContents], in_table: dict[str, str]) -> list[ShardFile]:
+    """Spell each folder in one way, so that ./d and d hold shards of one bank."""
+    shards, spellings = [], dict[str, str]()
+    for match, header in zip(arrays, contents, strict=True):
+        folder, name = os.path.split(match.file.path)
+        folder = spellings.setdefault(os.path.dirname(match.file.uri), folder)
+        shards.append(ShardFile(os.path.join(folder, name), _rows(header), match.named, in_table.get(match.file.uri)))
+    return shards
+
+
+def _series_banks(kept: list[tuple[ShardSeries, list[FileContents]]], dumps: list[Bank], wanted: Wanted) -> list[Bank]:
+    """Assemble the banks of each series. One that is alone in its folder is named after the folder."""
     in_folder = Counter(series.folder for series, _ in kept)
     in_folder.update(os.path.dirname(dump.name) or "." for dump in dumps)
     banks = []
@@ -85,22 +109,15 @@ def find_banks(runner: Runner, paths: Paths, matches: list[Match], wanted: Wante
         for bank in _assemble(name, read, series.findings):
             _check_rows(bank, total, "--shape")
             banks.append(bank)
-    if not (banks := banks + dumps) and not saved.lost and not unfinished:
-        example = next((f" {header.file.path} was skipped: {header.refusal}" for header in contents), "")
-        if not example and not wanted.shape and (raw := [m for m in matches if formats.suffix(m.file) in RAW]):
-            example = f" {raw[0].file.path} has no known format. {RAW_ADVICE}"
-        raise InputError(f"{', '.join(names(paths))}: no feature bank found. Looked for {_LOOKED_FOR}.{example}")
-    _check_flags_apply(contents, banks, wanted)
-    for bank in banks:
-        _check_rows(bank, wanted.rows, "--expect-rows")
-    with_banks = [os.path.join(series.folder, "") for series, _ in kept]
-    for folder in sorted({folder or "." for folder, _ in saved.lost}):
-        if not any(bank_folder.startswith(os.path.join(folder, "")) for bank_folder in with_banks):
-            banks.append(Bank(folder))  # a split with no file left
-    banks = banks or [Bank(names(paths)[0])]
-    others = [m.file for m in matches if m.file.path not in accounted and m.file.name not in {LENGTHS, MANIFEST}]
-    _add_to_nearest(banks, [*skipped, *(lost for _, lost in saved.lost), *unread.unread(runner, others, contents)])
     return banks
+
+
+def _no_bank_found(paths: Paths, matches: list[Match], contents: list[FileContents], wanted: Wanted) -> InputError:
+    example = next((f" {header.file.path} was skipped: {header.refusal}" for header in contents), "")
+    raw = [match.file for match in matches if formats.suffix(match.file) in RAW]
+    if not example and not wanted.shape and raw:
+        example = f" {raw[0].path} has no known format. {RAW_ADVICE}"
+    return InputError(f"{', '.join(names(paths))}: no feature bank found. Looked for {_LOOKED_FOR}.{example}")
 
 
 def _classify(matches: list[Match], wanted: Wanted) -> tuple[list[Match], list[str]]:
@@ -155,7 +172,10 @@ def _set_masks_aside(arrays: list[Match], contents: list[FileContents], wanted: 
 
 
 def _apply_stated_rows(read: list[FileContents], wanted: Wanted) -> int | None:
-    """Take the rows of --shape for those of each raw file, if any has that many. Else return them as the total."""
+    """Decide whether the rows of --shape are those of each raw file or of all together.
+
+    In the first case describe the files again, and in the second return the total.
+    """
     if not wanted.shape or (rows := wanted.shape[0]) < 0 or not all(header.is_raw for header in read):
         return None
     if len(read) > 1 and (rows not in map(_rows, read) or sum(_rows(header) or 0 for header in read) == rows):
@@ -165,7 +185,7 @@ def _apply_stated_rows(read: list[FileContents], wanted: Wanted) -> int | None:
 
 
 def _check_flags_apply(contents: list[FileContents], banks: list[Bank], wanted: Wanted) -> None:
-    """A header overrules --shape and --dtype. Refuse a flag that then fits no bank, instead of ignoring it."""
+    """Refuse a --shape or --dtype that the headers contradict, instead of ignoring it."""
     if not (banks := [bank for bank in banks if bank.pieces]) or any(header.is_raw for header in contents):
         return
     first, shapes = banks[0].pieces[0], [(bank.rows, *bank.pieces[0].shape) for bank in banks]

@@ -20,13 +20,13 @@ _SHARDS_OF_REMOTE_TASK = 16
 
 
 def packed(banks: Sequence[Bank], chunk: int | None, shard_size: int) -> list[list[Pack]]:
-    """For each bank, few tasks: small files share one."""
+    """Divide each bank into few tasks, putting small files together."""
     least_bytes = sum(_size(piece) for bank in banks for piece in bank.pieces) // _MAX_TASKS
     return [_packs(bank, chunk, max(shard_size, least_bytes), least_bytes) for bank in banks]
 
 
 def by_file(banks: Sequence[Bank], chunk: int | None, shard_size: int) -> list[list[Pack]]:
-    """For each bank, tasks that stay the same when other files change."""
+    """Divide each bank into tasks of one file each, so that a change to one file leaves the others' tasks alone."""
     return [
         [(span,) for piece in bank.pieces for span in _spans(piece, chunk, shard_size, _size(piece) // _MAX_TASKS)]
         for bank in banks

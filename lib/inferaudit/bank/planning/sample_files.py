@@ -87,7 +87,7 @@ def _token_names(contents: FileContents) -> tuple[str, ...]:
 
 
 def _token_ids(contents: FileContents) -> tuple[int, ...] | None:
-    """In a table, each row has ids of its own, and the scan compares those."""
+    """Return the shape of a file's token ids. None for a table, whose ids the scan compares row by row."""
     shapes = {} if contents.is_table else contents.shapes
     return next((shapes[name] for name in _token_names(contents) if name in shapes), None)
 

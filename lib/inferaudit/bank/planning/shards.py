@@ -254,7 +254,8 @@ def _check(entries: list[_Entry], total: int | None, expected_rows: int | None, 
         message = "the numbers were taken for the ids of items, so a lost file would not show: use --expect-rows."
         findings.warn("ambiguous_shard_numbers", message, where)
         return
-    # Hidden states named by first text have many rows to a text. A smaller step is likelier to be lost ranks.
+    # Shards of hidden states may be named by their first text, and a text has many rows.
+    # A common step below 16 is more likely to mean that shards were lost.
     step = math.gcd(*numbers)
     if (
         total is None

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from inferaudit.bank.planning.shards import HASH, ShardFile, ShardSeries, find_series
-from inferaudit.bank.reading.headers import listed
 from inferaudit.kinds.bank_suffixes import ARROW, PARQUET
+from inferaudit.text import listed
 
 # The dataset's id and the write's, the task, then perhaps a block and a file. Earlier releases gave the write no id.
 _RAY_NAME = re.compile(

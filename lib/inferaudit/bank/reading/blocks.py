@@ -115,9 +115,9 @@ def _opened(file: File) -> Iterator[int]:
 
 
 def _outgrows_memory(file: File) -> bool:
-    """The page cache cannot hold such a bank, so reading past it saves a copy, and spares what others have cached.
+    """Tell whether the bank is larger than memory, so that reads should bypass the page cache.
 
-    A task does not know the size of its bank, but its thread knows how much it has read.
+    A task does not know the size of its bank, so the bytes that this thread has read stand in for it.
     """
     return max(file.size, getattr(_scratch, "bytes_read", 0)) > _MEMORY_BYTES
 

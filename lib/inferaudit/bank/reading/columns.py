@@ -158,7 +158,7 @@ def shapes_of(schema: pa.Schema, rows: int) -> dict[str, tuple[int, ...]]:
 def row_shape(
     levels: list[int | None], arrays: Iterator[tuple[int, pa.Array]], mean_width: float | None = None
 ) -> tuple[tuple[int, ...], int]:
-    """Return the shape of a row and 0 or, for rows of any length, that of a vector and their usual number in a row."""
+    """Return a row's shape and 0. If rows vary in length, return a vector's shape and the usual vectors in a row."""
     if len(fixed := tuple(length for length in levels if length is not None)) == len(levels):
         return fixed, 0
     if not all(seen := _lengths_seen(arrays, mean_width)) or not seen:

@@ -7,7 +7,7 @@ import math
 import re
 import threading
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from tokenize import TokenError
@@ -26,6 +26,7 @@ from inferaudit.runtime import storage
 from inferaudit.runtime.decode.documents import read_document
 from inferaudit.runtime.storage import File
 from inferaudit.stats.arithmetic import ceil_div
+from inferaudit.text import listed
 
 RAW_ADVICE = "If it is a raw memory map, give --shape ROWS,WIDTH and --dtype (ROWS may be -1)."
 MAX_NPY_HEADER_BYTES = 2**14
@@ -122,8 +123,8 @@ def choose(contents: FileContents, arrays: dict[str, tuple[str, bool]], wanted: 
     """
     if wanted.tensor is not None:
         if wanted.tensor not in arrays:
-            found = f"It has: {listed(arrays)}." if any(arrays) else "Leave out --tensor."
-            contents.refused(f"it has no {noun} named {wanted.tensor!r}. {found}", no_floats=True)
+            hint = f"It has: {listed(arrays)}." if any(arrays) else "Leave out --tensor."
+            contents.refused(f"it has no {noun} named {wanted.tensor!r}. {hint}", no_floats=True)
             return {}
         arrays = {wanted.tensor: arrays[wanted.tensor]}
     usable: dict[str, Dtype] = {}
@@ -144,11 +145,6 @@ def choose(contents: FileContents, arrays: dict[str, tuple[str, bool]], wanted: 
         message = f"the {usable[name]} {noun} {name!r} was not read. If it holds features, pick it with --tensor."
         contents.findings.warn("skipped_tensor", message, contents.file.path)
     return chosen
-
-
-def listed(names: Iterable[str], most: int = 20) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def is_npy(file: File) -> bool:

@@ -66,7 +66,7 @@ class StoredArray:
     beside: tuple[str, ...] = ()
     """The file's columns or tensors that have one number or text for each row."""
     marked: tuple[tuple[int, int, int], ...] = ()
-    """Rows that their ids show to be wrong: starts, stops and faults."""
+    """Ranges of rows with a repeated id or the wrong number of tokens: start, stop and the fault's bit."""
 
     def offset_of(self, row: int) -> int:
         return self.offset + row * self.row_bytes

@@ -16,12 +16,12 @@ def damage_maps(result: BankResult) -> list[Chart]:
 
 
 def _damage_map(rows: int, noun: str, order: str, shares: Sequence[float]) -> Chart:
-    """Each damaged stretch has a dot, since one bad row in a million must still show."""
-    stretches = list(zip(pairwise(bin_edges(rows).tolist()), shares, strict=False))
-    line = [Point(start, 100 * share) for (start, _), share in stretches] + [Point(rows, 100 * shares[-1])]
+    """Give each damaged range a dot, since one bad row in a million must still show."""
+    ranges = list(zip(pairwise(bin_edges(rows).tolist()), shares, strict=False))
+    line = [Point(start, 100 * share) for (start, _), share in ranges] + [Point(rows, 100 * shares[-1])]
     dots = [
-        Point(start, 100 * share, {"Stretch": f"{start}:{stop}", "Rows to repair": round(share * (stop - start))})
-        for (start, stop), share in stretches
+        Point(start, 100 * share, {"Range": f"{start}:{stop}", "Rows to repair": round(share * (stop - start))})
+        for (start, stop), share in ranges
         if share
     ]
     series = [Series("to repair", line, "steps", RED), Series("to repair", dots, "points", RED)]
@@ -30,4 +30,4 @@ def _damage_map(rows: int, noun: str, order: str, shares: Sequence[float]) -> Ch
         Axis("To repair, %", limits=(0, 110 * max(shares))),
         series,
     )
-    return Chart(f"The share of rows to repair in each of {len(shares):,} equal stretches, {order}.", [panel])
+    return Chart(f"The share of rows to repair in each of {len(shares):,} equal ranges, {order}.", [panel])

@@ -124,7 +124,7 @@ def _status(sample: Any, score: float | None) -> str:
 
 
 def _prompt_hash(messages: Any) -> str | None:
-    """Of all that the model was given before it first spoke."""
+    """Hash the messages before the model's first reply."""
     if not isinstance(messages, list) or not messages:
         return None
     given = takewhile(lambda message: at(message, "role") != "assistant" or at(message, "source") == "input", messages)
@@ -132,7 +132,7 @@ def _prompt_hash(messages: Any) -> str | None:
 
 
 def _said(messages: Any) -> Any:
-    """Who said what, without the ids that every run draws anew."""
+    """Keep each message's role and content, and drop its id, which differs in every run."""
     if not isinstance(messages, list):
         return messages
     return [(at(message, "role"), at(message, "content")) for message in messages]

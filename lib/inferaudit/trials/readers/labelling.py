@@ -20,7 +20,7 @@ _ROLES = ("method", "task", "epoch")
 
 
 def labelled(logs: Sequence[EvalLog], labels: Labels, findings: Findings) -> list[EvalLog]:
-    """The labels `method`, `task` and `epoch` say just that. Any other names the method, if files differ in it."""
+    """Apply the labels `method`, `task` and `epoch`. Any other label in which files differ joins the method's name."""
     unused(labels, [log.file.path for log in logs], findings)
     by_log = [{key: str(value) for key, value in labels_of(labels, log.file.path).items()} for log in logs]
     keys = {key for given in by_log for key in given if key not in _ROLES}
@@ -46,7 +46,10 @@ def _with_labels(log: EvalLog, labels: dict[str, str], telling: Sequence[str]) -
 
 
 def _without_needless_models(logs: list[EvalLog]) -> list[EvalLog]:
-    """Unless a method ran on several models, the model only describes it, as a quantised checkpoint's name does."""
+    """Ignore the model column unless some method ran on several models.
+
+    Otherwise the model only describes the method, as a quantised checkpoint's name does.
+    """
     pairs = {pair for log in logs if isinstance(log, TableLog) for pair in log.models}
     if len(pairs) > len({method for method, _ in pairs}):
         return logs
@@ -59,7 +62,10 @@ def _without_needless_models(logs: list[EvalLog]) -> list[EvalLog]:
 
 
 def _named_by_path(alike: list[TableLog]) -> list[TableLog]:
-    """Files that state one method are parts of its run, unless they answer the same questions."""
+    """Name files by their paths if they state no method, or answer the same questions.
+
+    Otherwise they are parts of one run.
+    """
     if alike[0].method_id and not any(set(log.sample) & set(other.sample) for log, other in combinations(alike, 2)):
         return alike
     names = path_differences([storage.absolute(log.file.path) for log in alike])

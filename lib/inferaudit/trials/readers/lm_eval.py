@@ -50,7 +50,7 @@ def describe(file: File) -> EvalLog:
 
 
 def _results(samples: File, time: str | None) -> Any:
-    """With `--output_path NAME.json` the file is NAME_TIME.json, so only the end of its name is certain."""
+    """Read the results beside a file of samples. Only the end of their name is certain, because of --output_path."""
     folder = samples.path[: samples.path.rfind("/") + 1]
     ending = f"_{time}.json" if time else "results.json"
     names = sorted(name for name in storage.list_names(folder or ".") if storage.plain_name(name).endswith(ending))

@@ -27,7 +27,7 @@ class Total:
 
 
 def totals_of(frame: pl.DataFrame, sources: Sources) -> dict[str, Total]:
-    """By path. A frame of answers comes from one log, and a frame of attempts has no `score`."""
+    """Total a log's answers, under its path. A frame of attempts has no `score`, and gives nothing."""
     if "score" not in frame:
         return {}
     scores = frame.group_by("sample").agg(pl.col("score").mean())["score"]  # epochs are averaged first

@@ -42,7 +42,7 @@ def with_costs(rows: pl.LazyFrame, methods: list[Method]) -> pl.LazyFrame:
 
 
 def lacking(spans: Mapping[str, int]) -> pl.Expr:
-    """The set of spans that a trial lacks. `spans` has, for each method, all that its successes have."""
+    """Return the spans that a trial lacks and its method's successes have. `spans` has those for each method."""
     usual = pl.col("method_id").replace_strict(spans, default=0, return_dtype=pl.UInt8)
     return usual ^ (usual & pl.col("spans"))
 
@@ -58,7 +58,7 @@ def known_costs() -> dict[str, pl.Expr]:
 
 
 def with_kinds(methods: list[Method], spans: Mapping[str, int]) -> list[Method]:
-    """`methods`, where one of no stated kind is a cache method if it has the spans of one."""
+    """Return `methods`, with the kind "cache" for each that states no kind and has a cache method's spans."""
     described = {method.id: method for method in methods}
     for name, present in spans.items():
         method = described.get(name) or Method(id=name)

@@ -38,12 +38,15 @@ def _mismatch(pair: Pair) -> UnknownBecause | None:
 
 
 def _if_baseline_had_answered(change: float, points: float, failures: float) -> float:
-    """A failure scores 0, so a baseline that failed more often flatters the other side."""
+    """Return the change if the baseline's extra failures had scored in full, since they flatter the other side."""
     return (1 + change) * points / (points + max(0, failures)) - 1
 
 
 def _needed(questions: int, relative: PairedChange, limit: float) -> int | None:
-    """Enough to tell the measured loss from the limit, and to pass an unchanged build. Rounded up to two digits."""
+    """Estimate the questions needed to tell the loss from the limit, and to pass an unchanged build.
+
+    The number is rounded up to two digits.
+    """
     if (distance := min(abs(relative.value + limit), limit)) < _ROUNDING:
         return None
     needed = max(questions + 1, math.ceil(questions * relative.growth_to_resolve(distance)))
@@ -52,10 +55,10 @@ def _needed(questions: int, relative: PairedChange, limit: float) -> int | None:
 
 
 def obstacles(pairs: list[Pair]) -> list[Pair]:
-    """The pairs that keep the gate shut, regressions first.
+    """Return the pairs that keep the gate from passing, regressions first.
 
-    The limit must be shown to hold over all tasks. One task is often too small to show it, so it shuts the gate only
-    when it shows a loss that may exceed the limit.
+    The limit must be shown to hold over all tasks. One task is often too small to show that, so it counts only when it
+    shows a loss that may exceed the limit.
     """
     blocking = [
         pair

@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 import polars as pl
 import pyarrow as pa
 
-from inferaudit.runtime.execute.buckets import joined
 from inferaudit.runtime.execute.tasks import Keyed
-from inferaudit.trials.records.columns import ARM
-from inferaudit.trials.scoring.questions import ArmPlan
+from inferaudit.trials.scoring.questions import ArmPlan, with_plans
 
 _ROUNDING = 1e-9
 _SETUP = ("prompt_hash", "shots")
@@ -19,7 +17,7 @@ _SETUP = ("prompt_hash", "shots")
 
 @dataclass
 class Matches:
-    """What two arms' questions have in common. All but the trials of a question are counts of questions."""
+    """Counts of the questions that two arms share. `trials_of_a_question` lists the numbers of trials that occur."""
 
     questions: int = 0
     lost: int = 0
@@ -65,8 +63,7 @@ def match(
 
 def _questions(tables: list[pa.Table], arms: Sequence[ArmPlan]) -> pl.DataFrame:
     """A row for each arm and question. Its score, from 0 to 1, is the mean over its epochs."""
-    plans = pl.DataFrame(list(map(vars, arms))).cast(dict.fromkeys(ARM, pl.Categorical()))
-    trials = joined(tables).join(plans, ARM, maintain_order="left")
+    trials = with_plans(tables, arms)
     trials = trials.select(
         *("arm", "question", "table", "cluster", *_SETUP),
         score=pl.when(~pl.col("is_misscaled")).then(pl.col("quality_operational") / pl.col("top")),

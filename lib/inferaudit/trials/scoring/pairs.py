@@ -50,20 +50,8 @@ def compare(
     arms = [arm for table in tables for arm in table.methods]  # in the order of `plans`
     if not (comparisons := list(_comparisons(plans, arms))):
         return []
-    wanted = sorted(
-        {(a, b) for comparison in comparisons for a, b in comparison.arms if a is not None and b is not None}
-    )
-    matches = defaultdict[tuple[int | None, int | None], Matches](Matches)
-    matching = [keyed_task(f"bucket {bucket.key}", match, [bucket], plans, wanted) for bucket in buckets]
-    with runner.stream("Pairing questions", matching, clusters := Shuffle()) as results:
-        for counted in results:
-            for key, in_bucket in counted.items():
-                matches[key].merge(in_bucket)
-    # With one task, its estimate is the overall one too.
-    keys = [tuple(key for key in comparison.arms if key in clusters) for comparison in comparisons]
-    distinct = list(dict.fromkeys(filter(None, keys)))
-    tasks = [keyed_task(f"pair {n}", estimate, [clusters[key] for key in parts]) for n, parts in enumerate(distinct)]
-    estimates = dict(zip(distinct, runner.map("Estimating differences", tasks), strict=True))
+    matches, clusters = _match_questions(runner, buckets, plans, comparisons)
+    estimates = _estimates(runner, comparisons, clusters)
     tasks_compared = Counter(table.pair for table in tables if len(table.methods) > 1)
     sides = {
         (arm.method_id, arm.condition): Side(method_id=arm.method_id, condition=arm.condition, name=arm.name)
@@ -71,8 +59,8 @@ def compare(
     }
     baselines = {(plan.method_id, plan.condition) for plan in plans if plan.is_baseline}
     pairs = []
-    for comparison, parts in zip(comparisons, keys, strict=True):
-        total, estimated = Matches(), estimates.get(parts, PairEstimate())
+    for comparison, estimated in zip(comparisons, estimates, strict=True):
+        total = Matches()
         for key in comparison.arms:
             total.merge(matches[key])
         present = [arm for key in comparison.arms for arm in key if arm is not None]
@@ -95,6 +83,30 @@ def compare(
             gate.judge(pair, estimated.relative, total.extra_baseline_failures, limit)
         pairs.append(pair)
     return pairs
+
+
+def _match_questions(
+    runner: Runner, buckets: Sequence[Partition], plans: list[ArmPlan], comparisons: list[_Comparison]
+) -> tuple[dict[tuple[int | None, int | None], Matches], Shuffle]:
+    """For each pair of arms, count the matching questions, and sum their differences by cluster."""
+    sides = (key for comparison in comparisons for key in comparison.arms)
+    wanted = sorted({(arm, baseline) for arm, baseline in sides if arm is not None and baseline is not None})
+    matches = defaultdict[tuple[int | None, int | None], Matches](Matches)
+    tasks = [keyed_task(f"bucket {bucket.key}", match, [bucket], plans, wanted) for bucket in buckets]
+    with runner.stream("Pairing questions", tasks, clusters := Shuffle()) as results:
+        for counted in results:
+            for key, in_bucket in counted.items():
+                matches[key].merge(in_bucket)
+    return matches, clusters
+
+
+def _estimates(runner: Runner, comparisons: list[_Comparison], clusters: Shuffle) -> list[PairEstimate]:
+    """Estimate each comparison. Those over the same arms share an estimate, as when there is only one task."""
+    keys = [tuple(key for key in comparison.arms if key in clusters) for comparison in comparisons]
+    distinct = list(dict.fromkeys(filter(None, keys)))
+    tasks = [keyed_task(f"pair {n}", estimate, [clusters[key] for key in parts]) for n, parts in enumerate(distinct)]
+    estimates = dict(zip(distinct, runner.map("Estimating differences", tasks), strict=True))
+    return [estimates.get(parts, PairEstimate()) for parts in keys]
 
 
 def _figures(estimated: PairEstimate, top: float, together: int) -> dict[str, Any]:

@@ -22,7 +22,7 @@ COSTS = ("serialized_payload_bytes", *_TIMES)
 _PAIRED_COSTS = ("cost_build_ms", "cost_warm_query_ms")
 _PAIRED = (*QUALITIES, *_PAIRED_COSTS)
 # The samples of an arm: its trials, its differences from the baseline, and its trials on the shared questions.
-ALL_TRIALS, PAIRED, SHARED = "own", "paired", "shared"
+ALL_TRIALS, PAIRED, SHARED = "all", "paired", "shared"
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,15 @@ def sum_shared(tables: list[pa.Table], arms: Sequence[ArmPlan]) -> Keyed[Sums]:
     return Keyed(sums, _add(sums, SHARED, trials, COSTS))
 
 
+def with_plans(tables: list[pa.Table], arms: Sequence[ArmPlan]) -> pl.DataFrame:
+    """Keep the trials of `arms`, and give each the fields of its arm's plan."""
+    plans = pl.DataFrame(list(map(vars, arms))).cast(dict.fromkeys(ARM, pl.Categorical()))
+    return joined(tables).join(plans, ARM, maintain_order="left")
+
+
 def _trials(tables: list[pa.Table], arms: Sequence[ArmPlan], findings: Findings) -> pl.DataFrame:
     """The trials of `arms`, with null for each figure that does not count."""
-    plans = pl.DataFrame(list(map(vars, arms))).cast(dict.fromkeys(ARM, pl.Categorical()))
-    trials, success = joined(tables).join(plans, ARM, maintain_order="left"), pl.col("success")
+    trials, success = with_plans(tables, arms), pl.col("success")
     if any(arm.is_misscaled for arm in arms):
         scale.report_outside(trials, findings)
     return trials.select(

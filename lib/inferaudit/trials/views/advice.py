@@ -52,7 +52,7 @@ def over_all_tables(report: TrialsReport) -> tuple[str, str]:
     winners = Counter(best.name for t in report.tables if (best := clearly_best(t, report.pairs_of(t))))
     total, each_table = len(report.tables), "Choose for each task and model, by its ranking."
     if len({table.pair for table in report.tables}) > 1:
-        if not any(best_first(table)[1:] for table in report.tables):
+        if not any(len(best_first(table)) > 1 for table in report.tables):
             return _NO_TWO, _MORE_METHODS
         if list(winners.values()) == [total]:
             (name,) = winners
@@ -80,7 +80,9 @@ def _wins(winners: Counter[str]) -> str:
 
 def clearly_best(table: Table, pairs: list[Pair]) -> Arm | None:
     ranked = best_first(table)
-    return ranked[0] if ranked[1:] and all(_is_clearly_worse(arm, ranked[0], pairs) for arm in ranked[1:]) else None
+    return (
+        ranked[0] if len(ranked) > 1 and all(_is_clearly_worse(arm, ranked[0], pairs) for arm in ranked[1:]) else None
+    )
 
 
 def next_step(table: Table, pairs: list[Pair]) -> str:
@@ -112,7 +114,7 @@ def _quality(arm: Arm) -> float:
 
 
 def _is_clearly_worse(arm: Arm, best: Arm, pairs: list[Pair]) -> bool:
-    """Go by the paired interval. A report saved without pairs has only each method's own."""
+    """Judge by the paired interval or, in a saved report without pairs, by the two methods' intervals."""
     for pair in pairs:
         if all(pair.method.is_arm(side) or pair.baseline.is_arm(side) for side in (arm, best)):
             return (winner := pair.winner()) is not None and winner.is_arm(best)
