@@ -28,7 +28,8 @@ README = Path(__file__).parents[2] / "README.md"
 
 def test_the_index_has_the_readmes_questions_each_with_its_page(demo, visit):
     links = visit(demo / "index.html").locator("h2 a").evaluate_all("links => links.map(a => [a.text, a.href])")
-    assert set(re.findall(r"^### (.*\?)$", README.read_text(), re.MULTILINE)) <= dict(links).keys()
+    questions = set(re.findall(r"^\| \[([^]]*\?)\]", README.read_text(), re.MULTILINE))
+    assert len(questions) > 5 and questions <= dict(links).keys()
     assert {link.rpartition("/")[2] for _, link in links} == {f"{page}.html" for page in PAGES}
     assert all(path.stat().st_size < 2e6 for path in demo.glob("*.html"))
 
