@@ -11,9 +11,8 @@ from tests.bench.bench_aiperf import small_exports
 from tests.bench.bench_bank import unit_rows
 from tests.bench.bench_results import named_results, small_results
 from tests.bench.bench_traces import small_traces
-from tests.bench.measure import OURS, discard, empty_store, generated, ingest, once, size_of
+from tests.bench.measure import OURS, Row, discard, empty_store, generated, in_turn, ingest, once, size_of
 
-COUNTS = 10_000, 100_000
 SAMPLE = (
     "INFO 12-25 18:00:{:02} [loggers.py:259] Engine 000: Avg prompt throughput: {:.1f} tokens/s, Avg generation "
     "throughput: 300.0 tokens/s, Running: 8 reqs, Waiting: {} reqs, GPU KV cache usage: {:.1f}%\n"
@@ -38,12 +37,6 @@ def acceptance(folder, count):
     rng = np.random.default_rng(0)
     for n in range(count):
         write_dump(folder / f"{n}.jsonl", draw_hits(rng, passages(rng, 32)))
-
-
-def acceptance_in_one(file, count):
-    rng = np.random.default_rng(0)
-    for n in range(count):
-        write_dump(file, draw_hits(rng, passages(rng, 32)), first_row=32 * n)
 
 
 def trials(folder, count):
@@ -79,29 +72,17 @@ JOBS = {
     "trials": (trials, lambda folder: [*OURS, "trials", folder, "--baseline", "A1"]),
     "bank": (bank, lambda folder: [*OURS, "bank", folder]),
 }
-IN_ONE_FILE = {"acceptance": acceptance_in_one, "trials": write_attempts}
 
 
-def measure(name, count):
+def job(name, count):
     write, command = JOBS[name]
-    if (
-        name == "aiperf" and count > COUNTS[0]
-    ):  # the time target counts exports, and the memory target their three files
-        count = -(-count // 3)
+    count = count // 3 if name == "aiperf" else count  # an export is three files
     folder = generated(f"{name}-files-{count}", lambda folder: write(folder, count))
-    empty_store()
-    print(
-        f"{name}, {count:,} {'exports' if name == 'aiperf' else 'files'}, {size_of(folder)}: {once(command(folder))}",
-        flush=True,
-    )
-    if name in IN_ONE_FILE and count == COUNTS[0]:
-        whole = generated(f"{name}-one-file", lambda one: IN_ONE_FILE[name](one / "all.jsonl", count))
-        print(f"  the same rows in one file: {once(command(whole))}", flush=True)
-        discard(whole)
-    return folder
+    return folder, command(folder)
 
 
 def run():
     for name in JOBS:
-        for count in COUNTS:
-            discard(measure(name, count))
+        folder, command = job(name, 10_000)
+        yield Row(name, f"10,000 small files, {size_of(folder)}", *in_turn(command, before=empty_store))
+        discard(folder)

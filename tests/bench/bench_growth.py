@@ -1,10 +1,14 @@
-"""Each job at its usual size and at ten times that, once. A large input (9 to 13 GB) is removed after its run."""
+"""Each job at its usual size and at ten times that, and on 100,000 files, once.
+
+A large input (9 to 13 GB) is removed after its run.
+"""
 
 import os
 import shutil
 from importlib import import_module
 from pathlib import Path
 
+from tests.bench import bench_files
 from tests.bench.measure import discard, empty_store, once, size_of
 
 
@@ -21,3 +25,8 @@ def run():
     for name in ("regime", "diagnose", "aiperf", "traces", "acceptance", "trials"):
         measure(name, 1)
         discard(measure(name, 10))
+    for name in bench_files.JOBS:
+        folder, command = bench_files.job(name, 100_000)
+        empty_store()
+        print(f"{name}, 100,000 files: {once(command)}", flush=True)
+        discard(folder)
