@@ -123,7 +123,7 @@ def survey(marked: pl.DataFrame, sources: Sources) -> Partial:
         surveys[sources.shards[source].file.path].has_errors = True
     for source, line in marked.filter(TEXT.str.contains(NUL_RUN))["source", "line"].rows():
         path = sources.shards[source].file.path
-        message = "a stretch of NUL bytes stands where lines were lost, and the verdict covers only the rest"
+        message = "a run of NUL bytes stands where lines were lost, and the verdict covers only the rest"
         surveys[path].holes.warn("log_hole", message, path, line)
     if not (marked := marked.filter(TEXT.str.contains(_MARKER))).is_empty():
         rows = with_origin(marked.with_columns(prefix=TEXT.str.replace(f"(?s)(?:{_MARKER}).*", "")))
