@@ -53,7 +53,7 @@ def test_predicted_points_are_the_same_on_ray(cli, tmp_path):
 PROBE = """
 import os, sys
 from unittest.mock import patch
-from inferaudit.runtime.execute import loopback
+from inferaudit.runtime.execute.cluster import loopback
 
 loopback.apply(loopback.private_settings(sys.argv[1]))
 marker = os.path.expanduser("~/ray_bootstrap_config.yaml")

@@ -256,7 +256,7 @@ def test_huge_files_are_refused_under_a_memory_cap(folder):
             file.truncate(2**30 + 1)
     command = [sys.executable, "-c", CAPPED, "ingest", folder, "--store", "store", "--workers", "2"]
     ended = subprocess.run(command, capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout.partition(" findings\n")[2].count("over the limit")) == (1, 2), ended.stderr
+    assert (ended.returncode, ended.stdout.count("over the limit")) == (1, 2), ended.stderr
 
 
 def test_a_store_in_a_newer_format_is_refused(folder):

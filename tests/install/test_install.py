@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = ("index", "inspect", "regime", "diagnose", "ingest", "compare", "predict", "acceptance", "trials", "bank")
+PAGES += ("capacity", "gate", "quality", "trace")
 
 
 def run(*command, cwd):

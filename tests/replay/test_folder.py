@@ -20,9 +20,9 @@ from tests.replay.tiny import tiny_model
 STALLING = """
 import itertools, signal, sys
 from inferaudit.cli.app import main
-from inferaudit.replay.engine import Engine
+from inferaudit.replay.engine import Replayer
 
-sound, calls = Engine.replay, itertools.count(1)
+sound, calls = Replayer.replay, itertools.count(1)
 
 def stalling(self, tokens, **options):
     third = next(calls) == 3
@@ -32,14 +32,14 @@ def stalling(self, tokens, **options):
             print("stalled", file=sys.__stdout__, flush=True)
             signal.pause()
 
-Engine.replay = stalling
+Replayer.replay = stalling
 main(sys.argv[1:])
 """
 # Prints which process built the object that served each item. One item ends its worker, once.
 LOSING = """
 import os, sys
 from inferaudit import Execution, InputError
-from inferaudit.runtime.execute.actors import actor_pool, start_for_actors
+from inferaudit.runtime.execute.cluster.actors import actor_pool, start_for_actors
 
 marker = sys.argv[1]
 

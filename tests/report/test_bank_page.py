@@ -18,7 +18,7 @@ def test_each_damaged_shard_has_a_line_and_all_its_ranges_to_copy(cli, visit, tm
 
     tab = visit(tmp_path / "a.html")
     assert column(tab.locator(".answer table"), 0) == damaged
-    assert "Stretch: 3890:3900\nRows to repair: 1" in hover(tab, points(tab).last)
+    assert "Range: 3890:3900\nRows to repair: 1" in hover(tab, points(tab).last)
     assert tab.locator(".command").count() == 6
     tab.locator(".command button").last.click()
     assert tab.evaluate("navigator.clipboard.readText()").split() == [f"{row}:{row + 1}" for row in range(5, 405, 10)]

@@ -32,7 +32,7 @@ def ingest(cli, tmp_path, monkeypatch):
     return add
 
 
-def test_many_settings_get_a_short_name_and_broken_runs_their_reasons(ingest, cli, visit, tmp_path):
+def test_the_best_group_is_named_by_its_settings_and_broken_runs_get_their_reasons(ingest, cli, visit, tmp_path):
     def settings(n):
         return dict.fromkeys(("max_num_seqs", "max_num_batched_tokens", "max_concurrency", "request_rate"), n)
 
@@ -53,7 +53,7 @@ def test_many_settings_get_a_short_name_and_broken_runs_their_reasons(ingest, cl
     ingest("cut.json", result()[:-30])
     cli("compare", "--store", "store", "--slo", "ttft=500", "--html", "page.html")
     page = visit(tmp_path / "page.html")
-    assert "of requests: max_num_seqs=8, with" in page.inner_text("h1")
+    assert "of requests: max_num_batched_tokens=8, max_num_seqs=8, max_concurrency=8," in page.inner_text("h1")
     results = column(page.locator(".answer table"), page.locator(".answer th").count() - 1)
     assert results == ["best", "missed the SLO: ttft p50 600 ms", "50% of requests failed"]
     damage = page.inner_text(".damage")
