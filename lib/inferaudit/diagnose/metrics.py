@@ -91,10 +91,11 @@ def judge_series(
     judged = Judged()
     sources = by_engine(without_impossible(metric, path, judged.findings) for metric in series)
     damage = judged.findings.error_codes()
-    sampled = [(source, samples) for source in sources if (samples := samples_of(path, source, mns, mbbt))]
     timed: list[tuple[Engine, Array]] = []
-    for source, samples in sampled:
-        times = samples.log.rollups.first
+    for source in sources:
+        if not (samples := samples_of(path, source, mns, mbbt)):
+            continue
+        times = samples.log.rollups.first.copy()  # a view would keep every engine's samples in memory
         result = judge_log(samples.log, window, Clock(None if math.isnan(times[0]) else 0.0))
         for engine in result.engines:
             _qualify(engine, source, samples)
