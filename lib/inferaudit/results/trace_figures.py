@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from inferaudit.models import Model
 from inferaudit.stats.percentiles import Percentiles
 
 
-class LengthBin(Model):
+# An ingest may hold dozens of these for each of many traces, and a model takes ten times the memory.
+@dataclass(frozen=True, slots=True)
+class LengthBin:
     up_to: int
     """A power of two. The bin holds the lengths above half of it."""
     requests: int
@@ -40,7 +44,8 @@ class ArrivalFigures(Model):
     rates_window_s: int | None = None
 
 
-class CachePoint(Model):
+@dataclass(frozen=True, slots=True)
+class CachePoint:
     tokens: int
     hit_rate: float
 
