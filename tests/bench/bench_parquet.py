@@ -22,10 +22,10 @@ with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
 def write(folder):
     rng, schema = np.random.default_rng(0), pa.schema({"id": pa.int64(), "embedding": pa.list_(pa.float32())})
     with pq.ParquetWriter(folder / "train.parquet", schema) as writer:
-        for _ in range(GROUPS):
+        for group in range(GROUPS):
             values = rng.standard_normal(GROUP_ROWS * WIDTH, np.float32) / np.float32(WIDTH**0.5)
             rows = pa.ListArray.from_arrays(np.arange(GROUP_ROWS + 1) * WIDTH, values)
-            writer.write_table(pa.table([np.arange(GROUP_ROWS), rows], schema=schema))
+            writer.write_table(pa.table([group * GROUP_ROWS + np.arange(GROUP_ROWS), rows], schema=schema))
 
 
 def run():
