@@ -52,6 +52,11 @@ DraftCost = Annotated[
 Markdown = Annotated[
     str | None, typer.Option("--markdown", metavar="FILE", help="Write a summary for a pull request. '-' prints it.")
 ]
+TraceName = Annotated[str | None, typer.Option(metavar="NAME", help="Which trace, if the store has several.")]
+TraceColumn = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=SOURCE", help="Read NAME from this column of a trace file of your own. Repeatable."),
+]
 STORE = typer.Option(
     "--store", metavar="DIR", help="The store: a folder of checked runs, which ingest makes and fills."
 )

@@ -9,6 +9,7 @@ import pytest
 from inferaudit import ingest_files
 from inferaudit.ingest.view import view
 from inferaudit.runtime.execute.execution import Execution
+from inferaudit.samples.rates import write_rates
 from inferaudit.traces import cache_curve
 from inferaudit.view import Command
 
@@ -138,3 +139,13 @@ def test_the_mooncake_conversation_trace(corpus):
     trace = ingest_files(corpus / "benchmarks/mooncake/conversation_trace.jsonl").runs[0].trace
     curve = {point.tokens / 10**6: 100 * point.hit_rate for point in trace.cache_curve}
     assert [curve[size] for size in (0.5, 2, 10, 50)] == pytest.approx([4.4, 8.5, 28.5, 36.4], abs=0.1)
+
+
+def test_the_next_step_for_a_trace_of_ones_own_works_in_compare(cli, tmp_path):
+    write_rates(tmp_path / "rates")
+    (tmp_path / "own.csv").write_text("at,p,o\n" + "".join(f"{n * 25},850,80\n" for n in range(5000)))
+    columns = {"time_ms": "at", "input_tokens": "p", "output_tokens": "o"}
+    report = ingest_files(tmp_path / "own.csv", columns=columns)
+    [step] = [block.text for block in view(report).next_step if isinstance(block, Command)]
+    ended = cli("compare", tmp_path / "rates", "--slo", "ttft_p99=500", *shlex.split(step))
+    assert ended.out.startswith("This trace needs 2 replicas at its peak"), ended.err  # 40 req/s, at 22.3 each

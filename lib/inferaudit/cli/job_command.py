@@ -66,7 +66,7 @@ def _keep_pandas_out() -> None:
     """pyarrow looks for pandas once, as it makes its first array. We never use it, and it takes 0.2 s to import."""
     import pyarrow as pa
 
-    search_path, sys.path = sys.path, []
+    search_path, sys.path = sys.path, []  # pyarrow finds no pandas now, and does not look again
     try:
         pa.array([])
     finally:

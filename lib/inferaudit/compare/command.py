@@ -46,11 +46,8 @@ def command(
     trace: Annotated[
         str | None, Option(metavar="PATH", help="A request trace, or its store: count the replicas that it needs.")
     ] = None,
-    trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
-    trace_column: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=SOURCE", help="Read NAME from this column of a trace file of your own. Repeatable."),
-    ] = None,
+    trace_name: flags.TraceName = None,
+    trace_column: flags.TraceColumn = None,
     window: Annotated[
         int | None, Option(metavar="SECONDS", help="Average the trace's load over this long. Default: 60.")
     ] = None,

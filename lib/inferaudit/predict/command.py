@@ -48,11 +48,8 @@ def command(
         str | None,
         Option(metavar="PATH", help="A request trace, or its store: take its arrivals, lengths and prefixes."),
     ] = None,
-    trace_name: Annotated[str | None, Option(metavar="NAME", help="Which trace, if the store has several.")] = None,
-    trace_column: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=SOURCE", help="Read NAME from this column of a trace file of your own. Repeatable."),
-    ] = None,
+    trace_name: flags.TraceName = None,
+    trace_column: flags.TraceColumn = None,
     plan_sweep: flags.PlanSweep = None,
     serve_cmd: flags.ServeCmd = None,
     bench_cmd: flags.BenchCmd = None,
